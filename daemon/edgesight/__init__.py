@@ -1,0 +1,20 @@
+"""A vision sensor for small boards. `load` and `edgesight.graph` are public; all else is private."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from edgesight.api import load
+
+__all__ = ["__version__", "load"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    # Workers import this package too, and must not pay for OpenCV.
+    if name == "load":
+        from edgesight.api import load
+
+        return load
+    raise AttributeError(f"module 'edgesight' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Ways to run a model, a file each. A backend moves tensors and knows no task."""

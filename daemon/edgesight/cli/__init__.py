@@ -1,0 +1,49 @@
+"""The `edgesight` command. Each subcommand is a module here with a `command`, imported when it is used."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from edgesight import __version__
+from edgesight.errors import EdgesightError
+from edgesight.redaction import redact
+
+COMMANDS = (
+    "run", "demo", "infer", "check", "init", "doctor", "inspect", "bench", "profile", "models",
+    "optimize", "segment",
+)  # fmt: skip
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="edgesight")
+@click.option("-v", "--verbose", is_flag=True, help="Log details too.")
+def edgesight(verbose: bool) -> None:
+    """Turn a board and a camera into a vision sensor that speaks MQTT."""
+    from edgesight.service.logs import start_logging
+
+    start_logging(verbose=verbose)
+
+
+def main() -> None:
+    # Our arrays are small: thread pools for them would only spin and take memory.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    try:
+        edgesight(prog_name="edgesight")
+    except EdgesightError as error:
+        click.echo(f"edgesight: {redact(str(error))}", err=True)
+        sys.exit(error.exit_code)

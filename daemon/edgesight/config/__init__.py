@@ -1,0 +1,1 @@
+"""The TOML file, read into frozen dataclasses."""

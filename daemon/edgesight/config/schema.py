@@ -1,0 +1,181 @@
+"""The config file as frozen dataclasses. docs/configuration.md explains each key."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+from edgesight.config.identity import default_device_name
+from edgesight.folders import state_folder
+from edgesight.redaction import Secret
+
+
+class Between(NamedTuple):
+    lowest: float
+    highest: float
+
+
+Fraction = Annotated[float, Between(0, 1)]
+Seconds = Annotated[float, Between(0.05, 86_400)]
+Pixels = Annotated[int, Between(16, 8192)]
+Point = tuple[Fraction, Fraction]
+Polygon = tuple[Point, ...]
+Options = dict[str, str | int | float | bool]
+
+Task = Literal["detection", "classification", "pose", "segmentation"]
+Decoder = Literal["ssd", "yolov5", "yolov8", "yolo_nms", "classifier", "movenet", "segmentation"]
+Resize = Literal["stretch", "letterbox", "crop"]
+Flip = Literal["none", "horizontal", "vertical", "both"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Login:
+    """After loading, `password` holds the secret whichever key gave it."""
+
+    username: str | None = None
+    password: Secret | None = None
+    password_file: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceConfig:
+    name: str = field(default_factory=default_device_name)
+    state_dir: Path = field(default_factory=state_folder)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TlsConfig:
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MqttConfig(Login):
+    host: str = "localhost"
+    port: Annotated[int, Between(1, 65_535)] = 1883
+    prefix: str = "edgesight"
+    tls: TlsConfig | None = None
+    keepalive: Annotated[int, Between(2, 3600)] = 30
+    home_assistant: bool = True
+    discovery_prefix: str = "homeassistant"
+    stats_interval: Seconds = 10.0
+    outbox_events: Annotated[int, Between(10, 10_000_000)] = 50_000
+    backlog_delay: Annotated[float, Between(0, 600)] = 5.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    path: Path | None = None
+    name: str | None = None
+    checkpoint: Path | None = None
+    edgetpu_path: Path | None = None
+    edgetpu_devices: tuple[str, ...] = ()
+    labels_file: Path | None = None
+    threshold: Fraction = 0.5
+    top_k: Annotated[int, Between(1, 100)] = 5
+    backends: tuple[str, ...] = ("auto",)
+    threads: Annotated[int, Between(1, 64)] | None = None
+    deadline: Seconds | None = None
+    optimize: bool = True
+    serve: bool = False
+    task: Task | None = None
+    decoder: Decoder | None = None
+    resize: Resize | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgeTpuConfig:
+    devices: tuple[str, ...] = ()
+    python: Path | None = None
+    library: Path | None = None
+    clock: Literal["low", "medium", "high", "max"] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuConfig:
+    precision: Literal["fp16", "fp32"] = "fp32"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CapiConfig:
+    library: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PluginConfig:
+    library: Path
+    options: Options = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ZoneConfig:
+    polygon: Polygon
+    labels: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LineConfig:
+    start: Point
+    end: Point
+    labels: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefineConfig:
+    model: str
+    labels: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CameraConfig(Login):
+    """After loading, `model` is a key of `Config.models`, and a `source` that is a path is absolute."""
+
+    source: str = field(repr=False)  # a URL can hold a password
+    model: str = ""
+    fps: Annotated[float, Between(0, 1000)] = 5.0
+    width: Pixels | None = None
+    height: Pixels | None = None
+    rotate: Literal[0, 90, 180, 270] = 0  # clockwise, before `flip`
+    flip: Flip = "none"
+    realtime: bool = True
+    loop: bool = False
+    timeout: Seconds = 10.0
+    transport: Literal["tcp", "udp"] = "tcp"
+    pixel_format: Literal["auto", "mjpeg", "yuyv"] = "auto"
+    hardware_decoder: Literal["none", "v4l2m2m", "vaapi"] = "none"
+
+    labels: tuple[str, ...] | None = None
+    min_score: Fraction | None = None  # None: the model's threshold
+    min_area: Fraction = 0.0
+    max_area: Fraction = 1.0
+    motion: bool = True
+    motion_sensitivity: Fraction = 0.5
+    motion_masks: tuple[Polygon, ...] = ()
+    regions: bool = True
+    max_inferences: Annotated[int, Between(1, 32)] = 4  # for one frame
+    snapshots: bool = True
+    zones: dict[str, ZoneConfig] = field(default_factory=dict)
+    lines: dict[str, LineConfig] = field(default_factory=dict)
+    refine: dict[str, RefineConfig] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WebConfig(Login):
+    listen: str = "127.0.0.1:8080"
+    hosts: tuple[str, ...] = ()
+    max_viewers: Annotated[int, Between(1, 64)] = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    device: DeviceConfig = field(default_factory=DeviceConfig)
+    mqtt: MqttConfig = field(default_factory=MqttConfig)
+    models: dict[str, ModelConfig] = field(default_factory=dict)
+    edgetpu: EdgeTpuConfig = field(default_factory=EdgeTpuConfig)
+    gpu: GpuConfig = field(default_factory=GpuConfig)
+    capi: CapiConfig = field(default_factory=CapiConfig)
+    plugins: dict[str, PluginConfig] = field(default_factory=dict)
+    cameras: dict[str, CameraConfig] = field(default_factory=dict)
+    web: WebConfig | None = None

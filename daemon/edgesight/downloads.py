@@ -1,0 +1,87 @@
+"""Files fetched once, verified, and kept in the cache."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgesight import limits
+from edgesight.atomic import write_atomically
+from edgesight.errors import Unavailable
+from edgesight.folders import cache_folder
+
+CONNECT_SECONDS = 4
+READ_SECONDS = 30
+GIT_BLOB_ID_LENGTH = 40
+
+
+@dataclass(frozen=True)
+class Download:
+    name: str
+    url: str
+    checksum: str  # SHA-256, or git's blob id
+
+    def matches(self, content: bytes) -> bool:
+        if len(self.checksum) == GIT_BLOB_ID_LENGTH:
+            return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest() == self.checksum
+        return hashlib.sha256(content).hexdigest() == self.checksum
+
+
+def from_github(name: str, repository: str, commit: str, path: str, checksum: str) -> Download:
+    return Download(name, f"https://raw.githubusercontent.com/{repository}/{commit}/{path}", checksum)
+
+
+def mirror_folder() -> Path | None:
+    return Path(mirror).absolute() if (mirror := os.environ.get("EDGESIGHT_MIRROR")) else None
+
+
+def find(download: Download) -> Path | None:
+    """A sound copy under the mirror or in the cache. Touches no network."""
+    places = [_cached_path(download)]
+    if mirror := mirror_folder():
+        names = dict.fromkeys([download.name, download.url.rpartition("/")[2]])
+        places[:0] = [path for name in names for path in mirror.rglob(name)]
+    return next((path for path in places if path.is_file() and download.matches(path.read_bytes())), None)
+
+
+def fetch(download: Download) -> Path:
+    if found := find(download):
+        return found
+    content = _get(download)
+    if not download.matches(content):
+        raise Unavailable(f"{download.name}: what came from {download.url} has the wrong checksum")
+    path = _cached_path(download)
+    try:
+        with write_atomically(path) as file:
+            file.write(content)
+    except OSError as error:
+        raise Unavailable(f"{path}: can't save the download: {error.strerror}") from None
+    return path
+
+
+def _cached_path(download: Download) -> Path:
+    return cache_folder() / "downloads" / download.name
+
+
+def _get(download: Download) -> bytes:
+    import requests
+    from tqdm import tqdm
+
+    content = bytearray()
+    try:
+        with requests.get(download.url, stream=True, timeout=(CONNECT_SECONDS, READ_SECONDS)) as response:
+            response.raise_for_status()
+            total = int(response.headers.get("Content-Length", 0)) or None
+            with tqdm(desc=download.name, total=total, unit="B", unit_scale=True, disable=None) as bar:
+                for chunk in response.iter_content(64 * limits.KIB):
+                    content += chunk
+                    bar.update(len(chunk))
+                    if len(content) > limits.MODEL_BYTES:
+                        raise Unavailable(f"{download.name}: {download.url} is far larger than expected")
+    except requests.RequestException as error:
+        cause = "no connection" if error.response is None else f"HTTP {error.response.status_code}"
+        raise Unavailable(
+            f"can't download {download.name} ({cause}). With no internet, put {download.url} "
+            "in a folder and name that folder in EDGESIGHT_MIRROR"
+        ) from None
+    return bytes(content)

@@ -1,0 +1,1 @@
+"""Reading a .tflite file, its labels, and the catalogue of named models."""

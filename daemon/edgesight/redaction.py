@@ -1,0 +1,40 @@
+"""Keeps passwords out of logs, topics and pages."""
+
+import re
+from urllib.parse import quote, unquote
+
+MASK = "***"
+_SHORTEST_SEARCHED = 4  # masking every "1" in a log would make it unreadable, and give the secret away
+_URL_USER = re.compile(r"(?<=://)\S*@")
+_URL_PARAMETER = re.compile(
+    r"(?i)([?&;_/][a-z_]*(?:pass(?:word|wd)?|pwd|pas|token|key|secret|auth)=)[^&\s'\"]+"
+)
+_known: tuple[str, ...] = ()
+
+
+class Secret:
+    """A password that prints as stars. Once made, `redact` removes it from any text, escaped or not."""
+
+    def __init__(self, value: str) -> None:
+        global _known
+        self._value = value
+        forms = {*_known, value, quote(value, safe=""), unquote(value)}
+        _known = tuple(sorted((f for f in forms if len(f) >= _SHORTEST_SEARCHED), key=len, reverse=True))
+
+    def reveal(self) -> str:
+        return self._value
+
+    def __repr__(self) -> str:
+        return MASK
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Secret) and other._value == self._value
+
+    def __hash__(self) -> int:
+        return hash(self._value)
+
+
+def redact(text: str) -> str:
+    for secret in _known:
+        text = text.replace(secret, MASK)
+    return _URL_PARAMETER.sub(rf"\1{MASK}", _URL_USER.sub(f"{MASK}@", text))

@@ -1,0 +1,97 @@
+"""What a model found in one picture, and its form as JSON."""
+
+import json
+from dataclasses import dataclass, is_dataclass
+from typing import Any
+
+from edgesight.geometry import Box, Polygon
+
+
+@dataclass(frozen=True)
+class Classification:
+    label: str
+    class_id: int
+    score: float
+
+
+@dataclass(frozen=True)
+class Detection:
+    label: str
+    class_id: int
+    score: float
+    box: Box
+    track: str | None = None
+    zones: tuple[str, ...] = ()
+    predicted: bool = False
+
+
+@dataclass(frozen=True)
+class Keypoint:
+    name: str
+    x: float
+    y: float
+    score: float
+
+
+@dataclass(frozen=True)
+class Pose:
+    score: float
+    keypoints: tuple[Keypoint, ...]
+
+
+@dataclass(frozen=True)
+class Segment:
+    label: str
+    class_id: int
+    area: float
+    box: Box
+    polygons: tuple[Polygon, ...]
+
+
+Finding = Detection | Classification | Pose | Segment
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """Of the four lists, the model's task fills one, best first, and the others are None."""
+
+    device: str | None = None
+    camera: str | None = None
+    source: str | None = None
+    frame: int = 0
+    time: float = 0.0
+    position: float = 0.0
+    width: int
+    height: int
+    model: str
+    backend: str
+    inference_ms: float
+    detections: tuple[Detection, ...] | None = None
+    classes: tuple[Classification, ...] | None = None
+    poses: tuple[Pose, ...] | None = None
+    segments: tuple[Segment, ...] | None = None
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.detections or self.classes or self.poses or self.segments or ()
+
+
+def to_plain(value: Any) -> Any:
+    """Dataclasses as dicts and lists. Absent fields are left out, but a box always has its `track`."""
+    if isinstance(value, float):
+        return round(float(value), 5)
+    if isinstance(value, tuple | list):
+        return [to_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: to_plain(item) for key, item in value.items()}
+    if is_dataclass(value):
+        return {key: to_plain(item) for key, item in vars(value).items() if _is_shown(key, item)}
+    return value
+
+
+def _is_shown(key: str, value: object) -> bool:
+    return bool(value) if key == "predicted" else value is not None or key == "track"
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(to_plain(value), separators=(",", ":"))

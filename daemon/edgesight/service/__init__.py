@@ -1,0 +1,1 @@
+"""The daemon: wiring, life cycle, reload and systemd."""

@@ -1,0 +1,48 @@
+"""Real models, pictures and clips, by pinned download or from EDGESIGHT_MIRROR."""
+
+import functools
+import tomllib
+from pathlib import Path
+
+import cv2
+import pytest
+
+from edgesight import downloads
+from edgesight.errors import Unavailable
+
+SSD = "ssd_mobilenet_v1_coco_metadata.tflite"
+BIRDS = "mobilenet_v2_1.0_224_inat_bird_quant.tflite"
+
+PINS = {
+    name: downloads.from_github(name, origin["repository"], origin["commit"], file["path"], file["sha256"])
+    for origin in tomllib.loads(Path(__file__).with_suffix(".toml").read_text())["origin"]
+    for name, file in origin["files"].items()
+}
+
+
+@functools.cache
+def _fetched(name):
+    try:
+        return downloads.fetch(PINS[name])
+    except Unavailable as error:
+        return error
+
+
+def sample(name):
+    """The path of a file that samples.toml names. Skips the test if it can't be had."""
+    found = _fetched(name)
+    if isinstance(found, Unavailable):
+        pytest.skip(str(found))
+    return found
+
+
+def sample_rgb(name):
+    return cv2.cvtColor(cv2.imread(str(sample(name))), cv2.COLOR_BGR2RGB)
+
+
+def coco64():
+    """64 COCO val2017 pictures with annotations.json. They have no pinned download."""
+    mirror = downloads.mirror_folder()
+    if mirror is None or not (mirror / "coco64").is_dir():
+        pytest.skip("no coco64 folder under EDGESIGHT_MIRROR")
+    return mirror / "coco64"
