@@ -1,0 +1,47 @@
+"""What a backend is asked for, and what it answers: a way to run the model, or why there is none."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgesight.backends.session import Launch
+from edgesight.config.schema import Config, ModelConfig
+from edgesight.models.model import Model, Twins
+
+
+@dataclass(frozen=True, kw_only=True)
+class Need:
+    name: str  # the model's key in the config
+    twins: Twins
+    settings: ModelConfig
+    config: Config
+    threads: int
+    spare_tpu: bool = False  # a refine-only model: it gets a TPU only if the detectors leave one
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """Two equal candidates run the same file in the same way on the same devices."""
+
+    backend: str
+    model: Model  # the twin that it runs
+    launches: tuple[Launch, ...]  # a worker each, and frames are spread over them
+    python: Path | None = None  # for its workers; None: the daemon's own
+    fingerprint: str = ""  # of the libraries and hardware behind it: a change voids a cached verdict
+
+
+@dataclass(frozen=True)
+class Absent:
+    backend: str
+    reason: str
+    notable: bool = False  # the hardware is there but can't be used, so even `auto` should say why
+
+
+Offer = Candidate | Absent
+
+
+def file_fingerprint(path: Path | str) -> str:
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return str(path)
+    return f"{path}:{status.st_size}:{status.st_mtime_ns}"
