@@ -1,0 +1,69 @@
+"""What the daemon tells systemd. Outside a `Type=notify` unit, nothing happens."""
+
+import functools
+import logging
+import os
+import time
+from collections.abc import Callable
+
+from edgesight.redaction import redact
+
+log = logging.getLogger(__name__)
+
+FEEDS_PER_DEADLINE = 4
+
+
+def notify_ready(status: str) -> None:
+    """Start-up or a reload is over."""
+    _notify("READY=1", _status_field(status))
+
+
+def notify_status(text: str) -> None:
+    """Set the line that `systemctl status` shows."""
+    _notify(_status_field(text))
+
+
+def notify_reloading() -> None:
+    """Must be followed by `notify_ready`, whether or not the new config is taken."""
+    _notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+
+
+def notify_stopping() -> None:
+    _notify("STOPPING=1", _status_field("Stopping"))
+
+
+def feed_watchdog() -> None:
+    _notify("WATCHDOG=1")
+
+
+def watchdog_interval() -> float | None:
+    """Seconds between feeds, or None if no watchdog waits for this process."""
+    microseconds = int(os.environ.get("WATCHDOG_USEC") or 0)
+    watched = int(os.environ.get("WATCHDOG_PID") or os.getpid())
+    if not microseconds or watched != os.getpid():
+        return None
+    return microseconds / 1e6 / FEEDS_PER_DEADLINE
+
+
+def _status_field(text: str) -> str:
+    # A line break would start another field, and the text can hold a camera's error message.
+    return "STATUS=" + " ".join(redact(text).split())
+
+
+def _notify(*fields: str) -> None:
+    if os.environ.get("NOTIFY_SOCKET") and (send := _sender()):
+        try:
+            send("\n".join(fields))
+        except OSError as error:
+            log.warning("can't notify systemd: %s", error.strerror)
+
+
+@functools.cache
+def _sender() -> Callable[[str], object] | None:
+    try:
+        from systemd.daemon import notify
+    except ImportError:
+        log.error("systemd waits for word from edgesight, which needs systemd-python (the `systemd` extra)")
+        return None
+    send: Callable[[str], object] = notify
+    return send
