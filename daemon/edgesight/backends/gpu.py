@@ -1,0 +1,28 @@
+"""LiteRT's GPU accelerator. The option `precision` is fp32 or fp16."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from edgesight.backends.compiled import Gpu, Program, read
+from edgesight.backends.session import Launch, Session
+from edgesight.tensors import Array
+
+
+class GpuSession:
+    def __init__(self, program: Program) -> None:
+        self.placement = program.placement
+        self._program = program
+        self._inputs = program.new_inputs()
+        self._outputs = program.new_outputs()
+
+    def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        for buffer, tensor in zip(self._inputs, inputs, strict=True):
+            buffer.write(tensor)
+        self._program.run(self._inputs, self._outputs)
+        return [read(buffer) for buffer in self._outputs]
+
+
+def open_session(launch: Launch) -> Session:
+    gpu = Gpu(precision=launch.options.get("precision", "fp32"), threads=launch.threads)
+    return GpuSession(gpu.compile(launch.model))
