@@ -1,0 +1,1 @@
+"""Whole networks, written with the authoring API."""

@@ -1,0 +1,152 @@
+"""A finished graph, to call at once or to save."""
+
+from __future__ import annotations
+
+import functools
+import io
+import json
+import os
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edgesight.atomic import write_atomically
+from edgesight.graph.ops.shapes import copy_as
+from edgesight.graph.tensor import Node, Tensor, require
+from edgesight.graph.writer import serialise
+from edgesight.tensors import Array
+
+DEFAULT_SIGNATURE = "serving_default"
+
+
+class Description(TypedDict, total=False):
+    """What a saved model says of itself. All but `labels` mean what they do in a config's model table."""
+
+    labels: Sequence[str]
+    task: str
+    decoder: str
+    resize: str
+    mean: Sequence[float]
+    std: Sequence[float]
+
+
+class Graph:
+    """The ops between some placeholders and some results: one tensor, a list, or a dict by name."""
+
+    def __init__(
+        self, inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor] | Mapping[str, Tensor]
+    ) -> None:
+        self._form = outputs
+        self.inputs = _named_inputs([inputs] if isinstance(inputs, Tensor) else inputs)
+        self.outputs = _named_outputs(outputs)
+        self.nodes: Sequence[Node] = _in_running_order(self.outputs.values())
+        shared = self.inputs.keys() & self.outputs.keys()
+        require(not shared, f"{sorted(shared)} names both an input and an output")
+        used = {tensor for node in self.nodes for tensor in node.inputs if tensor.name is not None}
+        missing = sorted(str(tensor.name) for tensor in used - set(self.inputs.values()))
+        require(not missing, f"the outputs depend on placeholders that aren't among the inputs: {missing}")
+
+    def __call__(self, *arrays: ArrayLike, **named: ArrayLike) -> Any:
+        """Run on XNNPACK, in this process. The answer has the form that `outputs` had."""
+        values = self._runner(**self.check_inputs(arrays, named))
+        answers = {name: values[name] for name in self.outputs}
+        if isinstance(self._form, Tensor):
+            return answers["output"]
+        return answers if isinstance(self._form, Mapping) else list(answers.values())
+
+    def check_inputs(self, arrays: Sequence[ArrayLike], named: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        given = dict(zip(self.inputs, arrays, strict=False)) | dict(named)
+        complete = given.keys() == self.inputs.keys() and len(arrays) + len(named) == len(given)
+        require(complete, f"this graph takes one array for each of {list(self.inputs)}")
+        return {name: fitted(name, given[name], tensor) for name, tensor in self.inputs.items()}
+
+    def to_bytes(self) -> bytes:
+        return serialise({DEFAULT_SIGNATURE: self})
+
+    def save(self, path: str | os.PathLike[str], **description: Unpack[Description]) -> Path:
+        return save(path, {DEFAULT_SIGNATURE: self}, **description)
+
+    @functools.cached_property
+    def _runner(self) -> Any:
+        content = self.to_bytes()
+        from ai_edge_litert.interpreter import Interpreter
+
+        return Interpreter(model_content=content).get_signature_runner()
+
+
+def save(
+    path: str | os.PathLike[str], signatures: Mapping[str, Graph], **description: Unpack[Description]
+) -> Path:
+    """Write graphs as the signatures of one .tflite. A camera runs the first."""
+    require(signatures, "a model needs at least one signature")
+    packed = _packed_files(description)
+    with write_atomically(Path(path)) as file:
+        file.write(serialise(signatures))
+        file.write(packed)
+    return Path(path)
+
+
+def fitted(name: str, value: ArrayLike, tensor: Tensor) -> Array:
+    """`value` as the array that `tensor` stands for. The runtime itself would resize or misread it."""
+    array = np.asarray(value)
+    same_kind = tensor.dtype == "float32" or np.array_equal(array.astype(tensor.dtype), array)
+    fits = array.shape == tensor.shape and same_kind
+    require(fits, f"input {name!r} is {tensor}, but was given {array.dtype}{list(array.shape)}")
+    return array.astype(tensor.dtype, order="C", copy=False)
+
+
+def _packed_files(description: Description) -> bytes:
+    """A zip after the model, which is where TFLite's own tools keep labels."""
+    unknown = sorted(description.keys() - Description.__annotations__.keys())
+    require(not unknown, f"save takes {', '.join(Description.__annotations__)}, not {', '.join(unknown)}")
+    files = {}
+    if labels := description.get("labels"):
+        require(all(len(label.splitlines()) == 1 for label in labels), "each label must be one line of text")
+        files["labels.txt"] = "".join(f"{label}\n" for label in labels)
+    if settings := {key: value for key, value in description.items() if key != "labels"}:
+        files["edgesight.json"] = json.dumps(settings, default=lambda array: array.tolist())
+    if not files:
+        return b""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, text in files.items():
+            archive.writestr(zipfile.ZipInfo(name), text)  # undated, so that equal models are equal files
+    return content.getvalue()
+
+
+def _named_inputs(inputs: Sequence[Tensor]) -> dict[str, Tensor]:
+    named = {tensor.name: tensor for tensor in inputs if tensor.name is not None}
+    require(len(named) == len(inputs), "a graph's inputs must be placeholders, each with a name of its own")
+    return named
+
+
+def _named_outputs(outputs: Tensor | Sequence[Tensor] | Mapping[str, Tensor]) -> dict[str, Tensor]:
+    if isinstance(outputs, Tensor):
+        outputs = {"output": outputs}
+    elif not isinstance(outputs, Mapping):
+        outputs = {f"output_{at}": tensor for at, tensor in enumerate(outputs)}
+    require(outputs, "a graph needs at least one output")
+    named: dict[str, Tensor] = {}
+    for name, tensor in outputs.items():
+        require(isinstance(tensor, Tensor), f"output {name!r} is not a tensor: wrap values in constant()")
+        # Runtimes expect each output to be written by an op, and to have one name.
+        has_own_op = tensor.node and not any(tensor is other for other in named.values())
+        named[name] = tensor if has_own_op else copy_as(tensor, tensor.shape)
+    return named
+
+
+def _in_running_order(outputs: Iterable[Tensor]) -> list[Node]:
+    """Each node after those that it reads. Not recursive: real networks are deeper than Python's stack."""
+    done: dict[Node, None] = {}
+    pending = [tensor.node for tensor in outputs if tensor.node][::-1]
+    while pending:
+        waiting = [tensor.node for tensor in pending[-1].inputs if tensor.node and tensor.node not in done]
+        if waiting:
+            pending += reversed(waiting)
+        else:
+            done[pending.pop()] = None
+    return list(done)
