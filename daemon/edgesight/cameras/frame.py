@@ -23,6 +23,11 @@ class Picture(ABC):
         """The whole picture's brightness at a small size, as cheaply as its format allows."""
         return cv2.cvtColor(self.rgb(size), cv2.COLOR_RGB2GRAY)
 
+    def size_of(self, window: Box) -> Size:
+        """How many pixels lie under `window`."""
+        columns, rows = _span(window[0], window[2], self.width), _span(window[1], window[3], self.height)
+        return columns.stop - columns.start, rows.stop - rows.start
+
 
 class RgbPicture(Picture):
     def __init__(self, pixels: Array) -> None:
@@ -34,11 +39,20 @@ class RgbPicture(Picture):
         return part if size is None else cv2.resize(part, size)
 
 
+class BgrPicture(RgbPicture):
+    def rgb(self, size: Size | None = None, window: Box = WHOLE) -> Array:
+        return cv2.cvtColor(super().rgb(size, window), cv2.COLOR_BGR2RGB)
+
+
 def cut(plane: Array, window: Box) -> Array:
     """The view of `plane` under `window`, at least one pixel."""
     height, width = plane.shape[:2]
-    x0, y0 = min(round(window[0] * width), width - 1), min(round(window[1] * height), height - 1)
-    return plane[y0 : max(round(window[3] * height), y0 + 1), x0 : max(round(window[2] * width), x0 + 1)]
+    return plane[_span(window[1], window[3], height), _span(window[0], window[2], width)]
+
+
+def _span(start: float, stop: float, length: int) -> slice:
+    first = min(max(round(start * length), 0), length - 1)
+    return slice(first, min(max(round(stop * length), first + 1), length))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,64 @@
+"""A network camera's URL, parted from its login however the password was written."""
+
+import re
+from dataclasses import dataclass, field
+from urllib.parse import quote, unquote, urlsplit
+
+from edgesight.config.schema import CameraConfig
+from edgesight.errors import InputError, Unavailable
+from edgesight.redaction import Secret
+
+_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "tcp", "udp")
+# What follows a bare name, or a dotted name or IPv6 address with a port, is a path even if it holds an @.
+_HOST_THEN_PATH = re.compile(r"(?:[\w.-]+|(?:[\w-]+\.[\w.-]+|localhost|\[[\w:]+\])(?::\d+)?)/")
+_URL_PUNCTUATION = "%/:?&=@[]+,;$!*'()~"
+
+
+class LoginRefused(Unavailable):
+    def __init__(self) -> None:
+        super().__init__("the camera refused the login (401); check `username` and `password`")
+
+
+@dataclass(frozen=True)
+class Address:
+    scheme: str
+    host: str  # with its port
+    path: str = field(repr=False)  # with its query, which can hold a token
+    username: str
+    passwords: tuple[Secret, ...]  # to try in turn: nothing tells whether "%41" is meant as written or as "A"
+
+    @property
+    def url(self) -> str:
+        return f"{self.scheme}://{self.host}{self.path}"
+
+    def url_with(self, password: Secret) -> str:
+        if not self.username and not password.reveal():
+            return self.url
+        login = f"{quote(self.username, safe='')}:{quote(password.reveal(), safe='')}"
+        return f"{self.scheme}://{login}@{self.host}{self.path}"
+
+
+def parse_address(config: CameraConfig) -> Address:
+    scheme, _, rest = config.source.partition("://")
+    login, _, place = ("", "", rest) if _HOST_THEN_PATH.match(rest) else rest.rpartition("@")
+    username, _, in_url = login.partition(":")
+    readings = [Secret(unquote(in_url)), Secret(in_url)]
+    if config.password is not None:
+        readings = [config.password, Secret(unquote(config.password.reveal()))]
+    if scheme.lower() not in _SCHEMES:
+        raise InputError(f"{scheme}:// is not a kind of source; use one of {', '.join(_SCHEMES)}, or a path")
+    host = re.split(r"[/?#]", place)[0]
+    _check_host(host)
+    path = quote(place.removeprefix(host).partition("#")[0], safe=_URL_PUNCTUATION)
+    passwords = tuple(dict.fromkeys(readings))
+    return Address(scheme.lower(), host, path, config.username or unquote(username), passwords)
+
+
+def _check_host(host: str) -> None:
+    try:
+        parts = urlsplit(f"//{host}")
+        valid = bool(parts.hostname) and parts.port != 0 and " " not in host
+    except ValueError:
+        valid = False
+    if not valid:  # not quoted: with its @ left out, a login would be taken for the host
+        raise InputError("the URL has no valid host and port; write it as rtsp://host:554/path")

@@ -1,0 +1,36 @@
+"""Hardware video decoders, which are opt-in."""
+
+from __future__ import annotations
+
+import av
+
+from edgesight.errors import Unavailable
+
+
+def open_hardware_decoder(kind: str, software: av.VideoCodecContext) -> av.VideoCodecContext:
+    """A `v4l2m2m` or `vaapi` decoder for the stream that `software` was made for."""
+    try:
+        decoder = _create(kind, software.name)
+        decoder.extradata = software.extradata
+        decoder.width, decoder.height = software.width, software.height
+        decoder.options = dict(software.options)
+        decoder.thread_count = 1
+        decoder.open()
+    except ImportError:
+        raise Unavailable("it needs PyAV 14.1 or later") from None
+    except av.codec.codec.UnknownCodecError:
+        raise Unavailable(f"this FFmpeg has none for {software.name}") from None
+    except (av.FFmpegError, ValueError, RuntimeError) as error:
+        raise Unavailable(str(error)) from None
+    return decoder
+
+
+def _create(kind: str, codec: str) -> av.VideoCodecContext:
+    if kind == "v4l2m2m":
+        decoder = av.CodecContext.create(f"{codec}_v4l2m2m", "r")
+    else:
+        from av.codec.hwaccel import HWAccel
+
+        decoder = av.CodecContext.create(codec, "r", HWAccel(kind, allow_software_fallback=False))
+    assert isinstance(decoder, av.video.codeccontext.VideoCodecContext)
+    return decoder

@@ -1,0 +1,57 @@
+"""Pictures held as YUV planes: cropped and shrunk first, so that few pixels have their colour converted."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from edgesight.cameras.frame import Picture, cut
+from edgesight.geometry import WHOLE, Box, Size
+from edgesight.tensors import Array
+
+# The shares of red and of blue in brightness, which are all that tell the standards' matrices apart.
+BT601 = (0.299, 0.114)
+BT709 = (0.2126, 0.0722)
+BT2020 = (0.2627, 0.0593)
+
+
+@dataclass(frozen=True)
+class Colours:
+    """How a stream's numbers stand for colours."""
+
+    shares: tuple[float, float] = BT601
+    full_range: bool = False
+
+
+@functools.cache
+def matrix_to_rgb(colours: Colours) -> Array:
+    """The 3 x 4 matrix that takes (Y, U, V, 1) to (R, G, B)."""
+    red, blue = colours.shares
+    green = 1 - red - blue
+    from_u, from_v = 2 * (1 - blue), 2 * (1 - red)
+    mix = np.array([[1, 0, from_v], [1, -from_u * blue / green, -from_v * red / green], [1, from_u, 0]])
+    black, spans = (0, (255, 255, 255)) if colours.full_range else (16, (219, 224, 224))
+    gains = mix * 255 / spans
+    return np.column_stack([gains, -gains @ (black, 128, 128)])
+
+
+class YuvPicture(Picture):
+    """`chroma` is the U and V planes, or one plane that holds both, at any subsampling."""
+
+    def __init__(self, luma: Array, chroma: Sequence[Array], colours: Colours) -> None:
+        self._luma = luma
+        self._chroma = chroma
+        self._matrix = matrix_to_rgb(colours)
+        self.height, self.width = luma.shape
+
+    def rgb(self, size: Size | None = None, window: Box = WHOLE) -> Array:
+        size = size or self.size_of(window)
+        planes = [cv2.resize(cut(plane, window), size) for plane in (self._luma, *self._chroma)]
+        return cv2.transform(cv2.merge(planes), self._matrix)
+
+    def luma(self, size: Size) -> Array:
+        small = cv2.resize(self._luma, size)
+        gain = self._matrix[0, 0]
+        return small if gain == 1 else cv2.addWeighted(small, gain, small, 0, -16 * gain)
