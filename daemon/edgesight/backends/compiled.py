@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from importlib import metadata
 from types import ModuleType
 from typing import Any
 
 from edgesight.backends.gpu_log import GpuLog, capture_gpu_log
+from edgesight.backends.interpreter import _count_ops, describe_runtime, load_runtime
 from edgesight.backends.session import Placement
 from edgesight.errors import Unavailable
 from edgesight.tensors import Array
@@ -20,7 +20,7 @@ class Gpu:
     """The machine's GPU. Models compiled for the same one can hand buffers to each other."""
 
     def __init__(self, *, precision: str = "fp32", threads: int = 1) -> None:
-        self._litert = litert = _import_litert()
+        self._litert = litert = import_litert()
         self._options = litert.Options(
             # Few models are wholly supported (no SSD is), so the CPU takes what is left.
             litert.HardwareAccelerator.GPU | litert.HardwareAccelerator.CPU,
@@ -38,22 +38,17 @@ class Gpu:
             )
         self._environment = compiled.environment
         self._first_log = self._first_log or log  # the adapter is chosen, and named, only once
-        structure = self._litert_interpreter(path)
-        ops = len(structure._get_ops_details())
+        runtime = load_runtime()
+        structure = runtime.Interpreter(model_path=path)  # never allocated, so it costs little
+        _, ops = _count_ops(structure)
         placement = Placement(
-            runtime=f"ai-edge-litert {metadata.version('ai-edge-litert')}",
+            runtime=describe_runtime(runtime),
             ops_claimed=log.ops_on_gpu(ops),
             ops_total=ops,
             device=self._first_log.adapter(),
             emulated=self._first_log.is_software(),
         )
         return Program(compiled, structure, placement)
-
-    @staticmethod
-    def _litert_interpreter(path: str) -> Any:
-        from ai_edge_litert.interpreter import Interpreter
-
-        return Interpreter(model_path=path)
 
 
 class Program:
@@ -91,7 +86,7 @@ def _names(in_signature: dict[str, Any], in_file: list[dict[str, Any]]) -> list[
     return [by_index[tensor["index"]] for tensor in in_file]
 
 
-def _import_litert() -> ModuleType:
+def import_litert() -> ModuleType:
     try:
         from ai_edge_litert import compiled_model
     except ImportError as error:

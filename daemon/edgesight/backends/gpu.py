@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from edgesight.backends.compiled import Gpu, Program, read
+from edgesight.backends.compiled import Gpu, Program, import_litert, read
 from edgesight.backends.session import Launch, Session
 from edgesight.tensors import Array
 
@@ -21,6 +21,10 @@ class GpuSession:
             buffer.write(tensor)
         self._program.run(self._inputs, self._outputs)
         return [read(buffer) for buffer in self._outputs]
+
+
+def prepare() -> None:
+    import_litert()
 
 
 def open_session(launch: Launch) -> Session:

@@ -1,0 +1,132 @@
+"""Coral Edge TPUs as the kernel shows them. Nothing here opens one, so it is cheap and disturbs no owner.
+
+Workers import this module, and so it also runs on Python 3.9.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+USB_DEVICES = Path("/sys/bus/usb/devices")
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+APEX_DEVICES = Path("/sys/class/apex")
+
+USB_COLD = ("1a6e", "089a")  # as plugged in
+USB_WARM = ("18d1", "9302")  # once libedgetpu has loaded its firmware
+PCI_CARD = ("0x1ac1", "0x089a")
+USB3_MBPS = 5000
+
+# "usb", "pci", the Nth of all (":0") or of one bus ("usb:0"), or whatever is in a USB port ("usb:2-1.3").
+SELECTOR = re.compile(r"usb|pci|(usb|pci)?:[0-9]+|usb:[0-9]+-[0-9]+(\.[0-9]+)*")
+
+
+@dataclass(frozen=True)
+class Coral:
+    bus: str  # "usb" or "pci"
+    number: int  # among those on its bus, in the order of their ports
+    sysfs: Path
+    node: Path | None  # None: a card with no driver
+    link_mbps: int | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.bus}:{self.number}"
+
+    @property
+    def port(self) -> str:
+        """Such as "2-1" or "apex_0". Opening a USB Coral changes its id and its node, but not this."""
+        return self.sysfs.name
+
+    @property
+    def path(self) -> str:
+        """What libedgetpu lists it as."""
+        return str(self.sysfs if self.bus == "usb" else self.node)
+
+    @property
+    def is_on_usb2(self) -> bool:
+        return self.link_mbps is not None and self.link_mbps < USB3_MBPS
+
+    def may_be_opened(self) -> bool:
+        return self.node is not None and os.access(self.node, os.R_OK | os.W_OK)
+
+    def is_open(self) -> bool:
+        """Whether any program at all is using it."""
+        if self.bus == "pci":
+            return _read(self.sysfs / "is_device_owned") == "1"
+        # libusb claims an interface by binding the usbfs driver to it.
+        return any(link.readlink().name == "usbfs" for link in self.sysfs.glob(f"{self.port}:*/driver"))
+
+    def temperature(self) -> float | None:
+        """In °C. Only cards have a sensor."""
+        millidegrees = _number(self.sysfs / "temp")
+        return None if millidegrees is None else millidegrees / 1000
+
+    def __str__(self) -> str:
+        return f"{self.name} ({'port ' if self.bus == 'usb' else ''}{self.port})"
+
+
+def find_corals(selectors: Sequence[str] = ()) -> list[Coral]:
+    """Those that any of `selectors` names, or all of them. Cards come first, being faster."""
+    return select([*_cards(), *_usb_corals()], selectors)
+
+
+def select(corals: Sequence[Coral], selectors: Sequence[str]) -> list[Coral]:
+    return [
+        coral
+        for index, coral in enumerate(corals)
+        if not selectors or {coral.bus, coral.name, f":{index}", f"{coral.bus}:{coral.port}"} & set(selectors)
+    ]
+
+
+def tpu_temperatures() -> dict[str, float]:
+    return {card.name: celsius for card in _driven_cards() if (celsius := card.temperature()) is not None}
+
+
+def _usb_corals() -> Iterator[Coral]:
+    found = [
+        device
+        for device in _entries(USB_DEVICES)
+        if ":" not in device.name  # an interface
+        and (_read(device / "idVendor"), _read(device / "idProduct")) in (USB_COLD, USB_WARM)
+    ]
+    for number, device in enumerate(found):
+        bus, address = _number(device / "busnum") or 0, _number(device / "devnum") or 0
+        node = Path(f"/dev/bus/usb/{bus:03}/{address:03}")
+        yield Coral("usb", number, device, node, _number(device / "speed"))
+
+
+def _driven_cards() -> list[Coral]:
+    return [Coral("pci", n, card, Path("/dev", card.name)) for n, card in enumerate(_entries(APEX_DEVICES))]
+
+
+def _cards() -> list[Coral]:
+    driven = _driven_cards()
+    bare = [
+        slot
+        for slot in _entries(PCI_DEVICES)
+        if (_read(slot / "vendor"), _read(slot / "device")) == PCI_CARD and not (slot / "apex").exists()
+    ]
+    return driven + [Coral("pci", n, slot, None) for n, slot in enumerate(bare, len(driven))]
+
+
+def _entries(folder: Path) -> list[Path]:
+    """In natural order: port 2-2 before port 2-10."""
+    return sorted(folder.glob("*"), key=lambda entry: re.sub(r"\d+", lambda n: n[0].zfill(4), entry.name))
+
+
+def _read(attribute: Path) -> str:
+    try:
+        return attribute.read_text().strip()
+    except OSError:  # it has no such attribute, or was unplugged just now
+        return ""
+
+
+def _number(attribute: Path) -> int | None:
+    try:
+        return int(_read(attribute))
+    except ValueError:
+        return None
