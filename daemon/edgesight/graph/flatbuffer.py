@@ -1,10 +1,14 @@
 """The .tflite format, through LiteRT's object API. Authoring and rewrites both write with `pack`."""
 
 import importlib
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import flatbuffers
 
+from edgesight.atomic import write_atomically
 from edgesight.errors import Unavailable
 from edgesight.tensors import Array
 
@@ -33,6 +37,16 @@ def pack(model: Any) -> bytes:
     builder = _AligningBuilder(weights + weights // 16 + 4096)  # growing would double it
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytes(memoryview(builder.Bytes)[builder.Head() :])
+
+
+def write_model(path: Path, flatbuffer: bytes, packed_files: Mapping[str, bytes]) -> None:
+    """The files go in a zip after the model, which is where TFLite's own tools keep labels."""
+    with write_atomically(path) as file:
+        file.write(flatbuffer)
+        if packed_files:
+            with zipfile.ZipFile(file, "w") as archive:
+                for name, content in packed_files.items():
+                    archive.writestr(zipfile.ZipInfo(name), content)  # undated: equal models, equal files
 
 
 def opcode_index(model: Any, op: str) -> int:

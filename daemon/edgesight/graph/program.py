@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-import io
 import json
 import os
-import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -14,7 +12,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgesight.atomic import write_atomically
+from edgesight.graph.flatbuffer import write_model
 from edgesight.graph.ops.shapes import copy_as
 from edgesight.graph.tensor import Node, Tensor, require
 from edgesight.graph.writer import serialise
@@ -83,10 +81,7 @@ def save(
 ) -> Path:
     """Write graphs as the signatures of one .tflite. A camera runs the first."""
     require(signatures, "a model needs at least one signature")
-    packed = _packed_files(description)
-    with write_atomically(Path(path)) as file:
-        file.write(serialise(signatures))
-        file.write(packed)
+    write_model(Path(path), serialise(signatures), _packed_files(description))
     return Path(path)
 
 
@@ -99,8 +94,7 @@ def fitted(name: str, value: ArrayLike, tensor: Tensor) -> Array:
     return array.astype(tensor.dtype, order="C", copy=False)
 
 
-def _packed_files(description: Description) -> bytes:
-    """A zip after the model, which is where TFLite's own tools keep labels."""
+def _packed_files(description: Description) -> dict[str, bytes]:
     unknown = sorted(description.keys() - Description.__annotations__.keys())
     require(not unknown, f"save takes {', '.join(Description.__annotations__)}, not {', '.join(unknown)}")
     files = {}
@@ -109,13 +103,7 @@ def _packed_files(description: Description) -> bytes:
         files["labels.txt"] = "".join(f"{label}\n" for label in labels)
     if settings := {key: value for key, value in description.items() if key != "labels"}:
         files["edgesight.json"] = json.dumps(settings, default=lambda array: array.tolist())
-    if not files:
-        return b""
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        for name, text in files.items():
-            archive.writestr(zipfile.ZipInfo(name), text)  # undated, so that equal models are equal files
-    return content.getvalue()
+    return {name: text.encode() for name, text in files.items()}
 
 
 def _named_inputs(inputs: Sequence[Tensor]) -> dict[str, Tensor]:

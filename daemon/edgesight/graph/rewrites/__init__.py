@@ -1,0 +1,37 @@
+"""Making a ready model faster. Whoever asks for a rewrite checks its answers and its speed before use."""
+
+import io
+import zipfile
+from pathlib import Path
+
+from edgesight import limits
+from edgesight.errors import InputError
+from edgesight.graph.flatbuffer import load_schema, pack, write_model
+from edgesight.graph.rewrites import int8
+
+REWRITES = {"uint8 to per-channel int8": int8.rewrite}
+
+
+def rewrite(source: Path | str, target: Path | str) -> list[str]:
+    """The names of the rewrites that applied. If none did, nothing is written.
+
+    The new file has the inputs, outputs, metadata and packed files of the old.
+    """
+    content = limits.read_limited(Path(source), limits.MODEL_BYTES)
+    model = load_schema().ModelT.InitFromPackedBuf(content, 0)
+    if any(buffer.offset > 1 for buffer in model.buffers or ()):
+        return []  # its weights lie outside the flatbuffer, at places that would move
+    applied = [name for name, apply in REWRITES.items() if apply(model)]
+    if applied:
+        write_model(Path(target), pack(model), _packed_files(source, content))
+    return applied
+
+
+def _packed_files(source: Path | str, content: bytes) -> dict[str, bytes]:
+    if not zipfile.is_zipfile(io.BytesIO(content)):
+        return {}
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > limits.MODEL_BYTES:
+            limit = limits.describe_size(limits.MODEL_BYTES)
+            raise InputError(f"{source}: its packed files are larger than the limit of {limit}")
+        return {name: archive.read(name) for name in archive.namelist()}

@@ -1,0 +1,150 @@
+"""From the legacy uint8 scheme to per-channel int8, which XNNPACK runs on dot-product instructions.
+
+Activations move down by 128, which changes no value. Filters must lose their zero point, and a channel that
+then overflows is rounded again on a coarser scale: that is where answers can change.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from edgesight.graph.rewrites.editing import OMITTED, Editor
+from edgesight.tensors import Array
+
+SHIFT = 128
+LARGEST_WEIGHT = 127
+SSD_OP = "TFLite_Detection_PostProcess"
+CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0}
+SIGNED_OPS = {
+    "ADD", "ARG_MAX", "AVERAGE_POOL_2D", "CONCATENATION", "DEQUANTIZE", "HARD_SWISH", "LEAKY_RELU", "LOGISTIC",
+    "MAXIMUM", "MAX_POOL_2D", "MEAN", "MINIMUM", "MUL", "PAD", "QUANTIZE", "RELU", "RELU6", "RESHAPE",
+    "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "SOFTMAX", "SPLIT", "SQUEEZE", "STRIDED_SLICE",
+    "SUB", "TANH", "TRANSPOSE",
+}  # fmt: skip
+
+
+def rewrite(model: Any) -> bool:
+    conversions = [_Conversion(Editor(model, index)) for index in range(len(model.subgraphs))]
+    worthwhile = [conversion for conversion in conversions if conversion.is_worthwhile()]
+    for conversion in worthwhile:
+        conversion.run()
+    return bool(worthwhile)
+
+
+def centre_filters(stored: Array, zero_point: int, axis: int) -> tuple[Array, Array]:
+    """Weights within ±127 with no zero point, and by how much each channel's scale grew to get them there."""
+    by_channel = np.moveaxis(stored.astype(np.float32) - zero_point, axis, 0)
+    rows = by_channel.reshape(len(by_channel), -1)
+    growth = np.maximum(np.abs(rows).max(axis=1) / LARGEST_WEIGHT, 1)
+    rows[growth > 1] = _round_keeping_sums(rows[growth > 1] / growth[growth > 1, None])
+    return np.moveaxis(rows.reshape(by_channel.shape), 0, axis), growth
+
+
+def _round_keeping_sums(rows: Array) -> Array:
+    """Round the closest calls the other way until each row's errors cancel.
+
+    After a ReLU every input is positive, so errors that lean one way would add up to a shifted output.
+    """
+    rounded = rows.round()
+    errors = rounded - rows
+    excess = errors.sum(axis=1, keepdims=True).round()
+    ranks = np.argsort(-errors * np.sign(excess), axis=1).argsort(axis=1)
+    mended: Array = rounded - np.sign(excess) * (ranks < np.abs(excess))
+    return mended.clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)
+
+
+class _Conversion:
+    """Gives each uint8 tensor an int8 twin. Ops that we don't know keep uint8, with conversions round them."""
+
+    def __init__(self, editor: Editor) -> None:
+        self._editor = editor
+        self._operators: list[Any] = []
+        self._twins: dict[int, int] = {}
+        self._only_signed: set[int] = set()  # so far, just their twins have been worked out
+
+    def is_worthwhile(self) -> bool:
+        return any(map(self._has_legacy_filters, self._editor.operators))
+
+    def run(self) -> None:
+        for operator in self._editor.operators:
+            inputs, name = list(map(int, operator.inputs)), self._editor.op_name(operator)
+            if self._has_legacy_filters(operator):
+                weights = self._per_channel(*inputs[:3], axis=CHANNEL_AXES[name])
+                self._make_signed(operator, [self._signed(inputs[0]), *weights])
+            elif name == "CONCATENATION":
+                self._make_signed(operator, [self._rescaled(one, int(operator.outputs[0])) for one in inputs])
+            elif name in SIGNED_OPS:
+                self._make_signed(operator, [self._signed(one) for one in inputs])
+            else:
+                if name == SSD_OP:
+                    inputs[1] = self._dequantised(inputs[1])  # it does so itself, but slowly
+                operator.inputs = [self._unsigned(one) for one in inputs]
+            self._operators.append(operator)
+        for output in self._editor.outputs:
+            self._unsigned(output)
+        self._editor.replace_operators(self._operators)
+
+    def _has_legacy_filters(self, operator: Any) -> bool:
+        editor = self._editor
+        if editor.op_name(operator) not in CHANNEL_AXES:
+            return False
+        source, *weights = (int(index) for index in operator.inputs if index != OMITTED)
+        ends = (source, weights[0], operator.outputs[0])
+        return all(map(editor.is_quantised_uint8, ends)) and all(map(editor.is_constant, weights))
+
+    def _per_channel(self, source: int, filters: int, bias: int = OMITTED, *, axis: int) -> list[int]:
+        editor = self._editor
+        scale, zero_point = editor.quantisation(filters)
+        weights, growth = centre_filters(editor.value(filters, "uint8"), zero_point, axis)
+        new_filters = editor.add_tensor(filters, "int8", scale * growth, value=weights, axis=axis)
+        if bias == OMITTED:
+            return [new_filters, OMITTED]
+        offsets = (editor.value(bias, "int32") / growth.astype(np.float64)).round()
+        scales = editor.quantisation(source)[0] * scale * growth
+        return [new_filters, editor.add_tensor(bias, "int32", scales, value=offsets)]
+
+    def _make_signed(self, operator: Any, inputs: list[int]) -> None:
+        operator.inputs, operator.outputs = inputs, list(map(int, operator.outputs))
+        for at, output in enumerate(operator.outputs):
+            if self._editor.is_quantised_uint8(output):
+                operator.outputs[at] = self._twins[output] = self._new_twin(output)
+                self._only_signed.add(output)
+
+    def _signed(self, index: int) -> int:
+        editor = self._editor
+        if index not in self._twins and editor.is_quantised_uint8(index):
+            if editor.is_constant(index):
+                self._twins[index] = self._new_twin(index, editor.value(index, "uint8").astype(int) - SHIFT)
+            else:
+                self._twins[index] = self._convert("QUANTIZE", index, self._new_twin(index))
+        return self._twins.get(index, index)
+
+    def _unsigned(self, index: int) -> int:
+        if index in self._only_signed:
+            self._only_signed.remove(index)
+            self._convert("QUANTIZE", self._twins[index], index)
+        return index
+
+    def _rescaled(self, index: int, to_match: int) -> int:
+        """Only uint8 concatenation can join tensors of different scales."""
+        editor = self._editor
+        if not editor.is_quantised_uint8(index) or editor.quantisation(index) == editor.quantisation(
+            to_match
+        ):
+            return self._signed(index)
+        scale, zero_point = editor.quantisation(to_match)
+        rescaled = editor.add_tensor(index, "int8", [scale], zero_point - SHIFT)
+        return self._convert("QUANTIZE", self._signed(index), rescaled)
+
+    def _dequantised(self, index: int) -> int:
+        if index not in self._twins:
+            return index
+        return self._convert("DEQUANTIZE", self._twins[index], self._editor.add_tensor(index, "float32"))
+
+    def _new_twin(self, index: int, value: Array | None = None) -> int:
+        scale, zero_point = self._editor.quantisation(index)
+        return self._editor.add_tensor(index, "int8", [scale], zero_point - SHIFT, value=value)
+
+    def _convert(self, op: str, source: int, result: int) -> int:
+        self._operators.append(self._editor.new_operator(op, source, result))
+        return result
