@@ -21,6 +21,9 @@ Captures = Generator[Capture, None, None]
 # Says which of the turns that `fps` gives out a timestamp falls in. Only a turn's first frame is kept.
 TurnOf = Callable[[float], int]
 
+# Sleeps for some seconds, or until the camera is stopped, and says whether it was.
+Pause = Callable[[float], bool]
+
 
 class BrokenFrame(InputError):
     """One frame is damaged; the next may be whole."""

@@ -68,6 +68,8 @@ class Feed:
     def _run(self) -> None:
         while not self._stopping.is_set():
             error = self._attempt()
+            if self._stopping.is_set():
+                break
             if error:
                 self._go_offline(str(error))
             if self.is_finite and not isinstance(error, Unavailable):
@@ -109,9 +111,9 @@ class Feed:
                     if last_whole - began > _LONGEST_RETRY:  # one that fails sooner keeps backing off
                         self._backoff.reset()
                 self.decode_seconds = time.thread_time()
-        if self._kind.is_live and not self._stopping.is_set():
+        if self._kind.is_live:
             raise Unavailable("the stream ended")
-        if not self._kind.is_live and last_whole == began:
+        if last_whole == began:
             raise InputError(f"{self._config.source}: {damage or 'it has no frames'}")
 
     def _turn_of(self, timestamp: float) -> int:
@@ -156,7 +158,7 @@ class Feed:
 
     def _go_offline(self, reason: str) -> None:
         reason = redact(reason)
-        if self._online is False or self._stopping.is_set():
+        if self._online is False:
             log.debug("camera %s is still offline: %s", self._name, reason)
             return
         self._online = False
@@ -168,7 +170,8 @@ class Feed:
         self._mailbox.put(item)
         self._busy_since = time.monotonic()
 
-    def _pause(self, seconds: float) -> None:
+    def _pause(self, seconds: float) -> bool:
         self._busy_since = None
-        self._stopping.wait(seconds)
+        stopped = self._stopping.wait(seconds)
         self._busy_since = time.monotonic()
+        return stopped

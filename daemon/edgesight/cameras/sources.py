@@ -1,15 +1,15 @@
 """Tells the kinds of source apart, and opens each. A kind's libraries are imported only when it is used."""
 
 import re
-from collections.abc import Callable
 from enum import Enum, auto
 from pathlib import Path
 
 from edgesight.cameras import files
 from edgesight.cameras.address import parse_address
-from edgesight.cameras.capture import Captures, TurnOf
+from edgesight.cameras.capture import Captures, Pause, TurnOf
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import InputError, Unavailable
+from edgesight.geometry import Size
 
 
 class Kind(Enum):
@@ -42,6 +42,13 @@ def picture_interval(config: CameraConfig) -> float:
     return 1 / (config.fps or CameraConfig.fps)
 
 
+def wanted_size(config: CameraConfig) -> Size | None:
+    """What to ask a local camera for. It gives the nearest that it has."""
+    if config.width:
+        return config.width, config.height or config.width * 3 // 8 * 2
+    return (config.height * 2 // 3 * 2, config.height) if config.height else None
+
+
 def check_source(config: CameraConfig) -> None:
     """Raise InputError if the source can't work as written. Devices and the network are not touched."""
     kind = kind_of(config.source)
@@ -59,17 +66,17 @@ def check_source(config: CameraConfig) -> None:
             next(files.read_frames(path))
 
 
-def open_source(config: CameraConfig, turn_of: TurnOf | None, pause: Callable[[float], object]) -> Captures:
-    """One connection's captures, or one pass through a file. `pause` sleeps, but not past a stop."""
+def open_source(config: CameraConfig, turn_of: TurnOf | None, pause: Pause) -> Captures:
+    """One connection's captures, or one pass through a file."""
     match kind_of(config.source):
         case Kind.PICAMERA:
             from edgesight.cameras.picamera import picamera_captures
 
-            return picamera_captures(config)
+            return picamera_captures(config, wanted_size(config))
         case Kind.V4L2:
             from edgesight.cameras.v4l2 import v4l2_captures
 
-            return v4l2_captures(config)
+            return v4l2_captures(config, wanted_size(config))
         case Kind.HTTP:
             from edgesight.cameras.http import http_captures
 
