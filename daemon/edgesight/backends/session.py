@@ -1,4 +1,8 @@
-"""The interface of a backend: a module with `open_session(launch) -> Session`, called in a worker."""
+"""The interface of a backend: a module with `open_session(launch) -> Session`, called in a worker.
+
+A module may also have `prepare()`, which loads its runtime first, and a session may have `close()`.
+They raise `InputError` when the model is at fault, and `Unavailable` when anything else is.
+"""
 
 from __future__ import annotations
 

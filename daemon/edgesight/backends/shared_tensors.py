@@ -1,0 +1,52 @@
+"""Tensors in memory that two processes share. It has no name, so no crash can leave it behind."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgesight.tensors import Array
+
+ALIGNMENT = 64  # runtimes copy a buffer that is aligned less
+
+Layout = Sequence[tuple[int, str, Sequence[int]]]  # each tensor's offset, type and shape
+
+
+class SharedTensors:
+    """One process writes and sends the layout; the other then reads. The memory grows to fit."""
+
+    def __init__(self, descriptor: int | None = None) -> None:
+        self._file = os.fdopen(os.memfd_create("edgesight") if descriptor is None else descriptor, "r+b", 0)
+        self._memory: mmap.mmap | bytes = b""
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def write(self, tensors: Sequence[Array]) -> Layout:
+        layout, size = [], 0
+        for tensor in tensors:
+            layout.append((size, tensor.dtype.str, tensor.shape))
+            size += -(-tensor.nbytes // ALIGNMENT) * ALIGNMENT
+        if size > len(self._memory):
+            self._file.truncate(size)
+            self._memory = mmap.mmap(self.fileno(), size)
+        for place, tensor in zip(self._views(layout), tensors):  # noqa: B905 (Python 3.9)
+            if place.size:
+                place[...] = tensor
+        return layout
+
+    def read(self, layout: Layout) -> list[Array]:
+        """Views, valid until the next write."""
+        if (size := os.fstat(self.fileno()).st_size) > len(self._memory):
+            self._memory = mmap.mmap(self.fileno(), size)
+        return self._views(layout)
+
+    def close(self) -> None:
+        self._memory = b""  # unmapped when its last view goes
+        self._file.close()
+
+    def _views(self, layout: Layout) -> list[Array]:
+        return [np.ndarray(shape, dtype, self._memory, offset) for offset, dtype, shape in layout]
