@@ -12,7 +12,7 @@ __all__ = ["RUNTIMES", "Board", "Build", "Runtime", "build_for", "this_board"]
 
 WHEEL_ARCHITECTURES = ("x86_64", "aarch64")  # PyPI has numpy, OpenCV and PyAV for these
 WHEEL_GLIBC = (2, 27)
-LIBRARY_WHEELS = ("numpy", "opencv-python-headless", "av")
+LIBRARY_WHEELS = ("numpy>=1.24", "opencv-python-headless>=4.6", "av>=10")
 LIBRARY_PACKAGES = ("python3-numpy", "python3-opencv", "python3-av")
 LIBEDGETPU_RELEASES = "https://github.com/feranick/libedgetpu/releases"
 
@@ -24,6 +24,7 @@ class Runtime:
     name: str
     versions: str
     libedgetpu: str  # one built for another TensorFlow release crashes the interpreter
+    libedgetpu_release: str | None  # its tag under LIBEDGETPU_RELEASES, where we know it
     architectures: tuple[str, ...]
     oldest_glibc: tuple[int, int]
     newest_python: tuple[int, int]
@@ -49,6 +50,7 @@ RUNTIMES = (
         name="ai-edge-litert",
         versions=">=2.4.1",
         libedgetpu="16.0tf2.19.1",
+        libedgetpu_release="16.0TF2.19.1-1",
         architectures=("x86_64", "aarch64"),
         oldest_glibc=(2, 27),
         newest_python=(3, 14),
@@ -57,6 +59,7 @@ RUNTIMES = (
         name="tflite-runtime",
         versions="==2.14.0",
         libedgetpu="16.0tf2.14",
+        libedgetpu_release=None,
         architectures=("armv7l",),
         oldest_glibc=(2, 34),
         newest_python=(3, 11),

@@ -1,17 +1,121 @@
-"""Logging to standard error, with secrets removed."""
+"""Logging to the journal or to standard error, with secrets removed and repeats held back."""
 
 import logging
+import os
+import sys
+import syslog
+import threading
+from collections import OrderedDict
+from dataclasses import dataclass
+from numbers import Number
 
 from edgesight.redaction import redact
 
+FREE_REPEATS = 10
+SECONDS_PER_REPEAT = 600  # once the free ones are spent
+REMEMBERED_MESSAGES = 256  # past this, the one unheard for longest is forgotten
+
+_PRIORITIES = {
+    logging.DEBUG: syslog.LOG_DEBUG,
+    logging.INFO: syslog.LOG_INFO,
+    logging.WARNING: syslog.LOG_WARNING,
+    logging.ERROR: syslog.LOG_ERR,
+    logging.CRITICAL: syslog.LOG_CRIT,
+}
+
 
 class RedactingFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
+        held_back = getattr(record, "held_back", 0)
+        return super().formatMessage(record) + (f" (and {held_back} more like it)" if held_back else "")
+
     def format(self, record: logging.LogRecord) -> str:
         return redact(super().format(record))
 
 
+@dataclass
+class _Allowance:
+    last_heard: float
+    lines: float = FREE_REPEATS
+    held_back: int = 0
+
+
+class RepeatLimiter(logging.Filter):
+    """Keeps a week's outage from wearing out an SD card. Lines that differ only in numbers are repeats."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._allowances: OrderedDict[tuple[str, ...], _Allowance] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        words = (str(argument) for argument in record.args or () if not isinstance(argument, Number))
+        key = (record.name, str(record.msg), *words)
+        with self._lock:
+            allowance = self._allowance(key, record.created)
+            if allowance.lines < 1:
+                allowance.held_back += 1
+                return False
+            allowance.lines -= 1
+            record.held_back, allowance.held_back = allowance.held_back, 0
+        return True
+
+    def _allowance(self, key: tuple[str, ...], now: float) -> _Allowance:
+        allowance = self._allowances[key] = self._allowances.pop(key, None) or _Allowance(now)
+        if len(self._allowances) > REMEMBERED_MESSAGES:
+            self._allowances.popitem(last=False)
+        earned = max(0, now - allowance.last_heard) / SECONDS_PER_REPEAT  # the clock can be set back
+        allowance.lines = min(allowance.lines + earned, FREE_REPEATS)
+        allowance.last_heard = now
+        return allowance
+
+
+class JournalHandler(logging.Handler):
+    """systemd-python's own handler also sends each record's raw arguments, secrets included."""
+
+    def __init__(self) -> None:
+        from systemd import journal
+
+        super().__init__()
+        self._send = journal.send
+        self.setFormatter(RedactingFormatter())
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self._send(
+                self.format(record),
+                PRIORITY=_PRIORITIES.get(record.levelno, syslog.LOG_NOTICE),
+                SYSLOG_IDENTIFIER="edgesight",
+                LOGGER=record.name,
+                THREAD_NAME=record.threadName,
+                CODE_FILE=record.pathname,
+                CODE_LINE=record.lineno,
+                CODE_FUNC=record.funcName,
+            )
+        except Exception:
+            self.handleError(record)
+
+
 def start_logging(*, verbose: bool = False) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(RedactingFormatter("%(asctime)s %(levelname)-7s %(message)s", "%H:%M:%S"))
+    handler = _journal_handler() or _stream_handler()
+    if not verbose:
+        handler.addFilter(RepeatLimiter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("edgesight").setLevel(logging.DEBUG if verbose else logging.INFO)
+
+
+def _stream_handler() -> logging.Handler:
+    handler = logging.StreamHandler()
+    handler.setFormatter(RedactingFormatter("%(asctime)s %(levelname)-7s %(message)s", "%H:%M:%S"))
+    return handler
+
+
+def _journal_handler() -> logging.Handler | None:
+    # A shell under a desktop inherits the variable too, so see that it describes our own standard error.
+    if not (stream := os.environ.get("JOURNAL_STREAM")):
+        return None
+    ours = os.fstat(sys.stderr.fileno())
+    try:
+        return JournalHandler() if stream == f"{ours.st_dev}:{ours.st_ino}" else None
+    except ImportError:
+        return None  # standard error still reaches the journal, as plain lines

@@ -1,0 +1,1 @@
+"""The installer behind scripts/install. It runs on the standard library alone."""

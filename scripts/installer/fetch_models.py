@@ -1,0 +1,34 @@
+"""`python fetch_models.py CONFIG FOLDER`, in the new environment: keeps the config's named models in FOLDER.
+
+They are copied even from EDGESIGHT_MIRROR, which may be a USB stick, or a home that the service can't enter.
+"""
+
+import sys
+from pathlib import Path
+
+from edgesight import downloads
+from edgesight.config.loading import load_config
+from edgesight.errors import Unavailable
+from edgesight.models.catalogue import CATALOGUE
+
+
+def keep(download: downloads.Download, folder: Path) -> bool:
+    target = folder / download.name
+    try:
+        if not (target.exists() and download.matches(target.read_bytes())):
+            target.write_bytes(downloads.fetch(download).read_bytes())
+    except Unavailable as error:
+        print(f"    {error}", file=sys.stderr)
+        return False
+    return True
+
+
+def main(config: Path, folder: Path) -> int:
+    folder.mkdir(parents=True, exist_ok=True)
+    entries = [CATALOGUE[model.name] for model in load_config(config).models.values() if model.name]
+    kept = [keep(file, folder) for entry in entries for file in (entry.cpu, entry.edgetpu) if file]
+    return 0 if all(kept) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2])))

@@ -1,0 +1,21 @@
+"""Where things come from and where they go. systemd/edgesight.service names the same paths."""
+
+from pathlib import Path
+
+CLONE = Path(__file__).parents[2]
+
+HOME = Path("/opt/edgesight")
+RELEASES = HOME / "releases"  # a Python environment for each version, so that an upgrade can be undone
+CURRENT = HOME / "current"
+MODELS = HOME / "models"
+COMMAND = Path("/usr/local/bin/edgesight")
+
+CONFIG = Path("/etc/edgesight/edgesight.toml")
+CREDENTIALS = Path("/etc/credstore")
+STATE = Path("/var/lib/edgesight")
+CACHE = Path("/var/cache/edgesight")
+
+UNIT = Path("/etc/systemd/system/edgesight.service")
+UNIT_OVERRIDES = UNIT.with_name(f"{UNIT.name}.d")
+SYSUSERS = Path("/etc/sysusers.d/edgesight.conf")
+UDEV_RULES = Path("/etc/udev/rules.d")
