@@ -1,0 +1,152 @@
+"""The discovery messages from which Home Assistant builds the device and its entities."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, get_args
+
+from edgesight import __version__
+from edgesight.config.schema import Config
+from edgesight.mqtt.topics import CameraTopics, DeviceTopics
+from edgesight.reports import Direction, EventType
+
+FRESH_SECONDS = 10  # an event that has waited longer fires nothing
+EVENT_TEMPLATE = (
+    f"{{% if value_json.age <= {FRESH_SECONDS} %}}"
+    "{{ dict(value_json, event_type=value_json.type) | to_json }}"
+    "{% endif %}"
+)
+PROBLEM_TEMPLATE = "{{ 'ON' if 'problem' in value_json.mqtt or 'problem' in value_json.outbox else 'OFF' }}"
+MEASURED = {"state_class": "measurement"}
+
+
+class Entity:
+    def __init__(self, component: str, *words: str, **settings: Any) -> None:
+        self.component = component
+        self.words = words
+        self.settings = settings
+
+
+def discovery(config: Config, cameras: Mapping[str, CameraTopics]) -> dict[str, bytes]:
+    """Payloads by topic."""
+    device = DeviceTopics.of(config)
+    node = _identifier(device.base)
+    shared = {
+        "device": {
+            "identifiers": [node],
+            "name": config.device.name,
+            "model": "edgesight",
+            "sw_version": __version__,
+        },
+        "origin": {"name": "edgesight", "sw_version": __version__},
+        "availability_topic": device.status,
+    }
+    entities = list(_device_entities(config, device))
+    for name, topics in cameras.items():
+        entities += [*_camera_entities(name, topics, device), *_tracking_entities(name, topics)]
+    messages = {}
+    for entity in entities:
+        key = _identifier(*entity.words)
+        name = " ".join(word for word in entity.words if word)
+        payload = {"name": name, "unique_id": f"{node}_{key}", **shared, **entity.settings}
+        topic = f"{config.mqtt.discovery_prefix}/{entity.component}/{node}/{key}/config"
+        messages[topic] = json.dumps(payload).encode()
+    return messages
+
+
+def _identifier(*words: str) -> str:
+    """Home Assistant takes few characters here, so a digest tells apart names that differ in the others."""
+    readable = re.sub(r"[^a-z0-9]+", "_", " ".join(words).lower()).strip("_")[:64]
+    return f"{readable}_{hashlib.sha256(json.dumps(words).encode()).hexdigest()[:6]}"
+
+
+def _device_entities(config: Config, device: DeviceTopics) -> Iterator[Entity]:
+    megabytes = {"device_class": "data_size", "unit_of_measurement": "MB", **MEASURED}
+    celsius = {"device_class": "temperature", "unit_of_measurement": "°C", **MEASURED}
+    milliseconds = {"device_class": "duration", "unit_of_measurement": "ms", **MEASURED}
+    yield Entity("sensor", "memory", **_statistic(device, "memory_mb"), **megabytes)
+    yield Entity("sensor", "CPU temperature", **_statistic(device, "temperatures", "cpu"), **celsius)
+    yield Entity("sensor", "events waiting", **_statistic(device, "outbox", "depth"), **MEASURED)
+    yield Entity("sensor", "events dropped", **_statistic(device, "outbox", "dropped"), **MEASURED)
+    yield Entity(
+        "binary_sensor",
+        "problem",
+        device_class="problem",
+        entity_category="diagnostic",
+        state_topic=device.stats,
+        value_template=PROBLEM_TEMPLATE,
+    )
+    for model in config.models:
+        yield Entity("sensor", model, "backend", **_statistic(device, "models", model, "backend"))
+        yield Entity(
+            "sensor", model, "latency", **_statistic(device, "models", model, "latency_ms"), **milliseconds
+        )
+
+
+def _statistic(device: DeviceTopics, *keys: str) -> dict[str, str]:
+    *tables, last = (json.dumps(key, ensure_ascii=False) for key in keys)
+    path = "".join(f".get({table}, {{}})" for table in tables)
+    return {
+        "entity_category": "diagnostic",
+        "state_topic": device.stats,
+        "value_template": f"{{{{ value_json{path}.get({last}) }}}}",
+    }
+
+
+def _camera_entities(camera: str, topics: CameraTopics, device: DeviceTopics) -> Iterator[Entity]:
+    yield Entity("switch", camera, "enabled", state_topic=topics.enabled, command_topic=topics.set_enabled)
+    yield Entity(
+        "binary_sensor",
+        camera,
+        "online",
+        device_class="connectivity",
+        entity_category="diagnostic",
+        state_topic=topics.status,
+        payload_on="online",
+        payload_off="offline",
+    )
+    rate = _statistic(device, "cameras", camera, "fps")
+    yield Entity("sensor", camera, "frame rate", **rate, unit_of_measurement="fps", **MEASURED)
+    if topics.is_classifier:
+        yield Entity("sensor", camera, "class", state_topic=topics.steady_class)
+
+
+def _tracking_entities(camera: str, topics: CameraTopics) -> Iterator[Entity]:
+    if topics.has_events:
+        types = get_args(EventType)
+        yield Entity(
+            "event",
+            camera,
+            "event",
+            state_topic=topics.event,
+            event_types=types,
+            value_template=EVENT_TEMPLATE,
+        )
+    for (zone, label), topic in topics.counts.items():
+        words = camera, zone or "", label
+        yield Entity("sensor", *words, "count", state_topic=topic, icon="mdi:counter", **MEASURED)
+        yield Entity(
+            "binary_sensor",
+            *words,
+            "occupancy",
+            device_class="occupancy",
+            state_topic=topic,
+            value_template="{{ 'ON' if value | int(0) else 'OFF' }}",
+        )
+    for label, topic in topics.snapshots.items():
+        yield Entity("image", camera, label, "snapshot", image_topic=topic, content_type="image/jpeg")
+    for line, topic in topics.lines.items():
+        yield Entity(
+            "button", camera, line, "reset", command_topic=f"{topic}/reset", entity_category="config"
+        )
+        for direction in get_args(Direction):
+            yield Entity(
+                "sensor",
+                camera,
+                line,
+                direction.replace("_", " "),
+                state_class="total_increasing",
+                state_topic=topic,
+                value_template=f"{{{{ value_json.{direction} }}}}",
+            )

@@ -1,0 +1,148 @@
+"""The thread that keeps a connection to the broker, for ever."""
+
+import logging
+import socket
+import threading
+import time
+from contextlib import suppress
+from typing import Protocol
+
+from paho.mqtt.enums import MQTTProtocolVersion
+
+from edgesight.backoff import Backoff
+from edgesight.config.schema import MqttConfig
+from edgesight.errors import EdgesightError, Unavailable
+from edgesight.mqtt import connection
+from edgesight.mqtt.presence import Presence
+from edgesight.mqtt.topics import Message
+from edgesight.mqtt.wire import Answer, Wire
+
+log = logging.getLogger(__name__)
+
+STALL_SECONDS = 120.0  # a name look-up alone can block for half a minute
+STEADY_SECONDS = 5.0  # a connection that ends sooner doesn't reset the back-off
+
+
+class Listener(Protocol):
+    """All of it is called on the link's thread."""
+
+    def connected(self, wire: Wire, *, after_outage: bool) -> None: ...
+
+    def disconnected(self) -> None: ...
+
+    def received(self, message: Message) -> None: ...
+
+    def proceed(self, answers: list[Answer]) -> float:
+        """Do what is due. Returns the most seconds until the next call."""
+
+
+class Link:
+    def __init__(self, mqtt: MqttConfig, presence: Presence, listener: Listener) -> None:
+        self.problem: str | None = None
+        self._mqtt = mqtt
+        self._presence = presence
+        self._listener = listener
+        self._backoff = Backoff(0.25, 5.0)
+        self._last_progress = time.monotonic()
+        self._stopping = threading.Event()
+        self._alarm, self._alarm_button = socket.socketpair()
+        self._alarm.setblocking(False)
+        self._alarm_button.setblocking(False)
+        self._thread = threading.Thread(target=self._run, name="mqtt", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, timeout: float) -> None:
+        self._stopping.set()
+        self._wake()
+        if self._thread.is_alive():
+            self._thread.join(timeout)
+        self._alarm_button.close()
+
+    @property
+    def stalled(self) -> bool:
+        return not self._stopping.is_set() and time.monotonic() - self._last_progress > STALL_SECONDS
+
+    @property
+    def is_own_thread(self) -> bool:
+        return threading.current_thread() is self._thread
+
+    def _wake(self) -> None:
+        with suppress(OSError):
+            self._alarm_button.send(b"!")
+
+    def _run(self) -> None:
+        with self._alarm:
+            while not self._stopping.is_set():
+                try:
+                    self._serve(self._connect())
+                except EdgesightError as error:
+                    self._report(str(error))
+                except Exception as error:
+                    log.exception("The connection to the broker failed unexpectedly")
+                    self.problem = f"the connection to the broker failed unexpectedly ({error!r})"
+                self._proceed([])
+                self._stopping.wait(self._backoff.next_delay())
+
+    def _connect(self) -> Wire:
+        """MQTT 5 if the broker has it, since it tells its limits and its refusals."""
+        for protocol in (MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311):
+            wire = self._log_in(protocol)
+            if wire.greeting is not None and not wire.greeting.is_failure:
+                return wire
+            wire.close()
+            if wire.greeting is not None and wire.greeting != "Unsupported protocol version":
+                break
+        if wire.greeting is None:
+            raise Unavailable(connection.describe_silence(self._mqtt))
+        raise Unavailable(connection.describe_refusal(self._mqtt, wire.greeting))
+
+    def _log_in(self, protocol: MQTTProtocolVersion) -> Wire:
+        # A new client each time: an old one would resend its messages with their old `age`.
+        wire = Wire(connection.make_client(self._mqtt, self._presence.client_id, protocol), self._wake)
+        try:
+            wire.open(self._mqtt, self._presence.will)
+        except (OSError, UnicodeError) as error:
+            raise Unavailable(connection.describe_error(self._mqtt, error)) from None
+        deadline = time.monotonic() + connection.ANSWER_SECONDS
+        while wire.greeting is None and self._is_wanted(wire) and (left := deadline - time.monotonic()) > 0:
+            wire.exchange(self._alarm, left)
+        return wire
+
+    def _serve(self, wire: Wire) -> None:
+        log.info("Connected to the broker at %s", connection.address(self._mqtt))
+        began = time.monotonic()
+        after_outage, self.problem = self.problem is not None, None
+        try:
+            self._listener.connected(wire, after_outage=after_outage)
+            timeout = 0.0
+            while self._is_wanted(wire):
+                answers, messages = wire.exchange(self._alarm, timeout)
+                for message in messages:
+                    self._hand_over(message)
+                timeout = self._proceed(answers)
+        finally:
+            wire.close()
+            self._listener.disconnected()
+        if time.monotonic() - began > STEADY_SECONDS:
+            self._backoff.reset()
+        raise Unavailable(f"lost the connection to the broker at {connection.address(self._mqtt)}")
+
+    def _is_wanted(self, wire: Wire) -> bool:
+        return wire.is_open and not self._stopping.is_set()
+
+    def _hand_over(self, message: Message) -> None:
+        try:
+            self._listener.received(message)
+        except Exception:
+            log.exception("The message on %r could not be handled", message.topic)
+
+    def _proceed(self, answers: list[Answer]) -> float:
+        self._last_progress = time.monotonic()
+        return self._listener.proceed(answers)
+
+    def _report(self, problem: str) -> None:
+        if self.problem is None and not self._stopping.is_set():
+            log.warning("MQTT is down, and will be retried: %s", problem)
+        self.problem = problem

@@ -1,0 +1,114 @@
+"""The daemon's one door to MQTT. Every method is thread-safe, and none waits for the network unless asked."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from edgesight.config.schema import Config, Task
+from edgesight.mqtt.connection import check_tls
+from edgesight.mqtt.courier import Courier
+from edgesight.mqtt.link import Link
+from edgesight.mqtt.state import DeviceState
+from edgesight.mqtt.topics import Message
+from edgesight.reports import Report
+from edgesight.results import Result, to_json
+from edgesight.stats import MqttStats, OutboxStats, Stats
+
+FLUSH_SECONDS = 1.0
+FAREWELL_SECONDS = 0.25
+
+
+class Publisher:
+    """Holds the device's state file from now until `close`. `on_switch` runs on the network thread."""
+
+    def __init__(self, config: Config, on_switch: Callable[[str, bool], None]) -> None:
+        check_tls(config.mqtt)
+        self._courier = Courier(config, on_switch)
+        self._lock = self._courier.lock
+        self._state = self._courier.state
+        self._link = Link(config.mqtt, self._courier.presence, self._courier)
+        self._dropped_results = 0
+
+    def start(self) -> None:
+        self._link.start()
+
+    def close(self) -> None:
+        with self._lock:
+            for camera in self._state.cameras:
+                self._state.set_online(camera, False)
+            self._courier.hurry()
+            self._lock.wait_for(self._has_nothing_to_wait_for, FLUSH_SECONDS)
+            self._courier.say_offline()
+            self._lock.wait_for(self._has_nothing_to_wait_for, FAREWELL_SECONDS)
+        self._link.stop(FAREWELL_SECONDS)
+        with self._lock:
+            self._courier.outbox.close()
+
+    def configure(self, config: Config) -> None:
+        with self._changing() as state:
+            state.configure(config)
+
+    def set_task(self, camera: str, task: Task) -> None:
+        with self._changing() as state:
+            state.set_task(camera, task)
+
+    def camera_status(self, camera: str, online: bool) -> None:
+        with self._changing() as state:
+            state.set_online(camera, online)
+
+    def is_enabled(self, camera: str) -> bool:
+        return self._state.is_enabled(camera)
+
+    def report(self, camera: str, report: Report, *, wait: bool = False) -> None:
+        """Its events are on disk when this returns. A result that finds the connection full is dropped,
+        unless `wait` is set; then this blocks until there is room, or the connection is lost.
+        """
+        wait = wait and not self._link.is_own_thread
+        if report.result:
+            self._send_result(camera, report.result, wait)
+        if report.events or report.snapshots or report.counts is not None or report.steady_class is not None:
+            with self._lock:
+                if wait:  # or a count could be replaced before it was sent
+                    self._lock.wait_for(lambda: self._state.retained.all_sent or not self._courier.wire)
+                self._courier.take(camera, report)
+
+    def publish_stats(self, stats: Stats) -> None:
+        with self._changing() as state:
+            state.retained.set(state.device.stats, to_json(stats).encode(), qos=0)
+
+    def wait_connected(self, timeout: float | None) -> bool:
+        with self._lock:
+            return self._lock.wait_for(lambda: self._courier.is_announced, timeout)
+
+    def drain(self, timeout: float | None) -> bool:
+        """True once the broker has everything."""
+        with self._lock:
+            return self._lock.wait_for(lambda: self._courier.is_drained, timeout)
+
+    def mqtt_stats(self) -> MqttStats:
+        return MqttStats(
+            connected=self._courier.wire is not None,
+            problem=self._link.problem or self._courier.problem,
+            dropped_messages=self._dropped_results,
+        )
+
+    def outbox_stats(self) -> OutboxStats:
+        return self._courier.outbox.stats()
+
+    @property
+    def stalled(self) -> bool:
+        return self._link.stalled
+
+    @contextmanager
+    def _changing(self) -> Iterator[DeviceState]:
+        with self._lock:
+            yield self._state
+            self._courier.send_due()
+
+    def _send_result(self, camera: str, result: Result, wait: bool) -> None:
+        # Without the lock, so that another camera's write to a slow disk can't delay it.
+        wire, topics = self._courier.wire, self._state.cameras.get(camera)
+        if not (wire and topics and wire.send(Message(topics.result, to_json(result).encode()), wait=wait)):
+            self._dropped_results += 1
+
+    def _has_nothing_to_wait_for(self) -> bool:
+        return self._courier.is_drained or self._link.problem is not None
