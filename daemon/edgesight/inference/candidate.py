@@ -7,6 +7,10 @@ from edgesight.backends.session import Launch
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.models.model import Model, Twins
 
+PYTHON_RUNTIME_BACKENDS = ("xnnpack", "builtin")
+NATIVE_CPU_BACKENDS = (*PYTHON_RUNTIME_BACKENDS, "capi")
+CPU_BACKENDS = (*NATIVE_CPU_BACKENDS, "numpy")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Need:
@@ -16,6 +20,10 @@ class Need:
     config: Config
     threads: int
     spare_tpu: bool = False  # a refine-only model: it gets a TPU only if the detectors leave one
+
+    @property
+    def auto(self) -> bool:
+        return "auto" in self.settings.backends
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +35,15 @@ class Candidate:
     launches: tuple[Launch, ...]  # a worker each, and frames are spread over them
     python: Path | None = None  # for its workers; None: the daemon's own
     fingerprint: str = ""  # of the libraries and hardware behind it: a change voids a cached verdict
+    optimized: bool = False  # it runs a rewritten copy of the model
+
+    @property
+    def label(self) -> str:
+        return f"{self.backend} (rewritten)" if self.optimized else self.backend
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.backend in CPU_BACKENDS
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,136 @@
+"""The workers in service, lent to one caller at a time in the order of asking."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from edgesight.errors import Unavailable
+from edgesight.inference.audit import Audit
+from edgesight.inference.candidate import Candidate
+from edgesight.inference.isolation import WorkerFailed
+from edgesight.inference.worker_process import WorkerProcess
+
+
+@dataclass(eq=False)
+class Slot:
+    candidate: Candidate
+    worker: WorkerProcess
+    deadline: float
+    audit: Audit | None
+    born: float = field(default_factory=time.monotonic)
+    answered: bool = False
+    lent: bool = False
+    failure: WorkerFailed | None = None
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.born
+
+    @property
+    def sound(self) -> bool:
+        return self.failure is None and self.worker.child.alive
+
+
+class Pool:
+    """Callers wait while a worker is being replaced, and are refused while there is a `problem`.
+
+    The queue holds one place for each calling thread, so those bound it.
+    """
+
+    def __init__(self, on_failure: Callable[[], None]) -> None:
+        self._on_failure = on_failure
+        self._changed = threading.Condition()
+        self._queue: deque[object] = deque()
+        self._closed = False
+        self.slots: tuple[Slot, ...] = ()
+        self.problem: str | None = None
+
+    @contextmanager
+    def borrow(self) -> Iterator[Slot]:
+        slot = self._wait_for_turn()
+        try:
+            yield slot
+        except WorkerFailed as failure:
+            slot.failure = failure
+            raise
+        finally:
+            with self._changed:
+                slot.lent = False
+                self._changed.notify_all()
+            if not slot.sound:
+                self._on_failure()
+
+    def add(self, slot: Slot) -> None:
+        """Workers of any other candidate leave service at the same moment."""
+        slot.worker.child.on_exit = lambda: self._on_failure() if slot in self.slots else None
+        with self._changed:
+            if self._closed:
+                leaving = [slot]
+            else:
+                leaving = [other for other in self.slots if other.candidate != slot.candidate]
+                self.slots = (*(other for other in self.slots if other not in leaving), slot)
+                self.problem = None
+                self._changed.notify_all()
+        self._retire(leaving)
+
+    def take_failed(self) -> list[Slot]:
+        """Those that failed a caller, and those that died while idle."""
+        failed = self._remove(lambda slot: not slot.lent and not slot.sound)
+        for slot in failed:
+            slot.failure = slot.failure or slot.worker.child.explain_death()
+        self._retire(failed)
+        return failed
+
+    def clear(self) -> None:
+        self._retire(self._remove(lambda slot: True))
+
+    def refuse(self, problem: str) -> None:
+        with self._changed:
+            self.problem = problem
+            self._changed.notify_all()
+
+    def close(self, problem: str) -> None:
+        with self._changed:
+            self._closed = True
+            slots = self._remove(lambda slot: True)
+            self.refuse(problem)
+            for slot in slots:
+                if slot.lent:
+                    slot.worker.child.kill()
+        self._retire(slots)
+
+    def _wait_for_turn(self) -> Slot:
+        place = object()
+        with self._changed:
+            self._queue.append(place)
+            try:
+                while self.problem is None:
+                    if self._queue[0] is place and (slot := self._next_idle()):
+                        return slot
+                    self._changed.wait()
+                raise Unavailable(self.problem)
+            finally:
+                self._queue.remove(place)
+                self._changed.notify_all()
+
+    def _next_idle(self) -> Slot | None:
+        slot = next((slot for slot in self.slots if not slot.lent and slot.sound), None)
+        if slot:
+            slot.lent = True
+            self.slots = (*(other for other in self.slots if other is not slot), slot)  # devices take turns
+        return slot
+
+    def _remove(self, condition: Callable[[Slot], bool]) -> list[Slot]:
+        with self._changed:
+            removed = [slot for slot in self.slots if condition(slot)]
+            self.slots = tuple(slot for slot in self.slots if slot not in removed)
+        return removed
+
+    def _retire(self, slots: list[Slot]) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not any(slot.lent for slot in slots))
+        for slot in slots:
+            slot.worker.close()

@@ -1,0 +1,195 @@
+"""A model that any thread can call, on whichever backend is best at the moment."""
+
+import functools
+import logging
+import threading
+from collections.abc import Callable
+from typing import Self
+
+from edgesight.backoff import Backoff
+from edgesight.cameras.frame import Picture
+from edgesight.config.schema import Config, ModelConfig
+from edgesight.errors import EdgesightError, InputError, Unavailable
+from edgesight.geometry import WHOLE, Box
+from edgesight.inference.audit import Audit, Inference
+from edgesight.inference.isolation import Cancelled, WorkerFailed
+from edgesight.inference.offers import make_need
+from edgesight.inference.setbacks import STRIKES
+from edgesight.inference.supervisor import Supervisor
+from edgesight.inference.trial import make_input
+from edgesight.inference.twin_tensors import convert, convert_outputs
+from edgesight.models.model import Model
+from edgesight.results import Result
+from edgesight.stats import ModelStats
+from edgesight.tensors import Array
+from edgesight.vision.decoders import RESULT_FIELD, decode
+
+log = logging.getLogger(__name__)
+
+ATTEMPTS = STRIKES + 1  # enough for one request to reach the next backend
+LATENCY_SMOOTHING = 0.1
+CLOSE_SECONDS = 0.5
+
+
+class Predictor:
+    def __init__(self, name: str, settings: ModelConfig, config: Config, *, spare_tpu: bool = False) -> None:
+        self.name = name
+        self.model: Model | None = None  # None until the file is there and read
+        self.fatal: InputError | None = None  # the model itself is bad
+        self._settings = settings
+        self._make_need = functools.partial(make_need, name, settings, config, spare_tpu=spare_tpu)
+        self._supervisor: Supervisor | None = None
+        self._problem: str | None = None
+        self._settled = threading.Event()  # the first try is over, for better or worse
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._run, name=f"model {name}", daemon=True)
+        self._counting = threading.Lock()
+        self._inferences = 0
+        self._latency = 0.0
+
+    def start(self) -> None:
+        """Returns at once. Downloads, trials and retries go on in the background until `close`."""
+        self._thread.start()
+
+    def wait_ready(self, timeout: float | None = None) -> None:
+        """Raises InputError for a bad model, and Unavailable if no backend works."""
+        if not self._settled.wait(timeout):
+            raise Unavailable(f"model {self.name} is still starting")
+        if self.fatal:
+            raise self.fatal
+        if problem := self._working().pool.problem:
+            raise Unavailable(problem)
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._supervisor:
+            self._supervisor.close()
+            self._thread.join(CLOSE_SECONDS)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def predict(self, picture: Picture, *, threshold: float | None = None) -> Result:
+        """Callers are served in order. Raises Unavailable while no backend works."""
+        inference, audit = self._infer(lambda model: make_input(model, picture))
+        if audit and not audit.finished:
+            inference = audit.check(picture, inference)
+        model, settings = inference.candidate.model, self._settings
+        threshold = settings.threshold if threshold is None else threshold
+        findings = decode(
+            model, inference.answer.outputs, inference.window, threshold=threshold, top_k=settings.top_k
+        )
+        return Result(
+            width=picture.width,
+            height=picture.height,
+            model=self.name,
+            backend=inference.candidate.backend,
+            inference_ms=inference.answer.seconds * 1000,
+            **{RESULT_FIELD[model.task]: findings},  # type: ignore[arg-type]
+        )
+
+    def invoke_raw(self, tensor: Array) -> list[Array]:
+        """Input and outputs are those of `self.model`, whichever twin runs."""
+        self._working()
+        ours = self.model
+        assert ours is not None
+        if (tensor.shape, tensor.dtype.name) != (ours.input.shape, ours.input.dtype):
+            raise InputError(f"model {self.name} takes {ours.input}, not {tensor.dtype} {list(tensor.shape)}")
+        inference, _ = self._infer(lambda twin: (convert(tensor, ours.input, twin.input), WHOLE))
+        return convert_outputs(inference.answer.outputs, inference.candidate.model, ours)
+
+    def stats(self) -> ModelStats:
+        supervisor = self._supervisor
+        if supervisor is None:
+            return ModelStats(backend=None, reason=self._problem or "starting")
+        slots = supervisor.pool.slots
+        return ModelStats(
+            backend=slots[0].candidate.backend if slots else None,
+            reason=supervisor.reason if slots or supervisor.pool.problem else "replacing a worker",
+            latency_ms=self._latency * 1000,
+            inferences=self._inferences,
+            workers=len(slots),
+            failures=supervisor.failures,
+            optimized=bool(slots) and slots[0].candidate.optimized,
+        )
+
+    def worker_pids(self) -> list[int]:
+        if (supervisor := self._supervisor) is None:
+            return []
+        workers = [slot.worker for slot in supervisor.pool.slots]
+        if (audit := supervisor.audit) and (checker := audit.worker):
+            workers.append(checker)
+        return [worker.child.pid for worker in workers]
+
+    def _working(self) -> Supervisor:
+        if self._supervisor is None:
+            raise Unavailable(self._problem or f"model {self.name} is starting")
+        return self._supervisor
+
+    def _infer(self, prepare: Callable[[Model], tuple[Array, Box]]) -> tuple[Inference, Audit | None]:
+        """A request that costs its worker's life goes again, to the replacement or the next backend."""
+        supervisor = self._working()
+        active = supervisor.active
+        if active is None:
+            raise Unavailable(supervisor.pool.problem or f"model {self.name} is starting")
+        model = active.model
+        tensor, window = prepare(model)  # before the wait, so that it overlaps another caller's inference
+        cause = "its worker was stopped"
+        for _ in range(ATTEMPTS):
+            try:
+                with supervisor.pool.borrow() as slot:
+                    if slot.candidate.model is not model:
+                        model = slot.candidate.model
+                        tensor, window = prepare(model)
+                    answer = slot.worker.invoke([tensor], slot.deadline)
+                    slot.answered = True
+            except (WorkerFailed, Cancelled) as failure:
+                cause = str(failure) or cause
+            else:
+                self._count(answer.seconds)
+                return Inference(slot.candidate, answer, window), slot.audit
+        raise Unavailable(f"model {self.name}: one picture cost {ATTEMPTS} workers in a row: {cause}")
+
+    def _count(self, seconds: float) -> None:
+        with self._counting:
+            self._inferences += 1
+            self._latency += (seconds - self._latency) * max(LATENCY_SMOOTHING, 1 / self._inferences)
+
+    def _run(self) -> None:
+        backoff = Backoff(2, 120)
+        while not self._closed.is_set() and self.fatal is None:
+            self._attempt()
+            self._settled.set()
+            if self._supervisor is None and self.fatal is None:
+                self._closed.wait(backoff.next_delay())
+            elif self._supervisor and self.fatal is None:
+                self._supervisor.wait()
+        self._settled.set()
+
+    def _attempt(self) -> None:
+        try:
+            if self._supervisor is None:
+                need = self._make_need()
+                self.model = need.twins.either
+                self._supervisor = Supervisor(need)
+            if not self._closed.is_set():
+                self._supervisor.tend()
+            self._problem = None
+        except InputError as error:
+            self.fatal, self._problem = error, str(error)
+        except Exception as error:  # whatever it was, this thread must live to try again
+            self._report(error)
+
+    def _report(self, error: Exception) -> None:
+        expected = isinstance(error, EdgesightError)
+        problem = str(error) if expected else f"{type(error).__name__}: {error}"
+        # A one-shot command reports the first failure itself, and the daemon has it in its status.
+        if problem != self._problem:
+            log.warning("model %s: %s. Trying again", self.name, problem, exc_info=not expected)
+        self._problem = problem
+        if self._supervisor and not self._supervisor.pool.slots:
+            self._supervisor.pool.refuse(problem)

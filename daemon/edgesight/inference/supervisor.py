@@ -1,0 +1,172 @@
+"""Keeps a model on the best backend that works: replacing workers, moving on, and moving back."""
+
+import logging
+import threading
+
+from edgesight.backends.session import Launch
+from edgesight.errors import EdgesightError, InputError, Unavailable
+from edgesight.inference import reasons
+from edgesight.inference.audit import FRAMES_TO_TRUST, IDLE_SECONDS, Audit
+from edgesight.inference.candidate import Candidate, Need
+from edgesight.inference.isolation import Cancelled, Errand, WorkerFailed
+from edgesight.inference.judge import Judge
+from edgesight.inference.offers import offer
+from edgesight.inference.pool import Pool, Slot
+from edgesight.inference.ranking import Ranker, Ranking
+from edgesight.inference.starter import Starter, deadline_for
+
+log = logging.getLogger(__name__)
+
+LOOK_AGAIN_SECONDS = 3.0  # for hardware that may be plugged in
+
+
+class Supervisor:
+    """One thread calls `tend` and `wait` in turn. The rest is for any thread."""
+
+    def __init__(self, need: Need) -> None:
+        self._need = need
+        self._starter = Starter(need)
+        self._judge = Judge(need, self._starter)
+        self._ranker = Ranker(need, self._starter, self._judge)
+        self._ranking = Ranking()
+        self._alarm = threading.Event()
+        self._serving = False  # at the start of the present round
+        self._closed = False
+        self.pool = Pool(on_failure=self._wake)
+        self.pool.refuse(f"model {need.name} is starting")
+        self.audit: Audit | None = None
+        self.active: Candidate | None = None
+        self.reason = "starting"
+        self.failures = 0
+
+    def tend(self) -> None:
+        """Do all that is due. Raises why no backend works, if none does."""
+        while not self._closed:
+            self._starter.errand = Errand()
+            self._alarm.clear()
+            try:
+                if not self._closed and not self._improve():
+                    break
+            except Cancelled:
+                self._starter.setbacks.postpone_retries()
+        if self.audit:
+            self.audit.rest()
+        if not self.pool.slots and not self._closed:
+            raise self._give_up()
+
+    def wait(self) -> None:
+        """Until a worker fails or something else is due. On the best backend there is, that is for ever."""
+        setbacks = self._starter.setbacks
+        launches = [launch for each in self._wanted() for launch in each.launches]
+        waits = [max(setbacks.wait_left(launch), 0.1) for launch in launches if setbacks.failure(launch)]
+        if self._hardware_may_come():
+            waits.append(LOOK_AGAIN_SECONDS)
+        if self.audit and not self.audit.finished:
+            waits.append(IDLE_SECONDS)
+        if not self._closed:
+            self._alarm.wait(min(waits, default=None))
+
+    def close(self) -> None:
+        self._closed = True
+        self._starter.errand.cancel()
+        self._alarm.set()
+        self.pool.close(f"model {self._need.name} is closed")
+        if self.audit:
+            self.audit.close()
+
+    def _wake(self) -> None:
+        """A retry of some better backend must not hold up the replacement of the one at work."""
+        if self._serving:
+            self._starter.errand.cancel()
+        self._alarm.set()
+
+    def _improve(self) -> bool:
+        """Take one step. False if there was nothing to do."""
+        self._serving = True
+        self._note_losses()
+        self._release_changed_devices()
+        self._serving = bool(self.pool.slots)
+        self._ranking = self._ranker.rank()
+        for candidate in self._ranking.usable:
+            running = [slot.worker.launch for slot in self.pool.slots if slot.candidate == candidate]
+            if missing := [launch for launch in self._starter.due(candidate) if launch not in running]:
+                self._launch(candidate, missing[0])
+                return True
+            if running:
+                self._explain()
+                return False
+        self.pool.clear()  # whatever still runs has been rejected
+        was_down, self._starter.setbacks.down = self._starter.setbacks.down, True
+        return not was_down
+
+    def _note_losses(self) -> None:
+        for slot in self.pool.take_failed():
+            assert slot.failure is not None
+            self.failures += 1
+            replacing = self._starter.setbacks.lost(
+                slot.worker.launch, slot.failure, age=slot.age, answered=slot.answered
+            )
+            next_step = "Replacing it" if replacing else "Giving that backend a rest"
+            label = slot.candidate.label
+            log.warning(
+                "model %s: the %s worker failed: %s. %s", self._need.name, label, slot.failure, next_step
+            )
+
+    def _release_changed_devices(self) -> None:
+        """When Corals come or go, all are opened afresh, and none can be open twice."""
+        if self.active and self.active.backend == "edgetpu" and offer("edgetpu", self._need) != self.active:
+            self.pool.clear()
+
+    def _launch(self, candidate: Candidate, launch: Launch) -> None:
+        audit = self.audit if candidate == self.active else self._new_audit(candidate)
+        try:
+            warm = self._starter.start(candidate, launch)
+        except WorkerFailed as failure:
+            self._starter.note_failure(candidate, launch, failure)
+            return
+        self._starter.errand.release(warm.worker.child)
+        self._starter.setbacks.started(launch)
+        self._starter.setbacks.down = False
+        old_audit, self.audit = self.audit, audit
+        moved, self.active = candidate != self.active, candidate
+        self._explain(moved=moved)
+        self.pool.add(Slot(candidate, warm.worker, deadline_for(self._need, warm), audit))
+        if old_audit and old_audit is not audit:
+            old_audit.close()
+
+    def _new_audit(self, candidate: Candidate) -> Audit | None:
+        verdict = self._judge.verdicts.get(candidate)
+        if not verdict or verdict.agreed_frames >= FRAMES_TO_TRUST or not self._ranker.must_agree(candidate):
+            return None
+        reference = self._judge.reference(candidate)
+        return reference and Audit(verdict, reference, self._judge.verdicts, on_rejected=self._wake)
+
+    def _explain(self, *, moved: bool = False) -> None:
+        assert self.active is not None
+        need, ranking = self._need, self._ranking
+        reason = reasons.why_chosen(need, self.active, ranking, self._starter, self._judge.verdicts)
+        if moved or reason != self.reason:
+            level = logging.WARNING if reasons.is_worrying(need, ranking, self._starter) else logging.INFO
+            log.log(level, "model %s runs on %s: %s", need.name, self.active.label, reason)
+        self.reason = reason
+
+    def _give_up(self) -> EdgesightError:
+        error = reasons.why_none(self._need, self._ranking, self._starter)
+        if isinstance(error, InputError) and self.active:  # it ran before, so the model isn't at fault
+            error = Unavailable(str(error))
+        self.pool.refuse(str(error))
+        self.reason = str(error)
+        return error
+
+    def _wanted(self) -> list[Candidate]:
+        """Those that may be better than the one at work, and that one itself."""
+        usable = self._ranking.usable
+        worse = usable[usable.index(self.active) + 1 :] if self.pool.slots and self.active in usable else []
+        rejected = self._ranking.objections
+        return [each for each in self._ranking.present if each not in worse and each.label not in rejected]
+
+    def _hardware_may_come(self) -> bool:
+        need = self._need
+        wants_coral = need.twins.edgetpu is not None and (need.auto or "edgetpu" in need.settings.backends)
+        missing = any(each.notable or not need.auto for each in self._ranking.absent)
+        return wants_coral or missing or not self.pool.slots

@@ -1,0 +1,89 @@
+"""What trials found, kept on disk by model, runtime and hardware so that a restart is quick."""
+
+import functools
+import hashlib
+import json
+import logging
+import os
+import platform
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from edgesight import __version__
+from edgesight.atomic import write_atomically
+from edgesight.folders import cache_folder
+from edgesight.inference.candidate import Candidate, Need
+from edgesight.inference.offers import runtime_fingerprint
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+CPU_FACTS = re.compile(
+    r"^(?:model name|flags|features|cpu part|isa|uarch)\s*:.*", re.IGNORECASE | re.MULTILINE
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    failure: str | None = None  # it didn't run at all
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    ops_claimed: int = 0
+    emulated: bool = False
+    difference: str | None = None  # how its answers differ from the CPU's
+    agreed_frames: int = 0  # real frames that held something, on which it agreed with the CPU
+
+    @property
+    def cost(self) -> float:
+        """CPU time counts double: an accelerator that frees a core may take three times as long."""
+        return self.seconds + 2 * self.cpu_seconds
+
+
+class Verdicts:
+    def __init__(self, need: Need) -> None:
+        self._need = need
+        self._folder = cache_folder() / "verdicts"
+        self._known: dict[Path, Verdict | None] = {}
+
+    def get(self, candidate: Candidate) -> Verdict | None:
+        path = self._path(candidate)
+        if path not in self._known:
+            try:
+                self._known[path] = Verdict(**json.loads(path.read_bytes()))
+            except (OSError, ValueError, TypeError):
+                self._known[path] = None
+        return self._known[path]
+
+    def put(self, candidate: Candidate, verdict: Verdict) -> None:
+        if verdict == self.get(candidate):
+            return
+        path = self._path(candidate)
+        self._known[path] = verdict
+        try:
+            with write_atomically(path) as file:
+                file.write(json.dumps(asdict(verdict)).encode())
+        except OSError as error:
+            log.info("can't keep a verdict in %s: %s", self._folder, error.strerror)
+
+    def _path(self, candidate: Candidate) -> Path:
+        model, reference = candidate.model, self._need.twins.either
+        facts = (
+            (__version__, runtime_fingerprint(), _cpu_fingerprint()),
+            (model.digest, model.decoder, model.pixels, reference.digest),
+            (candidate.label, candidate.python, candidate.fingerprint),
+            [
+                (launch.module, launch.threads, launch.library, launch.options)
+                for launch in candidate.launches
+            ],
+        )
+        return self._folder / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.v{FORMAT}.json"
+
+
+@functools.cache
+def _cpu_fingerprint() -> str:
+    try:
+        facts = sorted(set(CPU_FACTS.findall(Path("/proc/cpuinfo").read_text())))
+    except OSError:
+        facts = []
+    return f"{platform.machine()} {os.cpu_count()} {facts}"
