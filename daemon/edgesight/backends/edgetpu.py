@@ -15,8 +15,6 @@ from edgesight.boards.coral_faults import held_by_edgesight, owner_fault, setup_
 from edgesight.errors import Unavailable
 from edgesight.tensors import Array
 
-MISMATCH_HINT = "a crash now means that libedgetpu was not built for"
-
 
 class EdgeTpuSession:
     def __init__(self, session: InterpreterSession, claim: socket.socket) -> None:
@@ -34,6 +32,9 @@ class EdgeTpuSession:
 
 def open_session(launch: Launch) -> Session:
     driver = libedgetpu.reach(launch.library or libedgetpu.LIBRARY)
+    _leave_last_words(
+        f"a crash now suggests that libedgetpu was not built for {describe_runtime(driver.runtime)}"
+    )
     with coral_claims.wait_for_turn_to_open():
         coral = _find(launch.options["port"])
         claim = _claim(coral)
@@ -44,10 +45,8 @@ def open_session(launch: Launch) -> Session:
             delegate = driver.delegate(options)
         except Unavailable:
             raise Unavailable(f"libedgetpu lists {coral}, but failed to open it") from None
-    # If a worker dies, the last line that it printed is shown to the user.
-    print(MISMATCH_HINT, describe_runtime(driver.runtime), file=sys.stderr, flush=True)
     session = InterpreterSession(launch, [delegate], str(coral), driver.runtime)
-    print(f"running on {coral}", file=sys.stderr, flush=True)
+    _leave_last_words(f"running on {coral}")
     return EdgeTpuSession(session, claim)
 
 
@@ -72,3 +71,8 @@ def _listed_name(coral: Coral, devices: list[tuple[str, str]]) -> str:
     if coral.path not in paths:
         raise Unavailable(f"the kernel shows {coral}, but libedgetpu doesn't list it")
     return f"{coral.bus}:{paths.index(coral.path)}"
+
+
+def _leave_last_words(text: str) -> None:
+    """If a worker dies, the user is shown the last line that it printed."""
+    print(text, file=sys.stderr, flush=True)

@@ -10,11 +10,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from edgesight.backends.interpreter import load_runtime
+from edgesight.backends.interpreter import describe_runtime, load_runtime
 from edgesight.backends.plugin import load_plugin
 from edgesight.errors import Unavailable
 
 LIBRARY = "libedgetpu.so.1"
+NO_LIBRARY = "libedgetpu is not installed, or can't be loaded"
 _BUSES = ("pci", "usb")  # by libedgetpu's number for each
 
 
@@ -26,7 +27,7 @@ class Direct:
     def __init__(self, library: str) -> None:
         self.runtime = load_runtime()
         self._name = library
-        self._library = load_library(library)
+        self._library = _load_library(library)
 
     def devices(self) -> list[tuple[str, str]]:
         """The bus and path of each, in the order that gives them their numbers."""
@@ -59,7 +60,7 @@ class Pycoral:
 
 
 def reach(library: str) -> Direct | Pycoral:
-    load_library(library)  # first, so that pycoral gets this one and not the system's
+    _load_library(library)  # first, so that pycoral gets this one and not the system's
     if pycoral_kind() == "real":
         try:
             return Pycoral(importlib.import_module("pycoral.utils.edgetpu"))
@@ -68,13 +69,19 @@ def reach(library: str) -> Direct | Pycoral:
     return Direct(library)
 
 
-def load_library(library: str) -> ctypes.CDLL:
+def describe(library: str) -> str:
+    """The runtime that a worker would pair with the library. It opens no device."""
+    driver = reach(library)
+    return describe_runtime(driver.runtime) + (" with pycoral" if isinstance(driver, Pycoral) else "")
+
+
+def _load_library(library: str) -> ctypes.CDLL:
     try:
         loaded = ctypes.CDLL(library)
     except OSError as error:
-        raise Unavailable(f"libedgetpu is not installed, or can't be loaded: {error}") from None
+        raise Unavailable(f"{NO_LIBRARY}: {error}") from None
     if not hasattr(loaded, "edgetpu_list_devices"):
-        raise Unavailable(f"{library} is not libedgetpu: it lacks edgetpu_list_devices")
+        raise Unavailable(f"{NO_LIBRARY}: {library} is some other library")
     return loaded
 
 

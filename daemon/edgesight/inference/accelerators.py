@@ -8,14 +8,16 @@ from edgesight.backends.session import Launch
 from edgesight.boards import gpu
 from edgesight.boards.coral import Coral, find_corals, select
 from edgesight.boards.coral_faults import setup_fault
-from edgesight.config.schema import EdgeTpuConfig
+from edgesight.config.schema import EdgeTpuConfig, ModelConfig
 from edgesight.inference.candidate import Absent, Candidate, Need, Offer, file_fingerprint
 from edgesight.inference.tpu_shares import share_out, wishes
 from edgesight.models.catalogue import CATALOGUE, CORAL_DETECTOR
+from edgesight.models.model import Twins
 from edgesight.models.twins import twin_path
 
 NO_CORAL = "no Coral is connected"
 NO_GPU = "this machine has no GPU"
+NO_VULKAN_DRIVER = "no Vulkan driver is installed"
 _LOADER_CACHE = Path("/etc/ld.so.cache")  # it changes whenever a library is installed
 
 
@@ -23,7 +25,7 @@ def offer_edgetpu(need: Need) -> Offer:
     if not (present := find_corals()):
         return Absent("edgetpu", NO_CORAL)
     if (model := need.twins.edgetpu) is None:
-        return Absent("edgetpu", _why_no_twin(need), notable=not need.spare_tpu)
+        return Absent("edgetpu", why_no_twin(need.settings, need.twins), notable=not need.spare_tpu)
     corals = _share(need, present)
     if isinstance(corals, Absent):
         return corals
@@ -49,7 +51,7 @@ def offer_gpu(need: Need) -> Offer:
     if not (nodes or named_drivers):
         return Absent("gpu", NO_GPU)
     if not (drivers := named_drivers or gpu.installed_vulkan_drivers()):
-        return Absent("gpu", "no Vulkan driver is installed")
+        return Absent("gpu", NO_VULKAN_DRIVER)
     if (model := need.twins.cpu) is None:
         return Absent("gpu", f"it needs the CPU twin, {twin_path(need.twins.either)}")
     launch = Launch("gpu", str(model.path), need.threads, options={"precision": need.config.gpu.precision})
@@ -74,10 +76,10 @@ def _share(need: Need, present: list[Coral]) -> list[Coral] | Absent:
     return Absent("edgetpu", f"no Coral is spare: {taken}", notable=not need.spare_tpu)
 
 
-def _why_no_twin(need: Need) -> str:
-    name = need.settings.name
+def why_no_twin(settings: ModelConfig, twins: Twins) -> str:
+    name = settings.name
     if name is None:
-        twin = twin_path(need.twins.either)
+        twin = twin_path(twins.either)
         return f"a Coral needs the model compiled for it: put that at {twin}, or set edgetpu_path"
     if CATALOGUE[name].edgetpu:
         return f"the Edge TPU twin of {name} is not here yet; `edgesight models fetch {name}` gets it"
