@@ -1,4 +1,4 @@
-"""Where things come from and where they go. systemd/edgesight.service names the same paths."""
+"""Where things come from and where they go. The unit and launcher.sh name the same paths."""
 
 from pathlib import Path
 

@@ -140,7 +140,7 @@ def _switch(release: Path) -> None:
 def _activate(release: Path, unit: bytes) -> None:
     _write(places.UNIT, unit)
     _link(places.CURRENT, release)
-    _link(places.COMMAND, places.CURRENT / "bin/edgesight")
+    _write(places.COMMAND, Path(__file__).with_name("launcher.sh").read_bytes(), mode=0o755)
     run("systemctl", "--quiet", "enable", NAME)
     if systemd_is_running():
         run("systemctl", "daemon-reload")
@@ -153,14 +153,13 @@ def _prune(keep: Path) -> None:
             shutil.rmtree(release)
 
 
-def _write(path: Path, content: bytes) -> None:
+def _write(path: Path, content: bytes, mode: int = 0o644) -> None:
     with write_atomically(path) as file:
         file.write(content)
-    path.chmod(0o644)
+    path.chmod(mode)
 
 
 def _link(path: Path, target: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     fresh = path.with_name(f".{path.name}.new")
     fresh.unlink(missing_ok=True)
     fresh.symlink_to(target)

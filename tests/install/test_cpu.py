@@ -1,0 +1,34 @@
+import os
+
+import pytest
+
+from edgesight.boards.cpu import cpu_temperature, default_threads
+
+
+@pytest.mark.parametrize(("cores", "threads"), [(1, 1), (2, 1), (4, 2), (8, 4), (64, 4)])
+def test_a_model_gets_half_of_the_cores(monkeypatch, cores, threads):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)))
+    assert default_threads() == threads
+
+
+def zone(number, kind, reading):
+    return {f"thermal/thermal_zone{number}/type": kind, f"thermal/thermal_zone{number}/temp": reading}
+
+
+@pytest.mark.parametrize(
+    ("files", "degrees"),
+    [
+        ({}, None),
+        (zone(0, "cpu-thermal", "48312"), 48.3),
+        (zone(0, "gpu-thermal", "90000") | zone(1, "soc-thermal", "51000"), 51),
+        (zone(0, "cpu0-thermal", "") | zone(1, "cpu1-thermal", "-4500"), -4.5),
+        ({"hwmon/hwmon0/name": "k10temp", "hwmon/hwmon0/temp1_input": "61250"}, 61.2),
+        ({"hwmon/hwmon0/name": "nvme", "hwmon/hwmon0/temp1_input": "70000"}, None),
+    ],
+)
+def test_only_cpu_sensors_count(tmp_path, files, degrees):
+    for name, text in files.items():
+        path = tmp_path / "class" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{text}\n")
+    assert cpu_temperature(tmp_path) == degrees

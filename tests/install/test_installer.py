@@ -1,0 +1,138 @@
+"""Plans and refusals. Real installs need a machine to spare, and are in tests/boards."""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+import threading
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+
+import pytest
+from installer import libedgetpu, offline, packages, places
+from installer.steps import Step, carry_out, run
+
+from edgesight.boards.board import Board, this_board
+from edgesight.boards.builds import build_for
+from edgesight.errors import EdgesightError
+from tests.support.system import ROOT, tool
+
+NEON = frozenset({"neon", "vfpv4", "hard-float"})
+PC = Board("x86_64", "x86_64", (3, 11), (2, 36))
+PI_2 = Board("armv7l", "armv7l", (3, 11), (2, 36), NEON)
+PI_ZERO = Board("armv6l", "armv6l", (3, 11), (2, 36))
+
+
+def dry_run(*arguments):
+    tool("apt-get")
+    command = [ROOT / "scripts/install", "--dry-run", *arguments]
+    env = os.environ | {"EDGESIGHT_PYTHON": sys.executable}
+    return subprocess.run(command, env=env, capture_output=True, text=True, cwd="/")
+
+
+def test_a_dry_run_shows_the_plan_and_changes_nothing():
+    watched = [places.HOME, places.UNIT, places.SYSUSERS, places.CONFIG.parent]
+    before = [path.exists() for path in watched]
+    done = dry_run()
+    assert done.returncode == 0, done.stderr
+    for expected in [build_for(this_board()), places.CONFIG, places.UNIT, places.UDEV_RULES]:
+        assert str(expected) in done.stdout
+    assert [path.exists() for path in watched] == before
+
+
+def test_only_a_purge_removes_config_and_state():
+    for path in [places.CONFIG.parent, places.STATE]:
+        assert str(path) not in dry_run("--uninstall").stdout.split()
+        assert str(path) in dry_run("--purge").stdout.split()
+
+
+def test_wheels_are_chosen_for_the_described_board(tmp_path, monkeypatch):
+    monkeypatch.setattr(offline, "system_numpy_version", lambda: "1.24.2")
+    description = tmp_path / "board.json"
+    description.write_text(offline.describe(PI_2))
+    assert offline.read_description(description.read_text()) == (PI_2, "1.24.2")
+
+    plan = dry_run("--download", tmp_path / "wheels", "--board", description).stdout
+    assert "tflite-runtime==2.14.0" in plan
+    assert "opencv-python" not in plan
+    assert "manylinux_2_34_armv7l" in offline.platform_tags(PI_2)
+    assert "manylinux_2_37_armv7l" not in offline.platform_tags(PI_2)
+
+
+@pytest.mark.parametrize("content", ["", "[]", "3", json.dumps({"architecture": "armv7l"})])
+def test_a_bad_description_gets_one_message(tmp_path, content):
+    (tmp_path / "board.json").write_text(content)
+    done = dry_run("--download", tmp_path, "--board", tmp_path / "board.json")
+    assert done.returncode == 2
+    assert done.stderr == "install: --board needs a file that `scripts/install --describe` wrote\n"
+
+
+def test_a_missing_wheel_folder_is_refused_before_any_step(tmp_path):
+    done = dry_run("--wheels", tmp_path / "absent")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "absent is not a folder" in done.stderr
+
+
+def test_only_a_step_with_a_note_may_fail(capsys):
+    done = []
+    plan = [
+        Step("optional", lambda: run("false"), "Never mind."),
+        Step("second", lambda: done.append(2)),
+        Step("needed", lambda: run("false")),
+        Step("fourth", lambda: done.append(4)),
+    ]
+    with pytest.raises(EdgesightError, match="`false` failed"):
+        carry_out(plan, dry_run=False)
+    assert done == [2]
+    assert "Never mind." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("board", "corals", "installed", "expected"),
+    [
+        (PC, [], None, None),
+        (PC, ["usb:0"], "16.0tf2.19.1-1", None),
+        (PC, ["usb:0"], None, "/16.0TF2.19.1-1/libedgetpu1-std_16.0tf2.19.1-1."),
+        (PC, ["usb:0"], "16.0", "in place of 16.0\n"),
+        (PI_2, ["usb:0"], None, "Left to you: install libedgetpu 16.0tf2.14"),
+        (PI_ZERO, ["usb:0"], None, "A Coral needs a native runtime"),
+    ],
+)
+def test_libedgetpu_is_offered_to_a_coral_that_lacks_it(monkeypatch, board, corals, installed, expected):
+    tool("dpkg")
+    monkeypatch.setattr(libedgetpu, "find_corals", lambda: corals)
+    monkeypatch.setattr(packages, "installed_version", lambda _: installed)
+    plan = libedgetpu.steps(build_for(board), agreed=False)
+    assert expected in plan[0].description if expected else not plan
+
+
+@pytest.fixture
+def releases(tmp_path, monkeypatch):
+    """A folder that a local server offers in place of the releases page."""
+    tool("dpkg")
+    server = HTTPServer(("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory=tmp_path))
+    threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    monkeypatch.setattr(libedgetpu, "LIBEDGETPU_RELEASES", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setattr(libedgetpu, "find_corals", lambda: ["usb:0"])
+    monkeypatch.setattr(packages, "installed_version", lambda _: None)
+    monkeypatch.delenv("EDGESIGHT_MIRROR", raising=False)
+    yield tmp_path
+    server.shutdown()
+    server.server_close()
+
+
+def test_libedgetpu_is_installed_only_when_agreed_and_may_fail(releases, monkeypatch, capsys):
+    build, given_to_apt = build_for(PC), []
+    monkeypatch.setattr(packages, "install", lambda _, path: given_to_apt.append(Path(path).read_text()))
+
+    carry_out(libedgetpu.steps(build, agreed=True), dry_run=False)
+    assert "404" in capsys.readouterr().err
+
+    package = releases / libedgetpu.package_url(build.runtime).split("/", 3)[3]
+    package.parent.mkdir(parents=True)
+    package.write_text("a package")
+    carry_out(libedgetpu.steps(build, agreed=False), dry_run=False)
+    assert given_to_apt == []
+    carry_out(libedgetpu.steps(build, agreed=True), dry_run=False)
+    assert given_to_apt == ["a package"]
