@@ -10,10 +10,10 @@ from edgesight.boards.board import Board, dotted, this_board
 
 __all__ = ["RUNTIMES", "Board", "Build", "Runtime", "build_for", "this_board"]
 
-WHEEL_ARCHITECTURES = ("x86_64", "aarch64")  # PyPI has numpy, OpenCV and PyAV for these
+WHEEL_ARCHITECTURES = ("x86_64", "aarch64")  # PyPI has the libraries below for these
 WHEEL_GLIBC = (2, 27)
-LIBRARY_WHEELS = ("numpy>=1.24", "opencv-python-headless>=4.6", "av>=10")
-LIBRARY_PACKAGES = ("python3-numpy", "python3-opencv", "python3-av")
+LIBRARY_WHEELS = ("numpy>=1.24", "opencv-python-headless>=4.6", "av>=10", "pillow>=9.4")
+LIBRARY_PACKAGES = ("python3-numpy", "python3-opencv", "python3-av", "python3-pil")
 LIBEDGETPU_RELEASES = "https://github.com/feranick/libedgetpu/releases"
 
 
@@ -72,7 +72,7 @@ RUNTIMES = (
 class Build:
     runtime: Runtime | None  # None leaves the capi, numpy and remote backends
     why_no_runtime: str | None
-    system_libraries: bool  # numpy, OpenCV and PyAV come from the system's packages, not from PyPI
+    system_libraries: bool  # numpy, OpenCV, PyAV and Pillow come from the system's packages, not from PyPI
 
     def __str__(self) -> str:
         runtime = self.runtime.name if self.runtime else f"the numpy backend ({self.why_no_runtime})"
