@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from edgesight.geometry import Box
-from edgesight.results import Classification, Result, Segment
+from edgesight.results import Classification, Pose, Result, Segment
 
 EventType = Literal["start", "end", "enter", "leave", "cross", "refine"]
 Direction = Literal["left_to_right", "right_to_left"]
@@ -30,6 +30,7 @@ class Event:
     refine: str | None = None
     classes: tuple[Classification, ...] | None = None
     segments: tuple[Segment, ...] | None = None
+    poses: tuple[Pose, ...] | None = None
 
 
 @dataclass(frozen=True)

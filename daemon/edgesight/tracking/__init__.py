@@ -1,0 +1,1 @@
+"""From frames to tracks, events and counts."""
