@@ -1,5 +1,6 @@
 """The sizes past which input is refused. docs/limits.md states them for users."""
 
+import os
 from pathlib import Path
 
 from edgesight.errors import InputError
@@ -8,10 +9,13 @@ KIB = 1024
 MIB = 1024 * KIB
 
 CONFIG_BYTES = 256 * KIB
+CONFIG_NESTING = 16
+NAME_LENGTH = 64
 SECRET_BYTES = 4 * KIB
 LABEL_BYTES = 2 * MIB
 CLASSES = 65_536
 MODEL_BYTES = 256 * MIB
+MODEL_PARTS = 100_000  # operators, tensors or buffers
 MODEL_TENSOR_BYTES = 128 * MIB
 PICTURE_BYTES = 64 * MIB
 FRAME_PIXELS = 4096 * 4096
@@ -29,10 +33,11 @@ def read_limited(path: Path, limit: int) -> bytes:
     """A file's bytes, or an error that says why not. A pipe or device is cut off at the limit too."""
     try:
         with path.open("rb") as file:
-            content = file.read(limit + 1)
+            size = os.fstat(file.fileno()).st_size
+            content = b"" if size > limit else file.read((size or limit) + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    if len(content) > limit:
+    if max(size, len(content)) > limit:
         raise InputError(f"{path}: larger than the limit of {describe_size(limit)}")
     return content
 

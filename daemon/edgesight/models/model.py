@@ -35,6 +35,7 @@ class Model:
     task: Task
     decoder: Decoder
     output_order: tuple[int, ...]  # the outputs that the decoder reads, in the order that it takes them
+    transposed: bool  # the output's axes are swapped from what is usual for its decoder
     labels: dict[int, str]
 
     @property

@@ -1,0 +1,79 @@
+"""`edgesight.load`: a model as a function of a picture."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from edgesight import limits
+from edgesight.cameras.frame import RgbPicture
+from edgesight.config.loading import load_config
+from edgesight.config.overrides import choose_model
+from edgesight.config.schema import Config
+from edgesight.errors import InputError
+from edgesight.inference.predictor import Predictor
+from edgesight.results import Result
+from edgesight.tensors import Array
+
+StrPath = str | os.PathLike[str]
+
+
+class LoadedModel:
+    """Call it with an RGB array. It holds a worker process until `close`, or the end of its `with` block."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+        self._closed = False
+        predictor.start()
+        try:
+            predictor.wait_ready()
+        except BaseException:
+            predictor.close()
+            raise
+
+    def __call__(self, rgb: Array) -> Result:
+        if self._closed:
+            raise InputError(f"model {self._predictor.name} is closed")
+        _check_picture(rgb)
+        now = time.time()
+        return replace(self._predictor.predict(RgbPicture(np.ascontiguousarray(rgb))), time=now)
+
+    def close(self) -> None:
+        self._closed = True
+        self._predictor.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def load(
+    model: StrPath,
+    *,
+    labels: StrPath | None = None,
+    threshold: float | None = None,
+    backend: str | Sequence[str] | None = None,
+    config: StrPath | Config | None = None,
+    **keys: Any,
+) -> LoadedModel:
+    """Open a .tflite file, a catalogue name, or a model of `config`. `keys` are those of a [models] table."""
+    if not isinstance(config, Config):
+        config = Config() if config is None else load_config(Path(config))
+    given = {"labels_file": labels, "threshold": threshold, "backends": backend, **keys}
+    return LoadedModel(Predictor(*choose_model(os.fspath(model), config, given), config))
+
+
+def _check_picture(rgb: object) -> None:
+    wanted = "expected a uint8 array of height x width x 3"
+    if not isinstance(rgb, np.ndarray):
+        raise InputError(f"{wanted}, found {type(rgb).__name__}")
+    if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3 or not rgb.size:
+        raise InputError(f"{wanted}, found {rgb.dtype} {list(rgb.shape)}")
+    if rgb.shape[0] * rgb.shape[1] > limits.FRAME_PIXELS:
+        raise InputError(f"the picture passes the limit of {limits.FRAME_PIXELS:,} pixels")

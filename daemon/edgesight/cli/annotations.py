@@ -1,0 +1,38 @@
+"""What `--annotate DIR` writes."""
+
+from collections.abc import Sequence
+from itertools import chain, count
+from pathlib import Path
+
+from edgesight.cameras.files import is_picture
+from edgesight.cameras.frame import Frame
+from edgesight.errors import EdgesightError, InputError
+from edgesight.results import Finding
+from edgesight.vision.drawing import annotate, encode_jpeg
+
+QUALITY = 92
+
+
+class Annotations:
+    """A JPEG for each frame, named after its source. It never overwrites a source, or one of its own."""
+
+    def __init__(self, folder: Path) -> None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{folder}: can't make the folder: {error.strerror}") from None
+        self._folder = folder
+        self._names: set[str] = set()
+
+    def save(self, source: Path, frame: Frame, findings: Sequence[Finding]) -> None:
+        stem = source.stem if is_picture(source) else f"{source.stem}-{frame.index:06d}"
+        if self._folder.samefile(source.parent):
+            stem += "-annotated"
+        names = chain([stem], (f"{stem}-{number}" for number in count(2)))
+        name = next(name for name in names if name not in self._names)
+        self._names.add(name)
+        path = self._folder / f"{name}.jpg"
+        try:
+            path.write_bytes(encode_jpeg(annotate(frame.picture.rgb(), findings), QUALITY))
+        except OSError as error:
+            raise EdgesightError(f"{path}: {error.strerror}") from None

@@ -1,0 +1,53 @@
+"""The options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import click
+
+from edgesight.config.schema import Config, Decoder, Resize, Task
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path, readable=False)  # whoever opens it words the error
+CONFIG_FLAGS = ("-c", "--config", "config_path")
+
+model_option = click.option(
+    "-m", "--model", required=True, metavar="M", help="A .tflite file, or a name from `models list`."
+)
+config_option = click.option(
+    *CONFIG_FLAGS, type=PATH, metavar="FILE", help="A config file, for its models, plugins and devices."
+)
+required_config_option = click.option(
+    *CONFIG_FLAGS, type=PATH, required=True, metavar="FILE", help="The config file."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def reading_options(command: Command) -> Command:
+    """How to read a model whose file doesn't tell. Each arrives under the name of its [models] key."""
+    options = [
+        click.option(
+            "--labels", "labels_file", type=PATH, metavar="FILE", help="Default: those in the model."
+        ),
+        *(
+            click.option(f"--{key}", type=click.Choice(get_args(kind), case_sensitive=False))
+            for key, kind in (("task", Task), ("decoder", Decoder), ("resize", Resize))
+        ),
+        click.option("--mean", type=_numbers, metavar="N[,N,N]", help="The model gets (pixel - mean) / std."),
+        click.option("--std", type=_numbers, metavar="N[,N,N]"),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def load_or_default(path: Path | None) -> Config:
+    from edgesight.config.loading import load_config
+
+    return Config() if path is None else load_config(path)
+
+
+def _numbers(text: str) -> list[float]:
+    return [float(number) for number in text.split(",")]

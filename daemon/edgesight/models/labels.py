@@ -1,0 +1,98 @@
+"""Label files, in the many forms that are published, matched to a model's class ids."""
+
+import re
+from collections.abc import Sequence
+
+from edgesight import limits
+from edgesight.errors import InputError
+from edgesight.models.class_names import COCO_80, COCO_IDS
+
+NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,;]\s*|\s+)(\S.*)")
+UNUSED = frozenset({"", "???", "n/a"})
+BACKGROUND = UNUSED | {"background", "__background__", "_background_", "empty", "unlabeled", "none", "bg"}
+IMAGENET_WITH_BACKGROUND = 1001
+
+
+def parse_labels(
+    text: str, class_count: int | None, origin: str, counts_background: bool = False
+) -> dict[int, str]:
+    """Names by class id. `class_count` is None where the model doesn't tell."""
+    lines = [" ".join(line.split()) for line in text.splitlines()]
+    names = [line for line in lines if line]
+    if not names:
+        raise InputError(f"{origin}: holds no labels")
+    if len(names) > limits.CLASSES:
+        raise InputError(f"{origin}: more labels than the limit of {limits.CLASSES}")
+    if numbered := _numbered(names, class_count, origin):
+        return without_unused(numbered)
+    if class_count is not None:
+        return without_unused(_plain(lines, class_count, origin))
+    skipped = is_background(names[0]) and not counts_background
+    return without_unused(dict(enumerate(names[1:] if skipped else names)))
+
+
+def without_unused(labels: dict[int, str]) -> dict[int, str]:
+    return {class_id: name for class_id, name in labels.items() if name.lower() not in UNUSED}
+
+
+def is_background(name: str) -> bool:
+    return name.lower() in BACKGROUND
+
+
+def _numbered(names: list[str], class_count: int | None, origin: str) -> dict[int, str] | None:
+    matches = [match for name in names if (match := NUMBERED.fullmatch(name))]
+    if len(matches) < len(names):
+        return None
+    labels = {int(match[1]): match[2] for match in matches}
+    last = max(labels)
+    if len(names) == class_count and (last > class_count or len(labels) < len(names)):
+        return None  # names that happen to start with numbers: "10 euro", "20 euro"
+    if len(labels) < len(names):
+        raise InputError(f"{origin}: two lines have the same number")
+    if class_count is None:
+        return labels
+    in_order = [labels[class_id] for class_id in sorted(labels)]
+    is_unbroken = last - min(labels) + 1 == len(labels)
+    if (is_unbroken or last >= class_count) and (fitted := _fit_coco(in_order, class_count)):
+        return fitted
+    if last == class_count and is_background(labels.get(0, "")):
+        return {class_id - 1: name for class_id, name in labels.items() if class_id}
+    if last >= class_count:
+        raise InputError(f"{origin}: names class {last}, but the model's classes are 0 to {class_count - 1}")
+    return labels
+
+
+def _plain(lines: list[str], class_count: int, origin: str) -> dict[int, str]:
+    names = [line for line in lines if line]
+    # A blank line is mostly nothing, but it can hold an unused id's place, or come before a footnote.
+    with_gaps = "\n".join(lines).strip("\n").split("\n")
+    first_paragraph = with_gaps[: with_gaps.index("")] if "" in with_gaps else names
+    for reading in (names, with_gaps, first_paragraph):
+        if fitted := _fit(reading, class_count):
+            return fitted
+    raise InputError(
+        f"{origin}: has {len(names)} labels, but the model has {class_count} classes. "
+        'If it is the right file, start each line with its class id, as in "0 person"'
+    )
+
+
+def _fit(names: Sequence[str], class_count: int) -> dict[int, str] | None:
+    if len(names) == class_count:
+        return dict(enumerate(names))
+    if len(names) == class_count + 1 and is_background(names[0]):
+        return dict(enumerate(names[1:]))
+    if len(names) + 1 == class_count == IMAGENET_WITH_BACKGROUND and not is_background(names[0]):
+        return dict(enumerate(["background", *names]))
+    return _fit_coco(names, class_count)
+
+
+def _fit_coco(names: Sequence[str], class_count: int) -> dict[int, str] | None:
+    """COCO's names with or without gaps and a background, for a model of either kind."""
+    if is_background(names[0]):
+        names = names[1:]
+    if len(names) in (90, 91):
+        names = [names[class_id] for class_id in COCO_IDS]
+    if len(names) != len(COCO_80) or [name.lower() for name in names[:3]] != list(COCO_80[:3]):
+        return None
+    ids = {80: range(80), 81: range(1, 81), 90: COCO_IDS, 91: [n + 1 for n in COCO_IDS]}.get(class_count)
+    return dict(zip(ids, names, strict=True)) if ids else None

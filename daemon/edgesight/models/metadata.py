@@ -1,0 +1,178 @@
+"""What a model file says about itself: TFLite metadata, and the files zipped onto its end."""
+
+import ast
+import io
+import json
+import math
+import zipfile
+import zlib
+from dataclasses import dataclass, field, replace
+from typing import Any, get_args
+
+from flatbuffers import encode, packer
+from flatbuffers.number_types import Float32Flags
+from flatbuffers.table import Table
+
+from edgesight import limits
+from edgesight.config.schema import Decoder, Resize, Task
+from edgesight.models.structure import DAMAGE, MOST_ENDPOINTS, Unreadable
+
+OUR_NOTES = "edgesight.json"
+ULTRALYTICS_NOTES = ("metadata.json", "temp_meta.txt", "TFLITE_ULTRALYTICS_METADATA.json")
+NOTES_BYTES = 256 * limits.KIB  # parsing a Python literal takes hundreds of times its size
+
+# Field numbers and enum values in TensorFlow Lite's metadata schema, which has no light Python package.
+MODEL_SUBGRAPHS = 3
+SUBGRAPH_INPUTS, SUBGRAPH_OUTPUTS = 2, 3
+TENSOR_NAME, TENSOR_PROCESS_UNITS, TENSOR_FILES = 0, 4, 6
+UNIT_KIND, UNIT_OPTIONS, NORMALISATION = 0, 1, 1
+MEAN, STD = 0, 1
+FILE_NAME, FILE_KIND, LABEL_FILE_KINDS = 0, 2, (2, 3)
+
+
+@dataclass(frozen=True)
+class Metadata:
+    task: Task | None = None
+    decoder: Decoder | None = None
+    resize: Resize | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    output_names: tuple[str, ...] = ()
+    label_file: str | None = None
+    labels: dict[int, str] = field(default_factory=dict)
+    ultralytics_task: str | None = None
+
+
+def read_metadata(content: bytes, flatbuffer: bytes) -> Metadata:
+    try:
+        metadata = _from_flatbuffer(flatbuffer) if flatbuffer else Metadata()
+        if zipfile.is_zipfile(io.BytesIO(content)):
+            return _with_packed_files(metadata, zipfile.ZipFile(io.BytesIO(content)))
+    except (
+        *DAMAGE,
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        OSError,
+        RuntimeError,
+        SyntaxError,
+        MemoryError,
+    ):
+        raise Unreadable("the metadata in the model file is damaged; fetch it again") from None
+    if metadata.label_file:
+        raise Unreadable(f"the model file is truncated: its {metadata.label_file} is missing; fetch it again")
+    return metadata
+
+
+class _Node:
+    """A flatbuffer table, read by field number."""
+
+    def __init__(self, buffer: bytes, position: int) -> None:
+        self._table = Table(buffer, position)
+
+    def _offset(self, number: int) -> int:
+        return int(self._table.Offset(4 + 2 * number))
+
+    def byte(self, number: int) -> int:
+        return int(self._table.Bytes[self._table.Pos + at]) if (at := self._offset(number)) else 0
+
+    def text(self, number: int) -> str:
+        return str(self._table.String(self._table.Pos + at).decode()) if (at := self._offset(number)) else ""
+
+    def floats(self, number: int) -> tuple[float, ...]:
+        at = self._offset(number)
+        return tuple(self._table.GetVectorAsNumpy(Float32Flags, at)[:4].tolist()) if at else ()
+
+    def child(self, number: int) -> "_Node":
+        return _Node(self._table.Bytes, self._table.Indirect(self._table.Pos + self._offset(number)))
+
+    def children(self, number: int) -> list["_Node"]:
+        if not (at := self._offset(number)):
+            return []
+        start, count = self._table.Vector(at), min(self._table.VectorLen(at), MOST_ENDPOINTS)
+        return [_Node(self._table.Bytes, self._table.Indirect(start + 4 * n)) for n in range(count)]
+
+
+def _from_flatbuffer(buffer: bytes) -> Metadata:
+    subgraphs = _Node(buffer, encode.Get(packer.uoffset, buffer, 0)).children(MODEL_SUBGRAPHS)
+    if not subgraphs:
+        return Metadata()
+    outputs = subgraphs[0].children(SUBGRAPH_OUTPUTS)
+    files = [file for output in outputs for file in output.children(TENSOR_FILES)]
+    metadata = Metadata(
+        output_names=tuple(output.text(TENSOR_NAME) for output in outputs),
+        label_file=next((f.text(FILE_NAME) for f in files if f.byte(FILE_KIND) in LABEL_FILE_KINDS), None),
+    )
+    for tensor in subgraphs[0].children(SUBGRAPH_INPUTS)[:1]:
+        for unit in tensor.children(TENSOR_PROCESS_UNITS):
+            if unit.byte(UNIT_KIND) == NORMALISATION:
+                options = unit.child(UNIT_OPTIONS)
+                return _with_normalisation(metadata, options.floats(MEAN), options.floats(STD))
+    return metadata
+
+
+def _with_normalisation(metadata: Metadata, mean: Any, std: Any) -> Metadata:
+    mean, std = (tuple(map(float, v if isinstance(v, list | tuple) else [v])) for v in (mean, std))
+    if {len(mean), len(std)} - {1, 3} or 0 in std or not all(map(math.isfinite, mean + std)):
+        raise ValueError
+    return replace(metadata, mean=mean, std=std)
+
+
+def _with_packed_files(metadata: Metadata, archive: zipfile.ZipFile) -> Metadata:
+    names = archive.namelist()
+    if OUR_NOTES in names:
+        metadata = _with_our_notes(metadata, json.loads(_unpack(archive, OUR_NOTES, NOTES_BYTES)))
+    for name in ULTRALYTICS_NOTES:
+        if name in names and "names" in (notes := _literal(_unpack(archive, name, NOTES_BYTES))):
+            return _with_ultralytics_notes(metadata, notes)
+    texts = [name for name in names if name.lower().endswith(".txt")]
+    choices = [
+        name for name in [metadata.label_file, *sorted(texts, key=_looks_unlike_labels)] if name in names
+    ]
+    if not choices:
+        return metadata
+    # Here line N is class N, by the metadata's own rule.
+    lines = _unpack(archive, str(choices[0]), limits.LABEL_BYTES).splitlines()[: limits.CLASSES]
+    return replace(metadata, labels=dict(enumerate(line.strip() for line in lines)))
+
+
+def _looks_unlike_labels(name: str) -> bool:
+    return "label" not in name.lower()
+
+
+def _unpack(archive: zipfile.ZipFile, name: str, limit: int) -> str:
+    if archive.getinfo(name).file_size > limit:
+        raise Unreadable(f"its packed {name} is larger than the limit of {limits.describe_size(limit)}")
+    with archive.open(name) as file:
+        return file.read(limit).decode("utf-8-sig")
+
+
+def _literal(text: str) -> Any:
+    """Ultralytics has written its notes both as JSON and as a Python dict."""
+    return ast.literal_eval(text) if text.startswith("{'") else json.loads(text)
+
+
+def _with_our_notes(metadata: Metadata, notes: dict[str, Any]) -> Metadata:
+    for key, kind in (("task", Task), ("decoder", Decoder), ("resize", Resize)):
+        if notes.get(key) not in (None, *get_args(kind)):
+            raise Unreadable(f"its {OUR_NOTES} has an unknown {key}")
+    metadata = replace(
+        metadata, task=notes.get("task"), decoder=notes.get("decoder"), resize=notes.get("resize")
+    )
+    if notes.get("mean") is None and notes.get("std") is None:
+        return metadata
+    return _with_normalisation(metadata, notes.get("mean") or 0, notes.get("std") or 1)
+
+
+def _with_ultralytics_notes(metadata: Metadata, notes: dict[str, Any]) -> Metadata:
+    names = notes["names"]
+    pairs = names.items() if isinstance(names, dict) else enumerate(names)
+    task = str(notes.get("task", "detect"))
+    return replace(
+        metadata,
+        labels={int(class_id): str(name) for class_id, name in pairs},
+        ultralytics_task=task,
+        mean=(0.0,),
+        std=(255.0,),
+        resize="crop" if task == "classify" else "letterbox",
+    )

@@ -1,0 +1,98 @@
+"""How a model wants its pixels, told from its input tensor, its metadata and its family."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from edgesight.config.schema import Decoder, ModelConfig
+from edgesight.geometry import Size
+from edgesight.models.metadata import Metadata
+from edgesight.models.model import PixelFormat
+from edgesight.models.structure import Unreadable
+from edgesight.tensors import TensorSpec
+
+INPUT_TYPES = ("uint8", "int8", "int16", "int32", "float32")
+
+
+class Layout(NamedTuple):
+    size: Size
+    channels: int
+    channels_first: bool
+
+
+class Normalisation(NamedTuple):
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+RAW = Normalisation((0.0,), (1.0,))
+ZERO_TO_ONE = Normalisation((0.0,), (255.0,))
+MINUS_ONE_TO_ONE = Normalisation((127.5,), (127.5,))
+IMAGENET = Normalisation((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
+USUAL: dict[Decoder, Normalisation] = {
+    "ssd": MINUS_ONE_TO_ONE,
+    "yolov5": ZERO_TO_ONE,
+    "yolov8": ZERO_TO_ONE,
+    "yolo_nms": ZERO_TO_ONE,
+    "movenet": RAW,
+}
+
+
+def picture_layout(inputs: tuple[TensorSpec, ...]) -> Layout:
+    if len(inputs) == 1 and inputs[0].dtype in INPUT_TYPES:
+        match inputs[0].shape:
+            case (1, height, width, 1 | 3 as channels) if height > 1 or width > 1:
+                return Layout((width, height), channels, False)
+            case (1, 1 | 3 as channels, height, width) if height > 1:
+                return Layout((width, height), channels, True)
+            case (1, height, width) if height > 1:
+                return Layout((width, height), 1, False)
+    raise Unreadable("its input is not one picture of a fixed size")
+
+
+def pixel_format(
+    spec: TensorSpec, decoder: Decoder, metadata: Metadata, settings: ModelConfig
+) -> PixelFormat:
+    layout = picture_layout((spec,))
+    mean, std = normalisation(spec, decoder, metadata) or MINUS_ONE_TO_ONE
+    mean, std = settings.mean or mean, settings.std or std
+    if layout.channels == 1:
+        mean, std = (sum(mean) / len(mean),), (sum(std) / len(std),)
+    resize = settings.resize or metadata.resize or ("letterbox" if decoder.startswith("yolo") else "stretch")
+    return PixelFormat(*layout, mean, std, resize)
+
+
+def normalisation(spec: TensorSpec, decoder: Decoder, metadata: Metadata) -> Normalisation | None:
+    """None where the file doesn't tell."""
+    stated = Normalisation(metadata.mean, metadata.std) if metadata.mean and metadata.std else None
+    if spec.dtype == "float32":
+        return stated or USUAL.get(decoder)
+    if not spec.scale:
+        return Normalisation((128.0,), (1.0,)) if spec.dtype == "int8" else RAW
+    # A quantised input was calibrated on real pictures, so its range gives the normalisation away.
+    for choice in (stated, USUAL.get(decoder)):
+        if choice and _share_of_range(spec, choice) > 0.45:
+            return choice
+    if _share_of_range(spec, IMAGENET) > 0.99:
+        return IMAGENET
+    if spec.dtype != "uint8" and _share_of_range(spec, ZERO_TO_ONE) > 0.45 and spec.zero_point == 0:
+        return None  # symmetric, so 0 to 1 and -1 to 1 look alike
+    lowest, highest = _real_range(spec)
+    std = 255 / (highest - lowest)
+    return Normalisation((-lowest * std,), (std,))
+
+
+def _real_range(spec: TensorSpec) -> tuple[float, float]:
+    stored = np.iinfo(spec.dtype)
+    return (stored.min - spec.zero_point) * spec.scale, (stored.max - spec.zero_point) * spec.scale
+
+
+def _share_of_range(spec: TensorSpec, choice: Normalisation) -> float:
+    """How much of the tensor's range the normalised pixels use; 0 if they overflow it."""
+    mean, std = np.array(choice.mean), np.array(choice.std)
+    darkest, brightest = float(np.min(-mean / std)), float(np.max((255 - mean) / std))
+    lowest, highest = _real_range(spec)
+    slack = 0.02 * (highest - lowest)
+    if darkest < lowest - slack or brightest > highest + slack:
+        return 0.0
+    return (brightest - darkest) / (highest - lowest)

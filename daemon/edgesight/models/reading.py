@@ -1,0 +1,101 @@
+"""From a .tflite file to a `Model`, with nothing to configure."""
+
+import functools
+import hashlib
+import logging
+from pathlib import Path
+from typing import get_args
+
+from edgesight import limits
+from edgesight.config.schema import Decoder, ModelConfig, Task
+from edgesight.errors import InputError
+from edgesight.models.catalogue import known_labels
+from edgesight.models.labels import parse_labels, without_unused
+from edgesight.models.metadata import Metadata, read_metadata
+from edgesight.models.model import EDGETPU_OP, SSD_OP, Model
+from edgesight.models.pixel_format import normalisation, picture_layout, pixel_format
+from edgesight.models.recognition import TASKS, Clues, Reading, recognise
+from edgesight.models.structure import Structure, Unreadable, read_structure
+
+log = logging.getLogger(__name__)
+
+DEFAULTS = ModelConfig()
+COARSEST_SCORE_STEP = 0.1
+
+
+def read_model(path: Path, settings: ModelConfig = DEFAULTS) -> Model:
+    content = limits.read_limited(path, limits.MODEL_BYTES)
+    try:
+        structure = read_structure(content)
+        metadata = read_metadata(content, structure.metadata)
+    except Unreadable as error:
+        raise InputError(f"{path}: {error}") from None
+    reading = _recognise(path, structure, metadata, settings)
+    model = Model(
+        path=path,
+        digest=hashlib.sha256(content).hexdigest(),
+        input=structure.inputs[0],
+        outputs=structure.outputs,
+        custom_ops=structure.custom_ops,
+        op_count=structure.op_count,
+        pixels=pixel_format(structure.inputs[0], reading.decoder, metadata, settings),
+        task=TASKS[reading.decoder],
+        decoder=reading.decoder,
+        output_order=reading.output_order,
+        transposed=reading.transposed,
+        labels=_given_labels(settings, reading) or without_unused(metadata.labels) or known_labels(content),
+    )
+    for doubt in _doubts(model, metadata, settings):
+        _warn_once(f"{path}: {doubt}")
+    return model
+
+
+def _recognise(path: Path, structure: Structure, metadata: Metadata, settings: ModelConfig) -> Reading:
+    asked = settings.task or settings.decoder
+    task, decoder = (settings.task, settings.decoder) if asked else (metadata.task, metadata.decoder)
+    try:
+        return recognise(Clues(structure, metadata, picture_layout(structure.inputs).size), task, decoder)
+    except Unreadable as error:
+        raise InputError(_explain(path, structure, str(error))) from None
+
+
+def _explain(path: Path, structure: Structure, cause: str) -> str:
+    if strange := sorted(structure.custom_ops - {EDGETPU_OP, SSD_OP}):
+        cause = f"it needs the custom op {', '.join(strange)}, and {cause}"
+    return "\n".join(
+        [
+            f"{path}: {cause}",
+            *(f"  input   {spec}" for spec in structure.inputs),
+            *(f"  output  {spec}" for spec in structure.outputs),
+            "If it takes a picture, these keys of its [models] table (or flags) may settle it:",
+            f"  task = {' | '.join(get_args(Task))}",
+            f"  decoder = {' | '.join(get_args(Decoder))}",
+            "  resize, mean and std",
+        ]
+    )
+
+
+def _given_labels(settings: ModelConfig, reading: Reading) -> dict[int, str]:
+    if settings.labels_file is None:
+        return {}
+    text = limits.read_text(settings.labels_file, limits.LABEL_BYTES)
+    # In a class map, the background is a class like the others.
+    counts_background = TASKS[reading.decoder] == "segmentation"
+    return parse_labels(text, reading.class_count, str(settings.labels_file), counts_background)
+
+
+def _doubts(model: Model, metadata: Metadata, settings: ModelConfig) -> list[str]:
+    doubts = []
+    if model.decoder.startswith("yolo") and (step := model.outputs[0].scale) > COARSEST_SCORE_STEP:
+        doubts.append(
+            f"its scores share a quantisation step of {step:.2g} with its boxes in pixels, so they are "
+            "all but lost; export the model again, with normalised boxes"
+        )
+    if not (settings.mean or settings.std or normalisation(model.input, model.decoder, metadata)):
+        doubts.append("it doesn't say how to scale pixels; assuming -1 to 1 (set mean and std to be sure)")
+    if not model.labels and model.task != "pose":
+        doubts.append("it holds no labels, so classes go by number (set labels_file, or --labels)")
+    return doubts
+
+
+_warn_once = functools.lru_cache(maxsize=64)(log.warning)
