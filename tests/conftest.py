@@ -5,6 +5,8 @@ from hypothesis import settings
 
 from edgesight.folders import cache_folder
 
+pytest_plugins = ["tests.support.broker", "tests.support.daemon", "tests.support.scene"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 

@@ -160,6 +160,10 @@ class CameraConfig(Login):
     lines: dict[str, LineConfig] = field(default_factory=dict)
     refine: dict[str, RefineConfig] = field(default_factory=dict)
 
+    @property
+    def model_names(self) -> set[str]:
+        return {self.model, *(step.model for step in self.refine.values())}
+
 
 @dataclass(frozen=True, kw_only=True)
 class WebConfig(Login):

@@ -1,0 +1,170 @@
+"""The daemon's parts, wired together by a config and rewired by the next one."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import defaultdict
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from edgesight import __version__
+from edgesight.boards import vitals
+from edgesight.cameras.feed import Ended
+from edgesight.cameras.frame import Frame
+from edgesight.config.schema import Config
+from edgesight.inference.outliner import Outliner
+from edgesight.mqtt.publisher import Publisher
+from edgesight.reports import Report
+from edgesight.service.camera_loop import CameraLoop
+from edgesight.service.models import OpenModels
+from edgesight.service.odometer import Odometer
+from edgesight.service.pipeline import Pipeline
+from edgesight.stats import ModelStats, Stats
+
+if TYPE_CHECKING:
+    from edgesight.service.serving import ModelServer
+    from edgesight.web.server import WebServer
+
+CAMERA_STOP_SECONDS = 0.5
+
+
+class Daemon:
+    """One thread changes it. `cameras` is replaced and never changed, so the page's threads may read it."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.models = OpenModels()
+        self.cameras: dict[str, CameraLoop] = {}
+        self.publisher = Publisher(config, lambda *_: None)
+        self._odometers: defaultdict[str, Odometer] = defaultdict(Odometer)
+        self._server: ModelServer | None = None
+        self._web: WebServer | None = None
+        self._began = time.monotonic()
+
+    def start(self) -> None:
+        """Returns at once: downloads, trials and connections go on in the background."""
+        self._start_web()
+        self.publisher.start()
+        self._start_missing()
+
+    def retire(self, config: Config) -> list[CameraLoop]:
+        """A reload's first half: stop what `config` changes. `adopt` follows once these loops have ended."""
+        outdated, moving = self.models.outdated_by(config), self._moves_broker(config)
+        leaving = {
+            name: loop
+            for name, loop in self.cameras.items()
+            if moving or config.cameras.get(name) != loop.config or loop.config.model_names & outdated
+        }
+        for loop in leaving.values():
+            loop.stop("reloaded")
+        self.cameras = {name: loop for name, loop in self.cameras.items() if name not in leaving}
+        if moving or _served(config) != _served(self.config) or outdated & _served(config):
+            self._close_server()
+        self.models.close(outdated)
+        return list(leaving.values())
+
+    def adopt(self, config: Config) -> None:
+        moving, new_page = self._moves_broker(config), config.web != self.config.web
+        if moving:
+            self.publisher.close()
+            self.publisher = Publisher(config, lambda *_: None)
+            self.publisher.start()
+        else:
+            self.publisher.configure(config)
+        self.config = config
+        self._start_missing()
+        if new_page:
+            self._close_web()
+        self._start_web()
+
+    def close(self, leaving: list[CameraLoop]) -> None:
+        """`leaving` are the loops of a reload that was cut short."""
+        for loop in self.cameras.values():
+            loop.stop("stopped")
+        self._close_server()
+        self.models.close(set(self.models.by_name))  # first, to free any loop that waits for a hung worker
+        give_up = time.monotonic() + CAMERA_STOP_SECONDS
+        for loop in [*self.cameras.values(), *leaving]:
+            loop.join(give_up - time.monotonic())
+        self._close_web()
+        self.publisher.close()
+
+    def endings(self) -> list[Ended]:
+        """How each camera ended, once all have. Until then, nothing."""
+        endings = [loop.ended for loop in self.cameras.values() if loop.ended]
+        return endings if len(endings) == len(self.cameras) else []
+
+    def is_stalled(self) -> bool:
+        """One of our own loops is stuck. An absent camera, accelerator or broker doesn't count."""
+        return self.publisher.stalled or any(loop.stalled for loop in self.cameras.values())
+
+    def outliner(self) -> Outliner | None:
+        return next((model for model in self.models.by_name.values() if isinstance(model, Outliner)), None)
+
+    def stats(self) -> Stats:
+        workers = [pid for model in self.models.by_name.values() for pid in model.worker_pids()]
+        return Stats(
+            device=self.config.device.name,
+            version=__version__,
+            uptime=round(time.monotonic() - self._began, 1),
+            memory_mb=vitals.memory_mb([os.getpid(), *workers]),
+            temperatures=vitals.temperatures(),
+            cameras={name: loop.stats() for name, loop in self.cameras.items()},
+            models=self.model_stats(),
+            mqtt=self.publisher.mqtt_stats(),
+            outbox=self.publisher.outbox_stats(),
+        )
+
+    def model_stats(self) -> dict[str, ModelStats]:
+        server = self._server
+        return {
+            name: replace(model.stats(), served=server.served(name) if server else 0)
+            for name, model in self.models.by_name.items()
+        }
+
+    def _moves_broker(self, config: Config) -> bool:
+        return (config.mqtt, config.device) != (self.config.mqtt, self.config.device)
+
+    def _start_missing(self) -> None:
+        self.models.open_missing(self.config)
+        started = {name: self._start_camera(name) for name in self.config.cameras if name not in self.cameras}
+        running = self.cameras | started
+        self.cameras = {name: running[name] for name in self.config.cameras}
+        if self._server is None and (served := _served(self.config)):
+            from edgesight.service.serving import ModelServer
+
+            self._server = ModelServer(self.config, {name: self.models.predictor(name) for name in served})
+            self._server.start()
+
+    def _start_camera(self, name: str) -> CameraLoop:
+        pipeline = Pipeline(name, self.config, self.models, self.publisher, self._observe)
+        loop = CameraLoop(name, self.config.cameras[name], pipeline, self.publisher, self._odometers[name])
+        loop.start()
+        return loop
+
+    def _start_web(self) -> None:
+        if self._web is None and self.config.web:
+            from edgesight.web.server import WebServer
+
+            web = WebServer(self.config.web, self)
+            web.start()
+            self._web = web
+
+    def _observe(self, camera: str, frame: Frame | None, report: Report) -> None:
+        if web := self._web:
+            web.observe(camera, frame, report)
+
+    def _close_server(self) -> None:
+        server, self._server = self._server, None
+        if server:
+            server.close()
+
+    def _close_web(self) -> None:
+        web, self._web = self._web, None
+        if web:
+            web.close()
+
+
+def _served(config: Config) -> set[str]:
+    return {name for name, settings in config.models.items() if settings.serve}
