@@ -14,7 +14,7 @@ from edgesight.errors import InputError
 @contextmanager
 def embedded_broker(port: int | None = None) -> Iterator[int]:
     """Runs amqtt on a loopback port, a free one unless it is given, and yields the port."""
-    port = port or _free_port()
+    port = port or free_port()
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, name="broker", daemon=True)
     thread.start()
@@ -30,7 +30,7 @@ def embedded_broker(port: int | None = None) -> Iterator[int]:
         loop.close()
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
 
