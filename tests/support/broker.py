@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import secrets
 import signal
 import subprocess
 import sys
@@ -137,6 +138,12 @@ class Subscriber:
 
     def publish(self, topic, payload, *, retain=False):
         self._client.publish(topic, payload, qos=1, retain=retain).wait_for_publish(30)
+
+    def catch_up(self):
+        """Wait for all that the broker had for this subscriber, which must listen to everything."""
+        mark = secrets.token_hex(4)
+        self.publish("test/mark", mark)
+        self.wait("test/mark", lambda got: got.text == mark)
 
     def close(self):
         self._client.disconnect()

@@ -10,8 +10,6 @@ from edgesight.mqtt.topics import CameraTopics, DeviceTopics, Message
 
 log = logging.getLogger(__name__)
 
-COMMANDS_PER_SECOND = 10
-COMMAND_BURST = 2 * limits.CAMERAS
 COMPLAINT_SECONDS = 10.0
 
 
@@ -51,30 +49,17 @@ def parse_command(message: Message, cameras: Mapping[str, CameraTopics]) -> Swit
 
 
 class CommandGate:
-    """Lets good commands through, at a rate that the disk can bear, and logs the others without flooding."""
+    """Lets good commands through, and logs the others without flooding."""
 
     def __init__(self) -> None:
-        self._allowance = float(COMMAND_BURST)
-        self._last_command = time.monotonic()
         self._complaints: dict[str, float] = {}  # when each reason was last logged
 
     def admit(self, message: Message, cameras: Mapping[str, CameraTopics]) -> Switch | Reset | None:
-        now = time.monotonic()
         try:
-            command = parse_command(message, cameras)
-            self._spend_allowance(now)
+            return parse_command(message, cameras)
         except Refused as refusal:
-            reason = str(refusal)
+            reason, now = str(refusal), time.monotonic()
             if now - self._complaints.get(reason, -COMPLAINT_SECONDS) >= COMPLAINT_SECONDS:
                 self._complaints[reason] = now
                 log.warning("Ignored the command on %.200r: %s", message.topic, reason)
             return None
-        return command
-
-    def _spend_allowance(self, now: float) -> None:
-        earned = (now - self._last_command) * COMMANDS_PER_SECOND
-        self._allowance = min(self._allowance + earned, COMMAND_BURST)
-        self._last_command = now
-        if self._allowance < 1:
-            raise Refused(f"more than the limit of {COMMANDS_PER_SECOND} commands a second")
-        self._allowance -= 1

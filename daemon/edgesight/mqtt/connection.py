@@ -11,17 +11,37 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
+from edgesight import limits
 from edgesight.config.schema import MqttConfig, TlsConfig
 from edgesight.errors import InputError
 
 ANSWER_SECONDS = 5.0
+HEADER_BYTES = 128 * limits.KIB  # room for the longest topic, and for properties
+
+
+class _TruncatingClient(Client):
+    """paho holds a whole incoming message, of up to 256 MB, and has no public way to limit that."""
+
+    largest_packet: int
+
+    def _sock_recv(self, bufsize: int) -> bytes:
+        del self._in_packet["packet"][self.largest_packet :]
+        return super()._sock_recv(min(bufsize, self.largest_packet))
 
 
 def make_client(
-    mqtt: MqttConfig, client_id: str, protocol: MQTTProtocolVersion = MQTTProtocolVersion.MQTTv311
+    mqtt: MqttConfig,
+    client_id: str,
+    protocol: MQTTProtocolVersion = MQTTProtocolVersion.MQTTv311,
+    *,
+    payload_limit: int = limits.REQUEST_BYTES,
 ) -> Client:
-    """A client with its login and TLS set, not yet connected."""
-    client = Client(CallbackAPIVersion.VERSION2, client_id, protocol=protocol)
+    """A client with its login and TLS set, not yet connected.
+
+    A payload over the limit arrives cut short, but still over the limit, for the caller to refuse.
+    """
+    client = _TruncatingClient(CallbackAPIVersion.VERSION2, client_id, protocol=protocol)
+    client.largest_packet = payload_limit + HEADER_BYTES
     client.connect_timeout = ANSWER_SECONDS
     client.on_socket_open = _send_without_delay
     if mqtt.username is not None:

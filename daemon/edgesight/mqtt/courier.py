@@ -63,14 +63,14 @@ class Courier:
             if event.type == "start"
         }
         for snapshot in sorted(report.snapshots, key=lambda snapshot: starts.get(snapshot.track, 0)):
-            if self.wire and snapshot.track in starts:
-                self._delivery.send(self.wire, up_to=starts[snapshot.track] - 1)
+            if snapshot.track in starts:
+                self._send_events(up_to=starts[snapshot.track] - 1)
             self._send_snapshot(camera, snapshot)
         self.send_due()
 
     def send_due(self) -> None:
+        self._send_events()
         if self.wire:
-            self._delivery.send(self.wire)
             self.state.retained.send_all(self.wire)
 
     def hurry(self) -> None:
@@ -130,6 +130,11 @@ class Courier:
         retained.set(device.status, self._status)
         retained.resend_all()
         retained.resend(device.status)
+
+    def _send_events(self, up_to: int | None = None) -> None:
+        # Home Assistant shows nothing from a device that it still believes offline.
+        if self.wire and self.is_announced:
+            self._delivery.send(self.wire, up_to)
 
     def _send_snapshot(self, camera: str, snapshot: Snapshot) -> None:
         topic = self.state.set_snapshot(camera, snapshot)

@@ -54,7 +54,8 @@ class Database:
         self._saved: dict[str, str] = {}  # the facts that the file holds
         with self._translating_errors():
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._lock = os.open(path.with_suffix(".lock"), os.O_RDONLY | os.O_CREAT, 0o644)
+            descriptor = os.open(path.with_suffix(".lock"), os.O_RDONLY | os.O_CREAT, 0o644)
+            self._lock = os.fdopen(descriptor, "rb")
             try:
                 fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -62,7 +63,7 @@ class Database:
                 raise NotOurs(f"{path} is in use by another daemon with the same device name") from None
 
     def close(self) -> None:
-        os.close(self._lock)
+        self._lock.close()
 
     def load(self) -> tuple[Facts | None, int]:
         """The facts, unless the file is new, and the number of events."""

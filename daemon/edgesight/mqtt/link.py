@@ -9,6 +9,7 @@ from typing import Protocol
 
 from paho.mqtt.enums import MQTTProtocolVersion
 
+from edgesight import limits
 from edgesight.backoff import Backoff
 from edgesight.config.schema import MqttConfig
 from edgesight.errors import EdgesightError, Unavailable
@@ -100,7 +101,9 @@ class Link:
 
     def _log_in(self, protocol: MQTTProtocolVersion) -> Wire:
         # A new client each time: an old one would resend its messages with their old `age`.
-        wire = Wire(connection.make_client(self._mqtt, self._presence.client_id, protocol), self._wake)
+        client_id = self._presence.client_id
+        client = connection.make_client(self._mqtt, client_id, protocol, payload_limit=limits.COMMAND_BYTES)
+        wire = Wire(client, self._wake)
         try:
             wire.open(self._mqtt, self._presence.will)
         except (OSError, UnicodeError) as error:
@@ -143,6 +146,6 @@ class Link:
         return self._listener.proceed(answers)
 
     def _report(self, problem: str) -> None:
-        if self.problem is None and not self._stopping.is_set():
+        if problem != self.problem and not self._stopping.is_set():
             log.warning("MQTT is down, and will be retried: %s", problem)
         self.problem = problem

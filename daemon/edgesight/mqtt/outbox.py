@@ -55,7 +55,7 @@ class Outbox:
 
     def events_after(self, seq: int, most: int) -> list[StoredEvent]:
         seq = max(seq, self._gone_up_to)
-        if self._database and seq < self._last_on_disk:
+        if self._database and self.depth > len(self._held) and seq < self._last_on_disk:
             with self._surviving_faults():
                 return self._database.events_after(seq, most) or self._held_after(seq, most)
             return []  # nothing may overtake what can't be read just now

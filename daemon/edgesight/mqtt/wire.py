@@ -9,9 +9,6 @@ from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 from paho.mqtt.client import Client, MQTTMessage
-from paho.mqtt.enums import MQTTProtocolVersion
-from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edgesight import limits
@@ -21,7 +18,6 @@ from edgesight.mqtt.topics import Message
 UNACKNOWLEDGED = 20  # QoS 1 messages
 UNSENT_MESSAGES = 500  # QoS 0 messages that the socket hasn't taken; paho itself would queue for ever
 UNSENT_BYTES = 2 * limits.MIB
-INCOMING_BYTES = 64 * limits.KIB  # an MQTT 5 broker withholds anything larger
 PACKET_OVERHEAD = 16
 
 OnAnswer = Callable[[bool], None]  # told whether the broker accepted the message
@@ -54,16 +50,13 @@ class Wire:
 
     def open(self, mqtt: MqttConfig, will: Message) -> None:
         """Blocks, and raises OSError. The broker's `greeting` comes later."""
-        properties = None
-        if self._client.protocol == MQTTProtocolVersion.MQTTv5:
-            properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-            properties.MaximumPacketSize = INCOMING_BYTES
         self._client.will_set(*will)
-        self._client.connect(mqtt.host, mqtt.port, mqtt.keepalive, properties=properties)
+        self._client.connect(mqtt.host, mqtt.port, mqtt.keepalive)
 
     def close(self) -> None:
         with self._lock:
-            self._client.disconnect()
+            if self.is_idle:  # else `offline` may not have got through, and the will must say it
+                self._client.disconnect()
             self._client.on_connect = self._client.on_message = self._client.on_publish = None
             if connection := self._client.socket():
                 connection.close()

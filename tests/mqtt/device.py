@@ -1,0 +1,89 @@
+"""A real publisher, told by hand what its camera sees."""
+
+import resource
+from contextlib import contextmanager
+
+from edgesight.config.loading import config_from_table
+from edgesight.mqtt.publisher import Publisher
+from edgesight.reports import Event, Place, Report
+from edgesight.results import Result
+from tests.support.broker import Subscriber
+
+SHED = "edgesight/shed"
+PORCH = f"{SHED}/porch"
+EVENTS = f"{PORCH}/event"
+CAMERA = {
+    "source": "clip.mp4",
+    "labels": ["person"],
+    "zones": {"steps": {"polygon": [[0, 0], [1, 0], [1, 1]]}},
+    "lines": {"gate": {"start": [0.5, 1], "end": [0.5, 0]}},
+}
+RESULT = Result(width=64, height=48, model="m", backend="xnnpack", inference_ms=1.0, detections=())
+
+
+def make_config(port, folder, *, name="shed", cameras=None, **mqtt):
+    table = {
+        "device": {"name": name, "state_dir": str(folder)},
+        "mqtt": {"host": "127.0.0.1", "port": port, "backlog_delay": 0} | mqtt,
+        "cameras": cameras or {"porch": CAMERA},
+    }
+    return config_from_table(table, folder)
+
+
+def event(kind="start", track="a", *, label="person", **details):
+    box = (0.1, 0.2, 0.3, 0.4)
+    return Event(type=kind, time=1.0, position=2.0, track=track, label=label, score=0.9, box=box, **details)
+
+
+def crossing(direction="left_to_right", **details):
+    return event("cross", line="gate", direction=direction, **details)
+
+
+class Device(Publisher):
+    def __init__(self, port, folder, *, task="detection", on_switch=None, **settings):
+        self.switches = []
+        self._is_closed = False
+        config = make_config(port, folder, **settings)
+        super().__init__(config, on_switch or (lambda *switch: self.switches.append(switch)))
+        for camera in config.cameras:
+            self.set_task(camera, task)
+        self.start()
+
+    def tell(self, *events, **rest):
+        self.report("porch", Report(events=events, **rest))
+
+    def count(self, people, zone=None):
+        self.tell(counts={Place(zone, "person"): people})
+
+    def settle(self):
+        assert self.drain(30)
+        return self
+
+    def close(self):
+        if not self._is_closed:
+            self._is_closed = True
+            super().close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+
+def retained(broker):
+    """What a subscriber that comes now is given, by topic."""
+    with Subscriber(broker.port) as newcomer:
+        newcomer.catch_up()
+        return {message.topic: message for message in newcomer.messages if message.retain}
+
+
+@contextmanager
+def full_disk():
+    """The kernel refuses every write to a file."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)

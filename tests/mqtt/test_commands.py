@@ -1,0 +1,100 @@
+import tracemalloc
+
+import pytest
+
+from edgesight import limits
+from tests.mqtt.device import EVENTS, PORCH, crossing, event, retained
+from tests.support.broker import Broker, Subscriber
+from tests.support.system import wait_for
+
+SWITCH = f"{PORCH}/enabled/set"
+TOTALS = f"{PORCH}/line/gate/count"
+
+
+@pytest.mark.parametrize("embedded", [False, True])
+def test_the_switch_zeroes_counts_and_outlasts_a_restart(start_device, embedded):
+    with Broker(embedded=embedded) as broker, Subscriber(broker.port) as subscriber:
+        with start_device(broker).settle() as device:
+            device.count(1)
+            subscriber.wait_latest(f"{PORCH}/count/person", "1")
+            subscriber.publish(SWITCH, " off\r\n")
+            subscriber.wait_latest(f"{PORCH}/enabled", "OFF")
+            subscriber.wait_latest(f"{PORCH}/count/person", "0")
+            wait_for(lambda: device.switches == [("porch", False)])
+        with start_device(broker).settle() as device:
+            assert not device.is_enabled("porch")
+            subscriber.publish(SWITCH, "ON")
+            subscriber.wait_latest(f"{PORCH}/enabled", "ON")
+
+
+def test_the_last_of_many_switches_stands(broker, subscriber, start_device):
+    device = start_device(broker).settle()
+    for word in ["OFF", "ON"] * 100 + ["OFF"]:
+        subscriber.publish(SWITCH, word)
+    wait_for(lambda: len(device.switches) == 201)
+    assert not device.is_enabled("porch")
+
+
+@pytest.mark.parametrize("topic", [f"{TOTALS}/reset", f"{PORCH}/line/gate/reset"])
+def test_reset_zeroes_a_line_for_good(broker, subscriber, start_device, topic):
+    with start_device(broker).settle() as device:
+        device.tell(crossing())
+        before = subscriber.wait(TOTALS, lambda got: got.json["left_to_right"]).json
+        subscriber.publish(topic, b"\xff")
+        after = subscriber.wait(TOTALS, lambda got: got.json["since"] > before["since"]).json
+    assert (after["left_to_right"], after["labels"]) == (0, {})
+    start_device(broker).settle()
+    assert retained(broker)[TOTALS].json == after
+
+
+@pytest.mark.parametrize(
+    ("topic", "payload", "reason"),
+    [
+        (SWITCH, b"\xff\xfe", "expected ON or OFF"),
+        (SWITCH, b"", "expected ON or OFF"),
+        (SWITCH, b"OFF".ljust(limits.COMMAND_BYTES + 1), "larger than the limit of 1 KiB"),
+        (f"{PORCH}/line/door/reset", b"", "no such camera or line"),
+    ],
+    ids=["not UTF-8", "empty", "too large", "unknown line"],
+)
+def test_a_bad_command_is_logged_once_and_publishing_goes_on(
+    broker, subscriber, start_device, caplog, topic, payload, reason
+):
+    device = start_device(broker).settle()
+    for _ in range(3):
+        subscriber.publish(topic, payload)
+    device.tell(event())
+    subscriber.wait(EVENTS)
+    device.settle()
+    assert caplog.text.count(reason) == 1
+    assert device.is_enabled("porch")
+
+
+def test_a_huge_command_is_never_held_in_memory(broker, start_device, caplog):
+    with Subscriber(broker.port, "nothing") as sender:
+        sender.publish(SWITCH, bytes(32 * limits.MIB), retain=True)
+    tracemalloc.start()
+    try:
+        device = start_device(broker).settle()
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert "Ignored the command" in caplog.text
+    assert peak < 8 * limits.MIB
+    assert device.mqtt_stats().connected
+
+
+def test_a_retained_command_is_not_obeyed_at_each_connection(broker, subscriber, start_device, caplog):
+    subscriber.publish(SWITCH, "OFF", retain=True)
+    device = start_device(broker).settle()
+    wait_for(lambda: "retained message" in caplog.text)
+    assert device.is_enabled("porch")
+
+
+def test_publishing_goes_on_after_an_exception_in_a_callback(broker, subscriber, start_device, caplog):
+    device = start_device(broker, on_switch=lambda *_: 1 / 0).settle()
+    subscriber.publish(SWITCH, "OFF")
+    wait_for(lambda: "ZeroDivisionError" in caplog.text)
+    device.tell(event())
+    subscriber.wait(EVENTS)
+    assert "MQTT is down" not in caplog.text
