@@ -23,6 +23,8 @@ CAMERAS = 64
 POLYGON_POINTS = 256
 COMMAND_BYTES = 1 * KIB
 REQUEST_BYTES = 8 * MIB
+WAITING_REQUESTS = 8  # for each served model
+REQUEST_SECONDS = 60  # the longest that one may wait for its turn
 
 
 def describe_size(size: int) -> str:

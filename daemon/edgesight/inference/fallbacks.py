@@ -2,9 +2,9 @@
 
 import json
 import os
-from dataclasses import asdict
 from pathlib import Path
 
+from edgesight import limits
 from edgesight.backends.session import Launch
 from edgesight.config.schema import Config, MqttConfig, PluginConfig
 from edgesight.inference.candidate import Absent, Candidate, Need, Offer, file_fingerprint
@@ -47,10 +47,14 @@ def offer_numpy(need: Need) -> Offer:
 
 def offer_remote(need: Need) -> Offer:
     model = need.twins.either
+    if need.settings.serve:
+        return Absent("remote", "this model has serve = true, so it would send requests to itself")
+    if max(model.input.nbytes, sum(output.nbytes for output in model.outputs)) > limits.REQUEST_BYTES:
+        return Absent("remote", f"its tensors pass the limit of {limits.describe_size(limits.REQUEST_BYTES)}")
     options = {
         "broker": _broker_as_json(need.config.mqtt),
         "digest": model.digest,
-        "outputs": json.dumps([asdict(output) for output in model.outputs]),
+        "outputs": json.dumps([(output.dtype, output.shape) for output in model.outputs]),
         "ops": str(model.op_count),
         "deadline": str(need.settings.deadline or REMOTE_DEADLINE),
     }
@@ -60,6 +64,5 @@ def offer_remote(need: Need) -> Offer:
 
 def _broker_as_json(mqtt: MqttConfig) -> str:
     password = mqtt.password.reveal() if mqtt.password else None
-    return json.dumps(
-        vars(mqtt) | {"password": password, "tls": mqtt.tls and vars(mqtt.tls)}, default=os.fspath
-    )
+    keys = vars(mqtt) | {"password": password, "tls": mqtt.tls and vars(mqtt.tls)}
+    return json.dumps(keys, default=os.fspath)

@@ -40,7 +40,7 @@ class NumpySession:
 
     def _run(self, op: Op, values: dict[Tensor, Array]) -> None:
         try:
-            operands = [tensor and _read(tensor, values) for tensor in op.inputs]
+            operands = [_read(tensor, values) if tensor else None for tensor in op.inputs]
             made = KERNELS[op.name](op, *operands)
             for tensor, value in zip(op.outputs, made if isinstance(made, list) else [made], strict=True):
                 values[tensor] = tensor.settle(_own(np.asarray(value), operands), op.options.bounds)

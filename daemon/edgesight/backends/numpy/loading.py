@@ -52,7 +52,7 @@ def _tensor(tensor: Any, model: Any, content: mmap.mmap) -> Tensor:
     if math.prod(shape) * dtype.itemsize > limits.MODEL_TENSOR_BYTES:
         limit = limits.describe_size(limits.MODEL_TENSOR_BYTES)
         raise InputError(f'its tensor "{name}" passes the limit of {limit}')
-    data = _data(model.Buffers(tensor.Buffer()), content)
+    data = _data(model.Buffers(tensor.Buffer()), content) if tensor.Buffer() else None
     constant = None if data is None else data.view(dtype).reshape(shape)
     quantisation = tensor.Quantization()
     if dtype.kind not in "iu" or not quantisation or not any(_numbers(quantisation.ScaleAsNumpy())):

@@ -1,5 +1,7 @@
 """Ops that move values and change none."""
 
+from typing import Any
+
 import numpy as np
 
 from edgesight.backends.numpy.program import Kernel, Op
@@ -19,7 +21,7 @@ def plain_slice(op: Op, values: Array, begin: Array, size: Array) -> Array:
 def strided_slice(op: Op, values: Array, begin: Array, end: Array, strides: Array) -> Array:
     options = op.options
 
-    def pick(axis: int, start: int, stop: int, step: int) -> object:
+    def pick(axis: int, start: int, stop: int, step: int) -> Any:
         bit = 1 << axis
         if options.ellipsis_mask & bit:
             return ...
@@ -32,7 +34,7 @@ def strided_slice(op: Op, values: Array, begin: Array, end: Array, strides: Arra
         )
 
     index = tuple(map(pick, range(len(begin)), begin.tolist(), end.tolist(), strides.tolist()))
-    return np.asarray(values[index])  # type: ignore[call-overload]
+    return np.asarray(values[index])
 
 
 def gather(op: Op, values: Array, indices: Array) -> Array:

@@ -1,0 +1,110 @@
+"""Another edgesight, one with `serve = true`, reached through the broker."""
+
+import json
+import queue
+import secrets
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from paho.mqtt.client import MQTTMessage
+from paho.mqtt.reasoncodes import ReasonCode
+
+from edgesight.backends.session import Launch, Placement, Session
+from edgesight.config.schema import MqttConfig, TlsConfig
+from edgesight.errors import InputError, Unavailable
+from edgesight.mqtt import calls, connection
+from edgesight.mqtt.call_line import CallLine
+from edgesight.redaction import Secret
+from edgesight.tensors import Array
+
+COPIES = 4  # of one request, at most. The broker hands each to the next server
+SHORTEST_WAIT = 0.5  # before another copy
+WAIT_FACTOR = 3  # times the last round trip
+SHARE_OF_DEADLINE = 0.9  # so that the worker says why, and isn't just killed
+NO_SERVER = "no server has this model; it needs an edgesight with the same file, and serve = true"
+
+
+def open_session(launch: Launch) -> Session:
+    return RemoteSession(launch)
+
+
+class RemoteSession:
+    def __init__(self, launch: Launch) -> None:
+        options = launch.options
+        self._mqtt = _broker_from_json(options["broker"])
+        topics = calls.CallTopics(self._mqtt.prefix)
+        self._requests, self._replies = topics.requests(options["digest"]), topics.new_replies()
+        self._outputs: calls.Layout = json.loads(options["outputs"])
+        self._deadline = float(options["deadline"]) * SHARE_OF_DEADLINE
+        self._wait = self._deadline / COPIES
+        self._correlation = b""
+        self._news: queue.Queue[bytes | str] = queue.Queue(2 * COPIES)  # answers, and reasons for none
+        self._line = self._connect()
+        self._call(b"", SHORTEST_WAIT, COPIES * SHORTEST_WAIT)  # any server answers an empty request at once
+        ops = int(options["ops"])
+        self.placement = Placement("another edgesight", ops, ops, connection.address(self._mqtt))
+
+    def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        if self._line.problem:
+            self._line = self._connect()
+        started = time.monotonic()
+        payload = self._call(calls.pack(inputs), self._wait, self._deadline)
+        self._wait = min(max(WAIT_FACTOR * (time.monotonic() - started), SHORTEST_WAIT), self._deadline / 2)
+        try:
+            return calls.unpack(payload, self._outputs)
+        except InputError as error:
+            raise Unavailable(f"a server's reply is wrong: {error}") from None
+
+    def close(self) -> None:
+        self._line.close()
+
+    def _connect(self) -> CallLine:
+        line = CallLine(self._mqtt, self._on_reply, self._on_acknowledged)
+        line.open(self._replies, self._mqtt.keepalive)
+        return line
+
+    def _call(self, payload: bytes, wait: float, seconds: float) -> bytes:
+        """The first answer to any copy. Another goes when one is refused, or its server may have died."""
+        self._correlation, self._news = secrets.token_bytes(8), queue.Queue(2 * COPIES)
+        refusals: list[str] = []
+        end, sent = time.monotonic() + seconds, 0
+        while len(refusals) < COPIES and (left := end - time.monotonic()) > 0:
+            if problem := self._line.problem:
+                raise Unavailable(problem)
+            if sent < COPIES:
+                properties = calls.request_properties(self._replies, self._correlation, left)
+                self._line.publish(self._requests, payload, properties, qos=1)
+                sent += 1
+            with suppress(queue.Empty):
+                if isinstance(news := self._news.get(timeout=min(wait, left)), bytes):
+                    return news
+                refusals.append(news)
+        silence = f"no server answered within {seconds:g} s" if payload else NO_SERVER
+        raise Unavailable(refusals[-1] if refusals else silence)
+
+    def _on_reply(self, reply: MQTTMessage) -> None:
+        news = self._news  # first, so that a late reply can't land in the next call's queue
+        if calls.correlation_of(reply) == self._correlation:
+            refusal = calls.refusal_of(reply)
+            with suppress(queue.Full):
+                news.put_nowait(
+                    f"a server refused the request: {refusal}" if refusal else bytes(reply.payload)
+                )
+
+    def _on_acknowledged(self, answer: ReasonCode) -> None:
+        with suppress(queue.Full):
+            if answer.is_failure:
+                self._news.put_nowait(f"the broker refused the request ({answer})")
+            elif answer == "No matching subscribers":
+                self._news.put_nowait(NO_SERVER)
+
+
+def _broker_from_json(text: str) -> MqttConfig:
+    keys = json.loads(text)
+    if keys["password"] is not None:
+        keys["password"] = Secret(keys["password"])
+    if keys["tls"]:
+        keys["tls"] = TlsConfig(**{key: path and Path(path) for key, path in keys["tls"].items()})
+    return MqttConfig(**keys)

@@ -1,0 +1,111 @@
+"""The messages of remote inference. docs/fallbacks.md describes them."""
+
+import math
+import re
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from paho.mqtt.client import MQTTMessage
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+
+from edgesight import limits
+from edgesight.errors import InputError
+from edgesight.tensors import Array
+
+CORRELATION_BYTES = 16
+REFUSAL = "refusal"  # the user property of a reply that has no tensors
+REFUSAL_LENGTH = 200
+
+Layout = Sequence[tuple[str, Sequence[int]]]  # each tensor's type and shape
+
+
+@dataclass(frozen=True)
+class CallTopics:
+    prefix: str
+
+    @property
+    def _root(self) -> str:
+        """Beside the prefix, so that subscribers to everything under it get no tensors."""
+        return f"{self.prefix}-remote/v1"
+
+    def requests(self, digest: str) -> str:
+        return f"{self._root}/request/{digest}"
+
+    def shared_requests(self, digest: str) -> str:
+        return f"$share/edgesight/{self.requests(digest)}"
+
+    def new_replies(self) -> str:
+        return f"{self._root}/reply/{secrets.token_hex(16)}"
+
+    def is_for_replies(self, topic: str) -> bool:
+        return bool(re.fullmatch(rf"{re.escape(self._root)}/reply/[0-9a-f]{{32}}", topic))
+
+
+@dataclass(frozen=True)
+class Sender:
+    """Where a request's reply goes, and until when it is wanted."""
+
+    topic: str
+    correlation: bytes
+    expiry: float  # on the monotonic clock
+
+
+def read_sender(request: MQTTMessage, topics: CallTopics) -> Sender:
+    """Nobody may use a server to write to some other topic, such as a camera's switch."""
+    topic = getattr(request.properties, "ResponseTopic", "")
+    if not topics.is_for_replies(topic):
+        raise InputError("its response topic is not one of those for replies")
+    if not 0 < len(correlation := correlation_of(request)) <= CORRELATION_BYTES:
+        raise InputError(f"its correlation data is not 1 to {CORRELATION_BYTES} bytes")
+    seconds = getattr(request.properties, "MessageExpiryInterval", limits.REQUEST_SECONDS)
+    return Sender(topic, correlation, time.monotonic() + min(seconds, limits.REQUEST_SECONDS))
+
+
+def correlation_of(message: MQTTMessage) -> bytes:
+    return bytes(getattr(message.properties, "CorrelationData", b""))
+
+
+def refusal_of(reply: MQTTMessage) -> str | None:
+    text = dict(getattr(reply.properties, "UserProperty", ())).get(REFUSAL)
+    return text and _one_line(text)
+
+
+def request_properties(replies: str, correlation: bytes, seconds: float) -> Properties:
+    return _properties(
+        ResponseTopic=replies, CorrelationData=correlation, MessageExpiryInterval=math.ceil(seconds)
+    )
+
+
+def reply_properties(sender: Sender, refusal: str | None = None) -> Properties:
+    said = {"UserProperty": (REFUSAL, _one_line(refusal))} if refusal else {}
+    return _properties(CorrelationData=sender.correlation, **said)
+
+
+def pack(tensors: Sequence[Array]) -> bytes:
+    return b"".join(tensor.tobytes() for tensor in tensors)
+
+
+def unpack(payload: bytes, layout: Layout) -> list[Array]:
+    """Both ends have the model, so a payload holds only values, and only its length can be wrong."""
+    sizes = [np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in layout]
+    if len(payload) > limits.REQUEST_BYTES:
+        raise InputError(f"it is larger than the limit of {limits.describe_size(limits.REQUEST_BYTES)}")
+    if len(payload) != sum(sizes):
+        raise InputError(f"it has {len(payload)} bytes where the model has {sum(sizes)}")
+    return [np.ndarray(shape, dtype, payload, sum(sizes[:n])) for n, (dtype, shape) in enumerate(layout)]
+
+
+def _properties(**values: Any) -> Properties:
+    properties = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
+    for name, value in values.items():
+        setattr(properties, name, value)
+    return properties
+
+
+def _one_line(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text[:REFUSAL_LENGTH])
