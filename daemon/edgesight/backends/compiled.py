@@ -2,76 +2,122 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from edgesight.backends.gpu_log import GpuLog, capture_gpu_log
-from edgesight.backends.interpreter import _count_ops, describe_runtime, load_runtime
+from edgesight.backends.interpreter import describe_runtime, load_runtime
 from edgesight.backends.session import Placement
-from edgesight.errors import Unavailable
+from edgesight.errors import InputError, Unavailable
 from edgesight.tensors import Array
 
 Buffer = Any  # LiteRT's TensorBuffer
+Source = str | bytes  # a model's path, or its content
+HOST_MEMORY = 1  # among LiteRT's kinds of buffer
 
 
-class Gpu:
-    """The machine's GPU. Models compiled for the same one can hand buffers to each other."""
+class Device:
+    """Models compiled for the same device can hand buffers to each other."""
 
+    def __init__(self, options: Any) -> None:
+        self._options = options
+        self._environment = None
+
+    def compile(self, source: Source) -> Program:
+        """A model's first signature, ready to run."""
+        return self.compile_signatures(source)[0]
+
+    def compile_signatures(self, source: Source) -> list[Program]:
+        """Each has the placement of the whole file."""
+        factory = import_litert().CompiledModel
+        create = factory.from_file if isinstance(source, str) else factory.from_buffer
+        with capture_gpu_log() as log:
+            compiled = create(source, environment=self._environment, options=self._options)
+        self._environment = compiled.environment
+        subgraphs = _subgraphs(source)
+        placement = self._placement(log, sum(subgraph.OperatorsLength() for subgraph in subgraphs))
+        return [Program(compiled, at, subgraph, placement) for at, subgraph in enumerate(subgraphs)]
+
+    def _placement(self, log: GpuLog, ops: int) -> Placement:
+        return Placement(describe_runtime(load_runtime()), ops, ops)
+
+
+class Cpu(Device):
+    """XNNPACK, with the plain kernels behind it."""
+
+    def __init__(self, *, threads: int = 1) -> None:
+        litert = import_litert()
+        cpu = litert.CpuOptions(num_threads=threads)
+        super().__init__(litert.Options(litert.HardwareAccelerator.CPU, cpu_options=cpu))
+
+    def compile_signatures(self, source: Source) -> list[Program]:
+        try:
+            return super().compile_signatures(source)
+        except Unavailable:
+            name = source if isinstance(source, str) else "this graph"
+            raise InputError(f"LiteRT can't compile {name}") from None
+
+
+class Gpu(Device):
     def __init__(self, *, precision: str = "fp32", threads: int = 1) -> None:
-        self._litert = litert = import_litert()
-        self._options = litert.Options(
+        litert = import_litert()
+        options = litert.Options(
             # Few models are wholly supported (no SSD is), so the CPU takes what is left.
             litert.HardwareAccelerator.GPU | litert.HardwareAccelerator.CPU,
             cpu_options=litert.CpuOptions(num_threads=threads),
             gpu_options=litert.GpuOptions(enforce_f32=precision == "fp32"),
         )
-        self._environment = None
+        super().__init__(options)
         self._first_log: GpuLog | None = None
 
-    def compile(self, path: str) -> Program:
-        """The first subgraph of a model file, ready to run."""
-        with capture_gpu_log() as log:
-            compiled = self._litert.CompiledModel.from_file(
-                path, environment=self._environment, options=self._options
-            )
-        self._environment = compiled.environment
-        self._first_log = self._first_log or log  # the adapter is chosen, and named, only once
-        runtime = load_runtime()
-        structure = runtime.Interpreter(model_path=path)  # never allocated, so it costs little
-        _, ops = _count_ops(structure)
-        placement = Placement(
-            runtime=describe_runtime(runtime),
-            ops_claimed=log.ops_on_gpu(ops),
-            ops_total=ops,
-            device=self._first_log.adapter(),
-            emulated=self._first_log.is_software(),
-        )
-        return Program(compiled, structure, placement)
+    def _placement(self, log: GpuLog, ops: int) -> Placement:
+        self._first_log = first = self._first_log or log  # the adapter is chosen, and named, only once
+        runtime = describe_runtime(load_runtime())
+        return Placement(runtime, log.ops_on_gpu(ops), ops, first.adapter(), first.is_software())
 
 
 class Program:
-    """A compiled model. Its buffers are listed in the file's own order, which a signature needn't keep."""
+    """One signature. Its buffers are listed in the file's own order, which a signature needn't keep."""
 
-    def __init__(self, compiled: Any, structure: Any, placement: Placement) -> None:
+    def __init__(self, compiled: Any, index: int, subgraph: Any, placement: Placement) -> None:
         self.compiled = compiled
         self.placement = placement
-        self._signature = key = compiled.get_signature_by_index(0)["key"]
-        self._input_names = _names(compiled.get_input_tensor_details(key), structure.get_input_details())
-        self._output_names = _names(compiled.get_output_tensor_details(key), structure.get_output_details())
+        self._index = index
+        self._signature = compiled.get_signature_by_index(index)
+        self._key = key = self._signature["key"]
+        self.inputs = _in_order(compiled.get_input_tensor_details(key), subgraph.InputsAsNumpy())
+        self.outputs = _in_order(compiled.get_output_tensor_details(key), subgraph.OutputsAsNumpy())
 
-    def new_inputs(self) -> list[Buffer]:
-        return [self.compiled.create_input_buffer_by_name(self._signature, n) for n in self._input_names]
+    def new_inputs(self, first: int = 0) -> list[Buffer]:
+        return [self.compiled.create_input_buffer_by_name(self._key, n) for n in list(self.inputs)[first:]]
 
     def new_outputs(self) -> list[Buffer]:
-        return [self.compiled.create_output_buffer_by_name(self._signature, n) for n in self._output_names]
+        return [self.compiled.create_output_buffer_by_name(self._key, name) for name in self.outputs]
+
+    def reads_on_gpu(self, at: int) -> bool:
+        place = self._signature["inputs"].index(list(self.inputs)[at])
+        return (
+            HOST_MEMORY
+            not in self.compiled.get_input_buffer_requirements(place, self._index)["supported_types"]
+        )
+
+    def writes_on_gpu(self, at: int) -> bool:
+        place = self._signature["outputs"].index(list(self.outputs)[at])
+        return (
+            HOST_MEMORY
+            not in self.compiled.get_output_buffer_requirements(place, self._index)["supported_types"]
+        )
 
     def run(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         self.compiled.run_by_name(
-            self._signature,
-            dict(zip(self._input_names, inputs, strict=True)),
-            dict(zip(self._output_names, outputs, strict=True)),
+            self._key,
+            dict(zip(self.inputs, inputs, strict=True)),
+            dict(zip(self.outputs, outputs, strict=True)),
         )
 
 
@@ -81,15 +127,23 @@ def read(buffer: Buffer) -> Array:
     return flat.reshape(details["shape"])
 
 
-def _names(in_signature: dict[str, Any], in_file: list[dict[str, Any]]) -> list[str]:
-    by_index = {tensor["index"]: name for name, tensor in in_signature.items()}
-    return [by_index[tensor["index"]] for tensor in in_file]
+def _subgraphs(source: Source) -> list[Any]:
+    """One for each signature. A file that names none has one, for its first subgraph."""
+    schema = importlib.import_module("ai_edge_litert.schema_py_generated")
+    model = schema.Model.GetRootAs(np.memmap(source, mode="r").data if isinstance(source, str) else source)
+    places = [model.SignatureDefs(at).SubgraphIndex() for at in range(model.SignatureDefsLength())]
+    return [model.Subgraphs(place) for place in places or [0]]
+
+
+def _in_order(details: dict[str, Any], order: Array) -> dict[str, Any]:
+    names = {tensor["index"]: name for name, tensor in details.items()}
+    return {names[index]: details[names[index]] for index in order}
 
 
 def import_litert() -> ModuleType:
     try:
         from ai_edge_litert import compiled_model
     except ImportError as error:
-        raise Unavailable(f"the GPU needs ai-edge-litert, which can't be imported: {error}") from None
+        raise Unavailable(f"this needs ai-edge-litert, which can't be imported: {error}") from None
     module: ModuleType = compiled_model
     return module

@@ -164,7 +164,7 @@ def constant(value: Any, dtype: str | None = None, *, scale: float = 0.0, zero_p
     """A copy of `value`, stored in the model. Floats become float32, and Python's integers int32."""
     array = np.asarray(value)
     narrowed = {"float64": "float32", "float16": "float32", "int64": "int32"}
-    array = array.astype(dtype or narrowed.get(array.dtype.name, array.dtype), order="C")
+    array = array.astype(dtype or narrowed.get(array.dtype.name, array.dtype.name), order="C")
     return Tensor(array.shape, array.dtype.name, scale, zero_point, value=array)
 
 

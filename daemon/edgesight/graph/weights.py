@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import difflib
 import os
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class Weights:
         except ImportError:
             raise Unavailable(EXTRA_NEEDED) from None
         try:
-            self._file = safetensors.safe_open(os.fspath(path), framework="numpy")
+            self._file: Any = safetensors.safe_open(os.fspath(path), framework="numpy")
         except (OSError, safetensors.SafetensorError) as error:
             raise InputError(f"{path}: not a readable .safetensors file ({error})") from None
         self._path = path

@@ -16,10 +16,10 @@ LARGEST_WEIGHT = 127
 SSD_OP = "TFLite_Detection_PostProcess"
 CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0}
 SIGNED_OPS = {
-    "ADD", "ARG_MAX", "AVERAGE_POOL_2D", "CONCATENATION", "DEQUANTIZE", "HARD_SWISH", "LEAKY_RELU", "LOGISTIC",
-    "MAXIMUM", "MAX_POOL_2D", "MEAN", "MINIMUM", "MUL", "PAD", "QUANTIZE", "RELU", "RELU6", "RESHAPE",
-    "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "SOFTMAX", "SPLIT", "SQUEEZE", "STRIDED_SLICE",
-    "SUB", "TANH", "TRANSPOSE",
+    "ADD", "ARG_MAX", "AVERAGE_POOL_2D", "CONCATENATION", "DEQUANTIZE", "HARD_SWISH", "LEAKY_RELU",
+    "LOGISTIC", "MAXIMUM", "MAX_POOL_2D", "MEAN", "MINIMUM", "MUL", "PAD", "QUANTIZE", "RELU", "RELU6",
+    "RESHAPE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "SOFTMAX", "SPLIT", "SQUEEZE",
+    "STRIDED_SLICE", "SUB", "TANH", "TRANSPOSE",
 }  # fmt: skip
 
 
@@ -33,28 +33,14 @@ def rewrite(model: Any) -> bool:
 
 def centre_filters(stored: Array, zero_point: int, axis: int) -> tuple[Array, Array]:
     """Weights within ±127 with no zero point, and by how much each channel's scale grew to get them there."""
-    by_channel = np.moveaxis(stored.astype(np.float32) - zero_point, axis, 0)
-    rows = by_channel.reshape(len(by_channel), -1)
-    growth = np.maximum(np.abs(rows).max(axis=1) / LARGEST_WEIGHT, 1)
-    rows[growth > 1] = _round_keeping_sums(rows[growth > 1] / growth[growth > 1, None])
-    return np.moveaxis(rows.reshape(by_channel.shape), 0, axis), growth
-
-
-def _round_keeping_sums(rows: Array) -> Array:
-    """Round the closest calls the other way until each row's errors cancel.
-
-    After a ReLU every input is positive, so errors that lean one way would add up to a shifted output.
-    """
-    rounded = rows.round()
-    errors = rounded - rows
-    excess = errors.sum(axis=1, keepdims=True).round()
-    ranks = np.argsort(-errors * np.sign(excess), axis=1).argsort(axis=1)
-    mended: Array = rounded - np.sign(excess) * (ranks < np.abs(excess))
-    return mended.clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)
+    centred = stored.astype(np.float32) - zero_point
+    within_channel = tuple(other for other in range(stored.ndim) if other != axis)
+    growth = np.maximum(np.abs(centred).max(axis=within_channel, keepdims=True) / LARGEST_WEIGHT, 1)
+    return (centred / growth).round(), growth.ravel()
 
 
 class _Conversion:
-    """Gives each uint8 tensor an int8 twin. Ops that we don't know keep uint8, with conversions round them."""
+    """Gives each uint8 tensor an int8 twin. Unknown ops keep uint8, with conversions round them."""
 
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
@@ -128,11 +114,11 @@ class _Conversion:
     def _rescaled(self, index: int, to_match: int) -> int:
         """Only uint8 concatenation can join tensors of different scales."""
         editor = self._editor
-        if not editor.is_quantised_uint8(index) or editor.quantisation(index) == editor.quantisation(
-            to_match
-        ):
-            return self._signed(index)
+        if not editor.is_quantised_uint8(index):
+            return index
         scale, zero_point = editor.quantisation(to_match)
+        if editor.quantisation(index) == (scale, zero_point):
+            return self._signed(index)
         rescaled = editor.add_tensor(index, "int8", [scale], zero_point - SHIFT)
         return self._convert("QUANTIZE", self._signed(index), rescaled)
 

@@ -1,0 +1,85 @@
+import itertools
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edgesight.atomic import write_atomically
+from edgesight.cameras.files import read_frames
+from edgesight.cameras.frame import Picture
+from edgesight.cli.options import PATH, reading_options
+from edgesight.config.overrides import choose_model
+from edgesight.config.schema import Config
+from edgesight.errors import EdgesightError, InputError
+from edgesight.inference.candidate import Absent, Candidate
+from edgesight.inference.isolation import Errand, call_isolated
+from edgesight.inference.offers import make_need, offer
+from edgesight.inference.rewriting import REWRITE_SECONDS, REWRITER
+from edgesight.inference.starter import PATIENCE
+from edgesight.inference.trial import Effort, Trial, differences, drawn_pictures, run_trial, warm_up
+from edgesight.inference.verdicts import LEAST_GAIN
+
+MOST_SAMPLES = 64
+SHARE_THAT_MAY_DIFFER = 0.1
+EFFORT = Effort(runs=50, seconds=2.0)
+
+
+@click.command()
+@click.argument("model", metavar="IN")
+@click.option("-o", "--output", type=PATH, required=True, metavar="OUT", help="The .tflite to write.")
+@click.option(
+    "--sample",
+    "samples",
+    type=PATH,
+    multiple=True,
+    metavar="FILE",
+    help=f"A picture, video or folder to compare answers on, up to {MOST_SAMPLES} frames. May be repeated.",
+)
+@reading_options
+def command(model: str, output: Path, samples: tuple[Path, ...], **keys: Any) -> None:
+    """Write a faster copy of a model, with the same inputs, outputs and labels.
+
+    If no rewrite applies, or it is no faster on this CPU, OUT is a plain copy. If the rewritten model's
+    answers differ, nothing is written and the exit code is 1.
+    """
+    config = Config()
+    original = offer("xnnpack", make_need(*choose_model(model, config, keys), config))
+    if isinstance(original, Absent):
+        raise InputError(original.reason)
+    if output.exists() and output.samefile(original.model.path):
+        raise InputError(f"{output}: this is the original; write the copy somewhere else")
+    frames = itertools.islice(itertools.chain.from_iterable(map(read_frames, samples)), MOST_SAMPLES)
+    pictures = [frame.picture for _, frame in frames] or drawn_pictures()
+    with tempfile.TemporaryDirectory() as folder:
+        best, outcome = _best_file(original, Path(folder, "rewritten.tflite"), pictures)
+        try:
+            with write_atomically(output) as file:
+                file.write(best.read_bytes())
+        except OSError as error:
+            raise InputError(f"{output}: {error.strerror}") from None
+    click.echo(f"{output}: {outcome}")
+
+
+def _best_file(original: Candidate, scratch: Path, pictures: list[Picture]) -> tuple[Path, str]:
+    source = original.model.path
+    applied = ", ".join(call_isolated(REWRITER, source, scratch, deadline=REWRITE_SECONDS))
+    if not applied:
+        return source, "a plain copy, as no rewrite applies"
+    before, after = (_try(original, path, pictures) for path in (source, scratch))
+    found = differences(original.model, before, after)
+    if len(found) > SHARE_THAT_MAY_DIFFER * len(pictures):
+        where = f"{len(found)} of {len(pictures)} pictures"
+        raise EdgesightError(f"{source}: rewritten ({applied}), it disagrees on {where}: {found[0]}")
+    gain = min(before.times) / min(after.times)
+    times = f"{min(before.times) * 1000:.1f} ms before, {min(after.times) * 1000:.1f} ms after"
+    if gain < LEAST_GAIN:
+        return source, f"a plain copy, as {applied} is no faster here: {times}"
+    agreement = f"answers agree on {len(pictures) - len(found)} of {len(pictures)} pictures"
+    return scratch, f"{applied}: {times}, {gain:.1f} times as fast; {agreement}"
+
+
+def _try(candidate: Candidate, path: Path, pictures: list[Picture]) -> Trial:
+    warm = warm_up(candidate, replace(candidate.launches[0], model=str(path)), PATIENCE, Errand())
+    return run_trial(candidate, warm, pictures, EFFORT, PATIENCE)

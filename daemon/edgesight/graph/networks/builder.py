@@ -1,0 +1,67 @@
+"""The throw-away process of `checkpoints.build`: NAME TARGET [WEIGHTS]. It prints only what went wrong."""
+
+import ctypes
+import hashlib
+import os
+import signal
+import sys
+from pathlib import Path
+
+from edgesight import downloads
+from edgesight.backends.child import PR_SET_PDEATHSIG
+from edgesight.errors import EdgesightError, InputError, Unavailable
+from edgesight.folders import cache_folder
+from edgesight.graph import Weights
+from edgesight.graph.networks import resnet, sam
+from edgesight.graph.networks.checkpoints import CHECKPOINTS, SAM_SIDES, WEIGHTS_FILE, Checkpoint
+from edgesight.graph.weights import EXTRA_NEEDED
+
+
+def build(name: str, target: str, weights_path: str | None = None) -> None:
+    checkpoint = CHECKPOINTS[name]
+    weights = Weights(weights_path or fetch(checkpoint))
+    try:
+        if name in SAM_SIDES:
+            sam.write(weights, Path(target), SAM_SIDES[name])
+        else:
+            resnet.write(weights, Path(target))
+    except (InputError, ValueError) as error:
+        raise InputError(f"{name} needs a checkpoint like {checkpoint.repository}: {error}") from None
+    except OSError as error:
+        raise Unavailable(f"{target}: can't save {name}: {error.strerror}") from None
+
+
+def fetch(checkpoint: Checkpoint) -> Path:
+    url = f"https://huggingface.co/{checkpoint.repository}/resolve/{checkpoint.revision}/{WEIGHTS_FILE}"
+    if mirrored := downloads.find(downloads.Download(WEIGHTS_FILE, url, checkpoint.sha256)):
+        return mirrored
+    os.environ.setdefault(
+        "HF_HOME", str(cache_folder() / "downloads" / "huggingface")
+    )  # a service has no home
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    try:
+        from huggingface_hub import hf_hub_download
+    except ImportError:
+        raise Unavailable(EXTRA_NEEDED) from None
+    try:
+        path = Path(hf_hub_download(checkpoint.repository, WEIGHTS_FILE, revision=checkpoint.revision))
+    except Exception as error:  # the client lets those of its HTTP library through, which varies by release
+        raise Unavailable(
+            f"can't download {checkpoint.repository} ({type(error).__name__}). With no internet, put {url} "
+            "in a folder and name that folder in EDGESIGHT_MIRROR"
+        ) from None
+    with path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != checkpoint.sha256:
+            path.resolve().unlink()
+            raise Unavailable(f"what came from {url} has the wrong checksum")
+    return path
+
+
+if __name__ == "__main__":
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it without a traceback
+    try:
+        build(*sys.argv[1:])
+    except EdgesightError as failure:
+        print(failure)
+        sys.exit(failure.exit_code)
