@@ -3,7 +3,6 @@ from contextlib import ExitStack
 import pytest
 
 from tests.mqtt.device import Device
-from tests.support.broker import broker, subscriber  # noqa: F401
 
 
 @pytest.fixture

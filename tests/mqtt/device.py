@@ -40,11 +40,10 @@ def crossing(direction="left_to_right", **details):
 
 
 class Device(Publisher):
-    def __init__(self, port, folder, *, task="detection", on_switch=None, **settings):
-        self.switches = []
+    def __init__(self, port, folder, *, task="detection", **settings):
         self._is_closed = False
         config = make_config(port, folder, **settings)
-        super().__init__(config, on_switch or (lambda *switch: self.switches.append(switch)))
+        super().__init__(config)
         for camera in config.cameras:
             self.set_task(camera, task)
         self.start()

@@ -3,6 +3,7 @@ import tracemalloc
 import pytest
 
 from edgesight import limits
+from edgesight.mqtt.state import DeviceState
 from tests.mqtt.device import EVENTS, PORCH, crossing, event, retained
 from tests.support.broker import Broker, Subscriber
 from tests.support.system import wait_for
@@ -20,7 +21,6 @@ def test_the_switch_zeroes_counts_and_outlasts_a_restart(start_device, embedded)
             subscriber.publish(SWITCH, " off\r\n")
             subscriber.wait_latest(f"{PORCH}/enabled", "OFF")
             subscriber.wait_latest(f"{PORCH}/count/person", "0")
-            wait_for(lambda: device.switches == [("porch", False)])
         with start_device(broker).settle() as device:
             assert not device.is_enabled("porch")
             subscriber.publish(SWITCH, "ON")
@@ -31,8 +31,9 @@ def test_the_last_of_many_switches_stands(broker, subscriber, start_device):
     device = start_device(broker).settle()
     for word in ["OFF", "ON"] * 100 + ["OFF"]:
         subscriber.publish(SWITCH, word)
-    wait_for(lambda: len(device.switches) == 201)
-    assert not device.is_enabled("porch")
+    subscriber.catch_up()
+    device.tell(event())  # its acknowledgement comes after all the commands
+    assert not device.settle().is_enabled("porch")
 
 
 @pytest.mark.parametrize("topic", [f"{TOTALS}/reset", f"{PORCH}/line/gate/reset"])
@@ -91,8 +92,11 @@ def test_a_retained_command_is_not_obeyed_at_each_connection(broker, subscriber,
     assert device.is_enabled("porch")
 
 
-def test_publishing_goes_on_after_an_exception_in_a_callback(broker, subscriber, start_device, caplog):
-    device = start_device(broker, on_switch=lambda *_: 1 / 0).settle()
+def test_an_exception_in_a_callback_stops_nothing(
+    broker, subscriber, start_device, caplog, monkeypatch
+):
+    monkeypatch.setattr(DeviceState, "set_enabled", lambda *_: 1 / 0)
+    device = start_device(broker).settle()
     subscriber.publish(SWITCH, "OFF")
     wait_for(lambda: "ZeroDivisionError" in caplog.text)
     device.tell(event())

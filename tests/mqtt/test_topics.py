@@ -68,8 +68,17 @@ def test_an_event_has_the_documented_fields(broker, subscriber, start_device):
     assert payload.pop("id")
     assert 0 <= payload.pop("age") < 30
     assert payload == {
-        **{"seq": 1, "device": "shed", "camera": "porch", "type": "enter", "time": 1.0, "position": 2.0},
-        **{"track": "a", "label": "person", "score": 0.9, "box": [0.1, 0.2, 0.3, 0.4], "zone": "steps"},
+        "seq": 1,
+        "device": "shed",
+        "camera": "porch",
+        "type": "enter",
+        "time": 1.0,
+        "position": 2.0,
+        "track": "a",
+        "label": "person",
+        "score": 0.9,
+        "box": [0.1, 0.2, 0.3, 0.4],
+        "zone": "steps",
     }
     assert message.qos == 1
     assert EVENTS not in retained(broker)

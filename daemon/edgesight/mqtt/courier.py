@@ -3,7 +3,6 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
 
 from edgesight.config.schema import Config
 from edgesight.mqtt.commands import CommandGate, Reset, Switch, command_filters
@@ -24,7 +23,7 @@ REFUSAL_SECONDS = 600.0  # how long a refusal stays in `stats`
 class Courier:
     """The link's listener. Other threads hold `lock` for all but reading `wire`."""
 
-    def __init__(self, config: Config, on_switch: Callable[[str, bool], None]) -> None:
+    def __init__(self, config: Config) -> None:
         self.lock = threading.Condition()
         self.wire: Wire | None = None
         self.outbox = Outbox(config.device, config.mqtt.outbox_events)
@@ -32,7 +31,6 @@ class Courier:
         self.presence = Presence(self.state.device, self.outbox.facts.identity)
         self._delivery = Delivery(self.outbox, self.state.event_topic)
         self._gate = CommandGate()
-        self._on_switch = on_switch
         self._backlog_delay = config.mqtt.backlog_delay
         self._found_backlog = self.outbox.depth > 0
         self._status = b"online"
@@ -99,13 +97,12 @@ class Courier:
 
     def received(self, message: Message) -> None:
         device = self.state.device
-        if message.topic not in (device.status, device.instance):
-            self._obey(message)
-            return
         with self.lock:
             if message.topic == device.instance:
                 if self.presence.hear(message):
                     self.state.retained.resend(device.instance)
+            elif message.topic != device.status:
+                self._obey(message)
             elif message.payload == b"offline" and not message.retain and self._status == b"online":
                 self._announce()  # a namesake left, or an old connection's will came late
 
@@ -142,14 +139,11 @@ class Courier:
             self.state.retained.send(self.wire, topic)
 
     def _obey(self, message: Message) -> None:
-        with self.lock:
-            command = self._gate.admit(message, self.state.cameras)
-            if isinstance(command, Reset):
-                self.state.reset_line(command.camera, command.line)
-            if not isinstance(command, Switch) or command.enabled == self.state.is_enabled(command.camera):
-                return
-            self.state.set_enabled(command.camera, command.enabled)
-        self._on_switch(command.camera, command.enabled)
+        match self._gate.admit(message, self.state.cameras):
+            case Reset(camera, line):
+                self.state.reset_line(camera, line)
+            case Switch(camera, enabled):
+                self.state.set_enabled(camera, enabled)
 
     def _note_refusal(self, refusal: str) -> None:
         if time.monotonic() >= self._refusal_until:

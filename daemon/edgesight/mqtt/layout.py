@@ -43,7 +43,7 @@ def _camera_topics(base: str, camera: CameraConfig, known: CameraFacts) -> Camer
     for zone, zone_level in assign_levels(camera.zones).items():
         wanted = camera.zones[zone].labels
         for label, level in labels.items():
-            if wanted is None or label in wanted:
+            if wanted is None or label.casefold() in map(str.casefold, wanted):
                 counts[Place(zone, label)] = f"{base}/zone/{zone_level}/count/{level}"
     pictured = labels if camera.snapshots else {}
     return CameraTopics(

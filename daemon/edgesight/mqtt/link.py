@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 STALL_SECONDS = 120.0  # a name look-up alone can block for half a minute
 STEADY_SECONDS = 5.0  # a connection that ends sooner doesn't reset the back-off
+# Some older brokers, amqtt among them, never answer an MQTT 5 login, so that try is kept short.
+LOGIN_SECONDS = {MQTTProtocolVersion.MQTTv5: 1.0, MQTTProtocolVersion.MQTTv311: connection.ANSWER_SECONDS}
 
 
 class Listener(Protocol):
@@ -65,10 +67,6 @@ class Link:
     def stalled(self) -> bool:
         return not self._stopping.is_set() and time.monotonic() - self._last_progress > STALL_SECONDS
 
-    @property
-    def is_own_thread(self) -> bool:
-        return threading.current_thread() is self._thread
-
     def _wake(self) -> None:
         with suppress(OSError):
             self._alarm_button.send(b"!")
@@ -88,8 +86,8 @@ class Link:
 
     def _connect(self) -> Wire:
         """MQTT 5 if the broker has it, since it tells its limits and its refusals."""
-        for protocol in (MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311):
-            wire = self._log_in(protocol)
+        for protocol, patience in LOGIN_SECONDS.items():
+            wire = self._log_in(protocol, patience)
             if wire.greeting is not None and not wire.greeting.is_failure:
                 return wire
             wire.close()
@@ -99,7 +97,7 @@ class Link:
             raise Unavailable(connection.describe_silence(self._mqtt))
         raise Unavailable(connection.describe_refusal(self._mqtt, wire.greeting))
 
-    def _log_in(self, protocol: MQTTProtocolVersion) -> Wire:
+    def _log_in(self, protocol: MQTTProtocolVersion, patience: float) -> Wire:
         # A new client each time: an old one would resend its messages with their old `age`.
         client_id = self._presence.client_id
         client = connection.make_client(self._mqtt, client_id, protocol, payload_limit=limits.COMMAND_BYTES)
@@ -108,7 +106,7 @@ class Link:
             wire.open(self._mqtt, self._presence.will)
         except (OSError, UnicodeError) as error:
             raise Unavailable(connection.describe_error(self._mqtt, error)) from None
-        deadline = time.monotonic() + connection.ANSWER_SECONDS
+        deadline = time.monotonic() + patience
         while wire.greeting is None and self._is_wanted(wire) and (left := deadline - time.monotonic()) > 0:
             wire.exchange(self._alarm, left)
         return wire

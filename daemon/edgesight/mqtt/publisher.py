@@ -1,6 +1,6 @@
 """The daemon's one door to MQTT. Every method is thread-safe, and none waits for the network unless asked."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from edgesight.config.schema import Config, Task
@@ -18,11 +18,11 @@ FAREWELL_SECONDS = 0.25
 
 
 class Publisher:
-    """Holds the device's state file from now until `close`. `on_switch` runs on the network thread."""
+    """Holds the device's state file from now until `close`."""
 
-    def __init__(self, config: Config, on_switch: Callable[[str, bool], None]) -> None:
+    def __init__(self, config: Config) -> None:
         check_tls(config.mqtt)
-        self._courier = Courier(config, on_switch)
+        self._courier = Courier(config)
         self._lock = self._courier.lock
         self._state = self._courier.state
         self._link = Link(config.mqtt, self._courier.presence, self._courier)
@@ -62,7 +62,6 @@ class Publisher:
         """Its events are on disk when this returns. A result that finds the connection full is dropped,
         unless `wait` is set; then this blocks until there is room, or the connection is lost.
         """
-        wait = wait and not self._link.is_own_thread
         if report.result:
             self._send_result(camera, report.result, wait)
         if report.events or report.snapshots or report.counts is not None or report.steady_class is not None:

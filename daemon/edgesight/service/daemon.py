@@ -36,7 +36,7 @@ class Daemon:
         self.config = config
         self.models = OpenModels()
         self.cameras: dict[str, CameraLoop] = {}
-        self.publisher = Publisher(config, lambda *_: None)
+        self.publisher = Publisher(config)
         self._odometers: defaultdict[str, Odometer] = defaultdict(Odometer)
         self._server: ModelServer | None = None
         self._web: WebServer | None = None
@@ -68,7 +68,7 @@ class Daemon:
         moving, new_page = self._moves_broker(config), config.web != self.config.web
         if moving:
             self.publisher.close()
-            self.publisher = Publisher(config, lambda *_: None)
+            self.publisher = Publisher(config)
             self.publisher.start()
         else:
             self.publisher.configure(config)
