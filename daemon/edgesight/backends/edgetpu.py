@@ -68,9 +68,11 @@ def _claim(coral: Coral) -> socket.socket:
 def _listed_name(coral: Coral, devices: list[tuple[str, str]]) -> str:
     """libedgetpu counts cold Corals before warm ones, so its number for one is not ours, and doesn't last."""
     paths = [path for bus, path in devices if bus == coral.bus]
-    if coral.path not in paths:
-        raise Unavailable(f"the kernel shows {coral}, but libedgetpu doesn't list it")
-    return f"{coral.bus}:{paths.index(coral.path)}"
+    if coral.path in paths:
+        return f"{coral.bus}:{paths.index(coral.path)}"
+    if len(paths) == len(find_corals([coral.bus])) == 1:  # however it spells the path, there is no other
+        return f"{coral.bus}:0"
+    raise Unavailable(f"the kernel shows {coral}, but libedgetpu doesn't list it")
 
 
 def _leave_last_words(text: str) -> None:

@@ -10,7 +10,7 @@ from typing import TypedDict
 
 from edgesight.backends import litert_c
 from edgesight.backends.gpu_log import GpuLog, capture_gpu_log
-from edgesight.errors import Unavailable
+from edgesight.errors import InputError, Unavailable
 
 BACKENDS = ("xnnpack", "builtin", "gpu")
 ENOUGH_SECONDS = 10  # no further run starts after this long
@@ -46,7 +46,7 @@ def profile(path: str, backend: str, threads: int, precision: str, runs: int) ->
             model = litert_c.ProfiledModel(path, litert_c.CPU | (litert_c.GPU if on_gpu else 0), settings)
         timings = _time(model, runs)
     except RuntimeError as error:
-        raise Unavailable(f"{path}: LiteRT can't profile it: {error}") from None
+        raise (Unavailable if on_gpu else InputError)(f"{path}: LiteRT can't profile it: {error}") from None
     steps = [
         Step(name=same[0]["name"], ran_by=same[0]["ran_by"], ms=statistics.median(s["ms"] for s in same))
         for same in zip(*timings, strict=True)

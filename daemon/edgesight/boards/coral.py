@@ -86,6 +86,10 @@ def tpu_temperatures() -> dict[str, float]:
     return {card.name: celsius for card in _driven_cards() if (celsius := card.temperature()) is not None}
 
 
+def usb_node(bus: int, address: int) -> Path:
+    return Path(f"/dev/bus/usb/{bus:03}/{address:03}")
+
+
 def _usb_corals() -> Iterator[Coral]:
     found = [
         device
@@ -94,8 +98,7 @@ def _usb_corals() -> Iterator[Coral]:
         and (_read(device / "idVendor"), _read(device / "idProduct")) in (USB_COLD, USB_WARM)
     ]
     for number, device in enumerate(found):
-        bus, address = _number(device / "busnum") or 0, _number(device / "devnum") or 0
-        node = Path(f"/dev/bus/usb/{bus:03}/{address:03}")
+        node = usb_node(_number(device / "busnum") or 0, _number(device / "devnum") or 0)
         yield Coral("usb", number, device, node, _number(device / "speed"))
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from edgesight.cameras.discovery import find_cameras
+from edgesight.cli.options import PATH
 from edgesight.diagnosis.first_config import first_config
 from edgesight.errors import InputError
 
@@ -12,7 +13,7 @@ from edgesight.errors import InputError
 @click.option(
     "-o",
     "--output",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="FILE",
     help="Where to write it. Default: standard output.",
 )
