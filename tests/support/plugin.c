@@ -1,6 +1,7 @@
 /* A delegate plugin that misbehaves to order. It claims one cheap op and runs the runtime's own kernel for it.
  *
- *   mode      right (the default), wrong, nothing, null, segfault, illegal, stall (all at load), abort, hang
+ *   mode      right (the default), wrong, nothing, null, segfault, illegal, stall (all at load), abort, hang,
+ *             or greedy, which claims every op and answers at once with rubbish
  *   on_call   the first call, counted from 1 in each process, on which wrong, abort or hang sets in
  *   when      a file: behave well unless it exists
  *   record    a file that gets a line with the options at each load
@@ -57,9 +58,21 @@ static int invoke_kernel(Context *context, Node *unused) {
     return status;
 }
 
-static int claim_last_cheap_op(Context *context, Delegate *delegate) {
+static int write_rubbish(Context *context, Node *node) {
+    for (int i = 0; i < node->outputs->size; i++) {
+        Tensor *output = &context->tensors[node->outputs->data[i]];
+        memset(output->data, 0xff, output->bytes);
+    }
+    return 0;
+}
+
+static int claim_ops(Context *context, Delegate *delegate) {
     IntArray *plan;
     if (told_to("nothing") || context->get_plan(context, &plan)) return 0;
+    if (told_to("greedy")) {
+        Registration ours = {.invoke = write_rubbish, .builtin_code = DELEGATE, .custom_name = "Greedy", .version = 1};
+        return context->replace_nodes(context, ours, plan, delegate);
+    }
     for (int i = plan->size - 1; i >= 0; i--) {
         Node *node; Registration *kernel;
         context->get_node(context, plan->data[i], &node, &kernel);
@@ -96,7 +109,7 @@ Delegate *tflite_plugin_create_delegate(char **keys, char **values, size_t count
         return NULL;
     }
     Delegate *delegate = calloc(1, sizeof *delegate);
-    delegate->prepare = claim_last_cheap_op;
+    delegate->prepare = claim_ops;
     return delegate;
 }
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import importlib.util
 import os
+import resource
 import sys
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def import_own_package() -> None:
 def main(socket: int, entry: str) -> None:
     # The kernel's doing, so it works even while native code hangs with the GIL held.
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(SIGKILL))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a dump for each crash would wear the SD card
     import_own_package()
     from edgesight.backends.channel import Channel
 

@@ -15,6 +15,8 @@ from edgesight.tensors import Array
 from edgesight.vision.decoders import decode
 
 LOW_THRESHOLD = 0.05
+LOW_CLASS_THRESHOLD = 0.005
+TOP_CLASSES = 20
 SURE_SCORE = 0.5  # weaker findings come and go with rounding, so none of them must be matched
 SURE_AREA = 0.05
 SCORE_TOLERANCE = 0.25
@@ -33,7 +35,8 @@ class Comparison:
 
 
 def raw_findings(model: Model, outputs: Sequence[Array], window: Box) -> tuple[Finding, ...]:
-    return decode(model, outputs, window, threshold=LOW_THRESHOLD, top_k=20)
+    threshold = LOW_CLASS_THRESHOLD if model.task == "classification" else LOW_THRESHOLD
+    return decode(model, outputs, window, threshold=threshold, top_k=TOP_CLASSES)
 
 
 def holds_something(findings: Sequence[Finding]) -> bool:
@@ -51,7 +54,17 @@ def compare(task: Task, cpu: Sequence[Finding], other: Sequence[Finding]) -> Com
     best_expected, best_got = _best_score(expected), _best_score(got)
     if not abs(best_expected - best_got) <= SCORE_TOLERANCE:
         return Comparison(True, f"its best score is {best_got:.2f} where the CPU's is {best_expected:.2f}")
+    if task == "classification" and (best := _lost_best(expected, got) or _lost_best(got, expected)):
+        return Comparison(True, f"one puts {_name(best)} first, and the other gives it next to nothing")
     return Comparison(sure > 0, None)
+
+
+def _lost_best(items: list[Any], others: list[Any]) -> Item | None:
+    """A classifier is seldom sure of a drawing, but even its weak favourite is no accident."""
+    known = {other.class_id for other in others}
+    return next(
+        (best for best in items[:1] if best.score >= LOW_THRESHOLD and best.class_id not in known), None
+    )
 
 
 def _items(findings: Sequence[Finding]) -> Iterator[Item]:

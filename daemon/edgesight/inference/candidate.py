@@ -39,11 +39,20 @@ class Candidate:
 
     @property
     def label(self) -> str:
-        return f"{self.backend} (rewritten)" if self.optimized else self.backend
+        return label_of(self.backend, self.optimized)
 
     @property
     def on_cpu(self) -> bool:
         return self.backend in CPU_BACKENDS
+
+    @property
+    def is_accelerator(self) -> bool:
+        return not self.on_cpu and self.backend != "remote"
+
+    @property
+    def is_plain(self) -> bool:
+        """The user's own file on the CPU, which is what all others are measured against."""
+        return self.on_cpu and not self.optimized
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,10 @@ class Absent:
 
 
 Offer = Candidate | Absent
+
+
+def label_of(backend: str, optimized: bool) -> str:
+    return f"{backend} (rewritten)" if optimized else backend
 
 
 def file_fingerprint(path: Path | str) -> str:

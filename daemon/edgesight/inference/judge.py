@@ -2,7 +2,9 @@
 
 import functools
 import signal
+from dataclasses import replace
 
+from edgesight.backends.session import Placement
 from edgesight.cameras.frame import Picture
 from edgesight.inference.candidate import NATIVE_CPU_BACKENDS, Candidate, Need
 from edgesight.inference.isolation import WorkerFailed
@@ -22,32 +24,42 @@ class Judge:
     def verdict(self, candidate: Candidate) -> Verdict | None:
         """None if it doesn't run. It is then tried again as its back-off allows."""
         known = self.verdicts.get(candidate)
-        if known and known.failure is None:
+        if known and known.seconds:
             return known
         if known and known.failure and self._is_unlikely(candidate):
             self._recall_failure(candidate, known.failure)
-        if not self._starter.due(candidate):
+        if not self._starter.due(candidate) or (trial := self._try(candidate)) is None:
             return None
         reference = self._reference_trial(candidate)
-        if (trial := self._try(candidate)) is None:
-            return None
         found = differences(candidate.model, reference, trial) if reference else []
-        verdict = Verdict(
-            seconds=trial.seconds,
-            cpu_seconds=trial.cpu_seconds,
-            ops_claimed=trial.placement.ops_claimed,
-            emulated=trial.placement.emulated,
-            difference=found[0] if 2 * len(found) > len(trial.findings) else None,
+        self.verdicts.put(candidate, verdict := Verdict.from_trial(trial, found))
+        return verdict
+
+    def time_again(self, candidate: Candidate) -> None:
+        """Once. Other work on the board can only add to a time, so the lower one stands."""
+        known = self.verdicts.get(candidate)
+        if known and not known.timed_twice and (trial := self._try(candidate)):
+            seconds, cpu_seconds = min(known.seconds, *trial.times), min(known.cpu_seconds, *trial.cpu_times)
+            self.verdicts.put(
+                candidate, replace(known, seconds=seconds, cpu_seconds=cpu_seconds, timed_twice=True)
+            )
+
+    def note_placement(self, candidate: Candidate, placement: Placement) -> Verdict:
+        """What a listed accelerator claims is learnt as it starts: it has no trial, as nothing is ranked."""
+        known = self.verdicts.get(candidate)
+        verdict = replace(
+            known or Verdict(), failure=None, ops_claimed=placement.ops_claimed, emulated=placement.emulated
         )
         self.verdicts.put(candidate, verdict)
         return verdict
 
     def reference(self, candidate: Candidate) -> Candidate | None:
         """What its answers are held against: the unchanged model on the CPU, which itself needs none."""
-        if candidate.backend == "remote" or (candidate.on_cpu and not candidate.optimized):
+        if not (candidate.is_accelerator or candidate.optimized):
             return None
-        for backend in [candidate.backend] if candidate.optimized else NATIVE_CPU_BACKENDS:
-            if isinstance(cpu := offer(backend, self._need), Candidate) and self.verdict(cpu):
+        listed_first = sorted(NATIVE_CPU_BACKENDS, key=lambda name: name not in self._need.settings.backends)
+        for backend in [candidate.backend] if candidate.optimized else listed_first:
+            if isinstance(cpu := offer(backend, self._need), Candidate) and not self._starter.failure(cpu):
                 return cpu
         return None
 
@@ -65,14 +77,13 @@ class Judge:
                 warm = self._starter.start(candidate, launch)
                 trial = run_trial(candidate, warm, self._pictures, Effort(), deadline_for(self._need, warm))
             except WorkerFailed as failure:
-                self._starter.note_failure(
-                    candidate, launch, failure, unlikely=self._will_last(candidate, failure)
-                )
-                if self._will_last(candidate, failure):
+                will_last = self._will_last(candidate, failure)
+                self._starter.note_failure(candidate, launch, failure, unlikely=will_last)
+                if will_last:
                     self.verdicts.put(candidate, Verdict(failure=str(failure)))
             else:
                 self._starter.setbacks.started(launch)
-                if candidate.on_cpu:
+                if candidate.is_plain:
                     self._cpu_trials[candidate.label] = trial
                 return trial
         return None
@@ -83,7 +94,7 @@ class Judge:
 
     def _will_last(self, candidate: Candidate, failure: WorkerFailed) -> bool:
         by_chance = failure.timed_out or failure.killed_by in (signal.SIGKILL, signal.SIGTERM)
-        bad_model = candidate.on_cpu and failure.bad_input and not candidate.optimized
+        bad_model = candidate.is_plain and failure.bad_input
         return self._is_unlikely(candidate) and not by_chance and not bad_model
 
     def _recall_failure(self, candidate: Candidate, cause: str) -> None:

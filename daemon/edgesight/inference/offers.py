@@ -58,7 +58,8 @@ def offer(backend: str, need: Need) -> Offer:
 
 def missing_cpu_twin(need: Need) -> str:
     compiled = need.twins.either
-    return f"{compiled.path.name} runs only on an Edge TPU; without one, its CPU twin {twin_path(compiled)} is needed"
+    twin = twin_path(compiled)
+    return f"{compiled.path.name} runs only on an Edge TPU; without one, its CPU twin {twin} is needed"
 
 
 @functools.cache

@@ -15,7 +15,7 @@ from edgesight.inference.rewriting import rewritten_candidate
 from edgesight.inference.starter import Starter
 from edgesight.inference.verdicts import Verdict
 
-LEAST_GAIN = 1.1  # a rewrite or an accelerator must beat the plain CPU by more than timing noise
+CLOSE_CALL = 2.0
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Ranking:
     present: list[Candidate] = field(default_factory=list)  # usable or not
     absent: list[Absent] = field(default_factory=list)
     objections: dict[str, str] = field(default_factory=dict)  # by label: why it isn't used
-    doubts: dict[str, str] = field(default_factory=dict)  # by label: it disagrees, but the list insists
+    doubts: dict[str, str] = field(default_factory=dict)  # by label: an objection that the list overrules
 
 
 class Ranker:
@@ -43,19 +43,22 @@ class Ranker:
             self._rank_as_listed(ranking)
         return ranking
 
-    def must_agree(self, candidate: Candidate) -> bool:
-        """A list overrules a disagreement when it names nothing further, or a twin that the user supplied."""
-        insisted = candidate.backend in ("edgetpu", self._need.settings.backends[-1])
-        return self._need.auto or candidate.optimized or not insisted
+    def objects_to(self, candidate: Candidate, verdict: Verdict) -> bool:
+        return bool(self._objection(candidate, verdict)) and not self.insists_on(candidate)
+
+    def insists_on(self, candidate: Candidate) -> bool:
+        """A list overrules an objection when it names nothing further, or a twin that the user supplied."""
+        named = candidate.backend in ("edgetpu", self._need.settings.backends[-1])
+        return named and not self._need.auto and not candidate.optimized
 
     def _rank_as_listed(self, ranking: Ranking) -> None:
         listed = self._gather(list(self._need.settings.backends), ranking)
         native = next((each for each in listed if each.backend in NATIVE_CPU_BACKENDS), None)
-        rewritten = self._faster_rewrite(native, ranking) if native else []
         for candidate in listed:
             if candidate is native:
-                ranking.usable += rewritten
-            if candidate.on_cpu or candidate.backend == "remote" or self._passes(candidate, ranking):
+                ranking.usable += self._faster_rewrite(native, ranking)
+            verdict = self._judge.verdicts.get(candidate)
+            if verdict is None or verdict.failure or self._accepts(candidate, verdict, ranking):
                 ranking.usable.append(candidate)
 
     def _rank_by_cost(self, ranking: Ranking) -> None:
@@ -68,7 +71,7 @@ class Ranker:
             tried += self._faster_rewrite(native, ranking)
         accelerators = self._gather(accelerator_names(self._need.config), ranking)
         tried += [each for each in accelerators if self._passes(each, ranking)]
-        ranking.usable = sorted(tried, key=self._cost) + fallbacks
+        ranking.usable = self._cheapest_first(tried) + fallbacks
 
     def _gather(self, backends: list[str], ranking: Ranking) -> list[Candidate]:
         offers = [offer(backend, self._need) for backend in backends]
@@ -88,31 +91,33 @@ class Ranker:
         ranking.present.append(rewritten)
         if not self._passes(rewritten, ranking):
             return []
-        if self._cost(rewritten) >= self._cost(original):
+        if self._cheapest_first([original, rewritten])[0] is original:
             ranking.objections[rewritten.label] = "it is no faster"
             return []
         return [rewritten]
 
     def _passes(self, candidate: Candidate, ranking: Ranking) -> bool:
         verdict = self._judge.verdict(candidate)
-        if verdict is None:
-            return False
+        return verdict is not None and self._accepts(candidate, verdict, ranking)
+
+    def _accepts(self, candidate: Candidate, verdict: Verdict, ranking: Ranking) -> bool:
         if objection := self._objection(candidate, verdict):
-            ranking.objections[candidate.label] = objection
-        elif verdict.difference:
-            ranking.doubts[candidate.label] = verdict.difference
-        return objection is None
+            (ranking.doubts if self.insists_on(candidate) else ranking.objections)[candidate.label] = (
+                objection
+            )
+        return not self.objects_to(candidate, verdict)
 
     def _objection(self, candidate: Candidate, verdict: Verdict) -> str | None:
-        if not candidate.on_cpu and not verdict.ops_claimed:
-            return "it claims none of the model's ops"
-        if verdict.emulated and self._need.auto:
-            return "it is a software GPU"
-        if verdict.difference and self.must_agree(candidate):
-            return f"its answers disagree with the CPU's: {verdict.difference}"
-        return None
+        return verdict.objection(candidate, listed=not self._need.auto)
+
+    def _cheapest_first(self, candidates: list[Candidate]) -> list[Candidate]:
+        """A verdict lasts, so a CPU that loses narrowly is timed again: the board may have been busy."""
+        for candidate in sorted(candidates, key=self._cost)[1:]:
+            if candidate.on_cpu and self._cost(candidate) < CLOSE_CALL * min(map(self._cost, candidates)):
+                self._judge.time_again(candidate)
+        return sorted(candidates, key=self._cost)
 
     def _cost(self, candidate: Candidate) -> float:
         verdict = self._judge.verdicts.get(candidate)
         assert verdict is not None
-        return verdict.cost * (1 if candidate.on_cpu and not candidate.optimized else LEAST_GAIN)
+        return verdict.cost(candidate)

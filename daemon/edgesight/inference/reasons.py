@@ -40,7 +40,7 @@ def why_chosen(need: Need, chosen: Candidate, ranking: Ranking, starter: Starter
     else:
         lead = "the first in its list that works" if found else "as listed"
     if doubt := ranking.doubts.get(chosen.label):
-        lead += f", though its answers disagree with the CPU's: {doubt}"
+        lead += f", though {doubt}"
     return "; ".join([lead, *_grouped(found)])
 
 
@@ -49,7 +49,7 @@ def why_none(need: Need, ranking: Ranking, starter: Starter) -> EdgesightError:
     path = need.twins.either.path
     if need.twins.cpu is None and not (need.auto or {"edgetpu", "remote"} & set(need.settings.backends)):
         return InputError(missing_cpu_twin(need))
-    on_cpu = [starter.failure(each) for each in ranking.present if each.on_cpu and not each.optimized]
+    on_cpu = [starter.failure(each) for each in ranking.present if each.is_plain]
     if (
         on_cpu
         and all(each and each.bad_input for each in on_cpu)

@@ -1,5 +1,6 @@
 """A rewritten copy of a model, made once in a throw-away process and kept in the cache."""
 
+import importlib.util
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from edgesight.models.model import Model
 log = logging.getLogger(__name__)
 
 REWRITE_SECONDS = 300.0
+WRITER_PACKAGE = "ai_edge_litert"  # 32-bit systems lack it
 REWRITER = "edgesight.graph.rewrites:rewrite"
 
 
@@ -26,6 +28,8 @@ def rewritten_candidate(original: Candidate, errand: Errand) -> Candidate | None
     path = rewritten_path(original.model)
     try:
         if not path.exists():
+            if not importlib.util.find_spec(WRITER_PACKAGE):
+                return None
             _rewrite(original.model.path, path, errand)
         if path.stat().st_size == 0:
             return None

@@ -6,7 +6,7 @@ import threading
 from edgesight.backends.session import Launch
 from edgesight.errors import EdgesightError, InputError, Unavailable
 from edgesight.inference import reasons
-from edgesight.inference.audit import FRAMES_TO_TRUST, IDLE_SECONDS, Audit
+from edgesight.inference.audit import IDLE_SECONDS, Audit, is_settled
 from edgesight.inference.candidate import Candidate, Need
 from edgesight.inference.isolation import Cancelled, Errand, WorkerFailed
 from edgesight.inference.judge import Judge
@@ -14,6 +14,7 @@ from edgesight.inference.offers import offer
 from edgesight.inference.pool import Pool, Slot
 from edgesight.inference.ranking import Ranker, Ranking
 from edgesight.inference.starter import Starter, deadline_for
+from edgesight.inference.trial import WarmWorker
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +119,6 @@ class Supervisor:
             self.pool.clear()
 
     def _launch(self, candidate: Candidate, launch: Launch) -> None:
-        audit = self.audit if candidate == self.active else self._new_audit(candidate)
         try:
             warm = self._starter.start(candidate, launch)
         except WorkerFailed as failure:
@@ -126,20 +126,31 @@ class Supervisor:
             return
         self._starter.errand.release(warm.worker.child)
         self._starter.setbacks.started(launch)
+        if candidate.is_accelerator and self._ranker.objects_to(
+            candidate, self._judge.note_placement(candidate, warm.placement)
+        ):
+            warm.worker.close()
+        else:
+            self._put_to_work(candidate, warm)
+
+    def _put_to_work(self, candidate: Candidate, warm: WarmWorker) -> None:
         self._starter.setbacks.down = False
-        old_audit, self.audit = self.audit, audit
-        moved, self.active = candidate != self.active, candidate
+        moved, old_audit = candidate != self.active, self.audit
+        if moved:
+            self.active, self.audit = candidate, self._new_audit(candidate)
         self._explain(moved=moved)
-        self.pool.add(Slot(candidate, warm.worker, deadline_for(self._need, warm), audit))
-        if old_audit and old_audit is not audit:
+        self.pool.add(Slot(candidate, warm.worker, deadline_for(self._need, warm), self.audit))
+        if moved and old_audit:
             old_audit.close()
 
     def _new_audit(self, candidate: Candidate) -> Audit | None:
-        verdict = self._judge.verdicts.get(candidate)
-        if not verdict or verdict.agreed_frames >= FRAMES_TO_TRUST or not self._ranker.must_agree(candidate):
+        verdicts, need = self._judge.verdicts, self._need
+        verdict = verdicts.get(candidate)
+        if not verdict or is_settled(verdict) or not (reference := self._judge.reference(candidate)):
             return None
-        reference = self._judge.reference(candidate)
-        return reference and Audit(verdict, reference, self._judge.verdicts, on_rejected=self._wake)
+        allowed = need.auto or reference.backend in need.settings.backends
+        stands_in = allowed and not self._ranker.insists_on(candidate)
+        return Audit(candidate, reference, verdicts, stands_in=stands_in, on_rejected=self._wake)
 
     def _explain(self, *, moved: bool = False) -> None:
         assert self.active is not None

@@ -10,10 +10,10 @@ import numpy as np
 
 from edgesight.backends.session import Launch, Placement
 from edgesight.cameras.frame import Picture, RgbPicture
-from edgesight.geometry import Box
+from edgesight.geometry import WHOLE, Box
 from edgesight.inference.agreement import compare, raw_findings
 from edgesight.inference.candidate import Candidate
-from edgesight.inference.isolation import Errand
+from edgesight.inference.isolation import Errand, WorkerFailed
 from edgesight.inference.worker_process import WorkerProcess
 from edgesight.models.model import Model
 from edgesight.results import Finding
@@ -28,15 +28,15 @@ DRAWN_SIDE = 320
 class Effort:
     """How long to go on timing, once every picture has been run."""
 
-    runs: int = 12
-    seconds: float = 0.5
+    runs: int = 10
+    seconds: float = 0.15
 
 
 @dataclass(frozen=True)
 class Trial:
     placement: Placement
-    seconds: float  # the best of several runs: other work on the board can only add to a time
-    cpu_seconds: float
+    times: list[float]
+    cpu_times: list[float]
     findings: list[tuple[Finding, ...]]  # for each picture
 
 
@@ -60,8 +60,18 @@ def warm_up(candidate: Candidate, launch: Launch, patience: float, errand: Erran
         placement = worker.start(patience)
         spec = candidate.model.input
         answer = worker.invoke([np.zeros(spec.shape, spec.dtype)], patience)
+        _require_readable(candidate.model, answer.outputs)
         on_failure.pop_all()
     return WarmWorker(worker, placement, answer.seconds)
+
+
+def _require_readable(model: Model, outputs: Sequence[Array]) -> None:
+    try:
+        raw_findings(model, outputs, WHOLE)
+    except (ValueError, IndexError):
+        shapes = ", ".join(str(list(output.shape)) for output in outputs)
+        cause = f"its answers are wrong: outputs of shape {shapes} can't be read as {model.decoder}"
+        raise WorkerFailed(cause, bad_input=True) from None
 
 
 def run_trial(
@@ -73,13 +83,12 @@ def run_trial(
         while len(times) < len(pictures) or (len(times) < effort.runs and time.monotonic() < end):
             tensor, window = make_input(candidate.model, pictures[len(times) % len(pictures)])
             answer = worker.invoke([tensor], deadline)
-            times.append(answer.seconds)
+            # On the CPU, time beyond its own CPU time was spent waiting for a core.
+            times.append(min(answer.seconds, answer.cpu_seconds) if candidate.on_cpu else answer.seconds)
             cpu_times.append(answer.cpu_seconds)
             if len(findings) < len(pictures):
                 findings.append(raw_findings(candidate.model, answer.outputs, window))
-    # On the CPU, time beyond its own CPU time was spent waiting for a core.
-    seconds = min(times + cpu_times) if candidate.on_cpu else min(times)
-    return Trial(warm.placement, seconds, min(cpu_times), findings)
+    return Trial(warm.placement, times, cpu_times, findings)
 
 
 def differences(model: Model, reference: Trial, trial: Trial) -> list[str]:

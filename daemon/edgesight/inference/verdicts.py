@@ -9,16 +9,19 @@ import platform
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Self
 
 from edgesight import __version__
 from edgesight.atomic import write_atomically
 from edgesight.folders import cache_folder
 from edgesight.inference.candidate import Candidate, Need
 from edgesight.inference.offers import runtime_fingerprint
+from edgesight.inference.trial import Trial
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
+LEAST_GAIN = 1.1  # a rewrite or an accelerator must beat the plain CPU by more than timing noise
 CPU_FACTS = re.compile(
     r"^(?:model name|flags|features|cpu part|isa|uarch)\s*:.*", re.IGNORECASE | re.MULTILINE
 )
@@ -27,17 +30,37 @@ CPU_FACTS = re.compile(
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
     failure: str | None = None  # it didn't run at all
-    seconds: float = 0.0
+    seconds: float = 0.0  # 0: it was listed, and so put to work untimed
     cpu_seconds: float = 0.0
+    timed_twice: bool = False
     ops_claimed: int = 0
     emulated: bool = False
     difference: str | None = None  # how its answers differ from the CPU's
-    agreed_frames: int = 0  # real frames that held something, on which it agreed with the CPU
+    spot_checked: bool = False  # it agreed with the CPU on a real frame, if only an empty one
+    agreed_frames: int = 0  # real frames that held something
+    disagreed_frames: int = 0
 
-    @property
-    def cost(self) -> float:
+    @classmethod
+    def from_trial(cls, trial: Trial, differences: list[str]) -> Self:
+        """One odd picture in three is rounding; more is a fault."""
+        return cls(
+            seconds=min(trial.times),
+            cpu_seconds=min(trial.cpu_times),
+            ops_claimed=trial.placement.ops_claimed,
+            emulated=trial.placement.emulated,
+            difference=differences[0] if 2 * len(differences) > len(trial.findings) else None,
+        )
+
+    def cost(self, candidate: Candidate) -> float:
         """CPU time counts double: an accelerator that frees a core may take three times as long."""
-        return self.seconds + 2 * self.cpu_seconds
+        return (self.seconds + 2 * self.cpu_seconds) * (1 if candidate.is_plain else LEAST_GAIN)
+
+    def objection(self, candidate: Candidate, *, listed: bool = False) -> str | None:
+        if candidate.is_accelerator and not self.ops_claimed:
+            return "it claims none of the model's ops"
+        if self.emulated and not listed:
+            return "it is a software GPU"
+        return self.difference and f"its answers disagree with the CPU's: {self.difference}"
 
 
 class Verdicts:
@@ -60,6 +83,8 @@ class Verdicts:
             return
         path = self._path(candidate)
         self._known[path] = verdict
+        if not (verdict.failure or verdict.seconds or verdict.ops_claimed):
+            return  # a listed backend that claims nothing gets a new chance at each start
         try:
             with write_atomically(path) as file:
                 file.write(json.dumps(asdict(verdict)).encode())
