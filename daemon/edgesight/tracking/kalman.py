@@ -11,13 +11,10 @@ class Axis:
         self._covariance = 0.0
         self._speed_variance = speed_spread**2
 
-    def advance(self, seconds: float, drift: float) -> None:
-        """`drift` is how much the speed may change in a second."""
+    def blur(self, seconds: float, drift: float) -> None:
+        """Lets time pass for the uncertainty. `drift` is how much the speed may change in a second."""
         noise = drift**2 * seconds
-        self.value += self.speed * seconds
-        self.variance += seconds * (
-            2 * self._covariance + seconds * self._speed_variance + noise * seconds / 3
-        )
+        self.variance += seconds * (2 * self._covariance + seconds * (self._speed_variance + noise / 3))
         self._covariance += seconds * (self._speed_variance + noise / 2)
         self._speed_variance += noise
 

@@ -1,22 +1,23 @@
-"""A detector's frames into tracks, events, counts and snapshots."""
+"""A detector's frames into tracks: attend, look, track, tell."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from edgesight.cameras.frame import Frame
 from edgesight.config.schema import CameraConfig
-from edgesight.geometry import WHOLE, area
 from edgesight.inference.predictor import Predictor
 from edgesight.models.model import PixelFormat
 from edgesight.reports import EndReason, Report
-from edgesight.tracking.labels import LabelFilter
-from edgesight.tracking.refine import Refinement
+from edgesight.results import Detection, Result
+from edgesight.tracking.attention import Attention, GatedAttention
+from edgesight.tracking.looking import Looker
+from edgesight.tracking.narrator import Narrator
 from edgesight.tracking.refiners import Refiner
-from edgesight.tracking.scene import Scene
-from edgesight.tracking.snapshots import Snapshots
 from edgesight.tracking.stopwatch import Stopwatch
 from edgesight.tracking.track import Track
-from edgesight.tracking.tracker import Tracker
+from edgesight.tracking.tracker import Tracker, is_shown
+
+SLOW_SECONDS = 1.0  # when frames are this far apart, a frame's inferences may take only this long
 
 
 class ObjectAnalyser:
@@ -28,61 +29,79 @@ class ObjectAnalyser:
         threshold: float,
         refiners: Mapping[str, Refiner],
     ) -> None:
-        self._config, self._predictor, self._threshold = config, predictor, threshold
-        self._labels = LabelFilter(config.labels)
-        self._tracker = Tracker(threshold)
-        self._scene = Scene(config)
-        self._snapshots = Snapshots()
-        self._refinement = Refinement(config.refine, refiners)
+        self._config, self._pixels = config, pixels
+        self._looker = Looker(config, predictor, pixels.size, threshold)
+        self._narrator = Narrator(config, refiners)
         self._watch = Stopwatch("motion", "inference", "tracking")
         self.stage_seconds = self._watch.seconds
-        self._frame: Frame | None = None
+        self._latest: Result | None = None  # as the model gave it
+        self._begin_scene()
 
     def analyse(self, frame: Frame) -> Report:
+        attention, tracker, now = self._attention, self._tracker, frame.position
         self._watch.start()
-        result = self._predictor.predict(frame.picture, threshold=0.6 * self._threshold)
-        self._watch.lap("inference")
-        smallest, largest = self._config.min_area, self._config.max_area
-        found = [
-            d
-            for d in result.detections or ()
-            if d.label in self._labels and smallest <= area(d.box) <= largest
-        ]
-        started, ended = self._tracker.update(found, frame.position)
-        report = self._tell(frame, started, ended, "gone")
-        shown = [
-            replace(t.sighting, box=t.box, zones=self._scene.zones_of(t), predicted=t.misses > 0)
-            for t in sorted(self._tracker.tracks, key=lambda t: -t.score)
-            if t.misses < (3 if t.name else 1)
-        ]
-        result = replace(
-            result, frame=frame.index, time=frame.time, position=frame.position, detections=tuple(shown)
+        attention.watch(frame)
+        if attention.is_new_scene:
+            tracker.change_scene()
+        for track in tracker.tracks:
+            track.advance(now, attention.change_of(track))
+        plan = attention.plan(tracker.tracks, self._narrator.scene.is_pending, self._budget(frame))
+        self._watch.lap("motion")
+        started: list[Track] = []
+        results: list[Result] = []
+        if plan:
+            look = self._looker.look(frame.picture, plan, tracker.tracks)
+            self._watch.lap("inference")
+            sought = [track for track in tracker.tracks if attention.shows(plan, track.sought_box)]
+            started = tracker.update(look.sightings, sought, now, frame.picture.width / frame.picture.height)
+            attention.learn(plan, look, tracker.tracks)
+            results = look.results
+        report = replace(
+            self._narrator.tell(frame, started, tracker.tracks, tracker.expire(now)),
+            motion=tuple(attention.motion),
+            regions=tuple(tile.window for mosaic in plan for tile in mosaic),
+            result=self._result(frame, results),
         )
         self._watch.lap("tracking")
-        return replace(report, result=result, regions=(WHOLE,))
+        return report
 
     def finish(self, reason: EndReason) -> Report:
         ended = [track for track in self._tracker.tracks if track.name]
-        self._tracker.tracks = []
-        report = self._tell(self._frame, [], ended, reason) if self._frame else Report()
-        return replace(report, counts={})
+        self._begin_scene()
+        return self._narrator.finish(ended, reason)
 
-    def _tell(self, frame: Frame, started: list[Track], ended: list[Track], reason: EndReason) -> Report:
-        interval = frame.position - (self._frame or frame).position
-        self._frame = frame
-        events = []
-        snapshots = self._snapshots.take_due(frame.position, ended)
-        for track in started:
-            events += self._scene.start(track, frame)
-            self._refinement.start(track)
-            if self._config.snapshots:
-                snapshots.append(self._snapshots.start(track, frame))
-        for track in self._tracker.tracks:
-            if track.name and not track.misses:
-                events += self._scene.follow(track, frame, interval)
-                self._snapshots.follow(track, frame)
-        events += self._refinement.follow(frame, ended, 30 if reason == "finished" else 0)
-        for track in ended:
-            events += self._scene.end(track, frame, reason)
-        counts = self._scene.counts() if events else None
-        return Report(snapshots=tuple(snapshots), events=tuple(events), counts=counts)
+    def _begin_scene(self) -> None:
+        self._attention = GatedAttention(self._config, self._pixels) if self._config.motion else Attention()
+        self._tracker = Tracker()
+        self._shown: list[tuple[object, ...]] = []
+
+    def _budget(self, frame: Frame) -> int:
+        most = self._config.max_inferences
+        if not self._latest or self._narrator.interval_to(frame) < SLOW_SECONDS:
+            return most
+        return min(max(int(1000 * SLOW_SECONDS / max(self._latest.inference_ms, 1)), 1), most)
+
+    def _result(self, frame: Frame, results: Sequence[Result]) -> Result | None:
+        tracks = [track for track in self._tracker.tracks if is_shown(track, frame.position)]
+        before, self._shown = self._shown, [(track.name, track.box) for track in tracks if track.name]
+        self._latest = results[-1] if results else self._latest
+        if not self._latest or (not results and self._shown == before):
+            return None
+        tracks.sort(key=lambda track: -track.score)
+        return replace(
+            self._latest,
+            frame=frame.index,
+            time=frame.time,
+            position=frame.position,
+            width=frame.picture.width,
+            height=frame.picture.height,
+            inference_ms=sum((result.inference_ms for result in results), 0.0),
+            detections=tuple(self._describe(track, frame.position) for track in tracks),
+        )
+
+    def _describe(self, track: Track, now: float) -> Detection:
+        is_predicted = track.seen_at != now
+        # Without the gate, a result is the model's own answer, so its boxes aren't smoothed.
+        box = track.box if is_predicted or self._config.motion else track.detection.box
+        zones = self._narrator.scene.zones_of(track)
+        return Detection(track.label, track.class_id, track.score, box, track.name, zones, is_predicted)

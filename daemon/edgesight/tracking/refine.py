@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
 from typing import Any
 
@@ -30,7 +30,7 @@ class Refinement:
             _Ballot(name, refiner, track) for name, refiner, labels in self._refiners if track.label in labels
         ]
 
-    def follow(self, frame: Frame, ended: list[Track], patience: float) -> list[Event]:
+    def follow(self, frame: Frame, ended: Sequence[Track], patience: float) -> list[Event]:
         """Waits up to `patience` seconds for the answers about tracks that have just ended."""
         closing = [ballot for ballot in self._ballots if ballot.track in ended]
         for ballot in closing:

@@ -1,6 +1,7 @@
 """For each label, the best frame of its latest track."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from edgesight.cameras.frame import Frame, Picture
 from edgesight.reports import Snapshot
@@ -29,20 +30,24 @@ class Snapshots:
 
     def start(self, track: Track, frame: Frame) -> Snapshot:
         self._portraits[track.label] = _Portrait(track, track.quality, frame.position)
-        return _render(frame.picture, track.sighting)
+        return _render(frame.picture, _sighting(track))
 
     def follow(self, track: Track, frame: Frame) -> None:
         portrait = self._portraits.get(track.label)
         if portrait and portrait.track is track and track.quality > WORTH_SENDING * portrait.quality:
-            portrait.quality, portrait.unsent = track.quality, (frame.picture, track.sighting)
+            portrait.quality, portrait.unsent = track.quality, (frame.picture, _sighting(track))
 
-    def take_due(self, now: float, ended: list[Track]) -> list[Snapshot]:
+    def take_due(self, now: float, ended: Sequence[Track]) -> list[Snapshot]:
         due = []
         for portrait in self._portraits.values():
             if portrait.unsent and (now - portrait.sent_at >= RESEND_SECONDS or portrait.track in ended):
                 due.append(_render(*portrait.unsent))
                 portrait.sent_at, portrait.unsent = now, None
         return due
+
+
+def _sighting(track: Track) -> Detection:
+    return replace(track.detection, label=track.label, track=track.name)
 
 
 def _render(picture: Picture, sighting: Detection) -> Snapshot:

@@ -1,53 +1,124 @@
 """One object, followed through time."""
 
 import math
-from dataclasses import replace
+import secrets
+from collections import Counter
+from typing import NamedTuple
 
-from edgesight.geometry import Box, area, clip_box
+from edgesight.geometry import Box, area
 from edgesight.results import Detection
-from edgesight.tracking.kalman import Axis
+from edgesight.tensors import Array
+from edgesight.tracking.course import Course
+from edgesight.vision.boxes import iou
 
 EDGE = 0.01
+UNCHANGED = 0.04  # a smaller share of changed pixels is noise
+HALT_SECONDS = 0.3  # with no change for this long, it has stopped
+IN_PLACE = 0.6  # overlap with where it came to rest
+PARKED_SECONDS = 1.5
+CROWDED_DOUBT = 2.0
+COLOUR_GAIN = 0.2
+
+
+class Sighting(NamedTuple):
+    detection: Detection
+    colours: Array
+    is_sure: bool  # at or above the threshold
+
+
+def edges_touched(box: Box) -> tuple[int, int]:
+    """For x and y: -1 at the frame's low edge, 1 at its high edge, 0 at neither or both."""
+    return (box[2] > 1 - EDGE) - (box[0] < EDGE), (box[3] > 1 - EDGE) - (box[1] < EDGE)
 
 
 class Track:
-    def __init__(self, found: Detection, now: float) -> None:
+    def __init__(self, first: Sighting, now: float, aspect: float) -> None:
+        found = first.detection
         self.name: str | None = None  # None until confirmed
-        self.label, self.score = found.label, found.score
-        self.sighting = found
-        self.first_box = self.seen_box = self.box = found.box
-        self.seen_at = self._now = now
-        self.hits = 1
-        self.misses = 0
-        x0, y0, x1, y1 = found.box
-        self._width, self._height = x1 - x0, y1 - y0
-        self._x = Axis((x0 + x1) / 2, 0.1 * self._width, 2 * self._width)
-        self._y = Axis((y0 + y1) / 2, 0.1 * self._height, self._height)
+        self.label, self.class_id = found.label, found.class_id
+        self.score = found.score  # of the latest sure sighting
+        self.detection = found  # the latest
+        self.colours = first.colours
+        self.course = Course(found.box, aspect)
+        self.first_box = self.seen_box = self._resting_box = found.box
+        self.born_at = self.seen_at = self.looked_at = self._resting_since = self._now = now
+        self.present_at = now  # last seen, or its pixels last the same as when it was
+        self.change = 0.0  # the share of its pixels that have changed since it was seen
+        self.hits = self.sure_hits = 1
+        self.misses = 0  # looks in a row that should have found it
+        self.is_uprooted = False
+        self._label_votes = Counter({(found.label, found.class_id): round(100 * found.score)})
+
+    @property
+    def box(self) -> Box:
+        return self.course.box
+
+    @property
+    def sought_box(self) -> Box:
+        """Where to look for it, even if the prediction has all but left the frame."""
+        return self.box if area(self.box) > area(self.seen_box) / 2 else self.seen_box
+
+    @property
+    def is_unchanged(self) -> bool:
+        return self.change < UNCHANGED
+
+    @property
+    def resting_seconds(self) -> float:
+        return self.present_at - self._resting_since
+
+    @property
+    def is_parked(self) -> bool:
+        return self.resting_seconds >= PARKED_SECONDS
+
+    @property
+    def is_leaving(self) -> bool:
+        """It was heading out of the frame, and should be at its edge or beyond by now."""
+        (edge_x, edge_y), (speed_x, speed_y) = edges_touched(self.box), self.course.velocity
+        outward = edge_x * speed_x / self.course.size[0] + edge_y * speed_y / self.course.size[1]
+        return outward > 0.5 * self.course.speed > 0 and not self.is_parked
 
     @property
     def quality(self) -> float:
-        """How good a picture the last sighting makes: sure, large, and not cut off by the frame."""
-        box = self.sighting.box
-        is_cut = min(box[:2]) < EDGE or max(box[2:]) > 1 - EDGE
-        return self.sighting.score * math.sqrt(area(box)) * (0.6 if is_cut else 1.0)
+        """How good a picture the latest sighting makes: sure, large, and not cut off by the frame."""
+        box = self.detection.box
+        return self.detection.score * math.sqrt(area(box)) * (0.6 if any(edges_touched(box)) else 1.0)
 
-    def advance(self, now: float) -> None:
-        self._x.advance(now - self._now, self._width)
-        self._y.advance(now - self._now, 0.3 * self._height)
+    def advance(self, now: float, change: float) -> None:
+        self.change = max(self.change, change)
+        if self.is_unchanged:
+            self.present_at = now
+        if self.is_unchanged and now - self.seen_at > HALT_SECONDS:
+            self.course.halt()
+        else:
+            self.course.advance(now - self._now)
         self._now = now
-        self._place()
 
-    def see(self, found: Detection) -> None:
-        x0, y0, x1, y1 = found.box
-        self._x.correct((x0 + x1) / 2, 0.1 * self._width)
-        self._y.correct((y0 + y1) / 2, 0.1 * self._height)
-        self._width += (x1 - x0 - self._width) / 2
-        self._height += (y1 - y0 - self._height) / 2
-        self._place()
-        self.sighting = replace(found, label=self.label, track=self.name)
-        self.score, self.seen_box, self.seen_at = found.score, self.box, self._now
-        self.hits, self.misses = self.hits + 1, 0
+    def see(self, sighting: Sighting, is_crowded: bool) -> None:
+        found = self.detection = sighting.detection
+        self.course.correct(found.box, CROWDED_DOUBT if is_crowded else 1.0)
+        if not is_crowded:
+            self.colours = self.colours + COLOUR_GAIN * (sighting.colours - self.colours)
+        if not self.name:
+            self._label_votes[found.label, found.class_id] += round(100 * found.score)
+            (self.label, self.class_id), _ = self._label_votes.most_common(1)[0]
+        if sighting.is_sure:
+            self.score = found.score
+        self.hits, self.sure_hits, self.misses = self.hits + 1, self.sure_hits + sighting.is_sure, 0
+        self.seen_box, self.change = self.box if area(self.box) else found.box, 0.0
+        self.seen_at = self.looked_at = self.present_at = self._now
+        self.is_uprooted = False
+        if iou(self.seen_box, self._resting_box) < IN_PLACE:
+            self._resting_box, self._resting_since = self.seen_box, self._now
 
-    def _place(self) -> None:
-        x, y, dx, dy = self._x.value, self._y.value, self._width / 2, self._height / 2
-        self.box: Box = clip_box((x - dx, y - dy, x + dx, y + dy))
+    def miss(self) -> None:
+        self.misses += 1
+        self.looked_at = self._now
+        if self.is_parked:
+            self.course.halt()
+
+    def uproot(self) -> None:
+        """The scene is another, or is wholly hidden."""
+        self.change, self.is_uprooted = 1.0, True
+
+    def confirm(self) -> None:
+        self.name = secrets.token_hex(6)  # random, so that no restart or clock step can repeat one

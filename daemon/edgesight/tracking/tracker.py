@@ -1,39 +1,97 @@
-"""Joins detections into tracks."""
+"""When a track begins, is shown, and ends."""
 
-import secrets
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 
-import numpy as np
+from edgesight.geometry import area
+from edgesight.tracking.matching import match
+from edgesight.tracking.track import Sighting, Track
+from edgesight.vision.boxes import iou, share_inside
 
-from edgesight.geometry import overlaps
-from edgesight.results import Detection
-from edgesight.tracking.track import Track
+MOST_TRACKS = 100  # further objects are reported once a place is free
+CONFIRM_HITS, CONFIRM_SECONDS = 3, 0.35  # two sure sightings, and either of these
+NESTED, NESTED_HITS = 0.7, 5  # a box inside another may be only a part of it, and must prove more
+TWIN = 0.7  # a box that overlaps another this much is the same object under another label
+CROWDED = 0.15
+MISSES_TO_END = 2
+
+# Seconds that a track outlives the last sign of it.
+LEAVING_SECONDS = 0.7
+HIDDEN_SECONDS = 3.0
+PARKED_SECONDS = (6.0, 15.0)  # the longer, the longer it has stood
+UNCHANGED_SECONDS = 120.0  # the model no longer finds it, though its pixels are the same
+SHOWN_SECONDS = 0.6  # for a moving one; its predicted box is soon too wrong to show
 
 
 class Tracker:
-    def __init__(self, threshold: float) -> None:
+    def __init__(self) -> None:
         self.tracks: list[Track] = []
-        self._threshold = threshold
 
-    def update(self, found: list[Detection], now: float) -> tuple[list[Track], list[Track]]:
-        """The tracks that have just been confirmed, and the confirmed ones that have ended."""
+    def update(
+        self, sightings: Sequence[Sighting], sought: Collection[Track], now: float, aspect: float
+    ) -> list[Track]:
+        """`sought` are the tracks that the model was shown well enough to find. Returns those just confirmed."""
+        matches = match(self.tracks, sightings)
+        boxes = {track: track.box for track in self.tracks if track.name}
         for track in self.tracks:
-            track.advance(now)
-            track.misses += 1
-        fits = overlaps(
-            np.array([t.box for t in self.tracks]).reshape(-1, 4),
-            np.array([d.box for d in found]).reshape(-1, 4),
+            if track in matches:
+                seen = sightings[matches[track]]
+                others = (box for other, box in boxes.items() if other is not track)
+                track.see(seen, any(iou(box, seen.detection.box) > CROWDED for box in others))
+            elif track in sought:
+                track.miss()
+        started = []
+        for track in matches:
+            if not track.name and self._is_proven(track, now):
+                track.confirm()
+                started.append(track)
+        taken = set(matches.values())
+        new = [seen for number, seen in enumerate(sightings) if seen.is_sure and number not in taken]
+        self.tracks += [Track(seen, now, aspect) for seen in new[: MOST_TRACKS - len(self.tracks)]]
+        return started
+
+    def expire(self, now: float) -> list[Track]:
+        """Returns the confirmed tracks that have ended."""
+        over = [track for track in self.tracks if track.misses >= MISSES_TO_END and is_overdue(track, now)]
+        for track in over:
+            self.tracks.remove(track)
+        return [track for track in over if track.name]
+
+    def change_scene(self) -> None:
+        """Sightings in unrelated pictures must not add up to a track."""
+        self.tracks = [track for track in self.tracks if track.name]
+        for track in self.tracks:
+            track.uproot()
+
+    def _is_proven(self, track: Track, now: float) -> bool:
+        if track.sure_hits < 2 or (track.hits < CONFIRM_HITS and now - track.born_at < CONFIRM_SECONDS):
+            return False
+        others = [other for other in self.tracks if other.name and is_shown(other, now)]
+        if any(iou(track.box, other.box) > TWIN for other in others):
+            return False
+        return track.sure_hits >= NESTED_HITS or not any(
+            max(share_inside(track.box, other.box), share_inside(other.box, track.box)) > NESTED
+            for other in others
+            if other.label == track.label
         )
-        spare = dict(enumerate(found))
-        for row, column in sorted(np.argwhere(fits > 0.2).tolist(), key=lambda pair: -fits[*pair]):
-            track = self.tracks[row]
-            if track.misses and column in spare and found[column].label == track.label:
-                track.see(spare.pop(column))
-        self.tracks += [Track(d, now) for d in spare.values() if d.score >= self._threshold]
-        started = [t for t in self.tracks if not t.name and t.hits >= 3]
-        for track in started:
-            track.name = secrets.token_hex(6)
-            track.sighting = replace(track.sighting, track=track.name)
-        over = [t for t in self.tracks if t.misses > 1 and (not t.name or now - t.seen_at > 2)]
-        self.tracks = [t for t in self.tracks if t not in over]
-        return started, [t for t in over if t.name]
+
+
+def is_overdue(track: Track, now: float) -> bool:
+    if not track.name:
+        return True
+    if track.is_unchanged:
+        return now - track.seen_at > UNCHANGED_SECONDS
+    if track.is_parked:
+        patience = min(PARKED_SECONDS[0] + track.resting_seconds / 10, PARKED_SECONDS[1])
+    else:
+        patience = LEAVING_SECONDS if track.is_leaving else HIDDEN_SECONDS
+    return now - track.present_at > patience
+
+
+def is_shown(track: Track, now: float) -> bool:
+    if not track.name:
+        return track.seen_at == now
+    if track.is_uprooted or not area(track.box):
+        return False
+    if not track.misses or track.is_parked:
+        return True
+    return now - track.present_at <= SHOWN_SECONDS and not track.is_leaving

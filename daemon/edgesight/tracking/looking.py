@@ -1,0 +1,77 @@
+"""Runs the model on a frame's mosaics, and merges what it finds in them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from edgesight.cameras.frame import Picture
+from edgesight.config.schema import CameraConfig
+from edgesight.geometry import WHOLE, Box, Size, area, clip_box
+from edgesight.inference.predictor import Predictor
+from edgesight.results import Result
+from edgesight.tracking.appearance import colours_of
+from edgesight.tracking.labels import LabelFilter
+from edgesight.tracking.track import Sighting, Track
+from edgesight.vision.boxes import grown, iou, share_inside
+from edgesight.vision.mosaic import Mosaic, Placed, compose, place
+
+UNSURE = 0.6  # of the threshold; such a score can keep a track going, but not begin one
+SAME_OBJECT = 0.45
+PART = 0.8
+MOST_LEADS = 4
+
+
+class Look(NamedTuple):
+    sightings: list[Sighting]
+    leads: list[Box]  # places that deserve a better view
+    results: list[Result]
+
+
+class Looker:
+    def __init__(
+        self, config: CameraConfig, predictor: Predictor, input_size: Size, threshold: float
+    ) -> None:
+        self._predictor = predictor
+        self._input_size = input_size
+        self._threshold = threshold
+        self._labels = LabelFilter(config.labels)
+        self._areas = config.min_area, config.max_area
+
+    def look(self, picture: Picture, plan: Sequence[Mosaic], tracks: Sequence[Track]) -> Look:
+        results, found, leads = [], [], []
+        for mosaic in plan:
+            view = compose(picture, mosaic, self._input_size)
+            results.append(self._predictor.predict(view, threshold=UNSURE * self._threshold))
+            wanted = (d for d in results[-1].detections or () if d.label in self._labels)
+            for placed in filter(None, (place(detection, mosaic) for detection in wanted)):
+                box, is_sure = placed.detection.box, placed.detection.score >= self._threshold
+                if not placed.is_cut:
+                    found.append(placed)
+                if placed.is_cut and is_sure:
+                    leads.append(clip_box(grown(box, 0.25)))
+        sightings = [
+            Sighting(detection, colours_of(picture, detection.box), detection.score >= self._threshold)
+            for detection, _, _ in _merge(found, tracks)
+            if self._areas[0] <= area(detection.box) <= self._areas[1]
+        ]
+        return Look(sightings, leads[:MOST_LEADS], results)
+
+
+def _merge(found: list[Placed], tracks: Sequence[Track]) -> list[Placed]:
+    """One box for each object that several views show. Within a view the model has seen to that."""
+    kept: list[Placed] = []
+    for placed in sorted(found, key=lambda placed: -placed.detection.score):
+        label, box = placed.detection.label, placed.detection.box
+        rivals = [k.detection.box for k in kept if k.window != placed.window and k.detection.label == label]
+        if any(iou(box, rival) > SAME_OBJECT for rival in rivals):
+            continue
+        if placed.window != WHOLE:
+            wholes = [*rivals, *(t.box for t in tracks if t.label == label and not t.misses)]
+            if any(_is_part(box, whole, placed.window) for whole in wholes):
+                continue
+        kept.append(placed)
+    return kept
+
+
+def _is_part(box: Box, whole: Box, window: Box) -> bool:
+    """A crop that shows only some of an object can pass off that part as another."""
+    return share_inside(box, whole) > PART and share_inside(whole, window) < PART

@@ -1,0 +1,39 @@
+"""Arithmetic on single boxes, which plain floats do faster than arrays."""
+
+from edgesight.geometry import Box, area
+
+
+def shared_area(a: Box, b: Box) -> float:
+    width = min(a[2], b[2]) - max(a[0], b[0])
+    return width * max(min(a[3], b[3]) - max(a[1], b[1]), 0.0) if width > 0 else 0.0
+
+
+def iou(a: Box, b: Box) -> float:
+    shared = shared_area(a, b)
+    return shared and shared / (area(a) + area(b) - shared)
+
+
+def share_inside(box: Box, outer: Box) -> float:
+    shared = shared_area(box, outer)
+    return shared and shared / area(box)
+
+
+def union(a: Box, b: Box) -> Box:
+    return min(a[0], b[0]), min(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3])
+
+
+def centre(box: Box) -> tuple[float, float]:
+    return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
+
+
+def sides(box: Box) -> tuple[float, float]:
+    return box[2] - box[0], box[3] - box[1]
+
+
+def padded(box: Box, x: float, y: float) -> Box:
+    return box[0] - x, box[1] - y, box[2] + x, box[3] + y
+
+
+def grown(box: Box, share: float) -> Box:
+    """With `share` of its width and height added on each side."""
+    return padded(box, share * (box[2] - box[0]), share * (box[3] - box[1]))

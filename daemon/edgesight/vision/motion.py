@@ -1,0 +1,106 @@
+"""What has changed in a scene since a model last looked at it."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import cv2
+import numpy as np
+
+from edgesight.cameras.frame import Picture, cut
+from edgesight.geometry import WHOLE, Box, Polygon, Size
+from edgesight.tensors import Array
+from edgesight.vision.motion_light import ANOTHER_SCENE, likeness, match_exposure
+
+SURVEY_SECONDS = 30.0  # how often a scene gets a look though nothing has changed
+
+PIXELS = 24_000  # of the small picture that is compared
+SAMPLE = np.s_[2::5, 2::5]  # enough of it to judge noise and exposure by
+LEVELS = 14  # the least change in brightness that counts, in good light at the default sensitivity
+SMALLEST_BLOB = 10  # pixels of the small picture, at the default sensitivity
+GOOD_LIGHT, DIMMEST = 110, 0.35  # a darker scene has less contrast, so smaller changes count, to a point
+NOISE_MULTIPLE = 6.0  # of the median difference, so four standard deviations
+NOISIEST = 3.0  # times LEVELS; a larger median difference isn't noise
+WIDESPREAD = 0.02  # of the frame; a change this wide may be one of exposure
+JOIN = np.ones((5, 5), np.uint8)
+
+
+class MotionGate:
+    """A change stays until `absorb` is called for its place, so a slow one adds up and a busy moment loses none."""
+
+    def __init__(self, masks: Sequence[Polygon], sensitivity: float) -> None:
+        self.is_new_scene = False
+        self._masks = masks
+        dullness = 4 ** (0.5 - sensitivity)
+        self._levels, self._smallest = LEVELS * dullness, SMALLEST_BLOB * dullness**2
+        self._frame_size: Size | None = None
+        self._changed: Array | None = None
+
+    def watch(self, picture: Picture) -> None:
+        self.is_new_scene = (picture.width, picture.height) != self._frame_size
+        if self.is_new_scene:
+            self._fit((picture.width, picture.height))
+        self._current = cv2.blur(picture.luma(self._size), (3, 3))
+        if self.is_new_scene:
+            self._reference = self._current
+            self._changed = np.full_like(self._current, 255)
+        else:
+            self._changed = self._compare()
+
+    def share_changed(self, box: Box) -> float:
+        """Masks don't apply: they stop looks for new objects, not the following of known ones."""
+        if self._changed is None:
+            return 0.0
+        part = cut(self._changed, box)
+        return cv2.countNonZero(part) / part.size
+
+    def blobs(self, explained: Iterable[Box] = ()) -> list[Box]:
+        """The changed places outside the masks and the `explained` boxes, largest first."""
+        if self._changed is None:
+            return []
+        changed = self._changed & self._unmasked
+        for box in explained:
+            cut(changed, box)[:] = 0
+        if cv2.countNonZero(changed) < self._smallest:
+            return []
+        outlines, _ = cv2.findContours(cv2.dilate(changed, JOIN), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        width, height = self._size
+        found = []
+        for x, y, w, h in map(cv2.boundingRect, outlines):
+            if (pixels := cv2.countNonZero(changed[y : y + h, x : x + w])) >= self._smallest:
+                found.append((pixels, (x / width, y / height, (x + w) / width, (y + h) / height)))
+        return [box for _, box in sorted(found, reverse=True)]
+
+    def absorb(self, window: Box = WHOLE) -> None:
+        cut(self._reference, window)[:] = cut(self._current, window)
+
+    def _fit(self, frame_size: Size) -> None:
+        self._frame_size = frame_size
+        zoom = min(math.sqrt(PIXELS / math.prod(frame_size)), 1)
+        width, height = self._size = max(round(frame_size[0] * zoom), 8), max(round(frame_size[1] * zoom), 8)
+        masked = np.zeros((height, width), np.uint8)
+        for polygon in self._masks:
+            cv2.fillPoly(masked, [(np.array(polygon) * self._size).round().astype(np.int32)], (255,))
+        self._unmasked = ~cv2.dilate(masked, None)  # the blur spreads a change by one pixel
+
+    def _compare(self) -> Array | None:
+        changed, count = self._difference()
+        if count > WIDESPREAD * changed.size or self._has_drifted():
+            before, now = self._reference[SAMPLE], self._current[SAMPLE]
+            self.is_new_scene = count > changed.size / 2 and likeness(before, now) < ANOTHER_SCENE
+            if not self.is_new_scene and (exposure := match_exposure(before, now)):
+                gain, offset = exposure
+                self._reference = cv2.addWeighted(self._reference, gain, self._reference, 0, offset)
+                changed, count = self._difference()
+        return changed if count >= self._smallest else None
+
+    def _has_drifted(self) -> bool:
+        return abs(cv2.mean(self._current)[0] - cv2.mean(self._reference)[0]) > 2
+
+    def _difference(self) -> tuple[Array, int]:
+        difference = cv2.absdiff(self._current, self._reference)
+        sample = difference[SAMPLE].flatten()
+        sample.partition(sample.size // 2)
+        noise = min(NOISE_MULTIPLE * (int(sample[sample.size // 2]) + 0.3), NOISIEST * LEVELS)
+        light = min(max(cv2.mean(self._current)[0] / GOOD_LIGHT, DIMMEST), 1)
+        _, changed = cv2.threshold(difference, max(self._levels * light, noise), 255, cv2.THRESH_BINARY)
+        return changed, cv2.countNonZero(changed)
