@@ -1,8 +1,11 @@
-"""Delegates for TFLite's C library: a plugin's, and one of our own that only looks."""
+"""Delegates for TFLite's C library: a plugin's, XNNPACK's, and one of our own that only looks."""
 
 import ctypes
+import re
 from collections.abc import Mapping
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
+
+from edgesight.backends.interpreter import XNNPACK_QUANTISED
 
 Report = ctypes.CFUNCTYPE(None, c_char_p)
 Prepare = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
@@ -30,6 +33,15 @@ class Plugin:
 
 # With this name and this error, the module can stand for a Python runtime in `load_plugin`.
 load_delegate = Plugin
+
+
+def create_xnnpack(library: ctypes.CDLL, threads: int) -> int | None:
+    """Unasked, these releases give it float ops alone. Later ones lay out their options differently."""
+    create = getattr(library, "TfLiteXNNPackDelegateCreate", None)
+    if create is None or not re.match(rb"2\.1[3-7]\.", library.TfLiteVersion()):
+        return None
+    create.restype = c_void_p
+    return int(create((ctypes.c_uint32 * 32)(threads, XNNPACK_QUANTISED)) or 0)
 
 
 class _Context(ctypes.Structure):

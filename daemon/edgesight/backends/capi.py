@@ -89,9 +89,10 @@ class CSession:
         options = c.TfLiteInterpreterOptionsCreate()
         c.TfLiteInterpreterOptionsSetNumThreads(options, launch.threads)
         c.TfLiteInterpreterOptionsSetErrorReporter(options, self._reporter, None)
-        for delegate in (self._before, self._plugin, self._after):
-            if delegate:
-                c.TfLiteInterpreterOptionsAddDelegate(options, delegate.address)
+        plugin = self._plugin.address if self._plugin else None
+        xnnpack = c_delegates.create_xnnpack(c, launch.threads)
+        for delegate in filter(None, (self._before.address, plugin, self._after.address, xnnpack)):
+            c.TfLiteInterpreterOptionsAddDelegate(options, delegate)
         return int(c.TfLiteInterpreterCreate(model, options) or 0)
 
     def _output(self, position: int) -> Array:

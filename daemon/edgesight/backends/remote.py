@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from paho.mqtt.client import MQTTMessage
 from paho.mqtt.reasoncodes import ReasonCode
@@ -30,6 +31,23 @@ def open_session(launch: Launch) -> Session:
     return RemoteSession(launch)
 
 
+class Answer(NamedTuple):
+    payload: bytes
+    round_trip: float
+
+
+class Call:
+    """One request, in however many copies."""
+
+    def __init__(self) -> None:
+        self.sent: dict[bytes, float] = {}  # when each copy went, by its correlation data
+        self.news: queue.Queue[Answer | str] = queue.Queue(2 * COPIES)  # answers, and reasons for none
+
+    def tell(self, news: Answer | str) -> None:
+        with suppress(queue.Full):
+            self.news.put_nowait(news)
+
+
 class RemoteSession:
     def __init__(self, launch: Launch) -> None:
         options = launch.options
@@ -39,21 +57,19 @@ class RemoteSession:
         self._outputs: calls.Layout = json.loads(options["outputs"])
         self._deadline = float(options["deadline"]) * SHARE_OF_DEADLINE
         self._wait = self._deadline / COPIES
-        self._correlation = b""
-        self._news: queue.Queue[bytes | str] = queue.Queue(2 * COPIES)  # answers, and reasons for none
+        self._call = Call()
         self._line = self._connect()
-        self._call(b"", SHORTEST_WAIT, COPIES * SHORTEST_WAIT)  # any server answers an empty request at once
+        self._ask(b"", SHORTEST_WAIT, COPIES * SHORTEST_WAIT)  # any server answers an empty request at once
         ops = int(options["ops"])
         self.placement = Placement("another edgesight", ops, ops, connection.address(self._mqtt))
 
     def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:
         if self._line.problem:
             self._line = self._connect()
-        started = time.monotonic()
-        payload = self._call(calls.pack(inputs), self._wait, self._deadline)
-        self._wait = min(max(WAIT_FACTOR * (time.monotonic() - started), SHORTEST_WAIT), self._deadline / 2)
+        answer = self._ask(calls.pack(inputs), self._wait, self._deadline)
+        self._wait = min(max(WAIT_FACTOR * answer.round_trip, SHORTEST_WAIT), self._deadline / 2)
         try:
-            return calls.unpack(payload, self._outputs)
+            return calls.unpack(answer.payload, self._outputs)
         except InputError as error:
             raise Unavailable(f"a server's reply is wrong: {error}") from None
 
@@ -65,40 +81,40 @@ class RemoteSession:
         line.open(self._replies, self._mqtt.keepalive)
         return line
 
-    def _call(self, payload: bytes, wait: float, seconds: float) -> bytes:
+    def _ask(self, payload: bytes, wait: float, seconds: float) -> Answer:
         """The first answer to any copy. Another goes when one is refused, or its server may have died."""
-        self._correlation, self._news = secrets.token_bytes(8), queue.Queue(2 * COPIES)
+        call = self._call = Call()
         refusals: list[str] = []
-        end, sent = time.monotonic() + seconds, 0
+        end = time.monotonic() + seconds
         while len(refusals) < COPIES and (left := end - time.monotonic()) > 0:
             if problem := self._line.problem:
                 raise Unavailable(problem)
-            if sent < COPIES:
-                properties = calls.request_properties(self._replies, self._correlation, left)
+            if len(call.sent) < COPIES:
+                correlation = secrets.token_bytes(8)
+                call.sent[correlation] = time.monotonic()
+                properties = calls.request_properties(self._replies, correlation, left)
                 self._line.publish(self._requests, payload, properties, qos=1)
-                sent += 1
             with suppress(queue.Empty):
-                if isinstance(news := self._news.get(timeout=min(wait, left)), bytes):
+                if isinstance(news := call.news.get(timeout=min(wait, left)), Answer):
                     return news
                 refusals.append(news)
         silence = f"no server answered within {seconds:g} s" if payload else NO_SERVER
         raise Unavailable(refusals[-1] if refusals else silence)
 
     def _on_reply(self, reply: MQTTMessage) -> None:
-        news = self._news  # first, so that a late reply can't land in the next call's queue
-        if calls.correlation_of(reply) == self._correlation:
-            refusal = calls.refusal_of(reply)
-            with suppress(queue.Full):
-                news.put_nowait(
-                    f"a server refused the request: {refusal}" if refusal else bytes(reply.payload)
-                )
+        call = self._call
+        if (sent := call.sent.get(calls.correlation_of(reply))) is None:
+            return  # it is late, and about an earlier picture
+        if refusal := calls.refusal_of(reply):
+            call.tell(f"a server refused the request: {refusal}")
+        else:
+            call.tell(Answer(bytes(reply.payload), time.monotonic() - sent))
 
     def _on_acknowledged(self, answer: ReasonCode) -> None:
-        with suppress(queue.Full):
-            if answer.is_failure:
-                self._news.put_nowait(f"the broker refused the request ({answer})")
-            elif answer == "No matching subscribers":
-                self._news.put_nowait(NO_SERVER)
+        if answer.is_failure:
+            self._call.tell(f"the broker refused the request ({answer})")
+        elif answer == "No matching subscribers":
+            self._call.tell(NO_SERVER)
 
 
 def _broker_from_json(text: str) -> MqttConfig:
