@@ -15,7 +15,7 @@ BASE = f"edgesight/{DEVICE}"
 
 
 class Daemon:
-    """`edgesight run` on a config made of `tables`. Its topics are under BASE, and its state is in `folder`."""
+    """`edgesight run` on a config of `tables`, with its topics under BASE and its state in `folder`."""
 
     def __init__(self, folder, port, *, env=None, prefix=(), **tables):
         folder.mkdir(parents=True, exist_ok=True)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Callable
 from pathlib import Path
 from types import NoneType, UnionType
@@ -58,7 +59,7 @@ def _converter(folder: Path) -> cattrs.Converter:
         converter.register_structure_hook(kind, _expect)
     converter.register_structure_hook(Secret, lambda value, _: Secret(_expect(value, str)))
     converter.register_structure_hook(Path, lambda value, _: resolve_path(_expect(value, str), folder))
-    converter.register_structure_hook_func(lambda kind: get_origin(kind) is Literal, _choose)
+    converter.register_structure_hook_func(_has_origin((Literal,)), _choose)
     converter.register_structure_hook_factory(dataclasses.is_dataclass, _table_hook)
     for origins, factory in (
         ((Annotated,), _range_hook),
@@ -73,7 +74,7 @@ def _converter(folder: Path) -> cattrs.Converter:
 def resolve_path(text: str, folder: Path) -> Path:
     if not text.strip() or "\0" in text:
         raise BadKey("", "expected a path")
-    return folder / Path(text.strip()).expanduser()
+    return folder / os.path.expanduser(text.strip())  # noqa: PTH111 (Path's raises on an unknown user)
 
 
 def _has_origin(origins: tuple[object, ...]) -> Callable[[Any], bool]:
@@ -85,7 +86,7 @@ def _expect(value: Any, kind: type) -> Any:
         return float(value)
     if type(value) is not kind:
         raise BadKey("", f"expected {KINDS[kind]}, found {KINDS.get(type(value), 'a date or time')}")
-    if kind is float and not math.isfinite(value):
+    if isinstance(value, float) and not math.isfinite(value):
         raise BadKey("", f"expected a number, found {value}")
     return value
 

@@ -101,7 +101,7 @@ CATALOGUE = {
 
 def model_settings(model: str) -> ModelConfig:
     """The settings for a command's M: a path, or a name in the catalogue."""
-    path = Path(model).expanduser()
+    path = Path(model)
     if model.lower() in CATALOGUE and not path.is_file():
         return ModelConfig(name=model.lower())
     if not path.exists() and path.name == model and path.suffix.lower() != ".tflite":

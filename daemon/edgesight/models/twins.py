@@ -69,6 +69,8 @@ def catalogue_files(settings: ModelConfig, *, download: bool = True) -> tuple[Pa
         return cpu, None
     try:
         return cpu, downloads.fetch(entry.edgetpu) if download else downloads.find(entry.edgetpu)
-    except Unavailable as error:
-        log.info("%s has no Edge TPU twin for now: %s", name, error)
+    except Unavailable:
+        log.info(
+            "%s runs without its Edge TPU twin, %s, which can't be downloaded now", name, entry.edgetpu.name
+        )
         return cpu, None

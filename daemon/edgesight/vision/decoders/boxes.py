@@ -36,4 +36,5 @@ def suppress(boxes: Array, scores: Array, class_ids: Array, iou: float = NMS_IOU
     corners = boxes[best, :2] + class_ids[best, None] * spacing
     rectangles = np.hstack([corners, boxes[best, 2:] - boxes[best, :2]])
     kept = cv2.dnn.NMSBoxes(rectangles.tolist(), scores[best].tolist(), 0.0, iou)
-    return best[np.array(kept, dtype=int).ravel()]
+    rows: Array = best[np.array(kept, dtype=int).ravel()]
+    return rows
