@@ -2,6 +2,8 @@
 
 import functools
 
+import psutil
+
 from edgesight.cameras.frame import RgbPicture
 from tests.support.samples import sample_rgb
 
@@ -20,3 +22,10 @@ def sees_the_cat(predictor):
     result = predictor.predict(picture())
     assert result.classes[0].class_id == EGYPTIAN_CAT
     return result.backend
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

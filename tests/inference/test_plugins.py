@@ -53,8 +53,8 @@ def test_auto_passes_over_a_faulty_plugin_however_fast(start, npu, caplog, mode,
 
 def test_wrong_answers_never_reach_the_caller_and_end_a_plugins_turn(start, npu):
     predictor = start("npu", "builtin", config=npu(mode="wrong"))
-    assert {sees_the_cat(predictor) for _ in range(6)} == {"builtin"}
-    wait_for(lambda: predictor.stats().backend == "builtin")
+    while predictor.stats().backend != "builtin":
+        assert sees_the_cat(predictor) == "builtin"
     assert "its answers disagree with the CPU's: on real frames" in predictor.stats().reason
 
 

@@ -19,7 +19,7 @@ from edgesight.backends.session import Launch
 from edgesight.backends.shared_tensors import SharedTensors
 from edgesight.inference.isolation import ENTRY_SCRIPT, WorkerFailed
 from edgesight.inference.worker_process import WorkerProcess
-from tests.inference.parts import CLASSIFIER, picture, sees_the_cat
+from tests.inference.parts import CLASSIFIER, is_gone, picture, sees_the_cat
 from tests.support.samples import SSD, sample
 from tests.support.system import wait_for
 
@@ -30,13 +30,6 @@ from edgesight.inference.worker_process import WorkerProcess
 model, library, record = sys.argv[1:]
 WorkerProcess(Launch("plugin", model, 1, library, {"mode": "stall", "record": record})).start(600)
 """
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_a_worker_that_hangs_in_native_code_dies_with_its_daemon(plugin, tmp_path):

@@ -68,10 +68,11 @@ class Audit:
         self.worker: WorkerProcess | None = None
         self.finished = False
 
-    def check(self, picture: Picture, inference: Inference) -> Inference:
+    def check(self, picture: Picture, inference: Inference) -> Inference | None:
+        """None if the backend was rejected while it worked on this picture, and the CPU has left."""
         with self._lock:
             if self.finished:
-                return inference
+                return None if self._verdict.difference and self._stands_in else inference
             self._frames += 1
             findings = inference.raw_findings()
             if not (holds_something(findings) or self._verdict.disagreed_frames or self._is_spot_check()):

@@ -69,7 +69,7 @@ class Judge:
 
     def _reference_trial(self, candidate: Candidate) -> Trial | None:
         reference = self.reference(candidate)
-        return reference and (self._cpu_trials.get(reference.label) or self._try(reference))
+        return (self._cpu_trials.get(reference.label) or self._try(reference)) if reference else None
 
     def _try(self, candidate: Candidate) -> Trial | None:
         for launch in self._starter.due(candidate):

@@ -66,7 +66,7 @@ def missing_cpu_twin(need: Need) -> str:
 def runtime_fingerprint() -> str | None:
     """Of the Python runtime that a worker would load, or None if none is installed."""
     spec = next(filter(None, map(importlib.util.find_spec, RUNTIMES)), None)
-    return spec and f"{file_fingerprint(spec.origin or spec.name)} numpy {np.__version__}"
+    return f"{file_fingerprint(spec.origin or spec.name)} numpy {np.__version__}" if spec else None
 
 
 def _offer_python_runtime(backend: str, need: Need) -> Offer:

@@ -75,9 +75,10 @@ class Predictor:
 
     def predict(self, picture: Picture, *, threshold: float | None = None) -> Result:
         """Callers are served in order. Raises Unavailable while no backend works."""
-        inference, audit = self._infer(lambda model: make_input(model, picture))
-        if audit and not audit.finished:
-            inference = audit.check(picture, inference)
+        inference = None
+        while inference is None:
+            answered, audit = self._infer(lambda model: make_input(model, picture))
+            inference = audit.check(picture, answered) if audit else answered
         model, settings = inference.candidate.model, self._settings
         threshold = settings.threshold if threshold is None else threshold
         findings = decode(
@@ -187,9 +188,11 @@ class Predictor:
     def _report(self, error: Exception) -> None:
         expected = isinstance(error, EdgesightError)
         problem = str(error) if expected else f"{type(error).__name__}: {error}"
-        # A one-shot command reports the first failure itself, and the daemon has it in its status.
-        if problem != self._problem:
-            log.warning("model %s: %s. Trying again", self.name, problem, exc_info=not expected)
-        self._problem = problem
+        is_news, self._problem = problem != self._problem, problem
         if self._supervisor and not self._supervisor.pool.slots:
             self._supervisor.pool.refuse(problem)
+        if not self._settled.is_set():
+            self._settled.set()
+            self._closed.wait(CLOSE_SECONDS)  # a one-shot command now prints the failure itself, and closes
+        if is_news and not (expected and self._closed.is_set()):
+            log.warning("model %s: %s. Trying again", self.name, problem, exc_info=not expected)

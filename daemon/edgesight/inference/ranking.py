@@ -1,6 +1,6 @@
 """The order in which to use the backends: as listed, or for `auto`, by what trials measured."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from edgesight.inference.candidate import (
     NATIVE_CPU_BACKENDS,
@@ -33,6 +33,7 @@ class Ranker:
         self._starter = starter
         self._judge = judge
         self._rewrites: dict[str, Candidate | None] = {}
+        self.once_used: set[str] = set()  # backends that have been at work, and so are missed if they go
 
     def rank(self) -> Ranking:
         """Runs the trials that are missing and due. With none, it is cheap."""
@@ -76,7 +77,10 @@ class Ranker:
     def _gather(self, backends: list[str], ranking: Ranking) -> list[Candidate]:
         offers = [offer(backend, self._need) for backend in backends]
         candidates = [each for each in offers if isinstance(each, Candidate)]
-        ranking.absent += [each for each in offers if isinstance(each, Absent)]
+        absent = [each for each in offers if isinstance(each, Absent)]
+        ranking.absent += [
+            replace(each, notable=each.notable or each.backend in self.once_used) for each in absent
+        ]
         ranking.present += candidates
         return candidates
 

@@ -135,6 +135,7 @@ class Supervisor:
 
     def _put_to_work(self, candidate: Candidate, warm: WarmWorker) -> None:
         self._starter.setbacks.down = False
+        self._ranker.once_used.add(candidate.backend)
         moved, old_audit = candidate != self.active, self.audit
         if moved:
             self.active, self.audit = candidate, self._new_audit(candidate)

@@ -77,7 +77,9 @@ def _require_readable(model: Model, outputs: Sequence[Array]) -> None:
 def run_trial(
     candidate: Candidate, warm: WarmWorker, pictures: Sequence[Picture], effort: Effort, deadline: float
 ) -> Trial:
-    findings, times, cpu_times = [], [], []
+    findings: list[tuple[Finding, ...]] = []
+    times: list[float] = []
+    cpu_times: list[float] = []
     end = time.monotonic() + effort.seconds
     with warm.worker as worker:
         while len(times) < len(pictures) or (len(times) < effort.runs and time.monotonic() < end):
