@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from edgesight.backends.compiled import Gpu, Program, import_litert, read
+from edgesight.backends.gpu_log import capture_gpu_log
 from edgesight.backends.session import Launch, Session
 from edgesight.tensors import Array
 
@@ -15,11 +17,14 @@ class GpuSession:
         self._program = program
         self._inputs = program.new_inputs()
         self._outputs = program.new_outputs()
+        self._has_run = False
 
     def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:
         for buffer, tensor in zip(self._inputs, inputs, strict=True):
             buffer.write(tensor)
-        self._program.run(self._inputs, self._outputs)
+        with nullcontext() if self._has_run else capture_gpu_log():  # a driver may object only now
+            self._program.run(self._inputs, self._outputs)
+        self._has_run = True
         return [read(buffer) for buffer in self._outputs]
 
 

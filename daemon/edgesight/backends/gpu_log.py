@@ -30,8 +30,8 @@ class GpuLog:
     def ops_on_gpu(self, ops: int) -> int:
         if "-based API from graph" not in self.text:  # no kernel was made
             return 0
-        left_over = re.search(r"the remaining (\d+) operations will run on the CPU", self.text)
-        return ops - int(left_over[1]) if left_over else ops
+        left_over = re.findall(r"the remaining (\d+) operations will run on the CPU", self.text)
+        return ops - sum(map(int, left_over))  # each signature has its own line
 
     def failure(self) -> str:
         if "No adapters found" in self.text:
@@ -49,6 +49,8 @@ def capture_gpu_log() -> Iterator[GpuLog]:
             yield log
     except RuntimeError:
         raise Unavailable(log.failure()) from None
+    if refusal := re.search(r"Validation error.*", log.text):  # LiteRT would go on, and answer with zeros
+        raise Unavailable(f"the GPU's driver refused the model: {refusal[0]}")
 
 
 @contextmanager
