@@ -6,7 +6,7 @@ import pytest
 from edgesight.backends.session import Launch
 from edgesight.inference.isolation import call_isolated
 from edgesight.inference.worker_process import WorkerFailed, WorkerProcess
-from tests.accelerators.testbed import APEX, COLD, EGYPTIAN_CAT, WARM, apex_record
+from tests.accelerators.testbed import APEX, COLD, EGYPTIAN_CAT, WARM, apex_record, write_pycoral
 from tests.support.samples import sample_rgb
 
 DEADLINE = 90
@@ -70,32 +70,10 @@ def test_a_crash_at_load_is_put_down_to_a_mismatched_library(machine, tpu_model,
         worker.start(DEADLINE)
 
 
-# Google's package has no build for every Python, and is of no use without a Coral.
-PYCORAL = """
-import os
-from tflite_runtime.interpreter import load_delegate
-
-def list_edge_tpus():
-    return [{"type": "usb", "path": "/sys/bus/usb/devices/" + os.environ["PORT"]}]
-
-def load_edgetpu_delegate(options):
-    return load_delegate("libedgetpu.so.1", options | {"Performance": "through pycoral"})
-"""
-
-
 def test_pycoral_and_its_runtime_are_used_where_they_are_installed(machine, tpu_model, tmp_path, monkeypatch):
     port = machine.plug_usb()
-    files = {
-        "pycoral/__init__.py": "",
-        "pycoral/utils/edgetpu.py": PYCORAL,
-        "tflite_runtime/__init__.py": "__version__ = '2.5.0'",
-        "tflite_runtime/interpreter.py": "from ai_edge_litert.interpreter import *",
-    }
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
+    write_pycoral(tmp_path, runtime="from ai_edge_litert.interpreter import *")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
-    monkeypatch.setenv("PORT", port)
     with worker_on(port, tpu_model) as worker:
         assert worker.start(DEADLINE).runtime == "tflite-runtime 2.5.0"
         assert top_class(worker) == EGYPTIAN_CAT

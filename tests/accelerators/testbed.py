@@ -77,6 +77,35 @@ A: is_device_owned={owned}\\n
 {CARD_RECORD}"""
 
 
+# Google's package has no build for every Python, and is of no use without a Coral.
+PYCORAL = f"""
+from tflite_runtime.interpreter import load_delegate
+
+def list_edge_tpus():
+    return [{{"type": "usb", "path": "/sys/bus/usb/devices/{port(1)}"}}]
+
+def load_edgetpu_delegate(options):
+    return load_delegate("libedgetpu.so.1", options | {{"Performance": "through pycoral"}})
+"""
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def write_pycoral(folder, runtime):
+    """A stand-in for pycoral, and a tflite_runtime whose interpreter module has the source `runtime`."""
+    files = {
+        "pycoral/__init__.py": "",
+        "pycoral/utils/edgetpu.py": PYCORAL,
+        "tflite_runtime/__init__.py": "__version__ = '2.5.0'",
+        "tflite_runtime/interpreter.py": runtime,
+    }
+    write_files(folder, files)
+
+
 class Machine:
     """A /sys and /dev in a folder, which devices can join and leave while a process looks at it."""
 
@@ -104,6 +133,13 @@ class Machine:
         (self.root / "sys/bus/usb/devices" / port(number)).unlink()
         shutil.rmtree(self.usb_folder(number))
         self.usb_node(number).unlink()
+
+    def open_elsewhere(self, number):
+        """As the kernel shows a device that some program has claimed through libusb."""
+        interface = self.usb_folder(number) / f"{port(number)}:1.0"
+        interface.mkdir()
+        (self.root / "sys/bus/usb/drivers/usbfs").mkdir(parents=True)
+        (interface / "driver").symlink_to("../../../../bus/usb/drivers/usbfs")
 
     def usb_folder(self, number=1):
         return self.root / f"sys/devices/usb{BUS}" / port(number)

@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import pytest
+
+from edgesight.boards.coral import SELECTOR, Coral, select
+from edgesight.inference.tpu_shares import Wish, share_out
+
+CARD = Coral("pci", 0, Path("apex_0"), Path("/dev/apex_0"))
+LEFT, RIGHT = (Coral("usb", number, Path(port), Path(port)) for number, port in enumerate(["2-1", "2-3.1"]))
+ALL = [CARD, LEFT, RIGHT]
+
+
+@pytest.mark.parametrize(
+    ("selectors", "expected"),
+    [
+        ([], ALL),
+        (["usb"], [LEFT, RIGHT]),
+        (["usb:1", "pci"], [CARD, RIGHT]),
+        ([":1"], [LEFT]),
+        (["usb:2-3.1"], [RIGHT]),
+        (["pci:1"], []),
+    ],
+)
+def test_selectors(selectors, expected):
+    assert all(map(SELECTOR.fullmatch, selectors))
+    assert select(ALL, selectors) == expected
+
+
+@pytest.mark.parametrize(
+    ("corals", "wishes", "owners"),
+    [
+        (ALL, [Wish("coco")], ["coco", "coco", "coco"]),
+        ([LEFT], [Wish("birds", spare_only=True), Wish("coco")], ["coco"]),
+        (ALL, [Wish("birds", spare_only=True), Wish("coco")], ["coco", "birds", "coco"]),
+        (ALL, [Wish("coco"), Wish("pose", (CARD,))], ["pose", "coco", "coco"]),
+        (ALL, [Wish("coco", (LEFT,)), Wish("pose", (LEFT,))], [None, "coco", None]),
+        ([LEFT], [Wish("coco", (CARD,))], [None]),
+    ],
+    ids=["alone", "detector first", "a spare", "pinned", "pinned twice", "pinned to an absent one"],
+)
+def test_each_coral_has_at_most_one_model(corals, wishes, owners):
+    assert list(map(share_out(corals, wishes).get, corals)) == owners
