@@ -51,7 +51,7 @@ def test_the_right_answer_from_a_server(mosquitto, serve):
     assert ANSWERS[0].check(backend="remote", config=Config(mqtt=mosquitto.config())).backend == "remote"
 
 
-def test_two_servers_share_a_client_and_killing_one_loses_no_frame(
+def test_two_servers_share_a_client_and_killing_one_fails_no_request(
     serve, run_daemon, subscriber, colour_model, tmp_path
 ):
     def stats(device, model):
