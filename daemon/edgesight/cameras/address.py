@@ -11,6 +11,8 @@ from edgesight.redaction import Secret
 _SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "tcp", "udp")
 # What follows a bare name, or a dotted name or IPv6 address with a port, is a path even if it holds an @.
 _HOST_THEN_PATH = re.compile(r"(?:[\w.-]+|(?:[\w-]+\.[\w.-]+|localhost|\[[\w:]+\])(?::\d+)?)/")
+# A login ends at the last @, unless an earlier one is followed by what can only be a host and a path.
+_LOGIN_THEN_HOST = re.compile(r"(.*?)@((?:\d+(?:\.\d+){3}(?::\d+)?|[\w-]+\.[\w.-]+:\d{2,5})/.*)")
 _URL_PUNCTUATION = "%/:?&=@[]+,;$!*'()~"
 
 
@@ -40,7 +42,7 @@ class Address:
 
 def parse_address(config: CameraConfig) -> Address:
     scheme, _, rest = config.source.partition("://")
-    login, _, place = ("", "", rest) if _HOST_THEN_PATH.match(rest) else rest.rpartition("@")
+    login, place = _split_login(rest)
     username, _, in_url = login.partition(":")
     readings = [Secret(unquote(in_url)), Secret(in_url)]
     if config.password is not None:
@@ -52,6 +54,15 @@ def parse_address(config: CameraConfig) -> Address:
     path = quote(place.removeprefix(host).partition("#")[0], safe=_URL_PUNCTUATION)
     passwords = tuple(dict.fromkeys(readings))
     return Address(scheme.lower(), host, path, config.username or unquote(username), passwords)
+
+
+def _split_login(rest: str) -> tuple[str, str]:
+    if _HOST_THEN_PATH.match(rest):
+        return "", rest
+    if match := _LOGIN_THEN_HOST.fullmatch(rest):
+        return match[1], match[2]
+    login, _, place = rest.rpartition("@")
+    return login, place
 
 
 def _check_host(host: str) -> None:

@@ -12,18 +12,18 @@ from typing import Any
 
 import av
 
-from edgesight import limits
 from edgesight.cameras.capture import BrokenFrame, Capture, TurnOf, check_frame_size
-from edgesight.cameras.colours import colours_of
+from edgesight.cameras.colours import ColourReader
+from edgesight.cameras.ffmpeg import DECODER_OPTIONS
 from edgesight.cameras.frame import Picture
 from edgesight.cameras.hardware import open_hardware_decoder
 from edgesight.cameras.planes import picture_of
-from edgesight.cameras.yuv import Colours
 from edgesight.errors import Unavailable
 
 log = logging.getLogger(__name__)
 
 _REORDER_DEPTH = 16  # the most frames that H.264 may send out of order
+_MOST_SKIPPABLE = 1000  # only a stream whose clock jumps back leaves any behind
 _HARDWARE_PATIENCE = 64  # packets that a hardware decoder may swallow without giving a frame
 
 
@@ -31,7 +31,7 @@ class Decoder:
     def __init__(self, stream: av.VideoStream, turn_of: TurnOf | None = None, hardware: str = "none") -> None:
         self._codec = self._software = stream.codec_context
         self._software.thread_count = 1  # more threads cost a frame of delay and of memory each
-        self._software.options = {"max_pixels": str(limits.FRAME_PIXELS)}
+        self._software.options = dict(DECODER_OPTIONS)
         self._tick = float(stream.time_base or 0)
         self._interval = 1 / float(stream.guessed_rate or stream.average_rate or 25)
         # AVI stores no presentation times, and FFmpeg's guesses are wrong where frames are reordered.
@@ -41,7 +41,7 @@ class Decoder:
         self._decoded: deque[float] = deque(maxlen=_REORDER_DEPTH)
         self._skippable: list[float] = []  # a heap of the timestamps that the codec was free to skip
         self._whole_from: float | None = None  # the pts from which frames can be trusted
-        self._colours: dict[tuple[str, int, int], Colours] = {}
+        self._colours = ColourReader()
         self._unanswered = 0
         if hardware != "none" and self._software.name != "mjpeg":
             try:
@@ -96,7 +96,7 @@ class Decoder:
         """Whether this frame's turn is over, or will go to an earlier frame that is being decoded."""
         turn = turn_of(timestamp)
         if turn < 0 or any(other < timestamp and turn_of(other) == turn for other in self._decoded):
-            if len(self._skippable) < 1000:  # only a stream whose clock jumps back leaves any behind
+            if len(self._skippable) < _MOST_SKIPPABLE:
                 heapq.heappush(self._skippable, timestamp)
             return True
         self._decoded.append(timestamp)
@@ -122,10 +122,7 @@ class Decoder:
         return self._timestamp
 
     def _load(self, frame: av.VideoFrame) -> Picture:
-        shape = frame.format.name, frame.width, frame.height
-        if frame.key_frame or shape not in self._colours:
-            self._colours = {shape: colours_of(frame)}
-        return picture_of(frame, self._colours[shape])
+        return picture_of(frame, self._colours.read(frame))
 
 
 def _load_jpeg(packet: av.Packet[Any]) -> Picture:

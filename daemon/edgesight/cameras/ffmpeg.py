@@ -15,13 +15,24 @@ logging.getLogger("libav").setLevel(logging.CRITICAL + 1)
 
 LIVE_OPTIONS = {"analyzeduration": "100000", "fpsprobesize": "0"}  # start at once, not after 5 s of study
 
+DECODER_OPTIONS = {"max_pixels": str(limits.FRAME_PIXELS)}
+# Opening decodes a frame or two, so the limit should already hold there. But given any such option, older
+# PyAV crashes on formats whose streams are found only by reading on (FLV, MPEG-PS).
+_PROBE_OPTIONS = DECODER_OPTIONS if int(av.__version__.split(".")[0]) >= 18 else {}
+
 
 def open_container(
     location: str, options: dict[str, str], timeout: float | None = None, demuxer: str | None = None
 ) -> av.container.InputContainer:
-    # Opening decodes a frame or two, so the limit must already hold here.
-    options = options | {"max_pixels": str(limits.FRAME_PIXELS)}
-    return av.open(location, "r", format=demuxer, options=options, timeout=timeout, metadata_errors="replace")
+    return av.open(
+        location,
+        "r",
+        format=demuxer,
+        container_options=options,
+        options=_PROBE_OPTIONS,
+        timeout=timeout,
+        metadata_errors="replace",
+    )
 
 
 def video_stream(container: av.container.InputContainer) -> av.VideoStream:

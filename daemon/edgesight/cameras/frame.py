@@ -25,7 +25,7 @@ class Picture(ABC):
 
     def size_of(self, window: Box) -> Size:
         """How many pixels lie under `window`."""
-        columns, rows = _span(window[0], window[2], self.width), _span(window[1], window[3], self.height)
+        rows, columns = pixels_under(window, self.width, self.height)
         return columns.stop - columns.start, rows.stop - rows.start
 
 
@@ -47,7 +47,12 @@ class BgrPicture(RgbPicture):
 def cut(plane: Array, window: Box) -> Array:
     """The view of `plane` under `window`, at least one pixel."""
     height, width = plane.shape[:2]
-    return plane[_span(window[1], window[3], height), _span(window[0], window[2], width)]
+    return plane[pixels_under(window, width, height)]
+
+
+def pixels_under(window: Box, width: int, height: int) -> tuple[slice, slice]:
+    """Rows and columns."""
+    return _span(window[1], window[3], height), _span(window[0], window[2], width)
 
 
 def _span(start: float, stop: float, length: int) -> slice:

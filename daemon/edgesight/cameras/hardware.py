@@ -32,5 +32,7 @@ def _create(kind: str, codec: str) -> av.VideoCodecContext:
         from av.codec.hwaccel import HWAccel
 
         decoder = av.CodecContext.create(codec, "r", HWAccel(kind, allow_software_fallback=False))
+        if not getattr(decoder, "is_hwaccel", False):
+            raise Unavailable(f"this FFmpeg has none for {codec}")
     assert isinstance(decoder, av.video.codeccontext.VideoCodecContext)
     return decoder

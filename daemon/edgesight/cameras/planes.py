@@ -33,6 +33,7 @@ def _as_stored(frame: av.VideoFrame, colours: Colours) -> Picture:
 
 def _plane(frame: av.VideoFrame, index: int, channels: int = 1) -> Array:
     plane = frame.planes[index]
-    rows = np.frombuffer(plane, np.uint8).reshape(plane.height, plane.line_size)
+    content: Array = np.frombuffer(plane, np.uint8)  # type: ignore[call-overload]
+    rows = content.reshape(plane.height, plane.line_size)
     pixels = rows[:, : plane.width * channels]
     return pixels if channels == 1 else pixels.reshape(plane.height, plane.width, channels)

@@ -14,6 +14,7 @@ from edgesight.geometry import WHOLE, Box, Size
 from edgesight.tensors import Array
 
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "WEBP", "TIFF")
+_ORIENTATION = 0x0112  # the EXIF tag
 _PREVIEW_SIDE = 320  # the least that a JPEG's first decoding leaves of its shorter side
 
 # Our own size limit is far below Pillow's, and a flaw in a picture's metadata is no reason to print.
@@ -23,7 +24,8 @@ warnings.filterwarnings("ignore", module=r"PIL\.")
 def decode_still(content: bytes) -> Picture:
     """Every pixel, upright as the EXIF orientation says."""
     with _opened(content) as image:
-        return RgbPicture(_rgb_pixels(ImageOps.exif_transpose(image)))
+        upright = image.getexif().get(_ORIENTATION, 1) == 1  # then spare a copy
+        return RgbPicture(_rgb_pixels(image if upright else ImageOps.exif_transpose(image)))
 
 
 class JpegPicture(Picture):

@@ -14,9 +14,13 @@ from edgesight.config.schema import CameraConfig
 from edgesight.errors import Unavailable
 
 
+class _Silent(Unavailable):
+    def __init__(self, address: Address, config: CameraConfig) -> None:
+        super().__init__(f"{address.host} sent no video for {config.timeout:g} s")
+
+
 def stream_captures(config: CameraConfig, turn_of: TurnOf | None) -> Captures:
     address = parse_address(config)
-    silent = Unavailable(f"{address.host} sent no video for {config.timeout:g} s")
     try:
         with _connect(address, config) as container:
             stream = video_stream(container)
@@ -28,9 +32,9 @@ def stream_captures(config: CameraConfig, turn_of: TurnOf | None) -> Captures:
                     yield from decoder.captures(packet)
                     last_video = time.monotonic()
                 elif time.monotonic() - last_video > config.timeout:
-                    raise silent
+                    raise _Silent(address, config)
     except (av.error.ExitError, av.error.TimeoutError):
-        raise silent from None
+        raise _Silent(address, config) from None
     except av.FFmpegError as error:  # its full text repeats the URL
         raise Unavailable(f"{address.host}: {error.strerror}") from None
 
@@ -40,8 +44,13 @@ def _connect(address: Address, config: CameraConfig) -> av.container.InputContai
     if address.scheme.startswith("rtsp"):
         options |= {"rtsp_transport": config.transport, "allowed_media_types": "video"}
     for password in address.passwords:
+        deadline = time.monotonic() + config.timeout
         try:
             return open_container(address.url_with(password), options, config.timeout)
         except av.error.HTTPUnauthorizedError:
             continue
+        except av.error.InvalidDataError:  # also what RTSP makes of a server that never answers
+            if time.monotonic() < deadline:
+                raise
+            raise _Silent(address, config) from None
     raise LoginRefused

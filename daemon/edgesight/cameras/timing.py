@@ -7,6 +7,7 @@ from collections.abc import Callable
 _ROUNDING = 0.002  # containers round timestamps to the millisecond
 _CREEP = 0.001  # a frame; lets the estimate of delay follow a camera whose clock runs slow
 _LONGEST_DELAY = 2.0  # beyond this, the camera's clock has jumped
+_LONGEST_STEP_BACK = 0.5  # beyond this, two recordings have been joined
 _LEAST_STEP = 0.001
 
 
@@ -26,7 +27,7 @@ class FileTimeline:
 
     def advance(self, timestamp: float | None) -> float:
         assert timestamp is not None, "files have their own clock"
-        if self._offset is None or self.estimate(timestamp) < self._position - _LONGEST_DELAY:
+        if self._offset is None or self.estimate(timestamp) < self._position - _LONGEST_STEP_BACK:
             self._offset = self._position + self._step - timestamp
         position = max(round(timestamp + self._offset, 6) + 0.0, self._position)
         self._step = position - self._position or self._step

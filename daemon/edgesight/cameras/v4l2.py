@@ -10,7 +10,7 @@ from functools import partial
 import av
 
 from edgesight.cameras.capture import BrokenFrame, Capture, Captures
-from edgesight.cameras.colours import colours_of
+from edgesight.cameras.colours import ColourReader
 from edgesight.cameras.discovery import explain_device_error
 from edgesight.cameras.ffmpeg import LIVE_OPTIONS, open_container, video_stream
 from edgesight.cameras.frame import Picture
@@ -32,9 +32,10 @@ def v4l2_captures(config: CameraConfig, size: Size | None) -> Captures:
             stream = video_stream(container)
             codec = stream.codec_context
             codec.thread_count = 1
+            colours = ColourReader()
             while True:
                 timestamp, content = _read(container, config)
-                yield Capture(timestamp, partial(_load, codec, content))
+                yield Capture(timestamp, partial(_load, codec, colours, content))
     except av.FFmpegError as error:
         raise Unavailable(f"{config.source}: {explain_device_error(error.errno, error.strerror)}") from None
 
@@ -67,7 +68,7 @@ def _read(container: av.container.InputContainer, config: CameraConfig) -> tuple
     raise Unavailable(f"{config.source} sent no video for {config.timeout:g} s")
 
 
-def _load(codec: av.VideoCodecContext, content: bytes) -> Picture:
+def _load(codec: av.VideoCodecContext, colours: ColourReader, content: bytes) -> Picture:
     if not content:
         raise BrokenFrame("the driver marked the frame as damaged")
     if codec.name == "mjpeg":
@@ -75,4 +76,4 @@ def _load(codec: av.VideoCodecContext, content: bytes) -> Picture:
 
         return JpegPicture(content)
     frame = codec.decode(av.Packet(content))[0]
-    return picture_of(frame, colours_of(frame))
+    return picture_of(frame, colours.read(frame))

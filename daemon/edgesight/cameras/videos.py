@@ -12,6 +12,7 @@ from edgesight.cameras.ffmpeg import open_container, video_stream
 from edgesight.errors import InputError
 
 _NOT_VIDEO = ("tty", "bin", "xbin", "idf", "adf")  # FFmpeg would draw these text files as a film
+_DURATION_SLACK = 1.0
 
 
 def open_video(path: Path) -> av.container.InputContainer:
@@ -31,12 +32,21 @@ def video_captures(path: Path, turn_of: TurnOf | None = None, hardware: str = "n
     with open_video(path) as container:
         stream = video_stream(container)
         decoder = Decoder(stream, turn_of, hardware)
-        cut_short = False
+        cut_short, reached = False, 0.0
         try:
-            for packet in container.demux(stream):
-                cut_short = packet.is_corrupt if packet.size else cut_short
-                yield from decoder.captures(packet)
+            for packet in container.demux():
+                if packet.pts is not None:
+                    reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+                if packet.stream.index == stream.index:
+                    cut_short = packet.is_corrupt if packet.size else cut_short
+                    yield from decoder.captures(packet)
         except av.FFmpegError:
             cut_short = True
-        if cut_short:
+        if cut_short or _ends_early(container, reached):
             raise InputError("the video is damaged or cut short")
+
+
+def _ends_early(container: av.container.InputContainer, reached: float) -> bool:
+    """Matroska ends without complaint wherever it is cut, but its header tells how long it was."""
+    declared = (container.duration or 0) / av.time_base
+    return container.format.name.startswith("matroska") and reached < declared - _DURATION_SLACK

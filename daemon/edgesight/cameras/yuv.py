@@ -1,13 +1,14 @@
 """Pictures held as YUV planes: cropped and shrunk first, so that few pixels have their colour converted."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from edgesight.cameras.frame import Picture, cut
+from edgesight.cameras.frame import Picture, cut, pixels_under
 from edgesight.geometry import WHOLE, Box, Size
 from edgesight.tensors import Array
 
@@ -47,11 +48,30 @@ class YuvPicture(Picture):
         self.height, self.width = luma.shape
 
     def rgb(self, size: Size | None = None, window: Box = WHOLE) -> Array:
-        size = size or self.size_of(window)
-        planes = [cv2.resize(cut(plane, window), size) for plane in (self._luma, *self._chroma)]
-        return cv2.transform(cv2.merge(planes), self._matrix)
+        own = self.size_of(window)
+        size = size or own
+        if own[0] * own[1] > size[0] * size[1]:
+            return self._convert(
+                [cv2.resize(cut(plane, window), size) for plane in (self._luma, *self._chroma)]
+            )
+        # Enlarging goes the other way round: fewer pixels to convert, and colour stays on its own pixel.
+        rows, columns = pixels_under(window, self.width, self.height)
+        chroma = [self._spread(plane, rows, columns) for plane in self._chroma]
+        pixels = self._convert([self._luma[rows, columns], *chroma])
+        return pixels if size == own else cv2.resize(pixels, size)
 
     def luma(self, size: Size) -> Array:
         small = cv2.resize(self._luma, size)
         gain = self._matrix[0, 0]
         return small if gain == 1 else cv2.addWeighted(small, gain, small, 0, -16 * gain)
+
+    def _convert(self, planes: Sequence[Array]) -> Array:
+        return cv2.transform(cv2.merge(planes), self._matrix)
+
+    def _spread(self, plane: Array, rows: slice, columns: slice) -> Array:
+        """A chroma plane's value for each of these pixels, whose edges may fall within a sample."""
+        down, across = math.ceil(self.height / plane.shape[0]), math.ceil(self.width / plane.shape[1])
+        (top, above), (left, before) = divmod(rows.start, down), divmod(columns.start, across)
+        samples = plane[top : (rows.stop - 1) // down + 1, left : (columns.stop - 1) // across + 1]
+        spread = cv2.resize(samples, None, fx=across, fy=down)
+        return spread[above : above + rows.stop - rows.start, before : before + columns.stop - columns.start]

@@ -1,0 +1,162 @@
+import logging
+import socket
+import subprocess
+import sys
+import threading
+import time
+from itertools import pairwise
+from urllib.parse import quote
+
+import pytest
+
+from edgesight.cameras.feed import Offline, Online
+from edgesight.cameras.frame import Frame
+from edgesight.redaction import Secret
+from tests.cameras.watching import BLUE, RED, frames_in, is_colour, next_of, until, watching
+from tests.support.rtsp import RtspCamera, encode_clip
+from tests.support.system import wait_for
+
+# mediamtx can't hold every character in a password that it checks by Digest.
+PASSWORDS = {"basic": "p@ss/w?r#d%41+", "digest": "p@ss#w+rd&"}
+
+
+@pytest.fixture(scope="module")
+def clip(tmp_path_factory):
+    return encode_clip(tmp_path_factory.mktemp("clip") / "red.mp4", rate=30, options=["-g", "6"])
+
+
+@pytest.fixture(scope="module")
+def camera(clip):
+    with RtspCamera(clip.parent, clip, udp=True) as camera:
+        yield camera
+
+
+@pytest.fixture(scope="module", params=PASSWORDS)
+def locked(request, clip):
+    password = PASSWORDS[request.param]
+    with RtspCamera(clip.parent, clip, login=("admin", password), auth=request.param) as camera:
+        yield camera.url, password
+
+
+@pytest.fixture
+def mute_url():
+    """A server that accepts connections and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield f"rtsp://127.0.0.1:{server.getsockname()[1]}/camera"
+
+
+@pytest.mark.parametrize("transport", ["tcp", "udp"])
+def test_red_is_red(camera, transport):
+    began = time.time()
+    with watching(camera.url, transport=transport) as feed:
+        assert feed.take(30) == Online()
+        frame = next_of(feed, Frame)
+    assert is_colour(frame.picture, RED)
+    assert began <= frame.time <= time.time()
+
+
+def test_a_slow_consumer_gets_the_newest_frame(camera):
+    with watching(camera.url) as feed:
+        previous = next_of(feed, Frame)
+        for _ in range(3):
+            before = feed.drops
+            wait_for(lambda: feed.drops >= before + 10)  # noqa: B023
+            frame = next_of(feed, Frame)
+            assert frame.index > previous.index + 10
+            previous = frame
+
+
+def test_fps_thins_a_live_stream(camera):
+    with watching(camera.url, fps=5) as feed:
+        frames = [next_of(feed, Frame) for _ in range(6)]
+    assert frames[-1].position - frames[0].position >= 0.99
+    assert frames[-1].index - frames[0].index > 5
+
+
+@pytest.mark.parametrize("escaped", [False, True], ids=["raw", "escaped"])
+@pytest.mark.parametrize("in_url", [False, True], ids=["key", "url"])
+def test_an_awkward_password_connects(locked, escaped, in_url):
+    url, password = locked
+    password = quote(password, safe="") if escaped else password
+    keys = {} if in_url else {"username": "admin", "password": Secret(password)}
+    with watching(url.replace("://", f"://admin:{password}@") if in_url else url, **keys) as feed:
+        assert feed.take(30) == Online()
+
+
+def test_a_wrong_password_is_named_as_the_cause_and_never_shown(locked, caplog, capfd):
+    caplog.set_level(logging.DEBUG)
+    with watching(locked[0].replace("://", "://admin:wr@ng/hunter2@")) as feed:
+        reason = next_of(feed, Offline).reason
+    assert "refused the login" in reason
+    assert "hunter2" not in reason + caplog.text + capfd.readouterr().err
+
+
+def test_a_restarted_camera_comes_back_at_its_new_size_and_is_logged_once(tmp_path, clip, caplog):
+    caplog.set_level(logging.DEBUG, "edgesight")
+    with RtspCamera(tmp_path, clip) as camera, watching(camera.url) as feed:
+        items = until(feed, Frame)
+        camera.stop()
+        items += until(feed, Offline)
+        camera.clip = encode_clip(tmp_path / "blue.mp4", "color=blue", "160x120", options=["-g", "2"])
+        wait_for(lambda: "still offline" in caplog.text)
+        camera.start()
+        assert feed.take(40) == Online()
+        *before, after = frames = frames_in(items + until(feed, Frame))
+    assert all(is_colour(frame.picture, RED) for frame in before)
+    assert after.picture.width == 160 and is_colour(after.picture, BLUE)
+    assert all(a.position < b.position and a.index < b.index for a, b in pairwise(frames))
+    assert sum(record.levelno == logging.WARNING for record in caplog.records) == 1
+
+
+def test_a_silent_camera_goes_offline_and_comes_back(tmp_path, clip):
+    with RtspCamera(tmp_path, clip) as camera, watching(camera.url, timeout=1.5) as feed:
+        next_of(feed, Frame)
+        camera.freeze()
+        assert "no video for 1.5 s" in next_of(feed, Offline).reason
+        camera.thaw()
+        assert is_colour(next_of(feed, Frame).picture, RED)
+
+
+def test_a_server_that_never_answers_meets_the_open_deadline(mute_url):
+    with watching(mute_url, timeout=0.3) as feed:
+        assert "no video for 0.3 s" in next_of(feed, Offline).reason
+        assert not feed.stalled
+
+
+def test_a_dead_camera_does_not_hold_up_another(camera, mute_url):
+    with watching(mute_url, timeout=120) as dead, watching(camera.url) as alive:
+        assert next_of(alive, Frame).index < next_of(alive, Frame).index
+        assert dead.take(0) is None
+
+
+def test_stopping_wakes_the_consumer(mute_url):
+    with watching(mute_url, timeout=600) as feed:
+        threading.Timer(0.1, feed.stop).start()
+        assert feed.take(None) is None
+
+
+def test_a_process_exits_cleanly_during_a_blocked_read(camera, mute_url):
+    script = """
+import sys
+from edgesight.cameras.feed import Feed
+from edgesight.config.schema import CameraConfig
+feeds = [Feed("porch", CameraConfig(source=url, timeout=600)) for url in sys.argv[1:]]
+for feed in feeds: feed.start()
+assert feeds[-1].take(60)
+for feed in feeds: feed.stop()
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", script, mute_url, camera.url], capture_output=True, timeout=90
+    )
+    assert (run.returncode, run.stderr) == (0, b"")
+
+
+def test_a_stream_that_ends_within_a_frame_gives_no_part_of_it(tmp_path):
+    path = encode_clip(tmp_path / "a.h264", "testsrc2", seconds=1)
+    content = path.read_bytes()
+    server = socket.create_server(("127.0.0.1", 0))
+    with server, watching(f"tcp://127.0.0.1:{server.getsockname()[1]}") as feed:
+        with server.accept()[0] as connection:
+            connection.sendall(content[:-500])
+        items = until(feed, Offline)
+    assert frames_in(items)[-1].index == 8

@@ -1,0 +1,58 @@
+"""Running a feed, and looking at what it gives."""
+
+import io
+import time
+from contextlib import contextmanager
+
+import numpy as np
+from PIL import Image
+
+from edgesight.cameras.feed import Ended, Feed
+from edgesight.cameras.frame import Frame
+from edgesight.config.schema import CameraConfig
+
+RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
+
+
+@contextmanager
+def watching(source, **keys):
+    feed = Feed("porch", CameraConfig(source=str(source), **{"fps": 0} | keys))
+    feed.start()
+    try:
+        yield feed
+    finally:
+        feed.stop()
+
+
+def until(feed, kind, seconds=40):
+    """Everything up to and including the next item of this kind."""
+    items, deadline = [], time.monotonic() + seconds
+    while not items or not isinstance(items[-1], kind):
+        item = feed.take(deadline - time.monotonic())
+        assert item is not None and time.monotonic() < deadline, f"no {kind.__name__} after {items[-3:]}"
+        items.append(item)
+    return items
+
+
+def next_of(feed, kind):
+    return until(feed, kind)[-1]
+
+
+def frames_in(items):
+    return [item for item in items if isinstance(item, Frame)]
+
+
+def play(source, **keys):
+    """All that a file gives, as fast as it can."""
+    with watching(source, **{"realtime": False} | keys) as feed:
+        return until(feed, Ended)
+
+
+def is_colour(picture, colour, within=4):
+    return np.abs(picture.rgb((16, 16)).astype(int) - colour).max() <= within
+
+
+def encoded(colour=RED, size=(64, 48), kind="JPEG", mode="RGB", **options):
+    content = io.BytesIO()
+    Image.new(mode, size, colour).save(content, kind, **options)
+    return content.getvalue()
