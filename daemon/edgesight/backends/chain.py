@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from edgesight.backends.compiled import Buffer, Program, read
+from edgesight.backends.compiled import Buffer, Program
 from edgesight.tensors import Array
 
 
@@ -39,4 +39,4 @@ class Chain:
             buffer.write(tensor)
         for at in range(first, len(self._stages)):
             self._stages[at].run(self._inputs[at], self._outputs[at])
-        return [read(buffer) for buffer in self._outputs[-1]]
+        return self._stages[-1].fetch(self._outputs[-1])

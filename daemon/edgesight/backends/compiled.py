@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from types import ModuleType
 from typing import Any
 
@@ -18,6 +19,7 @@ from edgesight.tensors import Array
 
 Buffer = Any  # LiteRT's TensorBuffer
 Source = str | bytes  # a model's path, or its content
+LONGEST_WAITS = 100
 HOST_MEMORY = 1  # among LiteRT's kinds of buffer
 
 
@@ -59,7 +61,7 @@ class Cpu(Device):
         try:
             return super().compile_signatures(source)
         except Unavailable:
-            name = source if isinstance(source, str) else "this graph"
+            name = source if isinstance(source, str) else "this model"
             raise InputError(f"LiteRT can't compile {name}") from None
 
 
@@ -88,6 +90,7 @@ class Program:
         self.compiled = compiled
         self.placement = placement
         self._index = index
+        self._has_run = False
         self._signature = compiled.get_signature_by_index(index)
         self._key = key = self._signature["key"]
         self.inputs = _in_order(compiled.get_input_tensor_details(key), subgraph.InputsAsNumpy())
@@ -114,11 +117,19 @@ class Program:
         )
 
     def run(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
-        self.compiled.run_by_name(
-            self._key,
-            dict(zip(self.inputs, inputs, strict=True)),
-            dict(zip(self.outputs, outputs, strict=True)),
-        )
+        given = dict(zip(self.inputs, inputs, strict=True))
+        with nullcontext() if self._has_run else capture_gpu_log():  # a driver may object only now
+            self.compiled.run_by_name(self._key, given, dict(zip(self.outputs, outputs, strict=True)))
+        self._has_run = True
+
+    def fetch(self, outputs: Sequence[Buffer]) -> list[Array]:
+        """LiteRT waits only seconds for a GPU, and a read that gives up spoils its buffer. A software GPU
+        can take minutes, so spare buffers do the waiting."""
+        for _ in range(LONGEST_WAITS if self.placement.emulated else 0):
+            with suppress(RuntimeError):
+                read(self.new_outputs()[-1])
+                break
+        return [read(buffer) for buffer in outputs]
 
 
 def read(buffer: Buffer) -> Array:

@@ -64,7 +64,10 @@ def command(model: str, output: Path, samples: tuple[Path, ...], **keys: Any) ->
 
 def _best_file(original: Candidate, scratch: Path, pictures: list[Picture]) -> tuple[Path, str]:
     source = original.model.path
-    applied = ", ".join(call_isolated(REWRITER, source, scratch, deadline=REWRITE_SECONDS))
+    # The catalogue knows some files' labels by their checksum, which is about to change.
+    known = original.model.labels
+    labels = "".join(f"{known.get(class_id, '???')}\n" for class_id in range(max(known, default=-1) + 1))
+    applied = ", ".join(call_isolated(REWRITER, source, scratch, labels, deadline=REWRITE_SECONDS))
     if not applied:
         return source, "a plain copy, as no rewrite applies"
     before, after = (_try(original, path, pictures) for path in (source, scratch))

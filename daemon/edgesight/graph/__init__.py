@@ -1,5 +1,6 @@
 """Write a model op by op, then call it at once or save it as a .tflite. See docs/graph.md."""
 
+from edgesight.graph.chain import Chain
 from edgesight.graph.ops.elementwise import (
     absolute,
     add,
@@ -76,11 +77,11 @@ from edgesight.graph.tensor import GraphError, Tensor, constant, placeholder
 from edgesight.graph.weights import Weights
 
 __all__ = [
-    "Graph", "GraphError", "Tensor", "Weights", "absolute", "add", "arg_max", "attention", "average_pool",
-    "cast", "ceil", "clip", "concatenate", "constant", "conv2d", "cos", "depthwise_conv2d", "dequantise",
-    "divide", "equal", "exp", "expand_dims", "floor", "fully_connected", "gather", "gelu", "greater",
-    "greater_equal", "hard_swish", "index", "layer_norm", "leaky_relu", "less", "less_equal", "log",
-    "logical_and", "logical_not", "logical_or", "matmul", "max_pool", "maximum", "minimum", "multiply",
+    "Chain", "Graph", "GraphError", "Tensor", "Weights", "absolute", "add", "arg_max", "attention",
+    "average_pool", "cast", "ceil", "clip", "concatenate", "constant", "conv2d", "cos", "depthwise_conv2d",
+    "dequantise", "divide", "equal", "exp", "expand_dims", "floor", "fully_connected", "gather", "gelu",
+    "greater", "greater_equal", "hard_swish", "index", "layer_norm", "leaky_relu", "less", "less_equal",
+    "log", "logical_and", "logical_not", "logical_or", "matmul", "max_pool", "maximum", "minimum", "multiply",
     "not_equal", "pad", "placeholder", "power", "quantise", "reduce_max", "reduce_mean", "reduce_min",
     "reduce_sum", "relu", "relu6", "reshape", "resize", "rms_norm", "rsqrt", "save", "select", "sigmoid",
     "silu", "sin", "softmax", "split", "sqrt", "square", "stack", "subtract", "tanh", "tile", "top_k",

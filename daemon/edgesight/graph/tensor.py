@@ -107,6 +107,9 @@ class Tensor:
     def __pow__(self, other: Operand) -> Tensor:
         return graph.power(self, other)
 
+    def __rpow__(self, other: Operand) -> Tensor:
+        return graph.power(other, self)
+
     def __matmul__(self, other: Operand) -> Tensor:
         return graph.matmul(self, other)
 

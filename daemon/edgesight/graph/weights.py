@@ -26,11 +26,12 @@ class Weights:
         except ImportError:
             raise Unavailable(EXTRA_NEEDED) from None
         try:
-            self._file: Any = safetensors.safe_open(os.fspath(path), framework="numpy")
+            file: Any = safetensors.safe_open(os.fspath(path), framework="numpy")
         except (OSError, safetensors.SafetensorError) as error:
             raise InputError(f"{path}: not a readable .safetensors file ({error})") from None
+        self._file = file
         self._path = path
-        self._names = frozenset(self._file.keys())
+        self._names = frozenset(file.keys())
         self._prefix = ""
 
     def __truediv__(self, part: str | int) -> Weights:

@@ -10,6 +10,7 @@ from edgesight.boards.coral import Coral, find_corals, select
 from edgesight.boards.coral_faults import setup_fault
 from edgesight.config.schema import EdgeTpuConfig, ModelConfig
 from edgesight.inference.candidate import Absent, Candidate, Need, Offer, file_fingerprint
+from edgesight.inference.staging import staged
 from edgesight.inference.tpu_shares import share_out, wishes
 from edgesight.models.catalogue import CATALOGUE, CORAL_DETECTOR
 from edgesight.models.model import Twins
@@ -56,7 +57,7 @@ def offer_gpu(need: Need) -> Offer:
         return Absent("gpu", f"it needs the CPU twin, {twin_path(need.twins.either)}")
     launch = Launch("gpu", str(model.path), need.threads, options={"precision": need.config.gpu.precision})
     fingerprint = " ".join([*map(str, nodes), *map(file_fingerprint, drivers)])
-    return Candidate(backend="gpu", model=model, launches=(launch,), fingerprint=fingerprint)
+    return staged(Candidate(backend="gpu", model=model, launches=(launch,), fingerprint=fingerprint), need)
 
 
 def _share(need: Need, present: list[Coral]) -> list[Coral] | Absent:

@@ -14,6 +14,7 @@ from edgesight.geometry import WHOLE, Box
 from edgesight.inference.agreement import compare, raw_findings
 from edgesight.inference.candidate import Candidate
 from edgesight.inference.isolation import Errand, WorkerFailed
+from edgesight.inference.staging import whole_frame
 from edgesight.inference.worker_process import WorkerProcess
 from edgesight.models.model import Model
 from edgesight.results import Finding
@@ -48,6 +49,8 @@ class WarmWorker:
 
 
 def make_input(model: Model, picture: Picture) -> tuple[Array, Box]:
+    if frame := whole_frame(model, picture):
+        return frame
     tensor = np.empty(model.input.shape, model.input.dtype)
     return tensor, fill_input(model, picture, tensor)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from edgesight.config.schema import Decoder, Resize, Task
 from edgesight.geometry import Size
@@ -33,10 +34,11 @@ class Model:
     op_count: int
     pixels: PixelFormat
     task: Task
-    decoder: Decoder
+    decoder: Decoder | Literal["yolo_best"]  # the last is no file's, but that of a chain on the GPU
     output_order: tuple[int, ...]  # the outputs that the decoder reads, in the order that it takes them
     transposed: bool  # the output's axes are swapped from what is usual for its decoder
     labels: dict[int, str]
+    takes_frames: bool = False  # of any size, as it resizes them itself
 
     @property
     def needs_edgetpu(self) -> bool:

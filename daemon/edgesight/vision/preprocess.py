@@ -6,17 +6,19 @@ import cv2
 import numpy as np
 
 from edgesight.cameras.frame import Picture
-from edgesight.geometry import WHOLE, Box, Size
+from edgesight.geometry import Box
 from edgesight.models.model import Model, PixelFormat
 from edgesight.tensors import Array, TensorSpec
-
-LETTERBOX_GREY = (114, 114, 114)  # what YOLO models are trained with
+from edgesight.vision.fitting import LETTERBOX_GREY, fit
 
 
 def fill_input(model: Model, picture: Picture, out: Array) -> Box:
     """Write the tensor into `out`, and return the window of the picture that it covers."""
     pixels = model.pixels
-    rgb, window = RESIZERS[pixels.resize](picture, pixels.size)
+    part, size, margins, window = fit(pixels.resize, (picture.width, picture.height), pixels.size)
+    rgb = picture.rgb(size, part)
+    if any(margins):
+        rgb = cv2.copyMakeBorder(rgb, *margins, cv2.BORDER_CONSTANT, value=(LETTERBOX_GREY,) * 3)
     shown = rgb if pixels.channels == 3 else cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
     table = _table(model.input, pixels)
     if pixels.channels_first and pixels.channels == 3:
@@ -26,31 +28,6 @@ def fill_input(model: Model, picture: Picture, out: Array) -> Box:
     else:
         cv2.LUT(shown, table, dst=out.reshape(shown.shape))
     return window
-
-
-def _stretch(picture: Picture, size: Size) -> tuple[Array, Box]:
-    return picture.rgb(size), WHOLE
-
-
-def _crop(picture: Picture, size: Size) -> tuple[Array, Box]:
-    zoom = max(size[0] / picture.width, size[1] / picture.height)
-    margin_x, margin_y = (1 - size[0] / zoom / picture.width) / 2, (1 - size[1] / zoom / picture.height) / 2
-    window = (margin_x, margin_y, 1 - margin_x, 1 - margin_y)
-    return picture.rgb(size, window), window
-
-
-def _letterbox(picture: Picture, size: Size) -> tuple[Array, Box]:
-    zoom = min(size[0] / picture.width, size[1] / picture.height)
-    width, height = max(round(picture.width * zoom), 1), max(round(picture.height * zoom), 1)
-    left, top = (size[0] - width) // 2, (size[1] - height) // 2
-    right, bottom = size[0] - width - left, size[1] - height - top
-    padded = cv2.copyMakeBorder(
-        picture.rgb((width, height)), top, bottom, left, right, cv2.BORDER_CONSTANT, value=LETTERBOX_GREY
-    )
-    return padded, (-left / width, -top / height, 1 + right / width, 1 + bottom / height)
-
-
-RESIZERS = {"stretch": _stretch, "crop": _crop, "letterbox": _letterbox}
 
 
 @functools.lru_cache(maxsize=32)

@@ -12,10 +12,11 @@ from edgesight.graph.rewrites import int8
 REWRITES = {"uint8 to per-channel int8": int8.rewrite}
 
 
-def rewrite(source: Path | str, target: Path | str) -> list[str]:
+def rewrite(source: Path | str, target: Path | str, labels: str = "") -> list[str]:
     """The names of the rewrites that applied. If none did, nothing is written.
 
-    The new file has the inputs, outputs, metadata and packed files of the old.
+    The new file has the inputs, outputs, metadata and packed files of the old. `labels` is a label
+    file's text, to pack if the old one has no files.
     """
     content = limits.read_limited(Path(source), limits.MODEL_BYTES)
     model = load_schema().ModelT.InitFromPackedBuf(content, 0)
@@ -23,7 +24,8 @@ def rewrite(source: Path | str, target: Path | str) -> list[str]:
         return []  # its weights lie outside the flatbuffer, at places that would move
     applied = [name for name, apply in REWRITES.items() if apply(model)]
     if applied:
-        write_model(Path(target), pack(model), _packed_files(source, content))
+        files = _packed_files(source, content) or ({"labels.txt": labels.encode()} if labels else {})
+        write_model(Path(target), pack(model), files)
     return applied
 
 

@@ -29,8 +29,10 @@ class Editor:
         return str(code.customCode.decode() if code.customCode else self._op_names.get(builtin_code(code)))
 
     def is_quantised_uint8(self, index: int) -> bool:
-        if index == OMITTED or self.tensors[index].type != self._schema.TensorType.UINT8:
-            return False
+        is_uint8 = index != OMITTED and self.tensors[index].type == self._schema.TensorType.UINT8
+        return is_uint8 and self.is_quantised(index)
+
+    def is_quantised(self, index: int) -> bool:
         parameters = self.tensors[index].quantization
         return parameters is not None and parameters.scale is not None and len(parameters.scale) == 1
 
@@ -82,6 +84,15 @@ class Editor:
         return self._schema.OperatorT(
             opcodeIndex=opcode_index(self._model, op), inputs=[source], outputs=[result]
         )
+
+    def replace_end(self, old: int, new: int) -> None:
+        """Makes another tensor the subgraph's input or output."""
+        for kind in ("inputs", "outputs"):
+            setattr(
+                self._subgraph, kind, [new if one == old else one for one in getattr(self._subgraph, kind)]
+            )
+            for end in (end for signature in self._signatures for end in getattr(signature, kind)):
+                end.tensorIndex = new if end.tensorIndex == old else end.tensorIndex
 
     def replace_operators(self, operators: list[Any]) -> None:
         """Also drops the tensors, and the weights, that nothing uses any more."""

@@ -101,8 +101,9 @@ class _Conversion:
         if index not in self._twins and editor.is_quantised_uint8(index):
             if editor.is_constant(index):
                 self._twins[index] = self._new_twin(index, editor.value(index, "uint8").astype(int) - SHIFT)
-            else:
-                self._twins[index] = self._convert("QUANTIZE", index, self._new_twin(index))
+            else:  # by way of floats, as XNNPACK has those two steps and not the direct one
+                real = self._convert("DEQUANTIZE", index, editor.add_tensor(index, "float32"))
+                self._twins[index] = self._convert("QUANTIZE", real, self._new_twin(index))
         return self._twins.get(index, index)
 
     def _unsigned(self, index: int) -> int:

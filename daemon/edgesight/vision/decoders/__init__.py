@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Sequence
 
-from edgesight.config.schema import Decoder, Task
+from edgesight.config.schema import Task
 from edgesight.geometry import WHOLE, Box
 from edgesight.models.model import Model
 from edgesight.results import Finding
 from edgesight.tensors import Array
 from edgesight.vision.decoders import classifier, movenet, segmentation, ssd, yolo
 
-DECODERS: dict[Decoder, Callable[[Model, Sequence[Array], Box, float], Sequence[Finding]]] = {
+DECODERS: dict[str, Callable[[Model, Sequence[Array], Box, float], Sequence[Finding]]] = {
     "ssd": ssd.decode,
     "yolov5": yolo.decode_v5,
     "yolov8": yolo.decode_v8,
     "yolo_nms": yolo.decode_nms,
+    "yolo_best": yolo.decode_best,
     "classifier": classifier.decode,
     "movenet": movenet.decode,
     "segmentation": segmentation.decode,
