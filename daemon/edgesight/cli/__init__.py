@@ -8,6 +8,7 @@ import click
 
 from edgesight import __version__
 from edgesight.errors import EdgesightError
+from edgesight.frugality import be_frugal
 from edgesight.redaction import redact
 
 COMMANDS = (
@@ -38,9 +39,7 @@ def edgesight(verbose: bool) -> None:
 
 
 def main() -> None:
-    # Our arrays are small: thread pools for them would only spin and take memory.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
+    be_frugal()
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     try:
         edgesight(prog_name="edgesight")

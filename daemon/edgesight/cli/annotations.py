@@ -16,18 +16,19 @@ QUALITY = 92
 class Annotations:
     """A JPEG for each frame, named after its source. It never overwrites a source, or one of its own."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, sources: Sequence[Path]) -> None:
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"{folder}: can't make the folder: {error.strerror}") from None
         self._folder = folder
-        self._names: set[str] = set()
+        homes = {(source if source.is_dir() else source.parent).resolve() for source in sources}
+        self._suffix = "-annotated" if folder.resolve() in homes else ""
+        self._names = {source.stem for source in sources} if self._suffix else set()
 
     def save(self, source: Path, frame: Frame, findings: Sequence[Finding]) -> None:
         stem = source.stem if is_picture(source) else f"{source.stem}-{frame.index:06d}"
-        if self._folder.samefile(source.parent):
-            stem += "-annotated"
+        stem += self._suffix
         names = chain([stem], (f"{stem}-{number}" for number in count(2)))
         name = next(name for name in names if name not in self._names)
         self._names.add(name)

@@ -39,7 +39,7 @@ def command(
     """
     config = load_or_default(config_path)
     predictor = Predictor(*choose_model(model, config, keys), config)
-    annotations = annotate and Annotations(annotate)
+    annotations = annotate and Annotations(annotate, files)
     faults: list[str] = []
     with predictor:
         for path, frame in tqdm(_frames(files, faults), unit=" frames", leave=False, disable=None):

@@ -17,6 +17,7 @@ from edgesight.redaction import Secret
 
 AnyLogin = TypeVar("AnyLogin", bound=Login)
 
+CREDENTIAL_STORE = Path("/etc/credstore")
 NOT_A_PATH = re.compile(r"(?i)[a-z][a-z0-9+.-]*://|libcamera:")
 # tomllib takes quadratic time and memory on a long dotted key, so that is refused before it is parsed.
 KEY_PART = r"""[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\."""
@@ -113,7 +114,7 @@ def _with_password(key: str, login: AnyLogin, folder: Path) -> AnyLogin:
 
 
 def _secret_path(name: str, folder: Path) -> Path:
-    credentials = os.environ.get("CREDENTIALS_DIRECTORY")
-    if credentials and (credential := resolve_path(name, Path(credentials))).is_file():
-        return credential
-    return resolve_path(name, folder)
+    """The unit's credential, else the file. Outside the unit, root can still read the credential's origin."""
+    places = filter(None, (os.environ.get("CREDENTIALS_DIRECTORY"), folder, CREDENTIAL_STORE))
+    paths = (resolve_path(name, Path(place)) for place in places)
+    return next(filter(os.path.exists, paths), resolve_path(name, folder))

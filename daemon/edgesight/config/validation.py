@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from edgesight import limits
+from edgesight.boards.coral import SELECTOR
 from edgesight.config.schema import CameraConfig, Config, ModelConfig, MqttConfig, Polygon
 from edgesight.config.structuring import BadKey
 from edgesight.inference.plugins import KNOWN_PLUGINS
@@ -15,6 +16,7 @@ BACKENDS = ("auto", "edgetpu", "gpu", "xnnpack", "builtin", "capi", "numpy", "re
 def validate(config: Config) -> None:
     _check_name("device.name", config.device.name)
     _check_mqtt(config.mqtt)
+    _check_corals("edgetpu.devices", config.edgetpu.devices)
     _check_names("cameras", config.cameras)
     _check_names("models", config.models)
     if len(config.cameras) > limits.CAMERAS:
@@ -76,7 +78,14 @@ def check_model(key: str, model: ModelConfig, config: Config) -> None:
         raise BadKey(f"{key}.serve", f"{model.name} can't be served")
     if model.std and 0 in model.std:
         raise BadKey(f"{key}.std", "can't be zero")
+    _check_corals(f"{key}.edgetpu_devices", model.edgetpu_devices)
     _check_backends(f"{key}.backends", model.backends, config)
+
+
+def _check_corals(key: str, selectors: tuple[str, ...]) -> None:
+    for selector in selectors:
+        if not SELECTOR.fullmatch(selector):
+            raise BadKey(key, f'"{selector}" is not usb, pci, usb:N, pci:N, :N or a port such as usb:2-1')
 
 
 def _check_camera(key: str, camera: CameraConfig, config: Config) -> None:

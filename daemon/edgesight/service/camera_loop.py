@@ -79,6 +79,7 @@ class CameraLoop:
                 if self._is_enabled or self._feed.is_finite:
                     ended = self._watch()
                 else:
+                    self._pipeline.prepare()
                     self._stopping.wait(POLL_SECONDS)
         finally:
             self._go_offline(self._end_reason, None)
@@ -89,7 +90,7 @@ class CameraLoop:
         """Unlike a live camera, a file loses nothing by waiting for its model, and briefly for the broker."""
         self._problem = "waiting for its model"
         while not self._pipeline.wait_for_model(POLL_SECONDS) and not self._stopping.wait(0.01):
-            pass
+            self._pipeline.prepare()
         self._problem = None
         give_up = time.monotonic() + BROKER_GRACE_SECONDS
         while not self._publisher.wait_connected(POLL_SECONDS):
@@ -113,6 +114,7 @@ class CameraLoop:
         return None
 
     def _take_next(self) -> Ended | None:
+        self._pipeline.prepare()
         match self._feed.take(POLL_SECONDS):
             case Frame() as frame if self._is_enabled:
                 self._process(frame if self._feed.is_finite else self._odometer.carry_on(frame))

@@ -62,11 +62,26 @@ class Pipeline:
             return False
         return True
 
+    def prepare(self) -> None:
+        """Once the model is read, the camera gets its topics, whether or not a frame ever comes."""
+        if self._analyser or (model := self._predictor.model) is None:
+            return
+        self._publisher.set_task(self._name, model.task)
+        self._refiners = {
+            key: OutlineRefiner(second) if isinstance(second, Outliner) else CropRefiner(second)
+            for key, second in self._second_models.items()
+        }
+        self._analyser = make_analyser(
+            self._camera, self._predictor, threshold=self._settings.threshold, refiners=self._refiners
+        )
+
     def process(self, frame: Frame) -> bool:
         """False if no backend could take the frame."""
+        if self._analyser is None:
+            return False
         self._busy_since = time.monotonic()
         try:
-            report = self._working_analyser().analyse(frame)
+            report = self._analyser.analyse(frame)
         except Unavailable:
             if time.monotonic() - self._last_seen > BLIND_SECONDS and not self.drops_nothing:
                 self.finish("offline")
@@ -91,20 +106,6 @@ class Pipeline:
     def close(self) -> None:
         for refiner in self._refiners.values():
             refiner.close()
-
-    def _working_analyser(self) -> Analyser:
-        if self._analyser is None:
-            if (model := self._predictor.model) is None:
-                raise Unavailable("the model is not here yet")
-            self._publisher.set_task(self._name, model.task)
-            self._refiners = {
-                key: OutlineRefiner(second) if isinstance(second, Outliner) else CropRefiner(second)
-                for key, second in self._second_models.items()
-            }
-            self._analyser = make_analyser(
-                self._camera, self._predictor, threshold=self._settings.threshold, refiners=self._refiners
-            )
-        return self._analyser
 
     def _send(self, frame: Frame | None, report: Report) -> None:
         if report.result:

@@ -1,0 +1,17 @@
+import pytest
+
+from edgesight.service.meter import Meter, Totals
+
+
+def test_rates_follow_the_recent_past_however_often_they_are_read():
+    meter = Meter(began=0)
+    for tenth in range(1, 601):
+        seconds = tenth / 10
+        frames = round(5 * seconds + 15 * max(seconds - 30, 0))
+        rates = meter.read(Totals(seconds, frames, {"decode": frames * 0.002}))
+    assert rates.fps == pytest.approx(20)
+    assert rates.stage_ms == pytest.approx({"decode": 2})
+
+
+def test_no_frames_is_no_rate():
+    assert Meter(began=0).read(Totals(0, 0, {"decode": 0.1})) == (0, {"decode": 0})
