@@ -66,6 +66,7 @@ def folder(tmp_path_factory, colour_model):
         ("infer -m good.tflite absent.mp4", "absent.mp4: "),
         ("infer -m good.tflite huge.jpg", "huge.jpg: larger than the limit of 64 MiB"),
         ("infer -m good.tflite vast.png", "limit"),
+        pytest.param(f"infer -m good.tflite {'x' * 300}.jpg", "File name too long", id="long name"),
         ("check -c huge", "huge: larger than the limit of 256 KiB"),
         ("check -c /dev/zero", "larger than the limit of 256 KiB"),
         ("check -c mistyped.toml", "mistyped.toml: cameras.c.fps: expected a number"),

@@ -7,7 +7,7 @@ import sys
 import click
 
 from edgesight import __version__
-from edgesight.errors import EdgesightError
+from edgesight.errors import EdgesightError, InputError
 from edgesight.frugality import be_frugal
 from edgesight.redaction import redact
 
@@ -44,5 +44,11 @@ def main() -> None:
     try:
         edgesight(prog_name="edgesight")
     except EdgesightError as error:
-        click.echo(f"edgesight: {redact(str(error))}", err=True)
-        sys.exit(error.exit_code)
+        _fail(error)
+    except OSError as error:
+        _fail(InputError(f"{error.filename}: {error.strerror}") if error.filename else EdgesightError(error))
+
+
+def _fail(error: EdgesightError) -> None:
+    click.echo(f"edgesight: {redact(str(error))}", err=True)
+    sys.exit(error.exit_code)

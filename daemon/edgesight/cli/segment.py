@@ -63,7 +63,7 @@ def command(
     backends = (backend,) if backend else settings.backends
     settings = replace(settings, backends=backends, checkpoint=checkpoint or settings.checkpoint)
     frame = Frame(read_picture(path), 0, time.time(), 0.0)
-    annotations = annotate and Annotations(annotate, [picture])
+    annotations = annotate and Annotations(annotate, [path])
     with Outliner(model, settings, config) as outliner:
         outliner.wait_ready()
         result = outliner.outline(frame.picture, points=points, box=box)

@@ -97,9 +97,11 @@ class Service:
 
     def _reload(self, daemon: Daemon) -> None:
         systemd.notify_reloading()
+        refusal = None
         try:
             config = self._load()
         except EdgesightError as error:
+            refusal = error
             log.error("the new config is refused, and the old one keeps running: %s", error)
         else:
             self._fallback = daemon.config
@@ -107,8 +109,9 @@ class Service:
                 self._switch(daemon, config)
                 log.info("the config is reloaded")
             except EdgesightError as error:
+                refusal = error
                 self._go_back(daemon, error)
-        systemd.notify_ready(status_line(daemon))
+        systemd.notify_reloaded(status_line(daemon), refusal)
 
     def _go_back(self, daemon: Daemon, error: EdgesightError) -> None:
         """Some faults, such as an op that the runtime lacks or a port in use, show only once in place."""

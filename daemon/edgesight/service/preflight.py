@@ -49,6 +49,8 @@ def _blaming(culprit: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{culprit}: {error}") from None
+    except OSError as error:  # such as a folder that the sandbox closes
+        raise InputError(f"{culprit}: {error.filename}: {error.strerror}") from None
 
 
 def _read_model(name: str, settings: ModelConfig) -> Model | None:
