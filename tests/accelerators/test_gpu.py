@@ -28,9 +28,10 @@ def software_gpu(monkeypatch):
         monkeypatch.setenv(name, value)
 
 
-def run_once(model, picture, precision="fp32"):
+def run_once(model, picture, precision="fp32", **keys):
     """With no trials, as SSD takes seconds a run here."""
-    need = make_need("model", ModelConfig(path=sample(model)), Config(gpu=GpuConfig(precision=precision)))
+    settings = ModelConfig(path=sample(model), **keys)
+    need = make_need("model", settings, Config(gpu=GpuConfig(precision=precision)))
     candidate, picture = offer("gpu", need), RgbPicture(sample_rgb(picture))
     tensor, window = make_input(candidate.model, picture)
     with WorkerProcess(candidate.launches[0]) as worker:
@@ -47,8 +48,8 @@ def test_a_classifier_is_right():
     assert BURGER.check(backend="gpu", deadline=DEADLINE).backend == "gpu"
 
 
-def test_half_precision_is_right_too():
-    BURGER.verify(run_once(BURGER.model, BURGER.picture, "fp16")[1])
+def test_a_served_model_is_right_at_half_precision():
+    BURGER.verify(run_once(BURGER.model, BURGER.picture, "fp16", serve=True)[1])
 
 
 def test_ssd_is_right_with_only_its_last_op_on_the_cpu():
