@@ -92,9 +92,7 @@ def test_a_retained_command_is_not_obeyed_at_each_connection(broker, subscriber,
     assert device.is_enabled("porch")
 
 
-def test_an_exception_in_a_callback_stops_nothing(
-    broker, subscriber, start_device, caplog, monkeypatch
-):
+def test_an_exception_in_a_callback_stops_nothing(broker, subscriber, start_device, caplog, monkeypatch):
     monkeypatch.setattr(DeviceState, "set_enabled", lambda *_: 1 / 0)
     device = start_device(broker).settle()
     subscriber.publish(SWITCH, "OFF")

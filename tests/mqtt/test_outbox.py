@@ -110,6 +110,7 @@ DAMAGE = {
 def test_a_damaged_file_is_kept_aside_and_events_go_on(path, damage, while_running):
     with opened(path) as outbox:
         add(outbox, 200)
+        add(outbox, 1)
         if while_running:
             DAMAGE[damage](path)
             check_recovery(outbox, path)

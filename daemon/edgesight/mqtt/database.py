@@ -15,7 +15,6 @@ import cattrs
 from edgesight.errors import Unavailable
 from edgesight.mqtt.ages import Moment
 from edgesight.mqtt.facts import Facts
-from edgesight.results import to_json
 
 FORMAT = 1
 SCHEMA = f"""
@@ -26,6 +25,8 @@ CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+
+_encode = json.JSONEncoder(default=vars, separators=(",", ":")).encode
 
 
 class StoredEvent(NamedTuple):
@@ -86,7 +87,7 @@ class Database:
 
     def save(self, facts: Facts, new_events: Iterable[StoredEvent], gone_up_to: int) -> None:
         """One transaction. It writes nothing if nothing changed."""
-        values = {name: to_json(value) for name, value in vars(facts).items()}
+        values = {name: _encode(value) for name, value in vars(facts).items()}
         with self._connect() as connection:
             if _format(connection) == 0:
                 connection.executescript(SCHEMA)
@@ -94,7 +95,7 @@ class Database:
                 connection.execute("DELETE FROM events WHERE seq <= ?", (gone_up_to,))
                 connection.executemany(
                     "REPLACE INTO events VALUES (?, ?, ?, ?, ?)",
-                    [(event.seq, *event.made, to_json(event.payload)) for event in new_events],
+                    [(event.seq, *event.made, _encode(event.payload)) for event in new_events],
                 )
                 connection.executemany(
                     "REPLACE INTO facts VALUES (?, ?)", values.items() - self._saved.items()

@@ -148,5 +148,5 @@ def _tracking_entities(camera: str, topics: CameraTopics) -> Iterator[Entity]:
                 direction.replace("_", " "),
                 state_class="total_increasing",
                 state_topic=topic,
-                value_template=f"{{{{ value_json.{direction} }}}}",
+                value_template=f"{{{{ value_json.{direction} if value else None }}}}",  # empty when removed
             )

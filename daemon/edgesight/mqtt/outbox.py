@@ -3,7 +3,7 @@
 import logging
 import secrets
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count, islice
 
@@ -20,6 +20,7 @@ from edgesight.stats import OutboxStats
 log = logging.getLogger(__name__)
 
 HELD_EVENTS = 2000  # in memory, while the disk fails; past this the oldest of them go
+READ_EVENTS = 100
 
 
 class Outbox:
@@ -37,6 +38,7 @@ class Outbox:
         self._capacity = capacity
         self._run = secrets.token_hex(6)  # keeps ids unique even if `seq` has to start again
         self._held: deque[StoredEvent] = deque()
+        self._at_hand: list[StoredEvent] = []  # a stretch of the file: what was last written or read
         self._gone_up_to = 0
         self._database: Database | None = None
         self._fault: str | None = None  # until a save works
@@ -54,12 +56,16 @@ class Outbox:
         return seq
 
     def events_after(self, seq: int, most: int) -> list[StoredEvent]:
+        """The next few, in order. Only an empty list means that there is nothing more to send just now."""
         seq = max(seq, self._gone_up_to)
+        if self._at_hand and self._at_hand[0].seq <= seq + 1 <= self._at_hand[-1].seq:
+            return _first_after(self._at_hand, seq, most)
         if self._database and self.depth > len(self._held) and seq < self._last_on_disk:
             with self._surviving_faults():
-                return self._database.events_after(seq, most) or self._held_after(seq, most)
+                self._at_hand = self._database.events_after(seq, READ_EVENTS)
+                return _first_after(self._at_hand or self._held, seq, most)
             return []  # nothing may overtake what can't be read just now
-        return self._held_after(seq, most)
+        return _first_after(self._held, seq, most)
 
     def remove(self, seq: int, *, delivered: bool) -> None:
         """Take out the oldest event, unless it has been dropped meanwhile."""
@@ -83,6 +89,7 @@ class Outbox:
             except Damaged as damage:
                 self._abandon(database, damage)
                 database.save(self.facts, self._held, self._gone_up_to)
+            self._at_hand = list(self._held)
             self._held.clear()
             self.needs_saving = False
             if self._fault:
@@ -105,11 +112,8 @@ class Outbox:
     def _last_on_disk(self) -> int:
         return self.facts.last_seq - len(self._held)
 
-    def _held_after(self, seq: int, most: int) -> list[StoredEvent]:
-        return list(islice((event for event in self._held if event.seq > seq), most))
-
     def _drop_excess(self) -> None:
-        while (excess := self.depth - self._capacity) > 0 and (old := self.events_after(0, min(excess, 500))):
+        while (excess := self.depth - self._capacity) > 0 and (old := self.events_after(0, excess)):
             if not self._overflowing:
                 log.warning("The outbox is full at %d events, so the oldest are dropped", self._capacity)
                 self._overflowing = True
@@ -168,3 +172,7 @@ class Outbox:
                 log.error("The outbox can't be saved, so events are held in memory: %s", error)
             self._fault = str(error)
             self.needs_saving = True
+
+
+def _first_after(events: Iterable[StoredEvent], seq: int, most: int) -> list[StoredEvent]:
+    return list(islice((event for event in events if event.seq > seq), most))

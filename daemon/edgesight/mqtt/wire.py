@@ -136,7 +136,7 @@ class Wire:
         self._largest_packet = getattr(terms, "MaximumPacketSize", self._largest_packet)
 
     def _on_message(self, _client: Client, _data: None, message: MQTTMessage) -> None:
-        self._received.append(Message(message.topic, message.payload, message.qos, bool(message.retain)))
+        self._received.append(Message(message.topic, bytes(message.payload), retain=bool(message.retain)))
 
     def _on_publish(self, _client: Client, _data: None, mid: int, answer: ReasonCode, _terms: Any) -> None:
         if mid in self._unacknowledged:

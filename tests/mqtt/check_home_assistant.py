@@ -1,0 +1,136 @@
+"""docs/home-assistant.md against a real Home Assistant. scripts/test-home-assistant runs this."""
+
+import json
+import os
+import re
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from edgesight.mqtt.home_assistant import FRESH_SECONDS
+from edgesight.reports import Place, Snapshot
+from edgesight.stats import CameraStats, ModelStats, Stats
+from tests.mqtt.device import EVENTS, crossing, event
+from tests.support.system import ROOT, wait_for
+
+PAGE = (ROOT / "docs/home-assistant.md").read_text()
+EXAMPLES = dict(re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL))
+CAMERAS = tomllib.loads(EXAMPLES["toml"])["cameras"]
+ENTITIES = set(re.findall(r"`(\w+\.shed_\w+)`", PAGE))
+RING = "A person is on the steps"
+
+
+class HomeAssistant:
+    def __init__(self, process):
+        self._process = process
+
+    def ask(self, *call):
+        print(json.dumps(call or None), file=self._process.stdin, flush=True)
+        return json.loads(self._process.stdout.readline())
+
+    @property
+    def states(self):
+        return self.ask()["states"]
+
+    def wait(self, entity, state):
+        wait_for(lambda: self.states.get(entity) == state, 120)
+
+
+@pytest.fixture
+def hass(broker, tmp_path):
+    folder = tmp_path / "hass"
+    folder.mkdir()
+    (folder / "doorbell.yaml").write_text(EXAMPLES["yaml"])
+    (folder / "configuration.yaml").write_text("automation: !include doorbell.yaml\n")
+    python = Path(os.environ["HOME_ASSISTANT_VENV"], "bin/python")
+    command = [python, "-P", Path(__file__).with_name("home_assistant_host.py"), folder, str(broker.port)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log, **pipes) as process:
+        yield HomeAssistant(process)
+    logged = (folder / "log").read_text()
+    print(logged)
+    complaints = re.findall(r"(?:WARNING|ERROR):.*(?:mqtt\.\w+|template|automation|sensor).*", logged)
+    assert not [line for line in complaints if "mqtt.client" not in line]  # the client tells of outages
+
+
+@pytest.fixture
+def device(broker, start_device, hass):
+    running = start_device(broker, cameras=CAMERAS)
+    wait_for(lambda: hass.states.keys() >= ENTITIES, 120)
+    hass.wait("sensor.shed_porch_person_count", "0")
+    hass.wait("event.shed_porch_event", "unknown")
+    return running
+
+
+def step_up(device, hass, people):
+    """Returns the notifications, once Home Assistant has taken in the burst."""
+    burst = event(), event("enter", zone="steps"), crossing(), event("enter", label="cat", zone="steps")
+    device.tell(*burst)
+    return notifications_after(device, hass, people)
+
+
+def notifications_after(device, hass, people):
+    device.settle().count(people)
+    hass.wait("sensor.shed_porch_person_count", str(people))
+    return hass.ask()["notifications"]
+
+
+def test_entities_follow_the_device_and_command_it(device, hass):
+    device.camera_status("porch", True)
+    counts = {Place(None, "person"): 2, Place("steps", "person"): 1}
+    device.tell(crossing(), counts=counts, snapshots=(Snapshot("a", "person", b"picture"),))
+    camera = CameraStats(online=True, enabled=True, fps=4.5, frames=9, drops=0, stage_ms={})
+    model = ModelStats(backend="xnnpack", reason="", latency_ms=8.5)
+    parts = {"mqtt": device.mqtt_stats(), "outbox": device.settle().outbox_stats()}
+    parts |= {"cameras": {"porch": camera}, "models": {"ssd-mobilenet-v1": model}}
+    device.publish_stats(Stats(device="shed", version="1", uptime=1, memory_mb=99.5, **parts))
+    for entity, state in {
+        "binary_sensor.shed_porch_online": "on",
+        "binary_sensor.shed_porch_steps_person_occupancy": "on",
+        "binary_sensor.shed_problem": "off",
+        "sensor.shed_porch_person_count": "2",
+        "sensor.shed_porch_gate_left_to_right": "1",
+        "sensor.shed_porch_frame_rate": "4.5",
+        "sensor.shed_memory": "99.5",
+        "sensor.shed_cpu_temperature": "unknown",
+        "sensor.shed_events_waiting": "0",
+        "sensor.shed_ssd_mobilenet_v1_backend": "xnnpack",
+        "sensor.shed_ssd_mobilenet_v1_latency": "8.5",
+    }.items():
+        hass.wait(entity, state)
+    wait_for(lambda: hass.states["image.shed_porch_person_snapshot"] != "unknown")
+    hass.ask("button", "press", {"entity_id": "button.shed_porch_gate_reset"})
+    hass.wait("sensor.shed_porch_gate_left_to_right", "0")
+    hass.ask("switch", "turn_off", {"entity_id": "switch.shed_porch_enabled"})
+    hass.wait("switch.shed_porch_enabled", "off")
+    hass.wait("binary_sensor.shed_porch_person_occupancy", "off")
+    device.close()
+    wait_for(lambda: {hass.states[entity] for entity in ENTITIES} == {"unavailable"})
+
+
+def test_the_doorbell_rings_once_and_never_for_the_past(broker, subscriber, start_device, device, hass):
+    assert step_up(device, hass, 1) == [RING]
+    device.tell(event("enter", zone="steps"))
+    assert notifications_after(device, hass, 2) == [RING] * 2
+    device.close()
+    hass.wait("event.shed_porch_event", "unavailable")
+
+    device = start_device(broker, cameras=CAMERAS, backlog_delay=FRESH_SECONDS + 3)
+    assert notifications_after(device, hass, 3) == [RING] * 2
+    broker.stop()
+    wait_for(lambda: device.mqtt_stats().problem)
+    device.tell(event("enter", zone="steps"))
+    broker.start()
+    subscriber.wait(EVENTS, lambda got: got.json["age"] > FRESH_SECONDS)
+    assert notifications_after(device, hass, 4) == [RING] * 2
+    assert step_up(device, hass, 5) == [RING] * 3
+
+
+def test_entities_that_the_config_lost_are_removed(broker, start_device, device, hass):
+    device.close()
+    device = start_device(broker, cameras={"Vor der Tür": {"source": "clip.mp4"}}, task="classification")
+    hass.wait("switch.shed_vor_der_tur_enabled", "on")
+    wait_for(lambda: not [entity for entity in hass.states if "porch" in entity])
+    assert "sensor.shed_vor_der_tur_class" in hass.states
