@@ -64,6 +64,9 @@ def test_a_runtime_that_dies_of_sigill_is_passed_over(start, tmp_path, monkeypat
     assert sees_the_cat(predictor) in ("capi", "numpy")
     assert "xnnpack, builtin: it died of SIGILL" in predictor.stats().reason
 
+    monkeypatch.delenv("PYTHONPATH")
+    assert sees_the_cat(start()) == "xnnpack"
+
 
 def test_an_edge_tpu_model_with_no_coral_runs_its_twin_or_names_it(start, tmp_path):
     compiled = tmp_path / COMPILED_CLASSIFIER

@@ -100,7 +100,7 @@ def test_a_file_that_is_no_plugin_is_named(start, tmp_path, kind, cause):
 
 
 def test_a_known_plugin_is_found_with_no_config(start, plugin, tmp_path, monkeypatch):
-    monkeypatch.setattr(plugins, "LIBRARY_FOLDERS", (tmp_path,))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
     library = shutil.copy(plugin, tmp_path / "libvx_delegate.so")
     assert sees_the_cat(start("vx")) == "vx"
     assert "vx " in start().stats().reason

@@ -13,6 +13,9 @@ from edgesight.inference.starter import Starter, deadline_for
 from edgesight.inference.trial import Effort, Trial, differences, drawn_pictures, run_trial
 from edgesight.inference.verdicts import Verdict, Verdicts
 
+FIRST_EFFORT = Effort()
+SECOND_EFFORT = Effort(runs=50, seconds=0.8)  # long enough to outlast a burst of other work
+
 
 class Judge:
     def __init__(self, need: Need, starter: Starter) -> None:
@@ -38,7 +41,7 @@ class Judge:
     def time_again(self, candidate: Candidate) -> None:
         """Once. Other work on the board can only add to a time, so the lower one stands."""
         known = self.verdicts.get(candidate)
-        if known and not known.timed_twice and (trial := self._try(candidate)):
+        if known and not known.timed_twice and (trial := self._try(candidate, SECOND_EFFORT)):
             seconds, cpu_seconds = min(known.seconds, *trial.times), min(known.cpu_seconds, *trial.cpu_times)
             self.verdicts.put(
                 candidate, replace(known, seconds=seconds, cpu_seconds=cpu_seconds, timed_twice=True)
@@ -71,15 +74,15 @@ class Judge:
         reference = self.reference(candidate)
         return (self._cpu_trials.get(reference.label) or self._try(reference)) if reference else None
 
-    def _try(self, candidate: Candidate) -> Trial | None:
+    def _try(self, candidate: Candidate, effort: Effort = FIRST_EFFORT) -> Trial | None:
         for launch in self._starter.due(candidate):
             try:
                 warm = self._starter.start(candidate, launch)
-                trial = run_trial(candidate, warm, self._pictures, Effort(), deadline_for(self._need, warm))
+                trial = run_trial(candidate, warm, self._pictures, effort, deadline_for(self._need, warm))
             except WorkerFailed as failure:
                 will_last = self._will_last(candidate, failure)
                 self._starter.note_failure(candidate, launch, failure, unlikely=will_last)
-                if will_last:
+                if will_last and not candidate.is_plain:  # a wrong verdict on the CPU would cost too much
                     self.verdicts.put(candidate, Verdict(failure=str(failure)))
             else:
                 self._starter.setbacks.started(launch)
@@ -94,8 +97,7 @@ class Judge:
 
     def _will_last(self, candidate: Candidate, failure: WorkerFailed) -> bool:
         by_chance = failure.timed_out or failure.killed_by in (signal.SIGKILL, signal.SIGTERM)
-        bad_model = candidate.is_plain and failure.bad_input
-        return self._is_unlikely(candidate) and not by_chance and not bad_model
+        return self._is_unlikely(candidate) and not by_chance
 
     def _recall_failure(self, candidate: Candidate, cause: str) -> None:
         """What failed before the restart is tried again later, while something else is at work."""

@@ -1,5 +1,6 @@
 """Delegate plugins: those in the config, and the well-known ones that are installed."""
 
+import os
 import sysconfig
 from pathlib import Path
 
@@ -9,9 +10,11 @@ LIBRARY_FOLDERS = (
     Path("/usr/lib"),
     Path("/usr/local/lib"),
     Path("/usr/lib", sysconfig.get_config_var("MULTIARCH") or ""),
+    Path("/usr/lib64"),
+    Path("/usr/lib/teflon"),
 )
 KNOWN_PLUGINS: dict[str, tuple[str, Options]] = {
-    "teflon": ("teflon/libteflon.so", {}),
+    "teflon": ("libteflon.so", {}),
     "vx": ("libvx_delegate.so", {}),
     "ethosu": ("libethosu_delegate.so", {}),
     "neutron": ("libneutron_delegate.so", {}),
@@ -21,12 +24,17 @@ KNOWN_PLUGINS: dict[str, tuple[str, Options]] = {
 }
 
 
+def find_library(name: str) -> Path | None:
+    named = (Path(folder).absolute() for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder)
+    return next(filter(os.path.isfile, (folder / name for folder in (*named, *LIBRARY_FOLDERS))), None)
+
+
 def find_plugins(config: Config) -> dict[str, PluginConfig]:
     """A configured plugin takes the place of a known one with the same name or library."""
     found = dict(config.plugins)
     configured = {plugin.library for plugin in config.plugins.values()}
     for name, (file, options) in KNOWN_PLUGINS.items():
-        library = next((folder / file for folder in LIBRARY_FOLDERS if (folder / file).is_file()), None)
+        library = find_library(file)
         if library and library not in configured:
             found.setdefault(name, PluginConfig(library=library, options=options))
     return found

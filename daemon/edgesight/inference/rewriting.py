@@ -46,5 +46,8 @@ def rewritten_candidate(original: Candidate, errand: Errand) -> Candidate | None
 
 def _rewrite(source: Path, target: Path, errand: Errand) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
+    for from_older_release in target.parent.glob(f"{target.name.partition('-')[0]}-*"):
+        if from_older_release != target:
+            from_older_release.unlink(missing_ok=True)
     if not call_isolated(REWRITER, source, target, deadline=REWRITE_SECONDS, errand=errand):
         target.touch()
