@@ -1,10 +1,12 @@
 """The rules that span keys, or that a type can't state."""
 
+import re
 from collections.abc import Iterable
 
 from edgesight import limits
 from edgesight.boards.coral import SELECTOR
-from edgesight.config.schema import CameraConfig, Config, ModelConfig, MqttConfig, Polygon
+from edgesight.config.listen import parse_listen
+from edgesight.config.schema import CameraConfig, Config, ModelConfig, MqttConfig, Polygon, WebConfig
 from edgesight.config.structuring import BadKey
 from edgesight.inference.plugins import KNOWN_PLUGINS
 from edgesight.models.catalogue import CATALOGUE, is_promptable
@@ -16,6 +18,8 @@ BACKENDS = ("auto", "edgetpu", "gpu", "xnnpack", "builtin", "capi", "numpy", "re
 def validate(config: Config) -> None:
     _check_name("device.name", config.device.name)
     _check_mqtt(config.mqtt)
+    if config.web:
+        _check_web(config.web)
     _check_corals("edgetpu.devices", config.edgetpu.devices)
     _check_names("cameras", config.cameras)
     _check_names("models", config.models)
@@ -64,6 +68,23 @@ def _check_mqtt(mqtt: MqttConfig) -> None:
         raise BadKey("mqtt.username", "this key is required with a password")
     if mqtt.tls and mqtt.tls.key_file and not mqtt.tls.cert_file:
         raise BadKey("mqtt.tls.cert_file", "this key is required with key_file")
+
+
+def _check_web(web: WebConfig) -> None:
+    try:
+        address = parse_listen(web.listen).address
+    except ValueError:
+        raise BadKey("web.listen", 'expected an IP address and a port, such as "0.0.0.0:8080"') from None
+    if web.password is not None and not web.password.reveal():
+        raise BadKey("web.password", "can't be empty")
+    if web.password is None and not address.is_loopback:
+        raise BadKey("web.password_file", f"a password is required on {address}, which is not loopback")
+    if web.password is None and web.username is not None:
+        raise BadKey("web.password_file", "a password is required with a username")
+    if ":" in (web.username or ""):
+        raise BadKey("web.username", "HTTP Basic can't carry a name with a colon")
+    if not all(re.fullmatch(r"[\w.-]+", host) for host in web.hosts):
+        raise BadKey("web.hosts", 'expected bare host names such as "cameras.example", with no port')
 
 
 def check_model(key: str, model: ModelConfig, config: Config) -> None:

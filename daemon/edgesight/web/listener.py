@@ -1,0 +1,77 @@
+"""The port, served by Waitress. One thread does all the socket work, so a slow client holds no other."""
+
+import logging
+import socket
+import threading
+from typing import Any
+from wsgiref.types import WSGIApplication
+
+from waitress import wasyncore
+from waitress.channel import HTTPChannel
+from waitress.server import create_server
+
+from edgesight import limits
+from edgesight.config.listen import parse_listen
+from edgesight.config.schema import WebConfig
+from edgesight.errors import EdgesightError
+
+IP_FREEBIND = 15  # from Linux's in.h
+SPARE_THREADS = 3  # each viewer keeps one waiting for its next frame
+SPARE_CONNECTIONS = 16
+CLOSE_SECONDS = 0.2
+
+logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns whenever a request has to wait
+
+
+class Listener:
+    def __init__(self, app: WSGIApplication, config: WebConfig) -> None:
+        self._sockets: dict[int, Any] = {}
+        self._server: Any = create_server(
+            app,
+            map=self._sockets,
+            sockets=[_bind(config.listen)],
+            ident="edgesight",
+            threads=config.max_viewers + SPARE_THREADS,
+            connection_limit=config.max_viewers * limits.WEB_CONNECTIONS_PER_VIEWER + SPARE_CONNECTIONS,
+            max_request_header_size=limits.WEB_HEADER_BYTES,
+            max_request_body_size=limits.WEB_BODY_BYTES,
+            outbuf_high_watermark=limits.MIB,
+            channel_timeout=limits.WEB_PATIENCE_SECONDS,
+            cleanup_interval=1,
+            asyncore_use_poll=True,
+            log_socket_errors=False,
+        )
+        self._server.channel_class = _ImpatientChannel
+        self._thread = threading.Thread(target=self._server.run, name="web", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """The port is free when this returns."""
+        self._server.task_dispatcher.set_thread_count(0)
+        self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._sockets))
+        self._thread.join(CLOSE_SECONDS)
+
+
+class _ImpatientChannel(HTTPChannel):
+    """Times a request from its first byte, so that a trickle can't hold a connection for ever."""
+
+    def handle_read(self) -> None:
+        unfinished, since = self.request, self.last_activity
+        super().handle_read()
+        if unfinished is not None and self.request is unfinished:
+            self.last_activity = since
+
+
+def _bind(listen: str) -> socket.socket:
+    address, port = parse_listen(listen)
+    server = socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6)
+    try:
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        server.setsockopt(socket.IPPROTO_IP, IP_FREEBIND, 1)  # at boot, the address may not be ours yet
+        server.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * limits.WEB_PATIENCE_SECONDS)
+        server.bind((str(address), port))
+        server.listen()
+    except OSError as error:
+        server.close()
+        raise EdgesightError(f"web.listen: can't listen on {listen}: {error.strerror}") from None
+    return server
