@@ -58,6 +58,7 @@ def hass(broker, tmp_path):
 @pytest.fixture
 def device(broker, start_device, hass):
     running = start_device(broker, cameras=CAMERAS)
+    running.camera_status("porch", True)
     wait_for(lambda: hass.states.keys() >= ENTITIES, 120)
     hass.wait("sensor.shed_porch_person_count", "0")
     hass.wait("event.shed_porch_event", "unknown")
@@ -72,13 +73,13 @@ def step_up(device, hass, people):
 
 
 def notifications_after(device, hass, people):
+    device.camera_status("porch", True)
     device.settle().count(people)
     hass.wait("sensor.shed_porch_person_count", str(people))
     return hass.ask()["notifications"]
 
 
 def test_entities_follow_the_device_and_command_it(device, hass):
-    device.camera_status("porch", True)
     counts = {Place(None, "person"): 2, Place("steps", "person"): 1}
     device.tell(crossing(), counts=counts, snapshots=(Snapshot("a", "person", b"picture"),))
     camera = CameraStats(online=True, enabled=True, fps=4.5, frames=9, drops=0, stage_ms={})
@@ -106,6 +107,9 @@ def test_entities_follow_the_device_and_command_it(device, hass):
     hass.ask("switch", "turn_off", {"entity_id": "switch.shed_porch_enabled"})
     hass.wait("switch.shed_porch_enabled", "off")
     hass.wait("binary_sensor.shed_porch_person_occupancy", "off")
+    device.camera_status("porch", False)
+    hass.wait("binary_sensor.shed_porch_person_occupancy", "unavailable")
+    assert hass.states["switch.shed_porch_enabled"] == "off"
     device.close()
     wait_for(lambda: {hass.states[entity] for entity in ENTITIES} == {"unavailable"})
 
@@ -134,3 +138,6 @@ def test_entities_that_the_config_lost_are_removed(broker, start_device, device,
     hass.wait("switch.shed_vor_der_tur_enabled", "on")
     wait_for(lambda: not [entity for entity in hass.states if "porch" in entity])
     assert "sensor.shed_vor_der_tur_class" in hass.states
+    device.close()
+    start_device(broker, cameras=CAMERAS)
+    wait_for(lambda: hass.states.keys() >= ENTITIES and not [name for name in hass.states if "tur_" in name])

@@ -8,4 +8,5 @@ INSERT INTO facts VALUES ('identity', '"00112233aabbccdd"');
 INSERT INTO facts VALUES ('last_seq', '42');
 INSERT INTO facts VALUES ('dropped', '3');
 INSERT INTO facts VALUES ('cameras', '{"porch":{"enabled":false,"task":"detection","labels":{"person":"person"},"lines":{"gate":{"left_to_right":14,"right_to_left":18,"labels":{"person":{"left_to_right":14,"right_to_left":18}},"since":1690000000.0}},"tracks":{"k3f9a2":{"label":"person","score":0.8,"box":[0.1,0.2,0.3,0.4],"position":13.0,"zones":["steps"]}}}}');
+INSERT INTO facts VALUES ('entities', '{"garage_enabled_5d41aa":"switch"}');
 INSERT INTO facts VALUES ('retained', '["edgesight/shed/status","edgesight/shed/garage/status"]');

@@ -130,7 +130,7 @@ def test_the_will_speaks_for_a_device_that_stops_on_a_blocked_connection(broker,
 @pytest.mark.usefixtures("mqtt5")
 def test_a_message_too_large_for_the_broker_is_reported_and_skipped(start_device):
     with Broker("allow_anonymous true\nmax_packet_size 2000") as broker, Subscriber(broker.port) as listener:
-        device = start_device(broker).settle()
+        device = start_device(broker, home_assistant=False).settle()
         device.tell(event(), snapshots=(Snapshot("a", "person", bytes(3000)),))
         listener.wait(EVENTS)
         assert "snapshot/person (Packet too large)" in wait_for(lambda: device.mqtt_stats().problem)

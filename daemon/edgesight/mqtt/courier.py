@@ -7,6 +7,7 @@ import time
 from edgesight.config.schema import Config
 from edgesight.mqtt.commands import CommandGate, Reset, Switch, command_filters
 from edgesight.mqtt.delivery import Delivery
+from edgesight.mqtt.home_assistant import birth_topic
 from edgesight.mqtt.outbox import Outbox
 from edgesight.mqtt.presence import Presence
 from edgesight.mqtt.state import DeviceState
@@ -31,6 +32,7 @@ class Courier:
         self.presence = Presence(self.state.device, self.outbox.facts.identity)
         self._delivery = Delivery(self.outbox, self.state.event_topic)
         self._gate = CommandGate()
+        self._birth_topics = [birth_topic(config)] if config.mqtt.home_assistant else []
         self._backlog_delay = config.mqtt.backlog_delay
         self._found_backlog = self.outbox.depth > 0
         self._status = b"online"
@@ -84,7 +86,7 @@ class Courier:
     def connected(self, wire: Wire, *, after_outage: bool) -> None:
         device = self.state.device
         with self.lock:
-            wire.subscribe([device.status, device.instance, *command_filters(device)])
+            wire.subscribe([device.status, device.instance, *command_filters(device), *self._birth_topics])
             # Subscribers that shared the outage need time to return.
             self._delivery.begin_again(self._backlog_delay if after_outage or self._found_backlog else 0.0)
             self._announce()
@@ -101,6 +103,9 @@ class Courier:
             if message.topic == device.instance:
                 if self.presence.hear(message):
                     self.state.retained.resend(device.instance)
+            elif message.topic in self._birth_topics:
+                if message.payload == b"online" and not message.retain:
+                    self.state.retained.resend_all()
             elif message.topic != device.status:
                 self._obey(message)
             elif message.payload == b"offline" and not message.retain and self._status == b"online":

@@ -70,4 +70,7 @@ class Facts:
     last_seq: int = 0
     dropped: int = 0
     cameras: dict[str, CameraFacts] = field(default_factory=dict)
+    entities: dict[str, str] = field(
+        default_factory=dict
+    )  # those announced to Home Assistant: their platforms
     retained: list[str] = field(default_factory=list)  # the topics on which the broker may hold something

@@ -1,4 +1,4 @@
-"""The discovery messages from which Home Assistant builds the device and its entities."""
+"""The discovery message from which Home Assistant builds the device and its entities."""
 
 import hashlib
 import json
@@ -8,10 +8,11 @@ from typing import Any, get_args
 
 from edgesight import __version__
 from edgesight.config.schema import Config
-from edgesight.mqtt.topics import CameraTopics, DeviceTopics
+from edgesight.mqtt.topics import CameraTopics, DeviceTopics, Message
 from edgesight.reports import Direction, EventType
 
 FRESH_SECONDS = 10  # an event that has waited longer fires nothing
+REMOVALS_REMEMBERED = 500  # and repeated, for a Home Assistant that was away when they happened
 EVENT_TEMPLATE = (
     f"{{% if value_json.age <= {FRESH_SECONDS} %}}"
     "{{ dict(value_json, event_type=value_json.type) | to_json }}"
@@ -22,17 +23,34 @@ MEASURED = {"state_class": "measurement"}
 
 
 class Entity:
-    def __init__(self, component: str, *words: str, **settings: Any) -> None:
-        self.component = component
-        self.words = words
-        self.settings = settings
+    def __init__(self, platform: str, *words: str, **settings: Any) -> None:
+        self._words = words
+        self._settings = {"platform": platform, "name": " ".join(filter(None, words)), **settings}
+
+    def as_component(self, node: str) -> tuple[str, dict[str, Any]]:
+        key = _identifier(*self._words)
+        return key, {**self._settings, "unique_id": f"{node}_{key}"}
 
 
-def discovery(config: Config, cameras: Mapping[str, CameraTopics]) -> dict[str, bytes]:
-    """Payloads by topic."""
+def birth_topic(config: Config) -> str:
+    """Where Home Assistant says that it has started."""
+    return f"{config.mqtt.discovery_prefix}/status"
+
+
+def discovery(config: Config, cameras: Mapping[str, CameraTopics], announced: dict[str, str]) -> Message:
+    """`announced` holds each past entity's platform, and is brought up to date."""
     device = DeviceTopics.of(config)
     node = _identifier(device.base)
-    shared = {
+    entities = list(_device_entities(config, device))
+    for name, topics in cameras.items():
+        entities += [*_camera_entities(name, topics, device), *_tracking_entities(name, topics, device)]
+    components = dict(entity.as_component(node) for entity in entities)
+    # Leaving an entity out removes nothing: that takes a component with only its platform.
+    gone = [key for key in announced if key not in components][-REMOVALS_REMEMBERED:]
+    components = {key: {"platform": announced[key]} for key in gone} | components
+    announced.clear()
+    announced.update({key: component["platform"] for key, component in components.items()})
+    payload = {
         "device": {
             "identifiers": [node],
             "name": config.device.name,
@@ -40,19 +58,14 @@ def discovery(config: Config, cameras: Mapping[str, CameraTopics]) -> dict[str, 
             "sw_version": __version__,
         },
         "origin": {"name": "edgesight", "sw_version": __version__},
-        "availability_topic": device.status,
+        **_available_with(device.status),
+        "components": components,
     }
-    entities = list(_device_entities(config, device))
-    for name, topics in cameras.items():
-        entities += [*_camera_entities(name, topics, device), *_tracking_entities(name, topics)]
-    messages = {}
-    for entity in entities:
-        key = _identifier(*entity.words)
-        name = " ".join(word for word in entity.words if word)
-        payload = {"name": name, "unique_id": f"{node}_{key}", **shared, **entity.settings}
-        topic = f"{config.mqtt.discovery_prefix}/{entity.component}/{node}/{key}/config"
-        messages[topic] = json.dumps(payload).encode()
-    return messages
+    return Message(f"{config.mqtt.discovery_prefix}/device/{node}/config", json.dumps(payload).encode())
+
+
+def _available_with(*status_topics: str) -> dict[str, Any]:
+    return {"availability": [{"topic": topic} for topic in status_topics], "availability_mode": "all"}
 
 
 def _identifier(*words: str) -> str:
@@ -112,7 +125,7 @@ def _camera_entities(camera: str, topics: CameraTopics, device: DeviceTopics) ->
         yield Entity("sensor", camera, "class", state_topic=topics.steady_class)
 
 
-def _tracking_entities(camera: str, topics: CameraTopics) -> Iterator[Entity]:
+def _tracking_entities(camera: str, topics: CameraTopics, device: DeviceTopics) -> Iterator[Entity]:
     if topics.has_events:
         types = get_args(EventType)
         yield Entity(
@@ -123,9 +136,10 @@ def _tracking_entities(camera: str, topics: CameraTopics) -> Iterator[Entity]:
             event_types=types,
             value_template=EVENT_TEMPLATE,
         )
+    seeing = _available_with(device.status, topics.status)  # a blind camera can't say that nobody is there
     for (zone, label), topic in topics.counts.items():
         words = camera, zone or "", label
-        yield Entity("sensor", *words, "count", state_topic=topic, icon="mdi:counter", **MEASURED)
+        yield Entity("sensor", *words, "count", state_topic=topic, icon="mdi:counter", **MEASURED, **seeing)
         yield Entity(
             "binary_sensor",
             *words,
@@ -133,6 +147,7 @@ def _tracking_entities(camera: str, topics: CameraTopics) -> Iterator[Entity]:
             device_class="occupancy",
             state_topic=topic,
             value_template="{{ 'ON' if value | int(0) else 'OFF' }}",
+            **seeing,
         )
     for label, topic in topics.snapshots.items():
         yield Entity("image", camera, label, "snapshot", image_topic=topic, content_type="image/jpeg")

@@ -110,9 +110,9 @@ class DeviceState:
             wanted += [topics.status, topics.enabled, *topics.counts.values(), *topics.lines.values()]
             wanted += [*topics.snapshots.values(), *[topics.steady_class] * topics.is_classifier]
         if self._config.mqtt.home_assistant:
-            for topic, payload in home_assistant.discovery(self._config, self.cameras).items():
-                self.retained.set(topic, payload)
-                wanted.append(topic)
+            discovery = home_assistant.discovery(self._config, self.cameras, self._facts.entities)
+            self.retained.set(discovery.topic, discovery.payload)
+            wanted.append(discovery.topic)
         self.retained.keep_only(wanted)
         self._outbox.save()
 
