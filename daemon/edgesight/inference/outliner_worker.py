@@ -106,9 +106,10 @@ def _start(backend: str, path: Path, settings: ModelConfig, config: Config, erra
     with ExitStack() as on_failure:
         on_failure.enter_context(worker.process)
         errand.adopt(worker.process.child)
-        if worker.process.start(PATIENCE).emulated and "auto" in settings.backends:
-            raise Unavailable("it is emulated in software")
-        if backend == "gpu" or ("auto" in settings.backends and gpu_nodes()):
-            worker.prove()  # which also times it
+        emulated = worker.process.start(PATIENCE).emulated
+        if emulated and "auto" in settings.backends:
+            raise Unavailable("it is a software GPU")
+        if gpu_nodes() and not emulated:  # a real GPU must be checked, and timed beside the CPU
+            worker.prove()
         on_failure.pop_all()
     return worker

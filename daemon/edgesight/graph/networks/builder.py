@@ -35,9 +35,8 @@ def fetch(checkpoint: Checkpoint) -> Path:
     url = f"https://huggingface.co/{checkpoint.repository}/resolve/{checkpoint.revision}/{WEIGHTS_FILE}"
     if mirrored := downloads.find(downloads.Download(WEIGHTS_FILE, url, checkpoint.sha256)):
         return mirrored
-    os.environ.setdefault(
-        "HF_HOME", str(cache_folder() / "downloads" / "huggingface")
-    )  # a service has no home
+    if "CACHE_DIRECTORY" in os.environ:  # a service has no home; a person's own Hugging Face cache is shared
+        os.environ.setdefault("HF_HOME", str(cache_folder() / "downloads" / "huggingface"))
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     try:
         from huggingface_hub import hf_hub_download

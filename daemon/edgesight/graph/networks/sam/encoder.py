@@ -30,7 +30,9 @@ BICUBIC_SHARPNESS = -0.75  # PyTorch's
 def encode_image(weights: g.Weights, side: int) -> g.Graph:
     """Takes RGB from 0 to 255."""
     image = g.placeholder("image", (1, side, side, 3))
-    fine, medium, coarse, coarsest = _backbone((image - MEAN) / STD, weights / "vision_encoder.backbone")
+    # Not a division: a GPU pads three channels to four, and 0 / 0 there would spread through the convolution.
+    normalised = (image - MEAN) * np.reciprocal(STD)
+    fine, medium, coarse, coarsest = _backbone(normalised, weights / "vision_encoder.backbone")
     neck, decoder = weights / "vision_encoder.neck.convs", weights / "mask_decoder"
     from_above = g.resize(_pointwise(coarsest, neck / 0), coarse.shape[1], coarse.shape[2], "nearest")
     # A still picture has no earlier frames, and we take no mask as a prompt.
@@ -100,7 +102,7 @@ def _block(x: g.Tensor, weights: g.Weights, heads: int, window: int) -> g.Tensor
 def _attend_within_windows(query: g.Tensor, key: g.Tensor, value: g.Tensor, heads: int) -> g.Tensor:
     """In batches that fit a texture. A GPU takes a larger one too, and then answers with zeros."""
     _, height, side, channels = query.shape
-    batch = TEXTURE_VALUES // channels
+    batch = TEXTURE_VALUES // max(channels, heads * key.shape[2] ** 2)
 
     def tokens(x: g.Tensor, first: int) -> g.Tensor:
         window = x.shape[2]

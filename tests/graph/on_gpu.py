@@ -1,0 +1,49 @@
+"""What test_gpu.py runs in a process of its own, since a process picks its Vulkan driver only once."""
+
+from pathlib import Path
+
+from edgesight import graph as g
+from edgesight.backends import compiled, gpu_stages, sam
+from edgesight.backends.session import Launch
+from edgesight.cameras.files import read_picture
+from edgesight.config.schema import Config, ModelConfig
+from edgesight.inference.offers import make_need, offer
+from edgesight.inference.trial import make_input
+from edgesight.results import to_plain
+from edgesight.vision.decoders import decode
+
+
+def run_stages(model, picture):
+    """What the daemon's chain finds, and all that it reads back from the GPU to find it."""
+    candidate = offer("gpu", make_need("model", ModelConfig(path=Path(model)), Config()))
+    session = gpu_stages.open_session(candidate.launches[0])
+    frame, window = make_input(candidate.model, read_picture(Path(picture)))
+    shapes_read, read = set(), compiled.read
+
+    def spy(buffer):
+        shapes_read.add(tuple(buffer.get_tensor_details()["shape"]))
+        return read(buffer)
+
+    compiled.read = spy
+    findings = decode(candidate.model, session.invoke([frame]), window, threshold=0.4)
+    return {
+        "findings": to_plain(findings),
+        "sent": frame.shape,
+        "read": sorted(shapes_read),
+        "stays_on_gpu": session.chain_for(frame.shape[2:0:-1]).stays_on_gpu,
+    }
+
+
+def run_chain(path, *inputs):
+    return [output.tolist() for output in g.Chain(path, backend="gpu")(*inputs)]
+
+
+def place_sam(path):
+    session = sam.open_session(Launch("sam", path, options={"precision": "fp32"}))
+    return vars(session.placement) | {"stays_on_gpu": session.chain.stays_on_gpu}
+
+
+def chain_two_graphs(values):
+    x, y, offset = (g.placeholder(name, (1, len(values))) for name in ("x", "y", "offset"))
+    chain = g.Chain(g.Graph(x, x * 2), g.Graph([y, offset], y * y + offset), backend="gpu")
+    return chain([values], [values])[0].tolist(), chain.stays_on_gpu

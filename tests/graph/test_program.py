@@ -1,0 +1,112 @@
+import subprocess
+import sys
+import traceback
+
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+from ml_dtypes import bfloat16
+from safetensors.numpy import save_file
+
+from edgesight import graph as g
+from edgesight.config.schema import ModelConfig
+from edgesight.errors import InputError
+from edgesight.models.reading import read_model
+
+X = g.placeholder("x", (2, 3))
+IMAGE = g.placeholder("image", (1, 8, 8, 3))
+BYTES = g.placeholder("bytes", (2, 3), "uint8", scale=0.5)
+ONES = np.ones((2, 3), np.float32)
+
+MISTAKES = {
+    "shapes [2, 3] and [2] don't broadcast": lambda: X + np.ones(2),
+    "float32[2, 3] has 3 columns, but float32[2, 3] has 2 rows": lambda: X @ X,
+    "has 6 elements, which don't make [4, -1]": lambda: X.reshape(4, -1),
+    "isn't each axis": lambda: X.transpose(0, 0),
+    "has no axis 2": lambda: g.reduce_sum(X, 2),
+    "index 3 is outside axis 1": lambda: X[0, 3],
+    "would be empty": lambda: X[2:],
+    "use gather()": lambda: X[[0, 1]],
+    "an index is outside axis 0": lambda: g.gather(X, [2]),
+    "differ beyond axis 0": lambda: g.concatenate([X, X.transpose(1, 0)]),
+    "takes one type": lambda: X + g.cast(X, "int32"),
+    "int32 can't hold 0.5": lambda: g.cast(X, "int32") * 0.5,
+    "dequantise it first": lambda: g.relu(BYTES),
+    "choose with select()": lambda: X if X > 0 else -X,
+    "don't end in the channels": lambda: g.conv2d(IMAGE, np.ones((4, 3, 3, 1))),
+    "a window of 9x9 doesn't fit": lambda: g.max_pool(IMAGE, 9),
+    "the bias for 4 outputs": lambda: g.fully_connected(X, np.ones((4, 3)), np.ones(3)),
+    "2 heads can't share": lambda: g.attention(X[None], X[None], X[None], heads=2),
+    "can't take 4": lambda: g.top_k(X, 4),
+    "float64 is not one of": lambda: g.placeholder("x", (1,), "float64"),
+    "aren't among the inputs: ['x']": lambda: g.Graph(IMAGE, X + 1),
+    "must be placeholders": lambda: g.Graph(X + 1, X + 2),
+    "was given float32[3, 2]": lambda: g.Graph(X, X + 1)(ONES.T),
+    "one array for each of ['x']": lambda: g.Graph(X, X + 1)(ONES, ONES),
+    "was given int64[2, 3]": lambda: g.Graph(BYTES, g.dequantise(BYTES))(np.full((2, 3), 300)),
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_a_mistake_is_explained_at_the_line_that_makes_it(message):
+    with pytest.raises(g.GraphError) as raised:
+        MISTAKES[message]()
+    assert message in str(raised.value)
+    lines = [frame.lineno for frame in traceback.extract_tb(raised.tb) if frame.filename == __file__]
+    assert lines[-1] == MISTAKES[message].__code__.co_firstlineno
+
+
+def test_answers_have_the_form_of_the_outputs():
+    doubled = X * 2
+    assert g.Graph(X, doubled)(ONES).tolist() == (2 * ONES).tolist()
+    assert [one.sum() for one in g.Graph(X, [doubled, X, doubled])(x=ONES)] == [12, 6, 12]
+    assert g.Graph(X, {"sum": g.reduce_sum(X)})(ONES.tolist()) == {"sum": 6}
+
+
+def test_a_graph_may_be_deeper_than_pythons_stack():
+    y = X
+    for _ in range(1500):
+        y += 1
+    assert g.Graph(X, y)(ONES).max() == 1501
+
+
+def test_signatures_share_one_file_and_their_weights(tmp_path):
+    table, at = g.constant(np.arange(100_000, dtype=np.float32)), g.placeholder("at", (1,), "int32")
+    signatures = {"plain": g.Graph(at, g.gather(table, at)), "negated": g.Graph(at, -g.gather(table, at))}
+    path = g.save(tmp_path / "two.tflite", signatures)
+    runtime = Interpreter(model_path=str(path))
+    answers = [runtime.get_signature_runner(name)(at=np.int32([7]))["output"] for name in signatures]
+    assert answers == [7, -7]
+    assert path.stat().st_size < 1.1 * table.value.nbytes
+
+
+def test_a_saved_model_describes_itself_and_is_the_same_every_time(tmp_path):
+    graph = g.Graph(IMAGE, g.softmax(g.reduce_mean(IMAGE, (1, 2))))
+    description = {"labels": ["red", "grün", "deep blue"], "resize": "crop", "mean": [1, 2, 3], "std": [4]}
+    first, second = (graph.save(tmp_path / name, **description) for name in ("a.tflite", "b.tflite"))
+    model = read_model(first, ModelConfig())
+    assert (model.task, model.labels) == ("classification", {0: "red", 1: "grün", 2: "deep blue"})
+    assert (model.pixels.resize, model.pixels.mean, model.pixels.std) == ("crop", (1, 2, 3), (4,))
+    assert first.read_bytes() == second.read_bytes()
+
+
+def test_weights_come_by_prefix_as_float32(tmp_path):
+    arrays = {"layers.0.weight": np.ones((4, 3, 1, 2), bfloat16), "layers.0.bias": np.ones(4, np.float16)}
+    save_file(arrays, tmp_path / "model.safetensors")
+    layer = g.Weights(tmp_path / "model.safetensors") / "layers" / 0
+    assert (layer.filters().shape, layer.filters().dtype, layer["bias"].dtype) == ((4, 1, 2, 3), "f4", "f4")
+    with pytest.raises(g.GraphError, match=r"no 'layers\.0\.wieght'; the nearest is 'layers\.0\.weight'"):
+        layer["wieght"]
+
+
+@pytest.mark.parametrize("content", [None, b"", b"not a checkpoint"])
+def test_unreadable_weights_are_refused_by_name(tmp_path, content):
+    if content is not None:
+        (tmp_path / "bad.safetensors").write_bytes(content)
+    with pytest.raises(InputError, match=r"bad\.safetensors: not a readable"):
+        g.Weights(tmp_path / "bad.safetensors")
+
+
+def test_the_daemon_does_not_import_the_graph_api():
+    code = "import sys, edgesight.service.daemon; sys.exit('edgesight.graph' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
