@@ -128,7 +128,7 @@ class GatedAttention(Attention):
         waited = min(now - self._searched_at, 1.0) / SEARCH_SECONDS
         ranked = [(waited, Target(box, waited >= 1 or box in self._leads)) for box in self._searches]
         for track in tracks:
-            need = urgency(track, now, bool(track.name) and is_pending(track))
+            need = urgency(track, now, is_pending=is_pending(track), is_alone=len(shown) < 2)
             if need >= 1 or not track.is_unchanged:
                 ranked.append((need, _target_of(track, is_due=need >= 1)))
         return [target for _, target in sorted(ranked, key=lambda pair: -pair[0])]

@@ -6,12 +6,12 @@ from edgesight.geometry import Box, clip_box
 from edgesight.tracking.kalman import Axis
 from edgesight.vision.boxes import centre, sides
 
-JITTER = 0.08  # of a detection's centre, in sizes
+JITTER = 0.06  # of a detection's centre, in sizes
 FIRST_SPEED = 2.5  # how fast a new object may be, in sizes a second
-DRIFT = 0.8  # how much its speed may change in a second
+DRIFT = 1.0  # how much its speed may change in a second
 CREEP = 0.15  # a lower speed is jitter
 COAST_SECONDS = 1.5  # a prediction goes no further
-RESIZE_SECONDS = 0.25
+RESIZE_SECONDS = 0.3
 
 
 class Course:
@@ -58,15 +58,14 @@ class Course:
     def halt(self) -> None:
         self._x.speed = self._y.speed = 0.0
 
-    def correct(self, box: Box, doubt: float) -> None:
-        """`doubt` is 1 for a clear view, and more for a box that may be partial or take in a neighbour."""
+    def correct(self, box: Box) -> None:
         width, height = sides(box)
-        gain = 1 - math.exp(-max(self._coasted, 0.05) / (RESIZE_SECONDS * doubt))
+        gain = 1 - math.exp(-max(self._coasted, 0.05) / RESIZE_SECONDS)
         self._width += gain * (width - self._width)
         self._height += gain * (height - self._height)
         self._measure()
         for axis, value, size in zip((self._x, self._y), centre(box), self.size, strict=True):
-            axis.correct(value, JITTER * doubt * size)
+            axis.correct(value, JITTER * size)
         self._coasted = 0.0
         self._place()
 

@@ -15,6 +15,8 @@ from edgesight.vision.boxes import grown, iou, share_inside
 from edgesight.vision.mosaic import Mosaic, Placed, compose, place
 
 UNSURE = 0.6  # of the threshold; such a score can keep a track going, but not begin one
+# Crops give a post or a shadow many chances to pass for an object, so the bar is this much nearer to 1.
+CROP_BAR = 0.2
 SAME_OBJECT = 0.45
 PART = 0.8
 MOST_LEADS = 4
@@ -49,11 +51,22 @@ class Looker:
                 if placed.is_cut and is_sure:
                     leads.append(clip_box(grown(box, 0.25)))
         sightings = [
-            Sighting(detection, colours_of(picture, detection.box), detection.score >= self._threshold)
-            for detection, _, _ in _merge(found, tracks)
-            if self._areas[0] <= area(detection.box) <= self._areas[1]
+            self._sighting(picture, placed)
+            for placed in _merge(found, tracks)
+            if self._areas[0] <= area(placed.detection.box) <= self._areas[1]
         ]
         return Look(sightings, leads[:MOST_LEADS], results)
+
+    def _sighting(self, picture: Picture, placed: Placed) -> Sighting:
+        found, threshold = placed.detection, self._threshold
+        is_sure = found.score >= threshold
+        credit = (found.score - threshold) / max(1 - threshold, 0.01) - CROP_BAR
+        return Sighting(
+            found,
+            colours_of(picture, found.box),
+            is_sure,
+            1 if is_sure and placed.window == WHOLE else credit,
+        )
 
 
 def _merge(found: list[Placed], tracks: Sequence[Track]) -> list[Placed]:

@@ -57,7 +57,9 @@ class _Ballot:
 
     def follow(self, frame: Frame) -> Event | None:
         has_news = self._collect(frame.position)
-        if self._wants_crop(frame.position) and (answer := self._refiner.ask(frame.picture, self.track.box)):
+        if self._wants_crop(frame.position) and (
+            answer := self._refiner.ask(frame.picture, self.track.sought_box)
+        ):
             self.awaited[answer] = self.track.quality
             self._next_crop = frame.position + CROP_SECONDS
         is_final = self.is_closed and not self.awaited

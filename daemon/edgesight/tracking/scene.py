@@ -69,9 +69,8 @@ class Scene:
 
     def is_pending(self, track: Track) -> bool:
         """True if one more look would settle an entry, a leaving or a crossing."""
-        return any(stay.is_pending for stay in self._stays[track].values()) or any(
-            passage.is_pending for passage in self._passages[track].values()
-        )
+        stays, passages = self._stays.get(track, {}), self._passages.get(track, {})
+        return any(s.is_pending for s in stays.values()) or any(p.is_pending for p in passages.values())
 
     def counts(self) -> Counter[Place]:
         return Counter(

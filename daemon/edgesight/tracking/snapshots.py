@@ -7,6 +7,7 @@ from edgesight.cameras.frame import Frame, Picture
 from edgesight.reports import Snapshot
 from edgesight.results import Detection
 from edgesight.tracking.track import Track
+from edgesight.vision.boxes import shrunk
 from edgesight.vision.drawing import annotate, encode_jpeg
 
 LONGEST_SIDE = 1280
@@ -51,7 +52,6 @@ def _sighting(track: Track) -> Detection:
 
 
 def _render(picture: Picture, sighting: Detection) -> Snapshot:
-    zoom = min(LONGEST_SIDE / max(picture.width, picture.height), 1)
-    pixels = picture.rgb((max(round(picture.width * zoom), 1), max(round(picture.height * zoom), 1)))
+    pixels = picture.rgb(shrunk((picture.width, picture.height), LONGEST_SIDE))
     assert sighting.track
     return Snapshot(sighting.track, sighting.label, encode_jpeg(annotate(pixels, [sighting])))

@@ -16,14 +16,15 @@ UNCHANGED = 0.04  # a smaller share of changed pixels is noise
 HALT_SECONDS = 0.3  # with no change for this long, it has stopped
 IN_PLACE = 0.6  # overlap with where it came to rest
 PARKED_SECONDS = 1.5
-CROWDED_DOUBT = 2.0
 COLOUR_GAIN = 0.2
+LEAST_CREDIT, CREDIT_FADE = -0.2, 0.2
 
 
 class Sighting(NamedTuple):
     detection: Detection
     colours: Array
     is_sure: bool  # at or above the threshold
+    credit: float  # how far the score is above what scenery can reach in such a view
 
 
 def edges_touched(box: Box) -> tuple[int, int]:
@@ -45,6 +46,7 @@ class Track:
         self.present_at = now  # last seen, or its pixels last the same as when it was
         self.change = 0.0  # the share of its pixels that have changed since it was seen
         self.hits = self.sure_hits = 1
+        self.credit = first.credit
         self.misses = 0  # looks in a row that should have found it
         self.is_uprooted = False
         self._label_votes = Counter({(found.label, found.class_id): round(100 * found.score)})
@@ -94,16 +96,26 @@ class Track:
         self._now = now
 
     def see(self, sighting: Sighting, is_crowded: bool) -> None:
-        found = self.detection = sighting.detection
-        self.course.correct(found.box, CROWDED_DOUBT if is_crowded else 1.0)
-        if not is_crowded:
+        found = sighting.detection
+        self.course.correct(found.box)
+        if sighting.credit >= 0 and not is_crowded:
             self.colours = self.colours + COLOUR_GAIN * (sighting.colours - self.colours)
         if not self.name:
             self._label_votes[found.label, found.class_id] += round(100 * found.score)
             (self.label, self.class_id), _ = self._label_votes.most_common(1)[0]
+        self.credit += max(sighting.credit, LEAST_CREDIT) - CREDIT_FADE * self.credit
         if sighting.is_sure:
             self.score = found.score
-        self.hits, self.sure_hits, self.misses = self.hits + 1, self.sure_hits + sighting.is_sure, 0
+        self.hits, self.sure_hits = self.hits + 1, self.sure_hits + sighting.is_sure
+        self._note(found)
+
+    def take_over(self, newcomer: "Track") -> None:
+        """`newcomer` has turned out to be this object."""
+        self.course, self.colours, self.score = newcomer.course, newcomer.colours, newcomer.score
+        self._note(newcomer.detection)
+
+    def _note(self, found: Detection) -> None:
+        self.detection, self.misses = found, 0
         self.seen_box, self.change = self.box if area(self.box) else found.box, 0.0
         self.seen_at = self.looked_at = self.present_at = self._now
         self.is_uprooted = False

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from edgesight.geometry import area
-from edgesight.tracking.matching import match
+from edgesight.tracking.matching import match, predecessor
 from edgesight.tracking.track import Sighting, Track
 from edgesight.vision.boxes import iou, share_inside
 
@@ -11,6 +11,8 @@ MOST_TRACKS = 100  # further objects are reported once a place is free
 CONFIRM_HITS, CONFIRM_SECONDS = 3, 0.35  # two sure sightings, and either of these
 NESTED, NESTED_HITS = 0.7, 5  # a box inside another may be only a part of it, and must prove more
 TWIN = 0.7  # a box that overlaps another this much is the same object under another label
+CONFIRM_CREDIT = 0.45
+TRAVEL = 1.5  # in sizes; scenery doesn't go this far
 CROWDED = 0.15
 MISSES_TO_END = 2
 
@@ -29,7 +31,7 @@ class Tracker:
     def update(
         self, sightings: Sequence[Sighting], sought: Collection[Track], now: float, aspect: float
     ) -> list[Track]:
-        """`sought` are the tracks that the model was shown well enough to find. Returns those just confirmed."""
+        """The model should have found the `sought` tracks. Returns those that are now confirmed."""
         matches = match(self.tracks, sightings)
         boxes = {track: track.box for track in self.tracks if track.name}
         for track in self.tracks:
@@ -39,11 +41,7 @@ class Tracker:
                 track.see(seen, any(iou(box, seen.detection.box) > CROWDED for box in others))
             elif track in sought:
                 track.miss()
-        started = []
-        for track in matches:
-            if not track.name and self._is_proven(track, now):
-                track.confirm()
-                started.append(track)
+        started = [track for track in matches if not track.name and self._try_to_confirm(track, now)]
         taken = set(matches.values())
         new = [seen for number, seen in enumerate(sightings) if seen.is_sure and number not in taken]
         self.tracks += [Track(seen, now, aspect) for seen in new[: MOST_TRACKS - len(self.tracks)]]
@@ -51,7 +49,7 @@ class Tracker:
 
     def expire(self, now: float) -> list[Track]:
         """Returns the confirmed tracks that have ended."""
-        over = [track for track in self.tracks if track.misses >= MISSES_TO_END and is_overdue(track, now)]
+        over = [track for track in self.tracks if track.misses >= MISSES_TO_END and _is_overdue(track, now)]
         for track in over:
             self.tracks.remove(track)
         return [track for track in over if track.name]
@@ -62,9 +60,17 @@ class Tracker:
         for track in self.tracks:
             track.uproot()
 
-    def _is_proven(self, track: Track, now: float) -> bool:
-        if track.sure_hits < 2 or (track.hits < CONFIRM_HITS and now - track.born_at < CONFIRM_SECONDS):
+    def _try_to_confirm(self, track: Track, now: float) -> bool:
+        if not _is_proven(track, now):
             return False
+        if earlier := predecessor(track, self.tracks):
+            earlier.take_over(track)
+            self.tracks.remove(track)
+        elif self._stands_apart(track, now):
+            track.confirm()
+        return track.name is not None
+
+    def _stands_apart(self, track: Track, now: float) -> bool:
         others = [other for other in self.tracks if other.name and is_shown(other, now)]
         if any(iou(track.box, other.box) > TWIN for other in others):
             return False
@@ -75,7 +81,13 @@ class Tracker:
         )
 
 
-def is_overdue(track: Track, now: float) -> bool:
+def _is_proven(track: Track, now: float) -> bool:
+    if track.sure_hits < 2 or (track.hits < CONFIRM_HITS and now - track.born_at < CONFIRM_SECONDS):
+        return False
+    return track.credit >= CONFIRM_CREDIT or track.course.distance(track.first_box) >= TRAVEL
+
+
+def _is_overdue(track: Track, now: float) -> bool:
     if not track.name:
         return True
     if track.is_unchanged:

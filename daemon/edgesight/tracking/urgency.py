@@ -3,7 +3,7 @@
 from edgesight.tracking.track import Track
 from edgesight.tracking.tracker import MISSES_TO_END, is_shown
 
-STRIDE = 0.3  # how far a track may move between looks, in sizes
+STRIDE_ALONE, STRIDE_IN_COMPANY = 0.4, 0.2  # how far a track may move between looks, in sizes
 QUICKEST = 0.09  # seconds between looks
 FIDGETING = (1.0, 5.0)  # the longer, the longer it has stood
 UNCHANGED = 30.0
@@ -12,12 +12,12 @@ LOST = 1.0
 HITS_TO_PROVE = 8
 
 
-def urgency(track: Track, now: float, is_pending: bool) -> float:
+def urgency(track: Track, now: float, *, is_pending: bool, is_alone: bool) -> float:
     """1 or more when a look is due. `is_pending` asks for one to settle a zone or a line."""
-    return (now - track.looked_at) / _interval(track, now, is_pending)
+    return (now - track.looked_at) / _interval(track, now, is_pending, is_alone)
 
 
-def _interval(track: Track, now: float, is_pending: bool) -> float:
+def _interval(track: Track, now: float, is_pending: bool, is_alone: bool) -> float:
     if not track.name and (track.hits < HITS_TO_PROVE or track.misses):
         return QUICKEST
     if track.misses:
@@ -27,7 +27,7 @@ def _interval(track: Track, now: float, is_pending: bool) -> float:
     if track.is_unchanged:
         return UNCHANGED
     fidgeting = min(max(track.resting_seconds / 10, FIDGETING[0]), FIDGETING[1])
-    moving = max(STRIDE / max(track.course.speed, 1e-3), QUICKEST)
+    moving = max((STRIDE_ALONE if is_alone else STRIDE_IN_COMPANY) / max(track.course.speed, 1e-3), QUICKEST)
     return min(moving, UPHEAVAL_SECONDS if track.change > UPHEAVAL else fidgeting)
 
 

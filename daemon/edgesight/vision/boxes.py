@@ -1,6 +1,6 @@
 """Arithmetic on single boxes, which plain floats do faster than arrays."""
 
-from edgesight.geometry import Box, area
+from edgesight.geometry import Box, Size, area
 
 
 def shared_area(a: Box, b: Box) -> float:
@@ -32,6 +32,17 @@ def sides(box: Box) -> tuple[float, float]:
 
 def padded(box: Box, x: float, y: float) -> Box:
     return box[0] - x, box[1] - y, box[2] + x, box[3] + y
+
+
+def box_within(window: Box, box: Box) -> Box:
+    """Turn fractions of a picture into fractions of a `window` on it."""
+    (left, top, _, _), (width, height) = window, sides(window)
+    return (box[0] - left) / width, (box[1] - top) / height, (box[2] - left) / width, (box[3] - top) / height
+
+
+def shrunk(size: Size, longest_side: int) -> Size:
+    zoom = min(longest_side / max(size), 1)
+    return max(round(size[0] * zoom), 1), max(round(size[1] * zoom), 1)
 
 
 def grown(box: Box, share: float) -> Box:

@@ -9,7 +9,7 @@ from edgesight.cameras.frame import Picture, RgbPicture
 from edgesight.geometry import WHOLE, Box, Size, box_from, clip_box
 from edgesight.results import Detection
 from edgesight.tensors import Array
-from edgesight.vision.boxes import share_inside
+from edgesight.vision.boxes import box_within, share_inside
 
 IN_ONE_TILE = 0.75  # the least share of a box; one that straddles a seam is an artefact of it
 SEAM = 0.012  # of the input's side
@@ -59,10 +59,8 @@ def place(found: Detection, mosaic: Mosaic) -> Placed | None:
         if share_inside(found.box, slot) >= IN_ONE_TILE:
             left, top, right, bottom = slot
             x0, y0, x1, y1 = found.box
-            width, height = right - left, bottom - top
-            in_tile = (x0 - left) / width, (y0 - top) / height, (x1 - left) / width, (y1 - top) / height
             gaps = x0 - left, y0 - top, right - x1, bottom - y1
             is_cut = any(gap < SEAM and 0 < edge < 1 for gap, edge in zip(gaps, window, strict=True))
-            box = box_from(window, clip_box(in_tile))
+            box = box_from(window, clip_box(box_within(slot, found.box)))
             return Placed(Detection(found.label, found.class_id, found.score, box), window, is_cut)
     return None

@@ -15,17 +15,18 @@ SURVEY_SECONDS = 30.0  # how often a scene gets a look though nothing has change
 
 PIXELS = 24_000  # of the small picture that is compared
 SAMPLE = np.s_[2::5, 2::5]  # enough of it to judge noise and exposure by
-LEVELS = 14  # the least change in brightness that counts, in good light at the default sensitivity
+LEVELS = 12  # the least change in brightness that counts, in good light at the default sensitivity
 SMALLEST_BLOB = 10  # pixels of the small picture, at the default sensitivity
 GOOD_LIGHT, DIMMEST = 110, 0.35  # a darker scene has less contrast, so smaller changes count, to a point
 NOISE_MULTIPLE = 6.0  # of the median difference, so four standard deviations
-NOISIEST = 3.0  # times LEVELS; a larger median difference isn't noise
-WIDESPREAD = 0.02  # of the frame; a change this wide may be one of exposure
+NOISIEST = 3.5  # times LEVELS; a larger median difference isn't noise
+# A median difference above DRIFT, or a change over WIDESPREAD of the frame, may be one of exposure.
+DRIFT, WIDESPREAD = 1, 0.05
 JOIN = np.ones((5, 5), np.uint8)
 
 
 class MotionGate:
-    """A change stays until `absorb` is called for its place, so a slow one adds up and a busy moment loses none."""
+    """A change stays until its place is absorbed, so a slow one adds up and a busy moment loses none."""
 
     def __init__(self, masks: Sequence[Polygon], sensitivity: float) -> None:
         self.is_new_scene = False
@@ -83,24 +84,23 @@ class MotionGate:
         self._unmasked = ~cv2.dilate(masked, None)  # the blur spreads a change by one pixel
 
     def _compare(self) -> Array | None:
-        changed, count = self._difference()
-        if count > WIDESPREAD * changed.size or self._has_drifted():
+        brightness = cv2.mean(self._current)[0]
+        levels = self._levels * min(max(brightness / GOOD_LIGHT, DIMMEST), 1)
+        changed, median = self._difference(levels)
+        if median > DRIFT or cv2.countNonZero(changed) > WIDESPREAD * changed.size:
             before, now = self._reference[SAMPLE], self._current[SAMPLE]
-            self.is_new_scene = count > changed.size / 2 and likeness(before, now) < ANOTHER_SCENE
+            self.is_new_scene = median > LEVELS and likeness(before, now) < ANOTHER_SCENE
             if not self.is_new_scene and (exposure := match_exposure(before, now)):
                 gain, offset = exposure
                 self._reference = cv2.addWeighted(self._reference, gain, self._reference, 0, offset)
-                changed, count = self._difference()
-        return changed if count >= self._smallest else None
+                changed, _ = self._difference(levels)
+        return changed if cv2.countNonZero(changed) >= self._smallest else None
 
-    def _has_drifted(self) -> bool:
-        return abs(cv2.mean(self._current)[0] - cv2.mean(self._reference)[0]) > 2
-
-    def _difference(self) -> tuple[Array, int]:
+    def _difference(self, levels: float) -> tuple[Array, int]:
+        """The pixels that differ by more than `levels` and more than noise, and the median difference."""
         difference = cv2.absdiff(self._current, self._reference)
         sample = difference[SAMPLE].flatten()
         sample.partition(sample.size // 2)
-        noise = min(NOISE_MULTIPLE * (int(sample[sample.size // 2]) + 0.3), NOISIEST * LEVELS)
-        light = min(max(cv2.mean(self._current)[0] / GOOD_LIGHT, DIMMEST), 1)
-        _, changed = cv2.threshold(difference, max(self._levels * light, noise), 255, cv2.THRESH_BINARY)
-        return changed, cv2.countNonZero(changed)
+        median = int(sample[sample.size // 2])
+        noise = min(NOISE_MULTIPLE * (median + 0.3), NOISIEST * LEVELS)
+        return cv2.threshold(difference, max(levels, noise), 255, cv2.THRESH_BINARY)[1], median

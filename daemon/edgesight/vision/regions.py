@@ -13,6 +13,7 @@ OBJECT_SHARE = 0.33  # of the input's side, if that is less
 MARGIN = 0.2  # around an object, of its longer side
 SMALLEST_OBJECT = 32  # frame pixels; magnifying a smaller one further shows nothing more
 SPARE_ZOOM = 1.5  # spare room magnifies a crop by up to this, and the rest shows its surroundings
+SQUEEZE = 1.2  # crops shrink by up to this to spare another input
 MOST_TILES = 8  # many SSD models report ten boxes at most
 SWEEP: tuple[Mosaic, ...] = tuple(
     (Tile((x0, y0, x1, y1), WHOLE),)
@@ -131,10 +132,12 @@ def _shelve(crops: list[_Crop]) -> list[list[_Crop]]:
     """Rows of crops, each with its tallest first. Empty if they don't fit one input."""
     shelves: list[list[_Crop]] = []
     for crop in sorted(crops, key=lambda crop: -crop.height):
-        shelf = next((shelf for shelf in shelves if sum(c.width for c in shelf) + crop.width <= 1), None)
+        shelf = next(
+            (shelf for shelf in shelves if sum(c.width for c in shelf) + crop.width <= SQUEEZE), None
+        )
         if shelf:
             shelf.append(crop)
         else:
             shelves.append([crop])
-    fits = len(crops) <= MOST_TILES and sum(shelf[0].height for shelf in shelves) <= 1
+    fits = len(crops) <= MOST_TILES and sum(shelf[0].height for shelf in shelves) <= SQUEEZE
     return shelves if fits else []
