@@ -10,7 +10,7 @@ import pytest
 
 from edgesight.config.schema import Config, MqttConfig, PluginConfig
 from edgesight.errors import Unavailable
-from edgesight.inference import setbacks, supervisor
+from edgesight.inference import setbacks, starter, supervisor
 from tests.inference.parts import picture, sees_the_cat
 from tests.support.system import free_port, wait_for
 
@@ -38,6 +38,19 @@ def test_an_idle_worker_that_dies_is_replaced_before_it_is_needed(start):
     first = predictor.worker_pids()
     os.kill(first[0], signal.SIGKILL)
     wait_for(lambda: predictor.worker_pids() not in ([], first))
+
+
+def test_a_replacement_that_freezes_as_it_starts_is_given_up(start, tmp_path, monkeypatch):
+    monkeypatch.setattr(starter, "DEADLINE", 1.0)
+    monkeypatch.setattr(starter, "SLOW_BACKEND_FACTOR", 1)
+    predictor = start("xnnpack", "builtin", deadline=30)
+    (freezer := tmp_path / "sitecustomize.py").write_text(
+        "import os, signal; os.unlink(__file__); signal.raise_signal(signal.SIGSTOP)"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    os.kill(predictor.worker_pids()[0], signal.SIGKILL)
+    assert sees_the_cat(predictor) == "builtin"
+    assert not freezer.exists()
 
 
 def test_repeated_aborts_move_the_model_on_and_lose_no_frame(start, npu, caplog):

@@ -26,6 +26,11 @@ class Ranking:
     objections: dict[str, str] = field(default_factory=dict)  # by label: why it isn't used
     doubts: dict[str, str] = field(default_factory=dict)  # by label: an objection that the list overrules
 
+    def below(self, candidate: Candidate | None) -> list[Candidate]:
+        return (
+            self.usable[self.usable.index(candidate) + 1 :] if candidate and candidate in self.usable else []
+        )
+
 
 class Ranker:
     def __init__(self, need: Need, starter: Starter, judge: Judge) -> None:

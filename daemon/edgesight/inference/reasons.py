@@ -9,26 +9,29 @@ from edgesight.inference.verdicts import Verdicts
 from edgesight.models.model import SSD_OP
 
 
-def problems(need: Need, ranking: Ranking, starter: Starter) -> dict[str, str]:
-    """By label, whatever a user would expect to work and doesn't."""
+def problems(
+    need: Need, ranking: Ranking, starter: Starter, chosen: Candidate | None = None
+) -> dict[str, str]:
+    """By label, whatever a user would expect to work and doesn't. What ranks below `chosen` isn't retried."""
+    in_reserve = ranking.below(chosen)
     found = {each.backend: each.reason for each in ranking.absent if each.notable or not need.auto}
     for candidate in ranking.present:
         failures = [starter.setbacks.failure(launch) for launch in candidate.launches]
-        if failed := [failure for failure in failures if failure]:
+        if candidate not in in_reserve and (failed := [failure for failure in failures if failure]):
             share = "" if all(failures) else f"{len(failed)} of its {len(failures)} workers failed: "
             found[candidate.label] = f"{share}{failed[0]}"
     return found | ranking.objections
 
 
-def is_worrying(need: Need, ranking: Ranking, starter: Starter) -> bool:
+def is_worrying(need: Need, chosen: Candidate, ranking: Ranking, starter: Starter) -> bool:
     """Whether something that the user chose or plugged in is out of use. What `auto` merely tried isn't."""
-    chosen = {"edgetpu", *need.settings.backends, *need.config.plugins}
-    return bool(ranking.doubts or chosen & problems(need, ranking, starter).keys())
+    wanted = {"edgetpu", *need.settings.backends, *need.config.plugins}
+    return bool(ranking.doubts or wanted & problems(need, ranking, starter, chosen).keys())
 
 
 def why_chosen(need: Need, chosen: Candidate, ranking: Ranking, starter: Starter, verdicts: Verdicts) -> str:
-    found = problems(need, ranking, starter)
-    working = [each for each in ranking.usable if each is chosen or each.label not in found]
+    found = problems(need, ranking, starter, chosen)
+    working = [each for each in ranking.usable if each == chosen or each.label not in found]
     timed = [(each.label, verdicts.get(each)) for each in working]
     times = [
         f"{label} {verdict.seconds * 1000:.1f} ms" for label, verdict in timed if verdict and verdict.seconds

@@ -1,10 +1,11 @@
 """Starting a candidate's workers: how long to wait for one, and what a failure means for the next try."""
 
 import logging
+import time
 
 from edgesight.backends.session import Launch
 from edgesight.inference.candidate import Candidate, Need
-from edgesight.inference.isolation import Errand, WorkerFailed
+from edgesight.inference.isolation import START_SECONDS, Errand, WorkerFailed
 from edgesight.inference.setbacks import Setbacks
 from edgesight.inference.trial import WarmWorker, warm_up
 
@@ -32,6 +33,7 @@ class Starter:
         self._need = need
         self.setbacks = Setbacks()
         self.errand = Errand()
+        self._took: dict[str, float] = {}  # by label: the seconds of its last start
 
     def due(self, candidate: Candidate) -> list[Launch]:
         return [launch for launch in candidate.launches if not self.setbacks.wait_left(launch)]
@@ -42,7 +44,14 @@ class Starter:
         return failures[0] if all(failures) else None
 
     def start(self, candidate: Candidate, launch: Launch) -> WarmWorker:
-        return warm_up(candidate, launch, self._patience(candidate, launch), self.errand)
+        """A start that takes many times as long as the last one has frozen, and callers are waiting."""
+        began, patience, import_deadline = time.monotonic(), self._patience(candidate, launch), START_SECONDS
+        if took := self._took.pop(candidate.label, None):
+            import_deadline = max(DEADLINE, SLOW_BACKEND_FACTOR * took)
+            patience = min(patience, import_deadline)
+        warm = warm_up(candidate, launch, patience, self.errand, import_deadline)
+        self._took[candidate.label] = time.monotonic() - began
+        return warm
 
     def note_failure(
         self, candidate: Candidate, launch: Launch, failure: WorkerFailed, *, unlikely: bool = False

@@ -158,7 +158,8 @@ class Supervisor:
         need, ranking = self._need, self._ranking
         reason = reasons.why_chosen(need, self.active, ranking, self._starter, self._judge.verdicts)
         if moved or reason != self.reason:
-            level = logging.WARNING if reasons.is_worrying(need, ranking, self._starter) else logging.INFO
+            worrying = reasons.is_worrying(need, self.active, ranking, self._starter)
+            level = logging.WARNING if worrying else logging.INFO
             log.log(level, "model %s runs on %s: %s", need.name, self.active.label, reason)
         self.reason = reason
 
@@ -172,8 +173,7 @@ class Supervisor:
 
     def _wanted(self) -> list[Candidate]:
         """Those that may be better than the one at work, and that one itself."""
-        usable = self._ranking.usable
-        worse = usable[usable.index(self.active) + 1 :] if self.pool.slots and self.active in usable else []
+        worse = self._ranking.below(self.active) if self.pool.slots else []
         rejected = self._ranking.objections
         return [each for each in self._ranking.present if each not in worse and each.label not in rejected]
 

@@ -13,7 +13,7 @@ from edgesight.cameras.frame import Picture, RgbPicture
 from edgesight.geometry import WHOLE, Box
 from edgesight.inference.agreement import compare, raw_findings
 from edgesight.inference.candidate import Candidate
-from edgesight.inference.isolation import Errand, WorkerFailed
+from edgesight.inference.isolation import START_SECONDS, Errand, WorkerFailed
 from edgesight.inference.staging import whole_frame
 from edgesight.inference.worker_process import WorkerProcess
 from edgesight.models.model import Model
@@ -55,12 +55,18 @@ def make_input(model: Model, picture: Picture) -> tuple[Array, Box]:
     return tensor, fill_input(model, picture, tensor)
 
 
-def warm_up(candidate: Candidate, launch: Launch, patience: float, errand: Errand) -> WarmWorker:
+def warm_up(
+    candidate: Candidate,
+    launch: Launch,
+    patience: float,
+    errand: Errand,
+    import_deadline: float = START_SECONDS,
+) -> WarmWorker:
     """A worker that has made one real inference, since loading alone proves little."""
     with ExitStack() as on_failure:
         worker = on_failure.enter_context(WorkerProcess(launch, candidate.python))
         errand.adopt(worker.child)
-        placement = worker.start(patience)
+        placement = worker.start(patience, import_deadline)
         spec = candidate.model.input
         answer = worker.invoke([np.zeros(spec.shape, spec.dtype)], patience)
         _require_readable(candidate.model, answer.outputs)

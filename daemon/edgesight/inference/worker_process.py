@@ -34,11 +34,11 @@ class WorkerProcess:
         descriptors = self._inputs.fileno(), self._outputs.fileno()
         self.child = Child("edgesight.backends.worker:serve", python, descriptors)
 
-    def start(self, deadline: float) -> Placement:
+    def start(self, deadline: float, import_deadline: float = START_SECONDS) -> Placement:
         """Load the model. The deadline starts once Python and the runtime are up."""
         shared = {"inputs": self._inputs.fileno(), "outputs": self._outputs.fileno()}
-        self.child.receive(START_SECONDS)
-        self.child.ask({"launch": asdict(self.launch), **shared}, START_SECONDS)
+        self.child.receive(import_deadline)
+        self.child.ask({"launch": asdict(self.launch), **shared}, import_deadline)
         with self._running_model():
             return Placement(**self.child.receive(deadline))
 
