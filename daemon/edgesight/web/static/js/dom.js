@@ -1,0 +1,45 @@
+// Elements are built node by node, never from markup, so names and labels stay text.
+
+export const byId = (id) => document.getElementById(id);
+
+export function html(tag, attributes, ...children) {
+  return fill(document.createElement(tag), attributes, children);
+}
+
+export function svg(tag, attributes, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+export const classes = (...names) => names.filter(Boolean).join(" ");
+
+/** Leaves unchanged text alone, so that a screen reader doesn't repeat it and a selection stays. */
+export function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+/** Like replaceChildren, but the focus moves to the new element that has the same `data-key`. */
+export function redraw(parent, children) {
+  const key = parent.contains(document.activeElement) && document.activeElement.dataset.key;
+  parent.replaceChildren(...children);
+  if (key) parent.querySelector(`[data-key="${key}"]`)?.focus({ preventScroll: true });
+}
+
+export function paint(canvas, bitmap) {
+  [canvas.width, canvas.height] = [bitmap.width, bitmap.height];
+  canvas.getContext("2d").drawImage(bitmap, 0, 0);
+  bitmap.close();
+}
+
+export function wipe(canvas) {
+  canvas.getContext("2d").reset();
+}
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("--")) element.style.setProperty(name, value);
+    else if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else element.setAttribute(name, value);
+  }
+  element.append(...children.flat().filter(Boolean));
+  return element;
+}

@@ -1,0 +1,25 @@
+// Figures and states as words.
+
+export const percent = (fraction) => `${Math.round(100 * fraction)}%`;
+
+export const milliseconds = (ms) => (ms >= 1000 ? `${(ms / 1000).toFixed(1)} s` : `${ms.toFixed(1)} ms`);
+
+export const count = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
+
+export function duration(seconds) {
+  const units = [["d", 86_400], ["h", 3600], ["min", 60]];
+  const [unit, length] = units.find(([, length]) => seconds >= 2 * length) ?? ["s", 1];
+  return `${Math.floor(seconds / length)} ${unit}`;
+}
+
+export function clock(unixSeconds) {
+  const time = new Date(1000 * unixSeconds);
+  const isToday = time.toDateString() === new Date().toDateString();
+  return isToday ? time.toLocaleTimeString() : time.toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+}
+
+/** A camera's state in a word, and the class that colours it. */
+export function cameraStatus(stats) {
+  if (!stats?.enabled) return { word: "Off", tone: "" };
+  return stats.online ? { word: "Live", tone: "good" } : { word: "Offline", tone: "bad" };
+}

@@ -1,0 +1,47 @@
+// Changes to a finished shape: the whole of it, a corner, or a new corner midway along a side.
+
+import { amend, discard, editor, select } from "./editor.js";
+import { midwayAfter, shifted } from "./shapes.js";
+
+const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const STEP = 0.01;
+const FINE_STEP = 0.001;
+
+export function reshapeGesture(target, [x0, y0]) {
+  const shape = editor.shapes[target.closest("[data-shape]")?.dataset.shape];
+  if (!shape) return { tap: () => select(null) };
+  const { points } = shape;
+  const move = moverOf(target, points);
+  const setPoints = (changed) => select(Object.assign(shape, { points: changed }));
+  return {
+    tap: () => setPoints(target.closest(".midway") ? move([0, 0]) : points),
+    drag: ([x, y]) => setPoints(move([x - x0, y - y0])),
+    cancel: () => editor.selected === shape && setPoints(points),
+  };
+}
+
+/** True if the key meant something to the focused part of the selected shape. */
+export function reshapeByKey({ key, target, shiftKey }) {
+  const { points } = editor.selected;
+  const { corner, midway } = target.dataset;
+  if (midway) {
+    if (key !== "Enter" && key !== " ") return false;
+    amend({ points: moverOf(target, points)([0, 0]) });
+  } else if (key in ARROWS) {
+    amend({ points: moverOf(target, points)(ARROWS[key].map((sign) => sign * (shiftKey ? FINE_STEP : STEP))) });
+  } else if (key === "Delete" || key === "Backspace") {
+    if (!corner) discard();
+    else if (points.length > 3) amend({ points: points.toSpliced(corner, 1) });
+  } else {
+    return false;
+  }
+  return true;
+}
+
+/** A function from an offset to the shape's new points. */
+function moverOf(target, points) {
+  const { corner, midway } = target.closest(".handle")?.dataset ?? {};
+  if (corner) return (offset) => points.with(corner, ...shifted([points[corner]], offset));
+  if (midway) return (offset) => points.toSpliced(+midway + 1, 0, ...shifted([midwayAfter(points, +midway)], offset));
+  return (offset) => shifted(points, offset);
+}
