@@ -1,5 +1,6 @@
 """Gathering, on a machine with internet, the wheels for a board that has none."""
 
+import importlib.util
 import json
 import sys
 import tempfile
@@ -39,9 +40,12 @@ def download_wheels(folder: Path, recipe: Recipe, board: Board, system_numpy: st
     options = ["--only-binary=:all:", f"--python-version={dotted(board.python)}", f"--dest={folder}"]
     options += [f"--platform={tag}" for tag in platform_tags(board)]
     with tempfile.TemporaryDirectory() as scratch:
-        run(sys.executable, "-m", "venv", scratch)  # Debian's Python has pip only inside an environment
+        python = Path(sys.executable)
+        if importlib.util.find_spec("pip") is None:  # Debian's Python has it only inside an environment
+            run(python, "-m", "venv", scratch)
+            python = Path(scratch, "bin/python")
         placeholder = [_numpy_placeholder(Path(scratch), system_numpy)] if system_numpy else []
-        run(Path(scratch, "bin/pip"), "download", "--quiet", *options, *wanted, *placeholder)
+        run(python, "-m", "pip", "download", "--quiet", *options, *wanted, *placeholder)
         for path in placeholder:
             (folder / path.name).unlink()
 

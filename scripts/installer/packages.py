@@ -6,19 +6,22 @@ from edgesight.boards.builds import LIBRARY_PACKAGES, Build
 from edgesight.errors import EdgesightError
 from installer.steps import Step, output_of, run
 
-ALWAYS = ("python3-venv", "python3-systemd", "libusb-1.0-0", "procps")
+ALWAYS = ("python3-venv", "python3-systemd", "libusb-1.0-0")
+OPENBLAS = "libopenblas0-pthread"
 
 
 def steps(build: Build, *, offline: bool) -> list[Step]:
     if not shutil.which("apt-get"):
         raise EdgesightError("this needs Raspberry Pi OS, Debian or Ubuntu. Elsewhere, see docs/install.md")
     wanted = [*ALWAYS, *(LIBRARY_PACKAGES if build.system_libraries else ())]
-    missing = [name for name in wanted if not installed_version(name)]
-    if not missing:
-        return []
+    plan = []
+    if missing := [name for name in wanted if not installed_version(name)]:
+        plan.append(Step(f"Install system packages: {' '.join(missing)}", lambda: install(*missing)))
+    if build.runtime is None and not installed_version(OPENBLAS):
+        what = f"Install {OPENBLAS}, for the numpy backend's matrix products"
+        plan.append(Step(what, lambda: install(OPENBLAS), "It works without, but more slowly."))
     update = Step("Update the package lists", lambda: _apt("update"), "Going on with the old lists.")
-    add = Step(f"Install system packages: {' '.join(missing)}", lambda: install(*missing))
-    return [add] if offline else [update, add]
+    return [update, *plan] if plan and not offline else plan
 
 
 def installed_version(package: str) -> str | None:

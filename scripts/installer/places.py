@@ -11,7 +11,6 @@ MODELS = HOME / "models"
 COMMAND = Path("/usr/local/bin/edgesight")
 
 CONFIG = Path("/etc/edgesight/edgesight.toml")
-CREDENTIALS = Path("/etc/credstore")
 STATE = Path("/var/lib/edgesight")
 CACHE = Path("/var/cache/edgesight")
 

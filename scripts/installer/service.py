@@ -98,9 +98,14 @@ def _write_config(release: Path) -> None:
 
 
 def _check_config(release: Path) -> None:
-    secrets = {"CREDENTIALS_DIRECTORY": str(places.CREDENTIALS)}
     try:
-        run(release / "bin/edgesight", "check", "-c", places.CONFIG, env=secrets)
+        run(
+            release / "bin/edgesight",
+            "check",
+            "-c",
+            places.CONFIG,
+            env={"EDGESIGHT_MIRROR": str(places.MODELS)},
+        )
     except EdgesightError:
         _prune(keep=places.CURRENT.resolve())
         raise EdgesightError(f"correct {places.CONFIG} and try again. The service is untouched") from None
@@ -109,7 +114,7 @@ def _check_config(release: Path) -> None:
 def _fetch_models(release: Path) -> None:
     script = Path(__file__).with_name("fetch_models.py")
     with tempfile.TemporaryDirectory() as cache:
-        folders = {"CACHE_DIRECTORY": cache, "CREDENTIALS_DIRECTORY": str(places.CREDENTIALS)}
+        folders = {"CACHE_DIRECTORY": cache}
         try:
             run(release / "bin/python", "-I", script, places.CONFIG, places.MODELS, env=folders)
         except EdgesightError:

@@ -1,9 +1,15 @@
 import os
+import signal
 import socket
+import subprocess
+import sys
 
 import pytest
 
+from edgesight.errors import InputError
 from edgesight.service import systemd
+
+RELOAD = [sys.executable, "-m", "edgesight.service.reload"]
 
 
 @pytest.fixture
@@ -47,3 +53,26 @@ def test_the_watchdog_is_fed_well_within_its_deadline(monkeypatch):
     assert systemd.watchdog_interval() == 15
     monkeypatch.setenv("WATCHDOG_PID", str(os.getppid()))
     assert systemd.watchdog_interval() is None
+
+
+@pytest.mark.parametrize(
+    ("refusal", "status", "said"),
+    [(None, 0, ""), (InputError("fsp: unknown key"), 1, "not reloaded: fsp: unknown key\n")],
+)
+def test_a_reload_ends_with_the_daemons_verdict(heard, tmp_path, monkeypatch, refusal, status, said):
+    monkeypatch.setenv("RUNTIME_DIRECTORY", str(tmp_path))
+    systemd.verdict_path().write_text("an earlier verdict")
+    usual = signal.signal(signal.SIGHUP, lambda *_: systemd.notify_reloaded("1 camera", refusal))
+    try:
+        done = subprocess.run([*RELOAD, str(os.getpid())], capture_output=True, text=True)
+    finally:
+        signal.signal(signal.SIGHUP, usual)
+    assert (done.returncode, done.stderr) == (status, said)
+    assert heard()["READY"] == "1"
+
+
+def test_a_reload_fails_if_the_daemon_dies(tmp_path, monkeypatch):
+    monkeypatch.setenv("RUNTIME_DIRECTORY", str(tmp_path))
+    with subprocess.Popen(["env", "--default-signal=HUP", "sleep", "60"]) as daemon:
+        reloading = subprocess.Popen([*RELOAD, str(daemon.pid)], stderr=subprocess.PIPE, text=True)
+    assert reloading.communicate()[1] == "not reloaded: the daemon has stopped\n"

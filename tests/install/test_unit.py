@@ -44,4 +44,4 @@ def test_the_unit_and_the_installer_agree_on_places():
 def test_the_launcher_and_the_installer_agree_on_places():
     launcher = (ROOT / "scripts/installer/launcher.sh").read_text()
     named = set(re.findall(r"/(?:etc|opt)/[\w/]+", launcher))
-    assert named == set(map(str, [places.MODELS, places.CREDENTIALS, places.CURRENT / "bin/edgesight"]))
+    assert named == set(map(str, [places.MODELS, places.CURRENT / "bin/edgesight"]))

@@ -5,7 +5,9 @@ import logging
 import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 
+from edgesight.atomic import write_atomically
 from edgesight.redaction import redact
 
 log = logging.getLogger(__name__)
@@ -14,7 +16,6 @@ FEEDS_PER_DEADLINE = 4
 
 
 def notify_ready(status: str) -> None:
-    """Start-up or a reload is over."""
     _notify("READY=1", _status_field(status))
 
 
@@ -24,8 +25,24 @@ def notify_status(text: str) -> None:
 
 
 def notify_reloading() -> None:
-    """Must be followed by `notify_ready`, whether or not the new config is taken."""
+    """Must be followed by `notify_reloaded`, whether or not the new config is taken."""
     _notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+
+
+def notify_reloaded(status: str, refusal: Exception | None) -> None:
+    """With a `refusal`, `systemctl reload` fails."""
+    notify_ready(status)
+    if os.environ.get("NOTIFY_SOCKET") and (path := verdict_path()):
+        try:
+            with write_atomically(path) as file:
+                file.write(redact(str(refusal or "")).encode(errors="replace"))
+        except OSError as error:
+            log.warning("can't answer `systemctl reload`: %s", error.strerror)
+
+
+def verdict_path() -> Path | None:
+    folder = os.environ.get("RUNTIME_DIRECTORY")
+    return Path(folder, "reload-verdict") if folder else None
 
 
 def notify_stopping() -> None:

@@ -1,0 +1,32 @@
+"""`python -m edgesight.service.reload PID`, the unit's ExecReload: signals the daemon and awaits its verdict.
+
+It can't judge the config itself: some systemd releases give a sandboxed one no credentials.
+"""
+
+import os
+import signal
+import sys
+import time
+
+from edgesight.service.systemd import verdict_path
+
+POLL_SECONDS = 0.1
+
+
+def refusal_from(daemon: int) -> str:
+    """Why the new config isn't running, or nothing if it is. systemd limits the wait."""
+    if (verdict := verdict_path()) is None:
+        return "this is for systemd to run; elsewhere, send SIGHUP"
+    verdict.unlink(missing_ok=True)
+    try:
+        os.kill(daemon, signal.SIGHUP)
+        while not verdict.exists():
+            time.sleep(POLL_SECONDS)
+            os.kill(daemon, 0)
+    except ProcessLookupError:
+        return "the daemon has stopped"
+    return verdict.read_text()
+
+
+if __name__ == "__main__" and (refusal := refusal_from(int(sys.argv[1]))):
+    sys.exit(f"not reloaded: {refusal}")
