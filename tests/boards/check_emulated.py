@@ -1,0 +1,114 @@
+"""On each kind of board: the table's build takes a picture to the right result on a broker."""
+
+import compileall
+import shutil
+from dataclasses import replace
+
+import pytest
+from installer.offline import read_description
+
+from edgesight.boards.builds import build_for
+from tests.boards import kit
+from tests.boards.emulation import EmulatedBoard
+from tests.boards.roots import foreign_root
+from tests.support.broker import Broker, Subscriber
+
+CONFIG = """
+[mqtt]
+host = "127.0.0.1"
+port = {port}
+
+[models.coco]
+name = "ssd-mobilenet-v1"
+threshold = 0.4
+
+[cameras.pets]
+source = "mirror/{picture}"
+motion = false
+realtime = false
+"""
+INSTALL = "/kit/clone/scripts/install"
+WHERE_FROM = "import av, cv2, numpy; print(*(module.__file__ for module in (av, cv2, numpy)))"
+
+
+def board_with_wheels(folder, suite, architecture, cpu, *, picamera2=False):
+    """The board, and the build that the table picks there."""
+    kit.pack(folder)
+    board = EmulatedBoard(foreign_root(architecture, suite), architecture, cpu, folder)
+    # Only Raspberry Pi's archive has Picamera2. An empty package stands in: its presence picks the build.
+    stand_in = board.root / "usr/lib/python3/dist-packages/picamera2"
+    shutil.rmtree(stand_in, ignore_errors=True)
+    if picamera2:
+        stand_in.mkdir()
+    description = board.run(INSTALL, "--describe")
+    kit.download_wheels(folder, description)
+    return board, build_for(read_description(description)[0])
+
+
+def unpack_wheels(board, build):
+    """What the installer would build, in seconds: an emulated pip takes many minutes."""
+    system = ["--system-site-packages"] if build.system_libraries else []
+    board.run("python3", "-m", "venv", "--without-pip", *system, "/kit/venv")
+    [packages] = board.kit.glob("venv/lib/*/site-packages")
+    for wheel in board.kit.glob("wheels/*.whl"):
+        shutil.unpack_archive(wheel, packages, "zip")
+    shutil.copytree(board.kit / "clone/daemon/edgesight", packages / "edgesight")
+    compileall.compile_dir(packages, quiet=2)
+
+
+def result_from(board):
+    with Broker() as broker, Subscriber(broker.port) as subscriber:
+        (board.kit / "pets.toml").write_text(CONFIG.format(port=broker.port, picture=kit.PICTURE))
+        board.run("/kit/venv/bin/python", "-m", "edgesight", "run", "-c", "/kit/pets.toml")
+        result = subscriber.wait("edgesight/+/pets/result").json
+    print(result)
+    kit.assert_sees_the_animals(result)
+    return result
+
+
+def libraries_from_debian(board):
+    paths = board.run("/kit/venv/bin/python", "-c", WHERE_FROM).split()
+    return [path.startswith("/usr/lib/python3/dist-packages/") for path in paths]
+
+
+@pytest.mark.parametrize("picamera2", [False, True], ids=["pypi", "picamera2"])
+def test_aarch64_runs_litert(tmp_path, picamera2):
+    board, build = board_with_wheels(tmp_path, "bookworm", "arm64", "cortex-a53", picamera2=picamera2)
+    assert build.runtime.name == "ai-edge-litert"
+    unpack_wheels(board, build)
+    assert libraries_from_debian(board) == [picamera2] * 3
+    assert result_from(board)["backend"] == "xnnpack"
+
+
+def test_cortex_a7_runs_tflite_runtime_and_the_same_card_survives_an_older_cpu(tmp_path):
+    board, build = board_with_wheels(tmp_path, "bookworm", "armhf", "cortex-a7")
+    assert build.runtime.name == "tflite-runtime"
+    unpack_wheels(board, build)
+    assert all(libraries_from_debian(board))
+    assert result_from(board)["backend"] == "builtin"
+
+    # There the wheel dies of SIGILL, as it would after a plain `pip install`.
+    assert result_from(replace(board, cpu="cortex-a9"))["backend"] == "numpy"
+
+
+@pytest.mark.parametrize(
+    ("suite", "architecture", "cpu", "reason"),
+    [
+        pytest.param("bookworm", "armhf", "cortex-a9", "needs vfpv4", id="cortex_a9"),
+        pytest.param("bookworm", "armel", "arm1176", "for armv6l", id="armv6"),
+        pytest.param("trixie", "riscv64", "rv64", "for riscv64", id="riscv64"),
+    ],
+)
+def test_a_board_with_no_runtime_runs_numpy(tmp_path, suite, architecture, cpu, reason):
+    board, build = board_with_wheels(tmp_path, suite, architecture, cpu)
+    assert reason in build.why_no_runtime
+    unpack_wheels(board, build)
+    assert all(libraries_from_debian(board))
+    assert result_from(board)["backend"] == "numpy"
+
+
+def test_the_installer_builds_on_debians_libraries_with_no_internet(tmp_path):
+    board, _ = board_with_wheels(tmp_path, "bookworm", "armhf", "cortex-a7")
+    assert "Build: tflite-runtime" in board.run(INSTALL, "--venv", "/kit/venv", "--wheels", "/kit/wheels")
+    assert all(libraries_from_debian(board))
+    assert result_from(board)["backend"] == "builtin"

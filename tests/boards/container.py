@@ -1,0 +1,70 @@
+"""A Debian system that boots real systemd in systemd-nspawn, with a broker of its own and no network."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from tests.boards import kit
+from tests.boards.roots import bootable_root
+from tests.support.system import tool, wait_for
+
+PATH = "PATH=/usr/local/bin:/usr/sbin:/usr/bin"
+INSTALL = "EDGESIGHT_MIRROR=/root/kit/mirror /root/kit/clone/scripts/install --wheels /root/kit/wheels"
+PATIENCE = 180
+
+
+class Container:
+    def __init__(self, root, suite):
+        self.root = root
+        self.kit = root / "root/kit"
+        subprocess.run(["cp", "-a", "--reflink=auto", bootable_root(suite), root], check=True)
+        self.path("/etc/hosts").write_text("127.0.0.1 localhost\n")
+        kit.pack(self.kit)
+
+    def __enter__(self):
+        isolation = ["--register=no", "--keep-unit", "--private-network", "--link-journal=no"]
+        boot = [tool("systemd-nspawn"), "--quiet", "--console=passive", *isolation, "--boot", "-D", self.root]
+        self._nspawn = subprocess.Popen([*boot, "--", "--show-status=no"], stdin=subprocess.DEVNULL)
+        self._init = wait_for(self._find_init, PATIENCE)
+        wait_for(lambda: self.attempt("systemctl is-active multi-user.target").returncode == 0, PATIENCE)
+        self.run("apt-get -qq update")
+        kit.download_wheels(self.kit, self.run("/root/kit/clone/scripts/install --describe"))
+        return self
+
+    def __exit__(self, *_):
+        print(self.journal())
+        self._nspawn.terminate()  # which it takes as an orderly power-off
+        self._nspawn.wait(PATIENCE)
+
+    def attempt(self, script):
+        enter = ["nsenter", f"--target={self._init}", "--all", "env", "-i", PATH, "sh", "-c", script]
+        return subprocess.run(enter, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+    def run(self, script):
+        done = self.attempt(script)
+        assert done.returncode == 0, f"{script}\n{done.stdout}{done.stderr}\n{self.journal()}"
+        return done.stdout.strip()
+
+    def path(self, inside):
+        return self.root / str(inside).lstrip("/")
+
+    def unit(self, name):
+        """A property of edgesight.service."""
+        return self.run(f"systemctl show edgesight --value --property={name}")
+
+    def journal(self):
+        return self.attempt("journalctl --unit=edgesight --output=short-monotonic --lines=100").stdout
+
+    def message(self, topic):
+        """The retained message, or else the next one."""
+        login = "-u shed -P correct-horse"
+        return self.run(f"mosquitto_sub {login} -t 'edgesight/shed/{topic}' -C 1 -W {PATIENCE}")
+
+    def result(self, camera):
+        return json.loads(self.message(f"{camera}/result"))
+
+    def _find_init(self):
+        assert self._nspawn.poll() is None, "systemd-nspawn failed"
+        children = Path(f"/proc/{self._nspawn.pid}/task/{self._nspawn.pid}/children").read_text().split()
+        names = subprocess.run(["ps", "-o", "pid=,comm=", *children], capture_output=True, text=True).stdout
+        return next((line.split()[0] for line in names.splitlines() if line.endswith(" systemd")), None)
