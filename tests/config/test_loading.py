@@ -81,6 +81,7 @@ def test_a_refining_model_is_not_the_default(load):
         ),
         ('[models.m]\nbackends = ["gpu", "auto"]', '"auto" stands alone'),
         ('[models.m]\nname = "mobiledet"\npath = "m.tflite"', "give path or name, not both"),
+        ('[models.m]\nname = ""', 'models.m.name: no "" in the catalogue'),
         ("[mqtt", "not valid TOML"),
         ("a = " + "[" * 5000, "nested deeper"),
         ("a" + ".a" * 50_000 + " = 1", "nested deeper"),

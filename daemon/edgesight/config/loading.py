@@ -84,7 +84,7 @@ def _usual_model(config: Config) -> str:
 
 def _complete_model(name: str, model: ModelConfig, config: Config) -> ModelConfig:
     catalogue_name = model.name and model.name.strip().lower()
-    if not (model.path or model.edgetpu_path or catalogue_name):
+    if not (model.path or model.edgetpu_path) and catalogue_name is None:
         catalogue_name = name if name in CATALOGUE else DEFAULT_DETECTOR
     return replace(model, name=catalogue_name, backends=backend_names(model, config))
 

@@ -90,7 +90,7 @@ def _check_web(web: WebConfig) -> None:
 def check_model(key: str, model: ModelConfig, config: Config) -> None:
     if model.path and model.name:
         raise BadKey(f"{key}.name", "give path or name, not both")
-    if model.name and model.name not in CATALOGUE:
+    if model.name is not None and model.name not in CATALOGUE:
         raise BadKey(f"{key}.name", f'no "{model.name}" in the catalogue{suggest(model.name, CATALOGUE)}')
     for name, values in (("mean", model.mean), ("std", model.std)):
         if values is not None and len(values) not in (1, 3):
