@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,6 +63,11 @@ class Broker:
             self._process.wait()
             self._process = None
 
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+        self._process = None
+
     def freeze(self):
         """Stop reading, but keep every connection open."""
         self._process.send_signal(signal.SIGSTOP)
@@ -83,6 +89,7 @@ class Message(NamedTuple):
     payload: bytes
     qos: int
     retain: bool
+    arrived: float  # Unix seconds
 
     @property
     def text(self):
@@ -104,7 +111,7 @@ class Subscriber:
         self._client.on_subscribe = lambda *_: self._subscribed.set()
         self._client.on_disconnect = lambda *_: self._subscribed.clear()
         self._client.on_message = lambda _client, _data, got: self.messages.append(
-            Message(got.topic, got.payload, got.qos, bool(got.retain))
+            Message(got.topic, got.payload, got.qos, bool(got.retain), time.time())
         )
         self._client.reconnect_delay_set(0.1, 0.1)
         self._client.connect("127.0.0.1", port)

@@ -1,0 +1,33 @@
+"""Clips made for the rows from the public samples, once for each run."""
+
+import functools
+import subprocess
+
+from tests.support.samples import sample
+from tests.support.system import tool
+
+VISITS, CROWD = "one_by_one.mp4", "pets09_s2l1.avi"
+H264 = ["-an", "-c:v", "libx264", "-preset", "veryfast", "-pix_fmt", "yuv420p"]
+LIKE_A_CAMERA = ["-bf", "0", "-g", "50"]  # with no B-frames, `fps` can skip no decoding
+
+
+@functools.cache
+def still_1080p(folder, seconds):
+    """The empty room of VISITS at 25 fps and 8 Mbit/s, with fresh noise on each frame of a 4 s loop."""
+    scene = "trim=end_frame=1,scale=1920:1080,loop=-1:1,setpts=N/25/TB,noise=alls=8:allf=t"
+    video = ["-vf", scene, "-r", "25", "-t", "4", *H264, *LIKE_A_CAMERA, "-b:v", "8M"]
+    once = _ffmpeg("-i", sample(VISITS), *video, to=folder / f"still-once-{seconds}.mp4")
+    looped = ["-stream_loop", "-1", "-i", once, "-t", seconds, "-c", "copy"]
+    return _ffmpeg(*looped, to=folder / f"still-{seconds}.mp4")
+
+
+@functools.cache
+def visits_1080p(folder, seconds):
+    """From just before the first person comes in, at 10 fps."""
+    video = ["-t", seconds, "-vf", "scale=1920:1080", *H264, *LIKE_A_CAMERA]
+    return _ffmpeg("-ss", "5", "-i", sample(VISITS), *video, to=folder / f"visits-{seconds}.mp4")
+
+
+def _ffmpeg(*arguments, to):
+    subprocess.run([tool("ffmpeg"), "-nostdin", "-v", "error", *map(str, arguments), to], check=True)
+    return to

@@ -1,0 +1,45 @@
+"""The benchmarks' instruments. No figure of the daemon's is judged here."""
+
+import subprocess
+import sys
+
+from benchmarks import clips
+from benchmarks.rig import Rig
+from benchmarks.usage import Measured
+from tests.support.samples import SSD, sample
+from tests.support.system import wait_for
+
+LEAVE_A_BUSY_ORPHAN = """
+import os, time
+if os.fork() == 0:
+    while time.process_time() < 0.3:
+        pass
+"""
+HOLD_50_MB_IN_A_CHILD = """
+import os, sys
+if os.fork() == 0:
+    held = b"x" * 50_000_000
+sys.stdin.read()
+"""
+
+
+def test_a_child_that_outlives_the_command_is_counted():
+    measured = Measured([sys.executable, "-c", LEAVE_A_BUSY_ORPHAN])
+    assert measured.wait() == 0
+    assert measured.cpu_seconds >= 0.3
+
+
+def test_memory_takes_in_children():
+    measured = Measured([sys.executable, "-c", HOLD_50_MB_IN_A_CHILD], stdin=subprocess.PIPE)
+    with measured.process.stdin:
+        wait_for(lambda: measured.memory_mb() > 50)
+    measured.wait()
+
+
+def test_the_daemon_and_both_baselines_run(tmp_path):
+    rig, clip = Rig(tmp_path), clips.visits_1080p(tmp_path, 1)
+    run = rig.play(clip, False, fps=0, motion=False)
+    assert [result.json["frame"] for result in run.results] == list(range(10))
+    assert run.cpu_seconds > 0
+    assert rig.baseline("plain_loop.py", clip, sample(SSD)) > 0
+    assert rig.baseline("decode_only.py", clip) > 0
