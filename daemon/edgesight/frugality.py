@@ -1,15 +1,48 @@
-"""Settings that keep a process small. They must be made before numpy and OpenCV are imported."""
+"""Settings that keep a process small, and quick to start."""
+
+from __future__ import annotations
 
 import ctypes
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
-M_ARENA_MAX = -8  # from glibc's malloc.h
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
+MADV_DONTNEED = 4
+HEAP_BLOCK_BYTES = 3 * 2**20  # a frame's scratch arrays are smaller, and a model file is usually larger
 
 
 def be_frugal() -> None:
+    """Call before numpy and OpenCV are imported."""
     # Our arrays are small: thread pools for them would only spin and take memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
-    # Else each thread gets a heap of its own, which reserves 64 MB and hoards what that thread frees.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        # Else each thread gets a heap of its own, which reserves 64 MB and hoards what that thread frees.
         mallopt(M_ARENA_MAX, 1)
+        # Else these two grow with the largest block ever freed, and the heap keeps twice as much.
+        mallopt(M_MMAP_THRESHOLD, HEAP_BLOCK_BYTES)
+        mallopt(M_TRIM_THRESHOLD, HEAP_BLOCK_BYTES)
+
+
+@contextmanager
+def importing_for_good() -> Iterator[None]:
+    """What imports make lasts as long as the process, so the garbage collector need never look at it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def release_pages_of(path: str) -> None:
+    """Of a file that is mapped read-only. Any that are needed again come back by themselves."""
+    ending = b" " + os.fsencode(os.path.realpath(path))
+    for mapping in Path("/proc/self/maps").read_bytes().splitlines():
+        addresses, permissions = mapping.split()[:2]
+        if mapping.endswith(ending) and permissions == b"r--s":
+            start, end = (int(address, 16) for address in addresses.split(b"-"))
+            ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), MADV_DONTNEED)

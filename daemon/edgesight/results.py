@@ -80,7 +80,9 @@ def to_plain(value: Any) -> Any:
     """Dataclasses as dicts and lists. Absent fields are left out, but a box always has its `track`."""
     if isinstance(value, float):
         return round(float(value), 5)
-    if isinstance(value, tuple | list):
+    if isinstance(value, (str, int)):
+        return value
+    if isinstance(value, (tuple, list)):
         return [to_plain(item) for item in value]
     if isinstance(value, dict):
         return {key: to_plain(item) for key, item in value.items()}

@@ -8,6 +8,7 @@ import time
 from edgesight.backends.channel import Channel
 from edgesight.backends.session import Launch, Session
 from edgesight.backends.shared_tensors import SharedTensors
+from edgesight.frugality import release_pages_of
 
 
 def serve(channel: Channel) -> None:
@@ -19,6 +20,7 @@ def serve(channel: Channel) -> None:
     channel.send(None)  # so that the daemon can tell a broken runtime from a model that breaks it
 
     session: Session = backend.open_session(launch)
+    release_pages_of(launch.model)  # most backends have made their own copy of the weights
     channel.send(vars(session.placement))
     _answer_requests(channel, session, SharedTensors(order["inputs"]), SharedTensors(order["outputs"]))
     if hasattr(session, "close"):

@@ -8,7 +8,7 @@ import click
 
 from edgesight import __version__
 from edgesight.errors import EdgesightError, InputError
-from edgesight.frugality import be_frugal
+from edgesight.frugality import be_frugal, importing_for_good
 from edgesight.redaction import redact
 
 COMMANDS = (
@@ -24,7 +24,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        with importing_for_good():
+            command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
 
 
