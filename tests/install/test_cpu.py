@@ -1,4 +1,5 @@
 import os
+import platform
 
 import pytest
 
@@ -6,9 +7,12 @@ from edgesight.boards.cpu import cpu_temperature, default_threads
 
 
 @pytest.mark.parametrize(("cores", "threads"), [(1, 1), (2, 1), (4, 2), (8, 4), (64, 4)])
-def test_a_model_gets_half_of_the_cores(monkeypatch, cores, threads):
+def test_a_model_gets_half_of_the_cores_but_only_one_of_an_x86(monkeypatch, cores, threads):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)))
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
     assert default_threads() == threads
+    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
+    assert default_threads() == 1
 
 
 def zone(number, kind, reading):

@@ -1,6 +1,7 @@
 """The CPU's cores and temperature."""
 
 import os
+import platform
 from pathlib import Path
 
 SYSFS = Path("/sys")
@@ -9,7 +10,12 @@ _CPU_SENSORS = ("cpu", "soc", "x86_pkg_temp", "coretemp", "k10temp")
 
 
 def default_threads() -> int:
-    """Threads for one model: half of the cores, so that the rest can decode video."""
+    """For a camera's model. More threads cost CPU time, and an x86 core keeps up on its own."""
+    return 1 if platform.machine() == "x86_64" else spare_cores()
+
+
+def spare_cores() -> int:
+    """Half of them, so that the rest can decode video."""
     return max(1, min(len(os.sched_getaffinity(0)) // 2, MOST_THREADS))
 
 

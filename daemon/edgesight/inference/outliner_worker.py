@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from edgesight.backends.session import Launch
-from edgesight.boards.cpu import default_threads
+from edgesight.boards.cpu import spare_cores
 from edgesight.boards.gpu import gpu_nodes
 from edgesight.cameras.frame import Picture, RgbPicture
 from edgesight.config.schema import Config, ModelConfig
@@ -101,7 +101,7 @@ def start_best(settings: ModelConfig, config: Config, errand: Errand) -> tuple[O
 
 def _start(backend: str, path: Path, settings: ModelConfig, config: Config, errand: Errand) -> OutlinerWorker:
     options = {"precision": str(config.gpu.precision)} if backend == "gpu" else {}
-    launch = Launch("sam", str(path), settings.threads or default_threads(), options=options)
+    launch = Launch("sam", str(path), settings.threads or spare_cores(), options=options)
     worker = OutlinerWorker(backend, launch, SAM_SIDES[str(settings.name)], settings.deadline)
     with ExitStack() as on_failure:
         on_failure.enter_context(worker.process)
