@@ -1,38 +1,37 @@
 """Decides where the model looks on each frame, if anywhere."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Sequence
-from itertools import cycle
 
 from edgesight.cameras.frame import Frame
 from edgesight.config.schema import CameraConfig
 from edgesight.geometry import WHOLE, Box, clip_box
 from edgesight.models.model import PixelFormat
 from edgesight.tracking.duds import Duds
-from edgesight.tracking.looking import Look
+from edgesight.tracking.survey import Survey
 from edgesight.tracking.track import Track
 from edgesight.tracking.tracker import is_shown
 from edgesight.tracking.urgency import urgency
 from edgesight.vision.boxes import grown, share_inside, union
 from edgesight.vision.mosaic import WHOLE_FRAME, Mosaic
-from edgesight.vision.motion import SURVEY_SECONDS, MotionGate
-from edgesight.vision.regions import Regions, Target
+from edgesight.vision.motion import MotionGate
+from edgesight.vision.regions import SWEEP, Regions, Target
 
 SEARCH_SECONDS = 0.19  # between looks that only motion asks for
+LONGEST_WAIT = 1.0  # motion gains no more urgency after this, so that it can't crowd out the tracks
 HALO = 0.15  # a track explains the motion this far around it
 FURTHEST_REACH = 0.6  # in sizes
 IN_VIEW = 0.85
 
 
 class Attention:
-    """For `motion = false`: the whole of every frame."""
+    """For `motion = false`: the whole of every frame. Methods are in the order that a frame calls them."""
 
-    is_new_scene = False
     motion: Sequence[Box] = ()
 
-    def watch(self, frame: Frame) -> None:
-        """Comes first on each frame."""
+    def watch(self, frame: Frame) -> bool:
+        """True if the frame shows another scene than the one before."""
+        return False
 
     def change_of(self, track: Track) -> float:
         return 1.0
@@ -44,8 +43,8 @@ class Attention:
         """Whether the model should find an object at `box`."""
         return True
 
-    def learn(self, plan: Sequence[Mosaic], look: Look, tracks: Sequence[Track]) -> None:
-        """Comes last, if the plan was carried out."""
+    def learn(self, plan: Sequence[Mosaic], leads: Sequence[Box], tracks: Sequence[Track]) -> None:
+        """The plan has been carried out."""
 
 
 class GatedAttention(Attention):
@@ -55,68 +54,51 @@ class GatedAttention(Attention):
         self._pixels = pixels
         self._has_regions = config.regions
         self._gate = MotionGate(config.motion_masks, config.motion_sensitivity)
-        self._searched_at = -math.inf
+        self._searches: list[Box] = []  # the motion and leads that this frame's plan looks into
+        self._searched_at = self._now = -math.inf
 
-    def watch(self, frame: Frame) -> None:
+    def watch(self, frame: Frame) -> bool:
         self._now = frame.position
         self._gate.watch(frame.picture)
-        self.is_new_scene = self._gate.is_new_scene
-        if self.is_new_scene:
+        if self._gate.is_new_scene:
             self._regions = Regions((frame.picture.width, frame.picture.height), self._pixels)
-            sweep = self._regions.sweep if self._has_regions else ()
-            self._unswept, self._sweeps = deque(sweep), cycle(sweep)
-            self._surveyed_at = -math.inf
+            self._survey = Survey(SWEEP if self._has_regions and self._regions.loses_detail else ())
             self._duds = Duds()
             self._leads: list[Box] = []
+            self.motion = self._searches = []
+        return self._gate.is_new_scene
 
     def change_of(self, track: Track) -> float:
         return self._gate.share_changed(track.seen_box)
 
     def plan(self, tracks: Sequence[Track], is_pending: Callable[[Track], bool], budget: int) -> list[Mosaic]:
-        if self._surveyed_at == -math.inf:
-            self.motion = self._searches = []
+        if not self._survey.has_begun:
             return [WHOLE_FRAME]
         targets = self._targets(tracks, is_pending)
-        if self._now - self._surveyed_at >= SURVEY_SECONDS:
-            targets.append(Target(WHOLE))
         if not any(target.is_due for target in targets):
             plan = []
         else:
             plan = self._regions.plan(targets, budget) if self._has_regions else [WHOLE_FRAME]
-        return [*plan, self._unswept[0]] if self._unswept and len(plan) < budget else plan
+        part = self._survey.next_part
+        return [*plan, part] if part and len(plan) < budget else plan
 
     def shows(self, plan: Sequence[Mosaic], box: Box) -> bool:
         if WHOLE_FRAME in plan and (not self._has_regions or self._regions.is_large(box)):
             return True
-        crops = (mosaic for mosaic in plan if mosaic is not WHOLE_FRAME and mosaic not in self._regions.sweep)
-        return any(share_inside(box, tile.window) > IN_VIEW for mosaic in crops for tile in mosaic)
+        return any(share_inside(box, window) > IN_VIEW for window in _crops_of(plan))
 
-    def learn(self, plan: Sequence[Mosaic], look: Look, tracks: Sequence[Track]) -> None:
-        now = self._now
-        if self._unswept and plan[-1] is self._unswept[0]:
-            self._unswept.popleft()
-        seen = [track.seen_box for track in tracks if track.seen_at == now]
-        searched = [box for box in self._searches if self.shows(plan, box)]
-        for box in searched:
-            self._searched_at = now
+    def learn(self, plan: Sequence[Mosaic], leads: Sequence[Box], tracks: Sequence[Track]) -> None:
+        seen = [track.seen_box for track in tracks if track.seen_at == self._now]
+        for box in (box for box in self._searches if self.shows(plan, box)):
+            self._searched_at = self._now
             if any(share_inside(found, box) > 0.5 for found in seen):
                 self._duds.clear(box)
             else:
-                self._duds.add(box, now)
-        leads = look.leads if self._has_regions else []
+                self._duds.add(box, self._now)
         self._leads = [box for box in leads if not any(share_inside(box, t.box) > 0.5 for t in tracks)]
-        if WHOLE_FRAME in plan:
-            self._gate.absorb()
-            self._note_survey()
-        for mosaic in plan:
-            for tile in mosaic if mosaic not in self._regions.sweep else ():
-                self._gate.absorb(tile.window)
-
-    def _note_survey(self) -> None:
-        if self._now - self._surveyed_at >= SURVEY_SECONDS:
-            self._surveyed_at = self._now
-            if not self._unswept and (quarter := next(self._sweeps, None)):
-                self._unswept.append(quarter)
+        self._survey.note(plan, self._now)
+        for window in [WHOLE] if WHOLE_FRAME in plan else _crops_of(plan):
+            self._gate.absorb(window)
 
     def _targets(self, tracks: Sequence[Track], is_pending: Callable[[Track], bool]) -> list[Target]:
         """The most urgent first, so that what the budget leaves out comes first next time."""
@@ -125,13 +107,21 @@ class GatedAttention(Attention):
         explained = (clip_box(grown(union(t.seen_box, t.box), HALO)) for t in shown if not t.misses)
         self.motion = self._gate.blobs(explained)
         self._searches = [box for box in (*self._leads, *self.motion) if not self._duds.is_resting(box, now)]
-        waited = min(now - self._searched_at, 1.0) / SEARCH_SECONDS
+        waited = min(now - self._searched_at, LONGEST_WAIT) / SEARCH_SECONDS
         ranked = [(waited, Target(box, waited >= 1 or box in self._leads)) for box in self._searches]
         for track in tracks:
             need = urgency(track, now, is_pending=is_pending(track), is_alone=len(shown) < 2)
             if need >= 1 or not track.is_unchanged:
                 ranked.append((need, _target_of(track, is_due=need >= 1)))
+        if self._survey.is_due(now):
+            ranked.append((1.0, Target(WHOLE)))
         return [target for _, target in sorted(ranked, key=lambda pair: -pair[0])]
+
+
+def _crops_of(plan: Sequence[Mosaic]) -> list[Box]:
+    """The windows that were sized for what they show."""
+    crops = (mosaic for mosaic in plan if mosaic is not WHOLE_FRAME and mosaic not in SWEEP)
+    return [tile.window for mosaic in crops for tile in mosaic]
 
 
 def _target_of(track: Track, is_due: bool) -> Target:

@@ -40,8 +40,7 @@ class ObjectAnalyser:
     def analyse(self, frame: Frame) -> Report:
         attention, tracker, now = self._attention, self._tracker, frame.position
         self._watch.start()
-        attention.watch(frame)
-        if attention.is_new_scene:
+        if attention.watch(frame):
             tracker.change_scene()
         for track in tracker.tracks:
             track.advance(now, attention.change_of(track))
@@ -54,7 +53,7 @@ class ObjectAnalyser:
             self._watch.lap("inference")
             sought = [track for track in tracker.tracks if attention.shows(plan, track.sought_box)]
             started = tracker.update(look.sightings, sought, now, frame.picture.width / frame.picture.height)
-            attention.learn(plan, look, tracker.tracks)
+            attention.learn(plan, look.leads, tracker.tracks)
             results = look.results
         report = replace(
             self._narrator.tell(frame, started, tracker.tracks, tracker.expire(now)),

@@ -9,7 +9,7 @@ from typing import Any
 from edgesight.cameras.frame import Frame
 from edgesight.config.schema import RefineConfig
 from edgesight.reports import Event
-from edgesight.results import Classification, Result
+from edgesight.results import Classification, Detection, Result
 from edgesight.tracking.labels import LabelFilter
 from edgesight.tracking.refiners import Answer, Refiner
 from edgesight.tracking.scene import event_of
@@ -102,9 +102,9 @@ def tally(votes: list[tuple[float, Result]]) -> tuple[str | None, dict[str, Any]
     total = sum(quality for quality, _ in answered)
     scores: dict[tuple[str, int], float] = defaultdict(float)
     for quality, result in answered:
+        found: Sequence[Classification | Detection] = result.classes or result.detections or ()
         # Worst first, so that a detector's best box of each label is the one that stays.
-        found = {(f.label, f.class_id): f.score for f in reversed(result.classes or result.detections or ())}
-        for key, score in found.items():
+        for key, score in {(f.label, f.class_id): f.score for f in reversed(found)}.items():
             scores[key] += score * quality / total
     classes = sorted((Classification(*key, score) for key, score in scores.items()), key=lambda c: -c.score)
     return classes[0].label, {"classes": tuple(classes)}

@@ -1,6 +1,5 @@
 """Classifiers, pose models and segmenters: the motion gate, then the whole frame."""
 
-import math
 from dataclasses import replace
 
 from edgesight.cameras.frame import Frame
@@ -13,7 +12,9 @@ from edgesight.tracking.duds import TINY, Duds
 from edgesight.tracking.labels import LabelFilter
 from edgesight.tracking.steady import NO_CLASS, SteadyClass
 from edgesight.tracking.stopwatch import Stopwatch
-from edgesight.vision.motion import SURVEY_SECONDS, MotionGate
+from edgesight.tracking.survey import Survey
+from edgesight.vision.mosaic import WHOLE_FRAME
+from edgesight.vision.motion import MotionGate
 
 
 class WholeFrameAnalyser:
@@ -27,20 +28,18 @@ class WholeFrameAnalyser:
         self._begin_scene()
 
     def analyse(self, frame: Frame) -> Report:
+        now = frame.position
         self._watch.start()
         motion = self._motion(frame)
         self._watch.lap("motion")
-        is_due = frame.position - self._looked_at >= SURVEY_SECONDS or self._steady.is_contested
-        if not (motion or is_due or self._gate is None):
+        if self._gate and not (motion or self._survey.is_due(now) or self._steady.is_contested):
             return Report()
         result = self._filter(self._predictor.predict(frame.picture, threshold=self._threshold))
-        self._looked_at = frame.position
-        if self._gate:
-            self._gate.absorb()
         self._watch.lap("inference")
+        self._learn(result, motion, now)
         return Report(
-            result=replace(result, frame=frame.index, time=frame.time, position=frame.position),
-            steady_class=self._steady_class(result, frame.position),
+            result=replace(result, frame=frame.index, time=frame.time, position=now),
+            steady_class=self._steady_class(result, now),
             motion=motion,
             regions=(WHOLE,),
         )
@@ -52,22 +51,24 @@ class WholeFrameAnalyser:
     def _begin_scene(self) -> None:
         config = self._config
         self._gate = MotionGate(config.motion_masks, config.motion_sensitivity) if config.motion else None
-        self._steady = SteadyClass()
+        self._steady: SteadyClass = SteadyClass()
+        self._survey: Survey = Survey()
         self._duds = Duds()
-        self._looked_at = -math.inf
 
     def _motion(self, frame: Frame) -> tuple[Box, ...]:
         if self._gate is None:
             return ()
         self._gate.watch(frame.picture)
-        if self._gate.is_new_scene:
-            self._looked_at = -math.inf
-        blobs = tuple(box for box in self._gate.blobs() if not self._duds.is_resting(box, frame.position))
-        # These models say nothing of places, so only its size can mark a change as a clock or a leaf.
-        if all(area(box) < TINY for box in blobs):
-            for box in blobs:
-                self._duds.add(box, frame.position)
-        return blobs
+        return tuple(box for box in self._gate.blobs() if not self._duds.is_resting(box, frame.position))
+
+    def _learn(self, result: Result, motion: tuple[Box, ...], now: float) -> None:
+        if self._gate:
+            self._gate.absorb()
+        self._survey.note([WHOLE_FRAME], now)
+        # Only its size can mark a change as a clock or a leaf; and in a pose, a hand is that small.
+        if all(area(box) < TINY for box in motion) and not result.poses:
+            for box in motion:
+                self._duds.add(box, now)
 
     def _filter(self, result: Result) -> Result:
         smallest, largest = self._config.min_area, self._config.max_area

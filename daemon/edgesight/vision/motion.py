@@ -11,8 +11,6 @@ from edgesight.geometry import WHOLE, Box, Polygon, Size
 from edgesight.tensors import Array
 from edgesight.vision.motion_light import ANOTHER_SCENE, likeness, match_exposure
 
-SURVEY_SECONDS = 30.0  # how often a scene gets a look though nothing has changed
-
 PIXELS = 24_000  # of the small picture that is compared
 SAMPLE = np.s_[2::5, 2::5]  # enough of it to judge noise and exposure by
 LEVELS = 12  # the least change in brightness that counts, in good light at the default sensitivity
@@ -21,7 +19,7 @@ GOOD_LIGHT, DIMMEST = 110, 0.35  # a darker scene has less contrast, so smaller 
 NOISE_MULTIPLE = 6.0  # of the median difference, so four standard deviations
 NOISIEST = 3.5  # times LEVELS; a larger median difference isn't noise
 # A median difference above DRIFT, or a change over WIDESPREAD of the frame, may be one of exposure.
-DRIFT, WIDESPREAD = 1, 0.05
+DRIFT, WIDESPREAD = 2.0, 0.05
 JOIN = np.ones((5, 5), np.uint8)
 
 
@@ -40,10 +38,11 @@ class MotionGate:
         self.is_new_scene = (picture.width, picture.height) != self._frame_size
         if self.is_new_scene:
             self._fit((picture.width, picture.height))
-        self._current = cv2.blur(picture.luma(self._size), (3, 3))
+        # In floats, or the many small corrections of a dusk would add up their rounding errors.
+        self._current = cv2.boxFilter(picture.luma(self._size), cv2.CV_32F, (3, 3))
         if self.is_new_scene:
             self._reference = self._current
-            self._changed = np.full_like(self._current, 255)
+            self._changed = np.ones(self._current.shape, np.uint8)
         else:
             self._changed = self._compare()
 
@@ -81,7 +80,9 @@ class MotionGate:
         masked = np.zeros((height, width), np.uint8)
         for polygon in self._masks:
             cv2.fillPoly(masked, [(np.array(polygon) * self._size).round().astype(np.int32)], (255,))
-        self._unmasked = ~cv2.dilate(masked, None)  # the blur spreads a change by one pixel
+        self._unmasked = cv2.bitwise_not(
+            cv2.dilate(masked, JOIN[1:-1, 1:-1])
+        )  # the blur spreads a change by one pixel
 
     def _compare(self) -> Array | None:
         brightness = cv2.mean(self._current)[0]
@@ -92,15 +93,15 @@ class MotionGate:
             self.is_new_scene = median > LEVELS and likeness(before, now) < ANOTHER_SCENE
             if not self.is_new_scene and (exposure := match_exposure(before, now)):
                 gain, offset = exposure
-                self._reference = cv2.addWeighted(self._reference, gain, self._reference, 0, offset)
+                self._reference = (self._reference * gain + offset).clip(0, 255)
                 changed, _ = self._difference(levels)
         return changed if cv2.countNonZero(changed) >= self._smallest else None
 
-    def _difference(self, levels: float) -> tuple[Array, int]:
+    def _difference(self, levels: float) -> tuple[Array, float]:
         """The pixels that differ by more than `levels` and more than noise, and the median difference."""
         difference = cv2.absdiff(self._current, self._reference)
         sample = difference[SAMPLE].flatten()
         sample.partition(sample.size // 2)
-        median = int(sample[sample.size // 2])
-        noise = min(NOISE_MULTIPLE * (median + 0.3), NOISIEST * LEVELS)
-        return cv2.threshold(difference, max(levels, noise), 255, cv2.THRESH_BINARY)[1], median
+        median = float(sample[sample.size // 2])
+        noise = min(NOISE_MULTIPLE * median, NOISIEST * LEVELS)
+        return (difference > max(levels, noise)).view(np.uint8), median

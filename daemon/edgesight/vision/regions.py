@@ -15,6 +15,8 @@ SMALLEST_OBJECT = 32  # frame pixels; magnifying a smaller one further shows not
 SPARE_ZOOM = 1.5  # spare room magnifies a crop by up to this, and the rest shows its surroundings
 SQUEEZE = 1.2  # crops shrink by up to this to spare another input
 MOST_TILES = 8  # many SSD models report ten boxes at most
+
+# Overlapping quarters, for small things that don't move.
 SWEEP: tuple[Mosaic, ...] = tuple(
     (Tile((x0, y0, x1, y1), WHOLE),)
     for y0, y1 in ((0.4, 1.0), (0.0, 0.6))
@@ -43,8 +45,7 @@ class Regions:
         self._object_pixels = min(OBJECT_PIXELS, OBJECT_SHARE * min(pixels.size))
         zooms = pixels.size[0] / frame[0], pixels.size[1] / frame[1]
         self._whole_zooms = zooms if pixels.resize == "stretch" else (min(zooms), min(zooms))
-        # Overlapping quarters, for small things that don't move; of no use if the model sees every pixel.
-        self.sweep = SWEEP if min(zooms) < 0.75 else ()
+        self.loses_detail = min(zooms) < 0.75  # when shown the whole frame
 
     def is_large(self, box: Box) -> bool:
         """True if the whole frame shows it as well as a crop would."""
@@ -53,7 +54,9 @@ class Regions:
 
     def plan(self, targets: Sequence[Target], budget: int) -> list[Mosaic]:
         """`targets` come most urgent first. Those that `budget` inputs can't hold are left out."""
-        is_whole = any(target.is_due and self.is_large(target.box) for target in targets)
+        due = [target for target in targets if target.is_due]
+        # With one input to spend, large and small objects take turns by urgency.
+        is_whole = any(self.is_large(target.box) for target in (due if budget > 1 else due[:1]))
         small = [target for target in targets if not self.is_large(target.box)][: 2 * MOST_TILES * budget]
         sheets: list[list[_Crop]] = []
         for crop in self._merge([self._crop_around(target) for target in small]):

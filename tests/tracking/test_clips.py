@@ -1,0 +1,73 @@
+"""Real clips and a real camera's death, through `edgesight run` and a broker."""
+
+import threading
+from collections import Counter
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.support.daemon import BASE
+from tests.support.samples import SSD, sample
+from tests.support.scene import still_life
+from tests.support.scoring import PETS_CROSSINGS, finds_the_visits, mot_scores
+
+pytestmark = pytest.mark.timeout(600)
+
+
+@pytest.fixture
+def play(run_daemon, subscriber):
+    def run(clip, **keys):
+        """The events, the results and the number of inferences."""
+        camera = {"source": sample(clip), "fps": 0, "realtime": False, "labels": ["person"]} | keys
+        assert run_daemon(models={"ssd": {"path": sample(SSD)}}, cameras={"cam": camera}).wait(550) == 0
+        subscriber.catch_up()
+        events, results = (
+            [message.json for message in subscriber.received(f"{BASE}/cam/{topic}")]
+            for topic in ("event", "result")
+        )
+        return events, results, subscriber.received(f"{BASE}/stats")[-1].json["models"]["ssd"]["inferences"]
+
+    return run
+
+
+@pytest.mark.parametrize("fps", [0, 5])
+def test_six_visits_are_six_tracks(play, fps):
+    events, _, inferences = play("one_by_one.mp4", fps=fps)
+    assert finds_the_visits(events), [(event["type"], event["position"]) for event in events]
+    assert inferences <= 320
+
+
+def test_small_people_in_a_crowd_are_tracked_and_counted(play):
+    pytest.importorskip("motmetrics")
+    events, results, inferences = play(
+        "pets09_s2l1.avi", lines={"middle": {"start": [0.5, 1], "end": [0.5, 0]}}
+    )
+    scores = mot_scores(sample("pets09_s2l1_gt.txt"), results)
+    assert scores["mota"] >= 0.69
+    assert scores["idf1"] >= 0.60
+    assert inferences <= 1000
+    crossings = Counter(event["direction"] for event in events if event["type"] == "cross")
+    assert crossings == pytest.approx(PETS_CROSSINGS, abs=2)
+
+
+def test_a_camera_that_dies_ends_its_track_and_zeroes_its_counts(
+    run_daemon, subscriber, colour_model, tmp_path
+):
+    still_life(tmp_path / "now.jpg")
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        camera = {
+            "source": f"http://127.0.0.1:{server.server_port}/now.jpg",
+            "zones": {"floor": {"polygon": [[0, 0.5], [1, 0.5], [1, 1], [0, 1]]}},
+        }
+        run_daemon(models={"colours": colour_model}, cameras={"cam": camera})
+        subscriber.wait_latest(f"{BASE}/cam/zone/floor/count/red", "1", seconds=90)
+        server.shutdown()
+    events = [message.json for message in subscriber.wait_count(f"{BASE}/cam/event", 4)]
+    assert [event["type"] for event in events] == ["start", "enter", "leave", "end"]
+    assert events[-1]["reason"] == "offline"
+    for count in ("count/red", "zone/floor/count/red"):
+        subscriber.wait_latest(f"{BASE}/cam/{count}", "0")
