@@ -46,6 +46,7 @@ def parse_arguments() -> argparse.Namespace:
 def install(arguments: argparse.Namespace) -> None:
     if not (arguments.dry_run or shutil.which("systemctl")):
         raise InputError("this system has no systemd. `--venv DIR` installs the program alone")
+    arguments.extra += environment.installed_extras()
     recipe = _recipe_for(this_board(), arguments)
     plan = [
         *packages.steps(recipe.build, offline=bool(arguments.wheels)),

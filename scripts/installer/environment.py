@@ -13,11 +13,12 @@ from pathlib import Path
 from edgesight import __version__
 from edgesight.boards.builds import LIBRARY_WHEELS, RUNTIMES, Build
 from edgesight.errors import InputError
-from installer.places import CLONE
+from installer.places import CLONE, CURRENT
 from installer.steps import run
 
 PYPROJECT = tomllib.loads((CLONE / "pyproject.toml").read_text())
 EXTRAS = ("demo", "checkpoints")
+EXTRAS_RECORD = "extras.txt"
 DEBIAN_SYSTEMD_PYTHON = Path("/usr/lib/python3/dist-packages/systemd")
 
 
@@ -71,7 +72,14 @@ def create(folder: Path, recipe: Recipe) -> None:
     if not system:
         _borrow_systemd_python(folder)
     shutil.copytree(CLONE / "docs", folder / "docs", dirs_exist_ok=True, copy_function=shutil.copyfile)
+    (folder / EXTRAS_RECORD).write_text(" ".join(recipe.extras))
     verify(folder)
+
+
+def installed_extras() -> list[str]:
+    """An upgrade keeps them, as the config may depend on them."""
+    record = CURRENT / EXTRAS_RECORD
+    return [name for name in record.read_text().split() if name in EXTRAS] if record.exists() else []
 
 
 def verify(folder: Path) -> None:

@@ -10,7 +10,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
-from installer import libedgetpu, offline, packages, places
+from installer import environment, libedgetpu, offline, packages, places
 from installer.steps import Step, carry_out, run
 
 from edgesight.boards.board import Board, this_board
@@ -72,6 +72,22 @@ def test_a_missing_wheel_folder_is_refused_before_any_step(tmp_path):
     done = dry_run("--wheels", tmp_path / "absent")
     assert (done.returncode, done.stdout) == (2, "")
     assert "absent is not a folder" in done.stderr
+
+
+def test_an_upgrade_finds_the_extras_that_still_exist(tmp_path, monkeypatch):
+    monkeypatch.setattr(environment, "CURRENT", tmp_path)
+    assert environment.installed_extras() == []
+    (tmp_path / environment.EXTRAS_RECORD).write_text("demo retired")
+    assert environment.installed_extras() == ["demo"]
+
+
+def test_openblas_is_added_only_where_numpy_runs_the_model(monkeypatch):
+    tool("apt-get")
+    monkeypatch.setattr(packages, "installed_version", lambda name: name != packages.OPENBLAS)
+    assert packages.steps(build_for(PI_2), offline=False) == []
+    [step] = packages.steps(build_for(PI_ZERO), offline=True)
+    assert packages.OPENBLAS in step.description
+    assert step.if_it_fails  # Debian has none for armel
 
 
 def test_only_a_step_with_a_note_may_fail(capsys):

@@ -61,7 +61,7 @@ class RepeatLimiter(logging.Filter):
         return True
 
     def _allowance(self, key: tuple[str, ...], now: float) -> _Allowance:
-        allowance = self._allowances[key] = self._allowances.pop(key, None) or _Allowance(now)
+        allowance = self._allowances[key] = self._allowances.pop(key, _Allowance(now))
         if len(self._allowances) > REMEMBERED_MESSAGES:
             self._allowances.popitem(last=False)
         earned = max(0, now - allowance.last_heard) / SECONDS_PER_REPEAT  # the clock can be set back
