@@ -1,6 +1,7 @@
 """The port, served by Waitress. One thread does all the socket work, so a slow client holds no other."""
 
 import logging
+import math
 import socket
 import threading
 from typing import Any
@@ -18,7 +19,6 @@ from edgesight.errors import EdgesightError
 IP_FREEBIND = 15  # from Linux's in.h
 SPARE_THREADS = 3  # each viewer keeps one waiting for its next frame
 SPARE_CONNECTIONS = 16
-CLOSE_SECONDS = 0.2
 
 logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns whenever a request has to wait
 
@@ -38,18 +38,31 @@ class Listener:
             outbuf_high_watermark=limits.MIB,
             channel_timeout=limits.WEB_PATIENCE_SECONDS,
             cleanup_interval=1,
-            asyncore_use_poll=True,
             log_socket_errors=False,
         )
         self._server.channel_class = _ImpatientChannel
-        self._thread = threading.Thread(target=self._server.run, name="web", daemon=True)
+        self._closing = False
+        self._thread = threading.Thread(target=self._serve, name="web", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
-        """The port is free when this returns."""
-        self._server.task_dispatcher.set_thread_count(0)
-        self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._sockets))
-        self._thread.join(CLOSE_SECONDS)
+        """The port is free when this returns. It doesn't wait for answers in the making."""
+        self._closing = True
+        self._server.pull_trigger()
+        self._thread.join()
+        for channel in list(self._server.active_channels.values()):
+            channel.handle_close()
+        self._server.socket.close()
+        threading.Thread(target=self._retire, name="web closing", daemon=True).start()
+
+    def _serve(self) -> None:
+        while not self._closing:
+            wasyncore.loop(timeout=1, use_poll=True, map=self._sockets, count=1)
+
+    def _retire(self) -> None:
+        """Waitress's threads write to its wake-up pipe, so that must outlive them."""
+        self._server.task_dispatcher.shutdown(timeout=math.inf)
+        self._server.close()
 
 
 class _ImpatientChannel(HTTPChannel):

@@ -6,6 +6,7 @@ import { circle, onResize, pathThrough, rectangle, tag } from "./overlay.js";
 
 const PALETTE = ["#fdba74", "#a5b4fc", "#bef264", "#f9a8d4", "#67e8f9", "#fcd34d", "#d8b4fe", "#86efac"];
 const TRAIL_SECONDS = 4;
+const LINGER_MS = 600; // the model skips many frames, so its regions would flicker
 const FAINTEST_KEYPOINT = 0.2;
 // Pairs among COCO's 17 keypoints.
 const BONES = [
@@ -15,22 +16,25 @@ const BONES = [
 
 let shown = null;
 let trails = new Map();
+let look = { regions: [], at: 0 };
 
 onResize(draw);
 
 export function showFindings(view) {
   shown = view;
   trails = extendTrails(view?.result);
+  const hasLapsed = performance.now() - look.at > LINGER_MS;
+  if (!view || view.regions.length || hasLapsed) look = { regions: view?.regions ?? [], at: performance.now() };
   draw();
 }
 
 function draw() {
-  const { result, outline, motion = [], regions = [] } = shown ?? {};
+  const { result, outline, motion = [] } = shown ?? {};
   const { detections = [], poses = [], segments = [], classes: answers = [] } = result ?? {};
-  const attention = [...motion.map((box) => rectangle(box, "motion")), ...regions.map((box) => rectangle(box, "region"))];
   const objects = [...detections.map(detection), ...poses.map(pose), ...segments.map(segment), ...answers.map(answer)];
   byId("findings").replaceChildren(
-    svg("g", { class: "attention" }, attention),
+    svg("g", { class: "attention motion" }, motion.map((box) => rectangle(box))),
+    svg("g", { class: "attention region" }, look.regions.map((box) => rectangle(box))),
     svg("g", { class: "objects" }, objects.reverse()), // the best on top
     svg("g", { class: "outline" }, (outline?.segments ?? []).map(area)),
   );

@@ -31,7 +31,7 @@ export function pointUnder({ clientX, clientY }) {
 
 export const pathThrough = (points) => `M${points.map(toPixels).join("L")}`;
 
-export function rectangle([x0, y0, x1, y1], name) {
+export function rectangle([x0, y0, x1, y1], name = "") {
   const [[x, y], [width, height]] = [toPixels([x0, y0]), toPixels([x1 - x0, y1 - y0])];
   return svg("rect", { class: name, x, y, width, height, rx: 3 });
 }

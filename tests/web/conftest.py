@@ -1,0 +1,53 @@
+import pytest
+
+from tests.support.browser import chromium
+from tests.web.site import Site
+
+
+@pytest.fixture
+def make_site():
+    sites = []
+
+    def make(**web):
+        sites.append(Site(**web))
+        return sites[-1]
+
+    yield make
+    for site in sites:
+        site.server.close()
+
+
+@pytest.fixture
+def site(make_site):
+    return make_site()
+
+
+@pytest.fixture(scope="module")  # Playwright's event loop would be in the way of other modules' tests
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def open_page(browser):
+    """Opens a URL. Any error in the page's console fails the test, unless it holds `expected`."""
+    contexts, errors = [], []
+
+    def open_url(url, expected="\0", **options):
+        def note(message):
+            if message.type in ("error", "warning") and expected not in message.text:
+                errors.append(message.text)
+
+        contexts.append(browser.new_context(permissions=["clipboard-read"], **options))
+        page = contexts[-1].new_page()
+        page.set_default_timeout(60_000)
+        page.on("console", note)
+        page.on("pageerror", errors.append)
+        page.goto(url)
+        return page
+
+    yield open_url
+    seen = list(errors)
+    for context in contexts:
+        context.close()
+    assert seen == []

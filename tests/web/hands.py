@@ -1,0 +1,47 @@
+"""What a user does on the page. Points are fractions of the picture."""
+
+from playwright.sync_api import expect
+
+expect.set_options(timeout=60_000)
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def wait_live(page):
+    expect(page.locator("#health .card").first).to_be_attached()
+    expect(page.locator("#notice")).to_be_hidden()
+
+
+def on_screen(page, point):
+    page.locator("#stage").scroll_into_view_if_needed()
+    box = page.locator("#stage").bounding_box()
+    return box["x"] + point[0] * box["width"], box["y"] + point[1] * box["height"]
+
+
+def click(page, *points):
+    for point in points:
+        page.mouse.click(*on_screen(page, point))
+
+
+def drag(page, start, end):
+    page.mouse.move(*on_screen(page, start))
+    page.mouse.down()
+    page.mouse.move(*on_screen(page, end), steps=3)
+    page.mouse.up()
+
+
+def swipe(page, start, end):
+    """A finger's drag, for which Playwright has no call of its own."""
+    session = page.context.new_cdp_session(page)
+    (x0, y0), (x1, y1) = on_screen(page, start), on_screen(page, end)
+    path = [[{"x": x0 + (x1 - x0) * step / 4, "y": y0 + (y1 - y0) * step / 4}] for step in range(5)]
+    for kind, touches in zip(["Start", *["Move"] * 4, "End"], [*path, []], strict=True):
+        session.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": touches})
+
+
+def copy_toml(page):
+    button(page, "Copy TOML").click()
+    expect(button(page, "Copied")).to_be_visible()
+    return page.evaluate("() => navigator.clipboard.readText()")

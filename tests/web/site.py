@@ -1,0 +1,96 @@
+"""The real web server in this process, fed by the test in place of a daemon."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import requests
+
+from edgesight.cameras.frame import Frame, RgbPicture
+from edgesight.config.schema import CameraConfig, Config, WebConfig
+from edgesight.reports import Event, Report
+from edgesight.results import Detection, Result, Segment
+from edgesight.stats import CameraStats, ModelStats, MqttStats, OutboxStats, Stats
+from edgesight.web.server import WebServer
+from tests.support.system import free_port
+
+BOX = (0.25, 0.25, 0.5, 0.75)
+CAT = Detection("cat", 0, 0.9, BOX, "t1")
+CAMERA = CameraStats(online=True, enabled=True, fps=5, frames=70, drops=3, stage_ms={"motion": 2.0})
+
+
+def result(**findings):
+    return Result(width=320, height=240, model="coco", backend="xnnpack", inference_ms=8, **findings)
+
+
+def event(kind="start", **keys):
+    usual = Event(type=kind, time=1.8e9, position=1, track="t1", label="cat", score=0.9, box=BOX)
+    return replace(usual, **keys)
+
+
+def unpack(response):
+    """A view's scene and its JPEG."""
+    scene, _, jpeg = response.content.partition(b"\n")
+    return json.loads(scene), jpeg
+
+
+class Site:
+    def __init__(self, **web):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}/"
+        self.config = Config(
+            cameras={"porch": CameraConfig(source="porch.jpg", model="coco")},
+            web=WebConfig(listen=f"127.0.0.1:{self.port}", **web),
+        )
+        self.camera_stats = CAMERA
+        self.stalled = False
+        self.promptable = None
+        self.start()
+
+    def start(self):
+        self.server = WebServer(self.config.web, self)
+        self.server.start()
+
+    def stats(self):
+        return Stats(
+            device="shed",
+            version="1.2.3",
+            uptime=60,
+            memory_mb=90,
+            temperatures={"cpu": 51.5},
+            cameras=dict.fromkeys(self.config.cameras, self.camera_stats),
+            models={"coco": ModelStats(backend="xnnpack", reason="the fastest", latency_ms=8, inferences=12)},
+            mqtt=MqttStats(connected=True),
+            outbox=OutboxStats(depth=4, dropped=0),
+        )
+
+    def is_stalled(self):
+        return self.stalled
+
+    def outliner(self):
+        return self.promptable
+
+    def show(self, camera="porch", picture=None, **report):
+        picture = picture or RgbPicture(np.full((240, 320, 3), 110, np.uint8))
+        self.server.observe(camera, Frame(picture, 0, 0.0, 0.0), Report(**report))
+
+    def ask(self, path, method="GET", **options):
+        return requests.request(method, self.url + path, timeout=30, **options)
+
+    def watch(self, viewer="ann", **query):
+        return self.ask("api/live", params={"camera": "porch", "viewer": viewer, **query})
+
+
+class SquareOutliner:
+    """Answers as the promptable model does, with a square from the point to the lower right corner."""
+
+    name = "sam"
+
+    def __init__(self):
+        self.pictures = []
+
+    def outline(self, picture, *, points):
+        self.pictures.append(picture)
+        [(x, y)] = points
+        corners = ((x, y), (1, y), (1, 1), (x, 1))
+        return result(segments=(Segment("object", 0, (1 - x) * (1 - y), (x, y, 1, 1), (corners,)),))
