@@ -47,7 +47,7 @@ class BgrPicture(RgbPicture):
 def cut(plane: Array, window: Box) -> Array:
     """The view of `plane` under `window`, at least one pixel."""
     height, width = plane.shape[:2]
-    return plane[pixels_under(window, width, height)]
+    return plane if window is WHOLE else plane[pixels_under(window, width, height)]
 
 
 def pixels_under(window: Box, width: int, height: int) -> tuple[slice, slice]:

@@ -51,9 +51,8 @@ class YuvPicture(Picture):
         own = self.size_of(window)
         size = size or own
         if own[0] * own[1] > size[0] * size[1]:
-            return self._convert(
-                [cv2.resize(cut(plane, window), size) for plane in (self._luma, *self._chroma)]
-            )
+            chroma = [_fit_chroma(cut(plane, window), size) for plane in self._chroma]
+            return self._convert([cv2.resize(cut(self._luma, window), size), *chroma])
         # Enlarging goes the other way round: fewer pixels to convert, and colour stays on its own pixel.
         rows, columns = pixels_under(window, self.width, self.height)
         chroma = [self._spread(plane, rows, columns) for plane in self._chroma]
@@ -66,7 +65,8 @@ class YuvPicture(Picture):
         return small if gain == 1 else cv2.addWeighted(small, gain, small, 0, -16 * gain)
 
     def _convert(self, planes: Sequence[Array]) -> Array:
-        return cv2.transform(cv2.merge(planes), self._matrix)
+        pixels = cv2.merge(planes)
+        return cv2.transform(pixels, self._matrix, dst=pixels)
 
     def _spread(self, plane: Array, rows: slice, columns: slice) -> Array:
         """A chroma plane's value for each of these pixels, whose edges may fall within a sample."""
@@ -75,3 +75,9 @@ class YuvPicture(Picture):
         samples = plane[top : (rows.stop - 1) // down + 1, left : (columns.stop - 1) // across + 1]
         spread = cv2.resize(samples, None, fx=across, fy=down)
         return spread[above : above + rows.stop - rows.start, before : before + columns.stop - columns.start]
+
+
+def _fit_chroma(samples: Array, size: Size) -> Array:
+    """With several samples to a pixel, the nearest is as good as a blend, for half of the work."""
+    is_plenty = samples.shape[0] * samples.shape[1] > 2 * size[0] * size[1]
+    return cv2.resize(samples, size, interpolation=cv2.INTER_NEAREST if is_plenty else cv2.INTER_LINEAR)

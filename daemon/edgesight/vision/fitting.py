@@ -22,5 +22,7 @@ def fit(resize: str, picture: Size, size: Size) -> Fit:
         right, bottom = size[0] - width - left, size[1] - height - top
         window = (-left / width, -top / height, 1 + right / width, 1 + bottom / height)
         return Fit(WHOLE, (width, height), (top, bottom, left, right), window)
-    x, y = ((1 - zoom / max(zooms)) / 2 if resize == "crop" else 0.0 for zoom in zooms)
-    return Fit((x, y, 1 - x, 1 - y), size, (0, 0, 0, 0), (x, y, 1 - x, 1 - y))
+    if resize == "crop":
+        x, y = ((1 - zoom / max(zooms)) / 2 for zoom in zooms)
+        return Fit((x, y, 1 - x, 1 - y), size, (0, 0, 0, 0), (x, y, 1 - x, 1 - y))
+    return Fit(WHOLE, size, (0, 0, 0, 0), WHOLE)
