@@ -11,18 +11,21 @@ from edgesight.boards.builds import build_for
 from tests.boards import kit
 from tests.boards.emulation import EmulatedBoard
 from tests.boards.roots import foreign_root
+from tests.support.answers import SCORE_TOLERANCE
 from tests.support.broker import Broker, Subscriber
+from tests.support.samples import SSD
 
 CONFIG = """
 [mqtt]
 host = "127.0.0.1"
 port = {port}
 
-[models.coco]
-name = "ssd-mobilenet-v1"
+[models.only]
+path = "mirror/{model}"
 threshold = 0.4
+backends = ["{backend}"]
 
-[cameras.pets]
+[cameras.still]
 source = "mirror/{picture}"
 motion = false
 realtime = false
@@ -56,14 +59,18 @@ def unpack_wheels(board, build):
     compileall.compile_dir(packages, quiet=2)
 
 
-def result_from(board):
+def result_from(board, model, picture, backend="auto"):
     with Broker() as broker, Subscriber(broker.port) as subscriber:
-        (board.kit / "pets.toml").write_text(CONFIG.format(port=broker.port, picture=kit.PICTURE))
-        board.run("/kit/venv/bin/python", "-m", "edgesight", "run", "-c", "/kit/pets.toml")
-        result = subscriber.wait("edgesight/+/pets/result").json
-    print(result)
+        config = CONFIG.format(port=broker.port, model=model, picture=picture, backend=backend)
+        (board.kit / "board.toml").write_text(config)
+        board.run("/kit/venv/bin/python", "-m", "edgesight", "run", "-c", "/kit/board.toml")
+        return subscriber.wait("edgesight/+/still/result").json
+
+
+def backend_that_sees_the_animals(board, backend="auto"):
+    result = result_from(board, SSD, kit.PICTURE, backend)
     kit.assert_sees_the_animals(result)
-    return result
+    return result["backend"]
 
 
 def libraries_from_debian(board):
@@ -77,7 +84,8 @@ def test_aarch64_runs_litert(tmp_path, picamera2):
     assert build.runtime.name == "ai-edge-litert"
     unpack_wheels(board, build)
     assert libraries_from_debian(board) == [picamera2] * 3
-    assert result_from(board)["backend"] == "xnnpack"
+    # Named, since under emulation it is no faster than the plain kernels, and `auto` may take either.
+    assert backend_that_sees_the_animals(board, "xnnpack") == "xnnpack"
 
 
 def test_cortex_a7_runs_tflite_runtime_and_the_same_card_survives_an_older_cpu(tmp_path):
@@ -85,17 +93,16 @@ def test_cortex_a7_runs_tflite_runtime_and_the_same_card_survives_an_older_cpu(t
     assert build.runtime.name == "tflite-runtime"
     unpack_wheels(board, build)
     assert all(libraries_from_debian(board))
-    assert result_from(board)["backend"] == "builtin"
+    assert backend_that_sees_the_animals(board) == "builtin"
 
     # There the wheel dies of SIGILL, as it would after a plain `pip install`.
-    assert result_from(replace(board, cpu="cortex-a9"))["backend"] == "numpy"
+    assert backend_that_sees_the_animals(replace(board, cpu="cortex-a9")) == "numpy"
 
 
 @pytest.mark.parametrize(
     ("suite", "architecture", "cpu", "reason"),
     [
         pytest.param("bookworm", "armhf", "cortex-a9", "needs vfpv4", id="cortex_a9"),
-        pytest.param("bookworm", "armel", "arm1176", "for armv6l", id="armv6"),
         pytest.param("trixie", "riscv64", "rv64", "for riscv64", id="riscv64"),
     ],
 )
@@ -104,11 +111,22 @@ def test_a_board_with_no_runtime_runs_numpy(tmp_path, suite, architecture, cpu, 
     assert reason in build.why_no_runtime
     unpack_wheels(board, build)
     assert all(libraries_from_debian(board))
-    assert result_from(board)["backend"] == "numpy"
+    assert backend_that_sees_the_animals(board) == "numpy"
+
+
+def test_armv6_runs_numpy(tmp_path):
+    """Debian's only ARMv6 port does floats in software, too slowly for a detector under emulation."""
+    board, build = board_with_wheels(tmp_path, "bookworm", "armel", "arm1176")
+    assert "for armv6l" in build.why_no_runtime
+    unpack_wheels(board, build)
+    assert all(libraries_from_debian(board))
+    result = result_from(board, kit.SMALL_CLASSIFIER, kit.BURGER)
+    assert (result["backend"], result["classes"][0]["label"]) == ("numpy", "cheeseburger")
+    assert result["classes"][0]["score"] == pytest.approx(0.99, abs=SCORE_TOLERANCE)
 
 
 def test_the_installer_builds_on_debians_libraries_with_no_internet(tmp_path):
     board, _ = board_with_wheels(tmp_path, "bookworm", "armhf", "cortex-a7")
     assert "Build: tflite-runtime" in board.run(INSTALL, "--venv", "/kit/venv", "--wheels", "/kit/wheels")
     assert all(libraries_from_debian(board))
-    assert result_from(board)["backend"] == "builtin"
+    assert backend_that_sees_the_animals(board) == "builtin"

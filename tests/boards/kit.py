@@ -12,6 +12,7 @@ from tests.support.system import ROOT
 
 CLONED = ["daemon", "docs", "scripts", "systemd", "udev", "pyproject.toml", "README.md", "LICENSE"]
 PICTURE = "cats_and_dogs.jpg"
+SMALL_CLASSIFIER, BURGER = "mobilenet_v1_0.25_224_float_metadata.tflite", "burger.jpg"
 
 
 def pack(folder):
@@ -19,7 +20,7 @@ def pack(folder):
     (folder / "clone").mkdir(parents=True)
     subprocess.run(["cp", "-a", *CLONED, folder / "clone"], cwd=ROOT, check=True)
     (folder / "mirror").mkdir()
-    for name in [SSD, PICTURE]:
+    for name in [SSD, PICTURE, SMALL_CLASSIFIER, BURGER]:
         shutil.copyfile(sample(name), folder / "mirror" / name)
 
 
