@@ -60,7 +60,7 @@ def catalogue_files(settings: ModelConfig, *, download: bool = True) -> tuple[Pa
     if entry.cpu is None:
         from edgesight.graph.networks import checkpoints
 
-        if not (download or checkpoints.is_built(name)):
+        if not (download or checkpoints.is_built(name, settings.checkpoint)):
             raise absent
         return checkpoints.build(name, settings.checkpoint), None
     if not (cpu := downloads.fetch(entry.cpu) if download else downloads.find(entry.cpu)):
