@@ -24,10 +24,10 @@ REFUSAL_SECONDS = 600.0  # how long a refusal stays in `stats`
 class Courier:
     """The link's listener. Other threads hold `lock` for all but reading `wire`."""
 
-    def __init__(self, config: Config) -> None:
-        self.lock = threading.Condition()
+    def __init__(self, config: Config, outbox: Outbox, lock: threading.Condition) -> None:
+        self.lock = lock
         self.wire: Wire | None = None
-        self.outbox = Outbox(config.device, config.mqtt.outbox_events)
+        self.outbox = outbox
         self.state = DeviceState(config, self.outbox)
         self.presence = Presence(self.state.device, self.outbox.facts.identity)
         self._delivery = Delivery(self.outbox, self.state.event_topic)

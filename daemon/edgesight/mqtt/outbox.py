@@ -34,8 +34,8 @@ class Outbox:
         self.facts = Facts()
         self.depth = 0
         self.needs_saving = False
-        self._device = device
-        self._capacity = capacity
+        self.device = device
+        self.capacity = capacity
         self._run = secrets.token_hex(6)  # keeps ids unique even if `seq` has to start again
         self._held: deque[StoredEvent] = deque()
         self._at_hand: list[StoredEvent] = []  # a stretch of the file: what was last written or read
@@ -50,7 +50,7 @@ class Outbox:
     def add(self, camera: str, event: Event) -> int:
         """Returns the event's `seq`."""
         self.facts.last_seq = seq = self.facts.last_seq + 1
-        header = {"id": f"{self._run}-{seq}", "seq": seq, "device": self._device.name, "camera": camera}
+        header = {"id": f"{self._run}-{seq}", "seq": seq, "device": self.device.name, "camera": camera}
         self._held.append(StoredEvent(seq, ages.now(), header | to_plain(event)))
         self.depth += 1
         return seq
@@ -113,18 +113,18 @@ class Outbox:
         return self.facts.last_seq - len(self._held)
 
     def _drop_excess(self) -> None:
-        while (excess := self.depth - self._capacity) > 0 and (old := self.events_after(0, excess)):
+        while (excess := self.depth - self.capacity) > 0 and (old := self.events_after(0, excess)):
             if not self._overflowing:
-                log.warning("The outbox is full at %d events, so the oldest are dropped", self._capacity)
+                log.warning("The outbox is full at %d events, so the oldest are dropped", self.capacity)
                 self._overflowing = True
             for event in old:
                 self.remove(event.seq, delivered=False)
 
     def _open(self, *, resume: bool) -> Database:
         """Take the device's file, or else the first numbered one that may be used."""
-        name = safe_level(self._device.name)
+        name = safe_level(self.device.name)
         for number in count(1):
-            path = self._device.state_dir / f"{name}{f'#{number}' if number > 1 else ''}.sqlite3"
+            path = self.device.state_dir / f"{name}{f'#{number}' if number > 1 else ''}.sqlite3"
             try:
                 self._database = self._load(Database(path), resume=resume)
                 return self._database

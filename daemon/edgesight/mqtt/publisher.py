@@ -1,5 +1,6 @@
 """The daemon's one door to MQTT. Every method is thread-safe, and none waits for the network unless asked."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,6 +8,7 @@ from edgesight.config.schema import Config, Task
 from edgesight.mqtt.connection import check_tls
 from edgesight.mqtt.courier import Courier
 from edgesight.mqtt.link import Link
+from edgesight.mqtt.outbox import Outbox
 from edgesight.mqtt.state import DeviceState
 from edgesight.mqtt.topics import Message
 from edgesight.reports import Report
@@ -22,26 +24,31 @@ class Publisher:
 
     def __init__(self, config: Config) -> None:
         check_tls(config.mqtt)
-        self._courier = Courier(config)
-        self._lock = self._courier.lock
-        self._state = self._courier.state
-        self._link = Link(config.mqtt, self._courier.presence, self._courier)
+        self._lock = threading.Condition()
         self._dropped_results = 0
+        self._assemble(config, Outbox(config.device, config.mqtt.outbox_events))
 
     def start(self) -> None:
         self._link.start()
 
     def close(self) -> None:
-        with self._lock:
-            for camera in self._state.cameras:
-                self._state.set_online(camera, False)
-            self._courier.hurry()
-            self._lock.wait_for(self._has_nothing_to_wait_for, FLUSH_SECONDS)
-            self._courier.say_offline()
-            self._lock.wait_for(self._has_nothing_to_wait_for, FAREWELL_SECONDS)
-        self._link.stop(FAREWELL_SECONDS)
+        self._hang_up()
         with self._lock:
             self._courier.outbox.close()
+
+    def move(self, config: Config) -> None:
+        """Connect anew, with other [mqtt] or [device] keys. No camera may report meanwhile."""
+        check_tls(config.mqtt)
+        self._hang_up()
+        with self._lock:
+            outbox = self._courier.outbox
+            if outbox.device == config.device:  # kept, since a failing disk leaves its events in memory
+                outbox.capacity = config.mqtt.outbox_events
+            else:
+                outbox.close()
+                outbox = Outbox(config.device, config.mqtt.outbox_events)
+            self._assemble(config, outbox)
+        self.start()
 
     def configure(self, config: Config) -> None:
         with self._changing() as state:
@@ -97,6 +104,21 @@ class Publisher:
     def stalled(self) -> bool:
         return self._link.stalled
 
+    def _assemble(self, config: Config, outbox: Outbox) -> None:
+        self._courier = Courier(config, outbox, self._lock)
+        self._state = self._courier.state
+        self._link = Link(config.mqtt, self._courier.presence, self._courier)
+
+    def _hang_up(self) -> None:
+        with self._lock:
+            for camera in self._state.cameras:
+                self._state.set_online(camera, False)
+            self._courier.hurry()
+            self._lock.wait_for(self._has_nothing_to_wait_for, FLUSH_SECONDS)
+            self._courier.say_offline()
+            self._lock.wait_for(self._has_nothing_to_wait_for, FAREWELL_SECONDS)
+        self._link.stop(FAREWELL_SECONDS)
+
     @contextmanager
     def _changing(self) -> Iterator[DeviceState]:
         with self._lock:
@@ -110,4 +132,4 @@ class Publisher:
             self._dropped_results += 1
 
     def _has_nothing_to_wait_for(self) -> bool:
-        return self._courier.is_drained or self._link.problem is not None
+        return self._courier.is_drained or self._courier.wire is None
