@@ -37,6 +37,7 @@ class Daemon:
         self.models = OpenModels()
         self.cameras: dict[str, CameraLoop] = {}
         self.publisher = Publisher(config)
+        self._leaving: list[CameraLoop] = []  # stopped by a reload, and perhaps not ended yet
         self._odometers: defaultdict[str, Odometer] = defaultdict(Odometer)
         self._server: ModelServer | None = None
         self._web: WebServer | None = None
@@ -48,8 +49,8 @@ class Daemon:
         self.publisher.start()
         self._start_missing()
 
-    def retire(self, config: Config) -> list[CameraLoop]:
-        """A reload's first half: stop what `config` changes. `adopt` follows once these loops have ended."""
+    def retire(self, config: Config) -> None:
+        """A reload's first half: stop what `config` changes. `adopt` follows once it `has_retired`."""
         outdated, moving = self.models.outdated_by(config), self._moves_broker(config)
         leaving = {
             name: loop
@@ -58,18 +59,20 @@ class Daemon:
         }
         for loop in leaving.values():
             loop.stop("reloaded")
+        self._leaving = [*self._leaving, *leaving.values()]
         self.cameras = {name: loop for name, loop in self.cameras.items() if name not in leaving}
         if moving or _served(config) != _served(self.config) or outdated & _served(config):
             self._close_server()
         self.models.close(outdated)
-        return list(leaving.values())
+
+    def has_retired(self, timeout: float) -> bool:
+        return all(loop.join(timeout) for loop in self._leaving)
 
     def adopt(self, config: Config) -> None:
-        moving, new_page = self._moves_broker(config), config.web != self.config.web
-        if moving:
-            self.publisher.close()
-            self.publisher = Publisher(config)
-            self.publisher.start()
+        self._leaving = []
+        new_page = config.web != self.config.web
+        if self._moves_broker(config):
+            self.publisher.move(config)
         else:
             self.publisher.configure(config)
         self.config = config
@@ -78,14 +81,13 @@ class Daemon:
             self._close_web()
         self._start_web()
 
-    def close(self, leaving: list[CameraLoop]) -> None:
-        """`leaving` are the loops of a reload that was cut short."""
+    def close(self) -> None:
         for loop in self.cameras.values():
             loop.stop("stopped")
         self._close_server()
         self.models.close(set(self.models.by_name))  # first, to free any loop that waits for a hung worker
         give_up = time.monotonic() + CAMERA_STOP_SECONDS
-        for loop in [*self.cameras.values(), *leaving]:
+        for loop in self._loops:
             loop.join(give_up - time.monotonic())
         self._close_web()
         self.publisher.close()
@@ -97,7 +99,7 @@ class Daemon:
 
     def is_stalled(self) -> bool:
         """One of our own loops is stuck. An absent camera, accelerator or broker doesn't count."""
-        return self.publisher.stalled or any(loop.stalled for loop in self.cameras.values())
+        return self.publisher.stalled or any(loop.stalled for loop in self._loops)
 
     def outliner(self) -> Outliner | None:
         return next((model for model in self.models.by_name.values() if isinstance(model, Outliner)), None)
@@ -122,6 +124,10 @@ class Daemon:
             name: replace(model.stats(), served=server.served(name) if server else 0)
             for name, model in self.models.by_name.items()
         }
+
+    @property
+    def _loops(self) -> list[CameraLoop]:
+        return [*self.cameras.values(), *self._leaving]
 
     def _moves_broker(self, config: Config) -> bool:
         return (config.mqtt, config.device) != (self.config.mqtt, self.config.device)

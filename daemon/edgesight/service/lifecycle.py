@@ -4,19 +4,19 @@ import logging
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from queue import Empty, SimpleQueue
 from typing import NoReturn
 
 from edgesight import __version__
 from edgesight.config.schema import Config
 from edgesight.errors import EdgesightError
 from edgesight.service import systemd
-from edgesight.service.camera_loop import CameraLoop
 from edgesight.service.daemon import Daemon
 from edgesight.service.status import status_line
+from edgesight.service.sweeping import Sweeper
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +28,12 @@ class Service:
 
     def __init__(self, load: Callable[[], Config]) -> None:
         self._load = load
-        self._wake: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe to use in a signal handler
+        # An Event is unsafe in a signal handler, and a SimpleQueue can sleep through its timeout for ever.
+        self._alarm = threading.Lock()
+        self._sweeper = Sweeper()
         self._stopping = self._reload_asked = False
-        self._fallback: Config | None = None  # the config before the last reload
-        self._leaving: list[CameraLoop] = []
+        self._fallback: Config | None = None  # the last config that worked, once there has been a reload
+        self._told_fault: EdgesightError | None = None
         self._status = ""
         self._next_stats = self._next_feed = 0.0
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -40,7 +42,7 @@ class Service:
 
     def stop(self) -> None:
         self._stopping = True
-        self._wake.put(None)
+        self._wake()
 
     def run(self) -> None:
         daemon = Daemon(self._load())
@@ -50,21 +52,25 @@ class Service:
             systemd.notify_ready(status_line(daemon))
             while not self._stopping:
                 self._tick(daemon)
-                with suppress(Empty):
-                    self._wake.get(timeout=min(TICK_SECONDS, daemon.config.mqtt.stats_interval))
+                self._sweeper.sweep_if_due()
+                self._alarm.acquire(timeout=min(TICK_SECONDS, daemon.config.mqtt.stats_interval))
         finally:
             systemd.notify_stopping()
-            daemon.close(self._leaving)
+            daemon.close()
 
     def _ask_reload(self) -> None:
         self._reload_asked = True
-        self._wake.put(None)
+        self._wake()
+
+    def _wake(self) -> None:
+        with suppress(RuntimeError):  # it has been woken already
+            self._alarm.release()
 
     def _tick(self, daemon: Daemon) -> None:
         if self._reload_asked:
             self._reload_asked = False
             self._reload(daemon)
-        if fatal := daemon.models.fatal:
+        if (fatal := daemon.models.fatal) and fatal is not self._told_fault:
             self._go_back(daemon, fatal)
         if endings := daemon.endings():
             self._deliver(daemon)
@@ -104,10 +110,11 @@ class Service:
             refusal = error
             log.error("the new config is refused, and the old one keeps running: %s", error)
         else:
-            self._fallback = daemon.config
+            if self._fallback is None or daemon.models.are_running:
+                self._fallback = daemon.config
             try:
-                self._switch(daemon, config)
-                log.info("the config is reloaded")
+                if self._switch(daemon, config):
+                    log.info("the config is reloaded")
             except EdgesightError as error:
                 refusal = error
                 self._go_back(daemon, error)
@@ -115,20 +122,24 @@ class Service:
 
     def _go_back(self, daemon: Daemon, error: EdgesightError) -> None:
         """Some faults, such as an op that the runtime lacks or a port in use, show only once in place."""
-        config, self._fallback = self._fallback, None
-        if config is None:
+        if self._fallback is None:
             raise error
-        log.error("the new config is refused, and the old one is put back: %s", error)
-        self._switch(daemon, config)
+        if error is daemon.models.fatal and self._fallback == daemon.config:  # as when its file was replaced
+            self._told_fault = error
+            log.error("a model is out of use until the next reload: %s", error)
+        else:
+            log.error("the new config is refused, and the old one is put back: %s", error)
+            self._switch(daemon, self._fallback)
 
-    def _switch(self, daemon: Daemon, config: Config) -> None:
-        self._leaving = daemon.retire(config)
-        while not all(loop.join(TICK_SECONDS) for loop in self._leaving):
-            if self._stopping:
-                return
+    def _switch(self, daemon: Daemon, config: Config) -> bool:
+        """False if a stop cut it short."""
+        daemon.retire(config)
+        while not (self._stopping or daemon.has_retired(TICK_SECONDS)):
             self._report(daemon)
-        self._leaving = []
+        if self._stopping:
+            return False
         daemon.adopt(config)
+        return True
 
 
 def exit_at_once() -> NoReturn:

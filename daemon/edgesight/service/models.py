@@ -1,5 +1,7 @@
 """The models that the daemon holds open, each shared by everything that uses it."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from edgesight.config.schema import Config
 from edgesight.errors import InputError
 from edgesight.inference.candidate import file_fingerprint
@@ -21,6 +23,10 @@ class OpenModels:
         """Why a model can never run, where only its runtime could tell."""
         return next((model.fatal for model in self.by_name.values() if model.fatal), None)
 
+    @property
+    def are_running(self) -> bool:
+        return all(model.stats().backend for model in self.by_name.values())
+
     def predictor(self, name: str) -> Predictor:
         model = self.by_name[name]
         assert isinstance(model, Predictor)
@@ -34,8 +40,8 @@ class OpenModels:
         closing = [self.by_name[name] for name in names]
         self.by_name = {name: model for name, model in self.by_name.items() if name not in names}
         self._recipes = {name: self._recipes[name] for name in self.by_name}
-        for model in closing:
-            model.close()
+        with ThreadPoolExecutor(len(closing) or 1) as closers:  # so the waits for hung workers don't add up
+            list(closers.map(lambda model: model.close(), closing))
 
     def open_missing(self, config: Config) -> None:
         wanted = _recipes(config)
