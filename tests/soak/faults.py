@@ -1,0 +1,186 @@
+"""Each fault is a generator: up to its `yield` it strikes, and after that it mends what a person would."""
+
+import signal
+import time
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+import psutil
+
+from tests.soak.rig import CAMERAS, PATIENCE_SECONDS, RELAYED
+from tests.support.system import wait_for
+
+HOUR, YEAR = 3600, 365 * 86_400
+
+
+class Fault(NamedTuple):
+    name: str
+    strike: object
+    needs: frozenset  # faults that need the same thing never overlap
+    turn: int  # within a round
+
+
+FAULTS = []
+FIRST, ANY_TIME, LAST = range(3)
+
+
+def fault(*needs, turn=ANY_TIME):
+    def register(function):
+        name = function.__name__.replace("_", " ")
+        FAULTS.append(Fault(name, contextmanager(function), frozenset(needs), turn))
+
+    return register
+
+
+@fault("disk", turn=FIRST)
+def fill_the_disk(rig, dice):
+    rig.disk.fill()
+    wait_for(lambda: rig.next_stats()["outbox"].get("problem"), PATIENCE_SECONDS)
+    yield
+    rig.disk.free()
+
+
+@fault(turn=FIRST)
+def step_the_clock(rig, dice):
+    offset = dice.choice((-30 * YEAR, -24 * HOUR, -HOUR, HOUR, 24 * HOUR, 20 * YEAR))
+    rig.clock.set_offset(offset)
+    wait_for(lambda: abs(rig.logger.messages[-1].json["time"] - time.time() - offset) < 60, PATIENCE_SECONDS)
+    yield
+
+
+@fault("camera", turn=FIRST)
+def damage_packets(rig, dice):
+    relay = rig.relays[dice.choice(RELAYED)]
+    earlier, relay.damaging = relay.damaged, True
+    wait_for(lambda: relay.damaged > earlier, PATIENCE_SECONDS)
+    yield
+    relay.damaging = False
+
+
+@fault("broker", "daemon", turn=FIRST)
+def flap_a_switch(rig, dice):
+    camera = dice.choice(CAMERAS)
+    for word in ("OFF", "ON") * 5:
+        rig.switch(camera, word)
+        time.sleep(dice.choice((0, 0.05, 0.3)))
+    # Like any command, one is lost if it finds the daemon away from the broker.
+    wait_for(lambda: rig.switch(camera, "ON") or rig.next_stats()["cameras"][camera]["enabled"])
+    yield
+
+
+@fault("workers")
+def kill_the_workers(rig, dice):
+    _signal_workers(rig, signal.SIGKILL)
+    yield
+
+
+@fault("workers")
+def freeze_the_workers(rig, dice):
+    _signal_workers(rig, signal.SIGSTOP)
+    yield
+
+
+@fault("broker")
+def kill_the_broker(rig, dice):
+    rig.broker.freeze()
+    time.sleep(1)  # for the logger to read what was acknowledged: past that point, a loss is the broker's
+    rig.broker.kill()
+    yield
+    rig.broker.start()
+    rig.logger.wait_subscribed()
+
+
+@fault("broker")
+def freeze_the_broker(rig, dice):
+    rig.broker.freeze()
+    yield
+    rig.broker.thaw()
+
+
+@fault("camera")
+def kill_a_camera(rig, dice):
+    camera = rig.cameras[dice.choice(CAMERAS)]
+    camera.stop()
+    yield
+    camera.start()
+
+
+@fault("camera")
+def freeze_a_camera(rig, dice):
+    camera = rig.cameras[dice.choice(CAMERAS)]
+    camera.freeze()
+    yield
+    camera.thaw()
+
+
+@fault("config")
+def reload_a_camera(rig, dice):
+    rig.tables["cameras"][dice.choice(CAMERAS)]["zones"]["left"]["polygon"][1][0] = dice.uniform(0.3, 0.45)
+    rig.daemon.reload(**rig.tables)
+    yield
+
+
+@fault("config")
+def reload_a_model(rig, dice):
+    dice.choice(list(rig.tables["models"].values()))["threshold"] = dice.uniform(0.45, 0.55)
+    rig.daemon.reload(**rig.tables)
+    yield
+
+
+@fault("config")
+def reload_the_broker_keys(rig, dice):
+    rig.tables["mqtt"]["keepalive"] = {4: 5, 5: 4}[rig.tables["mqtt"]["keepalive"]]
+    rig.daemon.reload(**rig.tables)
+    yield
+
+
+@fault("config", "daemon")
+def reload_a_bad_config(rig, dice):
+    rig.daemon.reload(cameras={"street": {"sauce": "none"}})
+    yield
+    rig.daemon.configure(**rig.tables)
+
+
+# What a full disk couldn't take dies with the daemon, so these two wait for a disk that works.
+@fault("daemon", "disk", turn=LAST)
+def kill_the_daemon(rig, dice):
+    with _leaving_no_process(rig):
+        rig.daemon.kill()
+    yield
+    rig.daemon.start()
+
+
+@fault("daemon", "disk", turn=LAST)
+def stop_the_daemon(rig, dice):
+    stop(rig)
+    yield
+    rig.daemon.start()
+
+
+ENDS_A_LIFE = [each for each in FAULTS if each.turn == LAST]
+
+
+def stop(rig):
+    with _leaving_no_process(rig):
+        began = time.monotonic()
+        assert (code := rig.daemon.stop()) == 0, f"SIGTERM gave exit code {code}"
+        rig.stop_seconds.append(time.monotonic() - began)
+
+
+@contextmanager
+def _leaving_no_process(rig):
+    workers = rig.daemon.children()
+    yield
+    wait_for(lambda: not any(map(_is_alive, workers)))
+
+
+def _is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _signal_workers(rig, number):
+    for worker in rig.daemon.children():
+        with suppress(psutil.NoSuchProcess):
+            worker.send_signal(number)

@@ -1,0 +1,177 @@
+"""The daemon with its broker and three RTSP cameras, and what can be seen of it from outside."""
+
+import json
+import sqlite3
+import subprocess
+import time
+from contextlib import ExitStack, closing, suppress
+from typing import NamedTuple
+
+import psutil
+
+from edgesight.graph.networks import self_test
+from tests.soak.parts import Relay, SmallDisk, WallClock
+from tests.support.broker import Broker, Subscriber
+from tests.support.daemon import BASE, DEVICE, Daemon
+from tests.support.rtsp import RtspCamera
+from tests.support.samples import SSD, sample
+from tests.support.system import tool
+
+CAMERAS = ("street", "porch", "yard")
+RELAYED = CAMERAS[:2]  # the third shows what a relay hides: a refused connection
+PATIENCE_SECONDS = 90
+ENCODING = ["-c:v", "libx264", "-preset", "veryfast", "-pix_fmt", "yuv420p", "-g", "10"]
+# With no window, Mosquitto passes each message on before it acknowledges it.
+BROKER_SETTINGS = "allow_anonymous true\nmax_inflight_messages 0"
+
+
+class Usage(NamedTuple):
+    """Of the daemon and its workers together. Memory leaves out mapped files, which others may share."""
+
+    memory_mb: float
+    descriptors: int
+    threads: int
+    processes: int
+
+
+class Rig(ExitStack):
+    """With `people`, the street is real footage watched by SSD MobileNet. Else all cameras show shapes."""
+
+    def __init__(self, folder, seed, *, people):
+        super().__init__()
+        self.stop_seconds = []  # how long each SIGTERM took
+        self._folder, self._seed, self._people = folder, seed, people
+
+    def __enter__(self):
+        try:
+            self._start_broker()
+            self._start_cameras()
+            self._start_daemon()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    @property
+    def events(self):
+        return [got.json for got in list(self.logger.messages)]
+
+    def wait_healthy(self):
+        """Until a later `stats` shows that all is well, and that every camera has gone on."""
+        give_up = time.monotonic() + PATIENCE_SECONDS
+        earlier = self.next_stats()
+        while troubles := self._troubles(earlier, stats := self.next_stats()):
+            assert time.monotonic() < give_up, f"no recovery in {PATIENCE_SECONDS} s: {troubles}"
+            earlier = stats
+
+    def next_stats(self):
+        self._watcher.messages.clear()
+        give_up = time.monotonic() + PATIENCE_SECONDS
+        while not (fresh := self._watcher.received(f"{BASE}/stats", lambda got: not got.retain)):
+            assert self.daemon.process.poll() is None, "the daemon has exited"
+            assert time.monotonic() < give_up, f"no stats for {PATIENCE_SECONDS} s"
+            time.sleep(0.1)
+        return fresh[-1].json
+
+    def usage(self):
+        """The least of a few readings, since a save or a snapshot holds a little for a moment."""
+        readings = []
+        while len(readings) < 10:
+            time.sleep(0.05)
+            with suppress(psutil.NoSuchProcess):
+                processes = [psutil.Process(self.daemon.process.pid), *self.daemon.children()]
+                readings.append([sum(column) for column in zip(*map(_usage_of, processes), strict=True)])
+        return Usage(*map(min, zip(*readings, strict=True)))
+
+    def switch(self, camera, word):
+        self.logger.publish(f"{BASE}/{camera}/enabled/set", word)
+
+    def retained(self):
+        with Subscriber(self.broker.port) as newcomer:
+            newcomer.catch_up()
+            return {got.topic: got for got in newcomer.messages}
+
+    def events_recorded(self):
+        """By the state file of a daemon that has stopped."""
+        copy = self._folder / "state.sqlite3"
+        copy.write_bytes((self.disk.outside / f"{DEVICE}.sqlite3").read_bytes())
+        with closing(sqlite3.connect(copy)) as database:
+            return json.loads(dict(database.execute("SELECT name, value FROM facts"))["last_seq"])
+
+    def _troubles(self, earlier, stats):
+        parts = {**stats["cameras"], "mqtt": stats["mqtt"], "outbox": stats["outbox"]}
+        troubles = [f"{name}: {part['problem']}" for name, part in parts.items() if part.get("problem")]
+        for name in CAMERAS:
+            before, now = (each["cameras"].get(name, {}) for each in (earlier, stats))
+            if not (now.get("online") and before and now["frames"] > before["frames"]):
+                troubles.append(f"{name} analyses nothing")
+        troubles += [model["reason"] for model in stats["models"].values() if not model.get("backend")]
+        if stats["outbox"]["depth"] > 10:
+            troubles.append("the outbox is backed up")
+        with suppress(psutil.NoSuchProcess):
+            troubles += ["a worker is frozen" for one in self.daemon.children() if one.status() == "stopped"]
+        return troubles
+
+    def _start_broker(self):
+        self.broker = self.enter_context(Broker(BROKER_SETTINGS, persistent=True))
+        self.logger = self.enter_context(Subscriber(self.broker.port, f"{BASE}/+/event", client_id="logger"))
+        self.broker.stop()  # which saves the logger's session, so that it outlasts a kill
+        self.broker.start()
+        self._watcher = self.enter_context(Subscriber(self.broker.port, f"{BASE}/stats"))
+
+    def _start_cameras(self):
+        clips = dict.fromkeys(CAMERAS, _encode_shapes(self._folder / "shapes.mp4"))
+        if self._people:
+            clips["street"] = _encode_people(self._folder / "people.mp4")
+        self.cameras = {name: self.enter_context(RtspCamera(self._folder, clips[name])) for name in CAMERAS}
+        self.relays = {
+            name: self.enter_context(closing(Relay(self.cameras[name], self._seed))) for name in RELAYED
+        }
+
+    def _start_daemon(self):
+        self.disk = self.enter_context(closing(SmallDisk(self._folder / "state")))
+        self.clock = WallClock(self._folder)
+        self.tables = self._make_tables()
+        options = {"env": self.clock.env, "prefix": self.disk.prefix}
+        options["env"] |= {"WATCHDOG_USEC": "4000000"}  # so that it logs any meal that it would withhold
+        self.daemon = Daemon(self._folder, self.broker.port, **options, **self.tables).start()
+        self.callback(self.daemon.kill)
+
+    def _make_tables(self):
+        detector = self_test.write_detector(self._folder / "shapes.tflite")
+        models = {"shapes": {"path": detector, "backends": ["xnnpack"], "optimize": False, "deadline": 3}}
+        cameras = {
+            name: {
+                "source": (self.relays.get(name) or camera).url,
+                "model": "shapes",
+                "timeout": 3,
+                "zones": {"left": {"polygon": [[0, 0], [0.4, 0], [0.4, 1], [0, 1]]}},
+                "lines": {"gate": {"start": [0.5, 1], "end": [0.5, 0]}},
+            }
+            for name, camera in self.cameras.items()
+        }
+        cameras["porch"] |= {"motion": False, "refine": {"again": {"model": "shapes"}}}
+        if self._people:
+            models["ssd"] = {"path": sample(SSD)}
+            cameras["street"] |= {"model": "ssd", "labels": ["person"], "max_inferences": 2}
+        return {"models": models, "cameras": cameras, "mqtt": {"keepalive": 4, "backlog_delay": 1}}
+
+
+def _usage_of(process):
+    memory = process.memory_info()
+    return Usage((memory.rss - memory.shared) / 2**20, process.num_fds(), process.num_threads(), 1)
+
+
+def _encode_shapes(path):
+    """The second cycle of the scene, which joins up with itself, at twice its pace."""
+    frames = list(self_test.scene_frames(2 * self_test.CYCLE_FRAMES, (320, 180)))[self_test.CYCLE_FRAMES :: 2]
+    source = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", "320x180", "-r", "10", "-i", "-"]
+    pixels = b"".join(frame.tobytes() for frame in frames)
+    subprocess.run([tool("ffmpeg"), "-v", "error", *source, *ENCODING, path], input=pixels, check=True)
+    return path
+
+
+def _encode_people(path):
+    source = ["-t", "30", "-i", sample("pets09_s2l1.avi")]
+    subprocess.run([tool("ffmpeg"), "-nostdin", "-v", "error", *source, *ENCODING, path], check=True)
+    return path

@@ -1,0 +1,89 @@
+"""What must be true after a soak. Each check yields the ways in which it isn't."""
+
+import re
+from collections import Counter
+from statistics import median_high, median_low
+
+from tests.soak.rig import CAMERAS, Usage
+from tests.support.daemon import BASE
+
+ALLOWED_GROWTH = Usage(memory_mb=5, descriptors=0, threads=0, processes=0)
+OLDEST_AGE = 600  # far more than any outage here, and far less than any step of the clock
+
+
+def without_repeats(events):
+    return list({event["id"]: event for event in events}.values())
+
+
+def check_delivery(events, recorded):
+    once = without_repeats(events)
+    numbers = [event["seq"] for event in once]
+    if missing := set(range(1, recorded + 1)) - set(numbers):
+        yield f"{len(missing)} of {recorded} events never came, from seq {min(missing)}"
+    if reused := [seq for seq, times in Counter(numbers).items() if times > 1]:
+        yield f"{len(reused)} values of seq came with two ids, from {min(reused)}"
+    if numbers != sorted(numbers):
+        yield "events came out of order"
+    by_id = {event["id"]: event for event in once}
+    for event in events:
+        if event | {"age": 0} != by_id[event["id"]] | {"age": 0}:
+            yield f"the repeats of {event['id']} differ"
+        if not 0 <= event["age"] < OLDEST_AGE:
+            yield f"{event['id']} has an age of {event['age']}"
+
+
+def check_tracks(events):
+    """A track starts once, leaves what it entered, and ends once, with nothing before or after."""
+    zones_of = {}
+    for event in without_repeats(events):
+        kind, track = event["type"], (event["camera"], event["track"])
+        if (kind == "start") == (track in zones_of):
+            yield f"{track}: {kind} out of place, at seq {event['seq']}"
+        elif kind == "start":
+            zones_of[track] = set()
+        elif kind in ("enter", "leave"):
+            if (kind == "enter") == (event["zone"] in zones_of[track]):
+                yield f"{track}: {kind} out of place, at seq {event['seq']}"
+            zones_of[track] ^= {event["zone"]}
+        elif kind == "end" and (zones := zones_of.pop(track)):
+            yield f"{track} ended inside {zones}"
+    yield from (f"{track} never ended" for track in zones_of)
+
+
+def check_totals(events, retained):
+    """For a daemon that has stopped."""
+    crossings = Counter(event["camera"] for event in without_repeats(events) if event["type"] == "cross")
+    for camera in CAMERAS:
+        totals = retained[f"{BASE}/{camera}/line/gate/count"].json
+        if (total := totals["left_to_right"] + totals["right_to_left"]) != crossings[camera]:
+            yield f"{camera}: {crossings[camera]} crossings, but a total of {total}"
+    yield from (
+        f"{topic} is still {got.text}"
+        for topic, got in retained.items()
+        if "/count/" in topic and got.text != "0"
+    )
+
+
+def check_online(retained):
+    for topic in (f"{BASE}/status", *(f"{BASE}/{camera}/status" for camera in CAMERAS)):
+        if retained[topic].text != "online":
+            yield f"{topic} is {retained[topic].text}"
+
+
+def check_log(log):
+    yield from (f"the log has: {line}" for line in set(re.findall(r".*(?:Traceback|is stuck).*", log)))
+
+
+def early_and_late(usages):
+    """The medians of the first and last thirds of one daemon's readings."""
+    third = max(len(usages) // 3, 2)
+    early, late = (zip(*part, strict=True) for part in (usages[:third], usages[-third:]))
+    return Usage(*map(median_high, early)), Usage(*map(median_low, late))
+
+
+def check_flat(usages):
+    for name, early, late, allowed in zip(
+        Usage._fields, *early_and_late(usages), ALLOWED_GROWTH, strict=True
+    ):
+        if late > early + allowed:
+            yield f"{name} grew from {early:g} to {late:g}"
