@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from edgesight.cameras.frame import RgbPicture
 from edgesight.results import Detection
-from edgesight.tracking.track import Sighting
+from edgesight.tracking.sighting import Sighting
 from edgesight.tracking.tracker import MOST_TRACKS, Tracker
 from tests.tracking.stage import standing
 
@@ -11,7 +12,7 @@ from tests.tracking.stage import standing
 def sighting(x, score=0.9, label="person", shade=50, credit=None, **shape):
     detection = Detection(label, 0, score, standing(float(x), **shape))
     credit = score - 0.5 if credit is None else credit
-    return Sighting(detection, np.full((4, 1, 3), shade, np.float32), score >= 0.5, credit)
+    return Sighting(detection, RgbPicture(np.full((8, 8, 3), shade, np.uint8)), score >= 0.5, credit)
 
 
 def follow(frames, rate=10):
@@ -21,7 +22,7 @@ def follow(frames, rate=10):
         now = number / rate
         for track in tracker.tracks:
             track.advance(now, change=1.0)
-        started += tracker.update(sightings, list(tracker.tracks), now, aspect=1.0)
+        started += tracker.update(sightings, lambda _: True, now)
         ended |= dict.fromkeys(tracker.expire(now), now)
     return started, ended
 
@@ -90,5 +91,5 @@ def test_frames_seconds_apart_still_make_and_keep_a_track():
 
 def test_the_number_of_tracks_is_bounded():
     tracker = Tracker()
-    tracker.update([sighting(x, width=0.002) for x in np.linspace(0.1, 0.9, 300)], [], 0.0, 1.0)
+    tracker.update([sighting(x, width=0.002) for x in np.linspace(0.1, 0.9, 300)], lambda _: True, 0.0)
     assert len(tracker.tracks) == MOST_TRACKS

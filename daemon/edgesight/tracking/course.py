@@ -49,10 +49,11 @@ class Course:
     def advance(self, seconds: float) -> None:
         moving = min(seconds, max(COAST_SECONDS - self._coasted, 0.0)) if self.speed > CREEP else 0.0
         self._coasted += seconds
-        for axis, size in zip((self._x, self._y), self.size, strict=True):
-            axis.blur(seconds, DRIFT * size)
-            axis.value += axis.speed * moving
+        self._x.blur(seconds, DRIFT * self.size[0])
+        self._y.blur(seconds, DRIFT * self.size[1])
         if moving:
+            self._x.value += self._x.speed * moving
+            self._y.value += self._y.speed * moving
             self._place()
 
     def halt(self) -> None:
@@ -64,8 +65,9 @@ class Course:
         self._width += gain * (width - self._width)
         self._height += gain * (height - self._height)
         self._measure()
-        for axis, value, size in zip((self._x, self._y), centre(box), self.size, strict=True):
-            axis.correct(value, JITTER * size)
+        x, y = centre(box)
+        self._x.correct(x, JITTER * self.size[0])
+        self._y.correct(y, JITTER * self.size[1])
         self._coasted = 0.0
         self._place()
 
@@ -76,4 +78,5 @@ class Course:
 
     def _place(self) -> None:
         x, y, dx, dy = self._x.value, self._y.value, self._width / 2, self._height / 2
-        self.box = clip_box((x - dx, y - dy, x + dx, y + dy))
+        box = x - dx, y - dy, x + dx, y + dy
+        self.box = box if dx < x < 1 - dx and dy < y < 1 - dy else clip_box(box)

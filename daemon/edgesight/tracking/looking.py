@@ -8,9 +8,9 @@ from edgesight.config.schema import CameraConfig
 from edgesight.geometry import WHOLE, Box, Size, area, clip_box
 from edgesight.inference.predictor import Predictor
 from edgesight.results import Result
-from edgesight.tracking.appearance import colours_of
 from edgesight.tracking.labels import LabelFilter
-from edgesight.tracking.track import Sighting, Track
+from edgesight.tracking.sighting import Sighting
+from edgesight.tracking.track import Track
 from edgesight.vision.boxes import grown, iou, share_inside
 from edgesight.vision.mosaic import Mosaic, Placed, compose, place
 
@@ -63,7 +63,7 @@ class Looker:
         credit = (found.score - threshold) / max(1 - threshold, 0.01) - CROP_BAR
         return Sighting(
             found,
-            colours_of(picture, found.box),
+            picture,
             is_sure,
             1 if is_sure and placed.window == WHOLE else credit,
         )
@@ -71,6 +71,8 @@ class Looker:
 
 def _merge(found: list[Placed], tracks: Sequence[Track]) -> list[Placed]:
     """One box for each object that several views show. Within a view the model has seen to that."""
+    if all(placed.window == WHOLE for placed in found):
+        return found
     kept: list[Placed] = []
     for placed in sorted(found, key=lambda placed: -placed.detection.score):
         label, box = placed.detection.label, placed.detection.box

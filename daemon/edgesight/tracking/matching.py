@@ -1,89 +1,101 @@
 """Which sighting belongs to which track."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from edgesight.tracking.appearance import unlikeness
-from edgesight.tracking.track import Sighting, Track, edges_touched
-from edgesight.vision.boxes import centre, iou, sides
+from edgesight.tracking.sighting import Sighting, unlikeness
+from edgesight.tracking.track import Track, edges_touched
+from edgesight.vision.boxes import centre, iou, padded, sides
 
 # Each term of a cost is a squared error in standard deviations, so they add up as evidence.
 SIZE_SPREAD = 0.15  # of the logarithm of the height; the width varies more, with a stride or a turn
 COLOUR_SPREAD = 0.06
-WIDEST_SEARCH = 0.6  # in sizes, for a track that looks have missed
-AT_THE_EDGE = 0.25  # the least spread there
+WIDEST_SPREAD = 0.6  # of position, in sizes, for a track that looks have missed
+SPREAD_AT_THE_EDGE = 0.25  # at least, since the centre moves as more or less of the object shows
 WORST_COST = 12.0
-PLAIN_OVERLAP = 0.5  # a box that overlaps this much can match whatever else speaks against it
-# Most sightings without credit are scenery or parts of things, so one must fit well to count.
-DOUBTFUL_OVERLAP, DOUBTFUL_LOOKS = 0.35, 4.0
-OTHER_LABEL_OVERLAP = 0.65
-UNSURE_COST = 4.0
 UNCONFIRMED_COST = 4.0
 OTHER_LABEL_COST = 6.0
-SHORT_LEAP, LONGEST_LEAP = 0.6, 1.5
+
+RIVAL_OVERLAP = 0.3
+PLAIN_OVERLAP = 0.5  # a box that overlaps this much can match whatever else speaks against it
+CLOSE_OVERLAP = 0.65  # and this much, under another label; with no rival, it needs no weighing
+
+# Most sightings without credit are scenery or parts of things, so one must fit well to count.
+DOUBTFUL_OVERLAP, DOUBTFUL_COLOURS = 0.35, 2 * COLOUR_SPREAD
+
+SHORT_LEAP, LONGEST_LEAP = 0.6, 1.5  # in sizes
 LIKE_SIZE = 2.0
 
 
-def match(tracks: Sequence[Track], sightings: Sequence[Sighting]) -> dict[Track, int]:
-    """Pairs them off, the likeliest first. The values are indexes of `sightings`."""
-    pairs = sorted(
-        (cost, row, column)
-        for row, track in enumerate(tracks)
-        for column, sighting in enumerate(sightings)
-        if (cost := _cost(track, sighting)) is not None
-    )
-    matches: dict[Track, int] = {}
-    for _, row, column in pairs:
-        if tracks[row] not in matches and column not in matches.values():
-            matches[tracks[row]] = column
+class _Pair(NamedTuple):
+    track: Track
+    sighting: Sighting
+    overlap: float
+    spread: float
+
+
+def match(tracks: Sequence[Track], sightings: Sequence[Sighting]) -> dict[Track, Sighting]:
+    """Sightings without credit only get the tracks that the others leave."""
+    matches = _pair_off(tracks, [sighting for sighting in sightings if sighting.credit >= 0])
+    left = [track for track in tracks if track not in matches]
+    return matches | _pair_off(left, [sighting for sighting in sightings if sighting.credit < 0])
+
+
+def _pair_off(tracks: Sequence[Track], sightings: Sequence[Sighting]) -> dict[Track, Sighting]:
+    """The likeliest first."""
+    pairs = [pair for track in tracks if sightings for pair in _within_reach(track, sightings)]
+    rivals = Counter(one for pair in pairs if pair.overlap > RIVAL_OVERLAP for one in pair[:2])
+    matches = {
+        track: sighting
+        for track, sighting, overlap, _ in pairs
+        if overlap >= CLOSE_OVERLAP and rivals[track] == rivals[sighting] == 1
+    }
+    taken = set(matches.values())
+    open_pairs = (pair for pair in pairs if pair.track not in matches and pair.sighting not in taken)
+    costs = {pair: cost for pair in open_pairs if (cost := _cost(pair)) is not None}
+    for track, sighting, _, _ in sorted(costs, key=costs.__getitem__):
+        if track not in matches and sighting not in taken:
+            matches[track] = sighting
+            taken.add(sighting)
     return matches
 
 
-def predecessor(newcomer: Track, tracks: Sequence[Track]) -> Track | None:
-    """The confirmed track that was lost where and when this one appeared, if any.
-
-    A sharp turn or a sudden change of shape, as on coming into the frame, defeats prediction.
-    """
-    lost = [
-        (distance, track)
-        for track in tracks
-        if track.name and track.misses and track.label == newcomer.label and track.seen_at < newcomer.born_at
-        if (distance := _leap(track, newcomer)) < (SHORT_LEAP if track.is_parked else LONGEST_LEAP)
-        if distance < SHORT_LEAP or unlikeness(track.colours, newcomer.colours) < 2 * COLOUR_SPREAD
-    ]
-    return min(lost, key=lambda pair: pair[0])[1] if lost else None
-
-
-def _leap(track: Track, newcomer: Track) -> float:
-    """In sizes, from where it was last seen or should be now, whichever is nearer."""
-    if not 1 / LIKE_SIZE < track.course.size[0] / newcomer.course.size[0] < LIKE_SIZE:
-        return math.inf
-    (x0, y0), (x1, y1), (width, height) = (
-        centre(track.seen_box),
-        centre(newcomer.first_box),
-        track.course.size,
-    )
-    return min(math.hypot((x1 - x0) / width, (y1 - y0) / height), track.course.distance(newcomer.box))
+def _within_reach(track: Track, sightings: Sequence[Sighting]) -> Iterator[_Pair]:
+    course, box = track.course, track.box
+    spread = min(course.spread, WIDEST_SPREAD) if track.misses else course.spread
+    if edges_touched(track.seen_box) != (0, 0):
+        spread = max(spread, SPREAD_AT_THE_EDGE)
+    reach = spread * math.sqrt(WORST_COST)
+    left, top, right, bottom = padded(box, reach * course.size[0], reach * course.size[1])
+    for sighting in sightings:
+        found = sighting.detection
+        x0, y0, x1, y1 = found.box
+        if x0 > right or x1 < left or y0 > bottom or y1 < top:
+            continue
+        overlap = iou(box, found.box)
+        if found.label != track.label:
+            is_possible = overlap >= CLOSE_OVERLAP
+        elif sighting.credit < 0:
+            is_possible = overlap >= DOUBTFUL_OVERLAP
+        else:
+            is_possible = overlap > 0 or course.distance(found.box) <= reach
+        if is_possible:
+            yield _Pair(track, sighting, overlap, spread)
 
 
-def _cost(track: Track, sighting: Sighting) -> float | None:
+def _cost(pair: _Pair) -> float | None:
+    track, sighting, overlap, spread = pair
     found = sighting.detection
-    spread = min(track.course.spread, WIDEST_SEARCH) if track.misses else track.course.spread
-    if any(edges_touched(track.seen_box)):  # its centre moves as more or less of it shows
-        spread = max(spread, AT_THE_EDGE)
-    offset = (track.course.distance(found.box) / spread) ** 2
-    overlap = iou(track.box, found.box)
-    is_other_label = found.label != track.label
-    if (offset > WORST_COST and not overlap) or (is_other_label and overlap < OTHER_LABEL_OVERLAP):
+    colours = unlikeness(track.colours, sighting.colours)
+    if sighting.credit < 0 and colours > DOUBTFUL_COLOURS:
         return None
-    looks = (unlikeness(track.colours, sighting.colours) / COLOUR_SPREAD) ** 2
-    if sighting.credit < 0 and (overlap < DOUBTFUL_OVERLAP or looks > DOUBTFUL_LOOKS):
-        return None
-    cost = _softened(offset) + _softened(_size_error(track, sighting)) + _softened(looks)
-    cost += UNSURE_COST * (sighting.credit < 0)
+    errors = track.course.distance(found.box) / spread, _size_error(track, sighting), colours / COLOUR_SPREAD
+    cost = sum(map(_softened_square, errors))
     if overlap < PLAIN_OVERLAP and cost > WORST_COST:
         return None
-    cost += UNCONFIRMED_COST * (not track.name) + OTHER_LABEL_COST * is_other_label
+    cost += UNCONFIRMED_COST * (not track.name) + OTHER_LABEL_COST * (found.label != track.label)
     # A vague prediction is near everything, which must not let it outbid a sharp one.
     return cost + 4 * math.log(spread)
 
@@ -92,10 +104,34 @@ def _size_error(track: Track, sighting: Sighting) -> float:
     before, now = track.seen_box, sighting.detection.box
     is_cut = any(edges_touched(before) + edges_touched(now))
     spread = SIZE_SPREAD * (3 if is_cut else 1 + min(track.course.spread, 2))
-    width, height = (math.log(a / b) / spread for a, b in zip(sides(now), sides(before), strict=True))
-    return height**2 + (width / 2) ** 2
+    (width, height), (old_width, old_height) = sides(now), sides(before)
+    return math.hypot(math.log(height / old_height), math.log(width / old_width) / 2) / spread
 
 
-def _softened(squared_error: float) -> float:
+def _softened_square(error: float) -> float:
     """Detectors make gross errors more often than a bell curve allows."""
-    return 8 * math.log1p(squared_error / 8)
+    return 8 * math.log1p(error**2 / 8)
+
+
+def predecessor(newcomer: Track, tracks: Sequence[Track]) -> Track | None:
+    """The confirmed track that was lost where and when this one appeared, if any.
+
+    A sharp turn or a sudden change of shape, as on coming into the frame, defeats prediction.
+    """
+    leaps = {
+        track: leap
+        for track in tracks
+        if track.name and track.misses and track.label == newcomer.label and track.seen_at < newcomer.born_at
+        if (leap := _leap(track, newcomer)) < (SHORT_LEAP if track.is_parked else LONGEST_LEAP)
+        if leap < SHORT_LEAP or unlikeness(track.colours, newcomer.colours) < DOUBTFUL_COLOURS
+    }
+    return min(leaps, key=leaps.__getitem__, default=None)
+
+
+def _leap(track: Track, newcomer: Track) -> float:
+    """In sizes, from where it was last seen or should be now, whichever is nearer."""
+    width, height = track.course.size
+    if not 1 / LIKE_SIZE < width / newcomer.course.size[0] < LIKE_SIZE:
+        return math.inf
+    (x0, y0), (x1, y1) = centre(track.seen_box), centre(newcomer.first_box)
+    return min(math.hypot((x1 - x0) / width, (y1 - y0) / height), track.course.distance(newcomer.box))

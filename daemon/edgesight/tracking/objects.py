@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from edgesight.cameras.frame import Frame
 from edgesight.config.schema import CameraConfig
@@ -51,8 +52,7 @@ class ObjectAnalyser:
         if plan:
             look = self._looker.look(frame.picture, plan, tracker.tracks)
             self._watch.lap("inference")
-            sought = [track for track in tracker.tracks if attention.shows(plan, track.sought_box)]
-            started = tracker.update(look.sightings, sought, now, frame.picture.width / frame.picture.height)
+            started = tracker.update(look.sightings, partial(attention.shows, plan), now)
             attention.learn(plan, look.leads, tracker.tracks)
             results = look.results
         report = replace(

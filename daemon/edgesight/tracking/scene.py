@@ -48,6 +48,8 @@ class Scene:
 
     def follow(self, track: Track, frame: Frame, frame_interval: float) -> list[Event]:
         """Call when the model has seen the track: a predicted box enters and crosses nothing."""
+        if not (self._zones or self._lines):
+            return []
         step = footstep(track.seen_box, frame_interval)
         events = [
             event_of("enter" if stay.is_inside else "leave", track, frame, zone=zone)

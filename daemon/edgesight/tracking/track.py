@@ -3,12 +3,11 @@
 import math
 import secrets
 from collections import Counter
-from typing import NamedTuple
 
 from edgesight.geometry import Box, area
 from edgesight.results import Detection
-from edgesight.tensors import Array
 from edgesight.tracking.course import Course
+from edgesight.tracking.sighting import Sighting
 from edgesight.vision.boxes import iou
 
 EDGE = 0.01
@@ -16,15 +15,8 @@ UNCHANGED = 0.04  # a smaller share of changed pixels is noise
 HALT_SECONDS = 0.3  # with no change for this long, it has stopped
 IN_PLACE = 0.6  # overlap with where it came to rest
 PARKED_SECONDS = 1.5
-COLOUR_GAIN = 0.2
+COLOUR_GAIN, COLOUR_SECONDS = 0.4, 0.35
 LEAST_CREDIT, CREDIT_FADE = -0.2, 0.2
-
-
-class Sighting(NamedTuple):
-    detection: Detection
-    colours: Array
-    is_sure: bool  # at or above the threshold
-    credit: float  # how far the score is above what scenery can reach in such a view
 
 
 def edges_touched(box: Box) -> tuple[int, int]:
@@ -33,15 +25,16 @@ def edges_touched(box: Box) -> tuple[int, int]:
 
 
 class Track:
-    def __init__(self, first: Sighting, now: float, aspect: float) -> None:
+    def __init__(self, first: Sighting, now: float) -> None:
         found = first.detection
         self.name: str | None = None  # None until confirmed
         self.label, self.class_id = found.label, found.class_id
         self.score = found.score  # of the latest sure sighting
         self.detection = found  # the latest
         self.colours = first.colours
-        self.course = Course(found.box, aspect)
+        self.course = Course(found.box, first.picture.width / first.picture.height)
         self.first_box = self.seen_box = self._resting_box = found.box
+        self._coloured_at = now
         self.born_at = self.seen_at = self.looked_at = self._resting_since = self._now = now
         self.present_at = now  # last seen, or its pixels last the same as when it was
         self.change = 0.0  # the share of its pixels that have changed since it was seen
@@ -80,6 +73,10 @@ class Track:
         return outward > 0.5 * self.course.speed > 0 and not self.is_parked
 
     @property
+    def needs_colours(self) -> bool:
+        return self._now - self._coloured_at > COLOUR_SECONDS * (10 if self.is_parked else 1)
+
+    @property
     def quality(self) -> float:
         """How good a picture the latest sighting makes: sure, large, and not cut off by the frame."""
         box = self.detection.box
@@ -95,11 +92,9 @@ class Track:
             self.course.advance(now - self._now)
         self._now = now
 
-    def see(self, sighting: Sighting, is_crowded: bool) -> None:
+    def see(self, sighting: Sighting) -> None:
         found = sighting.detection
         self.course.correct(found.box)
-        if sighting.credit >= 0 and not is_crowded:
-            self.colours = self.colours + COLOUR_GAIN * (sighting.colours - self.colours)
         if not self.name:
             self._label_votes[found.label, found.class_id] += round(100 * found.score)
             (self.label, self.class_id), _ = self._label_votes.most_common(1)[0]
@@ -108,6 +103,10 @@ class Track:
             self.score = found.score
         self.hits, self.sure_hits = self.hits + 1, self.sure_hits + sighting.is_sure
         self._note(found)
+
+    def learn_colours(self, sighting: Sighting) -> None:
+        self.colours = self.colours + COLOUR_GAIN * (sighting.colours - self.colours)
+        self._coloured_at = self._now
 
     def take_over(self, newcomer: "Track") -> None:
         """`newcomer` has turned out to be this object."""

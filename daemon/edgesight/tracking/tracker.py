@@ -1,10 +1,11 @@
 """When a track begins, is shown, and ends."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 
-from edgesight.geometry import area
+from edgesight.geometry import Box, area
 from edgesight.tracking.matching import match, predecessor
-from edgesight.tracking.track import Sighting, Track
+from edgesight.tracking.sighting import Sighting
+from edgesight.tracking.track import Track
 from edgesight.vision.boxes import iou, share_inside
 
 MOST_TRACKS = 100  # further objects are reported once a place is free
@@ -29,22 +30,21 @@ class Tracker:
         self.tracks: list[Track] = []
 
     def update(
-        self, sightings: Sequence[Sighting], sought: Collection[Track], now: float, aspect: float
+        self, sightings: Sequence[Sighting], was_sought: Callable[[Box], bool], now: float
     ) -> list[Track]:
-        """The model should have found the `sought` tracks. Returns those that are now confirmed."""
+        """A track is missed only if its place `was_sought`. Returns the tracks that are now confirmed."""
         matches = match(self.tracks, sightings)
-        boxes = {track: track.box for track in self.tracks if track.name}
         for track in self.tracks:
-            if track in matches:
-                seen = sightings[matches[track]]
-                others = (box for other, box in boxes.items() if other is not track)
-                track.see(seen, any(iou(box, seen.detection.box) > CROWDED for box in others))
-            elif track in sought:
+            if sighting := matches.get(track):
+                track.see(sighting)
+                if track.needs_colours and sighting.credit >= 0 and not self._is_crowded(track):
+                    track.learn_colours(sighting)
+            elif was_sought(track.sought_box):
                 track.miss()
         started = [track for track in matches if not track.name and self._try_to_confirm(track, now)]
         taken = set(matches.values())
-        new = [seen for number, seen in enumerate(sightings) if seen.is_sure and number not in taken]
-        self.tracks += [Track(seen, now, aspect) for seen in new[: MOST_TRACKS - len(self.tracks)]]
+        new = [sighting for sighting in sightings if sighting.is_sure and sighting not in taken]
+        self.tracks += [Track(sighting, now) for sighting in new[: MOST_TRACKS - len(self.tracks)]]
         return started
 
     def expire(self, now: float) -> list[Track]:
@@ -59,6 +59,12 @@ class Tracker:
         self.tracks = [track for track in self.tracks if track.name]
         for track in self.tracks:
             track.uproot()
+
+    def _is_crowded(self, track: Track) -> bool:
+        box = track.box
+        return any(
+            other.name and other is not track and iou(other.box, box) > CROWDED for other in self.tracks
+        )
 
     def _try_to_confirm(self, track: Track, now: float) -> bool:
         if not _is_proven(track, now):

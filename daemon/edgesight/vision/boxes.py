@@ -4,8 +4,9 @@ from edgesight.geometry import Box, Size, area
 
 
 def shared_area(a: Box, b: Box) -> float:
-    width = min(a[2], b[2]) - max(a[0], b[0])
-    return width * max(min(a[3], b[3]) - max(a[1], b[1]), 0.0) if width > 0 else 0.0
+    if a[0] >= b[2] or a[2] <= b[0] or a[1] >= b[3] or a[3] <= b[1]:
+        return 0.0
+    return (min(a[2], b[2]) - max(a[0], b[0])) * (min(a[3], b[3]) - max(a[1], b[1]))
 
 
 def iou(a: Box, b: Box) -> float:

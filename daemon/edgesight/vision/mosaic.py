@@ -55,6 +55,8 @@ def compose(picture: Picture, mosaic: Mosaic, size: Size) -> Picture:
 
 
 def place(found: Detection, mosaic: Mosaic) -> Placed | None:
+    if mosaic is WHOLE_FRAME:
+        return Placed(found, WHOLE, is_cut=False)
     for window, slot in mosaic:
         if share_inside(found.box, slot) >= IN_ONE_TILE:
             left, top, right, bottom = slot

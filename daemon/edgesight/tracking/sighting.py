@@ -1,0 +1,33 @@
+"""A detection, with what else the tracker may want to know of it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+
+from edgesight.cameras.frame import Picture
+from edgesight.results import Detection
+from edgesight.tensors import Array
+from edgesight.vision.boxes import padded, sides
+
+BANDS = 4
+
+
+@dataclass(eq=False)
+class Sighting:
+    detection: Detection
+    picture: Picture
+    is_sure: bool  # at or above the threshold
+    credit: float  # up to 1; below 0, scenery can score as well in such a view
+
+    @cached_property
+    def colours(self) -> Array:
+        """The mean of each band down the middle of the box. They tell neighbours apart when paths cross."""
+        width, height = sides(self.detection.box)
+        middle = self.picture.rgb((6, 6 * BANDS), padded(self.detection.box, -0.3 * width, -0.1 * height))
+        return cv2.resize(middle, (1, BANDS), interpolation=cv2.INTER_AREA).astype("float32")
+
+
+def unlikeness(a: Array, b: Array) -> float:
+    """The mean difference of two sets of colours, as a share of the range of brightness."""
+    return cv2.norm(a, b, cv2.NORM_L1) / (255 * a.size)
