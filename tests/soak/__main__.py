@@ -23,7 +23,7 @@ def main(minutes, seed):
     click.echo(f"Logs are in {folder}, which is kept if the soak fails.")
     try:
         with Rig(folder, seed, people=True) as rig:
-            findings = soak(rig, seconds=60 * minutes, seed=seed, longest_hold=15)
+            findings = soak(rig, seconds=60 * minutes, seed=seed, longest_hold=12)
     except pytest.skip.Exception as missing:
         raise click.ClickException(missing.msg) from None
     for name, figure in findings.figures.items():

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import psutil
 
 from edgesight.graph.networks import self_test
+from edgesight.service.sweeping import SWEEP_SECONDS
 from tests.soak.parts import Relay, SmallDisk, WallClock
 from tests.support.broker import Broker, Subscriber
 from tests.support.daemon import BASE, DEVICE, Daemon
@@ -74,10 +75,10 @@ class Rig(ExitStack):
         return fresh[-1].json
 
     def usage(self):
-        """The least of a few readings, since a save or a snapshot holds a little for a moment."""
-        readings = []
-        while len(readings) < 10:
-            time.sleep(0.05)
+        """The floor, over long enough for one sweep. What a frame or a save holds for a moment is no leak."""
+        readings, until = [], time.monotonic() + SWEEP_SECONDS + 0.5
+        while time.monotonic() < until or not readings:
+            time.sleep(0.25)
             with suppress(psutil.NoSuchProcess):
                 processes = [psutil.Process(self.daemon.process.pid), *self.daemon.children()]
                 readings.append([sum(column) for column in zip(*map(_usage_of, processes), strict=True)])

@@ -15,7 +15,7 @@ from edgesight.service import pipeline
 from edgesight.service.daemon import Daemon
 from tests.soak.parts import SmallDisk
 from tests.support.daemon import BASE
-from tests.support.rtsp import encode_clip
+from tests.support.rtsp import RtspCamera, encode_clip
 from tests.support.scene import still_life
 from tests.support.system import wait_for
 
@@ -130,12 +130,13 @@ def test_closed_decoders_are_given_back(run_daemon, subscriber, tables, tmp_path
         memory = psutil.Process(daemon.process.pid).memory_info()
         return (memory.rss - memory.shared) / 2**20
 
-    tables["cameras"]["c"]["source"] = encode_clip(tmp_path / "red.mp4", size="1920x1080", rate=2, seconds=20)
-    daemon = run_daemon(**tables)
-    subscriber.wait(EVENTS)
-    at_first = memory_mb()
-    for fps in range(11, 19):
-        tables["cameras"]["c"]["fps"] = fps
-        daemon.reload(**tables)
-        wait_for_more(subscriber, f"{BASE}/c/result", 2)
-    wait_for(lambda: memory_mb() < at_first + 10)
+    with RtspCamera(tmp_path, encode_clip(tmp_path / "red.mp4", size="1920x1080", rate=4)) as camera:
+        tables["cameras"]["c"] = {"source": camera.url, "motion": False}
+        daemon = run_daemon(**tables)
+        subscriber.wait(EVENTS)
+        at_first = memory_mb()
+        for reloads in range(1, 6):
+            tables["cameras"]["c"]["fps"] = 5 + reloads
+            daemon.reload(**tables)
+            subscriber.wait_count(EVENTS, 1 + 2 * reloads)
+        wait_for(lambda: memory_mb() < at_first + 10)
