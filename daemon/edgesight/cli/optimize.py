@@ -45,8 +45,10 @@ def command(model: str, output: Path, samples: tuple[Path, ...], **keys: Any) ->
     answers differ, nothing is written and the exit code is 1.
     """
     config = Config()
-    original = offer("xnnpack", make_need(*choose_model(model, config, keys), config))
-    if isinstance(original, Absent):
+    need = make_need(*choose_model(model, config, keys), config)
+    if need.twins.edgetpu and need.twins.edgetpu.path == need.settings.path:
+        raise InputError(f"{model}: it is compiled for the Edge TPU, and rewrites are for the CPU")
+    if isinstance(original := offer("xnnpack", need), Absent):
         raise InputError(original.reason)
     if output.exists() and output.samefile(original.model.path):
         raise InputError(f"{output}: this is the original; write the copy somewhere else")

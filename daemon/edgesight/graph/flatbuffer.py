@@ -32,6 +32,12 @@ class _AligningBuilder(flatbuffers.Builder):  # type: ignore[misc]
         return super().CreateNumpyVector(array)
 
 
+def unpack(content: bytes) -> Any | None:
+    """None if the model's weights lie outside its flatbuffer, at places that packing it again would move."""
+    model = load_schema().ModelT.InitFromPackedBuf(content, 0)
+    return None if any(buffer.offset > 1 for buffer in model.buffers or ()) else model
+
+
 def pack(model: Any) -> bytes:
     weights = sum(len(buffer.data) for buffer in model.buffers if buffer.data is not None)
     builder = _AligningBuilder(weights + weights // 16 + 4096)  # growing would double it

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edgesight import limits
 from edgesight.errors import InputError
-from edgesight.graph.flatbuffer import load_schema, pack, write_model
+from edgesight.graph.flatbuffer import pack, unpack, write_model
 from edgesight.graph.rewrites import int8
 
 REWRITES = {"uint8 to per-channel int8": int8.rewrite}
@@ -19,9 +19,8 @@ def rewrite(source: Path | str, target: Path | str, labels: str = "") -> list[st
     file's text, to pack if the old one has no files.
     """
     content = limits.read_limited(Path(source), limits.MODEL_BYTES)
-    model = load_schema().ModelT.InitFromPackedBuf(content, 0)
-    if any(buffer.offset > 1 for buffer in model.buffers or ()):
-        return []  # its weights lie outside the flatbuffer, at places that would move
+    if (model := unpack(content)) is None:
+        return []
     applied = [name for name, apply in REWRITES.items() if apply(model)]
     if applied:
         files = _packed_files(source, content) or ({"labels.txt": labels.encode()} if labels else {})

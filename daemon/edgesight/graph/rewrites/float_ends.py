@@ -3,13 +3,14 @@
 LiteRT converts quantised ends on the CPU, so only float ones can pass between two models on a GPU.
 """
 
-from edgesight.graph.flatbuffer import load_schema, pack
+from edgesight.graph.flatbuffer import pack, unpack
 from edgesight.graph.rewrites.editing import Editor
 
 
 def with_float_ends(content: bytes, *, outputs: bool) -> tuple[bytes, int]:
     """The new model, and how many ops it gained."""
-    model = load_schema().ModelT.InitFromPackedBuf(content, 0)
+    if (model := unpack(content)) is None:
+        return content, 0
     editor = Editor(model, 0)
     before, after = [], []
     for index in filter(editor.is_quantised, editor.inputs):
