@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 from edgesight.config.schema import CameraConfig, ZoneConfig
 from edgesight.graph.networks import self_test
+from edgesight.redaction import Secret
 from edgesight.results import Classification, Keypoint, Pose, Segment
 from edgesight.vision.drawing import encode_jpeg
 from tests.support.broker import Subscriber
@@ -177,6 +178,12 @@ def test_a_phone_fits_the_page_and_draws_by_touch(porch, open_page):
     expect(page.locator("#toml")).to_contain_text("0.3")
     assert shown_zone(page, "zone1")["polygon"] == near([(0.1, 0.9), (0.5, 0.3), (0.9, 0.9)])
     assert page.evaluate("() => document.documentElement.scrollWidth") == 340
+
+
+def test_a_bookmark_that_holds_the_login_works(make_site, open_page):
+    site = make_site(password=Secret("bookmarked"))
+    site.show()
+    wait_live(open_page(site.url.replace("//", "//ann:bookmarked@")))
 
 
 def test_every_task_the_motion_layer_and_trouble_are_shown(site, open_page):

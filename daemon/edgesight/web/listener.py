@@ -9,7 +9,7 @@ from wsgiref.types import WSGIApplication
 
 from waitress import wasyncore
 from waitress.channel import HTTPChannel
-from waitress.server import create_server
+from waitress.server import BaseWSGIServer, create_server
 
 from edgesight import limits
 from edgesight.config.listen import parse_listen
@@ -26,7 +26,7 @@ logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns whenever
 class Listener:
     def __init__(self, app: WSGIApplication, config: WebConfig) -> None:
         self._sockets: dict[int, Any] = {}
-        self._server: Any = create_server(
+        server = create_server(
             app,
             map=self._sockets,
             sockets=[_bind(config.listen)],
@@ -40,7 +40,9 @@ class Listener:
             cleanup_interval=1,
             log_socket_errors=False,
         )
-        self._server.channel_class = _ImpatientChannel
+        assert isinstance(server, BaseWSGIServer)
+        server.channel_class = _ImpatientChannel
+        self._server: Any = server
         self._closing = False
         self._thread = threading.Thread(target=self._serve, name="web", daemon=True)
         self._thread.start()

@@ -2,6 +2,7 @@
 
 import threading
 from pathlib import Path
+from wsgiref.types import WSGIApplication
 
 import falcon
 from falcon import Request, Response
@@ -18,7 +19,7 @@ PACKET = "application/octet-stream"
 WAIT_SECONDS = 2.0
 
 
-def make_app(config: WebConfig, daemon: Observed, views: LiveViews, events: RecentEvents) -> falcon.App:
+def make_app(config: WebConfig, daemon: Observed, views: LiveViews, events: RecentEvents) -> WSGIApplication:
     app = falcon.App(middleware=[Guard(config)])
     app.set_error_serializer(_as_text)
     status, pictures = _Status(daemon, events), _Pictures(views, events, Seats(config.max_viewers))

@@ -35,9 +35,13 @@ export function drawCameras({ cameras, stats }, chosen) {
 }
 
 function button(name) {
+  const choose = ({ currentTarget }) => {
+    currentTarget.scrollIntoView({ block: "nearest", inline: "center" });
+    location.hash = new URLSearchParams({ camera: name });
+  };
   return html(
     "button",
-    { onclick: () => location.replace(`#${new URLSearchParams({ camera: name })}`) },
+    { onclick: choose },
     html("canvas", { "aria-hidden": true }),
     html("span", {}, html("b", {}, name), html("span", { class: "status" })),
   );

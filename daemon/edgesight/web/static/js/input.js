@@ -59,6 +59,7 @@ function obey(event) {
   if (tool && !tool.hidden) tool.click();
   else if (key === "Escape") chooseTool(null);
   else if (!isOnPicture) return false;
+  else if (editor.tool === "outline" && key === "Enter") outlineAt([0.5, 0.5]);
   else if (editor.sketch && key === "Enter") finishSketch();
   else if (editor.sketch && key === "Backspace") undoPoint();
   else return editor.selected !== null && reshapeByKey(event);

@@ -20,9 +20,10 @@ function masks(camera, all) {
 }
 
 function table(camera, { kind, name, points, labels, saved }) {
+  const [start, end] = points.map(array);
   const rows = [
     `[cameras.${key(camera)}.${kind}s.${key(name)}]`,
-    ...(kind === "zone" ? [`polygon = ${polygon(points)}`] : [`start = ${array(points[0])}`, `end = ${array(points[1])}`]),
+    ...(kind === "zone" ? [`polygon = ${polygon(points)}`] : [`start = ${start}`, `end = ${end}`]),
     ...(labels ? [`labels = ${array(labels.map(string))}`] : []),
   ];
   const place = saved ? "over the table of the same name" : "at the end of the config";

@@ -1,0 +1,56 @@
+"""Usage: python -m photographer FILE"""
+
+import io
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from PIL import Image
+
+from edgesight.graph.networks import self_test
+from photographer import street
+from tests.support.broker import Broker
+from tests.support.browser import chromium
+from tests.support.daemon import Daemon
+from tests.support.system import free_port, is_listening, wait_for
+
+MARKINGS = {
+    "zones": {"doorstep": {"polygon": [[0.6, 0.63], [0.76, 0.63], [0.82, 0.76], [0.54, 0.76]]}},
+    "lines": {"traffic": {"start": [0.13, 1.0], "end": [0.2, 0.66]}},
+}
+WALKER_AT_THE_DOOR = "#markings .zone.occupied"
+
+
+@contextmanager
+def street_daemon(folder):
+    """Yields the page's address."""
+    (folder / "street").mkdir()
+    for index, image in enumerate(street.frames()):
+        image.save(folder / "street" / f"{index}.jpg", quality=90)
+    model = self_test.detector().save(
+        folder / "colours.tflite", labels=street.LABELS, decoder="ssd", resize="stretch", mean=[0], std=[1]
+    )
+    port = free_port()
+    camera = {"source": folder / "street", "loop": True, "fps": 10, "regions": False, **MARKINGS}
+    tables = {"models": {"self-test": {"path": model}}, "cameras": {"street": camera}}
+    with Broker() as broker, Daemon(folder, broker.port, web={"listen": f"127.0.0.1:{port}"}, **tables):
+        wait_for(lambda: is_listening(port))
+        yield f"http://127.0.0.1:{port}/"
+
+
+def main(destination):
+    with tempfile.TemporaryDirectory() as folder, street_daemon(Path(folder)) as url, chromium() as browser:
+        page = browser.new_page(
+            viewport={"width": 1280, "height": 800}, device_scale_factor=1.5, color_scheme="dark"
+        )
+        page.set_default_timeout(120_000)
+        page.goto(url)
+        page.locator("#events li").nth(10).wait_for(state="attached")
+        page.locator(WALKER_AT_THE_DOOR).wait_for(state="detached")
+        page.locator(WALKER_AT_THE_DOOR).wait_for()
+        Image.open(io.BytesIO(page.screenshot(full_page=True))).save(destination, quality=88)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
