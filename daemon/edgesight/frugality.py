@@ -13,18 +13,25 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's mal
 MADV_DONTNEED = 4
 HEAP_BLOCK_BYTES = 3 * 2**20  # a frame's scratch arrays are smaller, and a model file is usually larger
 
+_libc = ctypes.CDLL(None)
+
 
 def be_frugal() -> None:
     """Call before numpy and OpenCV are imported."""
     # Our arrays are small: thread pools for them would only spin and take memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+    if mallopt := getattr(_libc, "mallopt", None):
         # Else each thread gets a heap of its own, which reserves 64 MB and hoards what that thread frees.
         mallopt(M_ARENA_MAX, 1)
-        # Else these two grow with the largest block ever freed, and the heap keeps twice as much.
+        # Scratch arrays reuse the heap, as fresh pages cost more than the work done in them.
         mallopt(M_MMAP_THRESHOLD, HEAP_BLOCK_BYTES)
-        mallopt(M_TRIM_THRESHOLD, HEAP_BLOCK_BYTES)
+        mallopt(M_TRIM_THRESHOLD, 4 * HEAP_BLOCK_BYTES)
+
+
+def release_free_memory() -> None:
+    if malloc_trim := getattr(_libc, "malloc_trim", None):
+        malloc_trim(0)
 
 
 @contextmanager
@@ -45,4 +52,4 @@ def release_pages_of(path: str) -> None:
         addresses, permissions = mapping.split()[:2]
         if mapping.endswith(ending) and permissions == b"r--s":
             start, end = (int(address, 16) for address in addresses.split(b"-"))
-            ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), MADV_DONTNEED)
+            _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), MADV_DONTNEED)

@@ -13,6 +13,7 @@ from typing import NoReturn
 from edgesight import __version__
 from edgesight.config.schema import Config
 from edgesight.errors import EdgesightError
+from edgesight.frugality import release_free_memory
 from edgesight.service import systemd
 from edgesight.service.daemon import Daemon
 from edgesight.service.status import status_line
@@ -86,6 +87,7 @@ class Service:
             systemd.notify_status(status)
         if status != self._status or now >= self._next_stats:
             self._status, self._next_stats = status, now + daemon.config.mqtt.stats_interval
+            release_free_memory()
             daemon.publisher.publish_stats(daemon.stats())
         if now >= self._next_feed and (interval := systemd.watchdog_interval()):
             self._next_feed = now + interval
