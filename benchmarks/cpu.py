@@ -39,7 +39,9 @@ def still(rig, optimize):
 def overhead(rig, optimize):
     """What a long clip costs more than a short one, so that start-up cancels out."""
     short, long = (_spending(rig, optimize, seconds) for seconds in (1, OVERHEAD_SECONDS))
-    rest, invoke = (more - less for more, less in zip(long, short, strict=True))
+    undecoded, in_workers, waited = (more - less for more, less in zip(long, short, strict=True))
+    invoke = min(waited, in_workers)  # the clock also runs while an inference waits for a core
+    rest = undecoded - invoke
     yield Figure("All but decode and invoke, per 1080p frame, ÷ invoke", rest / invoke, most=0.15)
 
 
@@ -48,8 +50,8 @@ def _share(rig, run, clip):
 
 
 def _spending(rig, optimize, seconds):
-    """CPU seconds on all but decode and invoke, and on invoke."""
+    """CPU seconds on all but decoding, those in the worker, and the seconds that inferences took."""
     clip = clips.visits_1080p(rig.folder, seconds)
     run = rig.play(clip, optimize, fps=0, motion=False)
-    invoke = sum(result.json["inference_ms"] for result in run.results) / 1000
-    return run.cpu_seconds - rig.baseline("decode_only.py", clip) - invoke, invoke
+    waited = sum(result.json["inference_ms"] for result in run.results) / 1000
+    return run.cpu_seconds - rig.baseline("decode_only.py", clip), run.workers_cpu_seconds, waited

@@ -22,6 +22,7 @@ SAMPLE_SECONDS = 0.1
 @dataclass
 class Run:
     cpu_seconds: float = 0.0
+    workers_cpu_seconds: float = 0.0  # their part of it
     results: list[Message] = field(default_factory=list)
     events: list[dict] = field(default_factory=list)
     memory_mb: list[float] = field(default_factory=list)  # samples, in order
@@ -80,6 +81,7 @@ class Rig:
                 daemon.process.kill()
             subscriber.catch_up()
         run.cpu_seconds = daemon.cpu_seconds
+        run.workers_cpu_seconds = daemon.cpu_seconds - daemon.own_cpu_seconds
         run.results = subscriber.received("edgesight/+/+/result")
         run.events = [message.json for message in subscriber.received("edgesight/+/+/event")]
         heard = {message.topic for message in run.results}
