@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -17,4 +18,6 @@ def __getattr__(name: str) -> Any:
         from edgesight.api import load
 
         return load
+    if name == "graph":
+        return importlib.import_module("edgesight.graph")
     raise AttributeError(f"module 'edgesight' has no attribute {name!r}")
