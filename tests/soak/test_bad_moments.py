@@ -47,7 +47,7 @@ def reload_while_the_worker_hangs(daemon, subscriber, tables):
     subscriber.wait(EVENTS)
     (worker,) = daemon.children()
     worker.send_signal(signal.SIGSTOP)
-    wait_for_more(subscriber, f"{BASE}/stats", 2)
+    wait_for_more(subscriber, f"{BASE}/stats", 4)  # time for a frame to reach it
     tables["cameras"]["c"]["fps"] = 5
     daemon.reload(**tables)
     subscriber.wait(f"{BASE}/stats", lambda got: not got.json["cameras"])
