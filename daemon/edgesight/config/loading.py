@@ -115,6 +115,6 @@ def _with_password(key: str, login: AnyLogin, folder: Path) -> AnyLogin:
 
 def _secret_path(name: str, folder: Path) -> Path:
     """The unit's credential, else the file. Outside the unit, root can still read the credential's origin."""
-    places = filter(None, (os.environ.get("CREDENTIALS_DIRECTORY"), folder, CREDENTIAL_STORE))
-    paths = (resolve_path(name, Path(place)) for place in places)
+    credentials = Path(os.environ.get("CREDENTIALS_DIRECTORY") or folder)
+    paths = (resolve_path(name, place) for place in (credentials, folder, CREDENTIAL_STORE))
     return next(filter(os.path.exists, paths), resolve_path(name, folder))

@@ -45,7 +45,7 @@ def read_model(path: Path, settings: ModelConfig = DEFAULTS) -> Model:
         transposed=reading.transposed,
         labels=_given_labels(settings, reading) or without_unused(metadata.labels) or known_labels(content),
     )
-    for doubt in _doubts(model, metadata, settings):
+    for doubt in _doubts(model, reading.decoder, metadata, settings):
         _warn_once(f"{path}: {doubt}")
     return model
 
@@ -84,14 +84,14 @@ def _given_labels(settings: ModelConfig, reading: Reading) -> dict[int, str]:
     return parse_labels(text, reading.class_count, str(settings.labels_file), counts_background)
 
 
-def _doubts(model: Model, metadata: Metadata, settings: ModelConfig) -> list[str]:
+def _doubts(model: Model, decoder: Decoder, metadata: Metadata, settings: ModelConfig) -> list[str]:
     doubts = []
-    if model.decoder.startswith("yolo") and (step := model.outputs[0].scale) > COARSEST_SCORE_STEP:
+    if decoder.startswith("yolo") and (step := model.outputs[0].scale) > COARSEST_SCORE_STEP:
         doubts.append(
             f"its scores share a quantisation step of {step:.2g} with its boxes in pixels, so they are "
             "all but lost; export the model again, with normalised boxes"
         )
-    if not (settings.mean or settings.std or normalisation(model.input, model.decoder, metadata)):
+    if not (settings.mean or settings.std or normalisation(model.input, decoder, metadata)):
         doubts.append("it doesn't say how to scale pixels; assuming -1 to 1 (set mean and std to be sure)")
     if not model.labels and model.task != "pose":
         doubts.append("it holds no labels, so classes go by number (set labels_file, or --labels)")
