@@ -25,12 +25,12 @@ class Entry:
     promptable: bool = False
 
 
-def _coral_pair(stem: str, cpu_blob: str, edgetpu_blob: str) -> tuple[Download, Download]:
-    def file(name: str, blob: str) -> Download:
+def _coral_pair(stem: str, cpu_checksum: str, edgetpu_checksum: str) -> tuple[Download, Download]:
+    def file(name: str, checksum: str) -> Download:
         commit = "104342d2d3480b3e66203073dac24f4e2dbb4c41"
-        return from_github(name, "google-coral/test_data", commit, name, blob)
+        return from_github(name, "google-coral/test_data", commit, name, checksum)
 
-    return file(f"{stem}.tflite", cpu_blob), file(f"{stem}_edgetpu.tflite", edgetpu_blob)
+    return file(f"{stem}.tflite", cpu_checksum), file(f"{stem}_edgetpu.tflite", edgetpu_checksum)
 
 
 CATALOGUE = {
@@ -72,6 +72,15 @@ CATALOGUE = {
             "mobilenet_v2_1.0_224_inat_bird_quant",
             "225ffa93c74237a64e1a5782fce3dfbc61f9d380",
             "35f31efe2d3ccc81376647c7f818a684adde0aae",
+        ),
+    ),
+    "mobilenet-small": Entry(
+        "classification",
+        "MobileNet v1 0.5, 160x160, ImageNet's 1,000 classes; the choice for a Pi Zero",
+        *_coral_pair(
+            "mobilenet_v1_0.5_160_quant",
+            "3cc6d2ca460abd2e0f699a6d0d2550c6b61c6e3b0e27a3616e384ea74cb86f43",
+            "e8fc376452b2134637da71016e3d22a6013550bf40d032854c2cb5699da7c16e",
         ),
     ),
     "movenet-lightning": Entry(
