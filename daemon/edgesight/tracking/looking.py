@@ -17,6 +17,7 @@ from edgesight.vision.mosaic import Mosaic, Placed, compose, place
 UNSURE = 0.6  # of the threshold; such a score can keep a track going, but not begin one
 # Crops give a post or a shadow many chances to pass for an object, so the bar is this much nearer to 1.
 CROP_BAR = 0.2
+WHOLE_FRAME_CREDIT = 0.35  # two such sightings confirm a track, but not one that crops fail to bear out
 SAME_OBJECT = 0.45
 PART = 0.8
 MOST_LEADS = 4
@@ -61,12 +62,9 @@ class Looker:
         found, threshold = placed.detection, self._threshold
         is_sure = found.score >= threshold
         credit = (found.score - threshold) / max(1 - threshold, 0.01) - CROP_BAR
-        return Sighting(
-            found,
-            picture,
-            is_sure,
-            1 if is_sure and placed.window == WHOLE else credit,
-        )
+        if is_sure and placed.window == WHOLE:
+            credit = max(credit, WHOLE_FRAME_CREDIT)
+        return Sighting(found, picture, is_sure, credit)
 
 
 def _merge(found: list[Placed], tracks: Sequence[Track]) -> list[Placed]:

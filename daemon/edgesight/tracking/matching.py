@@ -23,7 +23,7 @@ PLAIN_OVERLAP = 0.5  # a box that overlaps this much can match whatever else spe
 CLOSE_OVERLAP = 0.65  # and this much, under another label; with no rival, it needs no weighing
 
 # Most sightings without credit are scenery or parts of things, so one must fit well to count.
-DOUBTFUL_OVERLAP, DOUBTFUL_COLOURS = 0.35, 2 * COLOUR_SPREAD
+DOUBTFUL_OVERLAP, DOUBTFUL_COLOURS, DOUBTFUL_COST = 0.35, 2 * COLOUR_SPREAD, 4.0
 
 SHORT_LEAP, LONGEST_LEAP = 0.6, 1.5  # in sizes
 LIKE_SIZE = 2.0
@@ -37,15 +37,8 @@ class _Pair(NamedTuple):
 
 
 def match(tracks: Sequence[Track], sightings: Sequence[Sighting]) -> dict[Track, Sighting]:
-    """Sightings without credit only get the tracks that the others leave."""
-    matches = _pair_off(tracks, [sighting for sighting in sightings if sighting.credit >= 0])
-    left = [track for track in tracks if track not in matches]
-    return matches | _pair_off(left, [sighting for sighting in sightings if sighting.credit < 0])
-
-
-def _pair_off(tracks: Sequence[Track], sightings: Sequence[Sighting]) -> dict[Track, Sighting]:
-    """The likeliest first."""
-    pairs = [pair for track in tracks if sightings for pair in _within_reach(track, sightings)]
+    """Pairs them off, the likeliest first."""
+    pairs = [pair for track in tracks for pair in _within_reach(track, sightings)]
     rivals = Counter(one for pair in pairs if pair.overlap > RIVAL_OVERLAP for one in pair[:2])
     matches = {
         track: sighting
@@ -92,7 +85,7 @@ def _cost(pair: _Pair) -> float | None:
     if sighting.credit < 0 and colours > DOUBTFUL_COLOURS:
         return None
     errors = track.course.distance(found.box) / spread, _size_error(track, sighting), colours / COLOUR_SPREAD
-    cost = sum(map(_softened_square, errors))
+    cost = sum(map(_softened_square, errors)) + DOUBTFUL_COST * (sighting.credit < 0)
     if overlap < PLAIN_OVERLAP and cost > WORST_COST:
         return None
     cost += UNCONFIRMED_COST * (not track.name) + OTHER_LABEL_COST * (found.label != track.label)

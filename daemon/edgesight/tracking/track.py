@@ -15,7 +15,8 @@ UNCHANGED = 0.04  # a smaller share of changed pixels is noise
 HALT_SECONDS = 0.3  # with no change for this long, it has stopped
 IN_PLACE = 0.6  # overlap with where it came to rest
 PARKED_SECONDS = 1.5
-COLOUR_GAIN, COLOUR_SECONDS = 0.4, 0.35
+COLOUR_GAIN = 0.2
+PARKED_COLOUR_SECONDS = 2.0
 LEAST_CREDIT, CREDIT_FADE = -0.2, 0.2
 
 
@@ -74,7 +75,7 @@ class Track:
 
     @property
     def needs_colours(self) -> bool:
-        return self._now - self._coloured_at > COLOUR_SECONDS * (10 if self.is_parked else 1)
+        return not self.is_parked or self._now - self._coloured_at > PARKED_COLOUR_SECONDS
 
     @property
     def quality(self) -> float:
