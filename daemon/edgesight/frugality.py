@@ -30,6 +30,9 @@ def be_frugal() -> None:
 
 
 def release_free_memory() -> None:
+    # A closed decoder or model is megabytes, held by a few objects that refer to each other.
+    # Python's collector counts objects and not bytes, so by itself it lets dozens of those pile up.
+    gc.collect()
     if malloc_trim := getattr(_libc, "malloc_trim", None):
         malloc_trim(0)
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import psutil
 
 from edgesight.graph.networks import self_test
-from edgesight.service.sweeping import SWEEP_SECONDS
 from tests.soak.parts import Relay, SmallDisk, WallClock
 from tests.support.broker import Broker, Subscriber
 from tests.support.daemon import BASE, DEVICE, Daemon
@@ -75,9 +74,9 @@ class Rig(ExitStack):
         return fresh[-1].json
 
     def usage(self):
-        """The floor, over long enough for one sweep. What a frame or a save holds for a moment is no leak."""
-        readings, until = [], time.monotonic() + SWEEP_SECONDS + 0.5
-        while time.monotonic() < until or not readings:
+        """The least of some readings, since what a frame or a save holds for a moment is no leak."""
+        readings = []
+        while len(readings) < 12:
             time.sleep(0.25)
             with suppress(psutil.NoSuchProcess):
                 processes = [psutil.Process(self.daemon.process.pid), *self.daemon.children()]

@@ -8,7 +8,7 @@ from tests.soak.run import soak
 def test_nothing_is_lost_to_any_kind_of_fault(tmp_path):
     with Rig(tmp_path, seed=1, people=False) as rig:
         try:
-            findings = soak(rig, seconds=80, seed=1, longest_hold=6)
+            findings = soak(rig, seconds=70, seed=1, longest_hold=6)
         finally:
             print(rig.daemon.log)
     print(findings.figures)

@@ -17,7 +17,6 @@ from edgesight.frugality import release_free_memory
 from edgesight.service import systemd
 from edgesight.service.daemon import Daemon
 from edgesight.service.status import status_line
-from edgesight.service.sweeping import Sweeper
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +30,6 @@ class Service:
         self._load = load
         # An Event is unsafe in a signal handler, and a SimpleQueue can sleep through its timeout for ever.
         self._alarm = threading.Lock()
-        self._sweeper = Sweeper()
         self._stopping = self._reload_asked = False
         self._fallback: Config | None = None  # the last config that worked, once there has been a reload
         self._told_fault: EdgesightError | None = None
@@ -53,7 +51,6 @@ class Service:
             systemd.notify_ready(status_line(daemon))
             while not self._stopping:
                 self._tick(daemon)
-                self._sweeper.sweep_if_due()
                 self._alarm.acquire(timeout=min(TICK_SECONDS, daemon.config.mqtt.stats_interval))
         finally:
             systemd.notify_stopping()
