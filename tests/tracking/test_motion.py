@@ -95,3 +95,12 @@ def test_another_picture_or_size_is_a_new_scene(scene):
 def test_frames_of_any_shape_pass(shape):
     black, white = np.zeros((*shape, 3), np.uint8), np.full((*shape, 3), 255, np.uint8)
     assert after(black, white).blobs()
+
+
+def test_a_place_is_familiar_once_it_has_looked_the_same_for_two_memories(scene):
+    gate, familiar = after(scene), []
+    for pixels in (scene, with_spot(scene), with_spot(scene)):
+        gate.watch(RgbPicture(pixels))
+        gate.remember()
+        familiar.append((gate.is_familiar(SPOT), gate.is_familiar((0.1, 0.1, 0.9, 0.9))))
+    assert familiar == [(False, False), (False, True), (True, True)]

@@ -1,6 +1,7 @@
 """The tracker alone, on lists of boxes."""
 
 import numpy as np
+import pytest
 
 from edgesight.cameras.frame import RgbPicture
 from edgesight.results import Detection
@@ -12,17 +13,18 @@ from tests.tracking.stage import standing
 def sighting(x, score=0.9, label="person", shade=50, credit=None, **shape):
     detection = Detection(label, 0, score, standing(float(x), **shape))
     credit = score - 0.5 if credit is None else credit
-    return Sighting(detection, RgbPicture(np.full((8, 8, 3), shade, np.uint8)), score >= 0.5, credit)
+    picture = RgbPicture(np.full((8, 8, 3), shade, np.uint8))
+    return Sighting(detection, picture, score >= 0.5, credit, is_middling=score < 0.65)
 
 
-def follow(frames, rate=10):
+def follow(frames, rate=10, is_scenery=False):
     """The tracks that started, and for each that ended, when."""
     tracker, started, ended = Tracker(), [], {}
     for number, sightings in enumerate(frames):
         now = number / rate
         for track in tracker.tracks:
             track.advance(now, change=1.0)
-        started += tracker.update(sightings, lambda _: True, now)
+        started += tracker.update(sightings, lambda _: True, now, lambda _: is_scenery)
         ended |= dict.fromkeys(tracker.expire(now), now)
     return started, ended
 
@@ -82,6 +84,13 @@ def test_a_middling_score_in_crops_counts_only_for_what_travels():
     assert len(follow([[sighting(x, 0.62, credit=0.04)] for x in np.linspace(0.1, 0.9, 50)])[0]) == 1
 
 
+@pytest.mark.parametrize(
+    ("score", "is_scenery", "tracks"), [(0.55, True, 0), (0.55, False, 1), (0.8, True, 1)]
+)
+def test_scenery_needs_a_high_score_to_begin_a_track(score, is_scenery, tracks):
+    assert len(follow([[sighting(0.5, score, credit=0.35)]] * 10, is_scenery=is_scenery)[0]) == tracks
+
+
 def test_frames_seconds_apart_still_make_and_keep_a_track():
     frames = [[sighting(0.2)], [sighting(0.4)], [], [sighting(0.5)], [sighting(0.8)], [], []]
     started, ended = follow(frames, rate=0.2)
@@ -91,5 +100,5 @@ def test_frames_seconds_apart_still_make_and_keep_a_track():
 
 def test_the_number_of_tracks_is_bounded():
     tracker = Tracker()
-    tracker.update([sighting(x, width=0.002) for x in np.linspace(0.1, 0.9, 300)], lambda _: True, 0.0)
+    tracker.update([sighting(x, width=0.002) for x in np.linspace(0.1, 0.9, 300)], lambda _: True, 0.0, lambda _: False)
     assert len(tracker.tracks) == MOST_TRACKS

@@ -43,6 +43,10 @@ class Attention:
         """Whether the model should find an object at `box`."""
         return True
 
+    def is_scenery(self, box: Box) -> bool:
+        """True if the model has been shown the same pixels there for a long time."""
+        return False
+
     def learn(self, plan: Sequence[Mosaic], leads: Sequence[Box], tracks: Sequence[Track]) -> None:
         """The plan has been carried out."""
 
@@ -87,6 +91,9 @@ class GatedAttention(Attention):
             return True
         return any(share_inside(box, window) > IN_VIEW for window in _crops_of(plan))
 
+    def is_scenery(self, box: Box) -> bool:
+        return self._gate.is_familiar(box)
+
     def learn(self, plan: Sequence[Mosaic], leads: Sequence[Box], tracks: Sequence[Track]) -> None:
         seen = [track.seen_box for track in tracks if track.seen_at == self._now]
         for box in (box for box in self._searches if self.shows(plan, box)):
@@ -96,6 +103,8 @@ class GatedAttention(Attention):
             else:
                 self._duds.add(box, self._now)
         self._leads = [box for box in leads if not any(share_inside(box, t.box) > 0.5 for t in tracks)]
+        if WHOLE_FRAME in plan and self._survey.is_due(self._now):
+            self._gate.remember()
         self._survey.note(plan, self._now)
         for window in [WHOLE] if WHOLE_FRAME in plan else _crops_of(plan):
             self._gate.absorb(window)

@@ -17,6 +17,7 @@ from edgesight.vision.mosaic import Mosaic, Placed, compose, place
 UNSURE = 0.6  # of the threshold; such a score can keep a track going, but not begin one
 # Crops give a post or a shadow many chances to pass for an object, so the bar is this much nearer to 1.
 CROP_BAR = 0.2
+MIDDLING = 0.3  # of the way from the threshold to 1
 WHOLE_FRAME_CREDIT = 0.35  # two such sightings confirm a track, but not one that crops fail to bear out
 SAME_OBJECT = 0.45
 PART = 0.8
@@ -61,10 +62,11 @@ class Looker:
     def _sighting(self, picture: Picture, placed: Placed) -> Sighting:
         found, threshold = placed.detection, self._threshold
         is_sure = found.score >= threshold
-        credit = (found.score - threshold) / max(1 - threshold, 0.01) - CROP_BAR
+        margin = (found.score - threshold) / max(1 - threshold, 0.01)
+        credit = margin - CROP_BAR
         if is_sure and placed.window == WHOLE:
             credit = max(credit, WHOLE_FRAME_CREDIT)
-        return Sighting(found, picture, is_sure, credit)
+        return Sighting(found, picture, is_sure, credit, is_middling=margin < MIDDLING)
 
 
 def _merge(found: list[Placed], tracks: Sequence[Track]) -> list[Placed]:

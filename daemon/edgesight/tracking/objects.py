@@ -52,7 +52,9 @@ class ObjectAnalyser:
         if plan:
             look = self._looker.look(frame.picture, plan, tracker.tracks)
             self._watch.lap("inference")
-            started = tracker.update(look.sightings, partial(attention.shows, plan), now)
+            started = tracker.update(
+                look.sightings, partial(attention.shows, plan), now, attention.is_scenery
+            )
             attention.learn(plan, look.leads, tracker.tracks)
             results = look.results
         report = replace(

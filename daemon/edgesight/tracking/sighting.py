@@ -19,6 +19,7 @@ class Sighting:
     picture: Picture
     is_sure: bool  # at or above the threshold
     credit: float  # up to 1; below 0, scenery can score as well in such a view
+    is_middling: bool  # its score is one that scenery gets now and then
 
     @cached_property
     def colours(self) -> Array:

@@ -30,7 +30,11 @@ class Tracker:
         self.tracks: list[Track] = []
 
     def update(
-        self, sightings: Sequence[Sighting], was_sought: Callable[[Box], bool], now: float
+        self,
+        sightings: Sequence[Sighting],
+        was_sought: Callable[[Box], bool],
+        now: float,
+        is_scenery: Callable[[Box], bool],
     ) -> list[Track]:
         """A track is missed only if its place `was_sought`. Returns the tracks that are now confirmed."""
         matches = match(self.tracks, sightings)
@@ -44,6 +48,7 @@ class Tracker:
         started = [track for track in matches if not track.name and self._try_to_confirm(track, now)]
         taken = set(matches.values())
         new = [sighting for sighting in sightings if sighting.is_sure and sighting not in taken]
+        new = [each for each in new if not (each.is_middling and is_scenery(each.detection.box))]
         self.tracks += [Track(sighting, now) for sighting in new[: MOST_TRACKS - len(self.tracks)]]
         return started
 

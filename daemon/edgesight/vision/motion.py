@@ -1,6 +1,7 @@
 """What has changed in a scene since a model last looked at it."""
 
 import math
+from collections import deque
 from collections.abc import Iterable, Sequence
 
 import cv2
@@ -20,6 +21,7 @@ NOISE_MULTIPLE = 6.0  # of the median difference, so four standard deviations
 NOISIEST = 3.5  # times LEVELS; a larger median difference isn't noise
 # A median difference above DRIFT, or a change over WIDESPREAD of the frame, may be one of exposure.
 DRIFT, WIDESPREAD = 2.0, 0.05
+FAMILIAR = 0.2  # an object that has arrived differs from what was there in more of its box than this
 JOIN = np.ones((5, 5), np.uint8)
 
 
@@ -33,6 +35,7 @@ class MotionGate:
         self._levels, self._smallest = LEVELS * dullness, SMALLEST_BLOB * dullness**2
         self._frame_size: Size | None = None
         self._changed: Array | None = None
+        self._memories: deque[Array] = deque(maxlen=2)
 
     def watch(self, picture: Picture) -> None:
         self.is_new_scene = (picture.width, picture.height) != self._frame_size
@@ -41,6 +44,7 @@ class MotionGate:
         # In floats, or the many small corrections of a dusk would add up their rounding errors.
         self._current = cv2.boxFilter(picture.luma(self._size), cv2.CV_32F, (3, 3))
         if self.is_new_scene:
+            self._memories.clear()
             self._reference = self._current
             self._changed = np.ones(self._current.shape, np.uint8)
         else:
@@ -73,6 +77,16 @@ class MotionGate:
     def absorb(self, window: Box = WHOLE) -> None:
         cut(self._reference, window)[:] = cut(self._current, window)
 
+    def remember(self) -> None:
+        self._memories.append(self._current.copy())
+
+    def is_familiar(self, box: Box) -> bool:
+        """True if it looks as it did at the last `remember` but one."""
+        if len(self._memories) < 2:
+            return False
+        difference = cv2.absdiff(cut(self._current, box), cut(self._memories[0], box))
+        return bool((difference > self._levels_in_this_light()).mean() < FAMILIAR)
+
     def _fit(self, frame_size: Size) -> None:
         self._frame_size = frame_size
         zoom = min(math.sqrt(PIXELS / math.prod(frame_size)), 1)
@@ -80,13 +94,14 @@ class MotionGate:
         masked = np.zeros((height, width), np.uint8)
         for polygon in self._masks:
             cv2.fillPoly(masked, [(np.array(polygon) * self._size).round().astype(np.int32)], (255,))
-        self._unmasked = cv2.bitwise_not(
-            cv2.dilate(masked, JOIN[1:-1, 1:-1])
-        )  # the blur spreads a change by one pixel
+        # The blur spreads a change by one pixel.
+        self._unmasked = cv2.bitwise_not(cv2.dilate(masked, JOIN[1:-1, 1:-1]))
+
+    def _levels_in_this_light(self) -> float:
+        return self._levels * min(max(cv2.mean(self._current)[0] / GOOD_LIGHT, DIMMEST), 1)
 
     def _compare(self) -> Array | None:
-        brightness = cv2.mean(self._current)[0]
-        levels = self._levels * min(max(brightness / GOOD_LIGHT, DIMMEST), 1)
+        levels = self._levels_in_this_light()
         changed, median = self._difference(levels)
         if median > DRIFT or cv2.countNonZero(changed) > WIDESPREAD * changed.size:
             before, now = self._reference[SAMPLE], self._current[SAMPLE]
