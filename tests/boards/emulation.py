@@ -45,6 +45,9 @@ class EmulatedBoard:
         """Do the little that the packages' own scripts would have done."""
         for folder in ["dev", "proc", "tmp", "kit"]:
             (self.root / folder).mkdir(exist_ok=True)
+        for folder in ["bin", "lib", "sbin"]:  # Debian 13 has them under /usr alone
+            if not (self.root / folder).exists():
+                (self.root / folder).symlink_to(f"usr/{folder}")
         files = {"etc/passwd": "root:x:0:0::/kit:/bin/sh\n"}
         for name, text in (files | CORTEX_A53 if self.architecture == "arm64" else files).items():
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
