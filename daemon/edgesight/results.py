@@ -6,6 +6,8 @@ from typing import Any
 
 from edgesight.geometry import Box, Polygon
 
+DIGITS = 5
+
 
 @dataclass(frozen=True)
 class Classification:
@@ -78,8 +80,10 @@ class Result:
 
 def to_plain(value: Any) -> Any:
     """Dataclasses as dicts and lists. Absent fields are left out, but a box always has its `track`."""
+    if isinstance(value, Detection):
+        return _plain_detection(value)
     if isinstance(value, float):
-        return round(float(value), 5)
+        return round(float(value), DIGITS)
     if isinstance(value, (str, int)):
         return value
     if isinstance(value, (tuple, list)):
@@ -87,12 +91,19 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: to_plain(item) for key, item in value.items()}
     if is_dataclass(value):
-        return {key: to_plain(item) for key, item in vars(value).items() if _is_shown(key, item)}
+        return {key: to_plain(item) for key, item in vars(value).items() if item is not None}
     return value
 
 
-def _is_shown(key: str, value: object) -> bool:
-    return bool(value) if key == "predicted" else value is not None or key == "track"
+def _plain_detection(found: Detection) -> dict[str, Any]:
+    plain = vars(found) | {
+        "score": round(found.score, DIGITS),
+        "box": [round(edge, DIGITS) for edge in found.box],
+        "zones": list(found.zones),
+    }
+    if not found.predicted:
+        del plain["predicted"]
+    return plain
 
 
 def to_json(value: Any) -> str:

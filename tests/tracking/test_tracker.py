@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from edgesight.cameras.frame import RgbPicture
 from edgesight.results import Detection
 from edgesight.tracking.sighting import Sighting
 from edgesight.tracking.tracker import MOST_TRACKS, Tracker
@@ -13,8 +12,8 @@ from tests.tracking.stage import standing
 def sighting(x, score=0.9, label="person", shade=50, credit=None, **shape):
     detection = Detection(label, 0, score, standing(float(x), **shape))
     credit = score - 0.5 if credit is None else credit
-    picture = RgbPicture(np.full((8, 8, 3), shade, np.uint8))
-    return Sighting(detection, picture, score >= 0.5, credit, is_middling=score < 0.65)
+    pixels = np.full((8, 8, 3), shade, np.uint8)
+    return Sighting(detection, pixels, 1.0, score >= 0.5, credit, is_middling=score < 0.65)
 
 
 def follow(frames, rate=10, is_scenery=False):
@@ -100,5 +99,7 @@ def test_frames_seconds_apart_still_make_and_keep_a_track():
 
 def test_the_number_of_tracks_is_bounded():
     tracker = Tracker()
-    tracker.update([sighting(x, width=0.002) for x in np.linspace(0.1, 0.9, 300)], lambda _: True, 0.0, lambda _: False)
+    tracker.update(
+        [sighting(x, width=0.002) for x in np.linspace(0.1, 0.9, 300)], lambda _: True, 0.0, lambda _: False
+    )
     assert len(tracker.tracks) == MOST_TRACKS

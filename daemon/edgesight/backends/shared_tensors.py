@@ -21,6 +21,8 @@ class SharedTensors:
     def __init__(self, descriptor: int | None = None) -> None:
         self._file = os.fdopen(os.memfd_create("edgesight") if descriptor is None else descriptor, "r+b", 0)
         self._memory: mmap.mmap | bytes = b""
+        self._layout: Layout = []
+        self._views: list[Array] = []
 
     def fileno(self) -> int:
         return self._file.fileno()
@@ -32,21 +34,20 @@ class SharedTensors:
             size += -(-tensor.nbytes // ALIGNMENT) * ALIGNMENT
         if size > len(self._memory):
             self._file.truncate(size)
-            self._memory = mmap.mmap(self.fileno(), size)
-        for place, tensor in zip(self._views(layout), tensors):  # noqa: B905 (Python 3.9)
+        for place, tensor in zip(self.read(layout), tensors):  # noqa: B905 (Python 3.9)
             if place.size:
                 place[...] = tensor
         return layout
 
     def read(self, layout: Layout) -> list[Array]:
         """Views, valid until the next write."""
-        if (size := os.fstat(self.fileno()).st_size) > len(self._memory):
-            self._memory = mmap.mmap(self.fileno(), size)
-        return self._views(layout)
+        if layout != self._layout:  # it seldom changes
+            if (size := os.fstat(self.fileno()).st_size) > len(self._memory):
+                self._memory = mmap.mmap(self.fileno(), size)
+            self._views = [np.ndarray(shape, dtype, self._memory, offset) for offset, dtype, shape in layout]
+            self._layout = layout
+        return list(self._views)
 
     def close(self) -> None:
-        self._memory = b""  # unmapped when its last view goes
+        self._memory, self._layout, self._views = b"", [], []  # unmapped when its last view goes
         self._file.close()
-
-    def _views(self, layout: Layout) -> list[Array]:
-        return [np.ndarray(shape, dtype, self._memory, offset) for offset, dtype, shape in layout]

@@ -56,8 +56,11 @@ def pixels_under(window: Box, width: int, height: int) -> tuple[slice, slice]:
 
 
 def _span(start: float, stop: float, length: int) -> slice:
-    first = min(max(round(start * length), 0), length - 1)
-    return slice(first, min(max(round(stop * length), first + 1), length))
+    first, last = round(start * length), round(stop * length)
+    if not 0 <= first < last <= length:
+        first = min(max(first, 0), length - 1)
+        last = min(max(last, first + 1), length)
+    return slice(first, last)
 
 
 @dataclass(frozen=True)

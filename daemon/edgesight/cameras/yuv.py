@@ -78,6 +78,6 @@ class YuvPicture(Picture):
 
 
 def _fit_chroma(samples: Array, size: Size) -> Array:
-    """With several samples to a pixel, the nearest is as good as a blend, for half of the work."""
-    is_plenty = samples.shape[0] * samples.shape[1] > 2 * size[0] * size[1]
+    """With a sample for each pixel, the nearest is as good as a blend, for half of the work."""
+    is_plenty = samples.shape[0] * samples.shape[1] >= size[0] * size[1]
     return cv2.resize(samples, size, interpolation=cv2.INTER_NEAREST_EXACT if is_plenty else cv2.INTER_LINEAR)

@@ -8,7 +8,7 @@ import click
 
 from edgesight import __version__
 from edgesight.errors import EdgesightError, InputError
-from edgesight.frugality import be_frugal, importing_for_good
+from edgesight.frugality import be_frugal, import_only_named_modules_of, importing_for_good
 from edgesight.redaction import redact
 
 COMMANDS = (
@@ -41,6 +41,7 @@ def edgesight(verbose: bool) -> None:
 
 def main() -> None:
     be_frugal()
+    import_only_named_modules_of("tflite")  # ten of its 190 are used
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     try:
         edgesight(prog_name="edgesight")

@@ -4,13 +4,16 @@ It is one convolution that copies colours into channels, and a reshape. It is wr
 `edgesight.graph` needs LiteRT, which may be the very thing that is missing.
 """
 
+import importlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import flatbuffers
 import numpy as np
-import tflite
+from tflite.BuiltinOperator import BuiltinOperator
+from tflite.BuiltinOptions import BuiltinOptions
+from tflite.TensorType import TensorType
 
 from edgesight.tensors import Array
 
@@ -38,13 +41,13 @@ def write_probe(path: Path) -> Path:
     channels = file.tensor("channels", (1, SIDE, SIDE, CHANNELS), _PIXEL_SCALE)
     scores = file.tensor("scores", flat_shape.tolist(), _PIXEL_SCALE)
     file.operator(
-        tflite.BuiltinOperator.CONV_2D,
+        BuiltinOperator.CONV_2D,
         [picture, filters, biases],
         channels,
-        BuiltinOptionsType=tflite.BuiltinOptions.Conv2DOptions,
+        BuiltinOptionsType=BuiltinOptions.Conv2DOptions,
         BuiltinOptions=file.table("Conv2DOptions", StrideW=1, StrideH=1),
     )
-    file.operator(tflite.BuiltinOperator.RESHAPE, [channels, file.constant("shape", flat_shape)], scores)
+    file.operator(BuiltinOperator.RESHAPE, [channels, file.constant("shape", flat_shape)], scores)
     path.write_bytes(file.finish(picture, scores))
     return path
 
@@ -62,7 +65,7 @@ class _Writer:
             more["Quantization"] = self.table(
                 "QuantizationParameters", Scale=np.array([scale], np.float32), ZeroPoint=np.zeros(1, np.int64)
             )
-        kind, text = getattr(tflite.TensorType, dtype.upper()), self._builder.CreateString(name)
+        kind, text = getattr(TensorType, dtype.upper()), self._builder.CreateString(name)
         self._tensors.append(self.table("Tensor", Name=text, Shape=_integers(shape), Type=kind, **more))
         return len(self._tensors) - 1
 
@@ -87,10 +90,11 @@ class _Writer:
     def table(self, kind: str, **fields: int | Array | list[int]) -> int:
         """A list is of other tables."""
         values = {name: self._vector(v) if not isinstance(v, int) else v for name, v in fields.items()}
-        getattr(tflite, f"{kind}Start")(self._builder)
+        schema = importlib.import_module(f"tflite.{kind}")
+        getattr(schema, f"{kind}Start")(self._builder)
         for name, value in values.items():
-            getattr(tflite, f"{kind}Add{name}")(self._builder, value)
-        return int(getattr(tflite, f"{kind}End")(self._builder))
+            getattr(schema, f"{kind}Add{name}")(self._builder, value)
+        return int(getattr(schema, f"{kind}End")(self._builder))
 
     def _vector(self, items: Array | list[int]) -> Any:
         if isinstance(items, np.ndarray):

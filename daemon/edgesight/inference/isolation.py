@@ -76,13 +76,13 @@ class Child:
         return not self._ended.is_set()
 
     def ask(self, request: Any, deadline: float) -> Any:
-        self._socket.settimeout(deadline)
+        self._set_deadline(deadline)
         with suppress(OSError):  # if it is dead, `receive` says why
             self._socket.sendall(json.dumps(request, default=os.fspath).encode() + b"\n")
         return self.receive(deadline)
 
     def receive(self, deadline: float) -> Any:
-        self._socket.settimeout(deadline)
+        self._set_deadline(deadline)
         try:
             line = self._replies.readline()
         except TimeoutError:
@@ -122,6 +122,10 @@ class Child:
             self.kill()
             self._ended.wait(EXIT_SECONDS)
         self._hang_up()
+
+    def _set_deadline(self, seconds: float) -> None:
+        if seconds != self._socket.gettimeout():  # setting it is a system call
+            self._socket.settimeout(seconds)
 
     def _hang_up(self) -> None:
         self._replies.close()

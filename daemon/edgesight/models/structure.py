@@ -4,22 +4,23 @@ import struct
 from dataclasses import dataclass, replace
 from typing import Any
 
-import tflite
 from flatbuffers import flexbuffers
+from tflite.Model import Model
+from tflite.TensorType import TensorType
 
 from edgesight import limits
 from edgesight.models.model import SSD_OP
 from edgesight.tensors import TensorSpec
 
 DTYPES = {
-    tflite.TensorType.FLOAT32: "float32",
-    tflite.TensorType.FLOAT16: "float16",
-    tflite.TensorType.INT64: "int64",
-    tflite.TensorType.INT32: "int32",
-    tflite.TensorType.INT16: "int16",
-    tflite.TensorType.INT8: "int8",
-    tflite.TensorType.UINT8: "uint8",
-    tflite.TensorType.BOOL: "bool",
+    TensorType.FLOAT32: "float32",
+    TensorType.FLOAT16: "float16",
+    TensorType.INT64: "int64",
+    TensorType.INT32: "int32",
+    TensorType.INT16: "int16",
+    TensorType.INT8: "int8",
+    TensorType.UINT8: "uint8",
+    TensorType.BOOL: "bool",
 }
 MOST_AXES = 8
 MOST_ENDPOINTS = 64
@@ -52,7 +53,7 @@ def read_structure(content: bytes) -> Structure:
     if content[4:8] != b"TFL3":
         raise Unreadable(f"not a TFLite model{_guess_kind(content)}")
     try:
-        return _read(tflite.Model.GetRootAs(content), len(content))
+        return _read(Model.GetRootAs(content), len(content))
     except (*DAMAGE, RecursionError):
         raise Unreadable("the model file is truncated or damaged; fetch it again") from None
 

@@ -7,12 +7,13 @@ from edgesight.cameras.frame import Picture
 from edgesight.config.schema import CameraConfig
 from edgesight.geometry import WHOLE, Box, Size, area, clip_box
 from edgesight.inference.predictor import Predictor
-from edgesight.results import Result
+from edgesight.results import Detection, Result
+from edgesight.tensors import Array
 from edgesight.tracking.labels import LabelFilter
 from edgesight.tracking.sighting import Sighting
 from edgesight.tracking.track import Track
 from edgesight.vision.boxes import grown, iou, share_inside
-from edgesight.vision.mosaic import Mosaic, Placed, compose, place
+from edgesight.vision.mosaic import Mosaic, Shown, compose, place
 
 UNSURE = 0.6  # of the threshold; such a score can keep a track going, but not begin one
 # Crops give a post or a shadow many chances to pass for an object, so the bar is this much nearer to 1.
@@ -30,6 +31,12 @@ class Look(NamedTuple):
     results: list[Result]
 
 
+class _Find(NamedTuple):
+    detection: Detection
+    window: Box
+    pixels: Array
+
+
 class Looker:
     def __init__(
         self, config: CameraConfig, predictor: Predictor, input_size: Size, threshold: float
@@ -41,49 +48,50 @@ class Looker:
         self._areas = config.min_area, config.max_area
 
     def look(self, picture: Picture, plan: Sequence[Mosaic], tracks: Sequence[Track]) -> Look:
-        results, found, leads = [], [], []
+        results, leads = [], []
+        found: list[_Find] = []
         for mosaic in plan:
-            view = compose(picture, mosaic, self._input_size)
+            view = Shown(compose(picture, mosaic, self._input_size))
             results.append(self._predictor.predict(view, threshold=UNSURE * self._threshold))
-            wanted = (d for d in results[-1].detections or () if d.label in self._labels)
-            for placed in filter(None, (place(detection, mosaic) for detection in wanted)):
-                box, is_sure = placed.detection.box, placed.detection.score >= self._threshold
+            for detection in results[-1].detections or ():
+                if detection.label not in self._labels or not (placed := place(detection, mosaic)):
+                    continue
                 if not placed.is_cut:
-                    found.append(placed)
-                if placed.is_cut and is_sure:
-                    leads.append(clip_box(grown(box, 0.25)))
+                    found.append(_Find(placed.detection, placed.window, view.pixels_under(detection.box)))
+                elif detection.score >= self._threshold:
+                    leads.append(clip_box(grown(placed.detection.box, 0.25)))
         sightings = [
-            self._sighting(picture, placed)
-            for placed in _merge(found, tracks)
-            if self._areas[0] <= area(placed.detection.box) <= self._areas[1]
+            self._sighting(find, picture.width / picture.height)
+            for find in _merge(found, tracks)
+            if self._areas[0] <= area(find.detection.box) <= self._areas[1]
         ]
         return Look(sightings, leads[:MOST_LEADS], results)
 
-    def _sighting(self, picture: Picture, placed: Placed) -> Sighting:
-        found, threshold = placed.detection, self._threshold
+    def _sighting(self, find: _Find, aspect: float) -> Sighting:
+        found, threshold = find.detection, self._threshold
         is_sure = found.score >= threshold
         margin = (found.score - threshold) / max(1 - threshold, 0.01)
         credit = margin - CROP_BAR
-        if is_sure and placed.window == WHOLE:
+        if is_sure and find.window == WHOLE:
             credit = max(credit, WHOLE_FRAME_CREDIT)
-        return Sighting(found, picture, is_sure, credit, is_middling=margin < MIDDLING)
+        return Sighting(found, find.pixels, aspect, is_sure, credit, is_middling=margin < MIDDLING)
 
 
-def _merge(found: list[Placed], tracks: Sequence[Track]) -> list[Placed]:
+def _merge(found: list[_Find], tracks: Sequence[Track]) -> list[_Find]:
     """One box for each object that several views show. Within a view the model has seen to that."""
-    if all(placed.window == WHOLE for placed in found):
+    if all(find.window == WHOLE for find in found):
         return found
-    kept: list[Placed] = []
-    for placed in sorted(found, key=lambda placed: -placed.detection.score):
-        label, box = placed.detection.label, placed.detection.box
-        rivals = [k.detection.box for k in kept if k.window != placed.window and k.detection.label == label]
+    kept: list[_Find] = []
+    for find in sorted(found, key=lambda find: -find.detection.score):
+        label, box = find.detection.label, find.detection.box
+        rivals = [k.detection.box for k in kept if k.window != find.window and k.detection.label == label]
         if any(iou(box, rival) > SAME_OBJECT for rival in rivals):
             continue
-        if placed.window != WHOLE:
+        if find.window != WHOLE:
             wholes = [*rivals, *(t.box for t in tracks if t.label == label and not t.misses)]
-            if any(_is_part(box, whole, placed.window) for whole in wholes):
+            if any(_is_part(box, whole, find.window) for whole in wholes):
                 continue
-        kept.append(placed)
+        kept.append(find)
     return kept
 
 

@@ -15,8 +15,8 @@ UNCHANGED = 0.04  # a smaller share of changed pixels is noise
 HALT_SECONDS = 0.3  # with no change for this long, it has stopped
 IN_PLACE = 0.6  # overlap with where it came to rest
 PARKED_SECONDS = 1.5
-COLOUR_GAIN = 0.2
-PARKED_COLOUR_SECONDS = 2.0
+COLOUR_GAIN = 0.3
+COLOUR_SECONDS, PARKED_COLOUR_SECONDS = 0.25, 2.0  # between updates
 LEAST_CREDIT, CREDIT_FADE = -0.2, 0.2
 
 
@@ -33,7 +33,7 @@ class Track:
         self.score = found.score  # of the latest sure sighting
         self.detection = found  # the latest
         self.colours = first.colours
-        self.course = Course(found.box, first.picture.width / first.picture.height)
+        self.course = Course(found.box, first.aspect)
         self.first_box = self.seen_box = self._resting_box = found.box
         self._coloured_at = now
         self.born_at = self.seen_at = self.looked_at = self._resting_since = self._now = now
@@ -75,7 +75,7 @@ class Track:
 
     @property
     def needs_colours(self) -> bool:
-        return not self.is_parked or self._now - self._coloured_at > PARKED_COLOUR_SECONDS
+        return self._now - self._coloured_at > (PARKED_COLOUR_SECONDS if self.is_parked else COLOUR_SECONDS)
 
     @property
     def quality(self) -> float:

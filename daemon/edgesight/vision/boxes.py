@@ -4,9 +4,12 @@ from edgesight.geometry import Box, Size, area
 
 
 def shared_area(a: Box, b: Box) -> float:
-    if a[0] >= b[2] or a[2] <= b[0] or a[1] >= b[3] or a[3] <= b[1]:
+    (ax0, ay0, ax1, ay1), (bx0, by0, bx1, by1) = a, b
+    width = (ax1 if ax1 < bx1 else bx1) - (ax0 if ax0 > bx0 else bx0)  # min and max take far longer
+    if width <= 0:
         return 0.0
-    return (min(a[2], b[2]) - max(a[0], b[0])) * (min(a[3], b[3]) - max(a[1], b[1]))
+    height = (ay1 if ay1 < by1 else by1) - (ay0 if ay0 > by0 else by0)
+    return width * height if height > 0 else 0.0
 
 
 def iou(a: Box, b: Box) -> float:

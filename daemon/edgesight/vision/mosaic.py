@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgesight.cameras.frame import Picture, RgbPicture
+from edgesight.cameras.frame import Picture, RgbPicture, cut
 from edgesight.geometry import WHOLE, Box, Size, box_from, clip_box
 from edgesight.results import Detection
 from edgesight.tensors import Array
@@ -39,6 +39,21 @@ class _Part(Picture):
 
     def rgb(self, size: Size | None = None, window: Box = WHOLE) -> Array:
         return self._picture.rgb(size, box_from(self._window, window))
+
+
+class Shown(Picture):
+    """Keeps the pixels that the model was given, which are cheaper to read again than the frame's."""
+
+    def __init__(self, picture: Picture) -> None:
+        self._picture = picture
+        self.width, self.height = picture.width, picture.height
+
+    def rgb(self, size: Size | None = None, window: Box = WHOLE) -> Array:
+        self._pixels, self._window = self._picture.rgb(size, window), window
+        return self._pixels
+
+    def pixels_under(self, box: Box) -> Array:
+        return cut(self._pixels, box_within(self._window, box))
 
 
 def compose(picture: Picture, mosaic: Mosaic, size: Size) -> Picture:

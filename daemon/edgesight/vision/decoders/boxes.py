@@ -1,9 +1,11 @@
 """What the detectors' decoders share."""
 
+from collections.abc import Iterable, Sequence
+
 import cv2
 import numpy as np
 
-from edgesight.geometry import Box
+from edgesight.geometry import Box, clip_box
 from edgesight.models.model import Model
 from edgesight.results import Detection
 from edgesight.tensors import Array
@@ -12,19 +14,23 @@ NMS_IOU = 0.5
 MOST_CANDIDATES = 2000
 MOST_DETECTIONS = 300
 
+Row = tuple[Sequence[float], float, float]  # corners in fractions of the input, score, class
 
-def to_detections(
-    model: Model, boxes: Array, scores: Array, class_ids: Array, window: Box
-) -> list[Detection]:
-    """`boxes` are corners in fractions of the input. Those empty once clipped, or NaN, are dropped."""
-    x0, y0, x1, y1 = window
-    placed = (boxes * ((x1 - x0, y1 - y0) * 2) + (x0, y0) * 2).clip(0, 1)
-    rows = zip(class_ids.tolist(), scores.tolist(), placed.tolist(), strict=True)
-    found = [
-        Detection(model.label(int(class_id)), int(class_id), min(score, 1.0), (left, top, right, bottom))
-        for class_id, score, (left, top, right, bottom) in rows
-        if left < right and top < bottom and score > 0 and 0 <= class_id < 2**31
-    ]
+
+def rows_of(boxes: Array, scores: Array, class_ids: Array) -> Iterable[Row]:
+    """Plain floats, which are quicker than arrays for so few."""
+    return zip(boxes.tolist(), scores.tolist(), class_ids.tolist(), strict=True)
+
+
+def to_detections(model: Model, rows: Iterable[Row], window: Box) -> list[Detection]:
+    """Boxes that are empty once clipped, or NaN, are dropped."""
+    left, top, width, height = window[0], window[1], window[2] - window[0], window[3] - window[1]
+    found = []
+    for (x0, y0, x1, y1), score, number in rows:
+        box = clip_box((left + x0 * width, top + y0 * height, left + x1 * width, top + y1 * height))
+        if box[0] < box[2] and box[1] < box[3] and score > 0 and -0.5 < number < 2**31:
+            class_id = round(number)
+            found.append(Detection(model.label(class_id), class_id, min(score, 1.0), box))
     return sorted(found, key=lambda detection: -detection.score)[:MOST_DETECTIONS]
 
 

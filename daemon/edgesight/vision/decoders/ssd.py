@@ -2,20 +2,23 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from edgesight.geometry import Box
 from edgesight.models.model import Model
 from edgesight.results import Detection
 from edgesight.tensors import Array
-from edgesight.vision.decoders.boxes import to_detections
+from edgesight.vision.decoders.boxes import rows_of, to_detections
 
 
 def decode(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Detection]:
     boxes, classes, scores, count = (
         model.outputs[n].dequantise(outputs[n]).ravel() for n in model.output_order
     )
-    # Rows past the count hold whatever an earlier frame left there.
-    kept = (scores >= threshold) & (np.arange(len(scores)) < count[0].round())
-    corners = boxes.reshape(-1, 4)[kept][:, [1, 0, 3, 2]]
-    return to_detections(model, corners, scores[kept], classes[kept].round(), window)
+    filled = count.item(0) - 0.5  # rows past the count hold whatever an earlier frame left there
+    rows = (
+        ((x0, y0, x1, y1), score, class_id)
+        for at, ((y0, x0, y1, x1), score, class_id) in enumerate(
+            rows_of(boxes.reshape(-1, 4), scores, classes)
+        )
+        if score >= threshold and at < filled
+    )
+    return to_detections(model, rows, window)

@@ -8,7 +8,7 @@ from edgesight.geometry import Box
 from edgesight.models.model import Model
 from edgesight.results import Detection
 from edgesight.tensors import Array
-from edgesight.vision.decoders.boxes import suppress, to_detections
+from edgesight.vision.decoders.boxes import rows_of, suppress, to_detections
 
 LARGEST_FRACTION = 3.0  # an unclipped box can overhang the input, but not by this much
 
@@ -33,7 +33,7 @@ def decode_nms(model: Model, outputs: Sequence[Array], window: Box, threshold: f
     """A row is a box's corners, its score and its class. Rows of zeros pad the list."""
     spec, stored = model.outputs[0], outputs[0][0]
     rows = spec.dequantise(stored[stored[:, 4] >= spec.stored_level(threshold)])
-    return to_detections(model, _as_fractions(model, rows[:, :4]), rows[:, 4], rows[:, 5].round(), window)
+    return to_detections(model, rows_of(_as_fractions(model, rows[:, :4]), rows[:, 4], rows[:, 5]), window)
 
 
 def decode_best(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Detection]:
@@ -53,7 +53,7 @@ def _from_centres(
     boxes, scores, class_ids = _as_fractions(model, boxes[sound]), scores[sound], class_ids[sound]
     corners = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
     kept = suppress(corners, scores, class_ids)
-    return to_detections(model, corners[kept], scores[kept], class_ids[kept], window)
+    return to_detections(model, rows_of(corners[kept], scores[kept], class_ids[kept]), window)
 
 
 def _as_fractions(model: Model, boxes: Array) -> Array:
