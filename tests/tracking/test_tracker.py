@@ -78,6 +78,17 @@ def test_one_object_under_two_labels_is_one_track():
     assert len(follow([[sighting(0.5, label="car"), sighting(0.5, 0.8, label="truck")]] * 20)[0]) == 1
 
 
+def test_a_second_box_on_one_object_is_no_second_track():
+    whole, part = sighting(0.5), sighting(0.5, width=0.08)
+    assert len(follow([[whole]] * 5 + [[whole, part]] * 8 + [[whole]] * 5)[0]) == 1
+    assert len(follow([[part]] * 5 + [[whole, part]] * 2 + [[whole]] * 20)[0]) == 1
+
+
+def test_one_who_stays_in_front_of_another_gets_a_track():
+    adult, child = sighting(0.5), sighting(0.5, width=0.08, height=0.2)
+    assert len(follow([[adult]] * 5 + [[adult, child]] * 20)[0]) == 2
+
+
 def test_a_middling_score_in_crops_counts_only_for_what_travels():
     assert follow([[sighting(0.5, 0.62, credit=0.04)]] * 50)[0] == []
     assert len(follow([[sighting(x, 0.62, credit=0.04)] for x in np.linspace(0.1, 0.9, 50)])[0]) == 1

@@ -43,6 +43,7 @@ class Track:
         self.credit = first.credit
         self.misses = 0  # looks in a row that should have found it
         self.is_uprooted = False
+        self.double_of: Track | None = None  # it began nested with that one, and may be the same object
         self._label_votes = Counter({(found.label, found.class_id): round(100 * found.score)})
 
     @property

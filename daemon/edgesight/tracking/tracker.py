@@ -11,6 +11,7 @@ from edgesight.vision.boxes import iou, share_inside
 MOST_TRACKS = 100  # further objects are reported once a place is free
 CONFIRM_HITS, CONFIRM_SECONDS = 3, 0.35  # two sure sightings, and either of these
 NESTED, NESTED_HITS = 0.7, 5  # a box inside another may be only a part of it, and must prove more
+DOUBLE_SECONDS = 1.5  # a model can give one object two boxes for about this long
 TWIN = 0.7  # a box that overlaps another this much is the same object under another label
 CONFIRM_CREDIT = 0.45
 TRAVEL = 1.5  # in sizes; scenery doesn't go this far
@@ -49,7 +50,10 @@ class Tracker:
         taken = set(matches.values())
         new = [sighting for sighting in sightings if sighting.is_sure and sighting not in taken]
         new = [each for each in new if not (each.is_middling and is_scenery(each.detection.box))]
-        self.tracks += [Track(sighting, now) for sighting in new[: MOST_TRACKS - len(self.tracks)]]
+        for sighting in new[: MOST_TRACKS - len(self.tracks)]:
+            track = Track(sighting, now)
+            track.double_of = next((seen for seen in matches if seen.name and _are_nested(track, seen)), None)
+            self.tracks.append(track)
         return started
 
     def expire(self, now: float) -> list[Track]:
@@ -72,24 +76,32 @@ class Tracker:
         )
 
     def _try_to_confirm(self, track: Track, now: float) -> bool:
-        if not _is_proven(track, now):
+        if not self._may_be_a_double(track, now):
+            track.double_of = None
+        if not _is_proven(track, now) or (track.double_of and not track.double_of.misses):
             return False
-        if earlier := predecessor(track, self.tracks):
+        if earlier := track.double_of or predecessor(track, self.tracks):
             earlier.take_over(track)
             self.tracks.remove(track)
         elif self._stands_apart(track, now):
             track.confirm()
         return track.name is not None
 
+    def _may_be_a_double(self, track: Track, now: float) -> bool:
+        other = track.double_of
+        if other is None or other not in self.tracks or now - track.born_at > DOUBLE_SECONDS:
+            return False
+        return other.misses > 0 or _are_nested(track, other)
+
     def _stands_apart(self, track: Track, now: float) -> bool:
         others = [other for other in self.tracks if other.name and is_shown(other, now)]
         if any(iou(track.box, other.box) > TWIN for other in others):
             return False
-        return track.sure_hits >= NESTED_HITS or not any(
-            max(share_inside(track.box, other.box), share_inside(other.box, track.box)) > NESTED
-            for other in others
-            if other.label == track.label
-        )
+        return track.sure_hits >= NESTED_HITS or not any(_are_nested(track, other) for other in others)
+
+
+def _are_nested(a: Track, b: Track) -> bool:
+    return a.label == b.label and max(share_inside(a.box, b.box), share_inside(b.box, a.box)) > NESTED
 
 
 def _is_proven(track: Track, now: float) -> bool:
