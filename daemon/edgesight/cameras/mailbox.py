@@ -27,7 +27,9 @@ class Ended:
 
 Item = Frame | Online | Offline | Ended
 
-_READ_AHEAD = 2
+# A waiting sender is woken for a batch of frames: each waking costs a good part of decoding a small one.
+_READ_AHEAD_FRAMES, _READ_AHEAD_PIXELS = 12, 4_000_000
+_RUNNING_LOW = 1
 _MOST_NEWS = 16
 
 
@@ -47,7 +49,8 @@ class Mailbox:
     def put(self, item: Item) -> None:
         with self._changed:
             if self._lossless:
-                self._changed.wait_for(lambda: self._closed or len(self._items) < _READ_AHEAD)
+                if self._is_full():
+                    self._changed.wait_for(lambda: len(self._items) <= _RUNNING_LOW)
             elif isinstance(item, Frame):
                 self._drop_frame()
             elif len(self._items) >= _MOST_NEWS:
@@ -63,14 +66,22 @@ class Mailbox:
             self._changed.wait_for(lambda: self._closed or self._items, timeout)
             if not self._items:
                 return None
-            self._changed.notify_all()
-            return self._items.popleft()
+            item = self._items.popleft()
+            if self._lossless and len(self._items) <= _RUNNING_LOW:
+                self._changed.notify_all()
+            return item
 
     def close(self) -> None:
         with self._changed:
             self._closed = True
             self._items.clear()
             self._changed.notify_all()
+
+    def _is_full(self) -> bool:
+        pixels = sum(
+            each.picture.width * each.picture.height for each in self._items if isinstance(each, Frame)
+        )
+        return len(self._items) >= _READ_AHEAD_FRAMES or pixels >= _READ_AHEAD_PIXELS
 
     def _drop_frame(self) -> None:
         news: deque[Item] = deque(item for item in self._items if not isinstance(item, Frame))

@@ -32,21 +32,24 @@ def video_captures(path: Path, turn_of: TurnOf | None = None, hardware: str = "n
     with open_video(path) as container:
         stream = video_stream(container)
         decoder = Decoder(stream, turn_of, hardware)
-        cut_short, reached = False, 0.0
+        cut_short = False
+        ends: dict[int, int] = {}  # for each stream, in its own ticks
         try:
             for packet in container.demux():
+                index = packet.stream.index
                 if packet.pts is not None:
-                    reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-                if packet.stream.index == stream.index:
+                    ends[index] = max(ends.get(index, 0), packet.pts + (packet.duration or 0))
+                if index == stream.index:
                     cut_short = packet.is_corrupt if packet.size else cut_short
                     yield from decoder.captures(packet)
         except av.FFmpegError:
             cut_short = True
-        if cut_short or _ends_early(container, reached):
+        if cut_short or _ends_early(container, ends):
             raise InputError("the video is damaged or cut short")
 
 
-def _ends_early(container: av.container.InputContainer, reached: float) -> bool:
+def _ends_early(container: av.container.InputContainer, ends: dict[int, int]) -> bool:
     """Matroska ends without complaint wherever it is cut, but its header tells how long it was."""
+    reached = max(ends.get(each.index, 0) * float(each.time_base or 0) for each in container.streams)
     declared = (container.duration or 0) / av.time_base
     return container.format.name.startswith("matroska") and reached < declared - _DURATION_SLACK
