@@ -32,6 +32,15 @@ def test_a_flicker_is_not_a_track():
     assert follow([[sighting(0.5)], [], [], [], [sighting(0.5)], [sighting(0.5)], [], []]) == ([], {})
 
 
+def test_one_miss_ends_a_glimpse_but_not_a_clear_sighting():
+    for score, tracks in ((0.55, 0), (0.9, 1)):
+        tracker = Tracker()
+        for now, sightings in ((0.0, [sighting(0.5, score)]), (0.1, [])):
+            tracker.update(sightings, lambda _: True, now, lambda _: False)
+            tracker.expire(now)
+        assert len(tracker.tracks) == tracks
+
+
 def test_low_scores_keep_a_track_but_never_begin_one():
     weak = [[sighting(0.5, score=0.35)]] * 200
     assert follow(weak) == ([], {})

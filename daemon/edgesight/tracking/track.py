@@ -41,6 +41,7 @@ class Track:
         self.change = 0.0  # the share of its pixels that have changed since it was seen
         self.hits = self.sure_hits = 1
         self.credit = first.credit
+        self.is_a_glimpse = first.is_middling  # seen once, and not well
         self.misses = 0  # looks in a row that should have found it
         self.is_uprooted = False
         self.double_of: Track | None = None  # it began nested with that one, and may be the same object
@@ -116,7 +117,7 @@ class Track:
         self._note(newcomer.detection)
 
     def _note(self, found: Detection) -> None:
-        self.detection, self.misses = found, 0
+        self.detection, self.misses, self.is_a_glimpse = found, 0, False
         self.seen_box, self.change = self.box if area(self.box) else found.box, 0.0
         self.seen_at = self.looked_at = self.present_at = self._now
         self.is_uprooted = False

@@ -58,7 +58,7 @@ class Tracker:
 
     def expire(self, now: float) -> list[Track]:
         """Returns the confirmed tracks that have ended."""
-        over = [track for track in self.tracks if track.misses >= MISSES_TO_END and _is_overdue(track, now)]
+        over = [track for track in self.tracks if _is_over(track, now)]
         for track in over:
             self.tracks.remove(track)
         return [track for track in over if track.name]
@@ -110,7 +110,9 @@ def _is_proven(track: Track, now: float) -> bool:
     return track.credit >= CONFIRM_CREDIT or track.course.distance(track.first_box) >= TRAVEL
 
 
-def _is_overdue(track: Track, now: float) -> bool:
+def _is_over(track: Track, now: float) -> bool:
+    if track.misses < MISSES_TO_END:
+        return track.misses > 0 and track.is_a_glimpse
     if not track.name:
         return True
     if track.is_unchanged:
