@@ -6,6 +6,7 @@ import pytest
 
 from edgesight.config.schema import Config, PluginConfig
 from edgesight.errors import Unavailable
+from edgesight.inference.audit import FRAMES_TO_REJECT, Audit
 from edgesight.inference import plugins
 from tests.inference.parts import picture, sees_the_cat
 from tests.support.plugins import compile_c
@@ -56,6 +57,20 @@ def test_wrong_answers_never_reach_the_caller_and_end_a_plugins_turn(start, npu)
     while predictor.stats().backend != "builtin":
         assert sees_the_cat(predictor) == "builtin"
     assert "its answers disagree with the CPU's: on real frames" in predictor.stats().reason
+
+
+def test_nor_does_one_that_is_being_checked_as_the_next_backend_takes_over(start, npu, monkeypatch):
+    predictor = start("npu", "builtin", config=npu(mode="wrong"))
+    for _ in range(FRAMES_TO_REJECT):
+        sees_the_cat(predictor)
+    ask_cpu = Audit._ask_cpu
+
+    def ask_once_dismissed(audit, shown):
+        wait_for(lambda: not audit.worker.child.alive)
+        return ask_cpu(audit, shown)
+
+    monkeypatch.setattr(Audit, "_ask_cpu", ask_once_dismissed)
+    assert sees_the_cat(predictor) == "builtin"
 
 
 def test_a_plugin_that_fills_a_detectors_outputs_with_nan_is_caught(start, npu):

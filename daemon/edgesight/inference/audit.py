@@ -72,7 +72,7 @@ class Audit:
         """None if the backend was rejected while it worked on this picture, and the CPU has left."""
         with self._lock:
             if self.finished:
-                return None if self._verdict.difference and self._stands_in else inference
+                return self._unchecked(inference)
             self._frames += 1
             findings = inference.raw_findings()
             if not (holds_something(findings) or self._verdict.disagreed_frames or self._is_spot_check()):
@@ -82,7 +82,7 @@ class Audit:
             except (WorkerFailed, Cancelled) as error:
                 log.debug("no check against the CPU until the next start: %s", error)
                 self._finish()
-                return inference
+                return self._unchecked(inference)
             comparison = compare(self._candidate.model.task, expected.raw_findings(), findings)
             if not is_settled(self._verdict):
                 self._count(comparison)
@@ -99,6 +99,9 @@ class Audit:
         self._errand.cancel()
         with self._lock:
             self._finish()
+
+    def _unchecked(self, inference: Inference) -> Inference | None:
+        return None if self._verdict.difference and self._stands_in else inference
 
     def _is_spot_check(self) -> bool:
         """A blind backend sees nothing anywhere, so empty answers are checked too, ever more rarely."""
