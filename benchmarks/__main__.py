@@ -12,6 +12,7 @@ import click
 import pytest
 
 from benchmarks import clips, cpu, live
+from benchmarks.figure import middle
 from benchmarks.rig import Rig
 from edgesight.boards.cpu import default_threads
 
@@ -27,7 +28,8 @@ LIBRARIES = ("ai-edge-litert", "av", "opencv-python-headless", "numpy")
 
 @click.command()
 @click.argument("rows", nargs=-1, type=click.Choice(list(ROWS)))
-def main(rows):
+@click.option("--repeats", default=3, show_default=True, type=click.IntRange(1), help="Runs of each row.")
+def main(rows, repeats):
     """Measure the rows named, or all. Exits 1 if default settings miss a target. Use an idle machine."""
     click.echo(f"{hardware()}\n\n| Work | Defaults | `optimize = false` | Target |\n|---|---|---|---|")
     missed = False
@@ -35,11 +37,21 @@ def main(rows):
         rig = Rig(Path(folder))
         warm_caches(rig)
         for name in rows or ROWS:
-            for default, plain in zip(*(list(ROWS[name](rig, on)) for on in (True, False)), strict=True):
-                mark = "" if default.holds else " (missed)"
+            for default, plain in measure(ROWS[name], rig, repeats):
+                mark = "" if default.holds else ", **missed**"
                 click.echo(f"| {default.work} | {default.text}{mark} | {plain.text} | {default.target} |")
                 missed |= not default.holds
     sys.exit(missed)
+
+
+def measure(row, rig, repeats):
+    """Each figure with defaults and with `optimize = false`. They take turns, as a machine's speed drifts."""
+    runs = {True: [], False: []}
+    for _ in range(repeats):
+        rig.forget_baselines()
+        for optimize, figures in runs.items():
+            figures.append(list(row(rig, optimize)))
+    return zip(*(map(middle, zip(*each, strict=True)) for each in runs.values()), strict=True)
 
 
 def warm_caches(rig):

@@ -10,7 +10,7 @@ from tests.support.samples import sample
 
 SECONDS = 15  # the first person comes in after 6
 MANY = 10
-MEGABYTES = "{:.0f} MB"
+MEGABYTES = {"form": "{:.0f}", "unit": "MB"}
 
 
 def delay(rig, optimize):
@@ -24,10 +24,10 @@ def delay(rig, optimize):
 
 def memory(rig, optimize):
     warm = rig.watch(_files(1), optimize, SECONDS)
-    yield Figure("Memory, one camera at 768x432", _settled_mb(warm), most=140, form=MEGABYTES)
-    yield Figure("… at its peak", max(warm.memory_mb), most=140, form=MEGABYTES)
+    yield Figure("Memory, one camera at 768x432", _settled_mb(warm), most=140, **MEGABYTES)
+    yield Figure("… at its peak", max(warm.memory_mb), most=140, **MEGABYTES)
     first = rig.watch(_files(1), optimize, SECONDS, first_start=True)
-    yield Figure("… at its peak, on a first start with an empty cache", max(first.memory_mb), form=MEGABYTES)
+    yield Figure("… at its peak, on a first start with an empty cache", max(first.memory_mb), **MEGABYTES)
 
 
 def ten_files(rig, optimize):
@@ -52,7 +52,7 @@ def _watch_streams(rig, optimize, count):
 def _scaling(sources, one, many):
     yield Figure(f"Ten {sources}: CPU ÷ one's", many.cpu_seconds / one.cpu_seconds, most=MANY, form="{:.1f}")
     further = (_settled_mb(many) - _settled_mb(one)) / (MANY - 1)
-    yield Figure("… memory for each further camera", further, most=15, form="{:.1f} MB")
+    yield Figure("… memory for each further camera", further, most=15, form="{:.1f}", unit="MB")
 
 
 def _settled_mb(run):

@@ -48,6 +48,9 @@ class Rig:
             self._baselines[key] = measured.cpu_seconds
         return self._baselines[key]
 
+    def forget_baselines(self):
+        self._baselines.clear()
+
     def play(self, clip, optimize, **camera):
         """One camera, to the end of its file."""
         with self._daemon([{"source": str(clip), "realtime": False, **camera}], optimize) as (_, run):

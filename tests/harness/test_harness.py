@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 from benchmarks import clips
+from benchmarks.figure import Figure, middle
 from benchmarks.rig import Rig
 from benchmarks.usage import Measured
 from tests.support.samples import SSD, sample
@@ -34,6 +35,12 @@ def test_memory_takes_in_children():
     with measured.process.stdin:
         wait_for(lambda: measured.memory_mb() > 50)
     measured.wait()
+
+
+def test_several_runs_give_their_median_and_spread():
+    figure = middle([Figure("work", value, most=0.6) for value in (0.9, 0.5, 0.7)])
+    assert (figure.text, figure.holds) == ("0.70 (0.50 to 0.90)", False)
+    assert not middle([Figure("found", value, least=True) for value in (True, False, True)]).holds
 
 
 def test_the_daemon_and_both_baselines_run(tmp_path):

@@ -52,9 +52,11 @@ class Broker:
         return MqttConfig(host="127.0.0.1", port=self.port, **keys)
 
     def start(self):
-        self._process = subprocess.Popen(self._command)
+        errors = Path(self._folder.name, "stderr")
+        with errors.open("w") as stderr:
+            self._process = subprocess.Popen(self._command, stderr=stderr)
         wait_for(lambda: is_listening(self.port) or self._process.poll() is not None)
-        assert self._process.poll() is None, "the broker did not start"
+        assert self._process.poll() is None, f"the broker did not start: {errors.read_text()}"
 
     def stop(self):
         if self._process:
