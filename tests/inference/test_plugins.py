@@ -6,8 +6,8 @@ import pytest
 
 from edgesight.config.schema import Config, PluginConfig
 from edgesight.errors import Unavailable
-from edgesight.inference.audit import FRAMES_TO_REJECT, Audit
 from edgesight.inference import plugins
+from edgesight.inference.audit import FRAMES_TO_REJECT, Audit
 from tests.inference.parts import picture, sees_the_cat
 from tests.support.plugins import compile_c
 from tests.support.samples import SSD, sample
