@@ -2,6 +2,7 @@
 
 import json
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,7 +12,7 @@ from hypothesis.extra.numpy import arrays
 from edgesight.models.reading import read_model
 from edgesight.results import to_plain
 from edgesight.vision.decoders import decode
-from edgesight.vision.drawing import annotate
+from edgesight.vision.drawing import encode_jpeg
 from tests.support.networks import fixed_answers
 
 SHAPES = {
@@ -48,4 +49,5 @@ def test_findings_are_sound(model, data, window, threshold):
         x0, y0, x1, y1 = found.get("box", (0, 0, 1, 1))
         assert 0 <= x0 <= x1 <= 1 and 0 <= y0 <= y1 <= 1
         assert all(0 <= point[axis] <= 1 for point in found.get("keypoints", ()) for axis in "xy")
-    assert annotate(np.zeros((30, 40, 3), np.uint8), findings).shape == (30, 40, 3)
+    jpeg = encode_jpeg(np.zeros((30, 40, 3), np.uint8), findings)
+    assert cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR).shape == (30, 40, 3)

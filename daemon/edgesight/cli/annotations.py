@@ -8,7 +8,7 @@ from edgesight.cameras.files import is_picture
 from edgesight.cameras.frame import Frame
 from edgesight.errors import EdgesightError, InputError
 from edgesight.results import Finding
-from edgesight.vision.drawing import annotate, encode_jpeg
+from edgesight.vision.drawing import encode_jpeg
 
 QUALITY = 92
 
@@ -34,6 +34,6 @@ class Annotations:
         self._names.add(name)
         path = self._folder / f"{name}.jpg"
         try:
-            path.write_bytes(encode_jpeg(annotate(frame.picture.rgb(), findings), QUALITY))
+            path.write_bytes(encode_jpeg(frame.picture.rgb(), findings, quality=QUALITY))
         except OSError as error:
             raise EdgesightError(f"{path}: {error.strerror}") from None

@@ -8,7 +8,7 @@ from edgesight.reports import Snapshot
 from edgesight.results import Detection
 from edgesight.tracking.track import Track
 from edgesight.vision.boxes import shrunk
-from edgesight.vision.drawing import annotate, encode_jpeg
+from edgesight.vision.drawing import encode_jpeg
 
 LONGEST_SIDE = 1280
 WORTH_SENDING = 1.15  # times the quality of the best so far
@@ -54,4 +54,4 @@ def _sighting(track: Track) -> Detection:
 def _render(picture: Picture, sighting: Detection) -> Snapshot:
     pixels = picture.rgb(shrunk((picture.width, picture.height), LONGEST_SIDE))
     assert sighting.track
-    return Snapshot(sighting.track, sighting.label, encode_jpeg(annotate(pixels, [sighting])))
+    return Snapshot(sighting.track, sighting.label, encode_jpeg(pixels, [sighting]))

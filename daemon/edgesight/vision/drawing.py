@@ -1,4 +1,4 @@
-"""Findings drawn on a picture."""
+"""A picture as a JPEG, with findings drawn on it."""
 
 import colorsys
 import zlib
@@ -10,7 +10,7 @@ import numpy as np
 from edgesight.results import Classification, Detection, Finding, Pose, Segment
 from edgesight.tensors import Array
 
-Colour = tuple[int, int, int]
+Colour = tuple[int, int, int]  # blue first
 
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 INK: Colour = (16, 16, 16)
@@ -21,9 +21,9 @@ BONES = (
 )  # fmt: skip
 
 
-def annotate(rgb: Array, findings: Sequence[Finding]) -> Array:
-    """A copy of the picture with the findings on it, the best on top."""
-    canvas = _Canvas(rgb.copy())
+def encode_jpeg(rgb: Array, findings: Sequence[Finding] = (), *, quality: int = 80) -> bytes:
+    """The picture with the findings on it, the best on top."""
+    canvas = _Canvas(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))  # the encoder's own copy is the one drawn on
     for rank, finding in reversed(list(enumerate(findings))):
         match finding:
             case Detection():
@@ -34,17 +34,13 @@ def annotate(rgb: Array, findings: Sequence[Finding]) -> Array:
                 canvas.pose(finding)
             case Segment():
                 canvas.segment(finding)
-    return canvas.pixels
-
-
-def encode_jpeg(rgb: Array, quality: int = 80) -> bytes:
-    _, jpeg = cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, quality])
+    _, jpeg = cv2.imencode(".jpg", canvas.pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])
     return jpeg.tobytes()
 
 
 def _colour(label: str) -> Colour:
     red, green, blue = colorsys.hsv_to_rgb(zlib.crc32(label.encode()) % 360 / 360, 0.65, 255)
-    return int(red), int(green), int(blue)
+    return int(blue), int(green), int(red)
 
 
 class _Canvas:
