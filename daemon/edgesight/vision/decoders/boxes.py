@@ -1,11 +1,11 @@
 """What the detectors' decoders share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import cv2
 import numpy as np
 
-from edgesight.geometry import Box, clip_box
+from edgesight.geometry import Box, box_from, clip_box
 from edgesight.models.model import Model
 from edgesight.results import Detection
 from edgesight.tensors import Array
@@ -14,7 +14,7 @@ NMS_IOU = 0.5
 MOST_CANDIDATES = 2000
 MOST_DETECTIONS = 300
 
-Row = tuple[Sequence[float], float, float]  # corners in fractions of the input, score, class
+Row = tuple[Box, float, float]  # corners in fractions of the input, score, class
 
 
 def rows_of(boxes: Array, scores: Array, class_ids: Array) -> Iterable[Row]:
@@ -24,10 +24,9 @@ def rows_of(boxes: Array, scores: Array, class_ids: Array) -> Iterable[Row]:
 
 def to_detections(model: Model, rows: Iterable[Row], window: Box) -> list[Detection]:
     """Boxes that are empty once clipped, or NaN, are dropped."""
-    left, top, width, height = window[0], window[1], window[2] - window[0], window[3] - window[1]
     found = []
-    for (x0, y0, x1, y1), score, number in rows:
-        box = clip_box((left + x0 * width, top + y0 * height, left + x1 * width, top + y1 * height))
+    for corners, score, number in rows:
+        box = clip_box(box_from(window, corners))
         if box[0] < box[2] and box[1] < box[3] and score > 0 and -0.5 < number < 2**31:
             class_id = round(number)
             found.append(Detection(model.label(class_id), class_id, min(score, 1.0), box))

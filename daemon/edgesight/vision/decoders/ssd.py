@@ -14,11 +14,6 @@ def decode(model: Model, outputs: Sequence[Array], window: Box, threshold: float
         model.outputs[n].dequantise(outputs[n]).ravel() for n in model.output_order
     )
     filled = count.item(0) - 0.5  # rows past the count hold whatever an earlier frame left there
-    rows = (
-        ((x0, y0, x1, y1), score, class_id)
-        for at, ((y0, x0, y1, x1), score, class_id) in enumerate(
-            rows_of(boxes.reshape(-1, 4), scores, classes)
-        )
-        if score >= threshold and at < filled
-    )
-    return to_detections(model, rows, window)
+    rows = rows_of(boxes.reshape(-1, 4)[:, [1, 0, 3, 2]], scores, classes)
+    kept = (row for at, row in enumerate(rows) if at < filled and row[1] >= threshold)
+    return to_detections(model, kept, window)
