@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from typing import Any
 
 import av
 
@@ -16,23 +17,28 @@ logging.getLogger("libav").setLevel(logging.CRITICAL + 1)
 LIVE_OPTIONS = {"analyzeduration": "100000", "fpsprobesize": "0"}  # start at once, not after 5 s of study
 
 DECODER_OPTIONS = {"max_pixels": str(limits.FRAME_PIXELS)}
+
+_PYAV_MAJOR = int(av.__version__.split(".")[0])
 # Opening decodes a frame or two, so the limit should already hold there. But given any such option, older
 # PyAV crashes on formats whose streams are found only by reading on (FLV, MPEG-PS).
-_PROBE_OPTIONS = DECODER_OPTIONS if int(av.__version__.split(".")[0]) >= 18 else {}
+_PROBE_OPTIONS = DECODER_OPTIONS if _PYAV_MAJOR >= 18 else {}
+# Older PyAV raises on a title that isn't UTF-8. PyAV 19 doesn't, and has no such argument.
+_METADATA_ARGUMENTS: dict[str, Any] = {"metadata_errors": "replace"} if _PYAV_MAJOR < 19 else {}
 
 
 def open_container(
     location: str, options: dict[str, str], timeout: float | None = None, demuxer: str | None = None
 ) -> av.container.InputContainer:
-    return av.open(
+    container: av.container.InputContainer = av.open(
         location,
         "r",
         format=demuxer,
         container_options=options,
         options=_PROBE_OPTIONS,
         timeout=timeout,
-        metadata_errors="replace",
+        **_METADATA_ARGUMENTS,
     )
+    return container
 
 
 def video_stream(container: av.container.InputContainer) -> av.VideoStream:
