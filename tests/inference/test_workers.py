@@ -121,3 +121,13 @@ def test_tensors_of_any_shape_cross_shared_memory(messages):
             np.testing.assert_array_equal(got, sent, strict=True)
     writer.close()
     reader.close()
+
+
+def test_tensors_are_shared_on_a_python_with_no_memfd_create(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    writer = SharedTensors()
+    reader = SharedTensors(os.dup(writer.fileno()))
+    assert reader.read(writer.write([np.arange(5)]))[0].tolist() == [0, 1, 2, 3, 4]
+    assert not os.get_inheritable(writer.fileno())
+    writer.close()
+    reader.close()

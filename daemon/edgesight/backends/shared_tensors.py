@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 import os
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from edgesight.tensors import Array
 
 ALIGNMENT = 64  # runtimes copy a buffer that is aligned less
+_MFD_CLOEXEC = 1
 
 Layout = Sequence[tuple[int, str, Sequence[int]]]  # each tensor's offset, type and shape
 
@@ -19,7 +21,7 @@ class SharedTensors:
     """One process writes and sends the layout; the other then reads. The memory grows to fit."""
 
     def __init__(self, descriptor: int | None = None) -> None:
-        self._file = os.fdopen(os.memfd_create("edgesight") if descriptor is None else descriptor, "r+b", 0)
+        self._file = os.fdopen(_memory_file() if descriptor is None else descriptor, "r+b", 0)
         self._memory: mmap.mmap | bytes = b""
         self._layout: Layout = []
         self._views: list[Array] = []
@@ -51,3 +53,11 @@ class SharedTensors:
     def close(self) -> None:
         self._memory, self._layout, self._views = b"", [], []  # unmapped when its last view goes
         self._file.close()
+
+
+def _memory_file() -> int:
+    """From the C library: a Python built against an old one, as conda-forge's is, has no os.memfd_create."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"edgesight", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
