@@ -1,11 +1,13 @@
 import gc
+from fractions import Fraction
+from types import SimpleNamespace
 
 import av
 import numpy as np
 import psutil
 import pytest
 
-from edgesight.cameras import decoder
+from edgesight.cameras import decoder, hardware
 from edgesight.cameras.colours import ColourReader, measure_colours
 from edgesight.cameras.feed import Ended
 from edgesight.cameras.files import read_frames
@@ -106,6 +108,12 @@ def test_positions_are_even_in_any_container(tmp_path, name):
     assert [frame.position for frame in frames] == pytest.approx([i / 5 for i in range(10)])
 
 
+def test_a_title_that_is_not_utf8_is_no_obstacle(tmp_path):
+    path = encode_clip(tmp_path / "a.mkv", options=["-metadata", "title=Einfahrt", "-write_crc32", "0"])
+    path.write_bytes(path.read_bytes().replace(b"Einfahrt", "Haustür!".encode("latin-1")))
+    assert len(frames_in(play(path))) == 20
+
+
 def test_nothing_is_given_from_damage_to_the_next_key_frame(tmp_path):
     path = encode_clip(tmp_path / "a.mp4", "testsrc2", seconds=3)
     clean = [frame.picture.rgb() for _, frame in read_frames(path)]
@@ -157,10 +165,24 @@ def test_an_absent_hardware_decoder_falls_back_to_software(tmp_path, caplog, kin
 
 
 def test_a_hardware_decoder_that_fails_later_falls_back_at_the_next_key_frame(tmp_path, monkeypatch, caplog):
-    def wrong_decoder(kind, software):
+    def wrong_decoder(kind, stream):
         return av.CodecContext.create("png", "r")
 
     monkeypatch.setattr(decoder, "open_hardware_decoder", wrong_decoder)
     frames = frames_in(play(encode_clip(tmp_path / "a.mp4"), hardware_decoder="v4l2m2m"))
     assert [frame.index for frame in frames] == list(range(10, 20))
     assert caplog.text.count("decoding in software") == 1
+
+
+def test_a_hardware_decoder_is_told_the_unit_of_the_timestamps(tmp_path, monkeypatch):
+    """FFmpeg's software decoder stands in for the board's, and takes the same options."""
+    given = SimpleNamespace(open=lambda: None)
+    with av.open(str(encode_clip(tmp_path / "a.ts"))) as container:
+        monkeypatch.setattr(hardware, "_create", lambda *_: given)
+        hardware.open_hardware_decoder("v4l2m2m", container.streams.video[0])
+        monkeypatch.setattr(hardware, "_create", lambda _, codec: av.CodecContext.create(codec, "r"))
+        codec = hardware.open_hardware_decoder("v4l2m2m", container.streams.video[0])
+    assert given.options["pkt_timebase"] == "1/90000"
+    assert not codec.options  # PyAV leaves there whatever FFmpeg didn't take
+    if hasattr(codec, "pkt_timebase"):  # from PyAV 19
+        assert codec.pkt_timebase == Fraction(1, 90_000)

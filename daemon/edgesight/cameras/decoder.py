@@ -45,7 +45,7 @@ class Decoder:
         self._unanswered = 0
         if hardware != "none" and self._software.name != "mjpeg":
             try:
-                self._codec = open_hardware_decoder(hardware, self._software)
+                self._codec = open_hardware_decoder(hardware, stream)
             except Unavailable as error:
                 log.warning("the %s decoder can't be used (%s); decoding in software", hardware, error)
 

@@ -7,13 +7,17 @@ import av
 from edgesight.errors import Unavailable
 
 
-def open_hardware_decoder(kind: str, software: av.VideoCodecContext) -> av.VideoCodecContext:
-    """A `v4l2m2m` or `vaapi` decoder for the stream that `software` was made for."""
+def open_hardware_decoder(kind: str, stream: av.VideoStream) -> av.VideoCodecContext:
+    """A `v4l2m2m` or `vaapi` decoder for the stream."""
+    software = stream.codec_context
+    options = dict(software.options)
+    if tick := stream.time_base:  # V4L2 carries microseconds, and without this unit every timestamp is lost
+        options["pkt_timebase"] = f"{tick.numerator}/{tick.denominator}"
     try:
         decoder = _create(kind, software.name)
         decoder.extradata = software.extradata
         decoder.width, decoder.height = software.width, software.height
-        decoder.options = dict(software.options)
+        decoder.options = options
         decoder.thread_count = 1
         decoder.open()
     except ImportError:
