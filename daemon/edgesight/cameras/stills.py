@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import cv2
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -14,7 +15,14 @@ from edgesight.geometry import WHOLE, Box, Size
 from edgesight.tensors import Array
 
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "WEBP", "TIFF")
-_ORIENTATION = 0x0112  # the EXIF tag
+_ORIENTATION, _BITS_PER_SAMPLE = 0x0112, 0x0102  # EXIF and TIFF tags
+_PNG_BITS_OFFSET = 24
+_TIFF_STARTS = (b"II*\0", b"MM\0*")
+JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+# libjpeg reads 64 bits ahead, so it can't finish a JPEG that lacks its end marker. These ones let it. Unlike
+# a marker, which would have any missing part painted grey, they run out within the picture's last blocks.
+_JPEG_PADDING = b"\xff\x00" * 8
+_OUTLIER_PERCENT = 0.1  # a sensor's dead and hot pixels must not set the range
 _PREVIEW_SIDE = 320  # the least that a JPEG's first decoding leaves of its shorter side
 
 # Our own size limit is far below Pillow's, and a flaw in a picture's metadata is no reason to print.
@@ -24,6 +32,8 @@ warnings.filterwarnings("ignore", module=r"PIL\.")
 def decode_still(content: bytes) -> Picture:
     """Every pixel, upright as the EXIF orientation says."""
     with _opened(content) as image:
+        if _has_deep_colour(image, content):
+            return RgbPicture(_decode_deep_colour(content))
         upright = image.getexif().get(_ORIENTATION, 1) == 1  # then spare a copy
         return RgbPicture(_rgb_pixels(image if upright else ImageOps.exif_transpose(image)))
 
@@ -53,6 +63,8 @@ class JpegPicture(Picture):
 @contextmanager
 def _opened(content: bytes) -> Iterator[Image.Image]:
     """An image of which only the header has been read."""
+    if content.startswith(JPEG_START) and not content.endswith(_JPEG_END):
+        content += _JPEG_PADDING
     try:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
             check_frame_size(*image.size)
@@ -60,12 +72,53 @@ def _opened(content: bytes) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise TooLarge from None
     except UnidentifiedImageError:
+        if content.startswith(_TIFF_STARTS):
+            raise BrokenFrame(
+                "a TIFF that is damaged, or has float colour; save it with 8 or 16 bits"
+            ) from None
         raise BrokenFrame("not a JPEG, PNG, BMP, PPM, WebP or TIFF picture") from None
     except (OSError, SyntaxError, ValueError, TypeError, EOFError) as error:
         raise BrokenFrame(f"the picture is damaged or cut short ({error})") from None
 
 
 def _rgb_pixels(image: Image.Image) -> Array:
-    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip instead of scaling
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode.startswith(("I", "F")):  # deep grey, which Pillow would clip instead of scaling
+        image = Image.fromarray(_to_bytes(np.asarray(image)))
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _has_deep_colour(image: Image.Image, content: bytes) -> bool:
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if image.format == "PNG":
+        return content[_PNG_BITS_OFFSET] > 8
+    return image.format == "TIFF" and bool(np.max(image.getexif().get(_BITS_PER_SAMPLE, 8)) > 8)
+
+
+def _decode_deep_colour(content: bytes) -> Array:
+    """Pillow would keep only each sample's high byte."""
+    samples = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    if samples is None:
+        raise BrokenFrame("the picture is damaged or cut short")
+    return cv2.cvtColor(_to_bytes(samples), cv2.COLOR_BGR2RGB)
+
+
+def _to_bytes(samples: Array) -> Array:
+    """Thermal and raw sensors use little of their 16 bits, and floats have no scale: those are stretched."""
+    low, high = _range_of(samples)
+    is_16_bit = samples.dtype.kind != "f" and samples.min() >= 0 and samples.max() < 2**16
+    if is_16_bit and not 0 < high - low < 2**15:
+        return (samples >> 8).astype(np.uint8)
+    levels: Array = np.nan_to_num(samples.astype(np.float32), copy=False, nan=low).clip(low, high)
+    levels -= low
+    levels *= 255 / (high - low or 1)
+    levels += 0.5
+    return levels.astype(np.uint8)
+
+
+def _range_of(samples: Array) -> tuple[float, float]:
+    finite = samples[np.isfinite(samples)]
+    if not finite.size:
+        raise BrokenFrame("the picture holds no numbers")
+    low, high = np.percentile(finite, (_OUTLIER_PERCENT, 100 - _OUTLIER_PERCENT), overwrite_input=True)
+    return (float(low), float(high)) if low < high else (float(finite.min()), float(finite.max()))
