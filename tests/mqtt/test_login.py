@@ -1,5 +1,6 @@
 """Passwords and TLS, against Mosquitto."""
 
+import ssl
 import subprocess
 
 import pytest
@@ -8,6 +9,9 @@ from edgesight.errors import InputError
 from edgesight.mqtt.connection import check_broker, check_tls
 from tests.mqtt.device import event, make_config
 from tests.support.broker import Broker
+from tests.support.certificates import self_signed, signed_by
+from tests.support.daemon import BASE, Daemon
+from tests.support.scene import still_life
 from tests.support.system import free_port, tool, wait_for
 
 PASSWORD = "pä55 #w/rd"
@@ -65,6 +69,34 @@ def test_a_wrong_password_is_named_as_the_cause(password_broker, start_device, t
     assert "check mqtt.username and the password" in problem
     assert check_broker(make_config(password_broker.port, tmp_path, **login).mqtt) == problem
     assert "not-this-one" not in problem + caplog.text
+
+
+def test_a_file_run_that_is_refused_exits_1_and_keeps_its_events(
+    password_broker, broker, subscriber, tmp_path, colour_model
+):
+    for number in range(8):
+        still_life(tmp_path / f"{number}.jpg")
+    tables = {"models": {"m": colour_model}, "cameras": {"c": {"source": tmp_path, "realtime": False}}}
+    with Daemon(tmp_path, password_broker.port, mqtt={"username": "shed", "password": "no"}, **tables) as run:
+        assert run.wait(60) == 1
+        assert "check mqtt.username and the password. The events stay" in run.log.splitlines()[-1]
+    with Daemon(tmp_path, broker.port, **tables) as run:
+        assert run.wait(60) == 0
+    kinds = [got.json["type"] for got in subscriber.wait_count(f"{BASE}/c/event", 4)]
+    assert kinds == ["start", "end"] * 2
+
+
+def test_a_ca_made_as_mosquittos_manual_says_is_trusted(start_device, tmp_path, monkeypatch):
+    def as_from_python_3_13(make=ssl.create_default_context, **options):
+        context = make(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", as_from_python_3_13)
+    authority = self_signed(tmp_path, "ca", "/CN=Home CA")
+    certificate = signed_by(authority, "server", "/CN=localhost")
+    with Broker(f"certfile {certificate}\nkeyfile {tmp_path}/server.key\nallow_anonymous true") as broker:
+        assert start_device(broker, host="localhost", tls={"ca_file": str(authority)}).wait_connected(30)
 
 
 def test_tls_with_a_client_certificate(tls_broker, start_device, keys):

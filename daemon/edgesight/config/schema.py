@@ -53,6 +53,8 @@ class TlsConfig:
 class MqttConfig(Login):
     host: str = "localhost"
     port: Annotated[int, Between(1, 65_535)] = 1883
+    transport: Literal["tcp", "websockets"] = "tcp"
+    websocket_path: str = "/mqtt"
     prefix: str = "edgesight"
     tls: TlsConfig | None = None
     keepalive: Annotated[int, Between(2, 3600)] = 30
@@ -143,6 +145,8 @@ class CameraConfig(Login):
     loop: bool = False
     timeout: Seconds = 10.0
     transport: Literal["tcp", "udp"] = "tcp"
+    ca_file: Path | None = None
+    verify: bool | None = None  # None: with `ca_file`, or for https
     pixel_format: Literal["auto", "mjpeg", "yuyv"] = "auto"
     hardware_decoder: Literal["none", "v4l2m2m", "vaapi"] = "none"
 

@@ -1,5 +1,6 @@
 """Setting up a paho client, and putting its failures into words."""
 
+import os
 import secrets
 import socket
 import ssl
@@ -7,26 +8,38 @@ import time
 from pathlib import Path
 from typing import Any, NoReturn
 
-from paho.mqtt.client import Client
+from paho.mqtt.client import Client, WebsocketConnectionError
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edgesight import limits
 from edgesight.config.schema import MqttConfig, TlsConfig
-from edgesight.errors import InputError
+from edgesight.errors import InputError, Unavailable
+from edgesight.tls import client_context
 
 ANSWER_SECONDS = 5.0
 HEADER_BYTES = 128 * limits.KIB  # room for the longest topic, and for properties
 
 
-class _TruncatingClient(Client):
-    """paho holds a whole incoming message, of up to 256 MB, and has no public way to limit that."""
+class _PatchedClient(Client):
+    """Mends two things that paho has no public way to mend."""
 
     largest_packet: int
 
     def _sock_recv(self, bufsize: int) -> bytes:
+        """paho would hold a whole incoming message, of up to 256 MB."""
         del self._in_packet["packet"][self.largest_packet :]
         return super()._sock_recv(min(bufsize, self.largest_packet))
+
+    def _sock_send(self, buf: bytes | bytearray) -> int:
+        """A half-sent WebSocket frame counts as 0 bytes, on which paho would lose its place in the queue."""
+        if not (sent := super()._sock_send(buf)):
+            raise BlockingIOError
+        return sent
+
+
+class BrokerRefused(Unavailable):
+    """The broker and this device don't accept each other, and won't until one of them is changed."""
 
 
 def make_client(
@@ -40,7 +53,10 @@ def make_client(
 
     A payload over the limit arrives cut short, but still over the limit, for the caller to refuse.
     """
-    client = _TruncatingClient(CallbackAPIVersion.VERSION2, client_id, protocol=protocol)
+    client = _PatchedClient(
+        CallbackAPIVersion.VERSION2, client_id, protocol=protocol, transport=mqtt.transport
+    )
+    client.ws_set_options(mqtt.websocket_path)
     client.largest_packet = payload_limit + HEADER_BYTES
     client.connect_timeout = ANSWER_SECONDS
     client.on_socket_open = _send_without_delay
@@ -88,6 +104,9 @@ def describe_error(mqtt: MqttConfig, error: OSError | UnicodeError) -> str:
             f"the certificate of the broker at {address(mqtt)} was not accepted ({error.verify_message}); "
             "check mqtt.host, mqtt.tls.ca_file and this board's clock"
         )
+    if isinstance(error, WebsocketConnectionError):
+        keys = "mqtt.port, mqtt.websocket_path and [mqtt.tls]"
+        return f"{address(mqtt)} did not accept a WebSocket; check {keys}"
     return f"can't reach the broker at {address(mqtt)}: {getattr(error, 'strerror', None) or error}"
 
 
@@ -98,12 +117,15 @@ def describe_refusal(mqtt: MqttConfig, answer: ReasonCode) -> str:
 
 
 def describe_silence(mqtt: MqttConfig) -> str:
-    need = "a client certificate that it trusts" if mqtt.tls else "[mqtt.tls], or another port"
+    need = "a client certificate that it trusts" if mqtt.tls else "[mqtt.tls]"
+    need += ", another mqtt.transport, or another port"
     return f"the broker at {address(mqtt)} did not answer the login; it may need {need}"
 
 
 def _send_without_delay(_client: Client, _data: object, connection: Any) -> None:
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # By its descriptor, since paho's WebSocket has no setsockopt.
+    with socket.socket(fileno=os.dup(connection.fileno())) as duplicate:
+        duplicate.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def _tls_context(tls: TlsConfig) -> ssl.SSLContext:
@@ -111,9 +133,9 @@ def _tls_context(tls: TlsConfig) -> ssl.SSLContext:
         if path:
             _check_readable(key, path)
     try:
-        context = ssl.create_default_context(cafile=tls.ca_file)
-    except ssl.SSLError:
-        raise InputError(f"mqtt.tls.ca_file: {tls.ca_file}: not a certificate in PEM form") from None
+        context = client_context(tls.ca_file)
+    except InputError as error:
+        raise InputError(f"mqtt.tls.ca_file: {error}") from None
     if tls.cert_file:
         key_file = tls.key_file or tls.cert_file
         try:

@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import ssl
 import threading
 import time
 from contextlib import suppress
@@ -14,6 +15,7 @@ from edgesight.backoff import Backoff
 from edgesight.config.schema import MqttConfig
 from edgesight.errors import EdgesightError, Unavailable
 from edgesight.mqtt import connection
+from edgesight.mqtt.connection import BrokerRefused
 from edgesight.mqtt.presence import Presence
 from edgesight.mqtt.topics import Message
 from edgesight.mqtt.wire import Answer, Wire
@@ -24,6 +26,7 @@ STALL_SECONDS = 120.0  # a name look-up alone can block for half a minute
 STEADY_SECONDS = 5.0  # a connection that ends sooner doesn't reset the back-off
 # Some older brokers, amqtt among them, never answer an MQTT 5 login, so that try is kept short.
 LOGIN_SECONDS = {MQTTProtocolVersion.MQTTv5: 1.0, MQTTProtocolVersion.MQTTv311: connection.ANSWER_SECONDS}
+TEMPORARY_REFUSALS = ("Server unavailable", "Server busy", "Quota exceeded", "Connection rate exceeded")
 
 
 class Listener(Protocol):
@@ -42,6 +45,7 @@ class Listener(Protocol):
 class Link:
     def __init__(self, mqtt: MqttConfig, presence: Presence, listener: Listener) -> None:
         self.problem: str | None = None
+        self.refusal: BrokerRefused | None = None  # the problem, if waiting won't mend it
         self._mqtt = mqtt
         self._presence = presence
         self._listener = listener
@@ -78,6 +82,7 @@ class Link:
                     self._serve(self._connect())
                 except EdgesightError as error:
                     self._report(str(error))
+                    self.refusal = error if isinstance(error, BrokerRefused) else None
                 except Exception as error:
                     log.exception("The connection to the broker failed unexpectedly")
                     self.problem = f"the connection to the broker failed unexpectedly ({error!r})"
@@ -95,7 +100,8 @@ class Link:
                 break
         if wire.greeting is None:
             raise Unavailable(connection.describe_silence(self._mqtt))
-        raise Unavailable(connection.describe_refusal(self._mqtt, wire.greeting))
+        kind = Unavailable if wire.greeting.getName() in TEMPORARY_REFUSALS else BrokerRefused
+        raise kind(connection.describe_refusal(self._mqtt, wire.greeting))
 
     def _log_in(self, protocol: MQTTProtocolVersion, patience: float) -> Wire:
         # A new client each time: an old one would resend its messages with their old `age`.
@@ -105,7 +111,8 @@ class Link:
         try:
             wire.open(self._mqtt, self._presence.will)
         except (OSError, UnicodeError) as error:
-            raise Unavailable(connection.describe_error(self._mqtt, error)) from None
+            kind = BrokerRefused if isinstance(error, ssl.SSLCertVerificationError) else Unavailable
+            raise kind(connection.describe_error(self._mqtt, error)) from None
         deadline = time.monotonic() + patience
         while wire.greeting is None and self._is_wanted(wire) and (left := deadline - time.monotonic()) > 0:
             wire.exchange(self._alarm, left)
@@ -114,7 +121,7 @@ class Link:
     def _serve(self, wire: Wire) -> None:
         log.info("Connected to the broker at %s", connection.address(self._mqtt))
         began = time.monotonic()
-        after_outage, self.problem = self.problem is not None, None
+        after_outage, self.problem, self.refusal = self.problem is not None, None, None
         try:
             self._listener.connected(wire, after_outage=after_outage)
             timeout = 0.0

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from edgesight.config.schema import Config, Task
+from edgesight.errors import EdgesightError
 from edgesight.mqtt.connection import check_tls
 from edgesight.mqtt.courier import Courier
 from edgesight.mqtt.link import Link
@@ -99,6 +100,11 @@ class Publisher:
 
     def outbox_stats(self) -> OutboxStats:
         return self._courier.outbox.stats()
+
+    @property
+    def refusal(self) -> EdgesightError | None:
+        """Why the last login failed, if trying again won't help."""
+        return self._link.refusal
 
     @property
     def stalled(self) -> bool:

@@ -2,11 +2,10 @@
 
 import select
 import socket
-import ssl
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.reasoncodes import ReasonCode
@@ -107,12 +106,13 @@ class Wire:
     def exchange(self, alarm: socket.socket, timeout: float) -> tuple[list[Answer], list[Message]]:
         """Wait for the broker, the alarm or the timeout, and then read and write what is ready."""
         with self._lock:
-            connection = cast(socket.socket | None, self._client.socket())
+            connection = self._client.socket()
             waiting = select.poll()
             waiting.register(alarm, select.POLLIN)
             if connection:
                 waiting.register(connection, select.POLLIN | (select.POLLOUT * self._client.want_write()))
-            is_ready = not connection or (isinstance(connection, ssl.SSLSocket) and connection.pending())
+            # TLS, bare or under a WebSocket, can hold bytes that poll doesn't see.
+            is_ready = not connection or (hasattr(connection, "pending") and connection.pending())
         waiting.poll(0 if is_ready else timeout * 1000)
         with suppress(BlockingIOError):
             alarm.recv(4096)

@@ -95,9 +95,11 @@ class Service:
 
     def _deliver(self, daemon: Daemon) -> None:
         daemon.publisher.publish_stats(daemon.stats())
-        if not daemon.publisher.drain(1.0):
+        if not (daemon.publisher.drain(1.0) or daemon.publisher.refusal):
             log.info("every source has ended; waiting for the broker to take the last messages")
         while not (self._stopping or daemon.publisher.drain(TICK_SECONDS)):
+            if refusal := daemon.publisher.refusal:
+                raise EdgesightError(f"{refusal}. The events stay in the outbox for the next run")
             self._report(daemon)
 
     def _reload(self, daemon: Daemon) -> None:
