@@ -1,11 +1,4 @@
 import io
-import threading
-from base64 import b64encode
-from contextlib import contextmanager, suppress
-from hashlib import md5
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import quote
-from urllib.request import parse_http_list, parse_keqv_list
 
 import pytest
 from hypothesis import given
@@ -15,60 +8,9 @@ from edgesight.cameras.feed import Offline, Online
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.multipart import BodyReader
 from edgesight.errors import Unavailable
-from edgesight.redaction import Secret
+from tests.cameras.http_camera import MJPEG, Login, once, part, serving, stream
 from tests.cameras.watching import BLUE, RED, encoded, frames_in, is_colour, next_of, until, watching
 from tests.support.rtsp import encode_clip
-
-PASSWORD = "p@ss/w?r#d%41"
-MJPEG = "multipart/x-mixed-replace; boundary=frame"
-
-
-def part(content, *, length=True, line=b"--frame"):
-    declared = b"Content-Length: %d\r\n" % len(content) if length else b""
-    return line + b"\r\nContent-Type: image/jpeg\r\n" + declared + b"\r\n" + content + b"\r\n"
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        with suppress(ConnectionError):
-            self.server.answer(self)
-
-    def reply(self, content_type, body=b"", status=200, **headers):
-        self.send_response(status)
-        for name, value in {"Content-Type": content_type, **headers}.items():
-            self.send_header(name.replace("_", "-"), value)
-        self.end_headers()
-        self.wfile.write(body)
-
-    def repeat(self, body):
-        while not self.server.closing.wait(0.02):
-            self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
-@contextmanager
-def serving(*answers):
-    """Each request gets the next answer, and the last answer is given for ever."""
-    queue = list(answers)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.closing = threading.Event()
-        server.answer = lambda request: (queue.pop(0) if len(queue) > 1 else queue[0])(request)
-        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/video?size=1"
-        finally:
-            server.closing.set()
-            server.shutdown()
-
-
-def stream(body, first=b"", content_type=MJPEG):
-    return lambda request: (request.reply(content_type, first), request.repeat(body))
-
-
-def once(content_type, body, status=200, **headers):
-    return lambda request: request.reply(content_type, body, status, **headers)
 
 
 def chunked(request):
@@ -88,8 +30,27 @@ def chunked(request):
         once("image/jpeg", encoded()),
         once("image/png", encoded(kind="PNG")),
         once("application/octet-stream", encoded()),
+        once(MJPEG, encoded()),
+        once("multipart/x-mixed-replace", encoded()),
+        stream(part(encoded()), first=encoded() + b"\r\n"),
+        stream(part(encoded()[:-2])),
+        once("image/jpeg", encoded()[:-2]),
     ],
-    ids=["lengths", "no lengths", "dashes", "no boundary", "chunked", "still", "png", "mislabelled"],
+    ids=[
+        "lengths",
+        "no lengths",
+        "dashes",
+        "no boundary",
+        "chunked",
+        "still",
+        "png",
+        "mislabelled",
+        "lone JPEG",
+        "lone JPEG, no boundary",
+        "no first headers",
+        "no end marker",
+        "still, no end marker",
+    ],
 )
 def test_red_is_red(answer):
     with serving(answer) as url, watching(url, fps=20) as feed:
@@ -111,51 +72,13 @@ def test_stills_are_fetched_no_faster_than_fps():
     assert last.position >= last.index / 10  # the index counts every fetch, kept or not
 
 
-def basic(request):
-    if request.headers["Authorization"] == "Basic " + b64encode(f"admin:{PASSWORD}".encode()).decode():
-        return request.reply("image/jpeg", encoded())
-    return request.reply("text/html", status=401, WWW_Authenticate='Basic realm="camera"')
-
-
-def digest(request):
-    def hashed(*words):
-        return md5(":".join(words).encode()).hexdigest()
-
-    if header := request.headers["Authorization"]:
-        given = parse_keqv_list(parse_http_list(header.removeprefix("Digest ")))
-        login, target = hashed("admin", "camera", PASSWORD), hashed("GET", request.path)
-        if given["response"] == hashed(login, "abc", given["nc"], given["cnonce"], "auth", target):
-            return request.reply("image/jpeg", encoded())
-    challenge = 'Digest realm="camera", nonce="abc", qop="auth"'
-    return request.reply("text/html", status=401, WWW_Authenticate=challenge)
-
-
-@pytest.mark.parametrize("answer", [basic, digest])
-@pytest.mark.parametrize("password", [PASSWORD, quote(PASSWORD, safe="")], ids=["raw", "escaped"])
-def test_an_awkward_password_connects(answer, password):
-    with serving(answer) as url:
-        for source, keys in (
-            (url, {"username": "admin", "password": Secret(password)}),
-            (url.replace("://", f"://admin:{password}@"), {}),
-        ):
-            with watching(source, **keys) as feed:
-                assert [type(feed.take(30)) for _ in range(9)] == [Online] + [Frame] * 8
-
-
-def test_a_redirect_does_not_carry_the_password_to_another_server():
-    with (
-        serving(basic) as other,
-        serving(once("text/html", b"", 302, Location=other)) as url,
-        watching(url, username="admin", password=Secret(PASSWORD)) as feed,
-    ):
-        assert "refused the login" in feed.take(30).reason
-
-
 @pytest.mark.parametrize(
     ("answer", "cause"),
     [
-        (basic, "refused the login"),
-        (digest, "refused the login"),
+        (Login("other", "Basic"), "refused the login"),
+        (Login("other", "MD5"), "refused the login"),
+        (Login("other", "SHA-512-256"), "Digest login by SHA-512-256"),
+        (once("text/html", b"", 302, Location="/video"), "redirects without end"),
         (once("text/html", b"", 404), "404 Not Found"),
         (once("text/html", b"<html>"), "web page"),
         (once(MJPEG, b"--frame\r\nContent-Length: 99999999999\r\n\r\n"), "larger than the limit"),
@@ -163,8 +86,22 @@ def test_a_redirect_does_not_carry_the_password_to_another_server():
         (stream(b""), "no picture came within 0.5 s"),
         (stream(b"x", part(encoded())[:80]), "no picture came within 0.5 s"),
         (stream(part(encoded()[:-30])), "no whole frame for 0.5 s"),
+        (once(MJPEG, encoded()[:-30]), "no whole frame for 0.5 s"),
     ],
-    ids=["basic", "digest", "404", "page", "huge", "not HTTP", "silent", "trickle", "damaged"],
+    ids=[
+        "basic",
+        "digest",
+        "algorithm",
+        "redirects",
+        "404",
+        "page",
+        "huge",
+        "not HTTP",
+        "silent",
+        "trickle",
+        "damaged",
+        "cut still",
+    ],
 )
 def test_a_fault_is_named_without_secrets(answer, cause, caplog):
     with serving(answer) as url:

@@ -37,7 +37,8 @@ def difference(first, second):
 
 @given(windows(16), st.tuples(st.integers(1, 300), st.integers(1, 300)))
 def test_shrinking_planes_first_gives_what_converting_first_would(window, size):
-    assert difference(as_yuv(SMOOTH).rgb(size, window), RgbPicture(SMOOTH).rgb(size, window)).mean() < 2.5
+    error = difference(as_yuv(SMOOTH).rgb(size, window), RgbPicture(SMOOTH).rgb(size, window))
+    assert error.mean() < (2.5 if size[0] * size[1] >= 16 else 4)  # a few pixels don't average out
 
 
 @given(st.integers(0, 40), st.integers(0, 24))

@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from itertools import pairwise
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -14,7 +15,7 @@ from edgesight.cameras.frame import Frame
 from edgesight.redaction import Secret
 from tests.cameras.watching import BLUE, RED, frames_in, is_colour, next_of, until, watching
 from tests.support.rtsp import RtspCamera, encode_clip
-from tests.support.system import wait_for
+from tests.support.system import free_port, wait_for
 
 # mediamtx can't hold every character in a password that it checks by Digest.
 PASSWORDS = {"basic": "p@ss/w?r#d%41+", "digest": "p@ss#w+rd&"}
@@ -160,3 +161,11 @@ def test_a_stream_that_ends_within_a_frame_gives_no_part_of_it(tmp_path):
             connection.sendall(content[:-500])
         items = until(feed, Offline)
     assert frames_in(items)[-1].index == 8
+
+
+def test_srt_is_tried_or_said_to_be_missing():
+    """Debian's FFmpeg has it, and PyPI's doesn't."""
+    with watching(f"srt://127.0.0.1:{free_port()}", timeout=0.5) as feed:
+        reason = next_of(feed, Offline).reason
+    has_srt = "libsrt" in Path("/proc/self/maps").read_text()
+    assert ("built without srt://" in reason) != has_srt

@@ -21,15 +21,28 @@ def encode_clip(path, source="color=red", size="320x240", rate=10, seconds=2, op
 
 
 class RtspCamera:
-    """Plays `clip` in a loop, in real time, at `.url`. Readers must give `login` if there is one."""
+    """Plays `clip` in a loop, in real time, at `.url`. Readers must give `login` if there is one.
 
-    def __init__(self, folder, clip, *, login=None, auth="basic", udp=False):
+    With a `certificate`, whose key lies beside it, it also plays at `.tls_url`.
+    """
+
+    def __init__(self, folder, clip, *, login=None, auth="basic", udp=False, certificate=None):
         self.clip = clip
         self.port = free_port()
         self.url = f"rtsp://127.0.0.1:{self.port}/camera"
         self._config = folder / f"mediamtx-{self.port}.yml"
         self._log = folder / f"mediamtx-{self.port}.log"
-        self._config.write_text(json.dumps(_settings(self.port, login, auth, udp)))
+        settings = _settings(self.port, login, auth, udp)
+        if certificate:
+            tls_port = free_port()
+            self.tls_url = f"rtsps://127.0.0.1:{tls_port}/camera"
+            settings |= {
+                "rtspEncryption": "optional",
+                "rtspsAddress": f"127.0.0.1:{tls_port}",
+                "rtspServerCert": str(certificate),
+                "rtspServerKey": str(certificate.with_suffix(".key")),
+            }
+        self._config.write_text(json.dumps(settings))
         self._server = self._publisher = None
 
     def __enter__(self):
@@ -52,7 +65,7 @@ class RtspCamera:
         play = ["-re", "-stream_loop", "-1", "-i", self.clip, "-an", "-c:v", "copy"]
         publish = ["-f", "rtsp", "-rtsp_transport", "tcp", self.url]
         self._publisher = subprocess.Popen([tool("ffmpeg"), "-nostdin", "-v", "quiet", *play, *publish])
-        wait_for(lambda: "is publishing" in self._log.read_text())
+        wait_for(lambda: "is publishing" in self.log)
 
     def stop(self):
         """Without warning, as a power cut would."""
@@ -61,6 +74,10 @@ class RtspCamera:
                 process.kill()
                 process.wait()
         self._server = self._publisher = None
+
+    @property
+    def log(self):
+        return self._log.read_text()
 
     def freeze(self):
         """Connections stay open, and nothing more is sent."""

@@ -1,7 +1,8 @@
 """A network camera's URL, parted from its login however the password was written."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 from urllib.parse import quote, unquote, urlsplit
 
 from edgesight.config.schema import CameraConfig
@@ -17,12 +18,16 @@ _URL_PUNCTUATION = "%/:?&=@[]+,;$!*'()~"
 
 
 class LoginRefused(Unavailable):
-    def __init__(self) -> None:
-        super().__init__("the camera refused the login (401); check `username` and `password`")
+    """The camera answered 401 or 403."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(f"the camera refused the login ({status}); check `username` and `password`")
 
 
 @dataclass(frozen=True)
 class Address:
+    """Where a network camera is, and how to log in to it."""
+
     scheme: str
     host: str  # with its port
     path: str = field(repr=False)  # with its query, which can hold a token
@@ -33,11 +38,26 @@ class Address:
     def url(self) -> str:
         return f"{self.scheme}://{self.host}{self.path}"
 
-    def url_with(self, password: Secret) -> str:
-        if not self.username and not password.reveal():
+    @property
+    def password(self) -> Secret:
+        """The reading to try now."""
+        return self.passwords[0]
+
+    @property
+    def has_login(self) -> bool:
+        return bool(self.username or self.password.reveal())
+
+    @property
+    def url_with_login(self) -> str:
+        if not self.has_login:
             return self.url
-        login = f"{quote(self.username, safe='')}:{quote(password.reveal(), safe='')}"
+        login = f"{quote(self.username, safe='')}:{quote(self.password.reveal(), safe='')}"
         return f"{self.scheme}://{login}@{self.host}{self.path}"
+
+    def after_refusals(self, count: int) -> Self:
+        """With each refusal, the next reading of the password comes first."""
+        first = count % len(self.passwords)
+        return replace(self, passwords=self.passwords[first:] + self.passwords[:first])
 
 
 def parse_address(config: CameraConfig) -> Address:

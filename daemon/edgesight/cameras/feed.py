@@ -6,6 +6,7 @@ import time
 from contextlib import closing
 
 from edgesight.backoff import Backoff
+from edgesight.cameras.address import LoginRefused, parse_address
 from edgesight.cameras.capture import BrokenFrame, Capture
 from edgesight.cameras.frame import Frame, Picture
 from edgesight.cameras.mailbox import Ended, Item, Mailbox, Offline, Online
@@ -21,6 +22,8 @@ __all__ = ["Ended", "Feed", "Offline", "Online"]
 log = logging.getLogger(__name__)
 
 _FIRST_RETRY, _LONGEST_RETRY = 0.5, 10.0
+# Cameras lock an address out after about five failed logins, Hikvision's for 30 minutes.
+_FIRST_LOGIN_RETRY, _LONGEST_LOGIN_RETRY = 600.0, 3600.0
 _TIMEOUTS_TO_RECONNECT = 6  # while data flows a key frame may yet come, and some cameras send them rarely
 _STALL_MARGIN = 60.0  # name look-ups ignore our deadlines, and can take half of this
 
@@ -30,6 +33,7 @@ class Feed:
         kind = kind_of(config.source)
         self.is_finite = not kind.is_live and not config.loop
         self.decode_seconds = 0.0  # the CPU time of this camera's thread
+        self.login_refused = False  # it is waiting for minutes, so as not to be locked out
         self._name = name
         self._config = config
         self._kind = kind
@@ -38,6 +42,8 @@ class Feed:
         self._timeline = LiveTimeline() if kind.is_live else FileTimeline(picture_interval(config))
         self._sampler = Sampler(0 if kind is Kind.PICTURES else config.fps)
         self._backoff = Backoff(_FIRST_RETRY, _LONGEST_RETRY)
+        self._login_backoff = Backoff(_FIRST_LOGIN_RETRY, _LONGEST_LOGIN_RETRY)
+        self._refusals = 0
         self._stopping = threading.Event()
         self._online: bool | None = None
         self._index = -1
@@ -70,6 +76,9 @@ class Feed:
             error = self._attempt()
             if self._stopping.is_set():
                 break
+            if isinstance(error, LoginRefused) and parse_address(self._config).has_login:
+                self._back_off_login(error)
+                continue
             if error:
                 self._go_offline(str(error))
             if self.is_finite and not isinstance(error, Unavailable):
@@ -78,6 +87,18 @@ class Feed:
             if error:
                 self._pause(self._backoff.next_delay())
         self._busy_since = None
+
+    def _back_off_login(self, refusal: LoginRefused) -> None:
+        """Each reading of the password is tried once, and then none for minutes."""
+        self._refusals += 1
+        if self._refusals % len(parse_address(self._config).passwords):
+            return
+        delay = self._login_backoff.next_delay()
+        self.login_refused = True
+        retry = f"the next try is in {delay / 60:g} minutes, or at a reload"
+        self._go_offline(f"{refusal}. To avoid a lock-out, {retry}")
+        self._pause(delay)
+        self.login_refused = False
 
     def _attempt(self) -> EdgesightError | None:
         """One connection, or one pass through a file, and what went wrong with it."""
@@ -96,7 +117,7 @@ class Feed:
         turn_of = self._turn_of if self._config.fps else None
         began = last_whole = time.monotonic()
         damage: BrokenFrame | None = None
-        with closing(open_source(self._config, turn_of, self._pause)) as captures:
+        with closing(open_source(self._config, turn_of, self._pause, self._refusals)) as captures:
             for capture in captures:
                 if self._stopping.is_set():
                     return
@@ -110,6 +131,7 @@ class Feed:
                     last_whole = time.monotonic()
                     if last_whole - began > _LONGEST_RETRY:  # one that fails sooner keeps backing off
                         self._backoff.reset()
+                        self._login_backoff.reset()
                 self.decode_seconds = time.thread_time()
         if self._kind.is_live:
             raise Unavailable("the stream ended")
@@ -158,7 +180,8 @@ class Feed:
 
     def _go_offline(self, reason: str) -> None:
         reason = redact(reason)
-        if self._online is False:
+        # A refused login is news even then: it explains why the camera stays away once it is back.
+        if self._online is False and not self.login_refused:
             log.debug("camera %s is still offline: %s", self._name, reason)
             return
         self._online = False

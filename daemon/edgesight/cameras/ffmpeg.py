@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from typing import Any
+import warnings
+from typing import Any, Protocol
 
 import av
 
@@ -13,6 +14,8 @@ from edgesight.errors import InputError
 
 # PyAV 10 passes FFmpeg's messages to `logging`. They repeat URLs, and come once for each damaged block.
 logging.getLogger("libav").setLevel(logging.CRITICAL + 1)
+# Options are given before the format is known, so some go unused. PyAV 19 prints those.
+warnings.filterwarnings("ignore", ".* did not use these options")
 
 LIVE_OPTIONS = {"analyzeduration": "100000", "fpsprobesize": "0"}  # start at once, not after 5 s of study
 
@@ -26,8 +29,17 @@ _PROBE_OPTIONS = DECODER_OPTIONS if _PYAV_MAJOR >= 18 else {}
 _METADATA_ARGUMENTS: dict[str, Any] = {"metadata_errors": "replace"} if _PYAV_MAJOR < 19 else {}
 
 
+class Readable(Protocol):
+    """As much of a file as FFmpeg needs."""
+
+    def read(self, size: int, /) -> bytes: ...
+
+
 def open_container(
-    location: str, options: dict[str, str], timeout: float | None = None, demuxer: str | None = None
+    location: str | Readable,
+    options: dict[str, str],
+    timeout: float | None = None,
+    demuxer: str | None = None,
 ) -> av.container.InputContainer:
     container: av.container.InputContainer = av.open(
         location,

@@ -1,108 +1,67 @@
 """HTTP cameras: an MJPEG stream, or a still picture that is fetched again and again."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Generator
+from contextlib import closing
+from email.message import Message
 from functools import partial
-from http.client import HTTPException, HTTPResponse
-from urllib import request
-from urllib.error import HTTPError, URLError
 
-from edgesight.cameras.address import Address, LoginRefused, parse_address
+from edgesight.cameras.address import Address
 from edgesight.cameras.capture import Capture, Captures, Pause, TurnOf
 from edgesight.cameras.frame import Picture
+from edgesight.cameras.http_client import HTTP_ERRORS, HttpClient, explain_error
 from edgesight.cameras.multipart import BodyReader
-from edgesight.cameras.stills import JpegPicture, decode_still
+from edgesight.cameras.stills import JPEG_START, JpegPicture, decode_still
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import Unavailable
-from edgesight.redaction import Secret
 
 _SHORTEST_POLL = 1 / 30
-_JPEG_START = b"\xff\xd8"
 
 
-def http_captures(config: CameraConfig, turn_of: TurnOf | None, pause: Pause) -> Captures:
-    address = parse_address(config)
+def http_captures(address: Address, config: CameraConfig, turn_of: TurnOf | None, pause: Pause) -> Captures:
+    interval = max(1 / config.fps if config.fps else 0, _SHORTEST_POLL)
     try:
-        fetch, response = _log_in(address, config.timeout)
-        with response:
-            content_type = response.headers.get_content_type()
-            if content_type.startswith("multipart/"):
-                yield from _parts(response, config.timeout)
-            elif content_type.startswith("image/") or response.peek(2).startswith(_JPEG_START):
-                yield from _stills(response, fetch, config, pause)
-            elif content_type == "text/html":
-                raise Unavailable(
-                    f"{address.host} sent a web page; use the URL of the stream or picture in it"
-                )
+        with closing(HttpClient(address, config)) as client:
+            due = time.monotonic()
+            while (yield from _fetch(client, address, config, turn_of)):
+                due = max(due + interval, time.monotonic())
+                if pause(due - time.monotonic()):
+                    return
     except EOFError:
         return
-    except (OSError, HTTPException) as error:
-        raise Unavailable(f"{address.host}: {_describe(error, config.timeout)}") from None
-    # HLS, FLV and the like. Only these need FFmpeg loaded.
-    from edgesight.cameras.streams import stream_captures
-
-    yield from stream_captures(config, turn_of)
+    except HTTP_ERRORS as error:
+        raise explain_error(error, address, config.timeout) from None
 
 
-def _log_in(address: Address, timeout: float) -> tuple[Callable[[], HTTPResponse], HTTPResponse]:
-    """A way to fetch the URL that the camera accepts, and its first answer."""
-    for password in address.passwords:
-        fetch = partial(_opener(address, password).open, address.url, timeout=timeout)
-        try:
-            return fetch, fetch()
-        except HTTPError as error:
-            if error.code != 401:
-                raise
-    raise LoginRefused
+def _fetch(
+    client: HttpClient, address: Address, config: CameraConfig, turn_of: TurnOf | None
+) -> Generator[Capture, None, bool]:
+    """The captures in one answer. Returns True if it was a still, which is to be fetched again."""
+    with client.get() as response:
+        headers = Message()
+        headers["Content-Type"] = response.headers.get("Content-Type", "")
+        content_type, boundary = headers.get_content_type(), headers.get_boundary("")
+        body = BodyReader(response.raw.read1, config.timeout)
+        if content_type.startswith("image/") or body.starts_with(JPEG_START):
+            # Some cameras call a lone JPEG multipart, and some leave out the first part's headers.
+            yield Capture(None, partial(_decode, body.read_to(boundary)))
+            if body.has_ended:
+                return True
+        if content_type.startswith("multipart/"):
+            while True:
+                yield Capture(None, partial(_decode, body.next_part(boundary)))
+        if content_type == "text/html":
+            raise Unavailable(f"{address.host} sent a web page; use the URL of the stream or picture in it")
+        # HLS, FLV and the like. Only these need FFmpeg loaded.
+        from edgesight.cameras.streams import stream_captures
 
-
-def _opener(address: Address, password: Secret) -> request.OpenerDirector:
-    handlers: list[request.BaseHandler] = [request.ProxyHandler({})]  # a proxy can't reach a local camera
-    if address.username or password.reveal():
-        logins = request.HTTPPasswordMgrWithDefaultRealm()
-        # For this host alone, so that a redirect can't carry the password elsewhere.
-        logins.add_password(None, f"{address.scheme}://{address.host}/", address.username, password.reveal())
-        handlers += [request.HTTPDigestAuthHandler(logins), request.HTTPBasicAuthHandler(logins)]
-    return request.build_opener(*handlers)
-
-
-def _parts(response: HTTPResponse, timeout: float) -> Captures:
-    reader = BodyReader(response.read1, timeout)
-    boundary = response.headers.get_boundary("")
-    while True:
-        yield Capture(None, partial(_decode, reader.next_part(boundary)))
-
-
-def _stills(
-    response: HTTPResponse,
-    fetch: Callable[[], HTTPResponse],
-    config: CameraConfig,
-    pause: Pause,
-) -> Captures:
-    interval = max(1 / config.fps if config.fps else 0, _SHORTEST_POLL)
-    due = time.monotonic()
-    while True:
-        with response:
-            content = BodyReader(response.read1, config.timeout).whole()
-        yield Capture(None, partial(_decode, content))
-        due = max(due + interval, time.monotonic())
-        if pause(due - time.monotonic()):
-            raise EOFError
-        response = fetch()
+        if (client.digest_algorithm or "MD5").startswith("MD5"):
+            response.close()  # FFmpeg asks for itself, since a playlist or an MP4 takes many requests
+            yield from stream_captures(address, config, turn_of)
+        else:  # a login that FFmpeg can't make
+            yield from stream_captures(address, config, turn_of, body)
+        return False
 
 
 def _decode(content: bytes) -> Picture:
-    return JpegPicture(content) if content.startswith(_JPEG_START) else decode_still(content)
-
-
-def _describe(error: BaseException | str, timeout: float) -> str:
-    match error:
-        case HTTPError():
-            return f"it answered {error.code} {error.reason}"
-        case URLError():
-            return _describe(error.reason, timeout)
-        case TimeoutError():
-            return f"no picture came within {timeout:g} s"
-        case OSError(strerror=str(text)):
-            return text
-    return f"its answer was cut short or is not HTTP ({type(error).__name__})"
+    return JpegPicture(content) if content.startswith(JPEG_START) else decode_still(content)

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from edgesight import limits
 from edgesight.errors import Unavailable
@@ -20,13 +21,29 @@ class BodyReader:
     """
 
     def __init__(self, receive: Callable[[int], bytes], timeout: float) -> None:
+        self.has_ended = False
         self._receive = receive
         self._timeout = timeout
         self._deadline = 0.0
         self._buffer = bytearray()
 
-    def whole(self) -> bytes:
+    def starts_with(self, start: bytes) -> bool:
+        """Takes nothing from the body."""
         self._deadline = time.monotonic() + self._timeout
+        while len(self._buffer) < len(start) and self._fill(_HEADER_BYTES):
+            pass
+        return self._buffer.startswith(start)
+
+    def read(self, size: int) -> bytes:
+        """As a file's `read` does."""
+        return self._take(size) if self._buffer else self._receive(size)
+
+    def read_to(self, boundary: str) -> bytes:
+        """All that comes before the boundary or the end."""
+        self._deadline = time.monotonic() + self._timeout
+        with suppress(EOFError):
+            if boundary.strip("-"):
+                return self._take(self._find(_delimiter(boundary), limits.PICTURE_BYTES).start())
         while self._fill(limits.PICTURE_BYTES):
             pass
         return self._take(len(self._buffer))
@@ -34,14 +51,11 @@ class BodyReader:
     def next_part(self, boundary: str) -> bytes:
         """Raises EOFError when the stream ends, however much of a part has come."""
         self._deadline = time.monotonic() + self._timeout
-        # Cameras disagree on whether the declared boundary includes its dashes, and some declare none.
-        name = re.escape(boundary.strip("-").encode())
-        delimiter = re.compile(rb"(?:\r?\n)?--" + (name or rb"[\w-]+\r?\n"))
         self._take(self._find(re.compile(rb"\S"), _HEADER_BYTES).start())
         headers = self._take(self._find(_BLANK_LINE, _HEADER_BYTES).end())
         declared = _LENGTH.search(headers)
         if not declared:
-            return self._take(self._find(delimiter, limits.PICTURE_BYTES).start())
+            return self._take(self._find(_delimiter(boundary), limits.PICTURE_BYTES).start())
         length = int(declared[1])
         _check_length(length, limits.PICTURE_BYTES)
         while len(self._buffer) < length:
@@ -63,12 +77,19 @@ class BodyReader:
             raise TimeoutError
         chunk = self._receive(_CHUNK_BYTES)
         self._buffer += chunk
-        return bool(chunk)
+        self.has_ended = not chunk
+        return not self.has_ended
 
     def _take(self, length: int) -> bytes:
         taken = bytes(self._buffer[:length])
         del self._buffer[:length]
         return taken
+
+
+def _delimiter(boundary: str) -> re.Pattern[bytes]:
+    """Cameras disagree on whether the declared boundary includes its dashes, and some declare none."""
+    name = re.escape(boundary.strip("-").encode())
+    return re.compile(rb"(?:\r?\n)?--" + (name or rb"[\w-]+\r?\n"))
 
 
 def _check_length(length: int, limit: int) -> None:

@@ -66,8 +66,8 @@ def check_source(config: CameraConfig) -> None:
             next(files.read_frames(path))
 
 
-def open_source(config: CameraConfig, turn_of: TurnOf | None, pause: Pause) -> Captures:
-    """One connection's captures, or one pass through a file."""
+def open_source(config: CameraConfig, turn_of: TurnOf | None, pause: Pause, refusals: int = 0) -> Captures:
+    """One connection's captures, or one pass through a file. `refusals` counts the failed logins so far."""
     match kind_of(config.source):
         case Kind.PICAMERA:
             from edgesight.cameras.picamera import picamera_captures
@@ -80,11 +80,11 @@ def open_source(config: CameraConfig, turn_of: TurnOf | None, pause: Pause) -> C
         case Kind.HTTP:
             from edgesight.cameras.http import http_captures
 
-            return http_captures(config, turn_of, pause)
+            return http_captures(parse_address(config).after_refusals(refusals), config, turn_of, pause)
         case Kind.STREAM:
             from edgesight.cameras.streams import stream_captures
 
-            return stream_captures(config, turn_of)
+            return stream_captures(parse_address(config).after_refusals(refusals), config, turn_of)
         case kind:
             return _file_captures(config, kind, turn_of)
 

@@ -52,6 +52,10 @@ class CameraLoop:
         died = not (self._thread.is_alive() or self.ended or self._stopping.is_set())
         return died or self._feed.stalled or self._pipeline.stalled
 
+    @property
+    def login_refused(self) -> bool:
+        return self._feed.login_refused
+
     def stats(self) -> CameraStats:
         frames = self._pipeline.frames
         stages = {"decode": self._feed.decode_seconds, **self._pipeline.stage_seconds}

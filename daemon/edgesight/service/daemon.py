@@ -55,7 +55,10 @@ class Daemon:
         leaving = {
             name: loop
             for name, loop in self.cameras.items()
-            if moving or config.cameras.get(name) != loop.config or loop.config.model_names & outdated
+            if moving
+            or config.cameras.get(name) != loop.config
+            or loop.config.model_names & outdated
+            or loop.login_refused  # the password may have been changed in the camera instead
         }
         for loop in leaving.values():
             loop.stop("reloaded")
