@@ -1,108 +1,160 @@
-"""Against a stand-in for Picamera2, which needs a Raspberry Pi."""
+"""The real Picamera2, over stand-ins for libcamera and for the kernel's DMA heap."""
 
+import gc
+import importlib.util
+import os
 import sys
+import tempfile
 import threading
-import time
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
-import numpy as np
+import psutil
 import pytest
 
 from edgesight.cameras import feed as feed_module
 from edgesight.cameras.discovery import FoundCamera, find_cameras
 from edgesight.cameras.feed import Offline
 from edgesight.cameras.frame import Frame
+from edgesight.cameras.picamera import picamera_captures
+from edgesight.config.schema import CameraConfig
+from edgesight.errors import Unavailable
+from tests.cameras import libcamera
 from tests.cameras.watching import RED, is_colour, next_of, watching
 from tests.support.system import wait_for
 
-RED_IN_MEMORY = {"RGB888": (0, 0, 255), "BGR888": (255, 0, 0)}
+pytestmark = pytest.mark.filterwarnings("ignore:setDaemon")
+
+
+def allocate(_heap, _name, size):
+    from picamera2.dma_heap import UniqueFD
+
+    with tempfile.TemporaryFile() as file:
+        file.truncate(size)
+        return UniqueFD(os.dup(file.fileno()))
 
 
 @pytest.fixture
-def board(monkeypatch):  # noqa: C901 (it holds the stand-in class)
-    board = SimpleNamespace(in_use=False, cable=True, lent=0, driver_returns=threading.Event())
-    board.driver_returns.set()
-
-    class Picamera2:
-        @staticmethod
-        def global_camera_info():
-            return [{"Model": "imx708", "Id": "/base/i2c@1/imx708@1a"}, {"Model": "C270", "Id": "/usb@0-1"}]
-
-        def __init__(self, number):
-            if number > 0:
-                raise IndexError("list index out of range")
-            if board.in_use:
-                raise RuntimeError("Camera __init__ sequence did not complete.")
-            board.in_use = True
-
-        def create_video_configuration(self, main):
-            return {"main": main}
-
-        def configure(self, configuration):
-            self.main = configuration["main"]
-
-        def start(self):
-            self.pixels = np.full((*self.main["size"][::-1], 3), RED_IN_MEMORY[self.main["format"]], np.uint8)
-
-        def capture_request(self, wait):
-            return SimpleNamespace(make_array=lambda _: self.pixels.copy(), release=self.take_back)
-
-        def wait(self, job, timeout):
-            board.driver_returns.wait()
-            time.sleep(0.02)
-            if not board.cable or board.lent == 6:
-                raise TimeoutError
-            board.lent += 1
-            return job
-
-        def take_back(self):
-            board.lent -= 1
-
-        def close(self):
-            board.in_use = False
-
-    monkeypatch.setitem(sys.modules, "picamera2", SimpleNamespace(Picamera2=Picamera2))
+def plug_in(monkeypatch):
+    """Connects a sensor to a board that has none."""
+    if not importlib.util.find_spec("picamera2"):
+        pytest.skip("picamera2 is not installed")
+    monkeypatch.setitem(sys.modules, "libcamera", libcamera)
+    monkeypatch.setitem(sys.modules, "kms", MagicMock())  # the display, which is imported but not used
     monkeypatch.setenv("LIBCAMERA_LOG_LEVELS", "*:ERROR")
-    return board
+    monkeypatch.setattr("picamera2.dma_heap.heapNames", [os.devnull])
+    monkeypatch.setattr("picamera2.dma_heap.DmaHeap.alloc", allocate)
+    monkeypatch.setattr("picamera2.allocators.dmaallocator.fcntl", SimpleNamespace(ioctl=lambda *_: 0))
+    cameras = libcamera.CameraManager.singleton().cameras
+
+    def plug_in(model="imx219", **options):
+        cameras.append(libcamera.Camera(model, **options))
+        return cameras[-1]
+
+    yield plug_in
+    wait_for(lambda: not any(thread.name == "camera porch" for thread in threading.enumerate()))
+    cameras.clear()
 
 
-def test_red_is_red_and_every_buffer_goes_back(board):
+def first_picture(size=None, **keys):
+    captures = picamera_captures(CameraConfig(source="libcamera:0", **keys), size)
+    try:
+        return next(captures).load()
+    finally:
+        captures.close()
+
+
+def test_red_is_red_and_every_buffer_goes_back(plug_in):
+    camera = plug_in()
     with watching("libcamera:0", width=640, height=360) as feed:
-        picture = [next_of(feed, Frame) for _ in range(10)][-1].picture
+        picture = [next_of(feed, Frame) for _ in range(10)][-1].picture  # more than there are buffers
     assert is_colour(picture, RED)
     assert (picture.width, picture.height, picture.luma((1, 1)).item()) == (640, 360, 76)
-    wait_for(lambda: not board.in_use)
-    assert board.lent == 0
+    wait_for(lambda: not camera.busy)
 
 
-def test_a_loose_cable_is_offline_until_it_is_mended(board):
-    with watching("libcamera:0") as feed:
+@pytest.mark.parametrize(
+    ("model", "size", "mode"),
+    [
+        ("imx219", None, (1640, 1232, 10)),
+        ("imx219", (640, 480), (1640, 1232, 10)),
+        ("imx219", (1920, 1080), (3280, 2464, 10)),
+        ("imx708", None, (2304, 1296, 10)),
+        ("ov5647", None, (1296, 972, 10)),
+        ("ov5647", (3000, 2000), (2592, 1944, 10)),
+    ],
+)
+def test_the_smallest_mode_with_the_full_field_of_view_is_used(plug_in, model, size, mode):
+    camera = plug_in(model)
+    picture = first_picture(size, fps=30)
+    assert (camera.mode, camera.crop[:2]) == (mode, (0, 0))
+    assert (picture.width, picture.height) == (size or (1280, 720))
+
+
+@pytest.mark.parametrize(("model", "focus"), [("imx708", "Continuous"), ("imx219", None)])
+def test_focus_is_continuous_where_it_is_offered(plug_in, model, focus):
+    camera = plug_in(model)
+    first_picture(fps=30)
+    assert getattr(camera.settings.get("AfMode"), "name", None) == focus
+
+
+@pytest.mark.parametrize(("fps", "microseconds"), [(5, 200_000), (0, 33_333), (500, 23_895), (0.1, 500_000)])
+def test_frame_durations_follow_fps(plug_in, fps, microseconds):
+    camera = plug_in()
+    first_picture(fps=fps)
+    assert camera.settings["FrameDurationLimits"] == (microseconds, microseconds)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause", "tries"),
+    [("absent", "no such camera", 2000), ("busy", "resource busy", 2000), ("no DMA heap", "dmaHeap", 5)],
+)
+@pytest.mark.filterwarnings("ignore:.*DmaAllocator.__del__")
+def test_a_camera_that_cant_be_opened_leaks_nothing(plug_in, monkeypatch, caplog, fault, cause, tries):
+    camera = None if fault == "absent" else plug_in()
+    if fault == "busy":
+        camera.busy = True
+    monkeypatch.setattr("picamera2.dma_heap.heapNames", [])
+    process = psutil.Process()
+    descriptors, threads = process.num_fds(), threading.active_count()
+    for _ in range(tries):
+        with pytest.raises(Unavailable, match=cause):
+            first_picture()
+    gc.collect()  # as the daemon does with each `stats`
+    assert process.num_fds() <= descriptors
+    assert threading.active_count() <= threads
+    assert caplog.text == ""
+
+
+def test_a_loose_cable_is_offline_until_it_is_mended(plug_in):
+    camera = plug_in()
+    with watching("libcamera:0", timeout=1) as feed:
         next_of(feed, Frame)
-        board.cable = False
+        camera.cable = False
         assert "check its cable" in next_of(feed, Offline).reason
-        board.cable = True
+        camera.cable = True
         assert is_colour(next_of(feed, Frame).picture, RED)
 
 
-def test_a_driver_that_ignores_its_deadline_shows_as_stalled(board, monkeypatch):
+def test_a_driver_that_never_returns_shows_as_stalled(plug_in, monkeypatch):
+    camera, driver_returns = plug_in(), threading.Event()
     monkeypatch.setattr(feed_module, "_STALL_MARGIN", 0)
-    with watching("libcamera:0", timeout=0.05) as feed:
-        next_of(feed, Frame)
-        board.driver_returns.clear()
+    monkeypatch.setattr(camera, "acquire", driver_returns.wait)
+    with watching("libcamera:0", timeout=0.2) as feed:
         wait_for(lambda: feed.stalled)
-        board.driver_returns.set()
+        driver_returns.set()
         wait_for(lambda: not feed.stalled)
 
 
-def test_an_absent_camera_or_library_says_what_to_do(board, monkeypatch):
-    with watching("libcamera:1") as feed:
-        assert "no such camera" in feed.take(30).reason
+def test_an_absent_library_says_what_to_do(monkeypatch):
     monkeypatch.setitem(sys.modules, "picamera2", None)
-    with watching("libcamera:0") as feed:
-        assert "apt install python3-picamera2" in feed.take(30).reason
+    with pytest.raises(Unavailable, match="sudo scripts/install --picamera2"):
+        first_picture()
 
 
-def test_discovery_lists_the_sensor_and_not_the_pis_other_nodes(board, tmp_path):
+def test_discovery_lists_the_sensor_and_not_the_pis_other_nodes(plug_in, tmp_path):
+    plug_in("ov5647", place="/usb@0-1")
+    plug_in("imx708")
     for node, name in {"video0": "unicam-image", "video10": "bcm2835-codec-decode"}.items():
         (tmp_path / "sys/class/video4linux" / node).mkdir(parents=True)
         (tmp_path / "sys/class/video4linux" / node / "name").write_text(name)
