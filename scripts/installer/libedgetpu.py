@@ -31,7 +31,7 @@ def steps(build: Build, *, agreed: bool) -> list[Step]:
     if installed:
         what += f", in place of {installed}"
     if (url := package_url(runtime)) is None:
-        return [_note(f"Left to you: install {what}\nfrom {LIBEDGETPU_RELEASES}")]
+        return [_note(f"Left to you: install {what}\nfrom {LIBEDGETPU_RELEASES}; that pair is untried")]
     description = f"{'Install' if agreed else 'Offer'} {what}\n{url}"
     return [Step(description, lambda: _offer(url, agreed=agreed), "Models run on the CPU until it is there.")]
 

@@ -3,7 +3,8 @@
  *   - gives a USB Coral its warm id when it opens it,
  *   - claims edgetpu-custom-op, and aborts if its device goes.
  * Its answers come from the CPU twin (twin.py). With STAND_IN_MISMATCH set it crashes where a library that
- * was built for another runtime does. It writes what it is asked to do to $UMOCKDEV_DIR/libedgetpu.log.
+ * was built for another runtime does. STAND_IN_SLOW makes opening take as long as on USB, and a file
+ * $UMOCKDEV_DIR/hang makes one inference hang. It writes what it is asked to do to $UMOCKDEV_DIR/libedgetpu.log.
  */
 #include <glob.h>
 #include <signal.h>
@@ -101,6 +102,9 @@ static int invoke(Context *context, Node *node) {
         abort();
     }
     note("invoke", "");
+    char hang[LONGEST];
+    snprintf(hang, sizeof hang, "%s/hang", getenv("UMOCKDEV_DIR"));
+    if (!unlink(hang)) pause();
     char code[LONGEST];
     snprintf(code, sizeof code, "import twin; twin.answer(%p, %p)", context->tensors[node->inputs->data[0]].data,
              context->tensors[node->outputs->data[0]].data);
@@ -142,6 +146,7 @@ Delegate *tflite_plugin_create_delegate(char **keys, char **values, size_t count
     }
     if (!choose(device)) return NULL;
     note("open", performance);
+    if (getenv("STAND_IN_SLOW")) sleep(3);
     if (opened.bus == USB && has_vendor(opened.path, "1a6e")) {
         write_line(opened.path, "idVendor", "r+", "18d1");
         write_line(opened.path, "idProduct", "r+", "9302");

@@ -11,17 +11,22 @@ SECONDS = 90
 
 
 @pytest.fixture
-def start(machine, run_daemon, cpu_model, tpu_model):
-    """Starts a daemon with a camera for each model. The config names only the CPU file."""
+def tables(cpu_model, tpu_model):
+    """A camera for each model. The config names only the CPU file."""
 
-    def start(**models):
+    def tables(**models):
         still = {"source": sample("cat.bmp"), "loop": True, "motion": False, "fps": 10}
-        return run_daemon(
-            models={name: {"path": cpu_model, "optimize": False, **keys} for name, keys in models.items()},
-            cameras={name: still | {"model": name} for name in models},
-        )
+        return {
+            "models": {name: {"path": cpu_model, "optimize": False, **keys} for name, keys in models.items()},
+            "cameras": {name: still | {"model": name} for name in models},
+        }
 
-    return start
+    return tables
+
+
+@pytest.fixture
+def start(machine, run_daemon, tables):
+    return lambda **models: run_daemon(**tables(**models))
 
 
 @pytest.fixture
@@ -82,3 +87,32 @@ def test_a_pinned_model_has_its_coral_and_a_third_falls_back_to_the_cpu(machine,
     assert "no Coral is spare: pci:0 runs pinned, usb:0 runs first" in stats["models"]["third"]["reason"]
     assert set(machine.calls("open")) == {usb, APEX}
     assert stats["temperatures"]["pci:0"] == 61.5
+
+
+def test_a_reload_that_adds_a_model_gives_each_coral_one_owner(machine, start, tables, wait_on):
+    first, second = machine.plug_usb(1), machine.plug_usb(2)
+    listed = {"backends": ["edgetpu", "xnnpack"]}
+    daemon = start(cats=listed)
+    wait_on("edgetpu", workers=2)
+
+    daemon.reload(**tables(dogs=listed, cats=listed))
+    wait_on("edgetpu", "dogs")
+    wait_on("edgetpu", "cats")
+    before = len(machine.calls("invoke"))
+    wait_for(lambda: set(machine.calls("invoke")[before:]) == {first, second})
+    assert "in use" not in daemon.log
+
+    daemon.reload(**tables(cats=listed))
+    wait_on("edgetpu", workers=2)
+
+
+def test_a_usb_coral_has_time_to_open_again_after_a_hang(machine, start, wait_on, monkeypatch):
+    monkeypatch.setenv("STAND_IN_SLOW", "1")
+    coral = machine.plug_usb()
+    daemon = start(cats={"backends": ["edgetpu", "xnnpack"], "deadline": 1.5})
+    wait_on("edgetpu")
+    (machine.root / "hang").touch()
+    daemon.wait_log("it hung")
+    wait_on("edgetpu")
+    assert machine.calls("open") == [coral, coral]
+    assert "runs on xnnpack" not in daemon.log

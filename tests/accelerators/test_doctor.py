@@ -89,6 +89,28 @@ def test_no_library_and_a_card_with_no_driver(doctor, machine):
     assert found.keys() == {"no_library", "no_driver"}
     assert "libedgetpu1-std 16.0tf2.19.1" in found["no_library"]
     assert "gasket" in found["no_driver"]
+    assert "docs/accelerators.md#pcie-and-m2-cards" in found["no_driver"]
+    assert "\n### PCIe and M.2 cards\n" in (ROOT / "docs/accelerators.md").read_text()
+
+
+def test_a_card_on_a_kernel_with_large_pages_is_warned_of(doctor, machine, tmp_path, monkeypatch):
+    machine.add(apex_record())
+    machine.plug_usb()
+    as_on_a_pi_5 = "import os; os.sysconf = lambda n, real=os.sysconf: 16384 if 'PAGE' in n else real(n)"
+    write_files(tmp_path, {"site/sitecustomize.py": as_on_a_pi_5})
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=":")
+    report = doctor()
+    assert "kernel=kernel8.img" in verdicts(report, about="16 KiB pages")["page_size"]
+    assert "page_size" not in verdicts(report, about="usb:0")
+
+
+@pytest.mark.parametrize("form", [[], ["--json"]], ids=["text", "json"])
+def test_strict_exits_1_on_a_problem_and_having_no_coral_is_none(machine, form):
+    healthy = edgesight("doctor", "--strict", *form)
+    assert healthy.returncode == 0
+    assert "no Coral is connected" in healthy.stdout and "lsusb" not in healthy.stdout
+    machine.add(CARD_RECORD)
+    assert edgesight("doctor", "--strict", *form).returncode == 1
 
 
 def test_a_mismatched_library_is_found_with_no_compiled_model(doctor, machine, cpu_model):

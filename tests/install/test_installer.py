@@ -111,7 +111,7 @@ def test_only_a_step_with_a_note_may_fail(capsys):
         (PC, ["usb:0"], "16.0tf2.19.1-1", None),
         (PC, ["usb:0"], None, "/16.0TF2.19.1-1/libedgetpu1-std_16.0tf2.19.1-1."),
         (PC, ["usb:0"], "16.0", "in place of 16.0\n"),
-        (PI_2, ["usb:0"], None, "Left to you: install libedgetpu 16.0tf2.14"),
+        (PI_2, ["usb:0"], None, "Left to you: install libedgetpu 16.0tf2.13.1"),
         (PI_ZERO, ["usb:0"], None, "A Coral needs a native runtime"),
     ],
 )

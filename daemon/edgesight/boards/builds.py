@@ -52,13 +52,13 @@ RUNTIMES = (
         libedgetpu="16.0tf2.19.1",
         libedgetpu_release="16.0TF2.19.1-1",
         architectures=("x86_64", "aarch64"),
-        oldest_glibc=(2, 27),
+        oldest_glibc=(2, 34),  # its tag says 2.27, but its libraries need this
         newest_python=(3, 14),
     ),
     Runtime(
         name="tflite-runtime",
         versions="==2.14.0",
-        libedgetpu="16.0tf2.14",
+        libedgetpu="16.0tf2.13.1",  # there is no build for 2.14; this is the nearest, and is untried
         libedgetpu_release=None,
         architectures=("armv7l",),
         oldest_glibc=(2, 34),

@@ -11,6 +11,7 @@ from edgesight.boards.coral import Coral
 from edgesight.boards.coral_claims import is_claimed
 
 RULES = "65-edgesight-coral.rules"
+PCIE_STEPS = "docs/accelerators.md#pcie-and-m2-cards"
 GROUPS = {"usb": "plugdev", "pci": "apex"}
 
 
@@ -26,7 +27,7 @@ class Fault(NamedTuple):
 def setup_fault(coral: Coral) -> Fault | None:
     """What the machine's owner must mend first."""
     if coral.node is None:
-        fix = f"install the gasket-dkms driver for kernel {os.uname().release}, then `sudo modprobe apex`"
+        fix = f"build the gasket driver for kernel {os.uname().release}, by the steps in {PCIE_STEPS}"
         return Fault("no_driver", f"the PCIe card {coral} has no driver", fix)
     if not coral.node.exists():
         fix = f"in a container, pass {'/dev/bus/usb' if coral.bus == 'usb' else coral.node} through to it"

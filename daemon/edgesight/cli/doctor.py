@@ -1,4 +1,5 @@
 import json
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -12,28 +13,30 @@ COLOURS = {"ok": "green", "absent": None, "warning": "yellow", "problem": "red"}
 STATUS_WIDTH, NAME_WIDTH = 8, 15
 
 
-@click.command()
+@click.command(short_help="Say what works on this board, and how to fix the rest.")
 @config_option
 @json_option
-def command(config_path: Path | None, as_json: bool) -> None:
+@click.option("--strict", is_flag=True, help="Exit 1 if there is a problem. Absent hardware is none.")
+def command(config_path: Path | None, as_json: bool, strict: bool) -> None:
     """Say what works on this board, and how to fix what doesn't.
 
     With -c it also tries that file's cameras and broker. A Coral that is in use is left alone.
     """
     sections = diagnose(load_or_default(config_path), config_path)
-    if as_json:
-        _print_json({title: list(checks) for title, checks in sections.items()})
-    else:
-        _print_text(sections)
+    problems = _print_json(sections) if as_json else _print_text(sections)
+    if strict and problems:
+        sys.exit(1)
 
 
-def _print_json(sections: Mapping[str, list[Check]]) -> None:
-    healthy = all(check.status != "problem" for checks in sections.values() for check in checks)
+def _print_json(sections: Mapping[str, Iterable[Check]]) -> int:
+    """Returns the number of problems, as does `_print_text`."""
     shown = {title: [check.shown() for check in checks] for title, checks in sections.items()}
-    click.echo(json.dumps({"ok": healthy, **shown}, indent=2))
+    problems = sum(check["status"] == "problem" for checks in shown.values() for check in checks)
+    click.echo(json.dumps({"ok": not problems, **shown}, indent=2))
+    return problems
 
 
-def _print_text(sections: Mapping[str, Iterable[Check]]) -> None:
+def _print_text(sections: Mapping[str, Iterable[Check]]) -> int:
     problems = 0
     for title, checks in sections.items():
         click.secho(title.capitalize(), bold=True)
@@ -42,6 +45,7 @@ def _print_text(sections: Mapping[str, Iterable[Check]]) -> None:
             problems += check.status == "problem"
         click.echo()
     click.echo(f"Problems to fix: {problems}" if problems else "No problem found.")
+    return problems
 
 
 def _print_check(check: Check) -> None:

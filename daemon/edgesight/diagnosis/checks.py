@@ -8,7 +8,9 @@ from edgesight.redaction import redact
 VERDICTS = {
     "ok": ("ok",),
     "absent": ("no_device", "unavailable", "not_chosen", "on_request"),
-    "warning": ("in_use", "usb2", "hot", "wrong_pycoral", "no_twin", "software", "claims_nothing"),
+    "warning": (
+        "in_use", "usb2", "hot", "page_size", "wrong_pycoral", "no_twin", "software", "claims_nothing",
+    ),
     "problem": (
         "no_library", "no_permission", "no_driver", "no_node", "no_libusb", "no_runtime",
         "library_mismatch", "numpy_mismatch", "wrong_answers", "failed",

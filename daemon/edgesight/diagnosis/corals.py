@@ -1,5 +1,6 @@
 """Every reason why a Coral may not work, told apart."""
 
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,7 +11,7 @@ import numpy as np
 from edgesight.backends import libedgetpu
 from edgesight.boards.builds import LIBEDGETPU_RELEASES, RUNTIMES
 from edgesight.boards.coral import Coral, find_corals, select
-from edgesight.boards.coral_faults import owner_fault, setup_fault
+from edgesight.boards.coral_faults import PCIE_STEPS, owner_fault, setup_fault
 from edgesight.config.schema import Config, EdgeTpuConfig, ModelConfig
 from edgesight.diagnosis.checks import Check
 from edgesight.diagnosis.software import installed_runtime
@@ -24,11 +25,12 @@ from edgesight.models.twins import open_twins
 
 NAME = "edgetpu"
 THROTTLE_CELSIUS = 85
+GASKET_PAGE_BYTES = 4096
 _MISMATCH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS)  # a failed transfer aborts instead
 _MISMATCH_MESSAGE = "Unsupported data type in custom op handler"
 _FAULT_FIXES = {
     "usb": "plug it in again with its own cable, and try a powered hub: it most often lacks power",
-    "pci": "look for apex or gasket in `sudo dmesg`; many boards need the kernel option pcie_aspm=off",
+    "pci": f"look for apex or gasket in `sudo dmesg`; {PCIE_STEPS} has the boot options that boards need",
 }
 
 
@@ -36,8 +38,7 @@ def check_corals(config: Config, probe: Model) -> Iterator[Check]:
     settings = config.edgetpu
     yield from _check_pycoral(settings.python)
     if not (corals := find_corals()):
-        fix = "if one is plugged in, try another cable and port: `lsusb` should show 1a6e:089a or 18d1:9302"
-        yield Check(NAME, "no_device", NO_CORAL, fix)
+        yield Check(NAME, "no_device", NO_CORAL)
         return
     runtime = _find_runtime(settings)
     if isinstance(runtime, Check):
@@ -111,13 +112,21 @@ def _install_library(runtime: str) -> str:
     if known is None or "pycoral" in runtime:
         return f"install the libedgetpu1-std for this runtime's TensorFlow release from {LIBEDGETPU_RELEASES}"
     by_hand = f"install libedgetpu1-std {known.libedgetpu} from {LIBEDGETPU_RELEASES}"
-    return f"run `sudo scripts/install --libedgetpu`, or {by_hand}" if known.libedgetpu_release else by_hand
+    return (
+        f"run `sudo scripts/install --libedgetpu`, or {by_hand}"
+        if known.libedgetpu_release
+        else f"{by_hand} (untried)"
+    )
 
 
 def _check_conditions(coral: Coral) -> Iterator[Check]:
     if coral.is_on_usb2:
         detail = f"{coral} is connected at USB 2 speed ({coral.link_mbps} Mbit/s), so the CPU may be faster"
         yield Check(NAME, "usb2", detail, "use a USB 3 port (blue) and a USB 3 cable")
+    if coral.bus == "pci" and (page := os.sysconf("SC_PAGE_SIZE")) != GASKET_PAGE_BYTES:
+        detail = f"this kernel has {page // 1024} KiB pages, and the driver of {coral} is written for 4 KiB"
+        fix = "on a Pi 5, add kernel=kernel8.img to /boot/firmware/config.txt, and reboot"
+        yield Check(NAME, "page_size", detail, fix)
     if (celsius := coral.temperature()) and celsius >= THROTTLE_CELSIUS:
         detail = f"{coral} is at {celsius:.0f} °C, and slows down from {THROTTLE_CELSIUS} °C"
         yield Check(NAME, "hot", detail, "fit a heat sink or a fan, or lower edgetpu.clock")

@@ -11,7 +11,7 @@ from edgesight.boards.coral_faults import setup_fault
 from edgesight.config.schema import EdgeTpuConfig, ModelConfig
 from edgesight.inference.candidate import Absent, Candidate, Need, Offer, file_fingerprint
 from edgesight.inference.staging import staged
-from edgesight.inference.tpu_shares import share_out, wishes
+from edgesight.inference.tpu_shares import TpuAllocator, share_out
 from edgesight.models.catalogue import CATALOGUE, CORAL_DETECTOR
 from edgesight.models.model import Twins
 from edgesight.models.twins import twin_path
@@ -70,7 +70,8 @@ def _share(need: Need, present: list[Coral]) -> list[Coral] | Absent:
     faults = {coral: setup_fault(coral) for coral in allowed}
     if all(faults[coral] for coral in mine):
         return Absent("edgetpu", str(faults[mine[0]]), notable=True)
-    owners = share_out([coral for coral in allowed if not faults[coral]], wishes(need, present))
+    wishes = (need.tpus or TpuAllocator(need.config)).wishes(need.name, need.settings, present)
+    owners = share_out([coral for coral in allowed if not faults[coral]], wishes)
     if share := [coral for coral in mine if owners.get(coral) == need.name]:
         return share
     taken = ", ".join(f"{coral.name} runs {owners[coral]}" for coral in mine if coral in owners)

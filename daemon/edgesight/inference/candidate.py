@@ -5,6 +5,7 @@ from pathlib import Path
 
 from edgesight.backends.session import Launch
 from edgesight.config.schema import Config, ModelConfig
+from edgesight.inference.tpu_shares import TpuAllocator
 from edgesight.models.model import Model, Twins
 
 PYTHON_RUNTIME_BACKENDS = ("xnnpack", "builtin")
@@ -19,6 +20,7 @@ class Need:
     settings: ModelConfig
     config: Config
     threads: int
+    tpus: TpuAllocator | None = None  # the daemon's; a command has none
     spare_tpu: bool = False  # a refine-only model: it gets a TPU only if the detectors leave one
 
     @property

@@ -20,6 +20,7 @@ from edgesight.inference.candidate import (
     file_fingerprint,
 )
 from edgesight.inference.plugins import find_plugins, options_as_text
+from edgesight.inference.tpu_shares import TpuAllocator
 from edgesight.models.twins import open_twins, twin_path
 
 OFFERS = {
@@ -31,10 +32,23 @@ OFFERS = {
 }
 
 
-def make_need(name: str, settings: ModelConfig, config: Config, *, spare_tpu: bool = False) -> Need:
+def make_need(
+    name: str,
+    settings: ModelConfig,
+    config: Config,
+    *,
+    spare_tpu: bool = False,
+    tpus: TpuAllocator | None = None,
+) -> Need:
     twins, threads = open_twins(settings), settings.threads or default_threads()
     return Need(
-        name=name, twins=twins, settings=settings, config=config, threads=threads, spare_tpu=spare_tpu
+        name=name,
+        twins=twins,
+        settings=settings,
+        config=config,
+        threads=threads,
+        spare_tpu=spare_tpu,
+        tpus=tpus,
     )
 
 

@@ -16,6 +16,7 @@ from edgesight.inference.isolation import Cancelled, WorkerFailed
 from edgesight.inference.offers import make_need
 from edgesight.inference.setbacks import STRIKES
 from edgesight.inference.supervisor import Supervisor
+from edgesight.inference.tpu_shares import TpuAllocator
 from edgesight.inference.trial import make_input
 from edgesight.inference.twin_tensors import convert, convert_outputs
 from edgesight.models.model import Model
@@ -32,12 +33,20 @@ CLOSE_SECONDS = 0.5
 
 
 class Predictor:
-    def __init__(self, name: str, settings: ModelConfig, config: Config, *, spare_tpu: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        settings: ModelConfig,
+        config: Config,
+        *,
+        spare_tpu: bool = False,
+        tpus: TpuAllocator | None = None,
+    ) -> None:
         self.name = name
         self.model: Model | None = None  # None until the file is there and read
         self.fatal: InputError | None = None  # the model itself is bad
         self._settings = settings
-        self._make_need = functools.partial(make_need, name, settings, config, spare_tpu=spare_tpu)
+        self._make_need = functools.partial(make_need, name, settings, config, spare_tpu=spare_tpu, tpus=tpus)
         self._supervisor: Supervisor | None = None
         self._problem: str | None = None
         self._settled = threading.Event()  # the first try is over, for better or worse
@@ -65,6 +74,11 @@ class Predictor:
         if self._supervisor:
             self._supervisor.close()
             self._thread.join(CLOSE_SECONDS)
+
+    def review_corals(self) -> None:
+        """After the allocator is configured anew. Returns once it holds no Coral that is now another's."""
+        if self._supervisor:
+            self._supervisor.review_corals()
 
     def __enter__(self) -> Self:
         self.start()

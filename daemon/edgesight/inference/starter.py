@@ -17,6 +17,7 @@ PATIENCE = 60.0  # for a start that nothing else could stand in for
 NUMPY_PATIENCE = 1800.0
 LEAST_PATIENCE = 2.0
 PATIENCE_AFTER_HANG = 1.0
+CORAL_PATIENCE = 10.0  # the least: libedgetpu sleeps 1 s before it opens a USB Coral, and takes 2 to 3 s
 MOST_DOUBLINGS = 6
 
 
@@ -46,6 +47,8 @@ class Starter:
     def start(self, candidate: Candidate, launch: Launch) -> WarmWorker:
         """A start that takes many times as long as the last one has frozen, and callers are waiting."""
         began, patience, import_deadline = time.monotonic(), self._patience(candidate, launch), START_SECONDS
+        if candidate.backend == "edgetpu":
+            patience = max(patience, CORAL_PATIENCE)
         if took := self._took.pop(candidate.label, None):
             import_deadline = max(DEADLINE, SLOW_BACKEND_FACTOR * took)
             patience = min(patience, import_deadline)

@@ -75,6 +75,11 @@ class Supervisor:
         if self.audit:
             self.audit.close()
 
+    def review_corals(self) -> None:
+        if self._release_changed_devices():
+            self._starter.errand.cancel()  # it may be opening one of those
+            self._alarm.set()
+
     def _wake(self) -> None:
         """A retry of some better backend must not hold up the replacement of the one at work."""
         if self._serving:
@@ -113,10 +118,15 @@ class Supervisor:
                 "model %s: the %s worker failed: %s. %s", self._need.name, label, slot.failure, next_step
             )
 
-    def _release_changed_devices(self) -> None:
-        """When Corals come or go, all are opened afresh, and none can be open twice."""
-        if self.active and self.active.backend == "edgetpu" and offer("edgetpu", self._need) != self.active:
+    def _release_changed_devices(self) -> bool:
+        """When its Corals change, all are opened afresh, and none can be open twice."""
+        active = self.active
+        changed = (
+            active is not None and active.backend == "edgetpu" and offer("edgetpu", self._need) != active
+        )
+        if changed:
             self.pool.clear()
+        return changed
 
     def _launch(self, candidate: Candidate, launch: Launch) -> None:
         try:

@@ -1,6 +1,5 @@
 """Which model gets which Coral. None is shared: alternating models would reload its cache for each frame."""
 
-import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +7,6 @@ from dataclasses import dataclass
 from edgesight.boards.coral import Coral, select
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import EdgesightError
-from edgesight.inference.candidate import Need
 from edgesight.models.catalogue import CATALOGUE
 from edgesight.models.twins import open_twins
 
@@ -33,22 +31,37 @@ def share_out(corals: Sequence[Coral], wishes: Sequence[Wish]) -> dict[Coral, st
     return owners | dict(zip([coral for coral in corals if coral not in owners], turns, strict=False))
 
 
-def wishes(need: Need, present: Sequence[Coral]) -> list[Wish]:
-    """Every model of a config arrives at the same list, so they agree on their shares with no referee."""
+class TpuAllocator:
+    """All of a daemon's models ask the same one, so they agree even if a reload came between their starts."""
 
-    def wish(name: str, settings: ModelConfig, spare_only: bool) -> Wish:
-        pins = settings.edgetpu_devices
-        return Wish(name, tuple(select(present, pins)) if pins else None, spare_only)
+    def __init__(self, config: Config) -> None:
+        self.configure(config)
 
-    config, in_use = need.config, _in_use(need.config)
-    if need.name not in in_use:
-        return [wish(need.name, need.settings, need.spare_tpu)]
-    detectors = {camera.model for camera in config.cameras.values()}
-    return [
-        wish(name, settings, spare_only=name not in detectors and not settings.serve)
-        for name, settings in config.models.items()
-        if name == need.name or (name in in_use and _could_use_a_tpu(settings))
-    ]
+    def configure(self, config: Config) -> None:
+        """Each model must then let go of what is no longer its own."""
+        self._config = config
+        self._can_use: dict[str, bool] = {}
+
+    def wishes(self, asker: str, settings: ModelConfig, present: Sequence[Coral]) -> list[Wish]:
+        """Those of the models in use. A command's model that the config doesn't use is on its own."""
+
+        def wish(name: str, settings: ModelConfig, spare_only: bool = False) -> Wish:
+            pins = settings.edgetpu_devices
+            return Wish(name, tuple(select(present, pins)) if pins else None, spare_only)
+
+        config, can_use = self._config, self._can_use
+        in_use = _in_use(config)
+        if asker not in in_use:
+            return [wish(asker, settings)]
+        can_use[asker] = True
+        for name in in_use - can_use.keys():
+            can_use.setdefault(name, _could_use_a_tpu(config.models[name]))
+        detectors = {camera.model for camera in config.cameras.values()}
+        return [
+            wish(name, each, spare_only=name not in detectors and not each.serve)
+            for name, each in config.models.items()
+            if can_use.get(name)
+        ]
 
 
 def _in_use(config: Config) -> set[str]:
@@ -60,7 +73,6 @@ def _in_use(config: Config) -> set[str]:
     }
 
 
-@functools.lru_cache(maxsize=64)
 def _could_use_a_tpu(settings: ModelConfig) -> bool:
     if not {"auto", "edgetpu"} & set(settings.backends):
         return False

@@ -34,7 +34,7 @@ class Daemon:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.models = OpenModels()
+        self.models = OpenModels(config)
         self.cameras: dict[str, CameraLoop] = {}
         self.publisher = Publisher(config)
         self._leaving: list[CameraLoop] = []  # stopped by a reload, and perhaps not ended yet

@@ -7,6 +7,7 @@ from edgesight.errors import InputError
 from edgesight.inference.candidate import file_fingerprint
 from edgesight.inference.outliner import Outliner, is_outliner
 from edgesight.inference.predictor import Predictor
+from edgesight.inference.tpu_shares import TpuAllocator
 
 Recipe = tuple[object, ...]
 
@@ -14,7 +15,8 @@ Recipe = tuple[object, ...]
 class OpenModels:
     """The dicts are replaced and never changed, so any thread may read them."""
 
-    def __init__(self) -> None:
+    def __init__(self, config: Config) -> None:
+        self._tpus = TpuAllocator(config)
         self.by_name: dict[str, Predictor | Outliner] = {}
         self._recipes: dict[str, Recipe] = {}
 
@@ -45,17 +47,21 @@ class OpenModels:
 
     def open_missing(self, config: Config) -> None:
         wanted = _recipes(config)
-        opened = {name: _make(name, config) for name in wanted if name not in self.by_name}
+        self._tpus.configure(config)
+        for model in self.by_name.values():
+            if isinstance(model, Predictor):
+                model.review_corals()
+        opened = {name: _make(name, config, self._tpus) for name in wanted if name not in self.by_name}
         self.by_name, self._recipes = self.by_name | opened, wanted | self._recipes
         for model in opened.values():
             model.start()
 
 
-def _make(name: str, config: Config) -> Predictor | Outliner:
+def _make(name: str, config: Config, tpus: TpuAllocator) -> Predictor | Outliner:
     settings = config.models[name]
     if is_outliner(settings):
         return Outliner(name, settings, config)
-    return Predictor(name, settings, config, spare_tpu=name not in _first_stage(config))
+    return Predictor(name, settings, config, spare_tpu=name not in _first_stage(config), tpus=tpus)
 
 
 def _first_stage(config: Config) -> set[str]:
