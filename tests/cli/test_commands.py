@@ -6,9 +6,11 @@ import termios
 
 import pytest
 
+from edgesight.cli import COMMANDS, check, options, run
+from edgesight.errors import InputError
 from tests.support.samples import SSD, sample
 from tests.support.scene import still_life
-from tests.support.system import EDGESIGHT, edgesight
+from tests.support.system import EDGESIGHT, ROOT, edgesight
 
 
 @pytest.fixture
@@ -60,3 +62,25 @@ def test_the_catalogue_lists_and_fetches():
     path = edgesight("models", "fetch", "ssd-mobilenet-v1").stdout.strip()
     assert json.loads(edgesight("models", "list", "--json").stdout)[0]["path"] == path
     assert "movenet-lightning" in edgesight("models", "list").stdout
+
+
+def test_help_gives_each_commands_summary_whole():
+    summaries = edgesight("--help", env={"COLUMNS": "80"}).stdout.partition("Commands:\n")[2].splitlines()
+    assert [line.split()[0] for line in summaries] == list(COMMANDS)
+    assert all(line.endswith(".") and not line.endswith("...") for line in summaries)
+
+
+def test_infer_with_no_model_uses_the_default_detector():
+    sample(SSD)
+    result = json.loads(edgesight("infer", sample("cats_and_dogs.jpg")).stdout)
+    assert (result["model"], result["detections"][0]["label"]) == ("ssd-mobilenet-v1", "cat")
+
+
+@pytest.mark.parametrize("module", [run, check], ids=["run", "check"])
+def test_with_no_config_named_the_installed_one_is_used(module, tmp_path, monkeypatch):
+    assert str(options.INSTALLED_CONFIG) in (ROOT / "systemd/edgesight.service").read_text()
+    monkeypatch.setattr(options, "INSTALLED_CONFIG", tmp_path / "edgesight.toml")
+    with pytest.raises(InputError, match="-c FILE; `edgesight init"):
+        module.command.make_context("", [])
+    (tmp_path / "edgesight.toml").touch()
+    assert module.command.make_context("", []).params["config_path"] == tmp_path / "edgesight.toml"

@@ -1,6 +1,9 @@
+import os
+import pty
+import re
 import subprocess
-from contextlib import contextmanager
-from os import environ
+import termios
+from contextlib import contextmanager, suppress
 
 from tests.support.samples import SSD, sample
 from tests.support.system import EDGESIGHT, edgesight, free_port
@@ -9,7 +12,7 @@ from tests.support.system import EDGESIGHT, edgesight, free_port
 @contextmanager
 def demo_lines(env):
     command = [*EDGESIGHT, "demo", "--seconds", "60"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environ | env) as demo:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | env) as demo:
         try:
             yield demo.stdout
         finally:
@@ -22,7 +25,7 @@ def test_the_sample_clip_shows_a_person():
     sample(SSD), sample("one_by_one.mp4")
     with demo_lines({}) as lines:
         assert "http://127.0.0.1:" in next(lines)
-        assert any("edgesight/demo/camera/event" in line and "START person" in line for line in lines)
+        assert re.fullmatch(r"\d\d:\d\d:\d\d START person \w+\n", next(lines))
 
 
 def test_with_no_download_the_self_test_runs(tmp_path):
@@ -38,8 +41,30 @@ def test_with_no_download_the_self_test_runs(tmp_path):
         assert any("CROSS red" in line and "left_to_right" in line for line in lines)
 
 
-def test_it_ends_by_itself():
+def test_it_ends_by_itself_with_a_summary_of_what_it_printed():
     sample(SSD)
-    done = edgesight("demo", "--seconds", 1, "--source", sample("pets09_s2l1.avi"))
+    done = edgesight("demo", "--seconds", 3, "--source", sample("pets09_s2l1.avi"))
     assert done.returncode == 0
-    assert "camera/result" in done.stdout
+    assert "edgesight/demo" not in done.stdout
+    assert f"Tracks: {done.stdout.count(' START ')} (person: " in done.stdout.partition("Summary")[2]
+
+
+def test_raw_prints_every_topic():
+    sample(SSD)
+    done = edgesight("demo", "--raw", "--seconds", 1, "--source", sample("pets09_s2l1.avi"))
+    assert "edgesight/demo/camera/result" in done.stdout
+
+
+def test_on_a_terminal_the_pages_address_comes_back_after_every_event():
+    sample(SSD)
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    command = [*EDGESIGHT, "demo", "--seconds", "3", "--source", sample("pets09_s2l1.avi")]
+    shown = b""
+    with subprocess.Popen(command, stdout=terminal, stderr=terminal), suppress(OSError):
+        os.close(terminal)
+        while chunk := os.read(screen, 4096):
+            shown += chunk
+    os.close(screen)
+    after_each = shown.split(b" START ")[1:]
+    assert after_each and all(b"Live page: http://127.0.0.1:" in part for part in after_each)

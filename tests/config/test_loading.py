@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from edgesight import limits
 from edgesight.config import identity
+from edgesight.config.faults import BadKey
 from edgesight.config.loading import config_from_table, load_config
 from edgesight.config.schema import CameraConfig
-from edgesight.config.structuring import BadKey
 from edgesight.errors import InputError
 from edgesight.models.catalogue import DEFAULT_DETECTOR
 from edgesight.redaction import redact

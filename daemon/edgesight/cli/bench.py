@@ -29,7 +29,7 @@ ROW = "{:20} {:>11} {:>11} {:>12}  {}"
 AGREEMENT = {True: "yes", False: "no", None: "not checked"}
 
 
-@click.command()
+@click.command(short_help="Time a model on each backend.")
 @model_option
 @click.option("--backend", "backends", metavar="B[,B...]", help="Only these, and the CPU. Default: all.")
 @click.option(

@@ -17,7 +17,7 @@ from edgesight.inference.predictor import Predictor
 from edgesight.results import to_json
 
 
-@click.command()
+@click.command(short_help="Run a model on pictures, videos or folders.")
 @model_option
 @click.option("--threshold", type=float, metavar="T", help="The lowest score to report. Default: 0.5.")
 @click.option("--backend", "backends", metavar="B[,B...]", help="Default: auto.")

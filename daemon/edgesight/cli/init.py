@@ -9,7 +9,7 @@ from edgesight.diagnosis.first_config import first_config
 from edgesight.errors import InputError
 
 
-@click.command()
+@click.command(short_help="Write a first config for this board.")
 @click.option(
     "-o",
     "--output",

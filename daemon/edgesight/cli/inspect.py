@@ -14,7 +14,7 @@ from edgesight.results import to_plain
 LABELS_SHOWN = 8
 
 
-@click.command()
+@click.command(short_help="Show what a model is, and which backends can take it.")
 @click.argument("model", metavar="M")
 @reading_options
 @config_option

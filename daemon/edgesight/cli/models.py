@@ -10,7 +10,7 @@ from edgesight.models.twins import catalogue_files
 from edgesight.spelling import suggest
 
 
-@click.group()
+@click.group(short_help="List and fetch the models that have a name.")
 def command() -> None:
     """List and fetch the models that can be asked for by name."""
 

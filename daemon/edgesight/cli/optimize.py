@@ -26,7 +26,7 @@ SHARE_THAT_MAY_DIFFER = 0.1
 EFFORT = Effort(runs=50, seconds=2.0)
 
 
-@click.command()
+@click.command(short_help="Write a faster copy of a model.")
 @click.argument("model", metavar="IN")
 @click.option("-o", "--output", type=PATH, required=True, metavar="OUT", help="The .tflite to write.")
 @click.option(

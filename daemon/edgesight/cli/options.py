@@ -7,20 +7,31 @@ from typing import Any, TypeVar, get_args
 import click
 
 from edgesight.config.schema import Config, Decoder, Resize, Task
+from edgesight.errors import InputError
+from edgesight.models.catalogue import DEFAULT_DETECTOR
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 PATH = click.Path(path_type=Path, readable=False)  # whoever opens it words the error
 CONFIG_FLAGS = ("-c", "--config", "config_path")
+INSTALLED_CONFIG = Path("/etc/edgesight/edgesight.toml")
 
 model_option = click.option(
-    "-m", "--model", required=True, metavar="M", help="A .tflite file, or a name from `models list`."
+    "-m",
+    "--model",
+    default=DEFAULT_DETECTOR,
+    metavar="M",
+    help=f"A .tflite file, or a name from `models list`. Default: {DEFAULT_DETECTOR}.",
 )
 config_option = click.option(
     *CONFIG_FLAGS, type=PATH, metavar="FILE", help="A config file, for its models, plugins and devices."
 )
-required_config_option = click.option(
-    *CONFIG_FLAGS, type=PATH, required=True, metavar="FILE", help="The config file."
+service_config_option = click.option(
+    *CONFIG_FLAGS,
+    type=PATH,
+    callback=lambda _context, _option, path: path or _installed_config(),
+    metavar="FILE",
+    help=f"The config file. Default: {INSTALLED_CONFIG}.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -47,6 +58,19 @@ def load_or_default(path: Path | None) -> Config:
     from edgesight.config.loading import load_config
 
     return Config() if path is None else load_config(path)
+
+
+def _installed_config() -> Path:
+    try:
+        INSTALLED_CONFIG.stat()
+    except FileNotFoundError:
+        advice = "name a config with -c FILE; `edgesight init -o FILE` writes one"
+        raise InputError(f"there is no {INSTALLED_CONFIG}, so {advice}") from None
+    except PermissionError:
+        raise InputError(
+            f"only root and the service can read {INSTALLED_CONFIG}; use sudo, or -c FILE"
+        ) from None
+    return INSTALLED_CONFIG
 
 
 def _numbers(text: str) -> list[float]:

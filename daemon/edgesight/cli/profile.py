@@ -10,7 +10,7 @@ from edgesight.config.overrides import choose_model
 from edgesight.diagnosis.operator_times import time_operators
 
 
-@click.command()
+@click.command(short_help="Show the time that each operator takes.")
 @model_option
 @click.option(
     "--backend",

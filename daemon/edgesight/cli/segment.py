@@ -30,7 +30,7 @@ def _coordinates(flag: str, name: str, form: str, **options: Any) -> Callable[..
     return click.option(flag, name, type=parse, metavar=form, **options)
 
 
-@click.command()
+@click.command(short_help="Outline the object at a point or in a box.")
 @click.argument("path", type=PATH, metavar="PICTURE")
 @_coordinates("--point", "points", "X,Y", multiple=True, help="On the object. May be repeated.")
 @_coordinates("--box", "box", "X0,Y0,X1,Y1", help="Round the object.")

@@ -2,14 +2,16 @@
 
 import os
 import re
-import tomllib
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from edgesight import limits
+from edgesight.config.document import Document
+from edgesight.config.faults import BadKey, Faults
 from edgesight.config.schema import CameraConfig, Config, Login, ModelConfig
-from edgesight.config.structuring import BadKey, resolve_path, structure
+from edgesight.config.structuring import resolve_path, structure
 from edgesight.config.validation import validate
 from edgesight.errors import InputError
 from edgesight.models.catalogue import CATALOGUE, DEFAULT_DETECTOR
@@ -19,21 +21,24 @@ AnyLogin = TypeVar("AnyLogin", bound=Login)
 
 CREDENTIAL_STORE = Path("/etc/credstore")
 NOT_A_PATH = re.compile(r"(?i)[a-z][a-z0-9+.-]*://|libcamera:")
-# tomllib takes quadratic time and memory on a long dotted key, so that is refused before it is parsed.
-KEY_PART = r"""[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\."""
-DEEP_KEY = re.compile(rf"(?m)(?:^|[{{,])[ \t\[]*+(?:{KEY_PART}){{{limits.CONFIG_NESTING}}}")
 
 
-def load_config(path: Path) -> Config:
-    try:
-        return config_from_table(_parse(path), path.absolute().parent)
-    except BadKey as error:
-        raise InputError(f"{path}: {error}") from None
+def load_config(path: Path, check: Callable[[Config, Faults], Config] | None = None) -> Config:
+    """Raises InputError with every mistake, including those that `check` adds."""
+    document, faults = Document(path), Faults()
+    config = _build(document.table, path.absolute().parent, faults)
+    if check:
+        config = check(config, faults)
+    document.check(faults.found)
+    faults.log_notes()
+    return config
 
 
 def config_from_table(table: dict[str, Any], folder: Path) -> Config:
-    config = _complete(structure(table, folder, Config), folder)
-    validate(config)
+    """Raises BadKey for the first mistake."""
+    faults = Faults()
+    config = _build(table, folder, faults)
+    faults.raise_first()
     return config
 
 
@@ -41,24 +46,18 @@ def backend_names(model: ModelConfig, config: Config) -> tuple[str, ...]:
     return tuple(word if word in config.plugins else word.strip().lower() for word in model.backends)
 
 
-def _parse(path: Path) -> dict[str, Any]:
-    text = limits.read_text(path, limits.CONFIG_BYTES)
-    too_deep = InputError(f"{path}: nested deeper than the limit of {limits.CONFIG_NESTING} levels")
-    if DEEP_KEY.search(text):
-        raise too_deep
-    try:
-        return tomllib.loads(text)
-    except RecursionError:
-        raise too_deep from None
-    except ValueError as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from None
+def _build(table: dict[str, Any], folder: Path, faults: Faults) -> Config:
+    config = _complete(structure(table, folder, Config, faults), folder, faults)
+    for fault in validate(config):
+        faults.add(fault.key, fault.cause)
+    return config
 
 
-def _complete(config: Config, folder: Path) -> Config:
+def _complete(config: Config, folder: Path, faults: Faults) -> Config:
     """Fill in what depends on other keys or other files."""
     usual_model = _usual_model(config)
     cameras = {
-        name: _complete_camera(f"cameras.{name}", camera, folder, usual_model)
+        name: _complete_camera(f"cameras.{name}", camera, folder, usual_model, faults)
         for name, camera in config.cameras.items()
     }
     named = {camera.model for camera in cameras.values()} | _refining_models(config)
@@ -68,8 +67,8 @@ def _complete(config: Config, folder: Path) -> Config:
         config,
         cameras=cameras,
         models=models,
-        mqtt=_with_password("mqtt", config.mqtt, folder),
-        web=config.web and _with_password("web", config.web, folder),
+        mqtt=_with_password("mqtt", config.mqtt, folder, faults),
+        web=config.web and _with_password("web", config.web, folder, faults),
     )
 
 
@@ -89,28 +88,32 @@ def _complete_model(name: str, model: ModelConfig, config: Config) -> ModelConfi
     return replace(model, name=catalogue_name, backends=backend_names(model, config))
 
 
-def _complete_camera(key: str, camera: CameraConfig, folder: Path, usual_model: str) -> CameraConfig:
+def _complete_camera(
+    key: str, camera: CameraConfig, folder: Path, usual_model: str, faults: Faults
+) -> CameraConfig:
     source = camera.source.strip()
     if not NOT_A_PATH.match(source):
         try:
             source = str(resolve_path(source, folder))
         except BadKey:
-            raise BadKey(f"{key}.source", "expected a URL, a device, a file or a folder") from None
-    return _with_password(key, replace(camera, source=source, model=camera.model or usual_model), folder)
+            faults.add(f"{key}.source", "expected a URL, a device, a file or a folder")
+    camera = replace(camera, source=source, model=camera.model or usual_model)
+    return _with_password(key, camera, folder, faults)
 
 
-def _with_password(key: str, login: AnyLogin, folder: Path) -> AnyLogin:
-    if login.password_file is None:
-        return login
-    if login.password is not None:
-        raise BadKey(f"{key}.password_file", "give password or password_file, not both")
-    try:
-        text = limits.read_text(_secret_path(login.password_file, folder), limits.SECRET_BYTES)
-    except (InputError, BadKey) as error:
-        raise BadKey(f"{key}.password_file", str(error)) from None
-    if not (password := text.strip("\r\n")):
-        raise BadKey(f"{key}.password_file", f"{login.password_file} is empty")
-    return replace(login, password=Secret(password))
+def _with_password(table: str, login: AnyLogin, folder: Path, faults: Faults) -> AnyLogin:
+    key = f"{table}.password_file"
+    if login.password_file is not None:
+        with faults.catching(key):
+            if login.password is not None:
+                raise InputError("give password or password_file, not both")
+            text = limits.read_text(_secret_path(login.password_file, folder), limits.SECRET_BYTES)
+            if not (password := text.strip("\r\n")):
+                raise InputError(f"{login.password_file} is empty")
+            return replace(login, password=Secret(password))
+    if faults.concern(key, f"{table}.password"):
+        faults.drop(key)  # so that the password isn't also said to be missing
+    return login
 
 
 def _secret_path(name: str, folder: Path) -> Path:

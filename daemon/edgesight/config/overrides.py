@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from edgesight.config.faults import Faults
 from edgesight.config.loading import backend_names
 from edgesight.config.schema import Config, ModelConfig
-from edgesight.config.structuring import BadKey, structure
+from edgesight.config.structuring import structure
 from edgesight.config.validation import check_model
 from edgesight.errors import InputError
 from edgesight.models.catalogue import is_promptable, model_settings
@@ -23,13 +24,13 @@ def choose_model(model: str, config: Config, keys: Mapping[str, Any]) -> tuple[s
     table = {key: _as_toml(value) for key, value in keys.items() if value not in (None, ())}
     if isinstance(backends := table.get("backends"), str):
         table["backends"] = backends.split(",")
-    try:
-        given = structure(table, Path(), ModelConfig)
-        settings = replace(settings, **{key.lower(): getattr(given, key.lower()) for key in table})
-        settings = replace(settings, backends=backend_names(settings, config))
-        check_model("", settings, config)
-    except BadKey as error:
-        raise InputError(str(error)) from None
+    faults = Faults()
+    given = structure(table, Path(), ModelConfig, faults)
+    faults.raise_first()
+    settings = replace(settings, **{key.lower(): getattr(given, key.lower()) for key in table})
+    settings = replace(settings, backends=backend_names(settings, config))
+    if fault := next(check_model("", settings, config), None):
+        raise fault
     return name, settings
 
 

@@ -12,12 +12,17 @@ from edgesight.redaction import Secret
 class Between(NamedTuple):
     lowest: float
     highest: float
+    hint: str = ""  # for a value above the range
 
 
-Fraction = Annotated[float, Between(0, 1)]
+Fraction = Annotated[float, Between(0, 1, "it is a fraction, so 50% is 0.5")]
+Area = Annotated[float, Between(0, 1, "it is a fraction of the frame's area, not pixels")]
+Coordinate = Annotated[
+    float, Between(0, 1, "points are fractions of the frame, not pixels: divide by its width and height")
+]
 Seconds = Annotated[float, Between(0.05, 86_400)]
 Pixels = Annotated[int, Between(16, 8192)]
-Point = tuple[Fraction, Fraction]
+Point = tuple[Coordinate, Coordinate]
 Polygon = tuple[Point, ...]
 Options = dict[str, str | int | float | bool]
 
@@ -152,8 +157,8 @@ class CameraConfig(Login):
 
     labels: tuple[str, ...] | None = None
     min_score: Fraction | None = None  # None: the model's threshold
-    min_area: Fraction = 0.0
-    max_area: Fraction = 1.0
+    min_area: Area = 0.0
+    max_area: Area = 1.0
     motion: bool = True
     motion_sensitivity: Fraction = 0.5
     motion_masks: tuple[Polygon, ...] = ()

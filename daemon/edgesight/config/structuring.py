@@ -1,19 +1,21 @@
 """TOML tables to the schema's dataclasses, with no guessing: "5" is not a number, nor 1 a boolean."""
 
 import dataclasses
+import functools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
 
 import cattrs
 from cattrs.gen import make_dict_structure_fn
 
+from edgesight.config.faults import BadKey, Faults
 from edgesight.config.schema import Flip
 from edgesight.redaction import Secret
-from edgesight.spelling import suggest
+from edgesight.spelling import VERY_CLOSE, nearest, suggest
 
 Hook = Callable[[Any, Any], Any]
 Table = TypeVar("Table")
@@ -28,29 +30,70 @@ KINDS: dict[type, str] = {
 }
 
 
-class BadKey(ValueError):
-    """What is wrong with one key, before the file's name is added."""
+class _Mistake(NamedTuple):
+    path: tuple[str, ...]
+    cause: str
+    meant: str | None = None  # for a misspelt key
+    is_missing: bool = False
 
-    def __init__(self, key: str, cause: str) -> None:
-        self.key, self.cause = key.removeprefix("."), cause
-        super().__init__(f"{self.key}: {cause}" if key else cause)
-
-
-def structure(table: dict[str, Any], folder: Path, kind: type[Table]) -> Table:
-    try:
-        return _converter(folder).structure(table, kind)
-    except (cattrs.BaseValidationError, BadKey) as error:
-        raise _first_fault(error, ()) from None
+    @property
+    def key(self) -> str:
+        return ".".join(self.path)
 
 
-def _first_fault(error: BaseException, keys: tuple[str, ...]) -> BadKey:
-    if isinstance(error, BadKey):
-        return BadKey(".".join(filter(None, [*keys, error.key])), error.cause)
-    if not isinstance(error, cattrs.ClassValidationError | cattrs.IterableValidationError):
-        return BadKey(".".join(keys), str(error))
-    inner, note = error.group_exceptions()[0][0]
-    key = note.name if isinstance(note, cattrs.AttributeValidationNote) else note.index
-    return _first_fault(inner, (*keys, str(key)))
+class _BadTable(Exception):
+    """A table's own keys are wrong. Their values have not been looked at."""
+
+    def __init__(self, mistakes: list[_Mistake]) -> None:
+        self.mistakes = mistakes
+
+
+def structure(table: dict[str, Any], folder: Path, kind: type[Table], faults: Faults) -> Table:
+    """Each mistake goes to `faults`, and its key is corrected or left out, so the rest can be checked."""
+    converter, table = _converter(folder), _copy_tables(table)
+    while True:
+        try:
+            return converter.structure(table, kind)
+        except (cattrs.BaseValidationError, _BadTable) as error:
+            if not (mistakes := list(_mistakes(error, ()))):
+                raise
+            for mistake in mistakes:
+                # Under a corrected key, a value that doesn't fit shows only that the guess was wrong.
+                if not faults.is_respelt(mistake.key):
+                    faults.add(mistake.key, mistake.cause)
+            for mistake in mistakes:
+                _set_aside(mistake, table, faults)
+
+
+def _copy_tables(table: dict[str, Any]) -> dict[str, Any]:
+    return {key: _copy_tables(value) if isinstance(value, dict) else value for key, value in table.items()}
+
+
+def _mistakes(error: BaseException, path: tuple[str, ...]) -> Iterator[_Mistake]:
+    if isinstance(error, _BadTable):
+        yield from (mistake._replace(path=path + mistake.path) for mistake in error.mistakes)
+    elif isinstance(error, cattrs.ClassValidationError | cattrs.IterableValidationError):
+        for inner, note in error.group_exceptions()[0]:
+            key = note.name if isinstance(note, cattrs.AttributeValidationNote) else note.index
+            yield from _mistakes(inner, (*path, str(key)))
+    else:
+        yield _Mistake(path, str(error))
+
+
+def _set_aside(mistake: _Mistake, table: dict[str, Any], faults: Faults) -> None:
+    *parents, name = mistake.path[:-1] if mistake.is_missing else mistake.path
+    for parent in parents:
+        table = table.get(_spelling_in(table, parent), {})
+    value = table.pop(_spelling_in(table, name), None)
+    if mistake.meant:
+        table[mistake.meant] = value
+        faults.respell(mistake.key, ".".join([*parents, mistake.meant]))
+    else:
+        faults.drop(".".join([*parents, name]))
+
+
+def _spelling_in(table: dict[str, Any], key: str) -> str:
+    return key if key in table else next((each for each in table if each.lower() == key), key)
 
 
 def _converter(folder: Path) -> cattrs.Converter:
@@ -103,11 +146,12 @@ def _choose(value: Any, kind: Any) -> Any:
 
 
 def _range_hook(kind: Any, converter: cattrs.Converter) -> Hook:
-    number, (lowest, highest) = get_args(kind)
+    number, (lowest, highest, hint) = get_args(kind)
 
     def hook(value: Any, _: Any) -> Any:
         if not lowest <= _expect(value, number) <= highest:
-            raise BadKey("", f"{value} is not between {lowest} and {highest}")
+            advice = f"; {hint}" if hint and value > highest else ""
+            raise BadKey("", f"{value} is not between {lowest} and {highest}{advice}")
         return number(value)
 
     return hook
@@ -149,15 +193,27 @@ def _table_hook(kind: Any, converter: cattrs.Converter) -> Hook:
 
     def hook(value: Any, _: Any) -> Any:
         table: dict[str, Any] = {}
-        for key, entry in _expect(value, dict).items():
+        mistakes = []
+        absent = fields.keys() - {key.lower() for key in _expect(value, dict)}
+        for key, entry in value.items():
             if key.lower() not in fields:
-                raise BadKey(key, f"unknown key{suggest(key, fields)}")
-            if key.lower() in table:
-                raise BadKey(key, "given twice")
+                meant = nearest(key, absent, VERY_CLOSE)
+                absent.discard(meant or "")
+                mistakes.append(_Mistake((key,), f"unknown key{suggest(key, fields)}", meant))
+            elif key.lower() in table:
+                mistakes.append(_Mistake((key,), "given twice"))
             table[key.lower()] = entry
-        for name in required:
-            if name not in table:
-                raise BadKey(name, "this key is required")
+        if mistakes:
+            raise _BadTable(mistakes)
+        if missing := [name for name in required if name in absent]:
+            converter.structure(table, _all_optional(kind))  # other mistakes first: the table is about to go
+            raise _BadTable([_Mistake((name,), "this key is required", is_missing=True) for name in missing])
         return build(table, kind)
 
     return hook
+
+
+@functools.cache
+def _all_optional(kind: Any) -> type:
+    fields = [(field.name, field.type, None) for field in dataclasses.fields(kind)]
+    return dataclasses.make_dataclass(kind.__name__, fields)

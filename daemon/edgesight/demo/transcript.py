@@ -1,8 +1,9 @@
-"""A subscriber that prints what it receives, a line a message."""
+"""A subscriber that prints the demo's events as they come, and sums them up."""
 
 import json
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,10 +17,16 @@ TOPIC_WIDTH = 46
 
 
 class Transcript:
-    def __init__(self, say: Callable[[str], None]) -> None:
+    """With `raw`, it prints every topic, and not only events."""
+
+    def __init__(self, say: Callable[[str], None], *, raw: bool) -> None:
         self.has_result = threading.Event()
         self._say = say
+        self._raw = raw
         self._next_result = 0.0
+        self._frames = 0
+        self._events: dict[str, Counter[str]] = {"start": Counter(), "enter": Counter(), "cross": Counter()}
+        self._model = ""
 
     @contextmanager
     def listening(self, port: int, topics: str) -> Iterator[None]:
@@ -27,7 +34,7 @@ class Transcript:
         client = Client(CallbackAPIVersion.VERSION2)
         client.on_connect = lambda *_: client.subscribe(topics, qos=1) and None
         client.on_subscribe = lambda *_: subscribed.set()
-        client.on_message = lambda _client, _data, message: self._print(message)
+        client.on_message = lambda _client, _data, message: self._receive(message)
         client.connect("127.0.0.1", port)
         client.loop_start()
         subscribed.wait(SUBSCRIBE_SECONDS)
@@ -37,13 +44,31 @@ class Transcript:
             client.disconnect()
             client.loop_stop()
 
-    def _print(self, message: MQTTMessage) -> None:
-        if message.topic.endswith("/result"):
+    def summary(self) -> list[str]:
+        titles = {"start": "Tracks", "enter": "Zone entries", "cross": "Line crossings"}
+        lines = [f"Frames analysed: {self._frames}{self._model}"]
+        for kind, counts in self._events.items():
+            parts = ", ".join(f"{name}: {count}" for name, count in counts.most_common())
+            lines.append(f"{titles[kind]}: {counts.total()}" + (f" ({parts})" if parts else ""))
+        return lines
+
+    def _receive(self, message: MQTTMessage) -> None:
+        now, kind = time.strftime("%H:%M:%S"), message.topic.rpartition("/")[2]
+        if kind == "event":
+            event = json.loads(message.payload)
+            subject = event.get("zone") or event.get("direction", "").replace("_", " ") or event["label"]
+            self._events.get(event["type"], Counter())[subject] += 1
+            if not self._raw:
+                self._say(f"{now} {_event(event)}")
+        elif kind == "result":
+            result = json.loads(message.payload)
+            self._frames, self._model = self._frames + 1, f", by {result['model']} on {result['backend']}"
             self.has_result.set()
             if time.monotonic() < self._next_result:
                 return
             self._next_result = time.monotonic() + RESULT_SECONDS
-        self._say(f"{time.strftime('%H:%M:%S')} {message.topic:{TOPIC_WIDTH}} {describe(message)}")
+        if self._raw:
+            self._say(f"{now} {message.topic:{TOPIC_WIDTH}} {describe(message)}")
 
 
 def describe(message: MQTTMessage) -> str:

@@ -7,6 +7,7 @@ from edgesight.config.schema import ModelConfig
 from edgesight.downloads import Download, from_github
 from edgesight.errors import InputError
 from edgesight.models.class_names import COCO_90, PASCAL_VOC
+from edgesight.models.exports import export_advice
 from edgesight.spelling import suggest
 
 DEFAULT_DETECTOR = "ssd-mobilenet-v1"
@@ -21,7 +22,7 @@ class Entry:
     description: str
     cpu: Download | None = None
     edgetpu: Download | None = None
-    labels: dict[int, str] = field(default_factory=dict)  # for a file that holds none
+    labels: dict[int, str] = field(default_factory=dict)  # for a file that holds none, or isn't here yet
     promptable: bool = False
 
 
@@ -44,6 +45,7 @@ CATALOGUE = {
             "tensorflow_lite_support/cc/test/testdata/task/vision/coco_ssd_mobilenet_v1_1.0_quant_2018_06_29.tflite",
             "61d598093ed03ed41aa47c3a39a28ac01e960d6a810a5419b9a5016a1e9c469b",
         ),
+        labels=COCO_90,
     ),
     CORAL_DETECTOR: Entry(
         "detection",
@@ -113,13 +115,14 @@ def model_settings(model: str) -> ModelConfig:
     path = Path(model)
     if model.lower() in CATALOGUE and not path.is_file():
         return ModelConfig(name=model.lower())
-    if not path.exists() and path.name == model and path.suffix.lower() != ".tflite":
+    names_a_file = path.name != model or path.suffix.lower() == ".tflite" or export_advice(model)
+    if not (names_a_file or path.exists()):
         raise InputError(f"{model}: no such file, nor a name in the catalogue{suggest(model, CATALOGUE)}")
     return ModelConfig(path=path)
 
 
 def is_promptable(settings: ModelConfig) -> bool:
-    return settings.name is not None and CATALOGUE[settings.name].promptable
+    return settings.name in CATALOGUE and CATALOGUE[settings.name].promptable
 
 
 def known_labels(content: bytes) -> dict[int, str]:

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
@@ -10,12 +11,13 @@ from edgesight import limits
 from edgesight.config.schema import Decoder, ModelConfig, Task
 from edgesight.errors import InputError
 from edgesight.models.catalogue import known_labels
+from edgesight.models.exports import export_advice
 from edgesight.models.labels import parse_labels, without_unused
 from edgesight.models.metadata import Metadata, read_metadata
 from edgesight.models.model import EDGETPU_OP, SSD_OP, Model
 from edgesight.models.pixel_format import normalisation, picture_layout, pixel_format
 from edgesight.models.recognition import TASKS, Clues, Reading, recognise
-from edgesight.models.structure import Structure, Unreadable, read_structure
+from edgesight.models.structure import Structure, Unreadable, is_tflite, read_structure
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +26,8 @@ COARSEST_SCORE_STEP = 0.1
 
 
 def read_model(path: Path, settings: ModelConfig = DEFAULTS) -> Model:
+    if (advice := export_advice(path.name)) and not _starts_as_tflite(path):
+        raise InputError(f"{path}: it is {advice}")
     content = limits.read_limited(path, limits.MODEL_BYTES)
     try:
         structure = read_structure(content)
@@ -48,6 +52,12 @@ def read_model(path: Path, settings: ModelConfig = DEFAULTS) -> Model:
     for doubt in _doubts(model, reading.decoder, metadata, settings):
         _warn_once(f"{path}: {doubt}")
     return model
+
+
+def _starts_as_tflite(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return is_tflite(file.read(8))
+    return False
 
 
 def _recognise(path: Path, structure: Structure, metadata: Metadata, settings: ModelConfig) -> Reading:

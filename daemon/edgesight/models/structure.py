@@ -49,8 +49,12 @@ class Structure:
     metadata: bytes
 
 
+def is_tflite(content: bytes) -> bool:
+    return content[4:8] == b"TFL3"
+
+
 def read_structure(content: bytes) -> Structure:
-    if content[4:8] != b"TFL3":
+    if not is_tflite(content):
         raise Unreadable(f"not a TFLite model{_guess_kind(content)}")
     try:
         return _read(Model.GetRootAs(content), len(content))

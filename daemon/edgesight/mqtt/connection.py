@@ -13,6 +13,7 @@ from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersi
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edgesight import limits
+from edgesight.config.faults import BadKey
 from edgesight.config.schema import MqttConfig, TlsConfig
 from edgesight.errors import InputError, Unavailable
 from edgesight.tls import client_context
@@ -135,16 +136,14 @@ def _tls_context(tls: TlsConfig) -> ssl.SSLContext:
     try:
         context = client_context(tls.ca_file)
     except InputError as error:
-        raise InputError(f"mqtt.tls.ca_file: {error}") from None
+        raise BadKey("mqtt.tls.ca_file", str(error)) from None
     if tls.cert_file:
         key_file = tls.key_file or tls.cert_file
         try:
             context.load_cert_chain(tls.cert_file, key_file, password=lambda: _refuse_passphrase(key_file))
         except ssl.SSLError:
-            raise InputError(
-                f"mqtt.tls.cert_file: {tls.cert_file} and {key_file} "
-                "are not a certificate and its key in PEM form"
-            ) from None
+            cause = f"{tls.cert_file} and {key_file} are not a certificate and its key in PEM form"
+            raise BadKey("mqtt.tls.cert_file", cause) from None
     return context
 
 
@@ -153,8 +152,8 @@ def _check_readable(key: str, path: Path) -> None:
     try:
         path.open("rb").close()
     except OSError as error:
-        raise InputError(f"mqtt.tls.{key}: {path}: {error.strerror}") from None
+        raise BadKey(f"mqtt.tls.{key}", f"{path}: {error.strerror}") from None
 
 
 def _refuse_passphrase(key_file: Path) -> NoReturn:
-    raise InputError(f"mqtt.tls.key_file: {key_file}: the key has a passphrase; save it without one")
+    raise BadKey("mqtt.tls.key_file", f"{key_file}: the key has a passphrase; save it without one")

@@ -1,94 +1,105 @@
 """What `check`, a start and a reload all require of a config: that the files it names will do."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from edgesight.cameras.sources import check_source, kind_of
+from edgesight.config.faults import Faults
 from edgesight.config.loading import load_config
 from edgesight.config.schema import CameraConfig, Config, LineConfig, ModelConfig, RefineConfig, ZoneConfig
-from edgesight.errors import InputError, Unavailable
-from edgesight.models.catalogue import is_promptable
-from edgesight.models.model import Model
+from edgesight.errors import Unavailable
+from edgesight.models.catalogue import CATALOGUE, is_promptable
 from edgesight.models.twins import open_twins
 from edgesight.mqtt.connection import check_tls
 from edgesight.mqtt.topics import safe_level
-from edgesight.spelling import suggest
-
-log = logging.getLogger(__name__)
+from edgesight.spelling import suggest_label
+from edgesight.tls import client_context
 
 Filtered = TypeVar("Filtered", CameraConfig, ZoneConfig, LineConfig, RefineConfig)
 
+# With a mistake in one of these, the file that would be read is not the one that was meant.
+READING_KEYS = ("path", "name", "edgetpu_path", "labels_file", "task", "decoder", "mean", "std")
+
+
+class ModelSummary(NamedTuple):
+    """What a camera's keys are checked against."""
+
+    name: str
+    task: str
+    labels: Mapping[int, str]
+
 
 def load_checked(path: Path) -> Config:
-    config = load_config(path)
-    with _blaming(str(path)):
-        return check_files(config)
+    return load_config(path, check_files)
 
 
-def check_files(config: Config) -> Config:
+def check_files(config: Config, faults: Faults) -> Config:
     """Touches no network or device. Returns the config with each label spelt as its model spells it."""
-    if not config.cameras and not any(model.serve for model in config.models.values()):
-        raise InputError("cameras: there is nothing to do; add a [cameras.NAME] table with a source")
-    check_tls(config.mqtt)
-    models = {name: _read_model(name, settings) for name, settings in config.models.items()}
+    if not (config.cameras or any(model.serve for model in config.models.values()) or faults.found):
+        faults.add("cameras", "there is nothing to do; add a [cameras.NAME] table with a source")
+    with faults.catching("mqtt.tls"):
+        check_tls(config.mqtt)
+    models = {name: _summarise(name, settings, faults) for name, settings in config.models.items()}
     cameras = {}
     for name, camera in config.cameras.items():
-        _check_source(f"cameras.{name}.source", camera)
-        model = models[camera.model]
-        cameras[name] = _fit_to_model(f"cameras.{name}", camera, model) if model else camera
+        key = f"cameras.{name}"
+        _check_source(key, camera, faults)
+        model = None if faults.concern(f"{key}.model") else models.get(camera.model)
+        cameras[name] = _fit_to_model(key, camera, model, faults) if model else camera
     return replace(config, cameras=cameras)
 
 
-@contextmanager
-def _blaming(culprit: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{culprit}: {error}") from None
-    except OSError as error:  # such as a folder that the sandbox closes
-        raise InputError(f"{culprit}: {error.filename}: {error.strerror}") from None
-
-
-def _read_model(name: str, settings: ModelConfig) -> Model | None:
-    if is_promptable(settings):
+def _summarise(name: str, settings: ModelConfig, faults: Faults) -> ModelSummary | None:
+    if is_promptable(settings) or faults.concern(*(f"models.{name}.{key}" for key in READING_KEYS)):
         return None
     try:
-        with _blaming(f"models.{name}"):
-            return open_twins(settings, download=False).either
+        with faults.catching(f"models.{name}"):
+            model = open_twins(settings, download=False).either
+            return ModelSummary(model.path.name, model.task, model.labels)
     except Unavailable:
-        log.info("model %s is not here yet, and will be fetched at its first use", name)
-        return None
+        faults.note(logging.INFO, f"model {name} is not here yet, and will be fetched at its first use")
+        if settings.name and not settings.labels_file:
+            entry = CATALOGUE[settings.name]
+            return ModelSummary(settings.name, entry.task, entry.labels)
+    return None
 
 
-def _check_source(key: str, camera: CameraConfig) -> None:
+def _check_source(key: str, camera: CameraConfig, faults: Faults) -> None:
+    if camera.ca_file:
+        with faults.catching(f"{key}.ca_file"):
+            client_context(camera.ca_file)
+    if faults.concern(f"{key}.source"):
+        return
     path = Path(camera.source)
-    with _blaming(key):
+    with faults.catching(f"{key}.source"):
         if kind_of(camera.source).is_live:
             check_source(camera)
         elif not path.exists():  # like any absent camera: its disk may not be mounted yet
-            log.warning("%s: %s is not there; the daemon will wait for it", key, path)
+            faults.note(logging.WARNING, f"{key}.source: {path} is not there; the daemon will wait for it")
         elif not (camera.loop and path.is_dir()):  # such a folder may be filled later
             check_source(camera)
 
 
-def _fit_to_model(key: str, camera: CameraConfig, model: Model) -> CameraConfig:
+def _fit_to_model(key: str, camera: CameraConfig, model: ModelSummary, faults: Faults) -> CameraConfig:
     if model.task != "detection" and (camera.zones or camera.lines or camera.refine):
-        log.warning(
-            "%s: zones, lines and refine need a detector, and %s does %s", key, camera.model, model.task
-        )
+        doubt = f"zones, lines and refine need a detector, and {camera.model} does {model.task}"
+        faults.note(logging.WARNING, f"{key}: {doubt}")
+
+    def respell_each(kind: str, tables: Mapping[str, Filtered]) -> dict[str, Filtered]:
+        return {name: _respell(f"{key}.{kind}.{name}", each, model, faults) for name, each in tables.items()}
+
     return replace(
-        _respell(key, camera, model),
-        zones={name: _respell(f"{key}.zones.{name}", zone, model) for name, zone in camera.zones.items()},
-        lines={name: _respell(f"{key}.lines.{name}", line, model) for name, line in camera.lines.items()},
-        refine={name: _respell(f"{key}.refine.{name}", step, model) for name, step in camera.refine.items()},
+        _respell(key, camera, model, faults),
+        zones=respell_each("zones", camera.zones),
+        lines=respell_each("lines", camera.lines),
+        refine=respell_each("refine", camera.refine),
     )
 
 
-def _respell(key: str, table: Filtered, model: Model) -> Filtered:
+def _respell(key: str, table: Filtered, model: ModelSummary, faults: Faults) -> Filtered:
     """A filter that names no label of the model would stay silent for ever, so it is refused."""
     if table.labels is None or not model.labels:
         return table
@@ -96,9 +107,10 @@ def _respell(key: str, table: Filtered, model: Model) -> Filtered:
     loose = {_loosely(label): label for label in exact}
     labels = []
     for label in table.labels:
-        if label not in exact and _loosely(label) not in loose:
-            raise InputError(f'{key}.labels: {model.path.name} has no label "{label}"{suggest(label, exact)}')
-        labels.append(label if label in exact else loose[_loosely(label)])
+        if label in exact or _loosely(label) in loose:
+            labels.append(label if label in exact else loose[_loosely(label)])
+        else:
+            faults.add(f"{key}.labels", f'{model.name} has no label "{label}"{suggest_label(label, exact)}')
     return replace(table, labels=tuple(dict.fromkeys(labels)))
 
 

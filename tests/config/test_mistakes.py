@@ -1,0 +1,158 @@
+"""`check` reports every mistake at once, each with its line and a hint that fits."""
+
+import re
+import tomllib
+
+import pytest
+import tomli_w
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgesight import limits
+from edgesight.config.document import _key_lines
+from edgesight.errors import InputError
+from edgesight.models.class_names import COCO_90
+from edgesight.service.preflight import load_checked
+from edgesight.spelling import suggest_label
+from tests.support.system import edgesight
+
+CAMERA = '[cameras.porch]\nsource = "/dev/video0"\n'
+MANY = """\
+# A [comment] with "marks" = of its own
+[mqtt]
+port = "1883"
+host = "mqtt://broker"
+
+[models.detector]
+name = "ssd-mobilenet-v1"
+threshold = 50
+backends = ["xnpack"]
+
+[Cameras.porch]
+sorce = "rtsp://camera.example/#stream"
+motion = True
+labels = [
+    "people",  # ]
+    "car",
+]
+flip = “both”
+ca_file = "absent.pem"
+
+[Cameras.porch.zones."front steps"]
+polygon = [[0, 0], [640, 0], [640, 480]]
+
+[Cameras.porch.lines.gate]
+start = [0.5, 2]
+"""
+
+
+@pytest.fixture
+def mistakes(tmp_path):
+    """Gives the line and the text of each."""
+
+    def mistakes(text):
+        (tmp_path / "shed.toml").write_bytes(text.encode())
+        with pytest.raises(InputError) as refusal:
+            load_checked(tmp_path / "shed.toml")
+        found = re.findall(r"(?m)shed\.toml: (.*) \(line (\d+)\)$", str(refusal.value))
+        return [(int(line), cause) for cause, line in found]
+
+    return mistakes
+
+
+@pytest.mark.parametrize("saved", [MANY, "\ufeff" + MANY.replace("\n", "\r\n")], ids=["clean", "Notepad"])
+def test_mistakes_of_every_kind_come_at_once_in_the_files_order(mistakes, saved):
+    expected = [
+        (3, "mqtt.port: expected a whole number"),
+        (4, "mqtt.host: expected a bare host name"),
+        (8, "50% is 0.5"),
+        (9, 'did you mean "xnnpack"'),
+        (12, 'did you mean "source"'),
+        (13, "true and false are in lower case"),
+        (14, 'did you mean "person"'),
+        (18, '“ is a left double quotation mark; type a plain "'),
+        (19, "absent.pem: No such file"),
+        (22, "fractions of the frame, not pixels"),
+        (24, "gate.end: this key is required"),
+        (25, "2 is not between 0 and 1"),
+    ]
+    found = mistakes(saved)
+    assert [line for line, _ in found] == [line for line, _ in expected]
+    assert all(words in cause for (_, cause), (_, words) in zip(found, expected, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "words"),
+    [
+        ('[camera.porch]\nsource = "/dev/video0"', 1, 'did you mean "cameras"'),
+        ("[cameras.porch]\nsource = /dev/video0", 2, "text needs quotes"),
+        ("[cameras.porch]\nsource = 0", 2, "expected text"),
+        ('[cameras.porch]\nsource\u00a0= "/dev/video0"', 2, "no-break space"),
+        ('[cameras.porch]\nsource = "/dev/video0”', 2, "right double quotation mark"),
+        (CAMERA + "zones.z.polygon = [[0, 0] [1, 1],\n[1, 0]]", 3, "not valid TOML"),
+        (CAMERA + "fps = 1\nfps = 2", 4, "not valid TOML"),
+        (CAMERA + "min_area = 5000", 3, "the frame's area, not pixels"),
+        (CAMERA + 'model = "x.onnx"', 3, "only .tflite; export it with `onnx2tf"),
+        (CAMERA + 'model = "best.tflite"\nlabels = ["hen"]', 3, "`path` in a [models.NAME] table"),
+        (CAMERA + 'ca_file = "/etc/ssl/certs/ca-certificates.crt"\nverify = false', 3, "one or the other"),
+        (CAMERA + 'labels = ["hen"]\n[models.m]\npath = "best.pt"', 4, "`yolo export"),
+        (CAMERA + 'labels = ["hen"]\n[models.m]\npath = 5', 5, "expected text"),
+        (CAMERA + '[models.m]\nname = "mobildet"\nserve = true', 4, 'did you mean "mobiledet"'),
+        (CAMERA + '[mqtt]\nusrname = "me"\npassword = "word"', 4, 'did you mean "username"'),
+        (CAMERA + '[mqtt]\nwebsocket_path = "mqtt"', 4, '"/mqtt"'),
+        (CAMERA + '[mqtt.tls]\nca_file = "absent.crt"', 4, "No such file"),
+        (CAMERA + '[web]\nlisten = "0.0.0.0:80"\npassword = 1234', 5, "expected text"),
+        (CAMERA + '[web]\nlisten = "0.0.0.0:80"\npassword_file = "absent"', 5, "No such file"),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
+def test_one_mistake_is_one_line_with_nothing_that_follows_from_it(mistakes, text, line, words):
+    [(found_line, cause)] = mistakes(text)
+    assert (found_line, words in cause) == (line, True), cause
+
+
+def test_a_misspelt_table_is_checked_all_the_same(mistakes):
+    found = mistakes('[camera.porch]\nsource = "/dev/video0"\nfps = -1')
+    assert found[1] == (3, "camera.porch.fps: -1 is not between 0 and 1000")
+
+
+def test_labels_are_checked_before_the_default_model_is_fetched(mistakes, monkeypatch, tmp_path):
+    monkeypatch.setenv("EDGESIGHT_MIRROR", "")
+    monkeypatch.setenv("CACHE_DIRECTORY", str(tmp_path))
+    assert len(mistakes(CAMERA + 'labels = ["people", "Person", "bike"]')) == 2
+
+
+@pytest.mark.parametrize(
+    ("word", "meant"),
+    [("People", "person"), ("persn", "person"), ("cars", "car"), ("phone", "cell phone"), ("goat", None)],
+)
+def test_a_label_hint_goes_by_meaning_or_a_slip_and_not_by_rhyme(word, meant):
+    hint = suggest_label(word, set(COCO_90.values()))
+    assert (f'"{meant}"' if meant else "edgesight inspect") in hint
+
+
+def test_the_command_prints_them_all_and_no_password(tmp_path):
+    (tmp_path / "shed.toml").write_text(CAMERA + "password = hunter2\nfsp = 1\nrotate = 45")
+    done = edgesight("check", "-c", tmp_path / "shed.toml")
+    assert (done.returncode, done.stderr.count("(line ")) == (2, 3)
+    assert "edgesight: 3 mistakes\n" in done.stderr
+    assert "hunter2" not in done.stderr
+
+
+@pytest.mark.parametrize("line", ["key{} = 1", "key{} = word"], ids=["keys", "syntax"])
+def test_a_flood_of_mistakes_is_cut_short(mistakes, line):
+    assert len(mistakes("\n".join(map(line.format, range(500))))) == limits.CONFIG_MISTAKES
+
+
+TEXT = st.text("a \n\"'#[]{}\\=", max_size=8)
+VALUES = st.recursive(TEXT | st.integers(), lambda inner: st.lists(inner, max_size=3), max_leaves=5)
+
+
+@given(st.dictionaries(st.from_regex("[a-z]{3}", fullmatch=True), VALUES), st.booleans())
+def test_each_key_is_found_on_its_line_whatever_the_values_hold(keys, multiline):
+    text = tomli_w.dumps({"table": keys}, multiline_strings=multiline)
+    lines, found = text.split("\n"), _key_lines(text)
+    for key in keys:
+        number = found[f"table.{key}"]
+        assert lines[number - 1].startswith(f"{key} = ")
+        assert key not in tomllib.loads("\n".join(lines[: number - 1]))["table"]
