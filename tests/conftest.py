@@ -1,4 +1,6 @@
 import os
+import re
+from collections import Counter
 
 import pytest
 from hypothesis import settings
@@ -31,3 +33,29 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"EDGESIGHT_NO_SKIPS is set. {report.longrepr[-1]}"
     return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    """A line for each kind of skip, where pytest's `-rs` would give one for each test."""
+    reasons = [
+        report.longrepr[-1].removeprefix("Skipped: ") for report in terminalreporter.stats.get("skipped", [])
+    ]
+    if reasons:
+        terminalreporter.section("skipped (-rs lists each)")
+        for line in summarise_skips(reasons):
+            terminalreporter.line(line)
+
+
+def summarise_skips(reasons):
+    tools = sorted(
+        {match[1] for reason in reasons if (match := re.fullmatch(r"(\S+) is not installed", reason))}
+    )
+
+    def kind(reason):
+        if "can't download" in reason or "EDGESIGHT_MIRROR" in reason:
+            return "need a model, picture or clip that can't be downloaded; see EDGESIGHT_MIRROR"
+        if reason.removesuffix(" is not installed") in tools:
+            return f"need what isn't installed: {', '.join(tools)}; .ci/run installs it"
+        return reason.splitlines()[0][:100]
+
+    return [f"{count:5} {text}" for text, count in Counter(map(kind, reasons)).most_common()]

@@ -27,6 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     option("--dry-run", action="store_true", help="show the plan and change nothing")
     option("--extra", action="append", default=[], choices=environment.EXTRAS, help="add an optional part")
     option("--libedgetpu", action="store_true", help="install the matching libedgetpu without asking")
+    option("--picamera2", action="store_true", help="add Picamera2 though no Pi camera is connected yet")
     option("--wheels", metavar="DIR", type=_absolute, help="take Python packages from DIR, not the internet")
     option("--board", metavar="FILE", type=Path, help="with --download: what --describe printed there")
     instead = parser.add_argument_group("instead of installing").add_mutually_exclusive_group().add_argument
@@ -38,6 +39,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.board and not arguments.download:
         parser.error("--board goes with --download")
+    if arguments.picamera2 and arguments.venv:
+        parser.error(f"--venv changes no system package: install {packages.PICAMERA2} first")
     if arguments.wheels and not arguments.wheels.is_dir():
         parser.error(f"--wheels: {arguments.wheels} is not a folder")
     return arguments
@@ -47,9 +50,10 @@ def install(arguments: argparse.Namespace) -> None:
     if not (arguments.dry_run or shutil.which("systemctl")):
         raise InputError("this system has no systemd. `--venv DIR` installs the program alone")
     arguments.extra += environment.installed_extras()
-    recipe = _recipe_for(this_board(), arguments)
+    board = _planned_board(arguments)
+    recipe = _recipe_for(board, arguments)
     plan = [
-        *packages.steps(recipe.build, offline=bool(arguments.wheels)),
+        *packages.steps(recipe.build, offline=bool(arguments.wheels), picamera2=board != this_board()),
         *service.preparing_steps(recipe),
         *libedgetpu.steps(recipe.build, agreed=arguments.libedgetpu),
         *service.switching_steps(recipe),
@@ -70,7 +74,10 @@ def build_venv(arguments: argparse.Namespace) -> None:
 
 
 def download(arguments: argparse.Namespace) -> None:
-    text = arguments.board.read_text(errors="replace") if arguments.board else offline.describe(this_board())
+    if arguments.board:
+        text = arguments.board.read_text(errors="replace")
+    else:
+        text = offline.describe(_planned_board(arguments))
     board, system_numpy = offline.read_description(text)
     recipe = _recipe_for(board, arguments)
     step = Step(
@@ -83,7 +90,7 @@ def download(arguments: argparse.Namespace) -> None:
 def main() -> None:
     arguments = parse_arguments()
     if arguments.describe:
-        print(offline.describe(this_board()))
+        print(offline.describe(_planned_board(arguments)))
     elif arguments.download:
         download(arguments)
     elif arguments.venv:
@@ -96,6 +103,10 @@ def main() -> None:
 
 def _absolute(path: str) -> Path:
     return Path(path).absolute()
+
+
+def _planned_board(arguments: argparse.Namespace) -> Board:
+    return packages.with_picamera2(this_board(), asked=arguments.picamera2)
 
 
 def _recipe_for(board: Board, arguments: argparse.Namespace) -> Recipe:

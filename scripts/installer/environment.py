@@ -6,17 +6,19 @@ import re
 import shutil
 import sys
 import sysconfig
+import tempfile
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgesight import __version__
 from edgesight.boards.builds import LIBRARY_WHEELS, RUNTIMES, Build
-from edgesight.errors import InputError
+from edgesight.errors import EdgesightError, InputError
 from installer.places import CLONE, CURRENT
 from installer.steps import run
 
 PYPROJECT = tomllib.loads((CLONE / "pyproject.toml").read_text())
+TESTED_VERSIONS = [line for line in (CLONE / "constraints.txt").read_text().splitlines() if "==" in line]
 EXTRAS = ("demo", "checkpoints")
 EXTRAS_RECORD = "extras.txt"
 DEBIAN_SYSTEMD_PYTHON = Path("/usr/lib/python3/dist-packages/systemd")
@@ -42,9 +44,26 @@ class Recipe:
         return sorted(wanted)
 
     @property
+    def pins(self) -> list[str]:
+        """The tested versions, as far as this board can take them."""
+        pins = TESTED_VERSIONS
+        if self.build.system_libraries:  # what else is compiled must suit the system's numpy and CPU
+            core = {name_of(line) for line in replace(self, extras=()).requirements}
+            pins = [pin for pin in pins if name_of(pin) in core]
+        if self.wheels:  # a folder that was filled by other means has the last word
+            present = {"==".join(file.name.lower().split("-")[:2]) for file in self.wheels.glob("*.whl")}
+            pins = [pin for pin in pins if re.sub(r"[-.](?=.*==)", "_", pin) in present]
+        return pins
+
+    def write_pins(self, folder: Path) -> str:
+        """Returns the option that makes pip keep to them."""
+        (folder / "constraints.txt").write_text("\n".join(self.pins))
+        return f"--constraint={folder / 'constraints.txt'}"
+
+    @property
     def release_name(self) -> str:
         """Changes whenever the environment would, so that a second run can keep the first one's."""
-        digest = hashlib.sha256(repr((sys.version_info[:2], self.requirements)).encode())
+        digest = hashlib.sha256(repr((sys.version_info[:2], self.requirements, self.pins)).encode())
         for path in sorted((CLONE / "daemon").rglob("*")):
             if path.is_file() and "__pycache__" not in path.parts:
                 digest.update(bytes(path.relative_to(CLONE)) + path.read_bytes())
@@ -52,7 +71,7 @@ class Recipe:
 
     def describe(self, folder: Path) -> str:
         source = f" from the wheels in {self.wheels}" if self.wheels else ""
-        return f"Build {folder}{source}\n{' '.join(self.requirements)}"
+        return f"Build {folder}{source}, and try it on a short clip\n{' '.join(self.requirements)}"
 
 
 def name_of(requirement: str) -> str:
@@ -67,7 +86,7 @@ def create(folder: Path, recipe: Recipe) -> None:
         pip += ["--no-index", f"--find-links={recipe.wheels}"]
     # Unpinned, pip would put a newer numpy over the one that the system's OpenCV was compiled against.
     pin = [f"numpy=={system_numpy_version()}"] if system else []
-    run(*pip, "--prefer-binary", *recipe.requirements, *pin)
+    run(*pip, "--prefer-binary", recipe.write_pins(folder), *recipe.requirements, *pin)
     run(*pip, "--no-deps", "--force-reinstall", CLONE)
     if not system:
         _borrow_systemd_python(folder)
@@ -83,8 +102,13 @@ def installed_extras() -> list[str]:
 
 
 def verify(folder: Path) -> None:
-    """The runtime is left out: the daemon tries that in a worker, and passes over one that crashes."""
-    run(folder / "bin/python", "-I", "-c", "import av, cv2, edgesight.cli.run")
+    """A runtime that crashes is passed over here, as the daemon would."""
+    with tempfile.TemporaryDirectory() as scratch:
+        script = Path(__file__).with_name("smoke_test.py")
+        try:
+            run(folder / "bin/python", "-I", script, scratch, env={"CACHE_DIRECTORY": scratch})
+        except EdgesightError:
+            raise EdgesightError(f"{folder} can't take a clip through a model; the cause is above") from None
 
 
 def system_numpy_version() -> str:

@@ -45,7 +45,8 @@ def download_wheels(folder: Path, recipe: Recipe, board: Board, system_numpy: st
             run(python, "-m", "venv", scratch)
             python = Path(scratch, "bin/python")
         placeholder = [_numpy_placeholder(Path(scratch), system_numpy)] if system_numpy else []
-        run(python, "-m", "pip", "download", "--quiet", *options, *wanted, *placeholder)
+        pins = recipe.write_pins(Path(scratch))
+        run(python, "-m", "pip", "download", "--quiet", pins, *options, *wanted, *placeholder)
         for path in placeholder:
             (folder / path.name).unlink()
 

@@ -1,19 +1,31 @@
 """The system's packages."""
 
 import shutil
+from dataclasses import replace
+from pathlib import Path
 
+from edgesight.boards.board import Board, has_pi_camera
 from edgesight.boards.builds import LIBRARY_PACKAGES, Build
 from edgesight.errors import EdgesightError
 from installer.steps import Step, output_of, run
 
 ALWAYS = ("python3-venv", "python3-systemd", "libusb-1.0-0")
 OPENBLAS = "libopenblas0-pthread"
+PICAMERA2 = "python3-picamera2"
+RASPBERRY_PI_OS_MARK = Path("/etc/rpi-issue")
 
 
-def steps(build: Build, *, offline: bool) -> list[Step]:
+def with_picamera2(board: Board, *, asked: bool) -> Board:
+    """The board as it will be. Raspberry Pi OS Lite lacks Picamera2, and having it changes the build."""
+    wanted = asked or (has_pi_camera() and (RASPBERRY_PI_OS_MARK.exists() or _is_offered(PICAMERA2)))
+    return replace(board, has_picamera2=True) if wanted else board
+
+
+def steps(build: Build, *, offline: bool, picamera2: bool = False) -> list[Step]:
     if not shutil.which("apt-get"):
         raise EdgesightError("this needs Raspberry Pi OS, Debian or Ubuntu. Elsewhere, see docs/install.md")
     wanted = [*ALWAYS, *(LIBRARY_PACKAGES if build.system_libraries else ())]
+    wanted += [PICAMERA2] if picamera2 else []
     plan = []
     if missing := [name for name in wanted if not installed_version(name)]:
         plan.append(Step(f"Install system packages: {' '.join(missing)}", lambda: install(*missing)))
@@ -31,6 +43,10 @@ def installed_version(package: str) -> str | None:
 
 def install(*packages: str) -> None:
     _apt("install", "--yes", "--no-install-recommends", *packages)
+
+
+def _is_offered(package: str) -> bool:
+    return bool(shutil.which("apt-cache") and output_of("apt-cache", "madison", package))
 
 
 def _apt(*arguments: str) -> None:

@@ -10,7 +10,17 @@ from tests.support.answers import cats_and_a_dog
 from tests.support.samples import SSD, sample
 from tests.support.system import ROOT
 
-CLONED = ["daemon", "docs", "scripts", "systemd", "udev", "pyproject.toml", "README.md", "LICENSE"]
+CLONED = [
+    "daemon",
+    "docs",
+    "scripts",
+    "systemd",
+    "udev",
+    "pyproject.toml",
+    "constraints.txt",
+    "README.md",
+    "LICENSE",
+]
 PICTURE = "cats_and_dogs.jpg"
 SMALL_CLASSIFIER, BURGER = "mobilenet_v1_0.25_224_float_metadata.tflite", "burger.jpg"
 

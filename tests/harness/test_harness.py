@@ -8,13 +8,21 @@ from benchmarks.figure import Figure, middle
 from benchmarks.rig import Rig
 from benchmarks.usage import Measured
 from tests.support.samples import SSD, sample
-from tests.support.system import wait_for
+from tests.support.system import ROOT, wait_for
 
 LEAVE_A_BUSY_ORPHAN = """
 import os, time
 if os.fork() == 0:
     while time.process_time() < 0.3:
         pass
+"""
+SKIPPING_TESTS = """
+import pytest
+from tests.support.system import tool
+
+@pytest.mark.parametrize("number", range(42))
+def test(number):
+    tool(f"absent-{number}") if number < 2 else pytest.skip(f"can't download {number}.tflite")
 """
 HOLD_50_MB_IN_A_CHILD = """
 import os, sys
@@ -50,3 +58,22 @@ def test_the_daemon_and_both_baselines_run(tmp_path):
     assert run.cpu_seconds > 0
     assert rig.baseline("plain_loop.py", clip, sample(SSD)) > 0
     assert rig.baseline("decode_only.py", clip) > 0
+
+
+def test_skips_are_summed_up_by_kind(tmp_path):
+    (tmp_path / "test_skips.py").write_text(SKIPPING_TESTS)
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-c",
+        ROOT / "pyproject.toml",
+        "-p",
+        "tests.conftest",
+        tmp_path,
+    ]
+    output = subprocess.run(command, capture_output=True, text=True, cwd=ROOT).stdout
+    downloads, tools, after = output.partition("lists each)")[2].splitlines()[1:4]
+    assert after.startswith("=") and "SKIPPED" not in output
+    assert downloads.split()[:3] == ["40", "need", "a"]
+    assert "2 need what isn't installed: absent-0, absent-1" in tools

@@ -4,8 +4,9 @@ import sys
 from dataclasses import replace
 
 import pytest
-from installer.environment import PYPROJECT, Recipe, name_of
+from installer.environment import PYPROJECT, TESTED_VERSIONS, Recipe, name_of
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from edgesight.boards.board import Board, interpreter_architecture, this_board
 from edgesight.boards.builds import build_for
@@ -73,6 +74,19 @@ def test_plain_pip_picks_what_the_table_picks(board, minor):
     assert {name for name, _ in by_pip - by_table} <= {"numpy"}  # pip is content with the system's
     numpy_2_allowed = all("2.0" in versions for name, versions in by_pip if name == "numpy")
     assert numpy_2_allowed == ("tflite-runtime" not in dict(by_pip))
+
+
+BOUNDED = "ai-edge-litert amqtt av cattrs opencv-python-headless paho-mqtt pillow requests tflite waitress"
+
+
+@pytest.mark.parametrize("name", BOUNDED.split())
+def test_a_library_that_we_lean_on_is_bounded_above_its_tested_version(name):
+    project = PYPROJECT["project"]
+    declared = map(Requirement, project["dependencies"] + project["optional-dependencies"]["demo"])
+    [versions] = [each.specifier for each in declared if each.name == name]
+    tested = Version(dict(pin.split("==") for pin in TESTED_VERSIONS)[name])
+    assert tested in versions
+    assert f"{tested.major + 2}.0" not in versions
 
 
 def test_a_32_bit_system_on_a_64_bit_kernel_is_given_no_64_bit_wheel():

@@ -1,19 +1,25 @@
 """Plans and refusals. Real installs need a machine to spare, and are in tests/boards."""
 
 import functools
+import io
 import json
 import os
 import subprocess
 import sys
+import sysconfig
 import threading
+import venv
+from contextlib import redirect_stdout
+from dataclasses import replace
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
+from installer import __main__ as installer
 from installer import environment, libedgetpu, offline, packages, places
 from installer.steps import Step, carry_out, run
 
-from edgesight.boards.board import Board, this_board
+from edgesight.boards.board import Board, has_pi_camera, this_board
 from edgesight.boards.builds import build_for
 from edgesight.errors import EdgesightError
 from tests.support.system import ROOT, tool
@@ -88,6 +94,67 @@ def test_openblas_is_added_only_where_numpy_runs_the_model(monkeypatch):
     [step] = packages.steps(build_for(PI_ZERO), offline=True)
     assert packages.OPENBLAS in step.description
     assert step.if_it_fails  # Debian has none for armel
+
+
+def test_the_tested_versions_are_taken_as_far_as_the_board_allows(tmp_path):
+    everything = environment.Recipe(build_for(PC), environment.EXTRAS)
+    wanted = {environment.name_of(line).replace("_", "-") for line in everything.requirements}
+    assert wanted <= set(map(environment.name_of, everything.pins))
+
+    on_a_pi = set(map(environment.name_of, environment.Recipe(build_for(PI_2), environment.EXTRAS).pins))
+    assert {"paho-mqtt", "waitress"} <= on_a_pi
+    assert not {"numpy", "av", "ml-dtypes"} & on_a_pi
+
+    [paho] = [pin for pin in everything.pins if pin.startswith("paho")]
+    (tmp_path / f"paho_mqtt-{paho.partition('==')[2]}-py3-none-any.whl").touch()
+    (tmp_path / "av-12.0.0-cp311-cp311-linux_x86_64.whl").touch()
+    assert environment.Recipe(build_for(PC), wheels=tmp_path).pins == [paho]
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        ("", None),
+        ("av.open = lambda *a, real=av.open, **k: real(*a, **k) if 'w' in a else real(*a, gone=1)", "gone"),
+        ("cv2.merge = lambda planes, real=cv2.merge: real([planes[0], *planes[:0:-1]])", "was seen as"),
+    ],
+    ids=["sound", "PyAV has changed", "wrong colours"],
+)
+def test_an_environment_must_take_a_clip_through_a_model(tmp_path, capfd, damage, cause):
+    venv.create(tmp_path)
+    site = Path(sysconfig.get_path("purelib", "venv", {"base": tmp_path}))
+    borrow = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})"
+    (site / "libraries.pth").write_text(f"{borrow}; import av, cv2; {damage}")
+    if cause is None:
+        environment.verify(tmp_path)
+    else:
+        with pytest.raises(EdgesightError, match="can't take a clip through a model"):
+            environment.verify(tmp_path)
+        assert cause in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("node", "asked", "added"),
+    [
+        ("unicam-image", False, True),
+        ("rp1-cfe-csi2_ch0", False, True),
+        ("C270", False, False),
+        ("C270", True, True),
+    ],
+)
+def test_raspberry_pi_os_lite_gets_picamera2_for_a_pi_camera(tmp_path, monkeypatch, node, asked, added):
+    tool("apt-get")
+    (tmp_path / "sys/class/video4linux/video0").mkdir(parents=True)
+    (tmp_path / "sys/class/video4linux/video0/name").write_text(node)
+    monkeypatch.setattr(packages, "has_pi_camera", lambda: has_pi_camera(tmp_path))
+    monkeypatch.setattr(packages, "RASPBERRY_PI_OS_MARK", tmp_path)
+    monkeypatch.setattr(packages, "installed_version", lambda _: None)
+    monkeypatch.setattr(installer, "this_board", lambda: replace(PC, architecture="aarch64"))
+    monkeypatch.setattr(sys, "argv", ["install", "--dry-run", *["--picamera2"] * asked])
+    with redirect_stdout(io.StringIO()) as plan:
+        installer.main()
+    assert ("python3-picamera2" in plan.getvalue()) == added
+    assert ("PyAV from the system's packages" in plan.getvalue()) == added
 
 
 def test_only_a_step_with_a_note_may_fail(capsys):

@@ -17,12 +17,12 @@ BASE = f"edgesight/{DEVICE}"
 class Daemon:
     """`edgesight run` on a config of `tables`, with its topics under BASE and its state in `folder`."""
 
-    def __init__(self, folder, port, *, env=None, prefix=(), **tables):
+    def __init__(self, folder, port, *, env=None, prefix=(), program=EDGESIGHT, **tables):
         folder.mkdir(parents=True, exist_ok=True)
         self.config_path = folder / "edgesight.toml"
         self.process = None
         self._log_path = folder / "edgesight.log"
-        self._command = [*prefix, *EDGESIGHT, "run", "-c", self.config_path]
+        self._command = [*prefix, *program, "run", "-c", self.config_path]
         self._env = env or {}
         self._usual = {
             "device": {"name": DEVICE, "state_dir": "state"},

@@ -13,6 +13,7 @@ _AT_HWCAP = 16
 _ARM_FEATURE_BITS = {"neon": 12, "vfpv4": 16}
 _AS_32_BIT = {"aarch64": "armv7l", "armv8l": "armv7l", "x86_64": "i686"}
 _SYSTEM_PICAMERA2 = Path("/usr/lib/python3/dist-packages/picamera2")
+PI_CAMERA_RECEIVERS = ("unicam", "rp1-cfe")  # these give raw sensor data, which only libcamera can develop
 _DEVICE_TREE_MODEL = Path("/sys/firmware/devicetree/base/model")
 
 
@@ -48,6 +49,12 @@ def this_board() -> Board:
         has_picamera2=_SYSTEM_PICAMERA2.is_dir() or importlib.util.find_spec("picamera2") is not None,
         model=_DEVICE_TREE_MODEL.read_text().strip("\0\n") if _DEVICE_TREE_MODEL.exists() else None,
     )
+
+
+def has_pi_camera(root: Path = Path("/")) -> bool:
+    """The firmware enables a receiver only when it finds a sensor."""
+    names = root.glob("sys/class/video4linux/video*/name")
+    return any(name.read_text(errors="replace").startswith(PI_CAMERA_RECEIVERS) for name in names)
 
 
 def interpreter_architecture(kernel_architecture: str, bits: int) -> str:

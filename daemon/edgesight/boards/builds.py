@@ -12,7 +12,7 @@ __all__ = ["RUNTIMES", "Board", "Build", "Runtime", "build_for", "this_board"]
 
 WHEEL_ARCHITECTURES = ("x86_64", "aarch64")  # PyPI has the libraries below for these
 WHEEL_GLIBC = (2, 27)
-LIBRARY_WHEELS = ("numpy>=1.24", "opencv-python-headless>=4.6", "av>=10", "pillow>=9.4")
+LIBRARY_WHEELS = ("numpy>=1.24,<3", "opencv-python-headless>=4.6,<6", "av>=10,<20", "pillow>=9.4,<14")
 LIBRARY_PACKAGES = ("python3-numpy", "python3-opencv", "python3-av", "python3-pil")
 LIBEDGETPU_RELEASES = "https://github.com/feranick/libedgetpu/releases"
 
@@ -48,7 +48,7 @@ class Runtime:
 RUNTIMES = (
     Runtime(
         name="ai-edge-litert",
-        versions=">=2.4.1",
+        versions=">=2.4.1,<2.5",
         libedgetpu="16.0tf2.19.1",
         libedgetpu_release="16.0TF2.19.1-1",
         architectures=("x86_64", "aarch64"),

@@ -7,6 +7,7 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgesight.boards.board import PI_CAMERA_RECEIVERS, has_pi_camera
 from edgesight.cameras.picamera import import_picamera2
 from edgesight.errors import Unavailable
 
@@ -14,8 +15,7 @@ _VIDIOC_QUERYCAP = 0x80685600
 _CAPABILITY = struct.Struct("84xII12x")  # of v4l2_capability: the device's abilities, this node's
 _CAN_CAPTURE, _HAS_NODE_ABILITIES = 0x1, 0x8000_0000
 _CONVERTS, _NEEDS_PIPELINE = 0x8000, 0x2000_0000  # V4L2_CAP_VIDEO_M2M and V4L2_CAP_IO_MC
-_PI_RECEIVERS = ("unicam", "rp1-cfe")  # these give raw sensor data, which only libcamera can develop
-_PI_PROCESSORS = ("bcm2835-isp", "bcm2835-codec", "pispbe", "rpivid", "rpi-hevc")
+_PI_NODES = (*PI_CAMERA_RECEIVERS, "bcm2835-isp", "bcm2835-codec", "pispbe", "rpivid", "rpi-hevc")
 
 _FIXES: dict[int | None, str] = {
     errno.ENOENT: "no such device; is the camera plugged in?",
@@ -41,10 +41,9 @@ def explain_device_error(number: int | None, text: str | None) -> str:
 def find_cameras(root: Path = Path("/")) -> list[FoundCamera]:
     nodes = sorted((root / "sys/class/video4linux").glob("video*"), key=lambda n: (len(n.name), n.name))
     names = {root / "dev" / node.name: (node / "name").read_text(errors="replace").strip() for node in nodes}
-    others = [device for device, name in names.items() if not name.startswith(_PI_RECEIVERS + _PI_PROCESSORS)]
+    others = [device for device, name in names.items() if not name.startswith(_PI_NODES)]
     found = [camera for device in others if (camera := _examine(device, names[device]))]
-    has_receiver = any(name.startswith(_PI_RECEIVERS) for name in names.values())
-    return (_pi_cameras() if has_receiver else []) + found
+    return (_pi_cameras() if has_pi_camera(root) else []) + found
 
 
 def _examine(device: Path, name: str) -> FoundCamera | None:
