@@ -18,10 +18,8 @@ _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "WEBP", "TIFF")
 _ORIENTATION, _BITS_PER_SAMPLE = 0x0112, 0x0102  # EXIF and TIFF tags
 _PNG_BITS_OFFSET = 24
 _TIFF_STARTS = (b"II*\0", b"MM\0*")
-JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
-# libjpeg reads 64 bits ahead, so it can't finish a JPEG that lacks its end marker. These ones let it. Unlike
-# a marker, which would have any missing part painted grey, they run out within the picture's last blocks.
-_JPEG_PADDING = b"\xff\x00" * 8
+JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
+_JPEG_PADDINGS = (b"\x00" * 8, b"\xaa" * 8)  # libjpeg reads 8 bytes ahead
 _OUTLIER_PERCENT = 0.1  # a sensor's dead and hot pixels must not set the range
 _PREVIEW_SIDE = 320  # the least that a JPEG's first decoding leaves of its shorter side
 
@@ -31,7 +29,7 @@ warnings.filterwarnings("ignore", module=r"PIL\.")
 
 def decode_still(content: bytes) -> Picture:
     """Every pixel, upright as the EXIF orientation says."""
-    with _opened(content) as image:
+    with _opened(_with_end_marker(content)) as image:
         if _has_deep_colour(image, content):
             return RgbPicture(_decode_deep_colour(content))
         upright = image.getexif().get(_ORIENTATION, 1) == 1  # then spare a copy
@@ -45,8 +43,8 @@ class JpegPicture(Picture):
     """
 
     def __init__(self, content: bytes) -> None:
-        self._content = content
-        with _opened(content) as image:
+        self._content = _with_end_marker(content)
+        with _opened(self._content) as image:
             self.width, self.height = image.size
             image.draft("RGB", (_PREVIEW_SIDE, _PREVIEW_SIDE))
             self._decoded = RgbPicture(_rgb_pixels(image))
@@ -60,11 +58,22 @@ class JpegPicture(Picture):
         return self._decoded.rgb(size, window)
 
 
+def _with_end_marker(content: bytes) -> bytes:
+    """Some cameras leave it out. Added to a JPEG that is cut short, it would have the rest painted grey."""
+    if not content.startswith(JPEG_START) or content.rfind(_JPEG_END) > content.rfind(_JPEG_SCAN):
+        return content
+    decodings = []
+    for padding in _JPEG_PADDINGS:  # a whole picture doesn't depend on what follows it
+        with _opened(content + padding) as image:
+            decodings.append(image.tobytes())
+    if decodings[0] != decodings[1]:
+        raise BrokenFrame("the picture is cut short")
+    return content + _JPEG_END
+
+
 @contextmanager
 def _opened(content: bytes) -> Iterator[Image.Image]:
     """An image of which only the header has been read."""
-    if content.startswith(JPEG_START) and not content.endswith(_JPEG_END):
-        content += _JPEG_PADDING
     try:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
             check_frame_size(*image.size)
