@@ -97,6 +97,16 @@ def test_results_reach_a_broker_whose_password_is_a_credential(box):
     assert result["backend"] == "xnnpack"
 
 
+def test_a_video_gives_events(box):
+    box.run(f"install /root/kit/mirror/{kit.CLIP} /srv/{kit.CLIP}")
+    configure(box, ONE_CAMERA + f'[cameras.room]\nsource = "/srv/{kit.CLIP}"\nlabels = ["person"]\n')
+    box.run("edgesight check && systemctl reload edgesight")
+    event = json.loads(box.message("room/event"))
+    assert (event["type"], event["label"]) == ("start", "person")
+    configure(box, ONE_CAMERA)
+    box.run("systemctl reload edgesight")
+
+
 def test_the_journal_has_fields_and_no_password(box):
     text = box.run("journalctl --unit=edgesight --output=json")
     entries = map(json.loads, text.splitlines())
@@ -166,6 +176,16 @@ def test_an_upgrade_that_cant_be_built_leaves_the_service_alone(box):
     before = releases(box), box.unit("MainPID")
     change_source(box, "errors.py", "# newer\n")
     assert box.attempt("/root/kit/clone/scripts/install --wheels /srv/pictures").returncode == 1
+    assert (releases(box), box.unit("MainPID")) == before
+
+
+def test_an_upgrade_that_cant_open_video_leaves_the_service_alone(box):
+    before = releases(box), box.unit("MainPID")
+    module = box.kit / "clone/daemon/edgesight/cameras/ffmpeg.py"
+    sound = module.read_text()
+    module.write_text(sound.replace("timeout=timeout,", "time_out=timeout,"))
+    assert "can't take a clip through a model" in box.attempt(INSTALL).stderr
+    module.write_text(sound)
     assert (releases(box), box.unit("MainPID")) == before
 
 

@@ -21,7 +21,7 @@ CLONED = [
     "README.md",
     "LICENSE",
 ]
-PICTURE = "cats_and_dogs.jpg"
+PICTURE, CLIP = "cats_and_dogs.jpg", "one_by_one.mp4"
 SMALL_CLASSIFIER, BURGER = "mobilenet_v1_0.25_224_float_metadata.tflite", "burger.jpg"
 
 
@@ -30,7 +30,7 @@ def pack(folder):
     (folder / "clone").mkdir(parents=True)
     subprocess.run(["cp", "-a", *CLONED, folder / "clone"], cwd=ROOT, check=True)
     (folder / "mirror").mkdir()
-    for name in [SSD, PICTURE, SMALL_CLASSIFIER, BURGER]:
+    for name in [SSD, PICTURE, CLIP, SMALL_CLASSIFIER, BURGER]:
         shutil.copyfile(sample(name), folder / "mirror" / name)
 
 

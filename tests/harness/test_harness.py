@@ -74,6 +74,7 @@ def test_skips_are_summed_up_by_kind(tmp_path):
     ]
     output = subprocess.run(command, capture_output=True, text=True, cwd=ROOT).stdout
     downloads, tools, after = output.partition("lists each)")[2].splitlines()[1:4]
-    assert after.startswith("=") and "SKIPPED" not in output
+    assert not after.strip() or "42 skipped" in after
+    assert "SKIPPED" not in output
     assert downloads.split()[:3] == ["40", "need", "a"]
     assert "2 need what isn't installed: absent-0, absent-1" in tools

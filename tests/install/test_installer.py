@@ -116,7 +116,7 @@ def test_the_tested_versions_are_taken_as_far_as_the_board_allows(tmp_path):
     [
         ("", None),
         ("av.open = lambda *a, real=av.open, **k: real(*a, **k) if 'w' in a else real(*a, gone=1)", "gone"),
-        ("cv2.merge = lambda planes, real=cv2.merge: real([planes[0], *planes[:0:-1]])", "was seen as"),
+        ("cv2.transform = lambda pixels, matrix, dst: pixels", "was seen as"),
     ],
     ids=["sound", "PyAV has changed", "wrong colours"],
 )
