@@ -9,6 +9,8 @@ from edgesight.folders import cache_folder
 
 pytest_plugins = ["tests.support.broker", "tests.support.daemon", "tests.support.scene"]
 
+NOT_INSTALLED = re.compile(r"(\S+) is not installed$|could not import '(\w+)")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
@@ -47,15 +49,15 @@ def pytest_terminal_summary(terminalreporter):
 
 
 def summarise_skips(reasons):
-    tools = sorted(
-        {match[1] for reason in reasons if (match := re.fullmatch(r"(\S+) is not installed", reason))}
-    )
+    absent = {reason: match[1] or match[2] for reason in reasons if (match := NOT_INSTALLED.match(reason))}
 
     def kind(reason):
         if "can't download" in reason or "EDGESIGHT_MIRROR" in reason:
             return "need a model, picture or clip that can't be downloaded; see EDGESIGHT_MIRROR"
-        if reason.removesuffix(" is not installed") in tools:
-            return f"need what isn't installed: {', '.join(tools)}; .ci/run installs it"
+        if reason in absent:
+            return (
+                f"need what isn't installed: {', '.join(sorted(set(absent.values())))}; .ci/run installs it"
+            )
         return reason.splitlines()[0][:100]
 
     return [f"{count:5} {text}" for text, count in Counter(map(kind, reasons)).most_common()]

@@ -19,9 +19,12 @@ def part(content, *, length=True, line=b"--frame"):
 
 
 class Handler(BaseHTTPRequestHandler):
+    def handle(self):
+        with suppress(OSError):  # a client may hang up at any point
+            super().handle()
+
     def do_GET(self):
-        with suppress(OSError):
-            self.server.answer(self)
+        self.server.answer(self)
 
     def reply(self, content_type, body=b"", status=200, **headers):
         self.send_response(status)

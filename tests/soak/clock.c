@@ -21,6 +21,7 @@ __attribute__((constructor)) static void set_up(void) {
 }
 
 int clock_gettime(clockid_t clock, struct timespec *now) {
+    if (!real_clock_gettime) set_up(); /* libpython 3.13's constructor asks before ours has run */
     int result = real_clock_gettime(clock, now);
     if (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE) now->tv_sec += *offset;
     return result;
