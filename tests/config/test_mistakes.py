@@ -156,3 +156,16 @@ def test_each_key_is_found_on_its_line_whatever_the_values_hold(keys, multiline)
         number = found[f"table.{key}"]
         assert lines[number - 1].startswith(f"{key} = ")
         assert key not in tomllib.loads("\n".join(lines[: number - 1]))["table"]
+
+
+SLIPS = st.tuples(st.integers(0, len(MANY)), st.integers(0, 3), st.text("\n\"'[]{}=.,#“ aZ1", max_size=2))
+
+
+@given(st.lists(SLIPS, max_size=4))
+def test_any_slips_of_the_hand_end_in_a_refusal(tmp_path_factory, slips):
+    text = MANY
+    for at, removed, typed in slips:
+        text = text[:at] + typed + text[at + removed :]
+    (path := tmp_path_factory.getbasetemp() / "slips.toml").write_text(text)
+    with pytest.raises(InputError, match=r"slips\.toml: .* \(line \d+\)"):
+        load_checked(path)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from edgesight import limits
 from edgesight.cameras.sources import check_source, kind_of
 from edgesight.config.faults import Faults
 from edgesight.config.loading import load_config
@@ -38,6 +39,8 @@ def load_checked(path: Path) -> Config:
 
 def check_files(config: Config, faults: Faults) -> Config:
     """Touches no network or device. Returns the config with each label spelt as its model spells it."""
+    if len(config.cameras) > limits.CAMERAS:  # refused already, and each would cost a look at its files
+        return config
     if not (config.cameras or any(model.serve for model in config.models.values()) or faults.found):
         faults.add("cameras", "there is nothing to do; add a [cameras.NAME] table with a source")
     with faults.catching("mqtt.tls"):
