@@ -64,10 +64,8 @@ def test_the_daemon_and_both_baselines_run(tmp_path):
 def test_skips_are_summed_up_by_kind(tmp_path):
     (tmp_path / "test_skips.py").write_text(SKIPPING_TESTS)
     options = ["-c", ROOT / "pyproject.toml", "-p", "tests.conftest"]
-    command, env = (
-        [sys.executable, "-m", "pytest", *options, tmp_path],
-        os.environ | {"EDGESIGHT_NO_SKIPS": ""},
-    )
+    command = [sys.executable, "-m", "pytest", *options, tmp_path]
+    env = os.environ | {"EDGESIGHT_NO_SKIPS": ""}
     output = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, env=env).stdout
     downloads, tools, after = output.partition("lists each)")[2].splitlines()[1:4]
     assert not after.strip() or "42 skipped" in after
