@@ -14,7 +14,7 @@ import pytest
 from benchmarks import clips, cpu, live
 from benchmarks.figure import middle
 from benchmarks.rig import Rig
-from edgesight.boards.cpu import default_threads
+from edgesight.boards.system import default_threads
 
 ROWS = {
     row.__name__.replace("_", "-"): row

@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 from hypothesis import settings
 
-from edgesight.folders import cache_folder
+from edgesight.files import cache_folder
 
-pytest_plugins = ["tests.support.broker", "tests.support.daemon", "tests.support.scene"]
+pytest_plugins = ["tests.support.broker", "tests.support.daemon", "tests.support.scene", "tests.mqtt.device"]
 
 NOT_INSTALLED = re.compile(r"(\S+) is not installed$|could not import '(\w+)")
 

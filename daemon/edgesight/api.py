@@ -11,8 +11,7 @@ import numpy as np
 
 from edgesight import limits
 from edgesight.cameras.frame import RgbPicture
-from edgesight.config.loading import load_config
-from edgesight.config.overrides import choose_model
+from edgesight.config.loading import choose_model, load_config
 from edgesight.config.schema import Config
 from edgesight.errors import InputError
 from edgesight.inference.predictor import Predictor

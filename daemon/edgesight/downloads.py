@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgesight import limits
-from edgesight.atomic import write_atomically
 from edgesight.errors import Unavailable
-from edgesight.folders import cache_folder
+from edgesight.files import cache_folder, write_atomically
 
 CONNECT_SECONDS = 4
 READ_SECONDS = 30

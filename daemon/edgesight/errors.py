@@ -1,5 +1,11 @@
 """The errors that reach users. Each message stands alone: it names the file, the key and the cause."""
 
+import difflib
+from collections.abc import Iterable
+
+LONGEST_LIST = 12
+CLOSE, VERY_CLOSE = 0.6, 0.8  # difflib's ratios
+
 
 class EdgesightError(Exception):
     """Something failed while running."""
@@ -15,3 +21,27 @@ class InputError(EdgesightError):
 
 class Unavailable(EdgesightError):
     """A camera, accelerator, broker or download is absent for now. The daemon reports it and retries."""
+
+
+class BadKey(InputError):
+    """What is wrong with one key, before the file's name and the line are added."""
+
+    def __init__(self, key: str, cause: str) -> None:
+        self.key, self.cause = key.removeprefix("."), cause
+        super().__init__(f"{self.key}: {cause}" if key else cause)
+
+
+def nearest(word: str, known: Iterable[str], closeness: float = CLOSE) -> str | None:
+    return next(iter(difflib.get_close_matches(word.lower()[:80], sorted(known), 1, closeness)), None)
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of an error message: the nearest known name, else all of them if they are few."""
+    names = sorted(known)
+    return _offer(nearest(word, names), names)
+
+
+def _offer(name: str | None, names: list[str]) -> str:
+    if name:
+        return f'; did you mean "{name}"?'
+    return f"; choose from {', '.join(names)}" if 0 < len(names) <= LONGEST_LIST else ""

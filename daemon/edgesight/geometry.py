@@ -1,5 +1,7 @@
 """Points and boxes, as fractions of a picture with the origin at its top left."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from edgesight.tensors import Array
@@ -10,6 +12,9 @@ Box = tuple[float, float, float, float]  # x0, y0, x1, y1
 Size = tuple[int, int]  # width, height in pixels
 
 WHOLE: Box = (0.0, 0.0, 1.0, 1.0)
+
+
+LETTERBOX_GREY = 114  # what YOLO models are trained with
 
 
 def area(box: Box) -> float:
@@ -47,3 +52,75 @@ def overlaps(first: Array, second: Array) -> Array:
     union = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1) - shared
     ratios: Array = shared / np.maximum(union, 1e-12)
     return ratios
+
+
+def shared_area(a: Box, b: Box) -> float:
+    (ax0, ay0, ax1, ay1), (bx0, by0, bx1, by1) = a, b
+    width = (ax1 if ax1 < bx1 else bx1) - (ax0 if ax0 > bx0 else bx0)  # min and max take far longer
+    if width <= 0:
+        return 0.0
+    height = (ay1 if ay1 < by1 else by1) - (ay0 if ay0 > by0 else by0)
+    return width * height if height > 0 else 0.0
+
+
+def iou(a: Box, b: Box) -> float:
+    shared = shared_area(a, b)
+    return shared and shared / (area(a) + area(b) - shared)
+
+
+def share_inside(box: Box, outer: Box) -> float:
+    shared = shared_area(box, outer)
+    return shared and shared / area(box)
+
+
+def union(a: Box, b: Box) -> Box:
+    return min(a[0], b[0]), min(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3])
+
+
+def centre(box: Box) -> tuple[float, float]:
+    return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
+
+
+def sides(box: Box) -> tuple[float, float]:
+    return box[2] - box[0], box[3] - box[1]
+
+
+def padded(box: Box, x: float, y: float) -> Box:
+    return box[0] - x, box[1] - y, box[2] + x, box[3] + y
+
+
+def box_within(window: Box, box: Box) -> Box:
+    """Turn fractions of a picture into fractions of a `window` on it."""
+    (left, top, _, _), (width, height) = window, sides(window)
+    return (box[0] - left) / width, (box[1] - top) / height, (box[2] - left) / width, (box[3] - top) / height
+
+
+def shrunk(size: Size, longest_side: int) -> Size:
+    zoom = min(longest_side / max(size), 1)
+    return max(round(size[0] * zoom), 1), max(round(size[1] * zoom), 1)
+
+
+def grown(box: Box, share: float) -> Box:
+    """With `share` of its width and height added on each side."""
+    return padded(box, share * (box[2] - box[0]), share * (box[3] - box[1]))
+
+
+class Fit(NamedTuple):
+    shown: Box  # the part of the picture that is used
+    size: Size  # what that part is stretched to
+    margins: tuple[int, int, int, int]  # of grey round it: top, bottom, left, right
+    window: Box  # what the whole input covers, in fractions of the picture
+
+
+def fit(resize: str, picture: Size, size: Size) -> Fit:
+    zooms = size[0] / picture[0], size[1] / picture[1]
+    if resize == "letterbox":
+        width, height = (max(round(side * min(zooms)), 1) for side in picture)
+        left, top = (size[0] - width) // 2, (size[1] - height) // 2
+        right, bottom = size[0] - width - left, size[1] - height - top
+        window = (-left / width, -top / height, 1 + right / width, 1 + bottom / height)
+        return Fit(WHOLE, (width, height), (top, bottom, left, right), window)
+    if resize == "crop":
+        x, y = ((1 - zoom / max(zooms)) / 2 for zoom in zooms)
+        return Fit((x, y, 1 - x, 1 - y), size, (0, 0, 0, 0), (x, y, 1 - x, 1 - y))
+    return Fit(WHOLE, size, (0, 0, 0, 0), WHOLE)

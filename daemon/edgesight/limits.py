@@ -1,10 +1,5 @@
 """The sizes past which input is refused. docs/limits.md states them for users."""
 
-import os
-from pathlib import Path
-
-from edgesight.errors import InputError
-
 KIB = 1024
 MIB = 1024 * KIB
 
@@ -35,27 +30,3 @@ WEB_EVENTS = 40
 
 def describe_size(size: int) -> str:
     return f"{size // MIB} MiB" if size >= MIB else f"{size // KIB} KiB"
-
-
-def read_limited(path: Path, limit: int) -> bytes:
-    """A file's bytes, or an error that says why not. A pipe or device is cut off at the limit too."""
-    try:
-        with path.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            content = b"" if size > limit else file.read((size or limit) + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    if max(size, len(content)) > limit:
-        raise InputError(f"{path}: larger than the limit of {describe_size(limit)}")
-    return content
-
-
-def read_text(path: Path, limit: int) -> str:
-    return decode_text(read_limited(path, limit), str(path))
-
-
-def decode_text(content: bytes, origin: str) -> str:
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{origin}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None

@@ -1,12 +1,18 @@
-"""What a model found in one picture, and its form as JSON."""
+"""What a model found, what a camera reports after a frame, and their form as JSON."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, is_dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from edgesight.geometry import Box, Polygon
 
 DIGITS = 5
+
+
+EventType = Literal["start", "end", "enter", "leave", "cross", "refine"]
+Direction = Literal["left_to_right", "right_to_left"]
+EndReason = Literal["gone", "offline", "disabled", "reloaded", "stopped", "finished", "crashed"]
 
 
 @dataclass(frozen=True)
@@ -108,3 +114,49 @@ def _plain_detection(found: Detection) -> dict[str, Any]:
 
 def to_json(value: Any) -> str:
     return json.dumps(to_plain(value), separators=(",", ":"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """The outbox adds `id`, `seq`, `age`, `device` and `camera`."""
+
+    type: EventType
+    time: float
+    position: float
+    track: str
+    label: str
+    score: float
+    box: Box
+    zone: str | None = None
+    line: str | None = None
+    direction: Direction | None = None
+    reason: EndReason | None = None
+    refine: str | None = None
+    classes: tuple[Classification, ...] | None = None
+    segments: tuple[Segment, ...] | None = None
+    poses: tuple[Pose, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    track: str
+    label: str
+    jpeg: bytes
+
+
+class Place(NamedTuple):
+    """What a count counts: one label, in a zone or (None) in the whole frame."""
+
+    zone: str | None
+    label: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    result: Result | None = None  # None: no model ran and no track moved
+    snapshots: tuple[Snapshot, ...] = ()  # sent before the events
+    events: tuple[Event, ...] = ()
+    counts: Mapping[Place, int] | None = None  # None: unchanged; a place that is left out holds nothing
+    steady_class: str | None = None  # None: unchanged
+    motion: tuple[Box, ...] = ()
+    regions: tuple[Box, ...] = ()

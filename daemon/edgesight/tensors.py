@@ -1,8 +1,12 @@
-"""What a model's inputs and outputs look like."""
+"""A model's inputs and outputs: their types and quantisation, and the memory that a worker shares."""
 
 from __future__ import annotations
 
+import ctypes
 import math
+import mmap
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+
+
+ALIGNMENT = 64  # runtimes copy a buffer that is aligned less
+_MFD_CLOEXEC = 1
+
+Layout = Sequence[tuple[int, str, Sequence[int]]]  # each tensor's offset, type and shape
 
 
 @dataclass(frozen=True)
@@ -35,3 +45,59 @@ class TensorSpec:
     def __str__(self) -> str:
         quantisation = f" scale {self.scale:.6g} zero {self.zero_point}" if self.scale else ""
         return f"{self.name}: {self.dtype} {list(self.shape)}{quantisation}"
+
+
+def convert(stored: Array, source: TensorSpec, target: TensorSpec) -> Array:
+    if (source.dtype, source.scale, source.zero_point) == (target.dtype, target.scale, target.zero_point):
+        return stored
+    levels = source.dequantise(stored) / (target.scale or 1) + target.zero_point
+    if np.issubdtype(target.dtype, np.integer):
+        bounds = np.iinfo(target.dtype)
+        levels = levels.round().clip(bounds.min, bounds.max)
+    return levels.astype(target.dtype)
+
+
+class SharedTensors:
+    """One process writes and sends the layout; the other then reads. The memory grows to fit."""
+
+    def __init__(self, descriptor: int | None = None) -> None:
+        self._file = os.fdopen(_memory_file() if descriptor is None else descriptor, "r+b", 0)
+        self._memory: mmap.mmap | bytes = b""
+        self._layout: Layout = []
+        self._views: list[Array] = []
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def write(self, tensors: Sequence[Array]) -> Layout:
+        layout, size = [], 0
+        for tensor in tensors:
+            layout.append((size, tensor.dtype.str, tensor.shape))
+            size += -(-tensor.nbytes // ALIGNMENT) * ALIGNMENT
+        if size > len(self._memory):
+            self._file.truncate(size)
+        for place, tensor in zip(self.read(layout), tensors):  # noqa: B905 (Python 3.9)
+            if place.size:
+                place[...] = tensor
+        return layout
+
+    def read(self, layout: Layout) -> list[Array]:
+        """Views, valid until the next write."""
+        if layout != self._layout:  # it seldom changes
+            if (size := os.fstat(self.fileno()).st_size) > len(self._memory):
+                self._memory = mmap.mmap(self.fileno(), size)
+            self._views = [np.ndarray(shape, dtype, self._memory, offset) for offset, dtype, shape in layout]
+            self._layout = layout
+        return list(self._views)
+
+    def close(self) -> None:
+        self._memory, self._layout, self._views = b"", [], []  # unmapped when its last view goes
+        self._file.close()
+
+
+def _memory_file() -> int:
+    """From the C library: a Python built against an old one, as conda-forge's is, has no os.memfd_create."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"edgesight", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor

@@ -8,8 +8,7 @@ import zipfile
 from dataclasses import asdict
 from pathlib import Path
 
-from edgesight.boards.board import Board, dotted
-from edgesight.boards.builds import build_for
+from edgesight.boards.builds import Board, build_for, dotted
 from edgesight.errors import InputError
 from installer.environment import PYPROJECT, Recipe, system_numpy_version
 from installer.steps import run

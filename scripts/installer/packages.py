@@ -4,8 +4,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from edgesight.boards.board import Board, has_pi_camera
-from edgesight.boards.builds import LIBRARY_PACKAGES, Build
+from edgesight.boards.builds import LIBRARY_PACKAGES, Board, Build, has_pi_camera
 from edgesight.errors import EdgesightError
 from installer.steps import Step, output_of, run
 

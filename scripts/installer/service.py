@@ -5,8 +5,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from edgesight.atomic import write_atomically
 from edgesight.errors import EdgesightError
+from edgesight.files import write_atomically
 from installer import environment, places
 from installer.environment import Recipe
 from installer.steps import Step, run

@@ -9,11 +9,11 @@ from pathlib import Path
 import av
 import numpy as np
 
-from edgesight.diagnosis import probe
+from edgesight.doctor import probe
 
 COLOURS = ("red", "green", "blue")
 # What only the daemon loads, or only some cameras.
-MODULES = ("cli.run", "cameras.http", "cameras.streams", "web.server")
+MODULES = ("cli.service", "cameras.sources.http", "cameras.sources.video", "web.server")
 
 
 def write_clip(path: Path) -> Path:

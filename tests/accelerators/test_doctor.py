@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from edgesight.backends.session import Launch
-from edgesight.diagnosis.checks import STATUS
-from edgesight.inference.worker_process import WorkerProcess
+from edgesight.doctor.checks import STATUS
+from edgesight.inference.pool import WorkerProcess
+from edgesight.worker.backends import Launch
 from tests.accelerators.testbed import APEX, CARD_RECORD, WARM, apex_record, port, write_files, write_pycoral
 from tests.support.broker import Broker
 from tests.support.plugins import build_plugin

@@ -3,9 +3,9 @@
 import cv2
 import pytest
 
-from edgesight.backends.session import Launch
-from edgesight.inference.isolation import call_isolated
-from edgesight.inference.worker_process import WorkerFailed, WorkerProcess
+from edgesight.inference.pool import WorkerProcess
+from edgesight.isolation import WorkerFailed, call_isolated
+from edgesight.worker.backends import Launch
 from tests.accelerators.testbed import APEX, COLD, EGYPTIAN_CAT, WARM, apex_record, write_pycoral
 from tests.support.samples import sample_rgb
 

@@ -4,15 +4,15 @@ import os
 
 import pytest
 
-from edgesight.backends.gpu_log import capture_gpu_log
 from edgesight.cameras.frame import RgbPicture
 from edgesight.config.schema import Config, GpuConfig, ModelConfig
 from edgesight.errors import Unavailable
-from edgesight.inference.offers import make_need, offer
-from edgesight.inference.trial import make_input
-from edgesight.inference.worker_process import WorkerProcess
+from edgesight.inference.pool import WorkerProcess
+from edgesight.inference.probing import make_need, offer
+from edgesight.models.decoders import RESULT_FIELD, decode
+from edgesight.models.preprocess import make_input
 from edgesight.results import Result
-from edgesight.vision.decoders import RESULT_FIELD, decode
+from edgesight.worker.backends.compiled import capture_gpu_log
 from tests.support.answers import ANSWERS, cats_and_a_dog
 from tests.support.samples import SSD, sample, sample_rgb
 from tests.support.system import edgesight

@@ -5,8 +5,8 @@ import pytest
 
 from edgesight import limits
 from edgesight.cameras.discovery import FoundCamera
+from edgesight.cli.setup import first_config
 from edgesight.config.loading import load_config
-from edgesight.diagnosis.first_config import first_config
 from tests.support.system import edgesight
 
 WEBCAM = FoundCamera("/dev/v4l/by-id/usb-Webcam", "Webcam")

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from edgesight.boards.coral import SELECTOR, Coral, select
-from edgesight.inference.tpu_shares import Wish, share_out
+from edgesight.inference.tpus import Wish, share_out
 
 CARD = Coral("pci", 0, Path("apex_0"), Path("/dev/apex_0"))
 LEFT, RIGHT = (Coral("usb", number, Path(port), Path(port)) for number, port in enumerate(["2-1", "2-3.1"]))

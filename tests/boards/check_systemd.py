@@ -181,7 +181,7 @@ def test_an_upgrade_that_cant_be_built_leaves_the_service_alone(box):
 
 def test_an_upgrade_that_cant_open_video_leaves_the_service_alone(box):
     before = releases(box), box.unit("MainPID")
-    module = box.kit / "clone/daemon/edgesight/cameras/ffmpeg.py"
+    module = box.kit / "clone/daemon/edgesight/cameras/decoder.py"
     sound = module.read_text()
     module.write_text(sound.replace("timeout=timeout,", "time_out=timeout,"))
     assert "can't take a clip through a model" in box.attempt(INSTALL).stderr

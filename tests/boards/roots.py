@@ -9,7 +9,7 @@ from pathlib import Path
 from installer.packages import OPENBLAS
 
 from edgesight.boards.builds import LIBRARY_PACKAGES
-from edgesight.folders import cache_folder
+from edgesight.files import cache_folder
 from tests.support.system import tool
 
 # Read on import: while tests run, the cache folder is a temporary one.

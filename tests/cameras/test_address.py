@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgesight.cameras.address import parse_address
+from edgesight.cameras.network import parse_address
 from edgesight.cameras.sources import check_source
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import InputError

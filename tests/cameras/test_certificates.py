@@ -4,8 +4,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from edgesight.cameras.feed import Offline, Online
 from edgesight.cameras.frame import Frame
+from edgesight.cameras.reader import Offline, Online
 from tests.cameras.http_camera import once, serving
 from tests.cameras.watching import RED, encoded, is_colour, next_of, watching
 from tests.support.certificates import self_signed, signed_by

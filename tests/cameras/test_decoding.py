@@ -7,13 +7,12 @@ import numpy as np
 import psutil
 import pytest
 
-from edgesight.cameras import decoder, hardware
-from edgesight.cameras.colours import ColourReader, measure_colours
-from edgesight.cameras.feed import Ended
-from edgesight.cameras.files import read_frames
+from edgesight.cameras import decoder
+from edgesight.cameras.decoder import ColourReader, measure_colours
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.timing import Sampler
-from edgesight.cameras.videos import video_captures
+from edgesight.cameras.reader import Ended, Sampler
+from edgesight.cameras.sources.files import read_frames
+from edgesight.cameras.sources.video import video_captures
 from tests.cameras.watching import RED, frames_in, is_colour, next_of, play, watching
 from tests.support.rtsp import encode_clip
 
@@ -178,10 +177,10 @@ def test_a_hardware_decoder_is_told_the_unit_of_the_timestamps(tmp_path, monkeyp
     """FFmpeg's software decoder stands in for the board's, and takes the same options."""
     given = SimpleNamespace(open=lambda: None)
     with av.open(str(encode_clip(tmp_path / "a.ts"))) as container:
-        monkeypatch.setattr(hardware, "_create", lambda *_: given)
-        hardware.open_hardware_decoder("v4l2m2m", container.streams.video[0])
-        monkeypatch.setattr(hardware, "_create", lambda _, codec: av.CodecContext.create(codec, "r"))
-        codec = hardware.open_hardware_decoder("v4l2m2m", container.streams.video[0])
+        monkeypatch.setattr(decoder, "_create", lambda *_: given)
+        decoder.open_hardware_decoder("v4l2m2m", container.streams.video[0])
+        monkeypatch.setattr(decoder, "_create", lambda _, codec: av.CodecContext.create(codec, "r"))
+        codec = decoder.open_hardware_decoder("v4l2m2m", container.streams.video[0])
     assert given.options["pkt_timebase"] == "1/90000"
     assert not codec.options  # PyAV leaves there whatever FFmpeg didn't take
     if hasattr(codec, "pkt_timebase"):  # from PyAV 19

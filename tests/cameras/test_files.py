@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from edgesight.cameras.feed import Ended, Offline, Online
-from edgesight.cameras.files import read_frames
 from edgesight.cameras.frame import Frame
+from edgesight.cameras.reader import Ended, Offline, Online
 from edgesight.cameras.sources import check_source
+from edgesight.cameras.sources.files import read_frames
 from edgesight.cameras.stills import decode_still
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import InputError

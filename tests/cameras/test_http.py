@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgesight.cameras.feed import Offline, Online
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.multipart import BodyReader
+from edgesight.cameras.reader import Offline, Online
+from edgesight.cameras.sources.http import BodyReader
 from edgesight.errors import Unavailable
 from tests.cameras.http_camera import MJPEG, Login, once, part, serving, stream
 from tests.cameras.watching import BLUE, RED, encoded, frames_in, is_colour, next_of, until, watching

@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 import pytest
 
-from edgesight.cameras import feed as feed_module
-from edgesight.cameras.feed import Offline, Online
+from edgesight.cameras import reader as feed_module
 from edgesight.cameras.frame import Frame
+from edgesight.cameras.reader import Offline, Online
 from edgesight.redaction import Secret
 from tests.cameras.http_camera import MJPEG, Login, once, part, serving
 from tests.cameras.watching import RED, encoded, is_colour, next_of, watching

@@ -12,11 +12,11 @@ from unittest.mock import MagicMock
 import psutil
 import pytest
 
-from edgesight.cameras import feed as feed_module
+from edgesight.cameras import reader as feed_module
 from edgesight.cameras.discovery import FoundCamera, find_cameras
-from edgesight.cameras.feed import Offline
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.picamera import picamera_captures
+from edgesight.cameras.reader import Offline
+from edgesight.cameras.sources.picamera import picamera_captures
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import Unavailable
 from tests.cameras import libcamera

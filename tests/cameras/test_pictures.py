@@ -7,11 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from edgesight.cameras.capture import BrokenFrame
-from edgesight.cameras.frame import RgbPicture, cut
+from edgesight.cameras.frame import BrokenFrame, Colours, RgbPicture, YuvPicture, cut, scaled, turned
 from edgesight.cameras.stills import JpegPicture
-from edgesight.cameras.views import scaled, turned
-from edgesight.cameras.yuv import Colours, YuvPicture
 from tests.cameras.watching import encoded
 
 NOISE = np.random.default_rng(0).integers(0, 256, (32, 48, 3), np.uint8)

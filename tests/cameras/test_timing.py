@@ -5,10 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgesight.cameras.feed import Offline, Online
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.mailbox import Mailbox
-from edgesight.cameras.timing import FileTimeline, LiveTimeline, Sampler
+from edgesight.cameras.reader import LiveTimeline, Mailbox, Offline, Online, Sampler
+from edgesight.cameras.sources.files import FileTimeline
 
 
 def kept(fps, positions):

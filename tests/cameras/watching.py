@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import numpy as np
 from PIL import Image
 
-from edgesight.cameras.feed import Ended, Feed
 from edgesight.cameras.frame import Frame
+from edgesight.cameras.reader import Ended, Feed
 from edgesight.config.schema import CameraConfig
 
 RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)

@@ -6,7 +6,7 @@ import termios
 
 import pytest
 
-from edgesight.cli import COMMANDS, check, options, run
+from edgesight.cli import COMMANDS, options, service
 from edgesight.errors import InputError
 from tests.support.samples import SSD, sample
 from tests.support.scene import still_life
@@ -76,11 +76,11 @@ def test_infer_with_no_model_uses_the_default_detector():
     assert (result["model"], result["detections"][0]["label"]) == ("ssd-mobilenet-v1", "cat")
 
 
-@pytest.mark.parametrize("module", [run, check], ids=["run", "check"])
-def test_with_no_config_named_the_installed_one_is_used(module, tmp_path, monkeypatch):
+@pytest.mark.parametrize("command", [service.run, service.check], ids=["run", "check"])
+def test_with_no_config_named_the_installed_one_is_used(command, tmp_path, monkeypatch):
     assert str(options.INSTALLED_CONFIG) in (ROOT / "systemd/edgesight.service").read_text()
     monkeypatch.setattr(options, "INSTALLED_CONFIG", tmp_path / "edgesight.toml")
     with pytest.raises(InputError, match="-c FILE; `edgesight init"):
-        module.command.make_context("", [])
+        command.make_context("", [])
     (tmp_path / "edgesight.toml").touch()
-    assert module.command.make_context("", []).params["config_path"] == tmp_path / "edgesight.toml"
+    assert command.make_context("", []).params["config_path"] == tmp_path / "edgesight.toml"

@@ -5,11 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgesight import limits
-from edgesight.config import identity
-from edgesight.config.faults import BadKey
+from edgesight.config import schema
 from edgesight.config.loading import config_from_table, load_config
 from edgesight.config.schema import CameraConfig
-from edgesight.errors import InputError
+from edgesight.errors import BadKey, InputError
 from edgesight.models.catalogue import DEFAULT_DETECTOR
 from edgesight.redaction import redact
 
@@ -114,9 +113,9 @@ def test_a_systemd_credential_comes_first(load, tmp_path, monkeypatch):
 
 def test_only_a_stock_host_name_gets_a_suffix(monkeypatch):
     monkeypatch.setattr("socket.gethostname", lambda: "shed.lan")
-    assert identity.default_device_name() == "shed"
+    assert schema.default_device_name() == "shed"
     monkeypatch.setattr("socket.gethostname", lambda: "raspberrypi")
-    assert identity.default_device_name() == f"raspberrypi-{identity.hardware_suffix()}"
+    assert schema.default_device_name() == f"raspberrypi-{schema.hardware_suffix()}"
 
 
 VALUES = st.recursive(

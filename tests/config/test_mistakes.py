@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from edgesight import limits
 from edgesight.config.document import _key_lines
 from edgesight.errors import InputError
-from edgesight.models.class_names import COCO_90
+from edgesight.models.catalogue import COCO_90
+from edgesight.models.labels import suggest_label
 from edgesight.service.preflight import load_checked
-from edgesight.spelling import suggest_label
 from tests.support.system import edgesight
 
 CAMERA = '[cameras.porch]\nsource = "/dev/video0"\n'

@@ -14,9 +14,9 @@ from transformers import Sam2Config, Sam2Model, Sam2Processor
 from edgesight import graph as g
 from edgesight.cameras.frame import RgbPicture
 from edgesight.config.schema import Config, ModelConfig
-from edgesight.graph.networks.checkpoints import RESNET, SAM, SAM_SIDES, build
-from edgesight.inference.isolation import Errand
 from edgesight.inference.outliner_worker import start_best
+from edgesight.isolation import Errand
+from edgesight.models.catalogue import RESNET, SAM, SAM_SIDES, build_from_checkpoint
 from tests.support.samples import sample_rgb
 
 LOGIT_TOLERANCE, LEAST_IOU = 1e-3, 0.99
@@ -34,7 +34,7 @@ PROMPTS = {  # points and a box, as fractions
 def compare_resnet():
     theirs, ours = (
         timm.create_model(f"hf_hub:{RESNET.repository}", pretrained=True).eval(),
-        g.Chain(build("resnet18")),
+        g.Chain(build_from_checkpoint("resnet18")),
     )
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(theirs))
     for name in PROMPTS:

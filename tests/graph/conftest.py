@@ -1,8 +1,8 @@
 import pytest
 
 from edgesight.errors import Unavailable
-from edgesight.graph.networks import checkpoints
-from edgesight.inference.isolation import call_isolated
+from edgesight.isolation import call_isolated
+from edgesight.models import catalogue
 from tests.support.system import ROOT
 from tests.support.vulkan import software_vulkan
 
@@ -13,7 +13,7 @@ def build():
 
     def build_or_skip(name):
         try:
-            return checkpoints.build(name)
+            return catalogue.build_from_checkpoint(name)
         except Unavailable as error:
             pytest.skip(str(error))
 

@@ -3,14 +3,13 @@
 from pathlib import Path
 
 from edgesight import graph as g
-from edgesight.backends import compiled, gpu_stages, sam
-from edgesight.backends.session import Launch
-from edgesight.cameras.files import read_picture
+from edgesight.cameras.sources.files import read_picture
 from edgesight.config.schema import Config, ModelConfig
-from edgesight.inference.offers import make_need, offer
-from edgesight.inference.trial import make_input
+from edgesight.inference.probing import make_need, offer
+from edgesight.models.decoders import decode
+from edgesight.models.preprocess import make_input
 from edgesight.results import to_plain
-from edgesight.vision.decoders import decode
+from edgesight.worker.backends import Launch, compiled, gpu_stages
 
 
 def run_stages(model, picture):
@@ -39,7 +38,7 @@ def run_chain(path, *inputs):
 
 
 def place_sam(path):
-    session = sam.open_session(Launch("sam", path, options={"precision": "fp32"}))
+    session = compiled.open_session(Launch("sam", path, options={"precision": "fp32"}))
     return vars(session.placement) | {"stays_on_gpu": session.chain.stays_on_gpu}
 
 

@@ -8,11 +8,10 @@ from hypothesis import strategies as st
 
 from edgesight import graph as g
 from edgesight.cameras.frame import RgbPicture
-from edgesight.graph import stages
-from edgesight.inference.staging import whole_frame
 from edgesight.models.model import PixelFormat
+from edgesight.models.preprocess import fill_input, whole_frame
 from edgesight.tensors import TensorSpec
-from edgesight.vision.preprocess import fill_input
+from edgesight.worker.backends import gpu_stages
 from tests.graph.strategies import seeds
 
 X, Y = g.placeholder("x", (1, 3)), g.placeholder("y", (1, 3))
@@ -58,7 +57,7 @@ def test_the_first_stage_does_what_opencv_does(frame, size, resize, channels, ch
     )
     window = fill_input(model, picture, expected)
     sent, sent_window = whole_frame(model, picture)
-    got = stages.frame_to_input(sent.shape[2:0:-1], dtype, **asdict(pixels))(sent)
+    got = gpu_stages.frame_to_input(sent.shape[2:0:-1], dtype, **asdict(pixels))(sent)
     assert (got.dtype, sent_window) == (expected.dtype, window)
     np.testing.assert_allclose(got.astype(float), expected, atol=1.5 / std[0])
 
@@ -68,7 +67,7 @@ def test_the_last_stage_keeps_each_places_best_class(transposed):
     rows = np.random.default_rng(0).random((1, 20, 9), np.float32)
 
     def condensed(decoder, scores):
-        return stages.condense(scores.shape, decoder, transposed=transposed)(scores)
+        return gpu_stages.condense(scores.shape, decoder, transposed=transposed)(scores)
 
     v5, v8 = rows[..., 5:] * rows[..., 4:5], rows[..., 4:]
     for decoder, scores, as_columns in (("yolov5", v5, transposed), ("yolov8", v8, not transposed)):

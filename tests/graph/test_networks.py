@@ -14,14 +14,16 @@ from safetensors.numpy import save_file
 from edgesight import graph as g
 from edgesight import load
 from edgesight.cameras.frame import RgbPicture
-from edgesight.cli import segment
+from edgesight.cli.infer import segment
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import InputError, Unavailable
-from edgesight.graph.networks import builder, checkpoints, sam
-from edgesight.inference.isolation import Errand
+from edgesight.graph import networks
+from edgesight.graph.networks import sam
 from edgesight.inference.outliner import Outliner
 from edgesight.inference.outliner_worker import start_best
-from edgesight.vision.prompts import encode_prompt
+from edgesight.isolation import Errand
+from edgesight.models import catalogue
+from edgesight.models.decoders.sam import encode_prompt
 from tests.support.daemon import BASE
 from tests.support.samples import sample, sample_rgb
 from tests.support.scene import still_life
@@ -89,7 +91,7 @@ def test_all_of_sams_ops_and_features_stay_on_the_gpu(build, on_gpu):
 def test_sam_answers_on_the_gpu_as_on_the_cpu(build, on_gpu, tmp_path):
     """At a small size, as a software GPU takes minutes for the real one."""
     build(SAM)
-    sam.write(g.Weights(builder.fetch(checkpoints.SAM)), tmp_path / "small.tflite", 64)
+    sam.write(g.Weights(networks.fetch(catalogue.SAM)), tmp_path / "small.tflite", 64)
     inputs = [cv2.resize(sample_rgb("cats_and_dogs.jpg"), (64, 64))[None], *encode_prompt([], CORGI)]
     answers = on_gpu("run_chain", tmp_path / "small.tflite", *(tensor.tolist() for tensor in inputs))
     for got, expected in zip(answers, g.Chain(tmp_path / "small.tflite")(*inputs), strict=True):
@@ -123,7 +125,7 @@ def test_only_a_worker_that_outlines_a_disc_is_trusted(build, monkeypatch):
     ],
 )
 def test_segment_refuses_a_bad_request_before_any_download(arguments, message, tmp_path):
-    done = CliRunner().invoke(segment.command, [str(still_life(tmp_path / "red.jpg")), *arguments.split()])
+    done = CliRunner().invoke(segment, [str(still_life(tmp_path / "red.jpg")), *arguments.split()])
     assert isinstance(done.exception, InputError) or done.exit_code == 2
     assert message in f"{done.exception} {done.output}"
 
@@ -133,5 +135,5 @@ def test_a_checkpoint_of_another_network_is_refused(tmp_path):
     with pytest.raises(
         InputError, match=r"resnet18 needs a checkpoint like timm/resnet18\.a1_in1k: .* has no"
     ):
-        checkpoints.build("resnet18", tmp_path)
-    assert not checkpoints.is_built("resnet18", tmp_path)
+        catalogue.build_from_checkpoint("resnet18", tmp_path)
+    assert not catalogue.is_built("resnet18", tmp_path)

@@ -9,19 +9,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgesight import graph as g
-from edgesight.backends.interpreter import InterpreterSession
-from edgesight.backends.session import Launch
 from edgesight.cameras.frame import RgbPicture
 from edgesight.cli import optimize
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import EdgesightError
-from edgesight.graph.flatbuffer import load_schema, pack
-from edgesight.graph.rewrites import rewrite
-from edgesight.graph.rewrites.float_ends import with_float_ends
-from edgesight.graph.rewrites.int8 import centre_filters
+from edgesight.graph.rewrites import centre_filters, rewrite, with_float_ends
+from edgesight.graph.writer import load_schema, pack
 from edgesight.inference.agreement import compare, raw_findings
-from edgesight.inference.trial import make_input
+from edgesight.models.preprocess import make_input
 from edgesight.models.reading import read_model
+from edgesight.worker.backends import Launch
+from edgesight.worker.backends.interpreter import InterpreterSession
 from tests.graph.strategies import seeds
 from tests.models.test_right_answers import ap50
 from tests.support.samples import BIRDS, SSD, coco64, sample, sample_rgb
@@ -101,7 +99,7 @@ def test_float_ends_keep_the_values_and_the_signature(tmp_path):
 
 
 def test_optimize_keeps_labels_that_only_the_catalogue_knew(tmp_path):
-    CliRunner().invoke(optimize.command, [str(sample(DEEPLAB)), "-o", str(tmp_path / "out.tflite")])
+    CliRunner().invoke(optimize.optimize, [str(sample(DEEPLAB)), "-o", str(tmp_path / "out.tflite")])
     assert read_model(tmp_path / "out.tflite", ModelConfig()).labels[3] == "bird"
 
 
@@ -117,7 +115,7 @@ def test_optimize_writes_a_model_with_the_originals_labels(tmp_path):
 
 
 def test_optimize_copies_what_it_cannot_improve(tmp_path):
-    done = CliRunner().invoke(optimize.command, [str(sample(FLOAT)), "-o", str(tmp_path / "out.tflite")])
+    done = CliRunner().invoke(optimize.optimize, [str(sample(FLOAT)), "-o", str(tmp_path / "out.tflite")])
     assert "no rewrite applies" in done.output
     assert (tmp_path / "out.tflite").read_bytes() == sample(FLOAT).read_bytes()
 
@@ -125,7 +123,7 @@ def test_optimize_copies_what_it_cannot_improve(tmp_path):
 def test_optimize_never_overwrites_the_original(tmp_path):
     original = shutil.copy(sample(SMALL), tmp_path)
     (tmp_path / "link.tflite").symlink_to(original)
-    done = CliRunner().invoke(optimize.command, [original, "-o", str(tmp_path / "link.tflite")])
+    done = CliRunner().invoke(optimize.optimize, [original, "-o", str(tmp_path / "link.tflite")])
     assert "this is the original" in str(done.exception)
 
 
@@ -141,6 +139,6 @@ def test_optimize_rejects_a_rewrite_that_disagrees(tmp_path, monkeypatch):
 
     monkeypatch.setattr(optimize, "call_isolated", botch)
     arguments = [sample(SMALL), "-o", tmp_path / "out.tflite", "--sample", sample("cat.bmp")]
-    done = CliRunner().invoke(optimize.command, list(map(str, arguments)))
+    done = CliRunner().invoke(optimize.optimize, list(map(str, arguments)))
     assert isinstance(done.exception, EdgesightError) and "disagrees on 1 of 1" in str(done.exception)
     assert not (tmp_path / "out.tflite").exists()

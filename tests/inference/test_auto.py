@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from edgesight.errors import InputError, Unavailable
+from edgesight.inference.benchmark import Verdict
 from edgesight.inference.candidate import Candidate
-from edgesight.inference.verdicts import Verdict
 from tests.inference.parts import CLASSIFIER, COMPILED_CLASSIFIER, picture, sees_the_cat
 from tests.support.samples import sample
 

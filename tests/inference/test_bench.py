@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from edgesight.cli.models import survey
 from edgesight.config.schema import ModelConfig
-from edgesight.inference.offers import make_need
-from edgesight.inference.survey import survey
+from edgesight.inference.probing import make_need
 from tests.inference.parts import CLASSIFIER, COMPILED_CLASSIFIER
 from tests.support.samples import sample
 from tests.support.system import edgesight

@@ -10,15 +10,15 @@ import pytest
 
 from edgesight.config.schema import Config, MqttConfig, PluginConfig
 from edgesight.errors import Unavailable
-from edgesight.inference import setbacks, starter, supervisor
+from edgesight.inference import launcher, supervisor
 from tests.inference.parts import picture, sees_the_cat
 from tests.support.system import free_port, wait_for
 
 
 @pytest.fixture
 def short_waits(monkeypatch):
-    monkeypatch.setattr(setbacks, "REST_SECONDS", (0.5, 1.0))
-    monkeypatch.setattr(setbacks, "RETRY_SECONDS", (0.5, 1.0))
+    monkeypatch.setattr(launcher, "REST_SECONDS", (0.5, 1.0))
+    monkeypatch.setattr(launcher, "RETRY_SECONDS", (0.5, 1.0))
     monkeypatch.setattr(supervisor, "LOOK_AGAIN_SECONDS", 0.1)
 
 
@@ -41,8 +41,8 @@ def test_an_idle_worker_that_dies_is_replaced_before_it_is_needed(start):
 
 
 def test_a_replacement_that_freezes_as_it_starts_is_given_up(start, tmp_path, monkeypatch):
-    monkeypatch.setattr(starter, "DEADLINE", 1.0)
-    monkeypatch.setattr(starter, "SLOW_BACKEND_FACTOR", 1)
+    monkeypatch.setattr(launcher, "DEADLINE", 1.0)
+    monkeypatch.setattr(launcher, "SLOW_BACKEND_FACTOR", 1)
     predictor = start("xnnpack", "builtin", deadline=30)
     (freezer := tmp_path / "sitecustomize.py").write_text(
         "import os, signal; os.unlink(__file__); signal.raise_signal(signal.SIGSTOP)"

@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
+from edgesight.boards import system
 from edgesight.config.schema import Config, PluginConfig
 from edgesight.errors import Unavailable
-from edgesight.inference import plugins
-from edgesight.inference.audit import FRAMES_TO_REJECT, Audit
+from edgesight.inference.validation import FRAMES_TO_REJECT, Audit
 from tests.inference.parts import picture, sees_the_cat
 from tests.support.plugins import compile_c
 from tests.support.samples import SSD, sample
@@ -121,4 +121,4 @@ def test_a_known_plugin_is_found_with_no_config(start, plugin, tmp_path, monkeyp
     assert "vx " in start().stats().reason
 
     configured = {"mine": PluginConfig(library=library, options={"device_id": 1})}
-    assert plugins.find_plugins(Config(plugins=configured)) == configured
+    assert system.find_plugins(Config(plugins=configured)) == configured

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from edgesight.inference import judge
-from edgesight.inference.rewriting import rewritten_path
+from edgesight.inference import selection
+from edgesight.inference.candidate import rewritten_path
 from edgesight.models.reading import read_model
 from tests.inference.parts import CLASSIFIER, sees_the_cat
 from tests.support.samples import sample
@@ -22,9 +22,9 @@ def rewrite_takes(monkeypatch):
             times = [0.01 * (share if candidate.optimized else 1)]
             return replace(run_trial(candidate, *arguments), times=times, cpu_times=times)
 
-        monkeypatch.setattr(judge, "run_trial", timed)
+        monkeypatch.setattr(selection, "run_trial", timed)
 
-    run_trial = judge.run_trial
+    run_trial = selection.run_trial
     return set_share
 
 
@@ -69,7 +69,7 @@ def test_a_rewrite_that_errs_only_on_real_frames_is_rejected_then(
     start, rewrite_takes, botched_rewrite, monkeypatch
 ):
     rewrite_takes(0.1)
-    monkeypatch.setattr(judge, "differences", lambda *trials: [])
+    monkeypatch.setattr(selection, "differences", lambda *trials: [])
     predictor = start("xnnpack", optimize=True)
     assert predictor.stats().optimized
     for _ in range(4):

@@ -15,18 +15,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from edgesight.backends.session import Launch
-from edgesight.backends.shared_tensors import SharedTensors
-from edgesight.inference.isolation import ENTRY_SCRIPT, WorkerFailed
-from edgesight.inference.worker_process import WorkerProcess
+from edgesight.inference.pool import WorkerProcess
+from edgesight.isolation import ENTRY_SCRIPT, WorkerFailed
+from edgesight.tensors import SharedTensors
+from edgesight.worker.backends import Launch
 from tests.inference.parts import CLASSIFIER, is_gone, picture, sees_the_cat
 from tests.support.samples import SSD, sample
 from tests.support.system import wait_for
 
 PARENT_OF_A_HUNG_WORKER = """
 import sys
-from edgesight.backends.session import Launch
-from edgesight.inference.worker_process import WorkerProcess
+from edgesight.inference.pool import WorkerProcess
+from edgesight.worker.backends import Launch
 model, library, record = sys.argv[1:]
 WorkerProcess(Launch("plugin", model, 1, library, {"mode": "stall", "record": record})).start(600)
 """
@@ -102,9 +102,19 @@ def test_a_python_that_is_not_there_is_named(tmp_path):
         WorkerProcess(Launch("xnnpack", "model.tflite"), tmp_path / "python")
 
 
-@pytest.mark.parametrize("module", ["child", "channel", "worker", "shared_tensors", "interpreter", "plugin"])
+@pytest.mark.parametrize(
+    "module",
+    [
+        "main",
+        "../tensors",
+        "../boards/coral",
+        "backends/__init__",
+        "backends/interpreter",
+        "backends/edgetpu",
+    ],
+)
 def test_workers_are_written_for_pycorals_python(module):
-    assert ast.parse(ENTRY_SCRIPT.with_stem(module).read_text(), feature_version=(3, 9)).body
+    assert ast.parse((ENTRY_SCRIPT.parent / f"{module}.py").read_text(), feature_version=(3, 9)).body
 
 
 TENSORS = arrays(

@@ -8,8 +8,7 @@ from installer.environment import PYPROJECT, TESTED_VERSIONS, Recipe, name_of
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from edgesight.boards.board import Board, interpreter_architecture, this_board
-from edgesight.boards.builds import build_for
+from edgesight.boards.builds import Board, build_for, interpreter_architecture, this_board
 from tests.support.system import ROOT
 
 NEON = frozenset({"neon", "vfpv4", "hard-float"})

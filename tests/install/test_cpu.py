@@ -3,7 +3,7 @@ import platform
 
 import pytest
 
-from edgesight.boards.cpu import cpu_temperature, default_threads
+from edgesight.boards.system import cpu_temperature, default_threads
 
 
 @pytest.mark.parametrize(("cores", "threads"), [(1, 1), (2, 1), (4, 2), (8, 4), (64, 4)])

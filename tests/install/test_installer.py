@@ -19,8 +19,7 @@ from installer import __main__ as installer
 from installer import environment, libedgetpu, offline, packages, places
 from installer.steps import Step, carry_out, run
 
-from edgesight.boards.board import Board, has_pi_camera, this_board
-from edgesight.boards.builds import build_for
+from edgesight.boards.builds import Board, build_for, has_pi_camera, this_board
 from edgesight.errors import EdgesightError
 from tests.support.system import ROOT, tool
 

@@ -8,6 +8,7 @@ import pytest
 
 from edgesight.errors import InputError
 from edgesight.service import systemd
+from edgesight.service.reload import verdict_path
 
 RELOAD = [sys.executable, "-m", "edgesight.service.reload"]
 
@@ -61,7 +62,7 @@ def test_the_watchdog_is_fed_well_within_its_deadline(monkeypatch):
 )
 def test_a_reload_ends_with_the_daemons_verdict(heard, tmp_path, monkeypatch, refusal, status, said):
     monkeypatch.setenv("RUNTIME_DIRECTORY", str(tmp_path))
-    systemd.verdict_path().write_text("an earlier verdict")
+    verdict_path().write_text("an earlier verdict")
     usual = signal.signal(signal.SIGHUP, lambda *_: systemd.notify_reloaded("1 camera", refusal))
     try:
         done = subprocess.run([*RELOAD, str(os.getpid())], capture_output=True, text=True)

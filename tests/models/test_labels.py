@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from edgesight import limits
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import InputError
-from edgesight.models.class_names import COCO_80
+from edgesight.models.catalogue import COCO_80
 from edgesight.models.labels import parse_labels
 from edgesight.models.reading import read_model
 from tests.support.networks import fixed_answers

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from edgesight.mqtt.home_assistant import FRESH_SECONDS
-from edgesight.reports import Place, Snapshot
+from edgesight.results import Place, Snapshot
 from edgesight.stats import CameraStats, ModelStats, Stats
 from tests.mqtt.device import EVENTS, crossing, event
 from tests.support.system import ROOT, wait_for

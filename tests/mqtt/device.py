@@ -1,12 +1,13 @@
 """A real publisher, told by hand what its camera sees."""
 
 import resource
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+
+import pytest
 
 from edgesight.config.loading import config_from_table
 from edgesight.mqtt.publisher import Publisher
-from edgesight.reports import Event, Place, Report
-from edgesight.results import Result
+from edgesight.results import Event, Place, Report, Result
 from tests.support.broker import Subscriber
 
 SHED = "edgesight/shed"
@@ -86,3 +87,14 @@ def full_disk():
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.fixture
+def start_device(tmp_path):
+    """Starts devices that share a state folder unless told otherwise, and stops them after the test."""
+    with ExitStack() as running:
+
+        def start(broker, *, folder=tmp_path, **settings):
+            return running.enter_context(Device(broker.port, folder, **settings))
+
+        yield start

@@ -2,7 +2,7 @@
 
 import re
 
-from edgesight.reports import Place
+from edgesight.results import Place
 from tests.mqtt.device import CAMERA, make_config, retained
 
 

@@ -9,8 +9,8 @@ import pytest
 from paho.mqtt.client import MQTTv5
 
 from edgesight import limits
-from edgesight.mqtt import link
-from edgesight.reports import Report, Snapshot
+from edgesight.mqtt import client
+from edgesight.results import Report, Snapshot
 from tests.mqtt.device import EVENTS, PORCH, RESULT, SHED, crossing, event, retained
 from tests.support.broker import Broker, Subscriber
 from tests.support.system import wait_for
@@ -19,7 +19,7 @@ from tests.support.system import wait_for
 @pytest.fixture
 def mqtt5(monkeypatch):
     """No falling back to 3.1.1, however slow the machine."""
-    monkeypatch.setattr(link, "LOGIN_SECONDS", {MQTTv5: 30})
+    monkeypatch.setattr(client, "LOGIN_SECONDS", {MQTTv5: 30})
 
 
 def stop(broker, device):

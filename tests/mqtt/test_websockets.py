@@ -6,9 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from edgesight.mqtt.connection import check_broker, make_client
+from edgesight.mqtt.connection import Wire, check_broker, make_client
 from edgesight.mqtt.topics import Message
-from edgesight.mqtt.wire import Wire
 from tests.mqtt.device import EVENTS, PORCH, event, make_config
 from tests.support.broker import Broker, Subscriber
 from tests.support.certificates import self_signed

@@ -17,7 +17,13 @@ PYTHONS = os.environ.get("EDGESIGHT_PYTHONS", "python3").split(":")
 SYSTEM_PYTHON = "/usr/bin/python3"
 TEST_TOOLS = ["hypothesis", "psutil", "pytest", "pytest-timeout", "pytest-xdist", "tomli-w"]
 # Those that lean on PyAV, OpenCV, Pillow, requests, paho or the ssl module.
-LIBRARY_TESTS = ["tests/cameras", "tests/vision", "tests/mqtt/test_login.py", "tests/mqtt/test_websockets.py"]
+LIBRARY_TESTS = [
+    "tests/cameras",
+    "tests/models/test_decoders.py",
+    "tests/models/test_geometry.py",
+    "tests/mqtt/test_login.py",
+    "tests/mqtt/test_websockets.py",
+]
 VERSIONS = (
     "import av, cv2, numpy, sys; print(sys.version, av.__version__, cv2.__version__, numpy.__version__)"
 )

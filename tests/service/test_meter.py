@@ -1,6 +1,6 @@
 import pytest
 
-from edgesight.service.meter import Meter, Totals
+from edgesight.stats import Meter, Totals
 
 
 def test_rates_follow_the_recent_past_however_often_they_are_read():

@@ -11,7 +11,7 @@ import pytest
 import tflite
 
 from edgesight.config.loading import config_from_table
-from edgesight.service import pipeline
+from edgesight.service import camera as camera_module
 from edgesight.service.daemon import Daemon
 from tests.soak.parts import SmallDisk
 from tests.support.daemon import BASE
@@ -79,8 +79,8 @@ def test_a_camera_that_is_stuck_in_a_reload_starves_the_watchdog(broker, tables,
         daemon.start()
         wait_for(lambda: daemon.stats().cameras["c"].frames)
         psutil.Process(*daemon.models.predictor("m").worker_pids()).suspend()
-        monkeypatch.setattr(pipeline, "STALL_SECONDS", 1)
-        monkeypatch.setattr(pipeline, "STALL_INFERENCES", 0)
+        monkeypatch.setattr(camera_module, "STALL_SECONDS", 1)
+        monkeypatch.setattr(camera_module, "STALL_INFERENCES", 0)
         wait_for(daemon.is_stalled)
         tables["cameras"]["c"]["fps"] = 5
         daemon.retire(config_from_table(tables, tmp_path))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgesight.graph.networks import self_test
-from edgesight.vision.drawing import encode_jpeg
+from edgesight.pipeline.snapshots import encode_jpeg
 
 
 @pytest.fixture(scope="session")

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from edgesight.results import Detection
-from edgesight.tracking.sighting import Sighting
+from edgesight.tracking.track import Sighting
 from edgesight.tracking.tracker import MOST_TRACKS, Tracker
-from tests.tracking.stage import standing
+from tests.pipeline.stage import standing
 
 
 def sighting(x, score=0.9, label="person", shade=50, credit=None, **shape):

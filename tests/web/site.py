@@ -8,8 +8,7 @@ import requests
 
 from edgesight.cameras.frame import Frame, RgbPicture
 from edgesight.config.schema import CameraConfig, Config, WebConfig
-from edgesight.reports import Event, Report
-from edgesight.results import Detection, Result, Segment
+from edgesight.results import Detection, Event, Report, Result, Segment
 from edgesight.stats import CameraStats, ModelStats, MqttStats, OutboxStats, Stats
 from edgesight.web.server import WebServer
 from tests.support.system import free_port

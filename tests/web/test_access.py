@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from edgesight.config.faults import BadKey
 from edgesight.config.loading import config_from_table
 from edgesight.config.schema import CameraConfig
+from edgesight.errors import BadKey
 from edgesight.redaction import Secret
 from tests.support.system import edgesight
 from tests.web.site import CAMERA, CAT, SquareOutliner, event, result

@@ -10,9 +10,9 @@ from playwright.sync_api import expect
 
 from edgesight.config.schema import CameraConfig, ZoneConfig
 from edgesight.graph.networks import self_test
+from edgesight.pipeline.snapshots import encode_jpeg
 from edgesight.redaction import Secret
 from edgesight.results import Classification, Keypoint, Pose, Segment
-from edgesight.vision.drawing import encode_jpeg
 from tests.support.broker import Subscriber
 from tests.support.daemon import BASE
 from tests.support.scene import still_life

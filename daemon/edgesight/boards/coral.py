@@ -1,15 +1,23 @@
-"""Coral Edge TPUs as the kernel shows them. Nothing here opens one, so it is cheap and disturbs no owner.
+"""Coral Edge TPUs as the kernel shows them: which are here, who holds each, and why one can't be opened.
 
-Workers import this module, and so it also runs on Python 3.9.
+Nothing here opens one, so it disturbs no owner. Workers import this module, so it runs on Python 3.9 too.
 """
 
 from __future__ import annotations
 
+import errno
+import grp
 import os
 import re
+import socket
+import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+from edgesight.errors import Unavailable
 
 USB_DEVICES = Path("/sys/bus/usb/devices")
 PCI_DEVICES = Path("/sys/bus/pci/devices")
@@ -22,6 +30,14 @@ USB3_MBPS = 5000
 
 # "usb", "pci", the Nth of all (":0") or of one bus ("usb:0"), or whatever is in a USB port ("usb:2-1.3").
 SELECTOR = re.compile(r"usb|pci|(usb|pci)?:[0-9]+|usb:[0-9]+-[0-9]+(\.[0-9]+)*")
+
+
+_RETRY_SECONDS = 0.1
+
+
+RULES = "65-edgesight-coral.rules"
+PCIE_STEPS = "docs/accelerators.md#pcie-and-m2-cards"
+GROUPS = {"usb": "plugdev", "pci": "apex"}
 
 
 @dataclass(frozen=True)
@@ -133,3 +149,104 @@ def _number(attribute: Path) -> int | None:
         return int(_read(attribute))
     except ValueError:
         return None
+
+
+def claim_coral(coral: Coral) -> socket.socket | None:
+    """Hold the Coral among all edgesight processes until the result is closed. None if it is held already.
+
+    A claim is a name in the kernel's abstract socket namespace. Unlike a lock file it needs no folder that a
+    sandboxed service and every user can write to, and it ends with its process, however that dies.
+    """
+    return _take(coral.port)
+
+
+def is_claimed(coral: Coral) -> bool:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
+        return probe.connect_ex(_address(coral.port)) == 0
+
+
+def wait_for_turn_to_open() -> socket.socket:
+    """libedgetpu numbers USB Corals anew whenever one is opened, so they are opened one at a time.
+
+    The turn lasts until the result is closed. The wait ends at the latest with its holder's deadline.
+    """
+    while (turn := _take("opening")) is None:
+        time.sleep(_RETRY_SECONDS)
+    return turn
+
+
+def _take(name: str) -> socket.socket | None:
+    holder = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    try:
+        holder.bind(_address(name))
+    except OSError as error:
+        holder.close()
+        if error.errno == errno.EADDRINUSE:
+            return None
+        raise
+    return holder
+
+
+def _address(name: str) -> str:
+    return f"\0edgesight/coral/{name}"
+
+
+class Fault(NamedTuple):
+    verdict: str
+    problem: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.problem}; {self.fix}"
+
+
+def setup_fault(coral: Coral) -> Fault | None:
+    """What the machine's owner must mend first."""
+    if coral.node is None:
+        fix = f"build the gasket driver for kernel {os.uname().release}, by the steps in {PCIE_STEPS}"
+        return Fault("no_driver", f"the PCIe card {coral} has no driver", fix)
+    if not coral.node.exists():
+        fix = f"in a container, pass {'/dev/bus/usb' if coral.bus == 'usb' else coral.node} through to it"
+        return Fault("no_node", f"{coral} has no device node {coral.node}", fix)
+    if not coral.may_be_opened():
+        problem = f"no permission to open {coral} at {coral.node}"
+        return Fault("no_permission", problem, _permission_fix(coral))
+    return None
+
+
+def owner_fault(coral: Coral) -> Fault | None:
+    """Opening a USB Coral resets it, which would crash whoever has it."""
+    if is_claimed(coral):
+        return held_by_edgesight(coral)
+    if coral.is_open():
+        fix = f"stop that program, which `sudo fuser -v {coral.node}` names"
+        return Fault("in_use", f"{coral} is in use by another program", fix)
+    return None
+
+
+def held_by_edgesight(coral: Coral) -> Fault:
+    fix = "to use it here, stop that first (`sudo systemctl stop edgesight` for the service)"
+    return Fault("in_use", f"{coral} is in use by edgesight", fix)
+
+
+def _permission_fix(coral: Coral) -> str:
+    assert coral.node is not None
+    group = GROUPS[coral.bus]
+    with suppress(KeyError, OSError):
+        if coral.node.stat().st_gid == grp.getgrnam(group).gr_gid:
+            return f"run `sudo usermod -aG {group} $USER` and log in again"
+    return (
+        f"copy udev/{RULES} to /etc/udev/rules.d, run `sudo groupadd -f -r {group} && "
+        f"sudo usermod -aG {group} $USER && sudo udevadm trigger`, and log in again"
+    )
+
+
+def visible_nodes() -> list[str]:
+    """The USB nodes that libedgetpu sees through libusb. In a container the kernel may show more."""
+    import usb.core
+
+    try:
+        devices = usb.core.find(find_all=True)
+    except usb.core.NoBackendError:
+        raise Unavailable("that is not installed, or can't start") from None
+    return [str(usb_node(device.bus, device.address)) for device in devices]

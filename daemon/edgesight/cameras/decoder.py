@@ -1,30 +1,104 @@
-"""Turns a video stream's packets into captures: none from a broken frame, and as few decoded as can be."""
+"""Video through FFmpeg: opening a container, decoding as few frames as `fps` allows, and wrapping them."""
 
 from __future__ import annotations
 
 import heapq
 import logging
 import math
+import warnings
 from collections import deque
 from collections.abc import Iterator
+from fractions import Fraction
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import av
+import numpy as np
 
-from edgesight.cameras.capture import BrokenFrame, Capture, TurnOf, check_frame_size
-from edgesight.cameras.colours import ColourReader
-from edgesight.cameras.ffmpeg import DECODER_OPTIONS
-from edgesight.cameras.frame import Picture
-from edgesight.cameras.hardware import open_hardware_decoder
-from edgesight.cameras.planes import picture_of
-from edgesight.errors import Unavailable
+from edgesight import limits
+from edgesight.cameras.frame import (
+    BT601,
+    BT709,
+    BT2020,
+    BrokenFrame,
+    Capture,
+    Colours,
+    Picture,
+    RgbPicture,
+    TurnOf,
+    YuvPicture,
+    check_frame_size,
+    matrix_to_rgb,
+    turned,
+)
+from edgesight.errors import InputError, Unavailable
+from edgesight.tensors import Array
 
 log = logging.getLogger(__name__)
+
+
+LIVE_OPTIONS = {"analyzeduration": "100000", "fpsprobesize": "0"}  # start at once, not after 5 s of study
+
+DECODER_OPTIONS = {"max_pixels": str(limits.FRAME_PIXELS)}
+
+_PYAV_MAJOR = int(av.__version__.split(".")[0])
+# Opening decodes a frame or two, so the limit should already hold there. But given any such option, older
+# PyAV crashes on formats whose streams are found only by reading on (FLV, MPEG-PS).
+_PROBE_OPTIONS = DECODER_OPTIONS if _PYAV_MAJOR >= 18 else {}
+# Older PyAV raises on a title that isn't UTF-8. PyAV 19 doesn't, and has no such argument.
+_METADATA_ARGUMENTS: dict[str, Any] = {"metadata_errors": "replace"} if _PYAV_MAJOR < 19 else {}
+
 
 _REORDER_DEPTH = 16  # the most frames that H.264 may send out of order
 _MOST_SKIPPABLE = 1000  # only a stream whose clock jumps back leaves any behind
 _HARDWARE_PATIENCE = 64  # packets that a hardware decoder may swallow without giving a frame
+
+
+_PLANAR = {f"yuv{j}{sampling}p" for j in ("", "j") for sampling in (410, 411, 420, 422, 440, 444)}
+
+
+_SHARES = {1: BT709, 9: BT2020, 10: BT2020}  # by FFmpeg's AVColorSpace; like FFmpeg, we take others as BT.601
+_FULL_RANGE = 2  # AVCOL_RANGE_JPEG
+_TEST_YUV = (60, 140, 170)  # comes out clearly different under each range and matrix
+
+# PyAV 10 passes FFmpeg's messages to `logging`. They repeat URLs, and come once for each damaged block.
+logging.getLogger("libav").setLevel(logging.CRITICAL + 1)
+# Options are given before the format is known, so some go unused. PyAV 19 prints those.
+warnings.filterwarnings("ignore", ".* did not use these options")
+
+
+class Readable(Protocol):
+    """As much of a file as FFmpeg needs."""
+
+    def read(self, size: int, /) -> bytes: ...
+
+
+def open_container(
+    location: str | Readable,
+    options: dict[str, str],
+    timeout: float | None = None,
+    demuxer: str | None = None,
+) -> av.container.InputContainer:
+    container: av.container.InputContainer = av.open(
+        location,
+        "r",
+        format=demuxer,
+        container_options=options,
+        options=_PROBE_OPTIONS,
+        timeout=timeout,
+        **_METADATA_ARGUMENTS,
+    )
+    return container
+
+
+def video_stream(container: av.container.InputContainer) -> av.VideoStream:
+    if not container.streams.video:
+        raise InputError("it holds no video")
+    stream = container.streams.video[0]
+    if stream.codec_context is None:
+        raise InputError("this FFmpeg has no decoder for its video")
+    check_frame_size(stream.codec_context.width, stream.codec_context.height)
+    return stream
 
 
 class Decoder:
@@ -133,3 +207,108 @@ def _load_jpeg(packet: av.Packet[Any]) -> Picture:
 
 def _load_broken() -> Picture:
     raise BrokenFrame("the video is damaged, or has had no key frame")
+
+
+def open_hardware_decoder(kind: str, stream: av.VideoStream) -> av.VideoCodecContext:
+    """A `v4l2m2m` or `vaapi` decoder for the stream."""
+    software = stream.codec_context
+    options = dict(software.options)
+    if tick := stream.time_base:  # V4L2 carries microseconds, and without this unit every timestamp is lost
+        options["pkt_timebase"] = f"{tick.numerator}/{tick.denominator}"
+    try:
+        decoder = _create(kind, software.name)
+        decoder.extradata = software.extradata
+        decoder.width, decoder.height = software.width, software.height
+        decoder.options = options
+        decoder.thread_count = 1
+        decoder.open()
+    except ImportError:
+        raise Unavailable("it needs PyAV 14.1 or later") from None
+    except av.codec.codec.UnknownCodecError:
+        raise Unavailable(f"this FFmpeg has none for {software.name}") from None
+    except (av.FFmpegError, ValueError, RuntimeError) as error:
+        raise Unavailable(str(error)) from None
+    return decoder
+
+
+def _create(kind: str, codec: str) -> av.VideoCodecContext:
+    if kind == "v4l2m2m":
+        decoder = av.CodecContext.create(f"{codec}_v4l2m2m", "r")
+    else:
+        from av.codec.hwaccel import HWAccel
+
+        decoder = av.CodecContext.create(codec, "r", HWAccel(kind, allow_software_fallback=False))
+        if not getattr(decoder, "is_hwaccel", False):
+            raise Unavailable(f"this FFmpeg has none for {codec}")
+    assert isinstance(decoder, av.video.codeccontext.VideoCodecContext)
+    return decoder
+
+
+def picture_of(frame: av.VideoFrame, colours: Colours) -> Picture:
+    anticlockwise = getattr(frame, "rotation", 0)  # phones record sideways; PyAV 10 doesn't tell
+    return turned(_as_stored(frame, colours), round(-anticlockwise / 90) % 4 * 90)
+
+
+def _as_stored(frame: av.VideoFrame, colours: Colours) -> Picture:
+    layout = frame.format.name
+    if layout in _PLANAR:
+        return YuvPicture(_plane(frame, 0), [_plane(frame, 1), _plane(frame, 2)], colours)
+    if layout == "nv12":
+        return YuvPicture(_plane(frame, 0), [_plane(frame, 1, channels=2)], colours)
+    if layout == "yuyv422":
+        pairs = _plane(frame, 0, channels=2)
+        chroma = [pairs[:, 0::2, 1].copy(), pairs[:, 1::2, 1].copy()]
+        return YuvPicture(pairs[..., 0].copy(), chroma, colours)
+    if layout.startswith(("yuv", "p010")):  # more than eight bits, or with alpha
+        return _as_stored(frame.reformat(format="yuv420p"), colours)
+    return RgbPicture(frame.to_ndarray(format="rgb24"))
+
+
+def _plane(frame: av.VideoFrame, index: int, channels: int = 1) -> Array:
+    plane = frame.planes[index]
+    content: Array = np.frombuffer(plane, np.uint8)  # type: ignore[call-overload]
+    rows = content.reshape(plane.height, plane.line_size)
+    pixels = rows[:, : plane.width * channels]
+    return pixels if channels == 1 else pixels.reshape(plane.height, plane.width, channels)
+
+
+class ColourReader:
+    """For one stream. Where colours must be measured, that is done once for each layout and size."""
+
+    def __init__(self) -> None:
+        self._measured: dict[tuple[str, int, int], Colours] = {}
+
+    def read(self, frame: av.VideoFrame) -> Colours:
+        if hasattr(frame, "colorspace"):
+            return _tagged_colours(frame)
+        shape = frame.format.name, frame.width, frame.height
+        if shape not in self._measured:
+            self._measured = {shape: measure_colours(frame)}
+        return self._measured[shape]
+
+
+def _tagged_colours(frame: av.VideoFrame) -> Colours:
+    full_range = frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj")
+    return Colours(_SHARES.get(frame.colorspace, BT601), full_range)
+
+
+def measure_colours(frame: av.VideoFrame) -> Colours:
+    """PyAV 10 hides a frame's tags, but FFmpeg's filters obey them: paint a known colour, and look."""
+    graph = av.filter.Graph()
+    source = graph.add_buffer(
+        width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1)
+    )
+    paint = "y={}*pow(2,{bits}-8):u={}*pow(2,{bits}-8):v={}*pow(2,{bits}-8)"
+    steps = [
+        graph.add("crop", "min(iw,4):min(ih,4)"),
+        graph.add("lutyuv", paint.format(*_TEST_YUV, bits=frame.format.components[0].bits)),
+        graph.add("format", "rgb24"),
+        graph.add("buffersink"),
+    ]
+    for before, after in zip([source, *steps], steps, strict=False):
+        before.link_to(after)
+    graph.configure()
+    graph.push(frame)
+    seen = graph.pull().to_ndarray()[0, 0]
+    known = [Colours(shares, full) for shares in (BT601, BT709, BT2020) for full in (False, True)]
+    return min(known, key=lambda colours: np.abs(matrix_to_rgb(colours) @ (*_TEST_YUV, 1) - seen).sum())

@@ -7,8 +7,8 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgesight.boards.board import PI_CAMERA_RECEIVERS, has_pi_camera
-from edgesight.cameras.picamera import import_picamera2
+from edgesight.boards.builds import PI_CAMERA_RECEIVERS, has_pi_camera
+from edgesight.cameras.sources.picamera import import_picamera2
 from edgesight.errors import Unavailable
 
 _VIDIOC_QUERYCAP = 0x80685600

@@ -1,12 +1,44 @@
-"""A frame, whose pixels stay as the camera gave them until someone needs them."""
+"""A frame, whose pixels stay as the camera gave them until they are needed.
 
+Cropping and shrinking come first, so that few pixels are turned or have their colour converted.
+"""
+
+import functools
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
+import numpy as np
 
+from edgesight import limits
+from edgesight.config.schema import Flip
+from edgesight.errors import InputError
 from edgesight.geometry import WHOLE, Box, Size
 from edgesight.tensors import Array
+
+# The shares of red and of blue in brightness, which are all that tell the standards' matrices apart.
+BT601 = (0.299, 0.114)
+BT709 = (0.2126, 0.0722)
+BT2020 = (0.2627, 0.0593)
+
+
+# Each of the eight orientations is a transposition or none, then mirrors: (transpose, left-right, up-down).
+_CLOCKWISE = {
+    0: (False, False, False),
+    90: (True, True, False),
+    180: (False, True, True),
+    270: (True, False, True),
+}
+
+
+# Says which of the turns that `fps` gives out a timestamp falls in. Only a turn's first frame is kept.
+TurnOf = Callable[[float], int]
+
+# Sleeps for some seconds, or until the camera is stopped, and says whether it was.
+Pause = Callable[[float], bool]
 
 
 class Picture(ABC):
@@ -69,3 +101,153 @@ class Frame:
     index: int  # counts the source's frames from 0, skipped ones too
     time: float  # of capture, in Unix seconds
     position: float  # stream time in seconds; never goes back
+
+
+@dataclass(frozen=True)
+class Colours:
+    """How a stream's numbers stand for colours."""
+
+    shares: tuple[float, float] = BT601
+    full_range: bool = False
+
+
+@functools.cache
+def matrix_to_rgb(colours: Colours) -> Array:
+    """The 3 x 4 matrix that takes (Y, U, V, 1) to (R, G, B)."""
+    red, blue = colours.shares
+    green = 1 - red - blue
+    from_u, from_v = 2 * (1 - blue), 2 * (1 - red)
+    mix = np.array([[1, 0, from_v], [1, -from_u * blue / green, -from_v * red / green], [1, from_u, 0]])
+    black, spans = (0, (255, 255, 255)) if colours.full_range else (16, (219, 224, 224))
+    gains = mix * 255 / spans
+    return np.column_stack([gains, -gains @ (black, 128, 128)])
+
+
+class YuvPicture(Picture):
+    """`chroma` is the U and V planes, or one plane that holds both, at any subsampling."""
+
+    def __init__(self, luma: Array, chroma: Sequence[Array], colours: Colours) -> None:
+        self._luma = luma
+        self._chroma = chroma
+        self._matrix = matrix_to_rgb(colours)
+        self.height, self.width = luma.shape
+
+    def rgb(self, size: Size | None = None, window: Box = WHOLE) -> Array:
+        own = self.size_of(window)
+        size = size or own
+        if own[0] * own[1] > size[0] * size[1]:
+            chroma = [_fit_chroma(cut(plane, window), size) for plane in self._chroma]
+            return self._convert([cv2.resize(cut(self._luma, window), size), *chroma])
+        # Enlarging goes the other way round: fewer pixels to convert, and colour stays on its own pixel.
+        rows, columns = pixels_under(window, self.width, self.height)
+        chroma = [self._spread(plane, rows, columns) for plane in self._chroma]
+        pixels = self._convert([self._luma[rows, columns], *chroma])
+        return pixels if size == own else cv2.resize(pixels, size)
+
+    def luma(self, size: Size) -> Array:
+        small = cv2.resize(self._luma, size)
+        gain = self._matrix[0, 0]
+        return small if gain == 1 else cv2.addWeighted(small, gain, small, 0, -16 * gain)
+
+    def _convert(self, planes: Sequence[Array]) -> Array:
+        pixels = cv2.merge(planes)
+        return cv2.transform(pixels, self._matrix, dst=pixels)
+
+    def _spread(self, plane: Array, rows: slice, columns: slice) -> Array:
+        """A chroma plane's value for each of these pixels, whose edges may fall within a sample."""
+        down, across = math.ceil(self.height / plane.shape[0]), math.ceil(self.width / plane.shape[1])
+        (top, above), (left, before) = divmod(rows.start, down), divmod(columns.start, across)
+        samples = plane[top : (rows.stop - 1) // down + 1, left : (columns.stop - 1) // across + 1]
+        spread = cv2.resize(samples, None, fx=across, fy=down)
+        return spread[above : above + rows.stop - rows.start, before : before + columns.stop - columns.start]
+
+
+def _fit_chroma(samples: Array, size: Size) -> Array:
+    """With a sample for each pixel, the nearest is as good as a blend, for half of the work."""
+    is_plenty = samples.shape[0] * samples.shape[1] >= size[0] * size[1]
+    return cv2.resize(samples, size, interpolation=cv2.INTER_NEAREST_EXACT if is_plenty else cv2.INTER_LINEAR)
+
+
+def turned(picture: Picture, clockwise: int, flip: Flip = "none") -> Picture:
+    transpose, left_right, up_down = _CLOCKWISE[clockwise]
+    left_right ^= flip in ("horizontal", "both")
+    up_down ^= flip in ("vertical", "both")
+    if transpose or left_right or up_down:
+        return _TurnedPicture(picture, transpose, left_right, up_down)
+    return picture
+
+
+def scaled(picture: Picture, width: int | None, height: int | None) -> Picture:
+    """With only one side given, the picture keeps its shape."""
+    factor = width / picture.width if width else height / picture.height if height else 1
+    size = width or max(round(picture.width * factor), 1), height or max(round(picture.height * factor), 1)
+    return picture if size == (picture.width, picture.height) else _ScaledPicture(picture, size)
+
+
+class _TurnedPicture(Picture):
+    def __init__(self, original: Picture, transpose: bool, left_right: bool, up_down: bool) -> None:
+        self._original = original
+        self._transpose, self._left_right, self._up_down = transpose, left_right, up_down
+        self.width, self.height = self._swap((original.width, original.height))
+
+    def rgb(self, size: Size | None = None, window: Box = WHOLE) -> Array:
+        size = self._swap(size or self.size_of(window))
+        return self._turn(self._original.rgb(size, self._window_on_original(window)))
+
+    def luma(self, size: Size) -> Array:
+        return self._turn(self._original.luma(self._swap(size)))
+
+    def _swap(self, size: Size) -> Size:
+        return (size[1], size[0]) if self._transpose else size
+
+    def _window_on_original(self, window: Box) -> Box:
+        x0, y0, x1, y1 = window
+        if self._left_right:
+            x0, x1 = 1 - x1, 1 - x0
+        if self._up_down:
+            y0, y1 = 1 - y1, 1 - y0
+        return (y0, x0, y1, x1) if self._transpose else (x0, y0, x1, y1)
+
+    def _turn(self, pixels: Array) -> Array:
+        if self._transpose:
+            pixels = cv2.transpose(pixels)
+        if self._left_right:
+            pixels = cv2.flip(pixels, 1)
+        return cv2.flip(pixels, 0) if self._up_down else pixels
+
+
+class _ScaledPicture(Picture):
+    def __init__(self, original: Picture, size: Size) -> None:
+        self._original = original
+        self.width, self.height = size
+
+    def rgb(self, size: Size | None = None, window: Box = WHOLE) -> Array:
+        return self._original.rgb(size or self.size_of(window), window)
+
+    def luma(self, size: Size) -> Array:
+        return self._original.luma(size)
+
+
+class Capture(NamedTuple):
+    """One of a source's frames. Its picture is made only if `fps` keeps it, and before the next is read."""
+
+    timestamp: float | None  # seconds on the source's own clock; None: it was taken just now
+    load: Callable[[], Picture] | None  # None: passed over undecoded. Raises BrokenFrame
+
+
+Captures = Generator[Capture, None, None]
+
+
+class BrokenFrame(InputError):
+    """One frame is damaged; the next may be whole."""
+
+
+class TooLarge(InputError):
+    def __init__(self, size: str = "the picture") -> None:
+        side = math.isqrt(limits.FRAME_PIXELS)
+        super().__init__(f"{size} is over the limit of {limits.FRAME_PIXELS:,} pixels ({side}x{side})")
+
+
+def check_frame_size(width: int, height: int) -> None:
+    if width * height > limits.FRAME_PIXELS:
+        raise TooLarge(f"{width}x{height}")

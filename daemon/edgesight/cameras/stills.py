@@ -9,8 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from edgesight.cameras.capture import BrokenFrame, TooLarge, check_frame_size
-from edgesight.cameras.frame import Picture, RgbPicture
+from edgesight.cameras.frame import BrokenFrame, Picture, RgbPicture, TooLarge, check_frame_size
 from edgesight.geometry import WHOLE, Box, Size
 from edgesight.tensors import Array
 

@@ -1,4 +1,4 @@
-"""The `edgesight` command. Each subcommand is a module here with a `command`, imported when it is used."""
+"""The `edgesight` command. A subcommand's module is imported only when it is used."""
 
 import importlib
 import os
@@ -8,13 +8,14 @@ import click
 
 from edgesight import __version__
 from edgesight.errors import EdgesightError, InputError
-from edgesight.frugality import be_frugal, import_only_named_modules_of, importing_for_good
+from edgesight.memory import be_frugal, import_only_named_modules_of, importing_for_good
 from edgesight.redaction import redact
 
-COMMANDS = (
-    "run", "demo", "infer", "check", "init", "doctor", "inspect", "bench", "profile", "models",
-    "optimize", "segment",
-)  # fmt: skip
+COMMANDS = {  # the module of each
+    "run": "service", "demo": "demo", "infer": "infer", "check": "service", "init": "setup",
+    "doctor": "setup", "inspect": "models", "bench": "bench", "profile": "profile", "models": "models",
+    "optimize": "optimize", "segment": "infer",
+}  # fmt: skip
 
 
 class Commands(click.Group):
@@ -25,7 +26,8 @@ class Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         with importing_for_good():
-            command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+            module = importlib.import_module(f"{__name__}.{COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
 

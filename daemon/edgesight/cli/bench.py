@@ -1,14 +1,17 @@
+"""`bench`: every backend on this board, timed afresh on one model and compared with the CPU."""
+
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import click
 
-from edgesight.cameras.files import read_frames
 from edgesight.cameras.frame import Picture
+from edgesight.cameras.sources.files import read_frames
 from edgesight.cli.options import (
     PATH,
     config_option,
@@ -17,16 +20,110 @@ from edgesight.cli.options import (
     model_option,
     reading_options,
 )
-from edgesight.config.overrides import choose_model
+from edgesight.config.loading import choose_model
 from edgesight.errors import Unavailable
-from edgesight.inference.benchmark import Benchmark, Measurement
-from edgesight.inference.offers import make_need
-from edgesight.inference.trial import Effort, drawn_pictures
+from edgesight.inference.agreement import holds_something
+from edgesight.inference.benchmark import Effort, Trial, Verdict, differences, drawn_pictures, run_trial
+from edgesight.inference.candidate import (
+    CPU_BACKENDS,
+    NATIVE_CPU_BACKENDS,
+    Absent,
+    Candidate,
+    Need,
+    label_of,
+    rewritten_candidate,
+)
+from edgesight.inference.launcher import deadline_for, full_patience, warm_up
+from edgesight.inference.probing import accelerator_names, make_need, offer
+from edgesight.isolation import Errand, WorkerFailed
 
 MOST_PICTURES = 8
 ENOUGH_SECONDS = 3.0
 ROW = "{:20} {:>11} {:>11} {:>12}  {}"
 AGREEMENT = {True: "yes", False: "no", None: "not checked"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    backend: str
+    optimized: bool = False
+    usable: bool = False  # it ran
+    problem: str | None = None  # why it didn't, or why `auto` would pass it over
+    runtime: str | None = None
+    device: str | None = None
+    latency_ms: float | None = None  # the median
+    cpu_ms: float | None = None
+    cost: float | None = None  # what `auto` ranks by
+    runs: int = 0
+    ops_claimed: int | None = None
+    ops_total: int | None = None
+    agrees: bool | None = None  # None: there is no CPU to hold it against
+
+    @property
+    def label(self) -> str:
+        return label_of(self.backend, self.optimized)
+
+
+class Benchmark:
+    """The first CPU backend that works is the reference for the rest."""
+
+    def __init__(self, need: Need, pictures: Sequence[Picture], effort: Effort) -> None:
+        self._need = need
+        self._pictures = pictures
+        self._effort = effort
+        self._reference: Trial | None = None
+
+    @property
+    def pictures_tell(self) -> bool:
+        """Whether the CPU was sure of anything. If not, agreement proves little."""
+        return self._reference is not None and any(map(holds_something, self._reference.findings))
+
+    def run(self, backends: Sequence[str] = ()) -> Iterator[Measurement]:
+        everything = [*CPU_BACKENDS, *accelerator_names(self._need.config)]
+        for backend in [*everything, *(name for name in backends if name == "remote")]:
+            is_reference = self._reference is None and backend in NATIVE_CPU_BACKENDS
+            if is_reference or not backends or backend in backends:
+                yield from self._measure_backend(backend, with_rewrite=is_reference)
+
+    def _measure_backend(self, backend: str, *, with_rewrite: bool) -> Iterator[Measurement]:
+        offered = offer(backend, self._need)
+        if isinstance(offered, Absent):
+            yield Measurement(backend=backend, problem=offered.reason)
+            return
+        for launch in offered.launches:
+            yield self._measure(replace(offered, launches=(launch,)))
+        may_rewrite = with_rewrite and self._reference and self._need.settings.optimize
+        if may_rewrite and (rewritten := rewritten_candidate(offered, Errand())):
+            yield self._measure(rewritten)
+
+    def _measure(self, candidate: Candidate) -> Measurement:
+        named = Measurement(backend=candidate.backend, optimized=candidate.optimized)
+        patience = full_patience(candidate)
+        if not candidate.on_cpu:
+            patience = self._need.settings.deadline or patience
+        try:
+            warm = warm_up(candidate, candidate.launches[0], patience, Errand())
+            trial = run_trial(candidate, warm, self._pictures, self._effort, deadline_for(self._need, warm))
+        except WorkerFailed as failure:
+            return replace(named, problem=str(failure))
+        if self._reference is None and candidate.is_plain:
+            self._reference = trial
+        found = differences(candidate.model, self._reference, trial) if self._reference else []
+        verdict = Verdict.from_trial(trial, found)
+        return replace(
+            named,
+            usable=True,
+            problem=verdict.objection(candidate),
+            runtime=trial.placement.runtime,
+            device=trial.placement.device,
+            latency_ms=statistics.median(trial.times) * 1000,
+            cpu_ms=statistics.median(trial.cpu_times) * 1000,
+            cost=verdict.cost(candidate) * 1000,
+            runs=len(trial.times),
+            ops_claimed=trial.placement.ops_claimed,
+            ops_total=trial.placement.ops_total,
+            agrees=verdict.difference is None if self._reference else None,
+        )
 
 
 @click.command(short_help="Time a model on each backend.")
@@ -44,7 +141,7 @@ AGREEMENT = {True: "yes", False: "no", None: "not checked"}
 @config_option
 @json_option
 @click.argument("files", nargs=-1, type=PATH, metavar="[PICTURE]...")
-def command(
+def bench(
     model: str, runs: int, config_path: Path | None, as_json: bool, files: tuple[Path, ...], **keys: Any
 ) -> None:
     """Time a model on each backend, and check its answers against the CPU's.

@@ -1,27 +1,114 @@
+"""`demo`: the real daemon with a broker, a model and a source set up around it."""
+
+import asyncio
+import json
+import logging
 import signal
+import socket
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import click
+from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.enums import CallbackAPIVersion
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from edgesight import downloads
 from edgesight.cameras.sources import kind_of
-from edgesight.config.faults import BadKey, Faults
+from edgesight.config.document import Faults
 from edgesight.config.loading import config_from_table
-from edgesight.demo.stage import set_stage
-from edgesight.demo.transcript import Transcript
-from edgesight.errors import InputError
-from edgesight.mqtt.embedded import embedded_broker, free_port
+from edgesight.config.schema import ModelConfig
+from edgesight.errors import BadKey, InputError, Unavailable
+from edgesight.models.catalogue import DEFAULT_DETECTOR, catalogue_files
+from edgesight.pipeline.snapshots import encode_jpeg
 from edgesight.service.lifecycle import Service, exit_at_once
 from edgesight.service.preflight import check_files
 
 WARM_UP_SECONDS = 15.0
+
+
+Table = dict[str, Any]
+
+# By Intel, under CC BY 4.0.
+SAMPLE_CLIP = downloads.from_github(
+    "one_by_one.mp4",
+    "intel-iot-devkit/sample-videos",
+    "57978890822836f2b4743852f04f62fc511757e4",
+    "one-by-one-person-detection.mp4",
+    "a5964aa259099a482a8b360ffc2c57b5a30f84d5919236a4dad01f8e929ac07c",
+)
+MARKINGS = {
+    "zones": {"right": {"polygon": [[0.55, 0.3], [1, 0.3], [1, 1], [0.55, 1]]}},
+    "lines": {"middle": {"start": [0.5, 1], "end": [0.5, 0]}},
+}
+
+
+RESULT_SECONDS = 1.0  # results come with every frame, too many to read
+SUBSCRIBE_SECONDS = 10.0
+TOPIC_WIDTH = 46
+
+
+class Transcript:
+    """With `raw`, it prints every topic, and not only events."""
+
+    def __init__(self, say: Callable[[str], None], *, raw: bool) -> None:
+        self.has_result = threading.Event()
+        self._say = say
+        self._raw = raw
+        self._next_result = 0.0
+        self._frames = 0
+        self._events: dict[str, Counter[str]] = {"start": Counter(), "enter": Counter(), "cross": Counter()}
+        self._model = ""
+
+    @contextmanager
+    def listening(self, port: int, topics: str) -> Iterator[None]:
+        subscribed = threading.Event()
+        client = Client(CallbackAPIVersion.VERSION2)
+        client.on_connect = lambda *_: client.subscribe(topics, qos=1) and None
+        client.on_subscribe = lambda *_: subscribed.set()
+        client.on_message = lambda _client, _data, message: self._receive(message)
+        client.connect("127.0.0.1", port)
+        client.loop_start()
+        subscribed.wait(SUBSCRIBE_SECONDS)
+        try:
+            yield
+        finally:
+            client.disconnect()
+            client.loop_stop()
+
+    def summary(self) -> list[str]:
+        titles = {"start": "Tracks", "enter": "Zone entries", "cross": "Line crossings"}
+        lines = [f"Frames analysed: {self._frames}{self._model}"]
+        for kind, counts in self._events.items():
+            parts = ", ".join(f"{name}: {count}" for name, count in counts.most_common())
+            lines.append(f"{titles[kind]}: {counts.total()}" + (f" ({parts})" if parts else ""))
+        return lines
+
+    def _receive(self, message: MQTTMessage) -> None:
+        now, kind = time.strftime("%H:%M:%S"), message.topic.rpartition("/")[2]
+        if kind == "event":
+            event = json.loads(message.payload)
+            subject = event.get("zone") or event.get("direction", "").replace("_", " ") or event["label"]
+            self._events.get(event["type"], Counter())[subject] += 1
+            if not self._raw:
+                self._say(f"{now} {_event(event)}")
+        elif kind == "result":
+            result = json.loads(message.payload)
+            self._frames, self._model = self._frames + 1, f", by {result['model']} on {result['backend']}"
+            self.has_result.set()
+            if time.monotonic() < self._next_result:
+                return
+            self._next_result = time.monotonic() + RESULT_SECONDS
+        if self._raw:
+            self._say(f"{now} {message.topic:{TOPIC_WIDTH}} {describe(message)}")
 
 
 @click.command(short_help="Run the daemon on a sample clip, with nothing to set up.")
@@ -34,7 +121,7 @@ WARM_UP_SECONDS = 15.0
 )
 @click.option("--source", metavar="S", help="A webcam, URL, file or folder. Default: a sample clip.")
 @click.option("--raw", is_flag=True, help="Print every MQTT topic, and not only events.")
-def command(seconds: float, source: str | None, raw: bool) -> None:
+def demo(seconds: float, source: str | None, raw: bool) -> None:
     """Run the daemon with its own broker and live page, and print the events that it publishes."""
     with tempfile.TemporaryDirectory(prefix="edgesight-demo-") as folder, embedded_broker() as port:
         page = f"127.0.0.1:{free_port()}"
@@ -93,3 +180,123 @@ def _stop_after(seconds: float, transcript: Transcript, service: Service) -> Non
     transcript.has_result.wait(WARM_UP_SECONDS)
     time.sleep(seconds)
     service.stop()
+
+
+def set_stage(folder: Path, source: str | None, say: Callable[[str], None]) -> Table:
+    """The config's `models` and `cameras` tables."""
+    camera: Table = {"source": source}
+    try:
+        catalogue_files(ModelConfig(name=DEFAULT_DETECTOR))
+        models: Table = {DEFAULT_DETECTOR: {}}
+        if not source:
+            camera = {"source": str(downloads.fetch(SAMPLE_CLIP)), "loop": True, "labels": ["person"]}
+    except Unavailable:
+        from edgesight.graph.networks import self_test
+
+        subject = "your source" if source else "a generated scene"
+        say(f"No download is reachable, so a self-test detector looks for red, green and blue in {subject}.")
+        models = {"self-test": {"path": str(self_test.write_detector(folder / "self-test.tflite"))}}
+        if not source:
+            camera = {"source": str(_write_scene(folder / "scene")), "loop": True, "fps": 10}
+    return {"models": models, "cameras": {"camera": camera | MARKINGS}}
+
+
+def _write_scene(folder: Path) -> Path:
+    from edgesight.graph.networks.self_test import CYCLE_FRAMES, scene_frames
+
+    folder.mkdir()
+    # The second cycle, since only that one joins up with itself.
+    for index, pixels in enumerate(scene_frames(2 * CYCLE_FRAMES)):
+        if index >= CYCLE_FRAMES:
+            (folder / f"{index}.jpg").write_bytes(encode_jpeg(pixels))
+    return folder
+
+
+def describe(message: MQTTMessage) -> str:
+    if "/snapshot/" in message.topic:
+        return f"JPEG, {len(message.payload) // 1000} kB"
+    summarise = SUMMARIES.get(message.topic.rpartition("/")[2])
+    return (
+        summarise(json.loads(message.payload))
+        if summarise and message.payload[:1] == b"{"
+        else message.payload.decode()
+    )
+
+
+def _result(result: dict[str, Any]) -> str:
+    found = [
+        f"{item['label']} {item['score']:.2f} [{' '.join(f'{edge:.2f}' for edge in item['box'])}]"
+        for item in result["detections"]
+    ]
+    return f"frame {result['frame']}: {', '.join(found) or 'nothing'}"
+
+
+def _event(event: dict[str, Any]) -> str:
+    details = " ".join(event[key] for key in ("zone", "line", "direction", "reason") if key in event)
+    return f"{event['type'].upper()} {event['label']} {event['track']} {details}".rstrip()
+
+
+def _line_count(totals: dict[str, Any]) -> str:
+    return f"{totals['left_to_right']} left to right, {totals['right_to_left']} right to left"
+
+
+def _stats(stats: dict[str, Any]) -> str:
+    cameras = [camera.get("problem") or f"{camera['fps']:.1f} fps" for camera in stats["cameras"].values()]
+    models = [
+        f"{model['inferences']} inferences on {model['backend']} at {model['latency_ms']:.1f} ms"
+        for model in stats["models"].values()
+        if model.get("backend")
+    ]
+    return ", ".join([*cameras, *models, f"{stats['memory_mb']:.0f} MB"])
+
+
+SUMMARIES = {"result": _result, "event": _event, "count": _line_count, "stats": _stats}
+
+
+@contextmanager
+def embedded_broker(port: int | None = None) -> Iterator[int]:
+    """Runs amqtt on a loopback port, a free one unless it is given, and yields the port."""
+    port = port or free_port()
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, name="broker", daemon=True)
+    thread.start()
+    try:
+        broker = asyncio.run_coroutine_threadsafe(_start(port), loop).result()
+        try:
+            yield port
+        finally:
+            asyncio.run_coroutine_threadsafe(_stop(broker), loop).result()
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+async def _start(port: int) -> Any:
+    try:
+        from amqtt.broker import Broker
+    except ImportError:
+        raise InputError('the embedded broker needs amqtt; install edgesight with its "demo" extra') from None
+    for name in ("amqtt", "transitions"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)  # they warn whenever a client leaves
+    broker = Broker(
+        {
+            "listeners": {"default": {"type": "tcp", "bind": f"127.0.0.1:{port}"}},
+            "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
+        }
+    )
+    await broker.start()
+    return broker
+
+
+async def _stop(broker: Any) -> None:
+    await asyncio.wait([asyncio.create_task(broker.shutdown())], timeout=1)
+    leftovers = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in leftovers:
+        task.cancel()
+    await asyncio.gather(*leftovers, return_exceptions=True)

@@ -1,21 +1,35 @@
+"""`models` and `inspect`: the catalogue, and what one model is."""
+
 import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import click
 
-from edgesight.cli.options import json_option
+from edgesight.cli.options import config_option, json_option, load_or_default, reading_options
+from edgesight.config.loading import choose_model
 from edgesight.config.schema import ModelConfig
-from edgesight.errors import InputError, Unavailable
-from edgesight.models.catalogue import CATALOGUE
-from edgesight.models.twins import catalogue_files
-from edgesight.spelling import suggest
+from edgesight.errors import InputError, Unavailable, suggest
+from edgesight.inference.candidate import Absent, Candidate, Need
+from edgesight.inference.launcher import full_patience
+from edgesight.inference.pool import WorkerProcess
+from edgesight.inference.probing import local_backend_names, make_need, offer
+from edgesight.isolation import WorkerFailed
+from edgesight.models.catalogue import CATALOGUE, catalogue_files
+from edgesight.models.model import Model, Twins
+from edgesight.results import to_plain
+from edgesight.worker.backends import Placement
+
+LABELS_SHOWN = 8
 
 
 @click.group(short_help="List and fetch the models that have a name.")
-def command() -> None:
+def models() -> None:
     """List and fetch the models that can be asked for by name."""
 
 
-@command.command("list")
+@models.command("list")
 @json_option
 def list_models(as_json: bool) -> None:
     """Show the catalogue. Touches no network."""
@@ -39,7 +53,7 @@ def list_models(as_json: bool) -> None:
         click.echo(layout.format(row["name"], row["task"], *marks, row["description"]))
 
 
-@command.command()
+@models.command()
 @click.argument("names", nargs=-1, required=True, metavar="NAME...")
 def fetch(names: tuple[str, ...]) -> None:
     """Download or build a model, and print where it is."""
@@ -55,3 +69,101 @@ def _local_path(name: str) -> str | None:
         return str(catalogue_files(ModelConfig(name=name), download=False)[0])
     except Unavailable:
         return None
+
+
+@dataclass(frozen=True)
+class Fit:
+    backend: str
+    usable: bool
+    detail: str
+
+
+def survey(need: Need) -> list[Fit]:
+    offers = (offer(backend, need) for backend in local_backend_names(need.config))
+    return [
+        Fit(each.backend, False, each.reason) if isinstance(each, Absent) else _fit(each) for each in offers
+    ]
+
+
+def _fit(candidate: Candidate) -> Fit:
+    try:
+        with WorkerProcess(candidate.launches[0], candidate.python) as worker:
+            placement = worker.start(full_patience(candidate))
+    except WorkerFailed as failure:
+        return Fit(candidate.backend, False, str(failure))
+    return Fit(candidate.backend, candidate.on_cpu or placement.ops_claimed > 0, _describe(placement))
+
+
+def _describe(placement: Placement) -> str:
+    device = "" if placement.device == "cpu" else f" on {placement.device}"
+    caveat = ", a software GPU" if placement.emulated else ""
+    return f"claims {placement.ops_claimed} of {placement.ops_total} ops{device}{caveat}"
+
+
+@click.command(short_help="Show what a model is, and which backends can take it.")
+@click.argument("model", metavar="M")
+@reading_options
+@config_option
+@json_option
+def inspect(model: str, config_path: Path | None, as_json: bool, **keys: Any) -> None:
+    """Show a model's tensors, task, decoder and labels, and which backends can take it."""
+    config = load_or_default(config_path)
+    need = make_need(*choose_model(model, config, keys), config)
+    fits = survey(need)
+    if as_json:
+        click.echo(json.dumps(_facts(need.name, need.twins, fits), indent=2))
+        return
+    for title, text in _rows(need.twins, fits):
+        click.echo(f"{click.style(title.ljust(13), bold=True)} {text}")
+
+
+def _facts(name: str, twins: Twins, fits: list[Fit]) -> dict[str, Any]:
+    model = twins.either
+    return {
+        "model": name,
+        "path": str(model.path),
+        "edgetpu_path": twins.edgetpu and str(twins.edgetpu.path),
+        "sha256": model.digest,
+        "task": model.task,
+        "decoder": model.decoder,
+        "inputs": [vars(model.input)],
+        "outputs": [vars(spec) for spec in model.outputs],
+        "pixels": to_plain(model.pixels),
+        "operators": model.op_count,
+        "custom_ops": sorted(model.custom_ops),
+        "labels": model.labels,
+        "backends": to_plain(fits),
+    }
+
+
+def _rows(twins: Twins, fits: list[Fit]) -> list[tuple[str, str]]:
+    model = twins.either
+    custom = f" (custom: {', '.join(sorted(model.custom_ops))})" if model.custom_ops else ""
+    return [
+        *(
+            (title, str(twin.path))
+            for title, twin in (("file", twins.cpu), ("Edge TPU file", twins.edgetpu))
+            if twin
+        ),
+        ("task", model.task),
+        ("decoder", model.decoder),
+        ("input", str(model.input)),
+        ("pixels", _pixels(model)),
+        *(("output", str(spec)) for spec in model.outputs),
+        ("operators", f"{model.op_count}{custom}"),
+        ("labels", _labels(model)),
+        *((fit.backend, f"{'yes' if fit.usable else 'no'}: {fit.detail}") for fit in fits),
+    ]
+
+
+def _pixels(model: Model) -> str:
+    pixels = model.pixels
+    mean, std = (",".join(f"{value:.5g}" for value in values) for values in (pixels.mean, pixels.std))
+    colours = "RGB" if pixels.channels == 3 else "grey"
+    return f"{pixels.size[0]}x{pixels.size[1]} {colours}, resize {pixels.resize}, mean {mean}, std {std}"
+
+
+def _labels(model: Model) -> str:
+    names = list(model.labels.values())
+    more = ", ..." if len(names) > LABELS_SHOWN else ""
+    return f"{len(names)}: {', '.join(names[:LABELS_SHOWN])}{more}" if names else "none"

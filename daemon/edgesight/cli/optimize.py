@@ -1,3 +1,5 @@
+"""`optimize`: a rewritten copy of a model, checked against the original."""
+
 import itertools
 import tempfile
 from dataclasses import replace
@@ -6,20 +8,18 @@ from typing import Any
 
 import click
 
-from edgesight.atomic import write_atomically
-from edgesight.cameras.files import read_frames
 from edgesight.cameras.frame import Picture
+from edgesight.cameras.sources.files import read_frames
 from edgesight.cli.options import PATH, reading_options
-from edgesight.config.overrides import choose_model
+from edgesight.config.loading import choose_model
 from edgesight.config.schema import Config
 from edgesight.errors import EdgesightError, InputError
-from edgesight.inference.candidate import Absent, Candidate
-from edgesight.inference.isolation import Errand, call_isolated
-from edgesight.inference.offers import make_need, offer
-from edgesight.inference.rewriting import REWRITE_SECONDS, REWRITER
-from edgesight.inference.starter import PATIENCE
-from edgesight.inference.trial import Effort, Trial, differences, drawn_pictures, run_trial, warm_up
-from edgesight.inference.verdicts import LEAST_GAIN
+from edgesight.files import write_atomically
+from edgesight.inference.benchmark import LEAST_GAIN, Effort, Trial, differences, drawn_pictures, run_trial
+from edgesight.inference.candidate import REWRITE_SECONDS, REWRITER, Absent, Candidate
+from edgesight.inference.launcher import PATIENCE, warm_up
+from edgesight.inference.probing import make_need, offer
+from edgesight.isolation import Errand, call_isolated
 
 MOST_SAMPLES = 64
 SHARE_THAT_MAY_DIFFER = 0.1
@@ -38,7 +38,7 @@ EFFORT = Effort(runs=50, seconds=2.0)
     help=f"A picture, video or folder to compare answers on, up to {MOST_SAMPLES} frames. May be repeated.",
 )
 @reading_options
-def command(model: str, output: Path, samples: tuple[Path, ...], **keys: Any) -> None:
+def optimize(model: str, output: Path, samples: tuple[Path, ...], **keys: Any) -> None:
     """Write a faster copy of a model, with the same inputs, outputs and labels.
 
     If no rewrite applies, or it is no faster on this CPU, OUT is a plain copy. If the rewritten model's

@@ -1,16 +1,21 @@
-"""A config file's TOML, with what tomllib leaves out: each key's line, and every syntax error."""
+"""A config file's TOML and its mistakes, gathered so that all are reported at once, each with its line."""
 
 import datetime
+import logging
 import re
 import tomllib
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from edgesight import limits
-from edgesight.config.faults import BadKey, with_parents
-from edgesight.errors import InputError
+from edgesight.errors import BadKey, InputError
+from edgesight.files import read_text
+
+log = logging.getLogger(__name__)
+
 
 # tomllib takes quadratic time and memory on a long dotted key, so that is refused before it is parsed.
 _KEY_PART = r"""[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\."""
@@ -25,12 +30,80 @@ _PLAIN = {**dict.fromkeys("\u201c\u201d\u201e", '"'), **dict.fromkeys("\u2018\u2
 _NO_VALUE = datetime.date.min  # no key takes a date, so one that is given this is dropped
 
 
+class Faults:
+    """Reading goes on past each mistake, and what merely follows from one is left out. Keys are dotted."""
+
+    def __init__(self) -> None:
+        self.found: list[BadKey] = []
+        self._notes: list[tuple[int, str]] = []
+        self._invalid: set[str] = set()
+        self._dropped: set[str] = set()
+        self._spellings: dict[str, str] = {}
+
+    def add(self, key: str, cause: str) -> None:
+        if self._dropped.isdisjoint(with_parents(key)):
+            self.found.append(BadKey(self._as_written(key), cause))
+        self._invalid.add(key)
+
+    def note(self, level: int, text: str) -> None:
+        """For the log, if the config is accepted: beside a refusal it would be noise."""
+        self._notes.append((level, text))
+
+    def log_notes(self) -> None:
+        for level, text in self._notes:
+            log.log(level, "%s", text)
+
+    def drop(self, key: str) -> None:
+        """The config goes on without this key, so nothing more is to be said of it."""
+        self._dropped.add(key)
+
+    def respell(self, written: str, meant: str) -> None:
+        """The config goes on with a misspelt key corrected."""
+        self._spellings[meant] = self._as_written(written)
+
+    def is_respelt(self, key: str) -> bool:
+        return key in self._spellings
+
+    def concern(self, *keys: str) -> bool:
+        """Whether any of these keys has no value that can be relied on."""
+        return any(key in self._invalid or key in self._dropped for key in keys)
+
+    @contextmanager
+    def catching(self, key: str) -> Iterator[None]:
+        """Bad input inside it is this key's fault, unless it names a key of its own."""
+        try:
+            yield
+        except BadKey as error:
+            self.add(error.key or key, error.cause)
+        except InputError as error:
+            self.add(key, str(error))
+        except OSError as error:  # such as a folder that the sandbox closes
+            self.add(key, f"{error.filename}: {error.strerror}")
+
+    def raise_first(self) -> None:
+        """For settings that come from no file."""
+        if self.found:
+            raise self.found[0]
+        self.log_notes()
+
+    def _as_written(self, key: str) -> str:
+        meant = next((each for each in with_parents(key) if each in self._spellings), None)
+        return key if meant is None else self._spellings[meant] + key.removeprefix(meant)
+
+
+def with_parents(key: str) -> Iterator[str]:
+    """Such as "a.b.c", "a.b" and "a"."""
+    while key:
+        yield key
+        key = key.rpartition(".")[0]
+
+
 class Document:
     """`table` holds whatever could be read. Raises InputError if the file is no TOML at all."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._lines = limits.read_text(path, limits.CONFIG_BYTES).split("\n")
+        self._lines = read_text(path, limits.CONFIG_BYTES).split("\n")
         self._syntax_errors: dict[int, str] = {}
         self._replaced: set[int] = set()
         self.table = self._parse()

@@ -1,20 +1,20 @@
-"""From a file to a complete, valid `Config`."""
+"""From a file, or from a command's options, to complete and valid settings."""
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from edgesight import limits
-from edgesight.config.document import Document
-from edgesight.config.faults import BadKey, Faults
+from edgesight.config.document import Document, Faults
 from edgesight.config.schema import CameraConfig, Config, Login, ModelConfig
 from edgesight.config.structuring import resolve_path, structure
-from edgesight.config.validation import validate
-from edgesight.errors import InputError
-from edgesight.models.catalogue import CATALOGUE, DEFAULT_DETECTOR
+from edgesight.config.validation import check_model, validate
+from edgesight.errors import BadKey, InputError
+from edgesight.files import read_text
+from edgesight.models.catalogue import CATALOGUE, DEFAULT_DETECTOR, is_promptable, model_settings
 from edgesight.redaction import Secret
 
 AnyLogin = TypeVar("AnyLogin", bound=Login)
@@ -107,7 +107,7 @@ def _with_password(table: str, login: AnyLogin, folder: Path, faults: Faults) ->
         with faults.catching(key):
             if login.password is not None:
                 raise InputError("give password or password_file, not both")
-            text = limits.read_text(_secret_path(login.password_file, folder), limits.SECRET_BYTES)
+            text = read_text(_secret_path(login.password_file, folder), limits.SECRET_BYTES)
             if not (password := text.strip("\r\n")):
                 raise InputError(f"{login.password_file} is empty")
             return replace(login, password=Secret(password))
@@ -121,3 +121,28 @@ def _secret_path(name: str, folder: Path) -> Path:
     credentials = Path(os.environ.get("CREDENTIALS_DIRECTORY") or folder)
     paths = (resolve_path(name, place) for place in (credentials, folder, CREDENTIAL_STORE))
     return next(filter(os.path.exists, paths), resolve_path(name, folder))
+
+
+def choose_model(model: str, config: Config, keys: Mapping[str, Any]) -> tuple[str, ModelConfig]:
+    """The name and settings of a path, a catalogue name or a model of `config`. None leaves a key unset."""
+    settings = config.models.get(model) or model_settings(model)
+    name = model if model in config.models else settings.name or Path(model).stem
+    if is_promptable(settings):
+        raise InputError(f"{name} outlines what is pointed at; use it with `edgesight segment`")
+    table = {key: _as_toml(value) for key, value in keys.items() if value not in (None, ())}
+    if isinstance(backends := table.get("backends"), str):
+        table["backends"] = backends.split(",")
+    faults = Faults()
+    given = structure(table, Path(), ModelConfig, faults)
+    faults.raise_first()
+    settings = replace(settings, **{key.lower(): getattr(given, key.lower()) for key in table})
+    settings = replace(settings, backends=backend_names(settings, config))
+    if fault := next(check_model("", settings, config), None):
+        raise fault
+    return name, settings
+
+
+def _as_toml(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return list(value) if isinstance(value, tuple) else value

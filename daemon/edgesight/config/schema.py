@@ -1,12 +1,47 @@
 """The config file as frozen dataclasses. docs/configuration.md explains each key."""
 
+import hashlib
+import re
+import socket
+from contextlib import suppress
 from dataclasses import dataclass, field
+from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
-from edgesight.config.identity import default_device_name
-from edgesight.folders import state_folder
+from edgesight import limits
+from edgesight.files import state_folder
 from edgesight.redaction import Secret
+
+STOCK_HOST_NAMES = frozenset(
+    {"armbian", "debian", "dietpi", "libre", "localhost", "odroid", "orangepi", "raspberrypi", "ubuntu"}
+)
+# The board's serial number first: cards cloned from one image share a machine id.
+HARDWARE_ID_FILES = (Path("/sys/firmware/devicetree/base/serial-number"), Path("/etc/machine-id"))
+
+Options = dict[str, str | int | float | bool]
+
+Task = Literal["detection", "classification", "pose", "segmentation"]
+Decoder = Literal["ssd", "yolov5", "yolov8", "yolo_nms", "classifier", "movenet", "segmentation"]
+Resize = Literal["stretch", "letterbox", "crop"]
+Flip = Literal["none", "horizontal", "vertical", "both"]
+
+
+def default_device_name() -> str:
+    host = socket.gethostname().split(".")[0] or "localhost"
+    return f"{host}-{hardware_suffix()}" if host.lower() in STOCK_HOST_NAMES else host
+
+
+def hardware_suffix() -> str:
+    return hashlib.sha256(_hardware_id()).hexdigest()[:6]
+
+
+def _hardware_id() -> bytes:
+    for path in HARDWARE_ID_FILES:
+        with suppress(OSError):
+            if content := path.read_bytes().strip(b"\0\n"):
+                return content
+    return b""
 
 
 class Between(NamedTuple):
@@ -24,12 +59,6 @@ Seconds = Annotated[float, Between(0.05, 86_400)]
 Pixels = Annotated[int, Between(16, 8192)]
 Point = tuple[Coordinate, Coordinate]
 Polygon = tuple[Point, ...]
-Options = dict[str, str | int | float | bool]
-
-Task = Literal["detection", "classification", "pose", "segmentation"]
-Decoder = Literal["ssd", "yolov5", "yolov8", "yolo_nms", "classifier", "movenet", "segmentation"]
-Resize = Literal["stretch", "letterbox", "crop"]
-Flip = Literal["none", "horizontal", "vertical", "both"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -192,3 +221,22 @@ class Config:
     plugins: dict[str, PluginConfig] = field(default_factory=dict)
     cameras: dict[str, CameraConfig] = field(default_factory=dict)
     web: WebConfig | None = None
+
+
+class Listen(NamedTuple):
+    address: IPv4Address | IPv6Address
+    port: int
+
+
+def parse_listen(text: str) -> Listen:
+    """Raises ValueError. Other host names are refused, since what they stand for can change."""
+    host, _, port = text.strip().lower().rpartition(":")
+    if not 1 <= int(port) <= 65_535:
+        raise ValueError(port)
+    return Listen(ip_address("127.0.0.1" if host == "localhost" else host.strip("[]")), int(port))
+
+
+def safe_level(name: str) -> str:
+    """One topic level, with nothing in it that a broker would read as syntax or refuse."""
+    printable = "".join(letter if letter.isprintable() else "_" for letter in name[: limits.NAME_LENGTH])
+    return re.sub(r"[\s/+#]", "_", printable) or "_"

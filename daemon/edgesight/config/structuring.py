@@ -12,10 +12,10 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args
 import cattrs
 from cattrs.gen import make_dict_structure_fn
 
-from edgesight.config.faults import BadKey, Faults
+from edgesight.config.document import Faults
 from edgesight.config.schema import Flip
+from edgesight.errors import VERY_CLOSE, BadKey, nearest, suggest
 from edgesight.redaction import Secret
-from edgesight.spelling import VERY_CLOSE, nearest, suggest
 
 Hook = Callable[[Any, Any], Any]
 Table = TypeVar("Table")

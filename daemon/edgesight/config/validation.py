@@ -5,13 +5,18 @@ from collections.abc import Iterable, Iterator
 
 from edgesight import limits
 from edgesight.boards.coral import SELECTOR
-from edgesight.config.faults import BadKey
-from edgesight.config.listen import parse_listen
-from edgesight.config.schema import CameraConfig, Config, ModelConfig, MqttConfig, Polygon, WebConfig
-from edgesight.inference.plugins import KNOWN_PLUGINS
-from edgesight.models.catalogue import CATALOGUE, is_promptable
-from edgesight.models.exports import export_advice
-from edgesight.spelling import suggest
+from edgesight.boards.system import KNOWN_PLUGINS
+from edgesight.config.schema import (
+    CameraConfig,
+    Config,
+    ModelConfig,
+    MqttConfig,
+    Polygon,
+    WebConfig,
+    parse_listen,
+)
+from edgesight.errors import BadKey, suggest
+from edgesight.models.catalogue import CATALOGUE, export_advice, is_promptable
 
 BACKENDS = ("auto", "edgetpu", "gpu", "xnnpack", "builtin", "capi", "numpy", "remote")
 

@@ -1,9 +1,9 @@
 """Write a model op by op, then call it at once or save it as a .tflite. See docs/graph.md."""
 
-from edgesight.graph.chain import Chain
-from edgesight.graph.ops.elementwise import (
+from edgesight.graph.elementwise import (
     absolute,
     add,
+    arg_max,
     cast,
     ceil,
     clip,
@@ -30,6 +30,10 @@ from edgesight.graph.ops.elementwise import (
     not_equal,
     power,
     quantise,
+    reduce_max,
+    reduce_mean,
+    reduce_min,
+    reduce_sum,
     relu,
     relu6,
     rsqrt,
@@ -37,30 +41,28 @@ from edgesight.graph.ops.elementwise import (
     sigmoid,
     silu,
     sin,
+    softmax,
     sqrt,
     square,
     subtract,
     tanh,
+    top_k,
 )
-from edgesight.graph.ops.images import (
+from edgesight.graph.layers import (
+    attention,
     average_pool,
     conv2d,
     depthwise_conv2d,
+    fully_connected,
+    layer_norm,
+    matmul,
     max_pool,
     resize,
+    rms_norm,
     transposed_conv2d,
 )
-from edgesight.graph.ops.layers import attention, fully_connected, layer_norm, matmul, rms_norm
-from edgesight.graph.ops.reductions import (
-    arg_max,
-    reduce_max,
-    reduce_mean,
-    reduce_min,
-    reduce_sum,
-    softmax,
-    top_k,
-)
-from edgesight.graph.ops.shapes import (
+from edgesight.graph.program import Chain, Graph, save
+from edgesight.graph.shapes import (
     concatenate,
     expand_dims,
     gather,
@@ -72,7 +74,6 @@ from edgesight.graph.ops.shapes import (
     tile,
     transpose,
 )
-from edgesight.graph.program import Graph, save
 from edgesight.graph.tensor import GraphError, Tensor, constant, placeholder
 from edgesight.graph.weights import Weights
 

@@ -1,4 +1,4 @@
-"""A finished graph, to call at once or to save."""
+"""A finished graph, to call at once, to save, or to chain with others through shared buffers."""
 
 from __future__ import annotations
 
@@ -7,16 +7,18 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgesight.graph.flatbuffer import write_model
-from edgesight.graph.ops.shapes import copy_as
-from edgesight.graph.tensor import Node, Tensor, require
-from edgesight.graph.writer import serialise
+from edgesight import limits
+from edgesight.files import read_limited
+from edgesight.graph.shapes import copy_as
+from edgesight.graph.tensor import Node, Tensor, placeholder, require
+from edgesight.graph.writer import serialise, write_model
 from edgesight.tensors import Array
+from edgesight.worker.backends import compiled
 
 DEFAULT_SIGNATURE = "serving_default"
 
@@ -138,3 +140,47 @@ def _in_running_order(outputs: Iterable[Tensor]) -> list[Node]:
         else:
             done[pending.pop()] = None
     return list(done)
+
+
+class Chain:
+    """A stage's first inputs are the outputs of the stage before. A call gives all the others, in order.
+
+    A file adds one stage for each of its signatures.
+    """
+
+    def __init__(
+        self, *stages: Graph | str | os.PathLike[str], backend: Literal["xnnpack", "gpu"] = "xnnpack"
+    ) -> None:
+        require(stages, "a chain needs at least one stage")
+        require(backend in ("xnnpack", "gpu"), f'a chain runs on "xnnpack" or "gpu", not {backend!r}')
+        device = compiled.Gpu() if backend == "gpu" else compiled.Cpu()
+        programs = [program for stage in stages for program in device.compile_signatures(_content(stage))]
+        self.inputs: list[Tensor] = []
+        handed: list[Tensor] = []
+        for number, program in enumerate(programs, 1):
+            taken = _tensors(program.inputs)
+            fits = [(t.shape, t.dtype) for t in handed] == [(t.shape, t.dtype) for t in taken[: len(handed)]]
+            require(fits, f"stage {number} takes {taken}, but the one before it gives {handed}")
+            self.inputs += taken[len(handed) :]
+            handed = _tensors(program.outputs)
+        self._chain = compiled.Chain(programs)
+
+    @property
+    def stays_on_gpu(self) -> bool:
+        """Whether nothing is read back between the stages."""
+        return self._chain.stays_on_gpu
+
+    def __call__(self, *arrays: ArrayLike) -> Any:
+        """Runs in this process. The answer is the last stage's one output, or a list of them."""
+        names = [str(tensor.name) for tensor in self.inputs]
+        require(len(arrays) == len(names), f"this chain takes one array for each of {names}")
+        outputs = self._chain.run(list(map(fitted, names, arrays, self.inputs)))
+        return outputs[0] if len(outputs) == 1 else outputs
+
+
+def _content(stage: Graph | str | os.PathLike[str]) -> bytes:
+    return stage.to_bytes() if isinstance(stage, Graph) else read_limited(Path(stage), limits.MODEL_BYTES)
+
+
+def _tensors(details: dict[str, Any]) -> list[Tensor]:
+    return [placeholder(name, tensor["shape"], tensor["dtype"]) for name, tensor in details.items()]

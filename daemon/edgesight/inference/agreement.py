@@ -9,10 +9,10 @@ import numpy as np
 
 from edgesight.config.schema import Task
 from edgesight.geometry import Box, overlaps
+from edgesight.models.decoders import decode
 from edgesight.models.model import Model
 from edgesight.results import Classification, Detection, Finding, Keypoint, Pose, Segment
 from edgesight.tensors import Array
-from edgesight.vision.decoders import decode
 
 LOW_THRESHOLD = 0.05
 LOW_CLASS_THRESHOLD = 0.005

@@ -1,98 +1,185 @@
-"""Every backend on this board, timed afresh on one model and held against the CPU's answers."""
+"""Timing a candidate in a temporary worker, and the records of that, cached so that a restart is quick."""
 
-import statistics
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import functools
+import hashlib
+import json
+import logging
+import os
+import platform
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
 
-from edgesight.cameras.frame import Picture
-from edgesight.inference.agreement import holds_something
-from edgesight.inference.candidate import CPU_BACKENDS, NATIVE_CPU_BACKENDS, Absent, Candidate, Need, label_of
-from edgesight.inference.isolation import Errand, WorkerFailed
-from edgesight.inference.offers import accelerator_names, offer
-from edgesight.inference.rewriting import rewritten_candidate
-from edgesight.inference.starter import deadline_for, full_patience
-from edgesight.inference.trial import Effort, Trial, differences, run_trial, warm_up
-from edgesight.inference.verdicts import Verdict
+import cv2
+import numpy as np
+
+from edgesight import __version__
+from edgesight.cameras.frame import Picture, RgbPicture
+from edgesight.files import cache_folder, write_atomically
+from edgesight.inference.agreement import compare, raw_findings
+from edgesight.inference.candidate import Candidate, Need
+from edgesight.inference.launcher import WarmWorker
+from edgesight.inference.probing import runtime_fingerprint
+from edgesight.models.model import Model
+from edgesight.models.preprocess import make_input
+from edgesight.results import Finding
+from edgesight.tensors import Array
+from edgesight.worker.backends import Placement
+
+log = logging.getLogger(__name__)
+
+
+DRAWN_PICTURES = 3
+DRAWN_SIDE = 320
+
+
+FORMAT = 1
+LEAST_GAIN = 1.1  # a rewrite or an accelerator must beat the plain CPU by more than timing noise
+CPU_FACTS = re.compile(
+    r"^(?:model name|flags|features|cpu part|isa|uarch)\s*:.*", re.IGNORECASE | re.MULTILINE
+)
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How long to go on timing, once every picture has been run."""
+
+    runs: int = 10
+    seconds: float = 0.15
+
+
+@dataclass(frozen=True)
+class Trial:
+    placement: Placement
+    times: list[float]
+    cpu_times: list[float]
+    findings: list[tuple[Finding, ...]]  # for each picture
+
+
+def run_trial(
+    candidate: Candidate, warm: WarmWorker, pictures: Sequence[Picture], effort: Effort, deadline: float
+) -> Trial:
+    findings: list[tuple[Finding, ...]] = []
+    times: list[float] = []
+    cpu_times: list[float] = []
+    end = time.monotonic() + effort.seconds
+    with warm.worker as worker:
+        while len(times) < len(pictures) or (len(times) < effort.runs and time.monotonic() < end):
+            tensor, window = make_input(candidate.model, pictures[len(times) % len(pictures)])
+            answer = worker.invoke([tensor], deadline)
+            # On the CPU, time beyond its own CPU time was spent waiting for a core.
+            times.append(min(answer.seconds, answer.cpu_seconds) if candidate.on_cpu else answer.seconds)
+            cpu_times.append(answer.cpu_seconds)
+            if len(findings) < len(pictures):
+                findings.append(raw_findings(candidate.model, answer.outputs, window))
+    return Trial(warm.placement, times, cpu_times, findings)
+
+
+def differences(model: Model, reference: Trial, trial: Trial) -> list[str]:
+    """One for each picture on which the two disagree."""
+    pairs = zip(reference.findings, trial.findings, strict=True)
+    return [text for expected, got in pairs if (text := compare(model.task, expected, got).difference)]
+
+
+def drawn_pictures() -> list[Picture]:
+    """Soft shapes, which stir a network far more than noise does. They are the same every time."""
+    return [RgbPicture(_draw(np.random.default_rng(seed))) for seed in range(DRAWN_PICTURES)]
+
+
+def _draw(random: "np.random.Generator") -> Array:
+    canvas = cv2.resize(random.integers(40, 216, (4, 4, 3), np.uint8), (DRAWN_SIDE, DRAWN_SIDE))
+    for _ in range(6):
+        x, y, width, height, angle = random.integers(20, DRAWN_SIDE - 20, 5).tolist()
+        colour = random.integers(0, 256, 3).tolist()
+        cv2.ellipse(canvas, (x, y), (width // 4, height // 4), angle, 0, 360, colour, cv2.FILLED)
+    return cv2.blur(canvas, (3, 3))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Measurement:
-    backend: str
-    optimized: bool = False
-    usable: bool = False  # it ran
-    problem: str | None = None  # why it didn't, or why `auto` would pass it over
-    runtime: str | None = None
-    device: str | None = None
-    latency_ms: float | None = None  # the median
-    cpu_ms: float | None = None
-    cost: float | None = None  # what `auto` ranks by
-    runs: int = 0
-    ops_claimed: int | None = None
-    ops_total: int | None = None
-    agrees: bool | None = None  # None: there is no CPU to hold it against
+class Verdict:
+    failure: str | None = None  # it didn't run at all
+    seconds: float = 0.0  # 0: it was listed, and so put to work untimed
+    cpu_seconds: float = 0.0
+    timed_twice: bool = False
+    ops_claimed: int = 0
+    emulated: bool = False
+    difference: str | None = None  # how its answers differ from the CPU's
+    spot_checked: bool = False  # it agreed with the CPU on a real frame, if only an empty one
+    agreed_frames: int = 0  # real frames that held something
+    disagreed_frames: int = 0
 
-    @property
-    def label(self) -> str:
-        return label_of(self.backend, self.optimized)
-
-
-class Benchmark:
-    """The first CPU backend that works is the reference for the rest."""
-
-    def __init__(self, need: Need, pictures: Sequence[Picture], effort: Effort) -> None:
-        self._need = need
-        self._pictures = pictures
-        self._effort = effort
-        self._reference: Trial | None = None
-
-    @property
-    def pictures_tell(self) -> bool:
-        """Whether the CPU was sure of anything. If not, agreement proves little."""
-        return self._reference is not None and any(map(holds_something, self._reference.findings))
-
-    def run(self, backends: Sequence[str] = ()) -> Iterator[Measurement]:
-        everything = [*CPU_BACKENDS, *accelerator_names(self._need.config)]
-        for backend in [*everything, *(name for name in backends if name == "remote")]:
-            is_reference = self._reference is None and backend in NATIVE_CPU_BACKENDS
-            if is_reference or not backends or backend in backends:
-                yield from self._measure_backend(backend, with_rewrite=is_reference)
-
-    def _measure_backend(self, backend: str, *, with_rewrite: bool) -> Iterator[Measurement]:
-        offered = offer(backend, self._need)
-        if isinstance(offered, Absent):
-            yield Measurement(backend=backend, problem=offered.reason)
-            return
-        for launch in offered.launches:
-            yield self._measure(replace(offered, launches=(launch,)))
-        may_rewrite = with_rewrite and self._reference and self._need.settings.optimize
-        if may_rewrite and (rewritten := rewritten_candidate(offered, Errand())):
-            yield self._measure(rewritten)
-
-    def _measure(self, candidate: Candidate) -> Measurement:
-        named = Measurement(backend=candidate.backend, optimized=candidate.optimized)
-        patience = full_patience(candidate)
-        if not candidate.on_cpu:
-            patience = self._need.settings.deadline or patience
-        try:
-            warm = warm_up(candidate, candidate.launches[0], patience, Errand())
-            trial = run_trial(candidate, warm, self._pictures, self._effort, deadline_for(self._need, warm))
-        except WorkerFailed as failure:
-            return replace(named, problem=str(failure))
-        if self._reference is None and candidate.is_plain:
-            self._reference = trial
-        found = differences(candidate.model, self._reference, trial) if self._reference else []
-        verdict = Verdict.from_trial(trial, found)
-        return replace(
-            named,
-            usable=True,
-            problem=verdict.objection(candidate),
-            runtime=trial.placement.runtime,
-            device=trial.placement.device,
-            latency_ms=statistics.median(trial.times) * 1000,
-            cpu_ms=statistics.median(trial.cpu_times) * 1000,
-            cost=verdict.cost(candidate) * 1000,
-            runs=len(trial.times),
+    @classmethod
+    def from_trial(cls, trial: Trial, differences: list[str]) -> Self:
+        """One odd picture in three is rounding; more is a fault."""
+        return cls(
+            seconds=min(trial.times),
+            cpu_seconds=min(trial.cpu_times),
             ops_claimed=trial.placement.ops_claimed,
-            ops_total=trial.placement.ops_total,
-            agrees=verdict.difference is None if self._reference else None,
+            emulated=trial.placement.emulated,
+            difference=differences[0] if 2 * len(differences) > len(trial.findings) else None,
         )
+
+    def cost(self, candidate: Candidate) -> float:
+        """CPU time counts double: an accelerator that frees a core may take three times as long."""
+        return (self.seconds + 2 * self.cpu_seconds) * (1 if candidate.is_plain else LEAST_GAIN)
+
+    def objection(self, candidate: Candidate, *, listed: bool = False) -> str | None:
+        if candidate.is_accelerator and not self.ops_claimed:
+            return "it claims none of the model's ops"
+        if self.emulated and not listed:
+            return "it is a software GPU"
+        return self.difference and f"its answers disagree with the CPU's: {self.difference}"
+
+
+class Verdicts:
+    def __init__(self, need: Need) -> None:
+        self._need = need
+        self._folder = cache_folder() / "verdicts"
+        self._known: dict[Path, Verdict | None] = {}
+
+    def get(self, candidate: Candidate) -> Verdict | None:
+        path = self._path(candidate)
+        if path not in self._known:
+            try:
+                self._known[path] = Verdict(**json.loads(path.read_bytes()))
+            except (OSError, ValueError, TypeError):
+                self._known[path] = None
+        return self._known[path]
+
+    def put(self, candidate: Candidate, verdict: Verdict) -> None:
+        if verdict == self.get(candidate):
+            return
+        path = self._path(candidate)
+        self._known[path] = verdict
+        if not (verdict.failure or verdict.seconds or verdict.ops_claimed):
+            return  # a listed backend that claims nothing gets a new chance at each start
+        try:
+            with write_atomically(path) as file:
+                file.write(json.dumps(asdict(verdict)).encode())
+        except OSError as error:
+            log.info("can't keep a verdict in %s: %s", self._folder, error.strerror)
+
+    def _path(self, candidate: Candidate) -> Path:
+        model, reference = candidate.model, self._need.twins.either
+        facts = (
+            (__version__, runtime_fingerprint(), _cpu_fingerprint()),
+            (model.digest, model.decoder, model.pixels, reference.digest),
+            (candidate.label, candidate.python, candidate.fingerprint),
+            [
+                (launch.module, launch.threads, launch.library, launch.options)
+                for launch in candidate.launches
+            ],
+        )
+        return self._folder / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.v{FORMAT}.json"
+
+
+@functools.cache
+def _cpu_fingerprint() -> str:
+    try:
+        facts = sorted(set(CPU_FACTS.findall(Path("/proc/cpuinfo").read_text())))
+    except OSError:
+        facts = []
+    return f"{platform.machine()} {os.cpu_count()} {facts}"

@@ -1,16 +1,33 @@
-"""What a backend is asked for, and what it answers: a way to run the model, or why there is none."""
+"""A way to run a model, and the faster forms of one: rewritten for the CPU, or staged on the GPU."""
 
-from dataclasses import dataclass
+import importlib.util
+import json
+import logging
+import math
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from edgesight.backends.session import Launch
+from edgesight import __version__
 from edgesight.config.schema import Config, ModelConfig
-from edgesight.inference.tpu_shares import TpuAllocator
+from edgesight.errors import EdgesightError
+from edgesight.files import cache_folder, file_fingerprint
+from edgesight.inference.tpus import TpuAllocator
+from edgesight.isolation import Errand, call_isolated
 from edgesight.models.model import Model, Twins
+from edgesight.tensors import TensorSpec
+from edgesight.worker.backends import Launch
+
+log = logging.getLogger(__name__)
+
 
 PYTHON_RUNTIME_BACKENDS = ("xnnpack", "builtin")
 NATIVE_CPU_BACKENDS = (*PYTHON_RUNTIME_BACKENDS, "capi")
 CPU_BACKENDS = (*NATIVE_CPU_BACKENDS, "numpy")
+
+
+REWRITE_SECONDS = 300.0
+WRITER_PACKAGE = "ai_edge_litert"  # 32-bit systems lack it
+REWRITER = "edgesight.graph.rewrites:rewrite"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,9 +88,67 @@ def label_of(backend: str, optimized: bool) -> str:
     return f"{backend} (rewritten)" if optimized else backend
 
 
-def file_fingerprint(path: Path | str) -> str:
+def rewritten_path(model: Model) -> Path:
+    """An empty file here records that no rewrite applies."""
+    return cache_folder() / "rewrites" / f"{model.digest[:32]}-{__version__}.tflite"
+
+
+def rewritten_candidate(original: Candidate, errand: Errand) -> Candidate | None:
+    path = rewritten_path(original.model)
     try:
-        status = Path(path).stat()
-    except OSError:
-        return str(path)
-    return f"{path}:{status.st_size}:{status.st_mtime_ns}"
+        if not path.exists():
+            if not importlib.util.find_spec(WRITER_PACKAGE):
+                return None
+            _rewrite(original.model.path, path, errand)
+        if path.stat().st_size == 0:
+            return None
+    except (OSError, EdgesightError) as error:
+        log.info("%s stays as it is, as it can't be rewritten: %s", original.model.path.name, error)
+        return None
+    return replace(
+        original,
+        launches=tuple(replace(launch, model=str(path)) for launch in original.launches),
+        fingerprint=f"{original.fingerprint} {file_fingerprint(path)}",
+        optimized=True,
+    )
+
+
+def _rewrite(source: Path, target: Path, errand: Errand) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    for from_older_release in target.parent.glob(f"{target.name.partition('-')[0]}-*"):
+        if from_older_release != target:
+            from_older_release.unlink(missing_ok=True)
+    if not call_isolated(REWRITER, source, target, deadline=REWRITE_SECONDS, errand=errand):
+        target.touch()
+
+
+def staged(candidate: Candidate, need: Need) -> Candidate:
+    model, (launch,) = candidate.model, candidate.launches
+    if need.settings.serve or len(model.input.shape) != 4:  # other devices send the model's own tensors
+        return candidate
+    options = launch.options | {"pixels": json.dumps(asdict(model.pixels))}
+    width, height = model.pixels.size
+    chain = replace(
+        model,
+        input=TensorSpec("frame", (1, height, width, 3), "uint8"),
+        pixels=replace(model.pixels, channels=3, channels_first=False, mean=(0.0,), std=(1.0,)),
+        takes_frames=not need.spare_tpu,  # a second model's crops differ in size, and each size is compiled
+    )
+    if condensed := _condensed(chain):
+        keywords = {"shape": model.outputs[0].shape, "decoder": model.decoder, "transposed": model.transposed}
+        options, chain = options | {"condense": json.dumps(keywords)}, condensed
+    return replace(candidate, model=chain, launches=(replace(launch, module="gpu_stages", options=options),))
+
+
+def _condensed(model: Model) -> Model | None:
+    """The model as it looks with a stage after it. None if its answer is small already."""
+    scores, *others = model.outputs
+    if others or not (scores.scale or scores.dtype == "float32"):
+        return None
+    if model.decoder in ("yolov5", "yolov8"):
+        places = scores.shape[1 if (model.decoder == "yolov5") != model.transposed else 2]
+        return replace(model, decoder="yolo_best", outputs=(TensorSpec("best", (1, places, 6), "float32"),))
+    plane = scores.shape[2:] if model.transposed else scores.shape[1:3]
+    if model.decoder == "segmentation" and math.prod(plane) < math.prod(scores.shape):
+        return replace(model, outputs=(TensorSpec("classes", (1, *plane), "int32"),))
+    return None

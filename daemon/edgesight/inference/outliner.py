@@ -10,11 +10,11 @@ from edgesight.cameras.frame import Picture
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import InputError, Unavailable
 from edgesight.geometry import Box, Point
-from edgesight.inference.isolation import Cancelled, Errand
+from edgesight.isolation import Cancelled, Errand
 from edgesight.models.catalogue import is_promptable as is_outliner
+from edgesight.models.decoders.segmentation import segment_from_mask
 from edgesight.results import Result
 from edgesight.stats import ModelStats
-from edgesight.vision.outlines import segment_from_mask
 
 if TYPE_CHECKING:
     from edgesight.inference.outliner_worker import OutlinerWorker

@@ -9,19 +9,18 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from edgesight.backends.session import Launch
-from edgesight.boards.cpu import spare_cores
-from edgesight.boards.gpu import gpu_nodes
+from edgesight.boards.system import gpu_nodes, spare_cores
 from edgesight.cameras.frame import Picture, RgbPicture
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import InputError, Unavailable
 from edgesight.geometry import Box, Point
-from edgesight.graph.networks.checkpoints import SAM_SIDES, build
-from edgesight.inference.isolation import Errand
-from edgesight.inference.starter import DEADLINE, SLOW_BACKEND_FACTOR
-from edgesight.inference.worker_process import WorkerProcess
+from edgesight.inference.launcher import DEADLINE, SLOW_BACKEND_FACTOR
+from edgesight.inference.pool import WorkerProcess
+from edgesight.isolation import Errand
+from edgesight.models.catalogue import SAM_SIDES, build_from_checkpoint
+from edgesight.models.decoders.sam import choose_mask, encode_prompt
 from edgesight.tensors import Array
-from edgesight.vision.prompts import choose_mask, encode_prompt
+from edgesight.worker.backends import Launch
 
 BACKENDS = ("gpu", "xnnpack")
 PATIENCE = 900.0  # for loading, and for the first picture
@@ -78,7 +77,7 @@ def start_best(settings: ModelConfig, config: Config, errand: Errand) -> tuple[O
     listed = (BACKENDS if gpu_nodes() else ["xnnpack"]) if auto else settings.backends
     if not (backends := [backend for backend in listed if backend in BACKENDS]):
         raise InputError(f"{settings.name} runs only on {' or '.join(BACKENDS)}, not {', '.join(listed)}")
-    path = build(str(settings.name), settings.checkpoint)
+    path = build_from_checkpoint(str(settings.name), settings.checkpoint)
     working: list[OutlinerWorker] = []
     faults = []
     with ExitStack() as on_failure:

@@ -3,29 +3,31 @@
 import functools
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
+
+import numpy as np
 
 from edgesight.backoff import Backoff
 from edgesight.cameras.frame import Picture
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import EdgesightError, InputError, Unavailable
 from edgesight.geometry import WHOLE, Box
-from edgesight.inference.audit import Audit, Inference
-from edgesight.inference.isolation import Cancelled, WorkerFailed
-from edgesight.inference.offers import make_need
-from edgesight.inference.setbacks import STRIKES
+from edgesight.inference.launcher import STRIKES
+from edgesight.inference.probing import make_need
 from edgesight.inference.supervisor import Supervisor
-from edgesight.inference.tpu_shares import TpuAllocator
-from edgesight.inference.trial import make_input
-from edgesight.inference.twin_tensors import convert, convert_outputs
+from edgesight.inference.tpus import TpuAllocator
+from edgesight.inference.validation import Audit, Inference
+from edgesight.isolation import Cancelled, WorkerFailed
+from edgesight.models.decoders import RESULT_FIELD, decode
 from edgesight.models.model import Model
+from edgesight.models.preprocess import make_input
 from edgesight.results import Result
 from edgesight.stats import ModelStats
-from edgesight.tensors import Array
-from edgesight.vision.decoders import RESULT_FIELD, decode
+from edgesight.tensors import Array, convert
 
 log = logging.getLogger(__name__)
+
 
 ATTEMPTS = STRIKES + 1  # enough for one request to reach the next backend
 LATENCY_SMOOTHING = 0.1
@@ -210,3 +212,13 @@ class Predictor:
             self._closed.wait(CLOSE_SECONDS)  # a one-shot command now prints the failure itself, and closes
         if is_news and not (expected and self._closed.is_set()):
             log.warning("model %s: %s. Trying again", self.name, problem, exc_info=not expected)
+
+
+def convert_outputs(outputs: Sequence[Array], source: Model, target: Model) -> list[Array]:
+    """Of a twin's outputs, only those that the decoder reads can be matched. Any other is zeros."""
+    if source.digest == target.digest:
+        return list(outputs)
+    converted = [np.zeros(spec.shape, spec.dtype) for spec in target.outputs]
+    for ours, theirs in zip(source.output_order, target.output_order, strict=True):
+        converted[theirs] = convert(outputs[ours], source.outputs[ours], target.outputs[theirs])
+    return converted

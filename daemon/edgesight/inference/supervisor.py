@@ -3,18 +3,16 @@
 import logging
 import threading
 
-from edgesight.backends.session import Launch
 from edgesight.errors import EdgesightError, InputError, Unavailable
-from edgesight.inference import reasons
-from edgesight.inference.audit import IDLE_SECONDS, Audit, is_settled
+from edgesight.inference import selection
 from edgesight.inference.candidate import Candidate, Need
-from edgesight.inference.isolation import Cancelled, Errand, WorkerFailed
-from edgesight.inference.judge import Judge
-from edgesight.inference.offers import offer
+from edgesight.inference.launcher import Starter, WarmWorker, deadline_for
 from edgesight.inference.pool import Pool, Slot
-from edgesight.inference.ranking import Ranker, Ranking
-from edgesight.inference.starter import Starter, deadline_for
-from edgesight.inference.trial import WarmWorker
+from edgesight.inference.probing import offer
+from edgesight.inference.selection import Judge, Ranker, Ranking
+from edgesight.inference.validation import IDLE_SECONDS, Audit, is_settled
+from edgesight.isolation import Cancelled, Errand, WorkerFailed
+from edgesight.worker.backends import Launch
 
 log = logging.getLogger(__name__)
 
@@ -166,15 +164,15 @@ class Supervisor:
     def _explain(self, *, moved: bool = False) -> None:
         assert self.active is not None
         need, ranking = self._need, self._ranking
-        reason = reasons.why_chosen(need, self.active, ranking, self._starter, self._judge.verdicts)
+        reason = selection.why_chosen(need, self.active, ranking, self._starter, self._judge.verdicts)
         if moved or reason != self.reason:
-            worrying = reasons.is_worrying(need, self.active, ranking, self._starter)
+            worrying = selection.is_worrying(need, self.active, ranking, self._starter)
             level = logging.WARNING if worrying else logging.INFO
             log.log(level, "model %s runs on %s: %s", need.name, self.active.label, reason)
         self.reason = reason
 
     def _give_up(self) -> EdgesightError:
-        error = reasons.why_none(self._need, self._ranking, self._starter)
+        error = selection.why_none(self._need, self._ranking, self._starter)
         if isinstance(error, InputError) and self.active:  # it ran before, so the model isn't at fault
             error = Unavailable(str(error))
         self.pool.refuse(str(error))

@@ -1,17 +1,68 @@
-"""Models that can be asked for by name."""
+"""Models that can be asked for by name, and how each is downloaded or built."""
 
+import hashlib
+import logging
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 
+from edgesight import downloads
 from edgesight.config.schema import ModelConfig
 from edgesight.downloads import Download, from_github
-from edgesight.errors import InputError
-from edgesight.models.class_names import COCO_90, PASCAL_VOC
-from edgesight.models.exports import export_advice
-from edgesight.spelling import suggest
+from edgesight.errors import InputError, Unavailable, suggest
+from edgesight.files import cache_folder
+from edgesight.isolation import call_isolated
+
+log = logging.getLogger(__name__)
+
+
+COCO_80 = (
+    "person", "bicycle", "car", "motorcycle", "airplane", "bus", "train", "truck", "boat", "traffic light",
+    "fire hydrant", "stop sign", "parking meter", "bench", "bird", "cat", "dog", "horse", "sheep", "cow",
+    "elephant", "bear", "zebra", "giraffe", "backpack", "umbrella", "handbag", "tie", "suitcase", "frisbee",
+    "skis", "snowboard", "sports ball", "kite", "baseball bat", "baseball glove", "skateboard", "surfboard",
+    "tennis racket", "bottle", "wine glass", "cup", "fork", "knife", "spoon", "bowl", "banana", "apple",
+    "sandwich", "orange", "broccoli", "carrot", "hot dog", "pizza", "donut", "cake", "chair", "couch",
+    "potted plant", "bed", "dining table", "toilet", "tv", "laptop", "mouse", "remote", "keyboard",
+    "cell phone", "microwave", "oven", "toaster", "sink", "refrigerator", "book", "clock", "vase", "scissors",
+    "teddy bear", "hair drier", "toothbrush",
+)  # fmt: skip
+
+# COCO numbered 90 classes and then labelled only 80. TensorFlow's detectors keep the gaps; YOLO closes them.
+COCO_IDS = tuple(n for n in range(90) if n not in {11, 25, 28, 29, 44, 65, 67, 68, 70, 82})
+COCO_90 = dict(zip(COCO_IDS, COCO_80, strict=True))
+
+PASCAL_VOC = dict(enumerate((
+    "background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",
+    "dining table", "dog", "horse", "motorbike", "person", "potted plant", "sheep", "sofa", "train", "tv",
+)))  # fmt: skip
+
+
+_PYTORCH = "a PyTorch", "`yolo export model=FILE format=tflite` if it is Ultralytics', else with litert-torch"
+_KERAS = "a Keras", "`tf.lite.TFLiteConverter.from_keras_model(keras.saving.load_model(FILE)).convert()`"
+_EXPORTS = {
+    ".onnx": ("an ONNX", "`onnx2tf -i FILE`"),
+    ".pt": _PYTORCH,
+    ".pth": _PYTORCH,
+    ".h5": _KERAS,
+    ".keras": _KERAS,
+}
+
 
 DEFAULT_DETECTOR = "ssd-mobilenet-v1"
 CORAL_DETECTOR = "mobiledet"
+
+
+BUILDER = "edgesight.graph.networks:build"
+BUILD_SECONDS = 3600.0  # with the download of up to 160 MB
+WEIGHTS_FILE = "model.safetensors"
+EDITION = 1  # raise it when a network's graph changes, so that cached files are built again
+SAM_SIDES = {"sam2.1-tiny": 512, "sam2.1-tiny-1024": 1024}
+
+
+def export_advice(file: str) -> str | None:
+    """Words that go after "it is", if the file's name shows another format."""
+    kind, command = _EXPORTS.get(PurePath(file).suffix.lower(), ("", ""))
+    return f"{kind} model, and edgesight runs only .tflite; export it with {command}" if kind else None
 
 
 @dataclass(frozen=True)
@@ -131,3 +182,77 @@ def known_labels(content: bytes) -> dict[int, str]:
         if entry.labels and any(file and file.matches(content) for file in (entry.cpu, entry.edgetpu)):
             return entry.labels
     return {}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    repository: str  # on Hugging Face
+    revision: str
+    sha256: str
+
+
+RESNET = Checkpoint(
+    "timm/resnet18.a1_in1k",
+    "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+)
+SAM = Checkpoint(
+    "facebook/sam2.1-hiera-tiny",
+    "de431c4043854a71d8101e17995dfe596bf101a5",
+    "48c14467e5cf9e51870511feb72c89688e82dd74523142c0538b663e193ac2a7",
+)
+CHECKPOINTS = {"resnet18": RESNET} | dict.fromkeys(SAM_SIDES, SAM)
+
+
+def is_built(name: str, folder: Path | None = None) -> bool:
+    return _built_path(name, folder).is_file()
+
+
+def build_from_checkpoint(name: str, folder: Path | None = None) -> Path:
+    """The model's file. Its weights come from `folder`, else the mirror, else Hugging Face."""
+    path = _built_path(name, folder)
+    if path.is_file():
+        return path
+    log.info("building %s from %s; this happens once", name, folder or CHECKPOINTS[name].repository)
+    weights = folder and _weights_in(folder)
+    # Standard error stays ours, for the download's progress bar.
+    call_isolated(BUILDER, name, path, weights, deadline=BUILD_SECONDS, capture_output=False)
+    return path
+
+
+def _built_path(name: str, folder: Path | None) -> Path:
+    origin = CHECKPOINTS[name].sha256
+    if folder:
+        weights = _weights_in(folder)
+        status = weights.stat()
+        origin = hashlib.sha256(ascii((weights, status.st_size, status.st_mtime_ns)).encode()).hexdigest()
+    return cache_folder() / "built" / f"{EDITION}-{origin[:12]}" / f"{name}.tflite"
+
+
+def _weights_in(folder: Path) -> Path:
+    weights = folder if folder.is_file() else folder / WEIGHTS_FILE
+    if not weights.is_file():
+        raise InputError(f"{folder}: a checkpoint is a folder that holds {WEIGHTS_FILE}, and this isn't one")
+    return weights.absolute()
+
+
+def catalogue_files(settings: ModelConfig, *, download: bool = True) -> tuple[Path, Path | None]:
+    """The CPU file of a named model, and its Edge TPU twin if there is one to be had."""
+    name = settings.name or DEFAULT_DETECTOR
+    entry = CATALOGUE[name]
+    absent = Unavailable(f"{name} is not here yet; `edgesight models fetch {name}` gets it")
+    if entry.cpu is None:
+        if not (download or is_built(name, settings.checkpoint)):
+            raise absent
+        return build_from_checkpoint(name, settings.checkpoint), None
+    if not (cpu := downloads.fetch(entry.cpu) if download else downloads.find(entry.cpu)):
+        raise absent
+    if entry.edgetpu is None:
+        return cpu, None
+    try:
+        return cpu, downloads.fetch(entry.edgetpu) if download else downloads.find(entry.edgetpu)
+    except Unavailable:
+        log.info(
+            "%s runs without its Edge TPU twin, %s, which can't be downloaded now", name, entry.edgetpu.name
+        )
+        return cpu, None

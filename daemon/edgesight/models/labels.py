@@ -1,16 +1,30 @@
 """Label files, in the many forms that are published, matched to a model's class ids."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from edgesight import limits
-from edgesight.errors import InputError
-from edgesight.models.class_names import COCO_80, COCO_IDS
+from edgesight.errors import VERY_CLOSE, InputError, _offer, nearest
+from edgesight.models.catalogue import COCO_80, COCO_IDS
 
 NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,;]\s*|\s+)(\S.*)")
 UNUSED = frozenset({"", "???", "n/a"})
 BACKGROUND = UNUSED | {"background", "__background__", "_background_", "empty", "unlabeled", "none", "bg"}
 IMAGENET_WITH_BACKGROUND = 1001
+
+# What people call the things that COCO's labels name.
+SYNONYMS = {
+    "person": "people persons human humans man men woman women child pedestrian",
+    "car": "vehicle vehicles automobile",
+    "truck": "lorry van",
+    "bicycle": "bike cyclist",
+    "motorcycle": "motorbike scooter",
+    "airplane": "aeroplane plane",
+    "cat": "kitten",
+    "dog": "puppy",
+    "couch": "sofa",
+    "tv": "television monitor",
+}
 
 
 def parse_labels(
@@ -96,3 +110,13 @@ def _fit_coco(names: Sequence[str], class_count: int) -> dict[int, str] | None:
         return None
     ids = {80: range(80), 81: range(1, 81), 90: COCO_IDS, 91: [n + 1 for n in COCO_IDS]}.get(class_count)
     return dict(zip(ids, names, strict=True)) if ids else None
+
+
+def suggest_label(word: str, labels: Collection[str]) -> str:
+    """Labels are ordinary words, so two that merely look alike, as "people" and "apple" do, are no match."""
+    word, names = word.strip().lower(), sorted(labels)
+    meant = next((label for label, words in SYNONYMS.items() if word in words.split()), word)
+    within = re.compile(rf"(?i)\b{re.escape(meant)}\b")
+    spelt = nearest(meant, (name for name in names if name[:1].lower() == meant[:1]), VERY_CLOSE)
+    holding = min(filter(within.search, names), key=len, default=None) if meant else None
+    return _offer(spelt or holding, names) or "; `edgesight inspect MODEL --json` lists its labels"

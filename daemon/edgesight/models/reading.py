@@ -1,34 +1,42 @@
-"""From a .tflite file to a `Model`, with nothing to configure."""
+"""From a model's settings to its `Model`s: one for the CPU, and its twin for an Edge TPU."""
 
 import functools
 import hashlib
 import logging
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 from edgesight import limits
 from edgesight.config.schema import Decoder, ModelConfig, Task
 from edgesight.errors import InputError
-from edgesight.models.catalogue import known_labels
-from edgesight.models.exports import export_advice
+from edgesight.files import read_limited, read_text
+from edgesight.models.catalogue import catalogue_files, export_advice, known_labels
 from edgesight.models.labels import parse_labels, without_unused
 from edgesight.models.metadata import Metadata, read_metadata
-from edgesight.models.model import EDGETPU_OP, SSD_OP, Model
-from edgesight.models.pixel_format import normalisation, picture_layout, pixel_format
+from edgesight.models.model import EDGETPU_OP, SSD_OP, Model, Twins
+from edgesight.models.preprocess import normalisation, picture_layout, pixel_format
 from edgesight.models.recognition import TASKS, Clues, Reading, recognise
 from edgesight.models.structure import Structure, Unreadable, is_tflite, read_structure
 
 log = logging.getLogger(__name__)
 
+
 DEFAULTS = ModelConfig()
 COARSEST_SCORE_STEP = 0.1
+
+
+_warn_once = functools.lru_cache(maxsize=64)(log.warning)
+
+
+EDGETPU_SUFFIX = "_edgetpu"
 
 
 def read_model(path: Path, settings: ModelConfig = DEFAULTS) -> Model:
     if (advice := export_advice(path.name)) and not _starts_as_tflite(path):
         raise InputError(f"{path}: it is {advice}")
-    content = limits.read_limited(path, limits.MODEL_BYTES)
+    content = read_limited(path, limits.MODEL_BYTES)
     try:
         structure = read_structure(content)
         metadata = read_metadata(content, structure.metadata)
@@ -88,7 +96,7 @@ def _explain(path: Path, structure: Structure, cause: str) -> str:
 def _given_labels(settings: ModelConfig, reading: Reading) -> dict[int, str]:
     if settings.labels_file is None:
         return {}
-    text = limits.read_text(settings.labels_file, limits.LABEL_BYTES)
+    text = read_text(settings.labels_file, limits.LABEL_BYTES)
     # In a class map, the background is a class like the others.
     counts_background = TASKS[reading.decoder] == "segmentation"
     return parse_labels(text, reading.class_count, str(settings.labels_file), counts_background)
@@ -108,4 +116,37 @@ def _doubts(model: Model, decoder: Decoder, metadata: Metadata, settings: ModelC
     return doubts
 
 
-_warn_once = functools.lru_cache(maxsize=64)(log.warning)
+def open_twins(settings: ModelConfig, *, download: bool = True) -> Twins:
+    """With `download` off, a catalogue model that isn't here yet raises Unavailable."""
+    cpu_path, edgetpu_path = settings.path, settings.edgetpu_path
+    if settings.name or not (cpu_path or edgetpu_path):
+        cpu_path, listed_twin = catalogue_files(settings, download=download)
+        edgetpu_path = edgetpu_path or listed_twin
+    models = [read_model(path, settings) for path in dict.fromkeys([cpu_path, edgetpu_path]) if path]
+    if edgetpu_path and not models[-1].needs_edgetpu:
+        raise InputError(f"{edgetpu_path}: edgetpu_path needs a model that is compiled for the Edge TPU")
+    if len(models) == 1 and (twin := _twin_beside(models[0], settings)):
+        models.append(twin)
+    # The Edge TPU compiler can drop the packed labels.
+    labels = models[0].labels or models[-1].labels
+    by_kind = {model.needs_edgetpu: replace(model, labels=labels) for model in models}
+    return Twins(cpu=by_kind.get(False), edgetpu=by_kind.get(True))
+
+
+def twin_path(model: Model) -> Path:
+    """Where the twin would be, by the Edge TPU compiler's naming."""
+    stem = model.path.stem
+    twin_stem = stem.removesuffix(EDGETPU_SUFFIX) if model.needs_edgetpu else stem + EDGETPU_SUFFIX
+    return model.path.with_stem(twin_stem or stem)
+
+
+def _twin_beside(model: Model, settings: ModelConfig) -> Model | None:
+    path = twin_path(model)
+    if path == model.path or not path.is_file():
+        return None
+    try:
+        twin = read_model(path, settings)
+    except InputError as error:
+        log.warning("passing over the twin of %s: %s", model.path.name, error)
+        return None
+    return twin if twin.needs_edgetpu != model.needs_edgetpu else None

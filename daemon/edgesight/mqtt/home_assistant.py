@@ -9,7 +9,7 @@ from typing import Any, get_args
 from edgesight import __version__
 from edgesight.config.schema import Config
 from edgesight.mqtt.topics import CameraTopics, DeviceTopics, Message
-from edgesight.reports import Direction, EventType
+from edgesight.results import Direction, EventType
 
 FRESH_SECONDS = 10  # an event that has waited longer fires nothing
 REMOVALS_REMEMBERED = 500  # and repeated, for a Home Assistant that was away when they happened

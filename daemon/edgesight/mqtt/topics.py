@@ -1,14 +1,20 @@
-"""Where each message goes."""
+"""The device's topics, and the commands that arrive on them. docs/mqtt.md lists both."""
 
-import re
+import logging
+import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
 from edgesight import limits
-from edgesight.config.schema import Config
-from edgesight.reports import Place
+from edgesight.config.schema import Config, safe_level
+from edgesight.results import Place
+
+log = logging.getLogger(__name__)
+
+
+COMPLAINT_SECONDS = 10.0
 
 
 class Message(NamedTuple):
@@ -16,12 +22,6 @@ class Message(NamedTuple):
     payload: bytes
     qos: int = 0
     retain: bool = False
-
-
-def safe_level(name: str) -> str:
-    """One topic level, with nothing in it that a broker would read as syntax or refuse."""
-    printable = "".join(letter if letter.isprintable() else "_" for letter in name[: limits.NAME_LENGTH])
-    return re.sub(r"[\s/+#]", "_", printable) or "_"
 
 
 def assign_levels(names: Iterable[str], earlier: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -94,3 +94,55 @@ class CameraTopics:
     @property
     def set_enabled(self) -> str:
         return f"{self.enabled}/set"
+
+
+class Switch(NamedTuple):
+    camera: str
+    enabled: bool
+
+
+class Reset(NamedTuple):
+    camera: str
+    line: str
+
+
+class Refused(Exception):
+    pass
+
+
+def command_filters(device: DeviceTopics) -> list[str]:
+    return [f"{device.base}/+/{rest}" for rest in ("enabled/set", "line/+/reset", "line/+/count/reset")]
+
+
+def parse_command(message: Message, cameras: Mapping[str, CameraTopics]) -> Switch | Reset:
+    if message.retain:
+        raise Refused("it is a retained message, which could undo what has happened since")
+    if len(message.payload) > limits.COMMAND_BYTES:
+        raise Refused(f"it is larger than the limit of {limits.describe_size(limits.COMMAND_BYTES)}")
+    for camera, topics in cameras.items():
+        if message.topic == topics.set_enabled:
+            word = message.payload.strip().upper()
+            if word not in (b"ON", b"OFF"):
+                raise Refused("expected ON or OFF")
+            return Switch(camera, word == b"ON")
+        for line, topic in topics.lines.items():
+            if message.topic in (f"{topic}/reset", f"{topic.removesuffix('/count')}/reset"):
+                return Reset(camera, line)
+    raise Refused("the config has no such camera or line")
+
+
+class CommandGate:
+    """Lets good commands through, and logs the others without flooding."""
+
+    def __init__(self) -> None:
+        self._complaints: dict[str, float] = {}  # when each reason was last logged
+
+    def admit(self, message: Message, cameras: Mapping[str, CameraTopics]) -> Switch | Reset | None:
+        try:
+            return parse_command(message, cameras)
+        except Refused as refusal:
+            reason, now = str(refusal), time.monotonic()
+            if now - self._complaints.get(reason, -COMPLAINT_SECONDS) >= COMPLAINT_SECONDS:
+                self._complaints[reason] = now
+                log.warning("Ignored the command on %.200r: %s", message.topic, reason)
+            return None

@@ -1,32 +1,113 @@
-"""The daemon's parts, wired together by a config and rewired by the next one."""
+"""The daemon's parts, set up from a config and brought in line with the next one."""
 
 from __future__ import annotations
 
 import os
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from edgesight import __version__
-from edgesight.boards import vitals
-from edgesight.cameras.feed import Ended
+from edgesight.boards import system
 from edgesight.cameras.frame import Frame
+from edgesight.cameras.reader import Ended
 from edgesight.config.schema import Config
-from edgesight.inference.outliner import Outliner
+from edgesight.errors import InputError
+from edgesight.files import file_fingerprint
+from edgesight.inference.outliner import Outliner, is_outliner
+from edgesight.inference.predictor import Predictor
+from edgesight.inference.tpus import TpuAllocator
 from edgesight.mqtt.publisher import Publisher
-from edgesight.reports import Report
-from edgesight.service.camera_loop import CameraLoop
-from edgesight.service.models import OpenModels
-from edgesight.service.odometer import Odometer
-from edgesight.service.pipeline import Pipeline
+from edgesight.results import Report
+from edgesight.service.camera import CameraLoop, Odometer, Pipeline
 from edgesight.stats import ModelStats, Stats
 
 if TYPE_CHECKING:
-    from edgesight.service.serving import ModelServer
+    from edgesight.remote.server import ModelServer
     from edgesight.web.server import WebServer
 
+
+Recipe = tuple[object, ...]
+
+
 CAMERA_STOP_SECONDS = 0.5
+
+
+class OpenModels:
+    """The dicts are replaced and never changed, so any thread may read them."""
+
+    def __init__(self, config: Config) -> None:
+        self._tpus = TpuAllocator(config)
+        self.by_name: dict[str, Predictor | Outliner] = {}
+        self._recipes: dict[str, Recipe] = {}
+
+    @property
+    def fatal(self) -> InputError | None:
+        """Why a model can never run, where only its runtime could tell."""
+        return next((model.fatal for model in self.by_name.values() if model.fatal), None)
+
+    @property
+    def are_running(self) -> bool:
+        return all(model.stats().backend for model in self.by_name.values())
+
+    def predictor(self, name: str) -> Predictor:
+        model = self.by_name[name]
+        assert isinstance(model, Predictor)
+        return model
+
+    def outdated_by(self, config: Config) -> set[str]:
+        wanted = _recipes(config)
+        return {name for name, recipe in self._recipes.items() if wanted.get(name) != recipe}
+
+    def close(self, names: set[str]) -> None:
+        closing = [self.by_name[name] for name in names]
+        self.by_name = {name: model for name, model in self.by_name.items() if name not in names}
+        self._recipes = {name: self._recipes[name] for name in self.by_name}
+        with ThreadPoolExecutor(len(closing) or 1) as closers:  # so the waits for hung workers don't add up
+            list(closers.map(lambda model: model.close(), closing))
+
+    def open_missing(self, config: Config) -> None:
+        wanted = _recipes(config)
+        self._tpus.configure(config)
+        for model in self.by_name.values():
+            if isinstance(model, Predictor):
+                model.review_corals()
+        opened = {name: _make(name, config, self._tpus) for name in wanted if name not in self.by_name}
+        self.by_name, self._recipes = self.by_name | opened, wanted | self._recipes
+        for model in opened.values():
+            model.start()
+
+
+def _make(name: str, config: Config, tpus: TpuAllocator) -> Predictor | Outliner:
+    settings = config.models[name]
+    if is_outliner(settings):
+        return Outliner(name, settings, config)
+    return Predictor(name, settings, config, spare_tpu=name not in _first_stage(config), tpus=tpus)
+
+
+def _first_stage(config: Config) -> set[str]:
+    served = {name for name, settings in config.models.items() if settings.serve}
+    return served | {camera.model for camera in config.cameras.values()}
+
+
+def _recipes(config: Config) -> dict[str, Recipe]:
+    """For each model in use, all that goes into it. One that nothing uses gets no worker."""
+    in_use = _first_stage(config).union(*(camera.model_names for camera in config.cameras.values()))
+    return {
+        name: _recipe(name, config)
+        for name, settings in config.models.items()
+        if name in in_use or (config.web and is_outliner(settings))
+    }
+
+
+def _recipe(name: str, config: Config) -> Recipe:
+    settings = config.models[name]
+    files = filter(None, (settings.path, settings.edgetpu_path, settings.labels_file))
+    hardware = (config.edgetpu, config.gpu, config.capi, config.plugins)
+    broker = (config.mqtt, config.device) if "remote" in settings.backends else None
+    return settings, hardware, broker, name in _first_stage(config), *map(file_fingerprint, files)
 
 
 class Daemon:
@@ -113,8 +194,8 @@ class Daemon:
             device=self.config.device.name,
             version=__version__,
             uptime=round(time.monotonic() - self._began, 1),
-            memory_mb=vitals.memory_mb([os.getpid(), *workers]),
-            temperatures=vitals.temperatures(),
+            memory_mb=system.memory_mb([os.getpid(), *workers]),
+            temperatures=system.temperatures(),
             cameras={name: loop.stats() for name, loop in self.cameras.items()},
             models=self.model_stats(),
             mqtt=self.publisher.mqtt_stats(),
@@ -141,13 +222,13 @@ class Daemon:
         running = self.cameras | started
         self.cameras = {name: running[name] for name in self.config.cameras}
         if self._server is None and (served := _served(self.config)):
-            from edgesight.service.serving import ModelServer
+            from edgesight.remote.server import ModelServer
 
             self._server = ModelServer(self.config, {name: self.models.predictor(name) for name in served})
             self._server.start()
 
     def _start_camera(self, name: str) -> CameraLoop:
-        pipeline = Pipeline(name, self.config, self.models, self.publisher, self._observe)
+        pipeline = Pipeline(name, self.config, self.models.by_name, self.publisher, self._observe)
         loop = CameraLoop(name, self.config.cameras[name], pipeline, self.publisher, self._odometers[name])
         loop.start()
         return loop
@@ -177,3 +258,18 @@ class Daemon:
 
 def _served(config: Config) -> set[str]:
     return {name for name, settings in config.models.items() if settings.serve}
+
+
+def status_line(daemon: Daemon) -> str:
+    cameras = {name: loop.stats() for name, loop in daemon.cameras.items()}
+    absent = [
+        name if camera.enabled else f"{name} (off)" for name, camera in cameras.items() if not camera.online
+    ]
+    parts = [f"{len(cameras) - len(absent)} of {len(cameras)} cameras online"] if cameras else []
+    if absent:
+        parts[0] += f" (not {', '.join(absent)})"
+    for name, model in daemon.model_stats().items():
+        parts.append(f"{name} on {model.backend}" if model.backend else f"{name}: {model.reason}")
+    mqtt, outbox = daemon.publisher.mqtt_stats(), daemon.publisher.outbox_stats()
+    parts.append(mqtt.problem or ("broker connected" if mqtt.connected else "connecting to the broker"))
+    return "; ".join(filter(None, [*parts, outbox.problem]))

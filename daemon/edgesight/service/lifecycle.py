@@ -13,10 +13,9 @@ from typing import NoReturn
 from edgesight import __version__
 from edgesight.config.schema import Config
 from edgesight.errors import EdgesightError
-from edgesight.frugality import release_free_memory
+from edgesight.memory import release_free_memory
 from edgesight.service import systemd
-from edgesight.service.daemon import Daemon
-from edgesight.service.status import status_line
+from edgesight.service.daemon import Daemon, status_line
 
 log = logging.getLogger(__name__)
 

@@ -8,15 +8,22 @@ from typing import NamedTuple, TypeVar
 
 from edgesight import limits
 from edgesight.cameras.sources import check_source, kind_of
-from edgesight.config.faults import Faults
+from edgesight.config.document import Faults
 from edgesight.config.loading import load_config
-from edgesight.config.schema import CameraConfig, Config, LineConfig, ModelConfig, RefineConfig, ZoneConfig
+from edgesight.config.schema import (
+    CameraConfig,
+    Config,
+    LineConfig,
+    ModelConfig,
+    RefineConfig,
+    ZoneConfig,
+    safe_level,
+)
 from edgesight.errors import Unavailable
 from edgesight.models.catalogue import CATALOGUE, is_promptable
-from edgesight.models.twins import open_twins
+from edgesight.models.labels import suggest_label
+from edgesight.models.reading import open_twins
 from edgesight.mqtt.connection import check_tls
-from edgesight.mqtt.topics import safe_level
-from edgesight.spelling import suggest_label
 from edgesight.tls import client_context
 
 Filtered = TypeVar("Filtered", CameraConfig, ZoneConfig, LineConfig, RefineConfig)

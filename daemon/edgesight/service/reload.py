@@ -7,8 +7,7 @@ import os
 import signal
 import sys
 import time
-
-from edgesight.service.systemd import verdict_path
+from pathlib import Path
 
 POLL_SECONDS = 0.1
 
@@ -30,3 +29,8 @@ def refusal_from(daemon: int) -> str:
 
 if __name__ == "__main__" and (refusal := refusal_from(int(sys.argv[1]))):
     sys.exit(f"not reloaded: {refusal}")
+
+
+def verdict_path() -> Path | None:
+    folder = os.environ.get("RUNTIME_DIRECTORY")
+    return Path(folder, "reload-verdict") if folder else None

@@ -5,12 +5,13 @@ import logging
 import os
 import time
 from collections.abc import Callable
-from pathlib import Path
 
-from edgesight.atomic import write_atomically
+from edgesight.files import write_atomically
 from edgesight.redaction import redact
+from edgesight.service.reload import verdict_path
 
 log = logging.getLogger(__name__)
+
 
 FEEDS_PER_DEADLINE = 4
 
@@ -38,11 +39,6 @@ def notify_reloaded(status: str, refusal: Exception | None) -> None:
                 file.write(redact(str(refusal or "")).encode(errors="replace"))
         except OSError as error:
             log.warning("can't answer `systemctl reload`: %s", error.strerror)
-
-
-def verdict_path() -> Path | None:
-    folder = os.environ.get("RUNTIME_DIRECTORY")
-    return Path(folder, "reload-verdict") if folder else None
 
 
 def notify_stopping() -> None:

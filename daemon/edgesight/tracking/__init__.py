@@ -1,1 +1,1 @@
-"""From frames to tracks, events and counts."""
+"""Detections in, tracks out. Pure logic over stream time: no pixels, models, threads or clocks."""

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from edgesight.geometry import Box, area
-from edgesight.tracking.matching import match, predecessor
-from edgesight.tracking.sighting import Sighting
-from edgesight.tracking.track import Track
-from edgesight.vision.boxes import iou, share_inside
+from edgesight.geometry import Box, area, iou, share_inside
+from edgesight.tracking.association import match, predecessor
+from edgesight.tracking.track import Sighting, Track
 
 MOST_TRACKS = 100  # further objects are reported once a place is free
 CONFIRM_HITS, CONFIRM_SECONDS = 3, 0.35  # two sure sightings, and either of these

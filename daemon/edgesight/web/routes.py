@@ -1,22 +1,60 @@
-"""Every path that is served. docs/web.md lists them."""
+"""Every path that is served, and who may ask for it. docs/web.md lists them."""
 
+import base64
+import hashlib
+import hmac
+import re
+import socket
 import threading
+from ipaddress import ip_address
 from pathlib import Path
+from typing import Any, Protocol
+from urllib.parse import urlsplit
 from wsgiref.types import WSGIApplication
 
 import falcon
 from falcon import Request, Response
 
-from edgesight.config.schema import WebConfig
+from edgesight.config.schema import CameraConfig, Config, WebConfig
 from edgesight.errors import Unavailable
-from edgesight.web.events import RecentEvents
-from edgesight.web.guard import Guard
-from edgesight.web.live import PREVIEW_SIDE, LiveViews, Seats, View
-from edgesight.web.state import Observed, describe
+from edgesight.inference.outliner import Outliner
+from edgesight.redaction import redact
+from edgesight.results import to_plain
+from edgesight.stats import Stats
+from edgesight.web.live import PREVIEW_SIDE, LiveViews, RecentEvents, Seats, View
 
 STATIC = Path(__file__).with_name("static")
 PACKET = "application/octet-stream"
 WAIT_SECONDS = 2.0
+
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+HOME_DOMAINS = ("", ".local", ".lan", ".home.arpa", ".internal")  # nobody can register a name under these
+CHALLENGE = 'Basic realm="edgesight", charset="UTF-8"'
+
+
+_URL = re.compile(r"\b[a-z][a-z0-9+]*://\S*[^\s.,:;'\")]", re.IGNORECASE)
+
+
+class Observed(Protocol):
+    """The daemon, as far as the page sees it."""
+
+    @property
+    def config(self) -> Config: ...
+
+    def stats(self) -> Stats: ...
+
+    def is_stalled(self) -> bool: ...
+
+    def outliner(self) -> Outliner | None: ...
 
 
 def make_app(config: WebConfig, daemon: Observed, views: LiveViews, events: RecentEvents) -> WSGIApplication:
@@ -127,3 +165,83 @@ def _answer(resp: Response, content_type: str, content: bytes | None) -> None:
 
 def _as_text(req: Request, resp: Response, error: falcon.HTTPError) -> None:
     resp.content_type, resp.text = falcon.MEDIA_TEXT, f"{error.description or error.title}\n"
+
+
+class Guard:
+    """Falcon middleware. It runs before routing, so it covers every path."""
+
+    def __init__(self, config: WebConfig) -> None:
+        self._config = config
+        self._listed = {host.lower().rstrip(".") for host in config.hosts}
+
+    def process_request(self, req: Request, resp: Response) -> None:
+        resp.set_headers(HEADERS)
+        if not self._is_our_name(_host_name(f"//{req.get_header('Host', default='')}")):
+            raise falcon.HTTPForbidden(description="Unknown host name. Add it to `hosts` under [web].")
+        if self._is_from_another_site(req):
+            raise falcon.HTTPForbidden(description="Other sites may not read this page.")
+        if req.path != "/healthz" and not self._is_logged_in(req):
+            raise falcon.HTTPUnauthorized(description="A password is required.", challenges=[CHALLENGE])
+
+    def _is_our_name(self, name: str) -> bool:
+        """DNS rebinding needs a name that a stranger controls, so any IP address is safe."""
+        try:
+            ip_address(name)
+        except ValueError:
+            own = socket.gethostname().lower()
+            at_home = {own.partition(".")[0] + domain for domain in HOME_DOMAINS}
+            return name in {"localhost", own, *at_home, *self._listed}
+        return True
+
+    def _is_from_another_site(self, req: Request) -> bool:
+        if origin := req.get_header("Origin"):
+            is_own = origin.lower().partition("://")[2] == req.get_header("Host", default="").lower()
+            return not (is_own or _host_name(origin) in self._listed)  # a proxy may have replaced Host
+        follows_link = req.path == "/" and req.get_header("Sec-Fetch-Dest") == "document"
+        return req.get_header("Sec-Fetch-Site") in ("cross-site", "same-site") and not follows_link
+
+    def _is_logged_in(self, req: Request) -> bool:
+        if self._config.password is None:
+            return True
+        scheme, _, token = (req.auth or "").partition(" ")
+        try:
+            username, _, password = base64.b64decode(token).partition(b":")
+        except ValueError:
+            return False
+        knows_password = _is_same(password, self._config.password.reveal())
+        knows_name = self._config.username is None or _is_same(username, self._config.username)
+        return scheme.lower() == "basic" and knows_password and knows_name
+
+
+def _host_name(url: str) -> str:
+    try:
+        return (urlsplit(url).hostname or "").rstrip(".")
+    except ValueError:
+        return ""
+
+
+def _is_same(given: bytes, wanted: str) -> bool:
+    """Compares digests, so that the time taken tells neither the text nor its length."""
+    return hmac.compare_digest(hashlib.sha256(given).digest(), hashlib.sha256(wanted.encode()).digest())
+
+
+def describe(daemon: Observed) -> dict[str, Any]:
+    stats, outliner = to_plain(daemon.stats()), daemon.outliner()
+    for part in (*stats["cameras"].values(), *stats["models"].values(), stats["mqtt"], stats["outbox"]):
+        for key in part.keys() & {"problem", "reason"}:
+            part[key] = _URL.sub("(address withheld)", redact(part[key]))  # its path can be a key, too
+    return {
+        "stats": stats,
+        "cameras": [_markings(name, camera) for name, camera in daemon.config.cameras.items()],
+        "outliner": outliner and outliner.name,
+    }
+
+
+def _markings(name: str, camera: CameraConfig) -> dict[str, Any]:
+    return {
+        "name": name,
+        "model": camera.model,
+        "zones": [{"name": key, **to_plain(zone)} for key, zone in camera.zones.items()],
+        "lines": [{"name": key, **to_plain(line)} for key, line in camera.lines.items()],
+        "masks": camera.motion_masks,
+    }

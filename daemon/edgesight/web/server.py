@@ -1,17 +1,30 @@
-"""The page's life in the daemon: it takes reports from the cameras, and holds the port."""
+"""The page's server: it takes the cameras' reports and holds the port. Waitress's internals are used here."""
 
 import logging
+import math
+import socket
+import threading
+from typing import Any
+from wsgiref.types import WSGIApplication
 
+from waitress import wasyncore
+from waitress.channel import HTTPChannel
+from waitress.server import BaseWSGIServer, create_server
+
+from edgesight import limits
 from edgesight.cameras.frame import Frame
-from edgesight.config.schema import WebConfig
-from edgesight.reports import Report
-from edgesight.web.events import RecentEvents
-from edgesight.web.listener import Listener
-from edgesight.web.live import LiveViews
-from edgesight.web.routes import make_app
-from edgesight.web.state import Observed
+from edgesight.config.schema import WebConfig, parse_listen
+from edgesight.errors import EdgesightError
+from edgesight.results import Report
+from edgesight.web.live import LiveViews, RecentEvents
+from edgesight.web.routes import Observed, make_app
 
 log = logging.getLogger(__name__)
+
+
+IP_FREEBIND = 15  # from Linux's in.h
+SPARE_THREADS = 3  # each viewer keeps one waiting for its next frame
+SPARE_CONNECTIONS = 16
 
 
 class WebServer:
@@ -35,3 +48,75 @@ class WebServer:
         picture = frame.picture if frame else None
         self._events.add(camera, picture, report.events)
         self._views.update(camera, picture, report)
+
+
+logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns whenever a request has to wait
+
+
+class Listener:
+    def __init__(self, app: WSGIApplication, config: WebConfig) -> None:
+        self._sockets: dict[int, Any] = {}
+        server = create_server(
+            app,
+            map=self._sockets,
+            sockets=[_bind(config.listen)],
+            ident="edgesight",
+            threads=config.max_viewers + SPARE_THREADS,
+            connection_limit=config.max_viewers * limits.WEB_CONNECTIONS_PER_VIEWER + SPARE_CONNECTIONS,
+            max_request_header_size=limits.WEB_HEADER_BYTES,
+            max_request_body_size=limits.WEB_BODY_BYTES,
+            outbuf_high_watermark=limits.MIB,
+            channel_timeout=limits.WEB_PATIENCE_SECONDS,
+            cleanup_interval=1,
+            log_socket_errors=False,
+        )
+        assert isinstance(server, BaseWSGIServer)
+        server.channel_class = _ImpatientChannel
+        self._server: Any = server
+        self._closing = False
+        self._thread = threading.Thread(target=self._serve, name="web", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """The port is free when this returns. It doesn't wait for answers in the making."""
+        self._closing = True
+        self._server.pull_trigger()
+        self._thread.join()
+        for channel in list(self._server.active_channels.values()):
+            channel.handle_close()
+        self._server.socket.close()
+        threading.Thread(target=self._retire, name="web closing", daemon=True).start()
+
+    def _serve(self) -> None:
+        while not self._closing:
+            wasyncore.loop(timeout=1, use_poll=True, map=self._sockets, count=1)
+
+    def _retire(self) -> None:
+        """Waitress's threads write to its wake-up pipe, so that must outlive them."""
+        self._server.task_dispatcher.shutdown(timeout=math.inf)
+        self._server.close()
+
+
+class _ImpatientChannel(HTTPChannel):
+    """Times a request from its first byte, so that a trickle can't hold a connection for ever."""
+
+    def handle_read(self) -> None:
+        unfinished, since = self.request, self.last_activity
+        super().handle_read()
+        if unfinished is not None and self.request is unfinished:
+            self.last_activity = since
+
+
+def _bind(listen: str) -> socket.socket:
+    address, port = parse_listen(listen)
+    server = socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6)
+    try:
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        server.setsockopt(socket.IPPROTO_IP, IP_FREEBIND, 1)  # at boot, the address may not be ours yet
+        server.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * limits.WEB_PATIENCE_SECONDS)
+        server.bind((str(address), port))
+        server.listen()
+    except OSError as error:
+        server.close()
+        raise EdgesightError(f"web.listen: can't listen on {listen}: {error.strerror}") from None
+    return server

@@ -1,0 +1,135 @@
+"""This machine's cores, memory and temperatures, and the GPUs and delegate libraries that it may have."""
+
+import os
+import platform
+import re
+import sysconfig
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from edgesight.boards.coral import tpu_temperatures
+from edgesight.config.schema import Config, Options, PluginConfig
+
+SYSFS = Path("/sys")
+MOST_THREADS = 4  # small models gain little from more
+_CPU_SENSORS = ("cpu", "soc", "x86_pkg_temp", "coretemp", "k10temp")
+
+
+CPU_TEMPERATURE = Path("/sys/class/thermal/thermal_zone0/temp")
+
+
+# Mesa's drivers, NVIDIA's on a PC and on a Jetson, Arm's own for Mali, Qualcomm's, and WSL's.
+_NODES = ("dri/renderD*", "nvidia[0-9]*", "nvhost-gpu", "mali[0-9]*", "kgsl-3d0", "dxg")
+_DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES")
+_DRIVER_FOLDERS = ("/etc/vulkan/icd.d", "/usr/local/share/vulkan/icd.d", "/usr/share/vulkan/icd.d")
+
+
+LIBRARY_FOLDERS = (
+    Path("/usr/lib"),
+    Path("/usr/local/lib"),
+    Path("/usr/lib", sysconfig.get_config_var("MULTIARCH") or ""),
+    Path("/usr/lib64"),
+    Path("/usr/lib/teflon"),
+)
+KNOWN_PLUGINS: dict[str, tuple[str, Options]] = {
+    "teflon": ("libteflon.so", {}),
+    "vx": ("libvx_delegate.so", {}),
+    "ethosu": ("libethosu_delegate.so", {}),
+    "neutron": ("libneutron_delegate.so", {}),
+    "armnn": ("libarmnnDelegate.so", {"backends": "GpuAcc,CpuAcc"}),
+    "qnn": ("libQnnTFLiteDelegate.so", {"backend_type": "htp"}),
+    "gpu_delegate": ("libtensorflowlite_gpu_delegate.so", {}),
+}
+
+
+C_LIBRARY = "libtensorflowlite_c.so"
+
+
+def default_threads() -> int:
+    """For a camera's model. More threads cost CPU time, and an x86 core keeps up on its own."""
+    return 1 if platform.machine() == "x86_64" else spare_cores()
+
+
+def spare_cores() -> int:
+    """Half of them, so that the rest can decode video."""
+    return max(1, min(len(os.sched_getaffinity(0)) // 2, MOST_THREADS))
+
+
+def cpu_temperature(sysfs: Path = SYSFS) -> float | None:
+    """The hottest CPU sensor in °C, or None if the board has none."""
+    sensors = [(zone / "type", zone / "temp") for zone in sysfs.glob("class/thermal/thermal_zone*")]
+    sensors += [(chip / "name", chip / "temp1_input") for chip in sysfs.glob("class/hwmon/hwmon*")]
+    readings = (_read_if_cpu(name, millidegrees) for name, millidegrees in sensors)
+    return max((degrees for degrees in readings if degrees is not None), default=None)
+
+
+def _read_if_cpu(name: Path, millidegrees: Path) -> float | None:
+    try:
+        if any(word in name.read_text().lower() for word in _CPU_SENSORS):
+            return round(int(millidegrees.read_text()) / 1000, 1)
+    except (OSError, ValueError):
+        pass  # a sensor that is powered down refuses to be read
+    return None
+
+
+def memory_mb(pids: Iterable[int]) -> float:
+    """Proportional set size, so that the libraries which the processes share are counted once."""
+    kibibytes = 0
+    for pid in pids:
+        with suppress(OSError):  # a worker can die at any moment
+            if pss := re.search(r"(?m)^Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text()):
+                kibibytes += int(pss[1])
+    return round(kibibytes / 1024, 1)
+
+
+def temperatures() -> dict[str, float]:
+    found = tpu_temperatures()
+    with suppress(OSError, ValueError):
+        found["cpu"] = int(CPU_TEMPERATURE.read_text()) / 1000
+    return found
+
+
+def gpu_nodes() -> list[Path]:
+    return sorted(node for pattern in _NODES for node in Path("/dev").glob(pattern))
+
+
+def named_vulkan_drivers() -> list[Path]:
+    """Those that the environment asks for. They may be software, and need no node."""
+    return [Path(file) for name in _DRIVER_VARIABLES for file in os.environ.get(name, "").split(":") if file]
+
+
+def installed_vulkan_drivers() -> list[Path]:
+    return sorted(file for folder in _DRIVER_FOLDERS for file in Path(folder).glob("*.json"))
+
+
+def find_library(name: str) -> Path | None:
+    named = (Path(folder).absolute() for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder)
+    return next(filter(os.path.isfile, (folder / name for folder in (*named, *LIBRARY_FOLDERS))), None)
+
+
+def find_plugins(config: Config) -> dict[str, PluginConfig]:
+    """A configured plugin takes the place of a known one with the same name or library."""
+    found = dict(config.plugins)
+    configured = {plugin.library for plugin in config.plugins.values()}
+    for name, (file, options) in KNOWN_PLUGINS.items():
+        library = find_library(file)
+        if library and library not in configured:
+            found.setdefault(name, PluginConfig(library=library, options=options))
+    return found
+
+
+def options_as_text(plugin: PluginConfig) -> dict[str, str]:
+    """Options cross the plugin interface as strings, with booleans spelt as in TOML."""
+    return {
+        key: str(value).lower() if isinstance(value, bool) else str(value)
+        for key, value in plugin.options.items()
+    }
+
+
+def find_c_library(config: Config) -> Path | None:
+    if config.capi.library:
+        return config.capi.library if config.capi.library.is_file() else None
+    named = map(Path, filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
+    files = (file for folder in (*named, *LIBRARY_FOLDERS) for file in sorted(folder.glob(f"{C_LIBRARY}*")))
+    return next(filter(Path.is_file, files), None)

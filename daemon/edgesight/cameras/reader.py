@@ -1,0 +1,341 @@
+"""A camera's thread: reads its source, gives each frame a position, applies `fps`, and reconnects."""
+
+import logging
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+
+from edgesight.backoff import Backoff
+from edgesight.cameras.frame import BrokenFrame, Capture, Frame, Picture, scaled, turned
+from edgesight.cameras.network import LoginRefused, parse_address
+from edgesight.cameras.sources import Kind, kind_of, open_source, picture_interval
+from edgesight.cameras.sources.files import FileTimeline
+from edgesight.config.schema import CameraConfig
+from edgesight.errors import EdgesightError, InputError, Unavailable
+from edgesight.redaction import redact
+
+log = logging.getLogger(__name__)
+
+
+_ROUNDING = 0.002  # containers round timestamps to the millisecond
+_CREEP = 0.001  # a frame; lets the estimate of delay follow a camera whose clock runs slow
+_LONGEST_DELAY = 2.0  # beyond this, the camera's clock has jumped
+_LEAST_STEP = 0.001
+
+
+# A waiting sender is woken for a batch of frames: each waking costs a good part of decoding a small one.
+_READ_AHEAD_FRAMES, _READ_AHEAD_PIXELS = 12, 4_000_000
+_RUNNING_LOW = 1
+_MOST_NEWS = 16
+
+
+_FIRST_RETRY, _LONGEST_RETRY = 0.5, 10.0
+# Cameras lock an address out after about five failed logins, Hikvision's for 30 minutes.
+_FIRST_LOGIN_RETRY, _LONGEST_LOGIN_RETRY = 600.0, 3600.0
+_TIMEOUTS_TO_RECONNECT = 6  # while data flows a key frame may yet come, and some cameras send them rarely
+_STALL_MARGIN = 60.0  # name look-ups ignore our deadlines, and can take half of this
+
+
+class LiveTimeline:
+    """Seconds since a live camera started, spaced as the camera took the frames, not as they arrived.
+
+    The camera's clock is tied to ours by the frame that was delayed least.
+    """
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._began = clock()
+        self._position = 0.0
+        self._offset = math.inf
+
+    def now(self) -> float:
+        return self._clock() - self._began
+
+    def restart(self) -> None:
+        self._offset = math.inf
+
+    def estimate(self, timestamp: float) -> float:
+        return self.now() if math.isinf(self._offset) else timestamp + self._offset
+
+    def advance(self, timestamp: float | None) -> float:
+        position = self.now()
+        if timestamp is not None:
+            offset = position - timestamp
+            jumped = offset > self._offset + _LONGEST_DELAY
+            self._offset = offset if jumped else min(offset, self._offset + _CREEP)
+            position = timestamp + self._offset
+        self._position = max(position, self._position + _LEAST_STEP)
+        return self._position
+
+
+class Sampler:
+    """Cuts stream time into `fps` turns a second, and keeps the first frame of each."""
+
+    def __init__(self, fps: float) -> None:
+        self._interval = 1 / fps if fps else 0.0
+        self._due: float | None = None
+
+    def is_due(self, position: float) -> bool:
+        return self._due is None or not self._interval or self.turn_of(position) >= 0
+
+    def turn_of(self, position: float) -> int:
+        """0 for the next turn, 1 for the one after; negative if the turn has been taken."""
+        return math.floor((position + _ROUNDING - (self._due or 0.0)) / self._interval)
+
+    def keep(self, position: float) -> None:
+        due = position if self._due is None else self._due
+        # After a gap the turns move, so that a camera which itself runs at `fps` sits in the middle of them.
+        late = position - due >= 0.9 * self._interval
+        self._due = position + self._interval / 2 if late else due + self._interval
+
+
+@dataclass(frozen=True)
+class Online:
+    """Comes before the first frame, and before the first after an outage."""
+
+
+@dataclass(frozen=True)
+class Offline:
+    reason: str  # holds no secret
+
+
+@dataclass(frozen=True)
+class Ended:
+    """A file or folder without `loop` has no more frames."""
+
+    error: EdgesightError | None = None  # why it ended early
+
+
+Item = Frame | Online | Offline | Ended
+
+
+class Mailbox:
+    """Holds the newest frame only, or if `lossless`, makes the sender wait.
+
+    News that nobody collects is dropped oldest first, an outage and its end together.
+    """
+
+    def __init__(self, *, lossless: bool) -> None:
+        self.drops = 0
+        self._lossless = lossless
+        self._items: deque[Item] = deque()
+        self._changed = threading.Condition()
+        self._closed = False
+
+    def put(self, item: Item) -> None:
+        with self._changed:
+            if self._lossless:
+                if self._is_full():
+                    self._changed.wait_for(lambda: len(self._items) <= _RUNNING_LOW)
+            elif isinstance(item, Frame):
+                self._drop_frame()
+            elif len(self._items) >= _MOST_NEWS:
+                self._drop_frame()
+                self._items.popleft()
+                self._items.popleft()
+            if not self._closed:
+                self._items.append(item)
+                self._changed.notify_all()
+
+    def take(self, timeout: float | None) -> Item | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._closed or self._items, timeout)
+            if not self._items:
+                return None
+            item = self._items.popleft()
+            if self._lossless and len(self._items) <= _RUNNING_LOW:
+                self._changed.notify_all()
+            return item
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._items.clear()
+            self._changed.notify_all()
+
+    def _is_full(self) -> bool:
+        pixels = sum(
+            each.picture.width * each.picture.height for each in self._items if isinstance(each, Frame)
+        )
+        return len(self._items) >= _READ_AHEAD_FRAMES or pixels >= _READ_AHEAD_PIXELS
+
+    def _drop_frame(self) -> None:
+        news: deque[Item] = deque(item for item in self._items if not isinstance(item, Frame))
+        self.drops += len(self._items) - len(news)
+        self._items = news
+
+
+class Feed:
+    def __init__(self, name: str, config: CameraConfig) -> None:
+        kind = kind_of(config.source)
+        self.is_finite = not kind.is_live and not config.loop
+        self.decode_seconds = 0.0  # the CPU time of this camera's thread
+        self.login_refused = False  # it is waiting for minutes, so as not to be locked out
+        self._name = name
+        self._config = config
+        self._kind = kind
+        lossless = kind is Kind.PICTURES or (kind is Kind.VIDEO and not config.realtime)
+        self._mailbox = Mailbox(lossless=lossless)
+        self._timeline = LiveTimeline() if kind.is_live else FileTimeline(picture_interval(config))
+        self._sampler = Sampler(0 if kind is Kind.PICTURES else config.fps)
+        self._backoff = Backoff(_FIRST_RETRY, _LONGEST_RETRY)
+        self._login_backoff = Backoff(_FIRST_LOGIN_RETRY, _LONGEST_LOGIN_RETRY)
+        self._refusals = 0
+        self._stopping = threading.Event()
+        self._online: bool | None = None
+        self._index = -1
+        self._playback_began = 0.0
+        self._busy_since: float | None = None  # None while it waits by choice
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name=f"camera {self._name}", daemon=True).start()
+
+    def stop(self) -> None:
+        """Returns at once. The thread lets go of the source when its read in progress ends."""
+        self._stopping.set()
+        self._mailbox.close()
+
+    def take(self, timeout: float | None) -> Item | None:
+        return self._mailbox.take(timeout)
+
+    @property
+    def drops(self) -> int:
+        """Frames that `fps` kept, but that a newer one replaced before they were taken."""
+        return self._mailbox.drops
+
+    @property
+    def stalled(self) -> bool:
+        since = self._busy_since
+        return since is not None and time.monotonic() - since > _STALL_MARGIN + 6 * self._config.timeout
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            error = self._attempt()
+            if self._stopping.is_set():
+                break
+            if isinstance(error, LoginRefused) and parse_address(self._config).has_login:
+                self._back_off_login(error)
+                continue
+            if error:
+                self._go_offline(str(error))
+            if self.is_finite and not isinstance(error, Unavailable):
+                self._send(Ended(error))
+                break
+            if error:
+                self._pause(self._backoff.next_delay())
+        self._busy_since = None
+
+    def _back_off_login(self, refusal: LoginRefused) -> None:
+        """Each reading of the password is tried once, and then none for minutes."""
+        self._refusals += 1
+        if self._refusals % len(parse_address(self._config).passwords):
+            return
+        delay = self._login_backoff.next_delay()
+        self.login_refused = True
+        retry = f"the next try is in {delay / 60:g} minutes, or at a reload"
+        self._go_offline(f"{refusal}. To avoid a lock-out, {retry}")
+        self._pause(delay)
+        self.login_refused = False
+
+    def _attempt(self) -> EdgesightError | None:
+        """One connection, or one pass through a file, and what went wrong with it."""
+        self._busy_since = time.monotonic()
+        self._timeline.restart()
+        try:
+            self._read()
+        except EdgesightError as error:
+            return error
+        except Exception as error:  # whatever a driver or library throws, the camera must be tried again
+            log.debug("camera %s: unexpected error", self._name, exc_info=True)
+            return EdgesightError(f"{type(error).__name__}: {error}")
+        return None
+
+    def _read(self) -> None:
+        turn_of = self._turn_of if self._config.fps else None
+        began = last_whole = time.monotonic()
+        damage: BrokenFrame | None = None
+        with closing(open_source(self._config, turn_of, self._pause, self._refusals)) as captures:
+            for capture in captures:
+                if self._stopping.is_set():
+                    return
+                self._busy_since = time.monotonic()
+                try:
+                    self._handle(capture)
+                except BrokenFrame as error:
+                    damage = error
+                    self._judge_damage(error, time.monotonic() - last_whole)
+                else:
+                    last_whole = time.monotonic()
+                    if last_whole - began > _LONGEST_RETRY:  # one that fails sooner keeps backing off
+                        self._backoff.reset()
+                        self._login_backoff.reset()
+                self.decode_seconds = time.thread_time()
+        if self._kind.is_live:
+            raise Unavailable("the stream ended")
+        if last_whole == began:
+            raise InputError(f"{self._config.source}: {damage or 'it has no frames'}")
+
+    def _turn_of(self, timestamp: float) -> int:
+        return self._sampler.turn_of(self._timeline.estimate(timestamp))
+
+    def _handle(self, capture: Capture) -> None:
+        self._index += 1
+        position = self._timeline.advance(capture.timestamp)
+        if capture.load is None or not self._sampler.is_due(position):
+            return
+        picture = self._arrange(capture.load())
+        self._sampler.keep(position)
+        frame = Frame(picture, self._index, self._capture_time(position), position)
+        if not self._online:
+            self._online = True
+            log.info("camera %s is online (%dx%d)", self._name, picture.width, picture.height)
+            self._send(Online())
+        self._send(frame)
+
+    def _arrange(self, picture: Picture) -> Picture:
+        if self._kind not in (Kind.V4L2, Kind.PICAMERA):  # those were asked for the size
+            picture = scaled(picture, self._config.width, self._config.height)
+        return turned(picture, self._config.rotate, self._config.flip)
+
+    def _capture_time(self, position: float) -> float:
+        """A file that plays in real time waits here for its frame's moment."""
+        if isinstance(self._timeline, LiveTimeline):
+            return time.time() - max(self._timeline.now() - position, 0.0)
+        if self._config.realtime:
+            now = time.monotonic()
+            # After a hold-up it goes on from where it was, and doesn't race to catch up.
+            if self._playback_began + position < now - 1 or not self._online:
+                self._playback_began = now - position
+            self._pause(self._playback_began + position - now)
+        return time.time()
+
+    def _judge_damage(self, damage: BrokenFrame, seconds: float) -> None:
+        if self._kind.is_live and seconds > self._config.timeout:
+            self._go_offline(f"no whole frame for {self._config.timeout:g} s: {damage}")
+            if seconds > _TIMEOUTS_TO_RECONNECT * self._config.timeout:
+                raise damage
+
+    def _go_offline(self, reason: str) -> None:
+        reason = redact(reason)
+        # A refused login is news even then: it explains why the camera stays away once it is back.
+        if self._online is False and not self.login_refused:
+            log.debug("camera %s is still offline: %s", self._name, reason)
+            return
+        self._online = False
+        log.warning("camera %s is offline: %s", self._name, reason)
+        self._send(Offline(reason))
+
+    def _send(self, item: Item) -> None:
+        self._busy_since = None
+        self._mailbox.put(item)
+        self._busy_since = time.monotonic()
+
+    def _pause(self, seconds: float) -> bool:
+        self._busy_since = None
+        stopped = self._stopping.wait(seconds)
+        self._busy_since = time.monotonic()
+        return stopped

@@ -1,0 +1,122 @@
+"""Picture files and folders of them, and the frames and positions of any file."""
+
+import logging
+import re
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from edgesight import limits
+from edgesight.cameras.frame import BrokenFrame, Capture, Captures, Frame, Picture
+from edgesight.errors import InputError
+from edgesight.files import read_limited
+
+log = logging.getLogger(__name__)
+
+
+_LONGEST_STEP_BACK = 0.5  # beyond this, two recordings have been joined
+
+
+_PICTURE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".webp", ".tif", ".tiff"}
+
+
+class FileTimeline:
+    """Seconds into a file. They run on through each loop, and through a join where timestamps start again."""
+
+    def __init__(self, step: float = 0.04) -> None:
+        self._step = step
+        self._position = -step
+        self._offset: float | None = None
+
+    def restart(self) -> None:
+        self._offset = None
+
+    def estimate(self, timestamp: float) -> float:
+        return self._position + self._step if self._offset is None else timestamp + self._offset
+
+    def advance(self, timestamp: float | None) -> float:
+        assert timestamp is not None, "files have their own clock"
+        if self._offset is None or self.estimate(timestamp) < self._position - _LONGEST_STEP_BACK:
+            self._offset = self._position + self._step - timestamp
+        position = max(round(timestamp + self._offset, 6) + 0.0, self._position)
+        self._step = position - self._position or self._step
+        self._position = position
+        return position
+
+
+def is_picture(path: Path) -> bool:
+    return path.suffix.lower() in _PICTURE_SUFFIXES
+
+
+def read_picture(path: Path) -> Picture:
+    from edgesight.cameras.stills import decode_still
+
+    content = read_limited(path, limits.PICTURE_BYTES)
+    try:
+        return decode_still(content)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def list_pictures(folder: Path) -> list[Path]:
+    """In the order that people number them: 2.jpg before 10.jpg."""
+    try:
+        paths = [p for p in folder.iterdir() if is_picture(p) and not p.name.startswith(".") and p.is_file()]
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}") from None
+    if not paths:
+        raise InputError(f"{folder}: no pictures in this folder ({' '.join(sorted(_PICTURE_SUFFIXES))})")
+    return sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))
+
+
+def picture_captures(path: Path, interval: float) -> Captures:
+    """A picture, or a folder's pictures `interval` seconds apart."""
+    if not path.is_dir():
+        yield Capture(0.0, partial(read_picture, path))
+        return
+    for number, member in enumerate(list_pictures(path)):
+        yield Capture(number * interval, partial(_read_member, member))
+
+
+def _read_member(path: Path) -> Picture:
+    try:
+        return read_picture(path)
+    except InputError as error:
+        log.warning("%s; passed over", error)
+        raise BrokenFrame("none of its pictures can be read") from None
+
+
+def read_frames(path: Path) -> Iterator[tuple[Path, Frame]]:
+    """Every frame of a picture, a video or a folder of pictures, with the file that it came from."""
+    if path.is_dir():
+        for member in list_pictures(path):
+            yield from read_frames(member)
+    elif is_picture(path):
+        yield path, Frame(read_picture(path), 0, time.time(), 0.0)
+    else:
+        try:
+            yield from ((path, frame) for frame in _video_frames(path))
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+
+def _video_frames(path: Path) -> Iterator[Frame]:
+    from edgesight.cameras.sources.video import video_captures
+
+    timeline = FileTimeline()
+    whole = broken = 0
+    for index, (timestamp, load) in enumerate(video_captures(path)):
+        position = timeline.advance(timestamp)
+        assert load, "nothing is skipped without `fps`"
+        try:
+            picture = load()
+        except BrokenFrame:
+            broken += 1
+        else:
+            whole += 1
+            yield Frame(picture, index, time.time(), position)
+    if not whole:
+        raise InputError("not a picture or video, or no frame of it is whole")
+    if broken:
+        log.warning("%s: %d damaged frames were passed over", path, broken)

@@ -1,0 +1,111 @@
+"""The sources that FFmpeg reads: video files, and RTSP and other network streams."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+
+import av
+
+from edgesight.cameras.decoder import LIVE_OPTIONS, Decoder, Readable, open_container, video_stream
+from edgesight.cameras.frame import Captures, TurnOf
+from edgesight.cameras.network import Address, LoginRefused, ffmpeg_tls_options
+from edgesight.config.schema import CameraConfig
+from edgesight.errors import InputError, Unavailable
+
+_NOT_VIDEO = ("tty", "bin", "xbin", "idf", "adf")  # FFmpeg would draw these text files as a film
+_DURATION_SLACK = 1.0
+
+
+def open_video(path: Path) -> av.container.InputContainer:
+    try:
+        container = open_container(f"file:{path}", {})
+    except av.FFmpegError as error:
+        problem = error.strerror if isinstance(error, OSError) else "not a picture or video, or cut short"
+        raise InputError(problem) from None
+    if container.format.name in _NOT_VIDEO:
+        container.close()
+        raise InputError("not a picture or video")
+    return container
+
+
+def video_captures(path: Path, turn_of: TurnOf | None = None, hardware: str = "none") -> Captures:
+    """A file that is cut short gives the frames that it has, and then an error."""
+    with open_video(path) as container:
+        stream = video_stream(container)
+        decoder = Decoder(stream, turn_of, hardware)
+        cut_short = False
+        ends: dict[int, int] = {}  # for each stream, in its own ticks
+        try:
+            for packet in container.demux():
+                index = packet.stream.index
+                if packet.pts is not None:
+                    ends[index] = max(ends.get(index, 0), packet.pts + (packet.duration or 0))
+                if index == stream.index:
+                    cut_short = packet.is_corrupt if packet.size else cut_short
+                    yield from decoder.captures(packet)
+        except av.FFmpegError:
+            cut_short = True
+        if cut_short or _ends_early(container, ends):
+            raise InputError("the video is damaged or cut short")
+
+
+def _ends_early(container: av.container.InputContainer, ends: dict[int, int]) -> bool:
+    """Matroska ends without complaint wherever it is cut, but its header tells how long it was."""
+    reached = max(ends.get(each.index, 0) * float(each.time_base or 0) for each in container.streams)
+    declared = (container.duration or 0) / av.time_base
+    return container.format.name.startswith("matroska") and reached < declared - _DURATION_SLACK
+
+
+class _Silent(Unavailable):
+    def __init__(self, address: Address, config: CameraConfig) -> None:
+        super().__init__(f"{address.host} sent no video for {config.timeout:g} s")
+
+
+def stream_captures(
+    address: Address, config: CameraConfig, turn_of: TurnOf | None, body: Readable | None = None
+) -> Captures:
+    """From `body` if the camera has answered already."""
+    try:
+        with open_container(body, LIVE_OPTIONS) if body else _connect(address, config) as container:
+            stream = video_stream(container)
+            decoder = Decoder(stream, turn_of, config.hardware_decoder)
+            last_video = time.monotonic()
+            # Every stream is read, since sound that goes on would keep FFmpeg's own deadline from passing.
+            for packet in container.demux():
+                if packet.size and packet.stream.index == stream.index:
+                    yield from decoder.captures(packet)
+                    last_video = time.monotonic()
+                elif time.monotonic() - last_video > config.timeout:
+                    raise _Silent(address, config)
+    except (av.error.ExitError, av.error.TimeoutError):
+        raise _Silent(address, config) from None
+    except av.FFmpegError as error:  # its full text repeats the URL
+        raise Unavailable(f"{address.host}: {error.strerror}") from None
+
+
+def _connect(address: Address, config: CameraConfig) -> av.container.InputContainer:
+    try:
+        options = LIVE_OPTIONS | ffmpeg_tls_options(address, config)
+    except OSError as error:
+        raise Unavailable(f"{address.host}: {error.strerror or 'no answer to the TLS handshake'}") from None
+    if address.scheme.startswith("rtsp"):
+        options |= {"rtsp_transport": config.transport, "allowed_media_types": "video"}
+    deadline = time.monotonic() + config.timeout
+    try:
+        return open_container(address.url_with_login, options, config.timeout)
+    except av.error.HTTPUnauthorizedError:
+        raise LoginRefused(401) from None
+    except av.error.HTTPForbiddenError:
+        if address.has_login:
+            raise LoginRefused(403) from None
+        raise
+    except av.error.ProtocolNotFoundError:
+        raise Unavailable(
+            f"the FFmpeg in this PyAV was built without {address.scheme}://; PyPI's has no SRT. "
+            "Use the camera's RTSP, or restream it with a server such as MediaMTX"
+        ) from None
+    except av.error.InvalidDataError:  # also what RTSP makes of a server that never answers
+        if time.monotonic() < deadline:
+            raise
+        raise _Silent(address, config) from None

@@ -1,0 +1,27 @@
+"""`run` and `check`."""
+
+from functools import partial
+from pathlib import Path
+
+import click
+
+from edgesight.cli.options import service_config_option
+from edgesight.service.lifecycle import Service, exit_at_once
+from edgesight.service.preflight import load_checked
+
+
+@click.command()
+@service_config_option
+def run(config_path: Path) -> None:
+    """Run the daemon. SIGHUP reloads the config; SIGTERM stops it."""
+    Service(partial(load_checked, config_path)).run()
+    exit_at_once()
+
+
+@click.command(short_help="Report every mistake in a config file.")
+@service_config_option
+def check(config_path: Path) -> None:
+    """Validate a config file and the models and labels that it names. Touches no network."""
+    config = load_checked(config_path)
+    cameras, models = (", ".join(names) or "none" for names in (config.cameras, config.models))
+    click.echo(f"{config_path} is ok. Device: {config.device.name}. Cameras: {cameras}. Models: {models}.")

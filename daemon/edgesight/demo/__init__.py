@@ -1,1 +1,0 @@
-"""`edgesight demo`: the real daemon, with everything it needs set up around it."""

@@ -1,0 +1,160 @@
+"""Every reason why a Coral may not work, told apart."""
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from edgesight.boards.builds import LIBEDGETPU_RELEASES, RUNTIMES
+from edgesight.boards.coral import PCIE_STEPS, Coral, find_corals, owner_fault, select, setup_fault
+from edgesight.config.schema import Config, EdgeTpuConfig, ModelConfig
+from edgesight.doctor.checks import DEADLINE, Check, Failure, numpy_mismatch, pip, try_launch
+from edgesight.doctor.system import installed_runtime
+from edgesight.errors import EdgesightError, Unavailable
+from edgesight.inference.probing import NO_CORAL, edgetpu_launch, why_no_twin
+from edgesight.isolation import call_isolated
+from edgesight.models.catalogue import CATALOGUE, CORAL_DETECTOR
+from edgesight.models.model import Model, Twins
+from edgesight.models.reading import open_twins
+from edgesight.worker.backends import edgetpu
+
+NAME = "edgetpu"
+THROTTLE_CELSIUS = 85
+GASKET_PAGE_BYTES = 4096
+_MISMATCH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS)  # a failed transfer aborts instead
+_MISMATCH_MESSAGE = "Unsupported data type in custom op handler"
+_FAULT_FIXES = {
+    "usb": "plug it in again with its own cable, and try a powered hub: it most often lacks power",
+    "pci": f"look for apex or gasket in `sudo dmesg`; {PCIE_STEPS} has the boot options that boards need",
+}
+
+
+def check_corals(config: Config, probe: Model) -> Iterator[Check]:
+    settings = config.edgetpu
+    yield from _check_pycoral(settings.python)
+    if not (corals := find_corals()):
+        yield Check(NAME, "no_device", NO_CORAL)
+        return
+    runtime = _find_runtime(settings)
+    if isinstance(runtime, Check):
+        yield runtime
+    chosen, twins = select(corals, settings.devices), _local_twins(config.models)
+    yield from _check_libusb(chosen)
+    for coral in corals:
+        if coral not in chosen:
+            yield Check(NAME, "not_chosen", f"{coral} is left out by edgetpu.devices")
+            continue
+        if fault := owner_fault(coral) or setup_fault(coral):
+            yield Check(NAME, *fault)
+        elif isinstance(runtime, str):
+            yield _try_coral(coral, settings, runtime, _compiled_model(twins) or probe)
+        yield from _check_conditions(coral)
+    for name, pair in twins.items():
+        if pair.edgetpu is None and {"auto", NAME} & set(config.models[name].backends):
+            yield Check(NAME, "no_twin", f"{name} can't use a Coral", why_no_twin(config.models[name], pair))
+
+
+def _check_pycoral(python: Path | None) -> Iterator[Check]:
+    try:
+        kind = call_isolated(f"{edgetpu.__name__}:pycoral_kind", deadline=DEADLINE, python=python)
+    except Unavailable:
+        return  # if there is a Coral, the search for its runtime says what is wrong with this Python
+    if kind == "unrelated":
+        detail = "the `pycoral` that is installed is PyPI's, which has nothing to do with the Coral"
+        fix = f"{pip('uninstall', 'pycoral', python=python)}; edgesight needs no pycoral"
+        yield Check(NAME, "wrong_pycoral", detail, fix)
+
+
+def _find_runtime(settings: EdgeTpuConfig) -> str | Check:
+    """The runtime that will drive libedgetpu, or what is wrong with either."""
+    library = settings.library or edgetpu.LIBRARY
+    try:
+        target = f"{edgetpu.__name__}:describe"
+        return str(call_isolated(target, library, deadline=DEADLINE, python=settings.python))
+    except Unavailable as error:
+        cause = str(error)
+    if cause.startswith(edgetpu.NO_LIBRARY):
+        return Check(NAME, "no_library", cause, _install_library(installed_runtime() or ""))
+    fix = "edgetpu.python must name a Python with numpy and tflite-runtime" if settings.python else None
+    mismatch = numpy_mismatch(NAME, "the runtime", Failure(cause), settings.python)
+    return mismatch or Check(NAME, "no_runtime", cause, fix)
+
+
+def _try_coral(coral: Coral, settings: EdgeTpuConfig, runtime: str, model: Model) -> Check:
+    """A mismatched library crashes as it is attached to any model, so even the probe shows that."""
+    blank = np.zeros(model.input.shape, model.input.dtype)
+    outcome = try_launch(edgetpu_launch(coral, model.path, settings), blank, settings.python)
+    if isinstance(outcome, Failure):
+        return _explain(outcome, coral, runtime, settings.python)
+    if model.needs_edgetpu:
+        return Check(NAME, "ok", f"{coral} ran {model.path.name} on {runtime}")
+    detail = f"{coral} opens, and libedgetpu matches {runtime}; no compiled model is here to run on it"
+    return Check(NAME, "ok", detail, f"for a full test, run `edgesight models fetch {CORAL_DETECTOR}` first")
+
+
+def _explain(failure: Failure, coral: Coral, runtime: str, python: Path | None) -> Check:
+    if mismatch := numpy_mismatch(NAME, runtime, failure, python):
+        return mismatch
+    if failure.killed_by in _MISMATCH_SIGNALS or _MISMATCH_MESSAGE in failure.cause:
+        detail = f"libedgetpu doesn't match {runtime}: it crashed when the two met on {coral}"
+        return Check(NAME, "library_mismatch", detail, _install_library(runtime))
+    return Check(NAME, "failed", f"{coral}: {failure.cause}", _FAULT_FIXES[coral.bus])
+
+
+def _install_library(runtime: str) -> str:
+    """`runtime` begins with a package's name, and may go on with its version."""
+    known = next((each for each in RUNTIMES if runtime.startswith(each.name)), None)
+    if known is None or "pycoral" in runtime:
+        return f"install the libedgetpu1-std for this runtime's TensorFlow release from {LIBEDGETPU_RELEASES}"
+    by_hand = f"install libedgetpu1-std {known.libedgetpu} from {LIBEDGETPU_RELEASES}"
+    return (
+        f"run `sudo scripts/install --libedgetpu`, or {by_hand}"
+        if known.libedgetpu_release
+        else f"{by_hand} (untried)"
+    )
+
+
+def _check_conditions(coral: Coral) -> Iterator[Check]:
+    if coral.is_on_usb2:
+        detail = f"{coral} is connected at USB 2 speed ({coral.link_mbps} Mbit/s), so the CPU may be faster"
+        yield Check(NAME, "usb2", detail, "use a USB 3 port (blue) and a USB 3 cable")
+    if coral.bus == "pci" and (page := os.sysconf("SC_PAGE_SIZE")) != GASKET_PAGE_BYTES:
+        detail = f"this kernel has {page // 1024} KiB pages, and the driver of {coral} is written for 4 KiB"
+        fix = "on a Pi 5, add kernel=kernel8.img to /boot/firmware/config.txt, and reboot"
+        yield Check(NAME, "page_size", detail, fix)
+    if (celsius := coral.temperature()) and celsius >= THROTTLE_CELSIUS:
+        detail = f"{coral} is at {celsius:.0f} °C, and slows down from {THROTTLE_CELSIUS} °C"
+        yield Check(NAME, "hot", detail, "fit a heat sink or a fan, or lower edgetpu.clock")
+
+
+def _check_libusb(corals: list[Coral]) -> Iterator[Check]:
+    """Before any is opened, as that gives it a new node."""
+    if not (on_usb := [coral for coral in corals if coral.bus == "usb"]):
+        return
+    try:
+        nodes = call_isolated("edgesight.boards.coral:visible_nodes", deadline=DEADLINE)
+        problems = [f"that can't see {coral}" for coral in on_usb if str(coral.node) not in nodes]
+    except Unavailable as error:
+        problems = [str(error)]
+    fix = "install libusb-1.0-0; in a container, pass /dev/bus/usb through to it"
+    for problem in problems:
+        yield Check(NAME, "no_libusb", f"libedgetpu needs libusb, but {problem}", fix)
+
+
+def _local_twins(models: dict[str, ModelConfig]) -> dict[str, Twins]:
+    """Those that are here and sound. `check` reports on the others."""
+    found = {}
+    for name, settings in models.items():
+        with suppress(EdgesightError):
+            found[name] = open_twins(settings, download=False)
+    return found
+
+
+def _compiled_model(configured: dict[str, Twins]) -> Model | None:
+    """The config's own, or else any that has been downloaded."""
+    listed = {name: ModelConfig(name=name) for name, entry in CATALOGUE.items() if entry.edgetpu}
+    pairs = [*configured.values(), *_local_twins(listed).values()]
+    return next((pair.edgetpu for pair in pairs if pair.edgetpu), None)

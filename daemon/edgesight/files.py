@@ -1,0 +1,78 @@
+"""Where the daemon's files go, and how a file is read within a limit and written whole."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from edgesight.errors import InputError
+from edgesight.limits import (
+    describe_size,
+)
+
+
+def state_folder() -> Path:
+    """For what must last. Under systemd it is the unit's own folder, as the cache is."""
+    import platformdirs  # not at the top: the installer uses this module before it has any library
+
+    return _from_systemd("STATE_DIRECTORY") or platformdirs.user_state_path("edgesight")
+
+
+def cache_folder() -> Path:
+    """For what can be made again: downloads, rewritten models and benchmarks."""
+    import platformdirs
+
+    return _from_systemd("CACHE_DIRECTORY") or platformdirs.user_cache_path("edgesight")
+
+
+def _from_systemd(variable: str) -> Path | None:
+    first = os.environ.get(variable, "").split(":")[0]
+    return Path(first) if first else None
+
+
+@contextmanager
+def write_atomically(path: Path) -> Iterator[BinaryIO]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
+    try:
+        with partial.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_limited(path: Path, limit: int) -> bytes:
+    """A file's bytes, or an error that says why not. A pipe or device is cut off at the limit too."""
+    try:
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            content = b"" if size > limit else file.read((size or limit) + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if max(size, len(content)) > limit:
+        raise InputError(f"{path}: larger than the limit of {describe_size(limit)}")
+    return content
+
+
+def read_text(path: Path, limit: int) -> str:
+    return decode_text(read_limited(path, limit), str(path))
+
+
+def decode_text(content: bytes, origin: str) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{origin}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+
+
+def file_fingerprint(path: Path | str) -> str:
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return str(path)
+    return f"{path}:{status.st_size}:{status.st_mtime_ns}"

@@ -1,0 +1,210 @@
+"""A network's layers: convolutions and pools on batch, height, width and channels, and a transformer's."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from edgesight.graph.elementwise import reduce_mean, rsqrt, softmax
+from edgesight.graph.shapes import pad
+from edgesight.graph.tensor import (
+    Node,
+    Operand,
+    Tensor,
+    apply,
+    broadcast,
+    constant,
+    integers,
+    require,
+    result_of,
+    typed,
+)
+
+Pair = int | tuple[int, int]  # down, across
+Padding = Literal["same", "valid"]
+PADDINGS = {"same": 0, "valid": 1}  # the schema's Padding
+
+
+def conv2d(
+    x: Operand,
+    filters: Operand,
+    bias: Operand | None = None,
+    *,
+    stride: Pair = 1,
+    dilation: Pair = 1,
+    padding: Padding | int = "same",
+) -> Tensor:
+    """`filters` is outputs x height x width x inputs. A number as `padding` adds zeros, as PyTorch does."""
+    x, filters = typed("conv2d", x, rank=4), typed("conv2d", filters, rank=4)
+    require(filters.shape[3] == x.shape[3], f"conv2d: filters {filters} don't end in the channels of {x}")
+    bias = bias_for("conv2d", bias, filters.shape[0])
+    return _convolve("CONV_2D", "Conv2DOptions", x, filters, bias, stride, dilation, padding)
+
+
+def depthwise_conv2d(
+    x: Operand,
+    filters: Operand,
+    bias: Operand | None = None,
+    *,
+    stride: Pair = 1,
+    dilation: Pair = 1,
+    padding: Padding | int = "same",
+) -> Tensor:
+    """`filters` is 1 x height x width x outputs, with a whole number of outputs for each input channel."""
+    name = "depthwise_conv2d"
+    x, filters = typed(name, x, rank=4), typed(name, filters, rank=4)
+    multiplier, left_over = divmod(filters.shape[3], x.shape[3])
+    fits = filters.shape[0] == 1 and not left_over
+    require(fits, f"{name}: filters for {x} are [1, height, width, n * {x.shape[3]}], not {filters}")
+    bias = bias_for(name, bias, filters.shape[3])
+    op, table = "DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions"
+    return _convolve(op, table, x, filters, bias, stride, dilation, padding, depthMultiplier=multiplier)
+
+
+def transposed_conv2d(
+    x: Operand, filters: Operand, bias: Operand | None = None, *, stride: Pair = 1, padding: Padding = "valid"
+) -> Tensor:
+    """`filters` is outputs x height x width x inputs. With "same", the picture grows by just `stride`."""
+    name = "transposed_conv2d"
+    x, filters = typed(name, x, rank=4), typed(name, filters, rank=4)
+    require(filters.shape[3] == x.shape[3], f"{name}: filters {filters} don't end in the channels of {x}")
+    strides, options = _pair(stride), _sliding(stride, padding)
+    sides = [
+        side * step if padding == "same" else (side - 1) * step + kernel
+        for side, step, kernel in zip(x.shape[1:3], strides, filters.shape[1:3], strict=True)
+    ]
+    shape = (x.shape[0], *sides, filters.shape[0])
+    inputs = (integers(shape), filters, x, bias_for(name, bias, filters.shape[0]))
+    return result_of(Node("TRANSPOSE_CONV", inputs, "TransposeConvOptions", options), shape, x.dtype)
+
+
+def max_pool(x: Operand, size: Pair, *, stride: Pair | None = None, padding: Padding = "valid") -> Tensor:
+    return _pool("MAX_POOL_2D", typed("max_pool", x, rank=4), size, stride or size, padding)
+
+
+def average_pool(x: Operand, size: Pair, *, stride: Pair | None = None, padding: Padding = "valid") -> Tensor:
+    """Padding doesn't count towards an average."""
+    return _pool("AVERAGE_POOL_2D", typed("average_pool", x, rank=4), size, stride or size, padding)
+
+
+def resize(x: Operand, height: int, width: int, method: Literal["linear", "nearest"] = "linear") -> Tensor:
+    """Samples at pixel centres, as OpenCV's INTER_LINEAR and INTER_NEAREST_EXACT do."""
+    x = typed("resize", x, rank=4)
+    ops = {
+        "linear": ("RESIZE_BILINEAR", "ResizeBilinearOptions"),
+        "nearest": ("RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighborOptions"),
+    }
+    require(method in ops, f'resize: the method is "linear" or "nearest", not {method!r}')
+    (op, table), shape = ops[method], (x.shape[0], height, width, x.shape[3])
+    if shape == x.shape:
+        return x
+    return apply(op, [x, integers([height, width])], shape, table, halfPixelCenters=True)
+
+
+def bias_for(name: str, bias: Operand | None, outputs: int) -> Tensor:
+    tensor = constant(np.zeros(outputs)) if bias is None else typed(name, bias)
+    require(tensor.shape == (outputs,), f"{name}: the bias for {outputs} outputs can't be {tensor}")
+    return tensor
+
+
+def _convolve(
+    op: str,
+    table: str,
+    x: Tensor,
+    filters: Tensor,
+    bias: Tensor,
+    stride: Pair,
+    dilation: Pair,
+    padding: Padding | int,
+    **options: Any,
+) -> Tensor:
+    down, across = _pair(dilation)
+    reach = ((filters.shape[1] - 1) * down + 1, (filters.shape[2] - 1) * across + 1)
+    if isinstance(padding, int):
+        if _pair(stride) == (1, 1) and reach == _pair(2 * padding + 1):
+            padding = "same"  # the same sums, with no padded copy
+        else:
+            x, padding = pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)]), "valid"
+    options |= _sliding(stride, padding) | {"dilationHFactor": down, "dilationWFactor": across}
+    shape = (x.shape[0], *_positions(x, reach, stride, padding), bias.size)
+    return apply(op, [x, filters, bias], shape, table, **options)
+
+
+def _pool(op: str, x: Tensor, size: Pair, stride: Pair, padding: Padding) -> Tensor:
+    height, width = _pair(size)
+    options = _sliding(stride, padding) | {"filterHeight": height, "filterWidth": width}
+    shape = (x.shape[0], *_positions(x, (height, width), stride, padding), x.shape[3])
+    return apply(op, [x], shape, "Pool2DOptions", **options)
+
+
+def _positions(x: Tensor, window: tuple[int, int], stride: Pair, padding: Padding) -> list[int]:
+    """How many times the window fits down and across."""
+    spans = [
+        side if padding == "same" else side - n + 1 for side, n in zip(x.shape[1:3], window, strict=True)
+    ]
+    require(min(spans) > 0, f"a window of {window[0]}x{window[1]} doesn't fit in {x}")
+    return [-(-span // step) for span, step in zip(spans, _pair(stride), strict=True)]
+
+
+def _sliding(stride: Pair, padding: Padding) -> dict[str, Any]:
+    require(padding in PADDINGS, f'padding is "same" or "valid", not {padding!r}')
+    down, across = _pair(stride)
+    return {"padding": PADDINGS[padding], "strideH": down, "strideW": across}
+
+
+def _pair(value: Pair) -> tuple[int, int]:
+    pair = (value, value) if isinstance(value, int) else value
+    require(len(pair) == 2 and min(pair) > 0, f"sizes and steps are one or two positive numbers, not {value}")
+    return pair
+
+
+def fully_connected(x: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
+    """Acts on the last axis. `weight` is outputs x inputs, as in PyTorch."""
+    name = "fully_connected"
+    x, weight = typed(name, x), typed(name, weight, rank=2)
+    require(x.shape[-1:] == weight.shape[1:], f"{name}: weight {weight} and {x} differ in their last axis")
+    inputs = [x, weight, bias_for(name, bias, weight.shape[0])]
+    shape = (*x.shape[:-1], weight.shape[0])
+    return apply("FULLY_CONNECTED", inputs, shape, "FullyConnectedOptions", keepNumDims=True)
+
+
+def matmul(a: Operand, b: Operand, *, transpose_b: bool = False) -> Tensor:
+    """Multiplies over the last two axes, and broadcasts over the others."""
+    a, b = typed("matmul", a), typed("matmul", b)
+    require(2 <= a.rank <= 5 and 2 <= b.rank <= 5, f"matmul takes 2 to 5 axes, not {a} and {b}")
+    inner, columns = b.shape[:-3:-1] if transpose_b else b.shape[-2:]
+    require(a.shape[-1] == inner, f"matmul: {a} has {a.shape[-1]} columns, but {b} has {inner} rows")
+    shape = (*broadcast("matmul", a.shape[:-2], b.shape[:-2]), a.shape[-2], columns)
+    return apply("BATCH_MATMUL", [a, b], shape, "BatchMatMulOptions", adjY=transpose_b)
+
+
+def rms_norm(x: Operand, weight: Operand | None = None, *, epsilon: float = 1e-6) -> Tensor:
+    """Over the last axis."""
+    x = typed("rms_norm", x)
+    normalised = x * rsqrt(reduce_mean(x * x, -1, keepdims=True) + epsilon)
+    return normalised if weight is None else normalised * weight
+
+
+def layer_norm(
+    x: Operand, weight: Operand | None = None, bias: Operand | None = None, *, epsilon: float = 1e-5
+) -> Tensor:
+    """Over the last axis."""
+    x = typed("layer_norm", x)
+    normalised = rms_norm(x - reduce_mean(x, -1, keepdims=True), weight, epsilon=epsilon)
+    return normalised if bias is None else normalised + bias
+
+
+def attention(
+    query: Operand, key: Operand, value: Operand, *, heads: int = 1, mask: Operand | None = None
+) -> Tensor:
+    """Scaled dot-product attention over batch x tokens x channels. `mask` is added to the scores."""
+    query, key, value = (_by_head(typed("attention", x, rank=3), heads) for x in (query, key, value))
+    scores = matmul(query * query.shape[-1] ** -0.5, key, transpose_b=True)
+    mixed = softmax(scores if mask is None else scores + mask) @ value
+    return mixed.transpose(0, 2, 1, 3).reshape(mixed.shape[0], mixed.shape[2], -1)
+
+
+def _by_head(x: Tensor, heads: int) -> Tensor:
+    require(
+        heads > 0 and x.shape[2] % heads == 0, f"attention: {heads} heads can't share the channels of {x}"
+    )
+    return x.reshape(*x.shape[:2], heads, -1).transpose(0, 2, 1, 3)

@@ -1,0 +1,301 @@
+"""Making a ready model faster. Whoever asks for a rewrite checks its answers and its speed before use."""
+
+import io
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgesight import limits
+from edgesight.errors import InputError
+from edgesight.files import read_limited
+from edgesight.graph.writer import builtin_code, load_schema, opcode_index, pack, unpack, write_model
+from edgesight.tensors import Array
+
+OMITTED = -1  # in place of an optional input
+
+
+SHIFT = 128
+LARGEST_WEIGHT = 127
+SSD_OP = "TFLite_Detection_PostProcess"
+CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0}
+SIGNED_OPS = {
+    "ADD", "ARG_MAX", "AVERAGE_POOL_2D", "CONCATENATION", "DEQUANTIZE", "HARD_SWISH", "LEAKY_RELU",
+    "LOGISTIC", "MAXIMUM", "MAX_POOL_2D", "MEAN", "MINIMUM", "MUL", "PAD", "QUANTIZE", "RELU", "RELU6",
+    "RESHAPE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "SOFTMAX", "SPLIT", "SQUEEZE",
+    "STRIDED_SLICE", "SUB", "TANH", "TRANSPOSE",
+}  # fmt: skip
+
+
+class Editor:
+    """Tensors are given by their index."""
+
+    def __init__(self, model: Any, subgraph_index: int) -> None:
+        self._schema = schema = load_schema()
+        self._model = model
+        self._subgraph = model.subgraphs[subgraph_index]
+        self._signatures = [one for one in model.signatureDefs or () if one.subgraphIndex == subgraph_index]
+        self._op_names = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+        self.tensors: list[Any] = self._subgraph.tensors
+        self.operators: list[Any] = self._subgraph.operators or []
+        self.inputs: list[int] = list(map(int, self._subgraph.inputs))
+        self.outputs: list[int] = list(map(int, self._subgraph.outputs))
+
+    def op_name(self, operator: Any) -> str:
+        code = self._model.operatorCodes[operator.opcodeIndex]
+        return str(code.customCode.decode() if code.customCode else self._op_names.get(builtin_code(code)))
+
+    def is_quantised_uint8(self, index: int) -> bool:
+        is_uint8 = index != OMITTED and self.tensors[index].type == self._schema.TensorType.UINT8
+        return is_uint8 and self.is_quantised(index)
+
+    def is_quantised(self, index: int) -> bool:
+        parameters = self.tensors[index].quantization
+        return parameters is not None and parameters.scale is not None and len(parameters.scale) == 1
+
+    def quantisation(self, index: int) -> tuple[float, int]:
+        parameters = self.tensors[index].quantization
+        zero_point = 0 if parameters.zeroPoint is None else parameters.zeroPoint[0]
+        return float(parameters.scale[0]), int(zero_point)
+
+    def is_constant(self, index: int) -> bool:
+        data = self._model.buffers[self.tensors[index].buffer].data
+        return data is not None and len(data) > 0
+
+    def value(self, index: int, dtype: str) -> Array:
+        tensor = self.tensors[index]
+        shape = () if tensor.shape is None else tensor.shape
+        return np.asarray(self._model.buffers[tensor.buffer].data).view(dtype).reshape(shape)
+
+    def add_tensor(
+        self,
+        like: int,
+        dtype: str,
+        scales: Array | list[float] | None = None,
+        zero_point: int = 0,
+        *,
+        value: Array | None = None,
+        axis: int = 0,
+    ) -> int:
+        """A tensor with the shape of another. Several `scales` are one for each place along `axis`."""
+        schema, original = self._schema, self.tensors[like]
+        tensor = schema.TensorT(
+            name=b"%b/%b" % (original.name or b"", dtype.encode()),
+            shape=original.shape,
+            shapeSignature=original.shapeSignature,
+            type=getattr(schema.TensorType, dtype.upper()),
+        )
+        if scales is not None:
+            tensor.quantization = schema.QuantizationParametersT(
+                scale=np.asarray(scales, np.float32),
+                zeroPoint=np.full(len(scales), zero_point, np.int64),
+                quantizedDimension=axis,
+            )
+        if value is not None:
+            tensor.buffer = len(self._model.buffers)
+            self._model.buffers.append(schema.BufferT(data=value.astype(dtype).ravel().view(np.uint8)))
+        self.tensors.append(tensor)
+        return len(self.tensors) - 1
+
+    def new_operator(self, op: str, source: int, result: int) -> Any:
+        return self._schema.OperatorT(
+            opcodeIndex=opcode_index(self._model, op), inputs=[source], outputs=[result]
+        )
+
+    def replace_end(self, old: int, new: int) -> None:
+        """Makes another tensor the subgraph's input or output."""
+        for kind in ("inputs", "outputs"):
+            setattr(
+                self._subgraph, kind, [new if one == old else one for one in getattr(self._subgraph, kind)]
+            )
+            for end in (end for signature in self._signatures for end in getattr(signature, kind)):
+                end.tensorIndex = new if end.tensorIndex == old else end.tensorIndex
+
+    def replace_operators(self, operators: list[Any]) -> None:
+        """Also drops the tensors, and the weights, that nothing uses any more."""
+        lists = [(self._subgraph, "inputs"), (self._subgraph, "outputs")]
+        for operator in operators:
+            kinds = ("inputs", "outputs", "intermediates")
+            lists += [(operator, kind) for kind in kinds if getattr(operator, kind) is not None]
+        used = sorted({int(index) for owner, kind in lists for index in getattr(owner, kind)} - {OMITTED})
+        moved = {old: new for new, old in enumerate(used)} | {OMITTED: OMITTED}
+        for owner, kind in lists:
+            setattr(owner, kind, [moved[index] for index in getattr(owner, kind)])
+        for signature in self._signatures:
+            for end in (*signature.inputs, *signature.outputs):
+                end.tensorIndex = moved[end.tensorIndex]
+        self._subgraph.operators = operators
+        self._subgraph.tensors = [self.tensors[index] for index in used]
+        kept = {tensor.buffer for subgraph in self._model.subgraphs for tensor in subgraph.tensors}
+        for buffer in {tensor.buffer for tensor in self.tensors} - kept:
+            self._model.buffers[buffer].data = None
+
+
+def uint8_to_int8(model: Any) -> bool:
+    """From the legacy uint8 scheme to per-channel int8, which XNNPACK runs on dot-product instructions.
+
+    Activations move down by 128, which changes no value. Filters must lose their zero point, and a channel
+    that then overflows is rounded again on a coarser scale: that is where answers can change.
+    """
+    conversions = [_Conversion(Editor(model, index)) for index in range(len(model.subgraphs))]
+    worthwhile = [conversion for conversion in conversions if conversion.is_worthwhile()]
+    for conversion in worthwhile:
+        conversion.run()
+    return bool(worthwhile)
+
+
+def centre_filters(stored: Array, zero_point: int, axis: int) -> tuple[Array, Array]:
+    """Weights within ±127 with no zero point, and by how much each channel's scale grew to get them there."""
+    centred = stored.astype(np.float32) - zero_point
+    within_channel = tuple(other for other in range(stored.ndim) if other != axis)
+    growth = np.maximum(np.abs(centred).max(axis=within_channel, keepdims=True) / LARGEST_WEIGHT, 1)
+    return (centred / growth).round(), growth.ravel()
+
+
+class _Conversion:
+    """Gives each uint8 tensor an int8 twin. Unknown ops keep uint8, with conversions round them."""
+
+    def __init__(self, editor: Editor) -> None:
+        self._editor = editor
+        self._operators: list[Any] = []
+        self._twins: dict[int, int] = {}
+        self._only_signed: set[int] = set()  # so far, just their twins have been worked out
+
+    def is_worthwhile(self) -> bool:
+        return any(map(self._has_legacy_filters, self._editor.operators))
+
+    def run(self) -> None:
+        for operator in self._editor.operators:
+            inputs, name = list(map(int, operator.inputs)), self._editor.op_name(operator)
+            if self._has_legacy_filters(operator):
+                weights = self._per_channel(*inputs[:3], axis=CHANNEL_AXES[name])
+                self._make_signed(operator, [self._signed(inputs[0]), *weights])
+            elif name == "CONCATENATION":
+                self._make_signed(operator, [self._rescaled(one, int(operator.outputs[0])) for one in inputs])
+            elif name in SIGNED_OPS:
+                self._make_signed(operator, [self._signed(one) for one in inputs])
+            else:
+                if name == SSD_OP:
+                    inputs[1] = self._dequantised(inputs[1])  # it does so itself, but slowly
+                operator.inputs = [self._unsigned(one) for one in inputs]
+            self._operators.append(operator)
+        for output in self._editor.outputs:
+            self._unsigned(output)
+        self._editor.replace_operators(self._operators)
+
+    def _has_legacy_filters(self, operator: Any) -> bool:
+        editor = self._editor
+        if editor.op_name(operator) not in CHANNEL_AXES:
+            return False
+        source, *weights = (int(index) for index in operator.inputs if index != OMITTED)
+        ends = (source, weights[0], operator.outputs[0])
+        return all(map(editor.is_quantised_uint8, ends)) and all(map(editor.is_constant, weights))
+
+    def _per_channel(self, source: int, filters: int, bias: int = OMITTED, *, axis: int) -> list[int]:
+        editor = self._editor
+        scale, zero_point = editor.quantisation(filters)
+        weights, growth = centre_filters(editor.value(filters, "uint8"), zero_point, axis)
+        new_filters = editor.add_tensor(filters, "int8", scale * growth, value=weights, axis=axis)
+        if bias == OMITTED:
+            return [new_filters, OMITTED]
+        offsets = (editor.value(bias, "int32") / growth.astype(np.float64)).round()
+        scales = editor.quantisation(source)[0] * scale * growth
+        return [new_filters, editor.add_tensor(bias, "int32", scales, value=offsets)]
+
+    def _make_signed(self, operator: Any, inputs: list[int]) -> None:
+        operator.inputs, operator.outputs = inputs, list(map(int, operator.outputs))
+        for at, output in enumerate(operator.outputs):
+            if self._editor.is_quantised_uint8(output):
+                operator.outputs[at] = self._twins[output] = self._new_twin(output)
+                self._only_signed.add(output)
+
+    def _signed(self, index: int) -> int:
+        editor = self._editor
+        if index not in self._twins and editor.is_quantised_uint8(index):
+            if editor.is_constant(index):
+                self._twins[index] = self._new_twin(index, editor.value(index, "uint8").astype(int) - SHIFT)
+            else:  # by way of floats, as XNNPACK has those two steps and not the direct one
+                real = self._convert("DEQUANTIZE", index, editor.add_tensor(index, "float32"))
+                self._twins[index] = self._convert("QUANTIZE", real, self._new_twin(index))
+        return self._twins.get(index, index)
+
+    def _unsigned(self, index: int) -> int:
+        if index in self._only_signed:
+            self._only_signed.remove(index)
+            self._convert("QUANTIZE", self._twins[index], index)
+        return index
+
+    def _rescaled(self, index: int, to_match: int) -> int:
+        """Only uint8 concatenation can join tensors of different scales."""
+        editor = self._editor
+        if not editor.is_quantised_uint8(index):
+            return index
+        scale, zero_point = editor.quantisation(to_match)
+        if editor.quantisation(index) == (scale, zero_point):
+            return self._signed(index)
+        rescaled = editor.add_tensor(index, "int8", [scale], zero_point - SHIFT)
+        return self._convert("QUANTIZE", self._signed(index), rescaled)
+
+    def _dequantised(self, index: int) -> int:
+        if index not in self._twins:
+            return index
+        return self._convert("DEQUANTIZE", self._twins[index], self._editor.add_tensor(index, "float32"))
+
+    def _new_twin(self, index: int, value: Array | None = None) -> int:
+        scale, zero_point = self._editor.quantisation(index)
+        return self._editor.add_tensor(index, "int8", [scale], zero_point - SHIFT, value=value)
+
+    def _convert(self, op: str, source: int, result: int) -> int:
+        self._operators.append(self._editor.new_operator(op, source, result))
+        return result
+
+
+def with_float_ends(content: bytes, *, outputs: bool) -> tuple[bytes, int]:
+    """The model with float inputs, and perhaps outputs, and how many ops it gained.
+
+    LiteRT converts quantised ends on the CPU, so only float ones can pass between two models on a GPU.
+    """
+    if (model := unpack(content)) is None:
+        return content, 0
+    editor = Editor(model, 0)
+    before, after = [], []
+    for index in filter(editor.is_quantised, editor.inputs):
+        editor.replace_end(index, real := editor.add_tensor(index, "float32"))
+        before.append(editor.new_operator("QUANTIZE", real, index))
+    for index in filter(editor.is_quantised, editor.outputs if outputs else []):
+        editor.replace_end(index, real := editor.add_tensor(index, "float32"))
+        after.append(editor.new_operator("DEQUANTIZE", index, real))
+    if not (before or after):
+        return content, 0
+    editor.replace_operators([*before, *editor.operators, *after])
+    return pack(model), len(before + after)
+
+
+REWRITES = {"uint8 to per-channel int8": uint8_to_int8}
+
+
+def rewrite(source: Path | str, target: Path | str, labels: str = "") -> list[str]:
+    """The names of the rewrites that applied. If none did, nothing is written.
+
+    The new file has the inputs, outputs, metadata and packed files of the old. `labels` is a label
+    file's text, to pack if the old one has no files.
+    """
+    content = read_limited(Path(source), limits.MODEL_BYTES)
+    if (model := unpack(content)) is None:
+        return []
+    applied = [name for name, apply in REWRITES.items() if apply(model)]
+    if applied:
+        files = _packed_files(source, content) or ({"labels.txt": labels.encode()} if labels else {})
+        write_model(Path(target), pack(model), files)
+    return applied
+
+
+def _packed_files(source: Path | str, content: bytes) -> dict[str, bytes]:
+    if not zipfile.is_zipfile(io.BytesIO(content)):
+        return {}
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > limits.MODEL_BYTES:
+            limit = limits.describe_size(limits.MODEL_BYTES)
+            raise InputError(f"{source}: its packed files are larger than the limit of {limit}")
+        return {name: archive.read(name) for name in archive.namelist()}

@@ -1,0 +1,220 @@
+"""Child processes for whatever may crash or hang. They die with the daemon, and their end is explained."""
+
+import json
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from edgesight.errors import InputError, Unavailable
+
+log = logging.getLogger(__name__)
+
+
+ENTRY_SCRIPT = Path(__file__).with_name("worker") / "main.py"
+START_SECONDS = 120.0  # for Python and its imports, on the slowest board under load
+EXIT_SECONDS = 0.5
+OUTPUT_BYTES = 4096  # the most that is kept of what a child prints; older output is dropped
+LAST_WORDS_LENGTH = 240
+SIGNAL_MEANINGS: dict[int, str] = {
+    signal.SIGILL: "illegal instruction: it was built for a newer CPU",
+    signal.SIGKILL: "killed, perhaps for lack of memory",
+}
+
+
+class WorkerFailed(Unavailable):
+    """A child reported an error, crashed or passed its deadline. It is gone now."""
+
+    def __init__(
+        self, cause: str, *, bad_input: bool = False, timed_out: bool = False, killed_by: int | None = None
+    ) -> None:
+        super().__init__(cause)
+        self.bad_input = bad_input
+        self.timed_out = timed_out
+        self.killed_by = killed_by
+
+
+class Cancelled(Exception):
+    """The work that a child was started for is no longer wanted."""
+
+
+class Child:
+    """One thread talks to it at a time. Any thread may kill it."""
+
+    def __init__(
+        self,
+        mode: Literal["serve", "call"],
+        python: Path | None = None,
+        descriptors: Sequence[int] = (),
+        capture_output: bool = True,
+    ) -> None:
+        self._stderr = subprocess.STDOUT if capture_output else None
+        self.on_exit: Callable[[], None] = lambda: None
+        self.output = b""
+        self._killed = False
+        self._ended = threading.Event()
+        self._socket, theirs = socket.socketpair()
+        self._replies = self._socket.makefile("rb")
+        command = [str(python or sys.executable), str(ENTRY_SCRIPT), str(theirs.fileno()), mode]
+        spawned: Future[subprocess.Popen[bytes]] = Future()
+        arguments = command, (theirs.fileno(), *descriptors), spawned
+        threading.Thread(target=self._keep, args=arguments, name="child", daemon=True).start()
+        try:
+            self._process = spawned.result()
+        except OSError as error:
+            self._hang_up()
+            raise WorkerFailed(f"can't start {command[0]}: {error.strerror}") from None
+        finally:
+            theirs.close()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def alive(self) -> bool:
+        return not self._ended.is_set()
+
+    def ask(self, request: Any, deadline: float) -> Any:
+        self._set_deadline(deadline)
+        with suppress(OSError):  # if it is dead, `receive` says why
+            self._socket.sendall(json.dumps(request, default=os.fspath).encode() + b"\n")
+        return self.receive(deadline)
+
+    def receive(self, deadline: float) -> Any:
+        self._set_deadline(deadline)
+        try:
+            line = self._replies.readline()
+        except TimeoutError:
+            self.kill()
+            raise WorkerFailed(f"it hung: no answer within {deadline:g} s", timed_out=True) from None
+        except OSError:
+            line = b""
+        if not line.endswith(b"\n"):
+            raise Cancelled if self._killed else self.explain_death()
+        reply = json.loads(line)
+        if "error" in reply:
+            raise WorkerFailed(reply["error"], bad_input=reply["bad_input"])
+        return reply["value"]
+
+    def explain_death(self) -> WorkerFailed:
+        self._ended.wait(EXIT_SECONDS)
+        code = self._process.poll() or 0
+        if code >= 0:
+            return WorkerFailed(f"it exited with code {code}{self._last_words()}")
+        name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+        meaning = SIGNAL_MEANINGS.get(-code) or str(signal.strsignal(-code)).lower()
+        return WorkerFailed(f"it died of {name} ({meaning}){self._last_words()}", killed_by=-code)
+
+    def kill(self) -> None:
+        self._killed = True
+        if self.alive:
+            with suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGKILL)
+        with suppress(OSError):  # wakes the thread that waits for it, even if the kernel holds it in a driver
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        """Give it a moment to let go of its device, then kill it."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+        if not self._ended.wait(EXIT_SECONDS):
+            self.kill()
+            self._ended.wait(EXIT_SECONDS)
+        self._hang_up()
+
+    def _set_deadline(self, seconds: float) -> None:
+        if seconds != self._socket.gettimeout():  # setting it is a system call
+            self._socket.settimeout(seconds)
+
+    def _hang_up(self) -> None:
+        self._replies.close()
+        self._socket.close()
+
+    def _last_words(self) -> str:
+        lines = self.output.decode(errors="replace").splitlines()
+        said = [line.strip() for line in lines if line.strip() and not line.startswith("INFO:")]
+        return f" after saying: {said[-1][:LAST_WORDS_LENGTH]}" if said else ""
+
+    def _keep(
+        self, command: list[str], descriptors: Sequence[int], spawned: Future[subprocess.Popen[bytes]]
+    ) -> None:
+        """The kernel kills a child when the thread that started it ends, so this one stays with it."""
+        try:
+            process = subprocess.Popen(
+                command,
+                bufsize=0,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=self._stderr,
+                pass_fds=descriptors,
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,  # out of reach of the terminal's Ctrl-C
+            )
+        except OSError as error:
+            spawned.set_exception(error)
+            return
+        spawned.set_result(process)
+        with process:
+            assert process.stdout is not None
+            while chunk := process.stdout.read(OUTPUT_BYTES):
+                self.output = (self.output + chunk)[-OUTPUT_BYTES:]
+                log.debug("process %d: %s", process.pid, chunk.decode(errors="replace").rstrip())
+        self._ended.set()
+        self.on_exit()
+
+
+class Errand:
+    """The children of one piece of work, so that another thread can call it off."""
+
+    def __init__(self) -> None:
+        self._children: set[Child] = set()
+        self._cancelled = False
+        self._lock = threading.Lock()
+
+    def adopt(self, child: Child) -> None:
+        with self._lock:
+            self._children.add(child)
+            if self._cancelled:
+                child.kill()
+
+    def release(self, child: Child) -> None:
+        with self._lock:
+            self._children.discard(child)
+
+    def cancel(self) -> None:
+        with self._lock:
+            self._cancelled = True
+            for child in self._children:
+                child.kill()
+
+
+def call_isolated(
+    target: str,
+    *arguments: Any,
+    deadline: float,
+    python: Path | None = None,
+    errand: Errand | None = None,
+    capture_output: bool = True,
+) -> Any:
+    """Call "module:function" in a throw-away process. Arguments and result travel as JSON."""
+    child = Child("call", python, (), capture_output)
+    try:
+        if errand:
+            errand.adopt(child)
+        child.receive(START_SECONDS)
+        return child.ask([target, arguments], deadline)
+    except WorkerFailed as failure:
+        if failure.bad_input:
+            raise InputError(str(failure)) from None
+        raise
+    finally:
+        child.close()

@@ -1,0 +1,152 @@
+"""A picture into a model's input: which size and scaling the model takes, and the conversion itself."""
+
+import functools
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from edgesight.cameras.frame import Picture
+from edgesight.config.schema import Decoder, ModelConfig
+from edgesight.geometry import LETTERBOX_GREY, Box, Size, fit
+from edgesight.models.metadata import Metadata
+from edgesight.models.model import Model, PixelFormat
+from edgesight.models.structure import Unreadable
+from edgesight.tensors import Array, TensorSpec
+
+INPUT_TYPES = ("uint8", "int8", "int16", "int32", "float32")
+
+
+MOST_PIXELS = 1280 * 720  # a larger frame is cheaper to shrink as the camera gave it than to convert and send
+
+
+class Layout(NamedTuple):
+    size: Size
+    channels: int
+    channels_first: bool
+
+
+class Normalisation(NamedTuple):
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+RAW = Normalisation((0.0,), (1.0,))
+ZERO_TO_ONE = Normalisation((0.0,), (255.0,))
+MINUS_ONE_TO_ONE = Normalisation((127.5,), (127.5,))
+IMAGENET = Normalisation((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
+USUAL: dict[Decoder, Normalisation] = {
+    "ssd": MINUS_ONE_TO_ONE,
+    "yolov5": ZERO_TO_ONE,
+    "yolov8": ZERO_TO_ONE,
+    "yolo_nms": ZERO_TO_ONE,
+    "movenet": RAW,
+}
+
+
+def picture_layout(inputs: tuple[TensorSpec, ...]) -> Layout:
+    if len(inputs) == 1 and inputs[0].dtype in INPUT_TYPES:
+        match inputs[0].shape:
+            case (1, height, width, 1 | 3 as channels) if height > 1 or width > 1:
+                return Layout((width, height), channels, False)
+            case (1, 1 | 3 as channels, height, width) if height > 1:
+                return Layout((width, height), channels, True)
+            case (1, height, width) if height > 1:
+                return Layout((width, height), 1, False)
+    raise Unreadable("its input is not one picture of a fixed size")
+
+
+def pixel_format(
+    spec: TensorSpec, decoder: Decoder, metadata: Metadata, settings: ModelConfig
+) -> PixelFormat:
+    layout = picture_layout((spec,))
+    mean, std = normalisation(spec, decoder, metadata) or MINUS_ONE_TO_ONE
+    mean, std = settings.mean or mean, settings.std or std
+    if layout.channels == 1:
+        mean, std = (sum(mean) / len(mean),), (sum(std) / len(std),)
+    resize = settings.resize or metadata.resize or ("letterbox" if decoder.startswith("yolo") else "stretch")
+    return PixelFormat(*layout, mean, std, resize)
+
+
+def normalisation(spec: TensorSpec, decoder: Decoder, metadata: Metadata) -> Normalisation | None:
+    """None where the file doesn't tell."""
+    stated = Normalisation(metadata.mean, metadata.std) if metadata.mean and metadata.std else None
+    if spec.dtype == "float32":
+        return stated or USUAL.get(decoder)
+    if not spec.scale:
+        return Normalisation((128.0,), (1.0,)) if spec.dtype == "int8" else RAW
+    # A quantised input was calibrated on real pictures, so its range gives the normalisation away.
+    for choice in (stated, USUAL.get(decoder)):
+        if choice and _share_of_range(spec, choice) > 0.45:
+            return choice
+    if _share_of_range(spec, IMAGENET) > 0.99:
+        return IMAGENET
+    if spec.dtype != "uint8" and _share_of_range(spec, ZERO_TO_ONE) > 0.45 and spec.zero_point == 0:
+        return None  # symmetric, so 0 to 1 and -1 to 1 look alike
+    lowest, highest = _real_range(spec)
+    std = 255 / (highest - lowest)
+    return Normalisation((-lowest * std,), (std,))
+
+
+def _real_range(spec: TensorSpec) -> tuple[float, float]:
+    stored = np.iinfo(spec.dtype)
+    return (stored.min - spec.zero_point) * spec.scale, (stored.max - spec.zero_point) * spec.scale
+
+
+def _share_of_range(spec: TensorSpec, choice: Normalisation) -> float:
+    """How much of the tensor's range the normalised pixels use; 0 if they overflow it."""
+    mean, std = np.array(choice.mean), np.array(choice.std)
+    darkest, brightest = float(np.min(-mean / std)), float(np.max((255 - mean) / std))
+    lowest, highest = _real_range(spec)
+    slack = 0.02 * (highest - lowest)
+    if darkest < lowest - slack or brightest > highest + slack:
+        return 0.0
+    return (brightest - darkest) / (highest - lowest)
+
+
+def fill_input(model: Model, picture: Picture, out: Array) -> Box:
+    """Write the tensor into `out`, and return the window of the picture that it covers."""
+    pixels = model.pixels
+    part, size, margins, window = fit(pixels.resize, (picture.width, picture.height), pixels.size)
+    rgb = picture.rgb(size, part)
+    if any(margins):
+        rgb = cv2.copyMakeBorder(rgb, *margins, cv2.BORDER_CONSTANT, value=(LETTERBOX_GREY,) * 3)
+    shown = rgb if pixels.channels == 3 else cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
+    table = _table(model.input, pixels)
+    if pixels.channels_first and pixels.channels == 3:
+        out[0] = (shown if table is None else cv2.LUT(shown, table)).transpose(2, 0, 1)
+    elif table is None:
+        out.reshape(shown.shape)[...] = shown
+    else:
+        cv2.LUT(shown, table, dst=out.reshape(shown.shape))
+    return window
+
+
+@functools.lru_cache(maxsize=32)
+def _table(spec: TensorSpec, pixels: PixelFormat) -> Array | None:
+    """The stored value for each byte of each channel, or None where the bytes can go in as they are."""
+    levels = np.arange(256.0).reshape(256, 1, 1)
+    stored = (levels - np.array(pixels.mean)) / np.array(pixels.std)
+    if spec.scale:
+        stored = stored / spec.scale + spec.zero_point
+    if spec.dtype != "float32":
+        stored = stored.round().clip(np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max)
+    if spec.dtype == "uint8" and np.abs(stored - levels).max() <= 1:
+        return None
+    table: Array = stored.astype(spec.dtype)
+    return table
+
+
+def whole_frame(model: Model, picture: Picture) -> tuple[Array, Box] | None:
+    """The picture at its own size, for the GPU to resize, and the window that the model will see."""
+    if not model.takes_frames or picture.width * picture.height > MOST_PIXELS:
+        return None
+    fitted = fit(model.pixels.resize, (picture.width, picture.height), model.pixels.size)
+    return picture.rgb(None, fitted.shown)[None], fitted.window
+
+
+def make_input(model: Model, picture: Picture) -> tuple[Array, Box]:
+    if frame := whole_frame(model, picture):
+        return frame
+    tensor = np.empty(model.input.shape, model.input.dtype)
+    return tensor, fill_input(model, picture, tensor)

@@ -1,0 +1,1 @@
+"""Frames in, reports out: motion, scheduling, detection, tracking and rules. It knows no MQTT and no disk."""

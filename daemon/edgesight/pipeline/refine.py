@@ -1,0 +1,245 @@
+"""Second models: which crops of a track they get, on a thread of their own, and their combined result."""
+
+import logging
+import math
+import queue
+import threading
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from edgesight.cameras.frame import Frame, Picture, RgbPicture
+from edgesight.config.schema import RefineConfig
+from edgesight.errors import EdgesightError
+from edgesight.geometry import (
+    Box,
+    area,
+    box_from,
+    box_within,
+    centre,
+    clip_box,
+    padded,
+    point_from,
+    shrunk,
+    sides,
+)
+from edgesight.inference.predictor import Predictor
+from edgesight.pipeline.rules import LabelFilter, event_of
+from edgesight.results import Classification, Detection, Event, Keypoint, Result
+from edgesight.tracking.track import Track
+
+if TYPE_CHECKING:
+    from edgesight.inference.outliner import Outliner
+
+log = logging.getLogger(__name__)
+
+
+BACKLOG = 12
+LONGEST_CROP_SIDE = 448
+START_UP_SECONDS = 60.0
+
+Answer = Future[Result | None]  # None: the model couldn't run
+
+
+CROP_SECONDS = 0.4  # between crops, so that they differ
+RETRY_SECONDS = 5.0  # after the model couldn't run
+WORTH_ANOTHER = 1.3  # times the quality of the best crop so far
+
+
+class _Job(NamedTuple):
+    crop: Picture
+    window: Box  # the crop, on the frame
+    box: Box  # the object, on the crop
+    answer: Answer
+
+
+class Refiner(ABC):
+    votes: int  # how many answers make a verdict
+    context: float  # a crop's side, over the longer side of the object
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._closed = False
+        threading.Thread(target=self._work, name="refine", daemon=True).start()
+
+    def ask(self, picture: Picture, box: Box) -> Answer | None:
+        """Returns at once, with None if too many requests wait. The answer is in fractions of `picture`."""
+        if self._closed or self._jobs.qsize() >= BACKLOG:
+            return None
+        window = _square_around(box, picture, self.context)
+        crop = RgbPicture(picture.rgb(shrunk(picture.size_of(window), LONGEST_CROP_SIDE), window))
+        job = _Job(crop, window, box_within(window, box), Future())
+        self._jobs.put(job)
+        return job.answer
+
+    def close(self) -> None:
+        self._closed = True
+        self._jobs.put(None)
+
+    @abstractmethod
+    def _run(self, crop: Picture, box: Box) -> Result: ...
+
+    def _work(self) -> None:
+        for job in iter(self._jobs.get, None):
+            job.answer.set_result(None if self._closed else self._attempt(job))
+
+    def _attempt(self, job: _Job) -> Result | None:
+        try:
+            return _in_frame(self._run(job.crop, job.box), job.window)
+        except EdgesightError as error:  # the model's own status reports it
+            log.debug("refine: %s", error)
+        except Exception:  # whatever it was, later tracks still need this thread
+            log.exception("refine failed")
+        return None
+
+
+class CropRefiner(Refiner):
+    """Any ordinary model."""
+
+    votes = 3
+    context = 1.1
+
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__()
+        self._predictor = predictor
+
+    def _run(self, crop: Picture, box: Box) -> Result:
+        self._predictor.wait_ready(START_UP_SECONDS)
+        return self._predictor.predict(crop)
+
+
+class OutlineRefiner(Refiner):
+    """The object's outline, prompted by its box. Once is enough, as it takes seconds."""
+
+    votes = 1
+    context = 1.6
+
+    def __init__(self, outliner: "Outliner") -> None:
+        super().__init__()
+        self._outliner = outliner
+
+    def _run(self, crop: Picture, box: Box) -> Result:
+        self._outliner.wait_ready(START_UP_SECONDS)
+        return self._outliner.outline(crop, box=box)
+
+
+def _square_around(box: Box, picture: Picture, context: float) -> Box:
+    (x, y), (width, height) = centre(box), sides(box)
+    half = context * max(width * picture.width, height * picture.height) / 2
+    return clip_box(padded((x, y, x, y), half / picture.width, half / picture.height))
+
+
+def _in_frame(result: Result, window: Box) -> Result:
+    """Outlines and keypoints, from fractions of the crop to fractions of the frame."""
+    segments = result.segments and tuple(
+        replace(
+            segment,
+            area=segment.area * area(window),
+            box=box_from(window, segment.box),
+            polygons=tuple(tuple(point_from(window, p) for p in polygon) for polygon in segment.polygons),
+        )
+        for segment in result.segments
+    )
+    poses = result.poses and tuple(
+        replace(
+            pose,
+            keypoints=tuple(
+                Keypoint(k.name, *point_from(window, (k.x, k.y)), k.score) for k in pose.keypoints
+            ),
+        )
+        for pose in result.poses
+    )
+    return replace(result, segments=segments, poses=poses)
+
+
+class Refinement:
+    def __init__(self, configs: Mapping[str, RefineConfig], refiners: Mapping[str, Refiner]) -> None:
+        self._refiners = [(name, refiners[name], LabelFilter(c.labels)) for name, c in configs.items()]
+        self._ballots: list[_Ballot] = []
+
+    def start(self, track: Track) -> None:
+        self._ballots += [
+            _Ballot(name, refiner, track) for name, refiner, labels in self._refiners if track.label in labels
+        ]
+
+    def follow(self, frame: Frame, ended: Sequence[Track], patience: float) -> list[Event]:
+        """Waits up to `patience` seconds for the answers about tracks that have just ended."""
+        closing = [ballot for ballot in self._ballots if ballot.track in ended]
+        for ballot in closing:
+            ballot.is_closed = True
+        if closing and patience:
+            wait([answer for ballot in closing for answer in ballot.awaited], patience)
+        events = [event for ballot in self._ballots if (event := ballot.follow(frame))]
+        self._ballots = [ballot for ballot in self._ballots if ballot.awaited or not ballot.is_closed]
+        return events
+
+
+class _Ballot:
+    """One track and one second model."""
+
+    def __init__(self, name: str, refiner: Refiner, track: Track) -> None:
+        self.track = track
+        self.is_closed = False
+        self.awaited: dict[Answer, float] = {}  # with the quality of each crop
+        self._name = name
+        self._refiner = refiner
+        self._votes: list[tuple[float, Result]] = []
+        self._next_crop = -math.inf
+        self._announced: str | None = None
+
+    def follow(self, frame: Frame) -> Event | None:
+        has_news = self._collect(frame.position)
+        if self._wants_crop(frame.position) and (
+            answer := self._refiner.ask(frame.picture, self.track.sought_box)
+        ):
+            self.awaited[answer] = self.track.quality
+            self._next_crop = frame.position + CROP_SECONDS
+        is_final = self.is_closed and not self.awaited
+        if not (is_final or (has_news and len(self._votes) >= self._refiner.votes)):
+            return None
+        winner, details = tally(self._votes)
+        if winner in (None, self._announced):
+            return None
+        self._announced = winner
+        return event_of("refine", self.track, frame, refine=self._name, **details)
+
+    def _collect(self, now: float) -> bool:
+        before = len(self._votes)
+        for answer in [answer for answer in self.awaited if answer.done()]:
+            quality = self.awaited.pop(answer)
+            if result := answer.result():
+                self._votes.append((quality, result))
+            else:
+                self._next_crop = now + RETRY_SECONDS
+        return len(self._votes) > before
+
+    def _wants_crop(self, now: float) -> bool:
+        if self.is_closed or self.track.misses or now < self._next_crop:
+            return False
+        qualities = [*self.awaited.values(), *(quality for quality, _ in self._votes)]
+        if len(qualities) < self._refiner.votes:
+            return True
+        is_better = self.track.quality > WORTH_ANOTHER * max(qualities)
+        return is_better and self._refiner.votes > 1 and len(qualities) < 2 * self._refiner.votes
+
+
+def tally(votes: list[tuple[float, Result]]) -> tuple[str | None, dict[str, Any]]:
+    """The winner and the event's fields: labels averaged by crop quality, or the best crop's shapes."""
+    answered = [(quality, result) for quality, result in votes if result.findings]
+    if not answered:
+        return None, {}
+    _, best = max(answered, key=lambda vote: vote[0])
+    if best.segments or best.poses:
+        return "shape", {"segments": best.segments, "poses": best.poses}
+    total = sum(quality for quality, _ in answered)
+    scores: dict[tuple[str, int], float] = defaultdict(float)
+    for quality, result in answered:
+        found: Sequence[Classification | Detection] = result.classes or result.detections or ()
+        # Worst first, so that a detector's best box of each label is the one that stays.
+        for key, score in {(f.label, f.class_id): f.score for f in reversed(found)}.items():
+            scores[key] += score * quality / total
+    classes = sorted((Classification(*key, score) for key, score in scores.items()), key=lambda c: -c.score)
+    return classes[0].label, {"classes": tuple(classes)}

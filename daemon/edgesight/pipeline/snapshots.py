@@ -1,0 +1,138 @@
+"""Pictures with findings drawn on them, and the best frame of each label's latest track."""
+
+import colorsys
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from edgesight.cameras.frame import Frame, Picture
+from edgesight.geometry import shrunk
+from edgesight.results import Classification, Detection, Finding, Pose, Segment, Snapshot
+from edgesight.tensors import Array
+from edgesight.tracking.track import Track
+
+Colour = tuple[int, int, int]  # blue first
+
+FONT = cv2.FONT_HERSHEY_SIMPLEX
+INK: Colour = (16, 16, 16)
+FAINTEST_KEYPOINT = 0.2
+BONES = (
+    (0, 1), (0, 2), (1, 3), (2, 4), (5, 6), (5, 7), (7, 9), (6, 8), (8, 10),
+    (5, 11), (6, 12), (11, 12), (11, 13), (13, 15), (12, 14), (14, 16),
+)  # fmt: skip
+
+
+LONGEST_SIDE = 1280
+WORTH_SENDING = 1.15  # times the quality of the best so far
+RESEND_SECONDS = 3.0
+
+
+def encode_jpeg(rgb: Array, findings: Sequence[Finding] = (), *, quality: int = 80) -> bytes:
+    """The picture with the findings on it, the best on top."""
+    canvas = _Canvas(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))  # the encoder's own copy is the one drawn on
+    for rank, finding in reversed(list(enumerate(findings))):
+        match finding:
+            case Detection():
+                canvas.detection(finding)
+            case Classification():
+                canvas.classification(finding, rank)
+            case Pose():
+                canvas.pose(finding)
+            case Segment():
+                canvas.segment(finding)
+    _, jpeg = cv2.imencode(".jpg", canvas.pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])
+    return jpeg.tobytes()
+
+
+def _colour(label: str) -> Colour:
+    red, green, blue = colorsys.hsv_to_rgb(zlib.crc32(label.encode()) % 360 / 360, 0.65, 255)
+    return int(blue), int(green), int(red)
+
+
+class _Canvas:
+    def __init__(self, pixels: Array) -> None:
+        self.pixels = pixels
+        self._height, self._width = pixels.shape[:2]
+        self._stroke = max(round(max(self._width, self._height) / 450), 1)
+        self._font_scale = max(max(self._width, self._height) / 1500, 0.4)
+        self._line_height = round(self._font_scale * 36)
+
+    def detection(self, found: Detection) -> None:
+        corner, colour = self._at(*found.box[:2]), _colour(found.label)
+        cv2.rectangle(self.pixels, corner, self._at(*found.box[2:]), colour, self._stroke)
+        self._tag(f"{found.label} {found.score:.0%}", corner[0], corner[1] - self._line_height, colour)
+
+    def classification(self, found: Classification, rank: int) -> None:
+        self._tag(f"{found.label} {found.score:.0%}", 0, rank * self._line_height, _colour(found.label))
+
+    def pose(self, found: Pose) -> None:
+        seen = {n: self._at(p.x, p.y) for n, p in enumerate(found.keypoints) if p.score >= FAINTEST_KEYPOINT}
+        for start, end in BONES:
+            if start in seen and end in seen:
+                cv2.line(self.pixels, seen[start], seen[end], _colour("person"), self._stroke, cv2.LINE_AA)
+        for point in seen.values():
+            cv2.circle(self.pixels, point, 2 * self._stroke, (255, 255, 255), cv2.FILLED, cv2.LINE_AA)
+
+    def segment(self, found: Segment) -> None:
+        colour = _colour(found.label)
+        outlines = [np.array([self._at(*point) for point in polygon], np.int32) for polygon in found.polygons]
+        tinted = cv2.fillPoly(self.pixels.copy(), outlines, colour)
+        cv2.addWeighted(tinted, 0.4, self.pixels, 0.6, 0, dst=self.pixels)
+        cv2.polylines(self.pixels, outlines, True, colour, self._stroke, cv2.LINE_AA)
+        self._tag(found.label, *self._at(*found.box[:2]), colour)
+
+    def _at(self, x: float, y: float) -> tuple[int, int]:
+        return round(x * (self._width - 1)), round(y * (self._height - 1))
+
+    def _tag(self, text: str, x: int, y: int, colour: Colour) -> None:
+        margin = self._line_height // 4
+        width = cv2.getTextSize(text, FONT, self._font_scale, 1)[0][0] + 2 * margin
+        x, y = max(min(x, self._width - width), 0), max(y, 0)
+        cv2.rectangle(self.pixels, (x, y), (x + width, y + self._line_height), colour, cv2.FILLED)
+        baseline = (x + margin, y + self._line_height - margin)
+        cv2.putText(self.pixels, text, baseline, FONT, self._font_scale, INK, 1, cv2.LINE_AA)
+
+
+@dataclass
+class _Portrait:
+    track: Track
+    quality: float
+    sent_at: float
+    unsent: tuple[Picture, Detection] | None = None
+
+
+class Snapshots:
+    """Holds at most one frame for each label, and encodes only what it sends."""
+
+    def __init__(self) -> None:
+        self._portraits: dict[str, _Portrait] = {}
+
+    def start(self, track: Track, frame: Frame) -> Snapshot:
+        self._portraits[track.label] = _Portrait(track, track.quality, frame.position)
+        return _render(frame.picture, _sighting(track))
+
+    def follow(self, track: Track, frame: Frame) -> None:
+        portrait = self._portraits.get(track.label)
+        if portrait and portrait.track is track and track.quality > WORTH_SENDING * portrait.quality:
+            portrait.quality, portrait.unsent = track.quality, (frame.picture, _sighting(track))
+
+    def take_due(self, now: float, ended: Sequence[Track]) -> list[Snapshot]:
+        due = []
+        for portrait in self._portraits.values():
+            if portrait.unsent and (now - portrait.sent_at >= RESEND_SECONDS or portrait.track in ended):
+                due.append(_render(*portrait.unsent))
+                portrait.sent_at, portrait.unsent = now, None
+        return due
+
+
+def _sighting(track: Track) -> Detection:
+    return replace(track.detection, label=track.label, track=track.name)
+
+
+def _render(picture: Picture, sighting: Detection) -> Snapshot:
+    pixels = picture.rgb(shrunk((picture.width, picture.height), LONGEST_SIDE))
+    assert sighting.track
+    return Snapshot(sighting.track, sighting.label, encode_jpeg(pixels, [sighting]))

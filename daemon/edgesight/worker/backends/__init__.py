@@ -1,0 +1,49 @@
+"""The interface of a backend: a module with `open_session(launch) -> Session`, called in a worker.
+
+A module may also have `prepare(launch)`, which loads its runtime first, and a session may have `close()`.
+They raise `InputError` when the model is at fault, and `Unavailable` when anything else is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from edgesight.tensors import Array
+
+MODULES = {
+    **dict.fromkeys(["xnnpack", "builtin", "plugin"], f"{__name__}.interpreter"),
+    **dict.fromkeys(["gpu", "sam"], f"{__name__}.compiled"),
+    **{name: f"{__name__}.{name}" for name in ("gpu_stages", "edgetpu", "capi", "numpy")},
+    "remote": "edgesight.remote.client",
+}
+
+
+@dataclass(frozen=True)
+class Launch:
+    """All that a worker needs to load a model. It travels as JSON over a private pipe."""
+
+    module: str  # a key of MODULES
+    model: str
+    threads: int = 1
+    library: str | None = None
+    options: dict[str, str] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a loaded model runs."""
+
+    runtime: str  # such as "ai-edge-litert 2.4.1"
+    ops_claimed: int  # by this backend itself, not by a CPU fallback behind it
+    ops_total: int
+    device: str = "cpu"
+    emulated: bool = False  # a software GPU
+
+
+class Session(Protocol):
+    placement: Placement
+
+    def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        """Tensors in the model's own order and types. The outputs are valid until the next call."""

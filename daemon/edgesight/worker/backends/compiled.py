@@ -1,0 +1,284 @@
+"""The gpu and sam backends, on LiteRT's compiled model, whose buffers stay on the GPU between models."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from edgesight.errors import InputError, Unavailable
+from edgesight.tensors import Array
+from edgesight.worker.backends import Launch, Placement, Session
+from edgesight.worker.backends.interpreter import describe_runtime, load_runtime
+
+Buffer = Any  # LiteRT's TensorBuffer
+Source = str | bytes  # a model's path, or its content
+LONGEST_WAITS = 100
+HOST_MEMORY = 1  # among LiteRT's kinds of buffer
+
+
+NO_ADAPTER = "no GPU has a Vulkan driver that LiteRT can use"
+_STDERR = 2
+
+
+class Device:
+    """Models compiled for the same device can hand buffers to each other."""
+
+    def __init__(self, options: Any) -> None:
+        self._options = options
+        self._environment = None
+
+    def compile(self, source: Source) -> Program:
+        """A model's first signature, ready to run."""
+        return self.compile_signatures(source)[0]
+
+    def compile_signatures(self, source: Source) -> list[Program]:
+        """Each has the placement of the whole file."""
+        factory = import_litert().CompiledModel
+        create = factory.from_file if isinstance(source, str) else factory.from_buffer
+        with capture_gpu_log() as log:
+            compiled = create(source, environment=self._environment, options=self._options)
+        self._environment = compiled.environment
+        subgraphs = _subgraphs(source)
+        placement = self._placement(log, sum(subgraph.OperatorsLength() for subgraph in subgraphs))
+        return [Program(compiled, at, subgraph, placement) for at, subgraph in enumerate(subgraphs)]
+
+    def _placement(self, log: GpuLog, ops: int) -> Placement:
+        return Placement(describe_runtime(load_runtime()), ops, ops)
+
+
+class Cpu(Device):
+    """XNNPACK, with the plain kernels behind it."""
+
+    def __init__(self, *, threads: int = 1) -> None:
+        litert = import_litert()
+        cpu = litert.CpuOptions(num_threads=threads)
+        super().__init__(litert.Options(litert.HardwareAccelerator.CPU, cpu_options=cpu))
+
+    def compile_signatures(self, source: Source) -> list[Program]:
+        try:
+            return super().compile_signatures(source)
+        except Unavailable:
+            name = source if isinstance(source, str) else "this model"
+            raise InputError(f"LiteRT can't compile {name}") from None
+
+
+class Gpu(Device):
+    def __init__(self, *, precision: str = "fp32", threads: int = 1) -> None:
+        litert = import_litert()
+        options = litert.Options(
+            # Few models are wholly supported (no SSD is), so the CPU takes what is left.
+            litert.HardwareAccelerator.GPU | litert.HardwareAccelerator.CPU,
+            cpu_options=litert.CpuOptions(num_threads=threads),
+            gpu_options=litert.GpuOptions(enforce_f32=precision == "fp32"),
+        )
+        super().__init__(options)
+        self._first_log: GpuLog | None = None
+
+    def _placement(self, log: GpuLog, ops: int) -> Placement:
+        self._first_log = first = self._first_log or log  # the adapter is chosen, and named, only once
+        runtime = describe_runtime(load_runtime())
+        return Placement(runtime, log.ops_on_gpu(ops), ops, first.adapter(), first.is_software())
+
+
+class Program:
+    """One signature. Its buffers are listed in the file's own order, which a signature needn't keep."""
+
+    def __init__(self, compiled: Any, index: int, subgraph: Any, placement: Placement) -> None:
+        self.compiled = compiled
+        self.placement = placement
+        self._index = index
+        self._has_run = False
+        self._signature = compiled.get_signature_by_index(index)
+        self._key = key = self._signature["key"]
+        self.inputs = _in_order(compiled.get_input_tensor_details(key), subgraph.InputsAsNumpy())
+        self.outputs = _in_order(compiled.get_output_tensor_details(key), subgraph.OutputsAsNumpy())
+
+    def new_inputs(self, first: int = 0) -> list[Buffer]:
+        return [self.compiled.create_input_buffer_by_name(self._key, n) for n in list(self.inputs)[first:]]
+
+    def new_outputs(self) -> list[Buffer]:
+        return [self.compiled.create_output_buffer_by_name(self._key, name) for name in self.outputs]
+
+    def reads_on_gpu(self, at: int) -> bool:
+        place = self._signature["inputs"].index(list(self.inputs)[at])
+        return (
+            HOST_MEMORY
+            not in self.compiled.get_input_buffer_requirements(place, self._index)["supported_types"]
+        )
+
+    def writes_on_gpu(self, at: int) -> bool:
+        place = self._signature["outputs"].index(list(self.outputs)[at])
+        return (
+            HOST_MEMORY
+            not in self.compiled.get_output_buffer_requirements(place, self._index)["supported_types"]
+        )
+
+    def run(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        given = dict(zip(self.inputs, inputs, strict=True))
+        with nullcontext() if self._has_run else capture_gpu_log():  # a driver may object only now
+            self.compiled.run_by_name(self._key, given, dict(zip(self.outputs, outputs, strict=True)))
+        self._has_run = True
+
+    def fetch(self, outputs: Sequence[Buffer]) -> list[Array]:
+        """LiteRT waits only seconds for a GPU, and a read that gives up spoils its buffer. A software GPU
+        can take minutes, so spare buffers do the waiting."""
+        for _ in range(LONGEST_WAITS if self.placement.emulated else 0):
+            with suppress(RuntimeError):
+                read(self.new_outputs()[-1])
+                break
+        return [read(buffer) for buffer in outputs]
+
+
+def read(buffer: Buffer) -> Array:
+    details = buffer.get_tensor_details()
+    flat: Array = buffer.read(math.prod(details["shape"]), details["dtype"])
+    return flat.reshape(details["shape"])
+
+
+def _subgraphs(source: Source) -> list[Any]:
+    """One for each signature. A file that names none has one, for its first subgraph."""
+    schema = importlib.import_module("ai_edge_litert.schema_py_generated")
+    model = schema.Model.GetRootAs(np.memmap(source, mode="r").data if isinstance(source, str) else source)
+    places = [model.SignatureDefs(at).SubgraphIndex() for at in range(model.SignatureDefsLength())]
+    return [model.Subgraphs(place) for place in places or [0]]
+
+
+def _in_order(details: dict[str, Any], order: Array) -> dict[str, Any]:
+    names = {tensor["index"]: name for name, tensor in details.items()}
+    return {names[index]: details[names[index]] for index in order}
+
+
+def import_litert() -> ModuleType:
+    try:
+        from ai_edge_litert import compiled_model
+    except ImportError as error:
+        raise Unavailable(f"this needs ai-edge-litert, which can't be imported: {error}") from None
+    module: ModuleType = compiled_model
+    return module
+
+
+class Chain:
+    """A stage's first inputs are the outputs of the stage before. Its other inputs come from the caller."""
+
+    def __init__(self, stages: Sequence[Program]) -> None:
+        self._stages = stages
+        self._inputs: list[list[Buffer]] = []
+        self._outputs: list[list[Buffer]] = []
+        self._open: list[list[Buffer]] = []
+        handed: list[Buffer] = []
+        for stage in stages:
+            self._open.append(stage.new_inputs(len(handed)))
+            self._inputs.append(handed + self._open[-1])
+            self._outputs.append(handed := stage.new_outputs())
+        self.input_count = sum(map(len, self._open))
+
+    @property
+    def stays_on_gpu(self) -> bool:
+        """Whether all that passes between the stages is written and read in the GPU's own memory."""
+        links = zip(self._stages, self._stages[1:], strict=False)
+        return all(
+            giver.writes_on_gpu(at) and taker.reads_on_gpu(at)
+            for (giver, taker), handed in zip(links, self._outputs, strict=False)
+            for at in range(len(handed))
+        )
+
+    def run(self, inputs: Sequence[Array], first: int = 0) -> list[Array]:
+        """The last stage's outputs. Stages before `first` keep what they gave last time."""
+        buffers = [buffer for stage in self._open[first:] for buffer in stage]
+        for buffer, tensor in zip(buffers, inputs, strict=True):
+            buffer.write(tensor)
+        for at in range(first, len(self._stages)):
+            self._stages[at].run(self._inputs[at], self._outputs[at])
+        return self._stages[-1].fetch(self._outputs[-1])
+
+
+@dataclass
+class GpuLog:
+    text: str = ""
+
+    def adapter(self) -> str:
+        found = re.search(r"Selected adapter: (.+?), arch=", self.text)
+        return found[1] if found else "gpu"
+
+    def is_software(self) -> bool:
+        return "adapterType=CPU" in self.text
+
+    def ops_on_gpu(self, ops: int) -> int:
+        if "-based API from graph" not in self.text:  # no kernel was made
+            return 0
+        left_over = re.findall(r"the remaining (\d+) operations will run on the CPU", self.text)
+        return ops - sum(map(int, left_over))  # each signature has its own line
+
+    def failure(self) -> str:
+        if "No adapters found" in self.text:
+            return NO_ADAPTER
+        errors = re.findall(r"^(?:ERROR: (?:\[.*?\] )?|E\d{4} .*?\] )(\w.*)$", self.text, re.MULTILINE)
+        return f"LiteRT can't compile the model for the GPU: {'; '.join(errors[-3:]) or 'it gives no reason'}"
+
+
+@contextmanager
+def capture_gpu_log() -> Iterator[GpuLog]:
+    """Collects what native code prints in the block. A RuntimeError from it becomes the reason it gave."""
+    log = GpuLog()
+    try:
+        with _standard_error_into(log):
+            yield log
+    except RuntimeError:
+        raise Unavailable(log.failure()) from None
+    if refusal := re.search(r"Validation error.*", log.text):  # LiteRT would go on, and answer with zeros
+        raise Unavailable(f"the GPU's driver refused the model: {refusal[0]}")
+
+
+@contextmanager
+def _standard_error_into(log: GpuLog) -> Iterator[None]:
+    sys.stderr.flush()
+    original = os.dup(_STDERR)
+    with tempfile.TemporaryFile("w+", errors="replace") as file:
+        os.dup2(file.fileno(), _STDERR)
+        try:
+            yield
+        finally:
+            os.dup2(original, _STDERR)
+            os.close(original)
+            file.seek(0)
+            log.text = file.read()
+
+
+class CompiledSession:
+    """A model's signatures as a chain. A request with too few tensors for the whole chain runs only the last.
+
+    So SAM takes a picture and a prompt, or a prompt alone for the picture that it has just encoded.
+    """
+
+    def __init__(self, programs: Sequence[Program]) -> None:
+        self.placement = programs[0].placement
+        self.chain = Chain(programs)
+        self._last = len(programs) - 1
+
+    def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        return self.chain.run(inputs, first=0 if len(inputs) == self.chain.input_count else self._last)
+
+
+def prepare(launch: Launch) -> None:
+    """Import LiteRT."""
+    import_litert()
+
+
+def open_session(launch: Launch) -> Session:
+    """On the GPU at the option `precision`, fp32 or fp16. SAM without that option runs on XNNPACK."""
+    precision, threads = launch.options.get("precision"), launch.threads
+    if launch.module == "gpu":
+        return CompiledSession([Gpu(precision=precision or "fp32", threads=threads).compile(launch.model)])
+    device = Gpu(precision=precision, threads=threads) if precision else Cpu(threads=threads)
+    return CompiledSession(device.compile_signatures(launch.model))

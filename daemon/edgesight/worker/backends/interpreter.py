@@ -1,0 +1,172 @@
+"""The xnnpack, builtin and plugin backends, on the interpreter of LiteRT or tflite-runtime.
+
+Every use of those packages' private attributes is here.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import importlib.util
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from edgesight.errors import InputError, Unavailable
+from edgesight.tensors import Array
+from edgesight.worker.backends import Launch, Placement, Session
+
+RUNTIMES = ("ai_edge_litert", "tflite_runtime")  # the first that is installed is used
+NO_RUNTIME = "neither ai-edge-litert nor tflite-runtime is installed"
+XNNPACK_QUANTISED = 3  # its flags for signed and unsigned 8-bit ops
+
+
+ENTRY_POINTS = ("tflite_plugin_create_delegate", "tflite_plugin_destroy_delegate")
+
+
+def load_runtime() -> ModuleType:
+    package = next((name for name in RUNTIMES if importlib.util.find_spec(name)), None)
+    if package is None:
+        raise Unavailable(NO_RUNTIME)
+    try:
+        return importlib.import_module(f"{package}.interpreter")
+    except (ImportError, OSError) as error:
+        raise Unavailable(f"{package} can't be imported: {error}") from None
+
+
+def describe_runtime(runtime: ModuleType) -> str:
+    package = sys.modules[runtime.__name__.partition(".")[0]]
+    return f"{package.__name__.replace('_', '-')} {getattr(package, '__version__', '')}".strip()
+
+
+def has_xnnpack(runtime: ModuleType) -> bool:
+    return runtime.__name__.startswith("ai_edge_litert") or _xnnpack_factory(runtime) is not None
+
+
+class InterpreterSession:
+    """The ops that `delegates` leave go to XNNPACK, unless it is declined, and the rest to plain kernels."""
+
+    def __init__(
+        self,
+        launch: Launch,
+        delegates: Sequence[Any] = (),
+        device: str = "cpu",
+        runtime: ModuleType | None = None,
+        *,
+        xnnpack: bool = True,
+    ) -> None:
+        runtime = runtime or load_runtime()
+        options = {"num_threads": launch.threads, "experimental_delegates": list(delegates)}
+        if not xnnpack:
+            declined = runtime.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+            options["experimental_op_resolver_type"] = declined
+        try:
+            interpreter = runtime.Interpreter(model_path=launch.model, **options)
+            claimed, total = _count_ops(interpreter)
+            if xnnpack:
+                _give_quantised_ops_to_xnnpack(runtime, interpreter, launch.threads)
+            interpreter.allocate_tensors()
+        except (RuntimeError, ValueError) as error:
+            raise _explain(error, delegated=bool(delegates)) from None
+        if not delegates:
+            claimed = _count_ops(interpreter)[0] if xnnpack else total
+        self.placement = Placement(describe_runtime(runtime), claimed, total, device)
+        self._interpreter = interpreter
+        self._inputs = [tensor["index"] for tensor in interpreter.get_input_details()]
+        self._outputs = [tensor["index"] for tensor in interpreter.get_output_details()]
+        self._delegated = bool(delegates)
+
+    def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        try:
+            for position, index in enumerate(self._inputs):
+                self._interpreter.set_tensor(index, inputs[position])
+            self._interpreter.invoke()
+        except (RuntimeError, ValueError) as error:
+            raise _explain(error, delegated=self._delegated) from None
+        return [self._interpreter.get_tensor(index) for index in self._outputs]
+
+    def close(self) -> None:
+        del self._interpreter  # its delegates go with it, and let go of their devices
+
+
+def _explain(error: Exception, *, delegated: bool) -> Exception:
+    text = " ".join(str(error).split()) or "the runtime refused the model and gave no reason"
+    if custom := re.search(r"unresolved custom op: ([^\s.]+)", text):
+        text = f"it needs the custom op {custom[1]}, which the runtime doesn't have"
+    return Unavailable(text) if delegated else InputError(text)
+
+
+def _count_ops(interpreter: Any) -> tuple[int, int]:
+    """How many of the model's ops delegates have claimed so far, and how many it has.
+
+    Claimed ops stay in the list, which gains an entry for each claimed part of the graph.
+    """
+    native = interpreter._interpreter
+    nodes = range(native.NumNodes())
+    parts = [node for node in nodes if native.NodeName(node) == "DELEGATE"]
+    makers = {tensor: node for node in nodes if node not in parts for tensor in native.NodeOutputs(node)}
+    claimed = set()
+    for part in parts:
+        given, wanted = set(native.NodeInputs(part)), list(native.NodeOutputs(part))
+        while wanted:
+            tensor = wanted.pop()
+            if tensor not in given and tensor in makers and makers[tensor] not in claimed:
+                claimed.add(makers[tensor])
+                wanted.extend(native.NodeInputs(makers[tensor]))
+    return len(claimed), len(nodes) - len(parts)
+
+
+class _XnnpackOptions(ctypes.Structure):
+    _fields_ = (("threads", ctypes.c_int32), ("flags", ctypes.c_uint32), ("unused", ctypes.c_char * 120))
+
+
+def _give_quantised_ops_to_xnnpack(runtime: ModuleType, interpreter: Any, threads: int) -> None:
+    """LiteRT does so itself. tflite-runtime hands over only float ops, and is many times slower for it."""
+    if create := _xnnpack_factory(runtime):
+        options = _XnnpackOptions(threads, XNNPACK_QUANTISED)
+        if delegate := create(ctypes.byref(options)):
+            interpreter._interpreter.ModifyGraphWithDelegate(delegate)
+
+
+def _xnnpack_factory(runtime: ModuleType) -> Any:
+    if not re.match(r"tflite-runtime 2\.1[3-9]", describe_runtime(runtime)):
+        return None  # the options' layout is known for these alone
+    library = ctypes.CDLL(runtime._interpreter_wrapper.__file__)
+    if create := getattr(library, "TfLiteXNNPackDelegateCreate", None):
+        create.restype = ctypes.c_void_p
+    return create
+
+
+def prepare(launch: Launch) -> None:
+    """Import the runtime."""
+    runtime = load_runtime()
+    if launch.module == "xnnpack" and not has_xnnpack(runtime):
+        raise Unavailable(f"this build of {describe_runtime(runtime)} has no XNNPACK")
+
+
+def open_session(launch: Launch) -> Session:
+    """On a delegate plugin, on XNNPACK, or for `builtin` on the runtime's own kernels alone."""
+    if launch.module != "plugin":
+        return InterpreterSession(launch, xnnpack=launch.module == "xnnpack")
+    assert launch.library is not None
+    delegate = load_plugin(launch.library, launch.options, load_runtime().load_delegate)
+    return InterpreterSession(launch, [delegate], device=Path(launch.library).name)
+
+
+def load_plugin(library: str, options: Mapping[str, str], load_delegate: Callable[..., Any]) -> Any:
+    """A plugin's delegate, made by a runtime's `load_delegate`, or an error that says why there is none."""
+    try:
+        loaded = ctypes.CDLL(library)
+    except OSError as error:
+        raise Unavailable(f"can't load {library}: {str(error).removeprefix(f'{library}: ')}") from None
+    for name in ENTRY_POINTS:
+        if not hasattr(loaded, name):
+            raise Unavailable(f"{library} is not a delegate plugin: it lacks {name}")
+    try:
+        return load_delegate(library, dict(options))
+    except ValueError as error:
+        reason = " ".join(str(error).partition("\n")[2].split()) or "it gave no reason; is its device there?"
+        raise Unavailable(f"{library} returned no delegate (NULL): {reason}") from None

@@ -1,0 +1,106 @@
+import cv2
+import numpy as np
+import pytest
+
+from edgesight.cameras.frame import RgbPicture, cut
+from edgesight.geometry import iou
+from edgesight.pipeline.motion import MotionGate
+from tests.support.samples import sample_rgb
+
+SPOT = (0.6, 0.6, 0.64, 0.75)
+
+
+@pytest.fixture(scope="module")
+def scene():
+    return cv2.resize(sample_rgb("cats_and_dogs.jpg"), (640, 360))
+
+
+def with_spot(pixels, box=SPOT, levels=60):
+    pixels = pixels.copy()
+    part = cut(pixels, box)
+    part[:] = np.where(part > 128, part - levels, part + levels)
+    return pixels
+
+
+def noisy(pixels, sigma, seed):
+    noise = np.random.default_rng(seed).normal(0, sigma, (*pixels.shape[:2], 1))
+    return (pixels + noise).clip(0, 255).astype(np.uint8)
+
+
+def exposed(pixels, gain, offset=0):
+    return cv2.addWeighted(pixels, gain, pixels, 0, offset)
+
+
+def after(first, *others, masks=(), sensitivity=0.5):
+    gate = MotionGate(masks, sensitivity)
+    gate.watch(RgbPicture(first))
+    gate.absorb()
+    for pixels in others:
+        gate.watch(RgbPicture(pixels))
+    return gate
+
+
+@pytest.mark.parametrize("sigma", [2, 5, 10, 20])
+def test_noise_is_not_motion_and_hides_none(scene, sigma):
+    first = noisy(scene, sigma, 0)
+    assert not any(after(first, noisy(scene, sigma, seed)).blobs() for seed in range(1, 6))
+    (blob,) = after(first, noisy(with_spot(scene), sigma, 1)).blobs()
+    assert iou(blob, SPOT) > 0.3
+
+
+@pytest.mark.parametrize(("gain", "offset"), [(0.6, 0), (0.9, 0), (1.3, 0), (1, 30), (1, -25), (0.8, 20)])
+def test_a_change_of_exposure_is_not_motion_and_hides_none(scene, gain, offset):
+    scene = exposed(scene, 0.7, 26)  # a highlight that has clipped can't be worked back
+    assert after(scene, exposed(scene, gain, offset)).blobs() == []
+    assert len(after(scene, exposed(with_spot(scene), gain, offset)).blobs()) == 1
+
+
+def test_dusk_is_not_motion(scene):
+    assert after(scene, *(exposed(scene, gain) for gain in np.linspace(1, 0.3, 200))).blobs() == []
+
+
+def test_motion_shows_in_the_dark(scene):
+    assert len(after(exposed(scene, 0.2), exposed(with_spot(scene), 0.2)).blobs()) == 1
+
+
+def test_a_slow_change_adds_up_until_it_is_absorbed(scene):
+    steps = [with_spot(scene, levels=levels) for levels in range(2, 40, 2)]
+    gate = after(scene, *steps)
+    assert len(gate.blobs()) == 1
+    gate.absorb((0.5, 0.5, 1.0, 1.0))
+    gate.watch(RgbPicture(steps[-1]))
+    assert gate.blobs() == []
+
+
+def test_a_mask_hides_motion_only_under_it(scene):
+    right_half = ((0.5, 0.0), (1.0, 0.0), (1.0, 1.0), (0.5, 1.0))
+    assert after(scene, with_spot(scene), masks=[right_half]).blobs() == []
+    assert len(after(scene, with_spot(scene, (0.2, 0.2, 0.3, 0.4)), masks=[right_half]).blobs()) == 1
+
+
+def test_sensitivity_decides_about_a_faint_change(scene):
+    faint = with_spot(scene, levels=9)
+    assert after(scene, faint).blobs() == []
+    assert after(scene, faint, sensitivity=1).blobs()
+
+
+def test_another_picture_or_size_is_a_new_scene(scene):
+    assert after(scene, cv2.resize(sample_rgb("parrot.jpg"), (640, 360))).is_new_scene
+    assert after(scene, scene[:200]).is_new_scene
+    assert not after(scene, with_spot(scene, (0.1, 0.1, 0.4, 0.9))).is_new_scene
+    assert not after(scene, exposed(scene, 0.5)).is_new_scene
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 4000), (4000, 2)])
+def test_frames_of_any_shape_pass(shape):
+    black, white = np.zeros((*shape, 3), np.uint8), np.full((*shape, 3), 255, np.uint8)
+    assert after(black, white).blobs()
+
+
+def test_a_place_is_familiar_once_it_has_looked_the_same_for_two_memories(scene):
+    gate, familiar = after(scene), []
+    for pixels in (scene, with_spot(scene), with_spot(scene)):
+        gate.watch(RgbPicture(pixels))
+        gate.remember()
+        familiar.append((gate.is_familiar(SPOT), gate.is_familiar((0.1, 0.1, 0.9, 0.9))))
+    assert familiar == [(False, False), (False, True), (True, True)]

@@ -1,0 +1,108 @@
+"""What a device takes from one run to the next."""
+
+import shutil
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+from edgesight.results import Snapshot
+from edgesight.stats import Stats
+from edgesight.store import state
+from tests.mqtt.device import EVENTS, PORCH, RESULT, SHED, crossing, event, full_disk, retained
+from tests.support.system import wait_for
+
+
+def test_format_1_opens(broker, subscriber, start_device, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "shed.sqlite3")) as database:
+        database.executescript(Path(__file__).with_name("format-1.sql").read_text())
+    subscriber.publish(f"{SHED}/garage/status", "online", retain=True)
+    stats = start_device(broker).settle().outbox_stats()
+    events = [got.json for got in subscriber.wait_count(EVENTS, 4)]
+    assert [(got["seq"], got["type"]) for got in events] == list(
+        enumerate(["start", "enter", "leave", "end"], start=41)
+    )
+    assert events[0]["id"] == "0123456789ab-41"
+    assert events[0]["age"] >= state.LEAST_AGE_AFTER_REBOOT
+    assert (stats.dropped, stats.problem) == (3, None)
+    held = retained(broker)
+    assert held[f"{PORCH}/enabled"].text == "OFF"
+    assert held[f"{PORCH}/line/gate/count"].json["right_to_left"] == 18
+    assert f"{SHED}/garage/status" not in held
+
+
+def test_tracks_that_a_crash_left_open_end_once(broker, subscriber, start_device, tmp_path):
+    broker.stop()
+    with start_device(broker, folder=tmp_path / "live") as device:
+        device.tell(event(track="a"), event(track="b"), event(track="c"), event("end", "c"))
+        device.tell(*(event(kind, track, zone="steps") for kind, track in [("enter", "a"), ("enter", "b")]))
+        device.tell(event("leave", "b", zone="steps"))
+        crashed = shutil.copytree(tmp_path / "live", tmp_path / "crashed")
+    start_device(broker, folder=crashed).close()
+    broker.start()
+    subscriber.wait_subscribed()
+    start_device(broker, folder=crashed, cameras={"garage": {"source": "clip.mp4"}}).settle()
+    subscriber.catch_up()
+    closing_events = [got.json for got in subscriber.received(EVENTS)[7:]]
+    assert [(got["type"], got["track"], got.get("zone"), got.get("reason")) for got in closing_events] == [
+        ("leave", "a", "steps", None),
+        ("end", "a", None, "crashed"),
+        ("end", "b", None, "crashed"),
+    ]
+
+
+def test_an_idle_device_writes_nothing(broker, start_device, tmp_path):
+    def written():
+        return {path: path.stat().st_mtime_ns for path in [tmp_path, *tmp_path.iterdir()]}
+
+    with start_device(broker) as device:
+        device.tell(crossing())
+        device.settle()
+    before = written()
+    with start_device(broker).settle() as device:
+        for people in range(3):
+            device.camera_status("porch", True)
+            device.count(people)
+            device.tell(result=RESULT, snapshots=(Snapshot("a", "person", b"picture"),))
+            parts = {"mqtt": device.mqtt_stats(), "outbox": device.outbox_stats()}
+            device.publish_stats(Stats(device="shed", version="1", uptime=people, memory_mb=1, **parts))
+            time.sleep(0.5)
+        assert retained(broker)[f"{SHED}/stats"].json["outbox"] == {"depth": 0, "dropped": 0}
+        broker.stop()
+        broker.start()
+        wait_for(lambda: f"{SHED}/status" in retained(broker))
+    assert written() == before
+
+
+def test_events_and_switches_go_on_with_a_full_disk(broker, subscriber, start_device):
+    with start_device(broker).settle() as device:
+        with full_disk():
+            device.tell(crossing())
+            subscriber.publish(f"{PORCH}/enabled/set", "OFF")
+            subscriber.wait(EVENTS)
+            subscriber.wait_latest(f"{PORCH}/enabled", "OFF")
+            assert "shed.sqlite3" in device.outbox_stats().problem
+        wait_for(lambda: device.outbox_stats().problem is None)
+    assert not start_device(broker).settle().is_enabled("porch")
+    assert retained(broker)[f"{PORCH}/line/gate/count"].json["left_to_right"] == 1
+
+
+def test_order_ids_and_ages_ignore_the_wall_clock(broker, subscriber, start_device, monkeypatch):
+    broker.stop()
+    for wall in (2e9, 0.0, 0.0, 1e9):
+        monkeypatch.setattr(time, "time", lambda wall=wall: wall)
+        with start_device(broker) as device:
+            device.tell(crossing())
+    broker.start()
+    subscriber.wait_subscribed()
+    start_device(broker)
+    events = [got.json for got in subscriber.wait_count(EVENTS, 4)]
+    assert [got["seq"] for got in events] == [1, 2, 3, 4]
+    assert len({got["id"] for got in events}) == 4
+    assert all(0 < got["age"] < 60 for got in events)
+
+
+def test_an_event_from_before_a_reboot_is_never_fresh():
+    made = state.Moment("first", uptime=5.0, wall=5000.0)
+    assert state.age(made, state.Moment("second", uptime=6.0, wall=0.0)) == state.LEAST_AGE_AFTER_REBOOT
+    assert state.age(made, state.Moment("second", uptime=6.0, wall=9000.0)) == 4000

@@ -1,0 +1,136 @@
+"""Each kernel of the numpy backend, against the runtime's own."""
+
+import numpy as np
+import pytest
+from flatbuffers import flexbuffers
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgesight import graph as g
+from edgesight.graph.tensor import Node, apply, integers, result_of
+from edgesight.graph.writer import load_schema, pack
+from edgesight.worker.backends import Launch, interpreter
+from edgesight.worker.backends import numpy as backend
+from edgesight.worker.backends.numpy_ops import SSD_OP
+
+
+def noise(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+@pytest.fixture(scope="module")
+def compare(tmp_path_factory):
+    path = tmp_path_factory.mktemp("ops") / "model.tflite"
+
+    def both_backends(content, *inputs):
+        path.unlink(missing_ok=True)  # an earlier session may still have it mapped
+        path.write_bytes(content)
+        ours, theirs = (
+            each.open_session(Launch("", str(path))).invoke(inputs) for each in (backend, interpreter)
+        )
+        for got, expected in zip(ours, theirs, strict=True):
+            assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+            np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4)
+
+    return both_backends
+
+
+def model_of(function, shape):
+    x = g.placeholder("x", shape)
+    return g.Graph(x, function(x)).to_bytes()
+
+
+def split(x):
+    node = Node("SPLIT", (integers(3), x), "SplitOptions", {"numSplits": 2})
+    return [result_of(node, (2, 5, 6, 2), "float32") for _ in range(2)]
+
+
+def masked_slice(x):
+    """x[1, ..., None, :3]"""
+    operands = [x, *map(integers, ([1, 0, 0, 2], [2, 0, 0, 3], [1, 1, 1, 1]))]
+    masks = {"shrinkAxisMask": 1, "ellipsisMask": 2, "newAxisMask": 4, "beginMask": 8}
+    return apply("STRIDED_SLICE", operands, (5, 6, 1, 3), "StridedSliceOptions", **masks)
+
+
+FUNCTIONS = {
+    "unary": lambda x: [f(x * 4) for f in (g.absolute, g.hard_swish, g.relu, g.square, g.tanh, g.sigmoid)],
+    "powers": lambda x: [g.exp(x), g.sqrt(g.exp(x)), g.rsqrt(g.exp(x)), g.leaky_relu(x, 0.2)],
+    "relu6": lambda x: apply("RELU6", [x * 9], x.shape),
+    "binary": lambda x: [f(x, noise(4)) for f in (g.add, g.subtract, g.divide, g.maximum, g.minimum)],
+    "fused": lambda x: [
+        apply("ADD", [x * 9, x], x.shape, "AddOptions", fusedActivationFunction=kind) for kind in (1, 2, 3)
+    ],
+    "reductions": lambda x: [g.reduce_min(x, -1), g.reduce_max(x), g.reduce_sum(x, (1, 2), keepdims=True)],
+    "softmax": lambda x: [g.softmax(x * 100), g.arg_max(x, 2)],
+    "products": lambda x: [g.matmul(x, x, transpose_b=True), g.fully_connected(x, noise(3, 4), noise(3))],
+    "slices": lambda x: [x[1, 1:4], x[:, ::-1, ::2], masked_slice(x), *split(x)],
+    "moves": lambda x: [g.tile(x, (1, 2, 1, 3)), g.gather(x, [2, 0], 1), g.transpose(x, (3, 0, 2, 1))],
+    "expand": lambda x: apply("EXPAND_DIMS", [x, integers(1)], (2, 1, 5, 6, 4)),
+    "casts": lambda x: [g.cast(x * 9, "int32"), g.dequantise(g.quantise(x, "int8", 0.01, -30))],
+    "an output that is read again": lambda x: [y := g.relu(x), g.quantise(y, "uint8", 0.5), y + 1],
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_kernels(compare, name):
+    compare(model_of(FUNCTIONS[name], (2, 5, 6, 4)), noise(2, 5, 6, 4))
+
+
+def pairs(lowest, highest):
+    return st.tuples(st.integers(lowest, highest), st.integers(lowest, highest))
+
+
+@given(pairs(9, 14), pairs(1, 4), pairs(1, 3), pairs(1, 2), st.sampled_from(["same", "valid"]))
+def test_sliding_windows(compare, sides, size, stride, dilation, padding):
+    def layers(x):
+        sliding = {"stride": stride, "padding": padding}
+        return [
+            g.conv2d(x, noise(5, *size, 3), noise(5), dilation=dilation, **sliding),
+            g.depthwise_conv2d(x, noise(1, *size, 6), noise(6), dilation=dilation, **sliding),
+            g.max_pool(x, size, **sliding),
+            g.average_pool(x, size, **sliding),
+        ]
+
+    compare(model_of(layers, (2, *sides, 3)), noise(2, *sides, 3))
+
+
+@given(pairs(1, 9), pairs(1, 20), st.sampled_from([{}, {"alignCorners": True}, {"halfPixelCenters": True}]))
+def test_resizes(compare, sides, target, options):
+    def resizes(x):
+        tables = {"RESIZE_BILINEAR": "ResizeBilinear", "RESIZE_NEAREST_NEIGHBOR": "ResizeNearestNeighbor"}
+        return [
+            apply(op, [x, integers(target)], (2, *target, 3), f"{table}Options", **options)
+            for op, table in tables.items()
+        ]
+
+    compare(model_of(resizes, (2, *sides, 3)), noise(2, *sides, 3))
+
+
+def ssd_head(anchors, classes, **settings):
+    offsets, scores = g.placeholder("offsets", (1, len(anchors), 4)), g.placeholder("scores", classes)
+    node = Node("CUSTOM", (offsets, scores, g.constant(anchors)))
+    outputs = [result_of(node, (1,), "float32") for _ in range(4)]
+    model = load_schema().ModelT.InitFromPackedBuf(g.Graph([offsets, scores], outputs).to_bytes(), 0)
+    model.operatorCodes[0].customCode = SSD_OP
+    scales = {"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0}
+    model.subgraphs[0].operators[0].customOptions = list(flexbuffers.Dumps(scales | settings))
+    return pack(model)
+
+
+@pytest.mark.parametrize("regular", [False, True])
+@pytest.mark.parametrize("columns", [3, 4], ids=["no background", "background"])
+def test_ssd_post_process(compare, regular, columns):
+    random = np.random.default_rng(0)
+    anchors, scores = (random.uniform(0.2, 0.8, shape).astype("f") for shape in ((60, 4), (1, 60, columns)))
+    model = ssd_head(
+        anchors,
+        scores.shape,
+        num_classes=3,
+        max_detections=8,
+        max_classes_per_detection=1,
+        detections_per_class=3,
+        use_regular_nms=regular,
+        nms_score_threshold=0.3,
+        nms_iou_threshold=0.3,
+    )
+    compare(model, noise(1, 60, 4), scores)
