@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-LONGEST_LIST = 12
+MAX_LISTED = 12
 CLOSE, VERY_CLOSE = 0.6, 0.8  # difflib's ratios
 
 
@@ -44,4 +44,4 @@ def suggest(word: str, known: Iterable[str]) -> str:
 def _offer(name: str | None, names: list[str]) -> str:
     if name:
         return f'; did you mean "{name}"?'
-    return f"; choose from {', '.join(names)}" if 0 < len(names) <= LONGEST_LIST else ""
+    return f"; choose from {', '.join(names)}" if 0 < len(names) <= MAX_LISTED else ""

@@ -23,7 +23,7 @@ ENTRY_SCRIPT = Path(__file__).with_name("worker") / "main.py"
 START_SECONDS = 120.0  # for Python and its imports, on the slowest board under load
 EXIT_SECONDS = 0.5
 OUTPUT_BYTES = 4096  # the most that is kept of what a child prints; older output is dropped
-LAST_WORDS_LENGTH = 240
+MAX_TAIL_LENGTH = 240
 SIGNAL_MEANINGS: dict[int, str] = {
     signal.SIGILL: "illegal instruction: it was built for a newer CPU",
     signal.SIGKILL: "killed, perhaps for lack of memory",
@@ -46,7 +46,7 @@ class Cancelled(Exception):
     """The work that a child was started for is no longer wanted."""
 
 
-class Child:
+class ChildProcess:
     """One thread talks to it at a time. Any thread may kill it."""
 
     def __init__(
@@ -66,11 +66,11 @@ class Child:
         command = [str(python or sys.executable), str(ENTRY_SCRIPT), str(theirs.fileno()), mode]
         spawned: Future[subprocess.Popen[bytes]] = Future()
         arguments = command, (theirs.fileno(), *descriptors), spawned
-        threading.Thread(target=self._keep, args=arguments, name="child", daemon=True).start()
+        threading.Thread(target=self._run_process, args=arguments, name="child", daemon=True).start()
         try:
             self._process = spawned.result()
         except OSError as error:
-            self._hang_up()
+            self._close_socket()
             raise WorkerFailed(f"can't start {command[0]}: {error.strerror}") from None
         finally:
             theirs.close()
@@ -83,36 +83,36 @@ class Child:
     def alive(self) -> bool:
         return not self._ended.is_set()
 
-    def ask(self, request: Any, deadline: float) -> Any:
-        self._set_deadline(deadline)
+    def ask(self, request: Any, timeout: float) -> Any:
+        self._set_timeout(timeout)
         with suppress(OSError):  # if it is dead, `receive` says why
             self._socket.sendall(json.dumps(request, default=os.fspath).encode() + b"\n")
-        return self.receive(deadline)
+        return self.receive(timeout)
 
-    def receive(self, deadline: float) -> Any:
-        self._set_deadline(deadline)
+    def receive(self, timeout: float) -> Any:
+        self._set_timeout(timeout)
         try:
             line = self._replies.readline()
         except TimeoutError:
             self.kill()
-            raise WorkerFailed(f"it hung: no answer within {deadline:g} s", timed_out=True) from None
+            raise WorkerFailed(f"it hung: no answer within {timeout:g} s", timed_out=True) from None
         except OSError:
             line = b""
         if not line.endswith(b"\n"):
-            raise Cancelled if self._killed else self.explain_death()
+            raise Cancelled if self._killed else self.explain_exit()
         reply = json.loads(line)
         if "error" in reply:
             raise WorkerFailed(reply["error"], bad_input=reply["bad_input"])
         return reply["value"]
 
-    def explain_death(self) -> WorkerFailed:
+    def explain_exit(self) -> WorkerFailed:
         self._ended.wait(EXIT_SECONDS)
         code = self._process.poll() or 0
         if code >= 0:
-            return WorkerFailed(f"it exited with code {code}{self._last_words()}")
+            return WorkerFailed(f"it exited with code {code}{self._stderr_tail()}")
         name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
         meaning = SIGNAL_MEANINGS.get(-code) or str(signal.strsignal(-code)).lower()
-        return WorkerFailed(f"it died of {name} ({meaning}){self._last_words()}", killed_by=-code)
+        return WorkerFailed(f"it died of {name} ({meaning}){self._stderr_tail()}", killed_by=-code)
 
     def kill(self) -> None:
         self._killed = True
@@ -129,22 +129,22 @@ class Child:
         if not self._ended.wait(EXIT_SECONDS):
             self.kill()
             self._ended.wait(EXIT_SECONDS)
-        self._hang_up()
+        self._close_socket()
 
-    def _set_deadline(self, seconds: float) -> None:
+    def _set_timeout(self, seconds: float) -> None:
         if seconds != self._socket.gettimeout():  # setting it is a system call
             self._socket.settimeout(seconds)
 
-    def _hang_up(self) -> None:
+    def _close_socket(self) -> None:
         self._replies.close()
         self._socket.close()
 
-    def _last_words(self) -> str:
+    def _stderr_tail(self) -> str:
         lines = self.output.decode(errors="replace").splitlines()
         said = [line.strip() for line in lines if line.strip() and not line.startswith("INFO:")]
-        return f" after saying: {said[-1][:LAST_WORDS_LENGTH]}" if said else ""
+        return f" after saying: {said[-1][:MAX_TAIL_LENGTH]}" if said else ""
 
-    def _keep(
+    def _run_process(
         self, command: list[str], descriptors: Sequence[int], spawned: Future[subprocess.Popen[bytes]]
     ) -> None:
         """The kernel kills a child when the thread that started it ends, so this one stays with it."""
@@ -172,21 +172,21 @@ class Child:
         self.on_exit()
 
 
-class Errand:
+class CancelScope:
     """The children of one piece of work, so that another thread can call it off."""
 
     def __init__(self) -> None:
-        self._children: set[Child] = set()
+        self._children: set[ChildProcess] = set()
         self._cancelled = False
         self._lock = threading.Lock()
 
-    def adopt(self, child: Child) -> None:
+    def adopt(self, child: ChildProcess) -> None:
         with self._lock:
             self._children.add(child)
             if self._cancelled:
                 child.kill()
 
-    def release(self, child: Child) -> None:
+    def release(self, child: ChildProcess) -> None:
         with self._lock:
             self._children.discard(child)
 
@@ -200,18 +200,18 @@ class Errand:
 def call_isolated(
     target: str,
     *arguments: Any,
-    deadline: float,
+    timeout: float,
     python: Path | None = None,
-    errand: Errand | None = None,
+    scope: CancelScope | None = None,
     capture_output: bool = True,
 ) -> Any:
     """Call "module:function" in a throw-away process. Arguments and result travel as JSON."""
-    child = Child("call", python, (), capture_output)
+    child = ChildProcess("call", python, (), capture_output)
     try:
-        if errand:
-            errand.adopt(child)
+        if scope:
+            scope.adopt(child)
         child.receive(START_SECONDS)
-        return child.ask([target, arguments], deadline)
+        return child.ask([target, arguments], timeout)
     except WorkerFailed as failure:
         if failure.bad_input:
             raise InputError(str(failure)) from None

@@ -24,7 +24,7 @@ REQUEST_SECONDS = 60  # the longest that one may wait for its turn
 WEB_HEADER_BYTES = 32 * KIB
 WEB_BODY_BYTES = 1 * KIB
 WEB_CONNECTIONS_PER_VIEWER = 12
-WEB_PATIENCE_SECONDS = 10  # for a whole request to arrive, or for any of an answer to be taken
+WEB_TIMEOUT_SECONDS = 10  # for a whole request to arrive, or for any of an answer to be taken
 WEB_EVENTS = 40
 
 

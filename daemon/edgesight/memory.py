@@ -18,7 +18,7 @@ HEAP_BLOCK_BYTES = 3 * 2**20  # a frame's scratch arrays are smaller, and a mode
 _libc = ctypes.CDLL(None)
 
 
-def be_frugal() -> None:
+def limit_memory_use() -> None:
     """Call before numpy and OpenCV are imported."""
     # Our arrays are small: thread pools for them would only spin and take memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -40,7 +40,7 @@ def release_free_memory() -> None:
 
 
 @contextmanager
-def importing_for_good() -> Iterator[None]:
+def freezing_imports() -> Iterator[None]:
     """What imports make lasts as long as the process, so the garbage collector need never look at it."""
     gc.disable()
     try:

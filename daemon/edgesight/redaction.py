@@ -4,7 +4,7 @@ import re
 from urllib.parse import quote, unquote
 
 MASK = "***"
-_SHORTEST_SEARCHED = 4  # masking every "1" in a log would make it unreadable, and give the secret away
+_MIN_SECRET_LENGTH = 4  # masking every "1" in a log would make it unreadable, and give the secret away
 _URL_USER = re.compile(r"(?<=://)\S*@")
 _URL_PARAMETER = re.compile(
     r"(?i)([?&;_/][a-z_]*(?:pass(?:word|wd)?|pwd|pas|token|key|secret|auth)=)[^&\s'\"]+"
@@ -19,7 +19,7 @@ class Secret:
         global _known
         self._value = value
         forms = {*_known, value, quote(value, safe=""), unquote(value)}
-        _known = tuple(sorted((f for f in forms if len(f) >= _SHORTEST_SEARCHED), key=len, reverse=True))
+        _known = tuple(sorted((f for f in forms if len(f) >= _MIN_SECRET_LENGTH), key=len, reverse=True))
 
     def reveal(self) -> str:
         return self._value

@@ -71,7 +71,7 @@ class Rates(NamedTuple):
     stage_ms: dict[str, float]
 
 
-class Meter:
+class RateMeter:
     """It keeps a sample only when it is read, so it costs a frame nothing."""
 
     def __init__(self, began: float) -> None:

@@ -9,7 +9,7 @@ import pytest
 
 from edgesight.doctor.checks import STATUS
 from edgesight.inference.pool import WorkerProcess
-from edgesight.worker.backends import Launch
+from edgesight.worker.backends import WorkerSpec
 from tests.accelerators.testbed import APEX, CARD_RECORD, WARM, apex_record, port, write_files, write_pycoral
 from tests.support.broker import Broker
 from tests.support.plugins import build_plugin
@@ -125,7 +125,7 @@ def test_a_mismatched_library_is_found_with_no_compiled_model(doctor, machine, c
 def test_doctor_and_bench_leave_alone_a_coral_that_another_sandbox_holds(doctor, machine, tpu_model):
     held = machine.plug_usb()
     sandbox = [tool("unshare"), "--map-root-user", "--mount", "--ipc", "--pid", "--fork", "--mount-proc"]
-    with WorkerProcess(Launch("edgetpu", str(tpu_model), options={"port": held})) as owner:
+    with WorkerProcess(WorkerSpec("edgetpu", str(tpu_model), options={"port": held})) as owner:
         owner.start(90)
         found = verdicts(doctor(inside=sandbox), about="in use by edgesight")
         bench = [*sandbox, *EDGESIGHT, "bench", "--model", tpu_model, "--backend", "edgetpu"]

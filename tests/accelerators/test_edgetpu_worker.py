@@ -5,7 +5,7 @@ import pytest
 
 from edgesight.inference.pool import WorkerProcess
 from edgesight.isolation import WorkerFailed, call_isolated
-from edgesight.worker.backends import Launch
+from edgesight.worker.backends import WorkerSpec
 from tests.accelerators.testbed import APEX, COLD, EGYPTIAN_CAT, WARM, apex_record, write_pycoral
 from tests.support.samples import sample_rgb
 
@@ -13,7 +13,7 @@ DEADLINE = 90
 
 
 def worker_on(port, model, **options):
-    return WorkerProcess(Launch("edgetpu", str(model), options={"port": port, **options}))
+    return WorkerProcess(WorkerSpec("edgetpu", str(model), options={"port": port, **options}))
 
 
 def top_class(worker):
@@ -37,7 +37,7 @@ def test_a_card_runs_it_too_and_tells_its_temperature(machine, tpu_model):
         worker.start(DEADLINE)
         assert top_class(worker) == EGYPTIAN_CAT
     assert machine.calls("invoke") == [APEX]
-    assert call_isolated("edgesight.boards.coral:tpu_temperatures", deadline=DEADLINE) == {"pci:0": 61.55}
+    assert call_isolated("edgesight.boards.coral:tpu_temperatures", timeout=DEADLINE) == {"pci:0": 61.55}
 
 
 def test_each_worker_gets_its_own_coral_though_opening_one_renumbers_them(machine, tpu_model):

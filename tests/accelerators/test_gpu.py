@@ -8,7 +8,7 @@ from edgesight.cameras.frame import RgbPicture
 from edgesight.config.schema import Config, GpuConfig, ModelConfig
 from edgesight.errors import Unavailable
 from edgesight.inference.pool import WorkerProcess
-from edgesight.inference.probing import make_need, offer
+from edgesight.inference.probing import make_request, probe_backend
 from edgesight.models.decoders import RESULT_FIELD, decode
 from edgesight.models.preprocess import make_input
 from edgesight.results import Result
@@ -31,10 +31,10 @@ def software_gpu(monkeypatch):
 def run_once(model, picture, precision="fp32", **keys):
     """With no trials, as SSD takes seconds a run here."""
     settings = ModelConfig(path=sample(model), **keys)
-    need = make_need("model", settings, Config(gpu=GpuConfig(precision=precision)))
-    candidate, picture = offer("gpu", need), RgbPicture(sample_rgb(picture))
+    request = make_request("model", settings, Config(gpu=GpuConfig(precision=precision)))
+    candidate, picture = probe_backend("gpu", request), RgbPicture(sample_rgb(picture))
     tensor, window = make_input(candidate.model, picture)
-    with WorkerProcess(candidate.launches[0]) as worker:
+    with WorkerProcess(candidate.specs[0]) as worker:
         placement = worker.start(DEADLINE)
         outputs = worker.invoke([tensor], DEADLINE).outputs
     found = {

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from edgesight.boards.coral import SELECTOR, Coral, select
-from edgesight.inference.tpus import Wish, share_out
+from edgesight.inference.tpus import DeviceRequest, allocate
 
 CARD = Coral("pci", 0, Path("apex_0"), Path("/dev/apex_0"))
 LEFT, RIGHT = (Coral("usb", number, Path(port), Path(port)) for number, port in enumerate(["2-1", "2-3.1"]))
@@ -29,14 +29,14 @@ def test_selectors(selectors, expected):
 @pytest.mark.parametrize(
     ("corals", "wishes", "owners"),
     [
-        (ALL, [Wish("coco")], ["coco", "coco", "coco"]),
-        ([LEFT], [Wish("birds", spare_only=True), Wish("coco")], ["coco"]),
-        (ALL, [Wish("birds", spare_only=True), Wish("coco")], ["coco", "birds", "coco"]),
-        (ALL, [Wish("coco"), Wish("pose", (CARD,))], ["pose", "coco", "coco"]),
-        (ALL, [Wish("coco", (LEFT,)), Wish("pose", (LEFT,))], [None, "coco", None]),
-        ([LEFT], [Wish("coco", (CARD,))], [None]),
+        (ALL, [DeviceRequest("coco")], ["coco", "coco", "coco"]),
+        ([LEFT], [DeviceRequest("birds", spare_only=True), DeviceRequest("coco")], ["coco"]),
+        (ALL, [DeviceRequest("birds", spare_only=True), DeviceRequest("coco")], ["coco", "birds", "coco"]),
+        (ALL, [DeviceRequest("coco"), DeviceRequest("pose", (CARD,))], ["pose", "coco", "coco"]),
+        (ALL, [DeviceRequest("coco", (LEFT,)), DeviceRequest("pose", (LEFT,))], [None, "coco", None]),
+        ([LEFT], [DeviceRequest("coco", (CARD,))], [None]),
     ],
     ids=["alone", "detector first", "a spare", "pinned", "pinned twice", "pinned to an absent one"],
 )
-def test_each_coral_has_at_most_one_model(corals, wishes, owners):
-    assert list(map(share_out(corals, wishes).get, corals)) == owners
+def test_each_coral_has_at_most_one_model(corals, requests, owners):
+    assert list(map(allocate(corals, requests).get, corals)) == owners

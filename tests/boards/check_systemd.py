@@ -7,7 +7,7 @@ import pytest
 from installer import places
 
 from tests.boards import kit
-from tests.boards.container import INSTALL, PATIENCE, Container
+from tests.boards.container import INSTALL, TIMEOUT, Container
 from tests.support.system import wait_for
 
 SHED = """
@@ -159,7 +159,9 @@ def test_an_absent_broker_and_camera_are_no_reason_to_restart(box):
 def test_the_watchdog_replaces_a_frozen_daemon(box):
     frozen = box.unit("MainPID")
     box.run(f"kill -STOP {frozen}")
-    wait_for(lambda: box.run("sleep 1; systemctl show edgesight -P MainPID") not in (frozen, "0"), PATIENCE)
+    wait_for(
+        lambda: box.run("sleep 1; systemctl show edgesight -P MainPID") not in (frozen, "0"), TIMEOUT
+    )
     assert "Watchdog timeout" in box.run("journalctl --unit=edgesight")
     assert box.result("pets")["detections"]
 

@@ -10,7 +10,7 @@ from tests.support.system import tool, wait_for
 
 PATH = "PATH=/usr/local/bin:/usr/sbin:/usr/bin"
 INSTALL = "EDGESIGHT_MIRROR=/root/kit/mirror /root/kit/clone/scripts/install --wheels /root/kit/wheels"
-PATIENCE = 180
+TIMEOUT = 180
 
 
 class Container:
@@ -25,8 +25,8 @@ class Container:
         isolation = ["--register=no", "--keep-unit", "--private-network", "--link-journal=no"]
         boot = [tool("systemd-nspawn"), "--quiet", "--console=passive", *isolation, "--boot", "-D", self.root]
         self._nspawn = subprocess.Popen([*boot, "--", "--show-status=no"], stdin=subprocess.DEVNULL)
-        self._init = wait_for(self._find_init, PATIENCE)
-        wait_for(lambda: self.attempt("systemctl is-active multi-user.target").returncode == 0, PATIENCE)
+        self._init = wait_for(self._find_init, TIMEOUT)
+        wait_for(lambda: self.attempt("systemctl is-active multi-user.target").returncode == 0, TIMEOUT)
         self.run("apt-get -qq update")
         kit.download_wheels(self.kit, self.run("/root/kit/clone/scripts/install --describe"))
         return self
@@ -34,7 +34,7 @@ class Container:
     def __exit__(self, *_):
         print(self.journal())
         self._nspawn.terminate()  # which it takes as an orderly power-off
-        self._nspawn.wait(PATIENCE)
+        self._nspawn.wait(TIMEOUT)
 
     def attempt(self, script):
         enter = ["nsenter", f"--target={self._init}", "--all", "env", "-i", PATH, "sh", "-c", script]
@@ -58,7 +58,7 @@ class Container:
     def message(self, topic):
         """The retained message, or else the next one."""
         login = "-u shed -P correct-horse"
-        return self.run(f"mosquitto_sub {login} -t 'edgesight/shed/{topic}' -C 1 -W {PATIENCE}")
+        return self.run(f"mosquitto_sub {login} -t 'edgesight/shed/{topic}' -C 1 -W {TIMEOUT}")
 
     def result(self, camera):
         return json.loads(self.message(f"{camera}/result"))

@@ -43,14 +43,14 @@ def camera(request, keys):
 
 
 def assert_plays(url, **keys):
-    with watching(url, **keys) as feed:
-        assert feed.take(30) == Online()
-        assert is_colour(next_of(feed, Frame).picture, RED)
+    with watching(url, **keys) as reader:
+        assert reader.take(30) == Online()
+        assert is_colour(next_of(reader, Frame).picture, RED)
 
 
 def assert_refused(url, **keys):
-    with watching(url, **keys) as feed:
-        outcome = feed.take(30)
+    with watching(url, **keys) as reader:
+        outcome = reader.take(30)
     assert isinstance(outcome, Offline)
     assert all(words in outcome.reason for words in ("certificate", "`ca_file`", "`verify = false`"))
 

@@ -90,7 +90,7 @@ def test_skipping_changes_no_frame_that_is_kept(reordered, fps):
 
 
 def test_unwanted_frames_that_nothing_refers_to_are_not_decoded(reordered):
-    captures = list(video_captures(reordered, turn_of=int))
+    captures = list(video_captures(reordered, slot_of=int))
     assert sum(capture.load is None for capture in captures) >= 25
 
 
@@ -149,8 +149,8 @@ def test_a_change_of_size_is_followed(tmp_path):
 
 def test_a_camera_costs_one_thread(reordered):
     before = {thread.id for thread in psutil.Process().threads()}
-    with watching(reordered, realtime=False) as feed:
-        next_of(feed, Frame)
+    with watching(reordered, realtime=False) as reader:
+        next_of(reader, Frame)
         gc.collect()  # on PyAV 10, the filter graph that measured the colours has threads until then
         assert len({thread.id for thread in psutil.Process().threads()} - before) == 1
 

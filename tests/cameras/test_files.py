@@ -174,12 +174,12 @@ def test_a_real_clip_gives_every_frame_in_order():
 
 
 def test_a_slow_consumer_loses_nothing_without_realtime(clip):
-    with watching(clip, realtime=False) as feed:
+    with watching(clip, realtime=False) as reader:
         for index in range(30):
-            assert next_of(feed, Frame).index == index
+            assert next_of(reader, Frame).index == index
             time.sleep(0.005)
-        assert (feed.take(30), feed.drops, feed.is_finite) == (Ended(), 0, True)
-        assert feed.decode_seconds > 0
+        assert (reader.take(30), reader.drops, reader.is_finite) == (Ended(), 0, True)
+        assert reader.decode_seconds > 0
 
 
 @pytest.mark.parametrize(("fps", "count"), [(1, 3), (4, 12), (5, 15), (10, 30), (25, 30)])
@@ -189,19 +189,19 @@ def test_fps_goes_by_stream_time(clip, fps, count):
 
 def test_realtime_paces_the_file_and_keeps_only_the_newest_frame(tmp_path):
     path = encode_clip(tmp_path / "a.mp4", rate=30, seconds=1)
-    with watching(path) as feed:
-        wait_for(lambda: feed.drops == 29)
-        assert feed.take(30) == Online()
-        assert feed.take(30).index == 29
+    with watching(path) as reader:
+        wait_for(lambda: reader.drops == 29)
+        assert reader.take(30) == Online()
+        assert reader.take(30).index == 29
     began = time.monotonic()
     play(path, realtime=True)
     assert time.monotonic() - began >= 29 / 30
 
 
 def test_a_loop_keeps_index_and_position_rising(clip):
-    with watching(clip, realtime=False, loop=True, fps=5) as feed:
-        frames = [next_of(feed, Frame) for _ in range(40)]
-        assert not feed.is_finite
+    with watching(clip, realtime=False, loop=True, fps=5) as reader:
+        frames = [next_of(reader, Frame) for _ in range(40)]
+        assert not reader.is_finite
     assert [frame.index for frame in frames] == list(range(0, 80, 2))
     assert [frame.position for frame in frames] == pytest.approx([i / 5 for i in range(40)])
 
@@ -230,10 +230,10 @@ def test_an_empty_folder_or_a_bad_picture_ends_with_its_error(tmp_path):
 
 
 def test_a_missing_file_is_waited_for(tmp_path):
-    with watching(tmp_path / "late.jpg") as feed:
-        assert "no such file" in next_of(feed, Offline).reason
+    with watching(tmp_path / "late.jpg") as reader:
+        assert "no such file" in next_of(reader, Offline).reason
         written(tmp_path / "part", encoded()).rename(tmp_path / "late.jpg")
-        assert is_colour(next_of(feed, Frame).picture, RED)
+        assert is_colour(next_of(reader, Frame).picture, RED)
 
 
 def test_a_name_is_never_taken_for_a_protocol(tmp_path, clip, monkeypatch):

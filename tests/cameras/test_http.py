@@ -53,22 +53,22 @@ def chunked(request):
     ],
 )
 def test_red_is_red(answer):
-    with serving(answer) as url, watching(url, fps=20) as feed:
-        assert feed.take(30) == Online()
-        first, second = feed.take(30), feed.take(30)
+    with serving(answer) as url, watching(url, fps=20) as reader:
+        assert reader.take(30) == Online()
+        first, second = reader.take(30), reader.take(30)
     assert is_colour(second.picture, RED)
     assert first.index < second.index
 
 
 def test_other_video_goes_to_ffmpeg(tmp_path):
     content = encode_clip(tmp_path / "a.ts").read_bytes()
-    with serving(once("video/mp2t", content)) as url, watching(url) as feed:
-        assert is_colour(next_of(feed, Frame).picture, RED)
+    with serving(once("video/mp2t", content)) as url, watching(url) as reader:
+        assert is_colour(next_of(reader, Frame).picture, RED)
 
 
 def test_stills_are_fetched_no_faster_than_fps():
-    with serving(once("image/jpeg", encoded())) as url, watching(url, fps=10) as feed:
-        last = [next_of(feed, Frame) for _ in range(8)][-1]
+    with serving(once("image/jpeg", encoded())) as url, watching(url, fps=10) as reader:
+        last = [next_of(reader, Frame) for _ in range(8)][-1]
     assert last.position >= last.index / 10  # the index counts every fetch, kept or not
 
 
@@ -106,17 +106,17 @@ def test_stills_are_fetched_no_faster_than_fps():
 def test_a_fault_is_named_without_secrets(answer, cause, caplog):
     with serving(answer) as url:
         source = url.replace("://", "://admin:hunter2@") + "&token=hunter3"
-        with watching(source, timeout=0.5 if "0.5" in cause else 30) as feed:
-            reason = feed.take(30).reason
+        with watching(source, timeout=0.5 if "0.5" in cause else 30) as reader:
+            reason = reader.take(30).reason
     assert cause in reason
     assert "hunter" not in reason + caplog.text
 
 
 def test_a_stream_that_ends_within_a_frame_comes_back_at_its_new_size():
     cut = once(MJPEG, part(encoded()) + part(encoded(BLUE))[:-30])
-    with serving(cut, stream(part(encoded(BLUE, (32, 24))))) as url, watching(url) as feed:
-        [before] = frames_in(until(feed, Offline))
-        after = next_of(feed, Frame)
+    with serving(cut, stream(part(encoded(BLUE, (32, 24))))) as url, watching(url) as reader:
+        [before] = frames_in(until(reader, Offline))
+        after = next_of(reader, Frame)
     assert is_colour(before.picture, RED)
     assert is_colour(after.picture, BLUE) and after.picture.width == 32
     assert after.position > before.position

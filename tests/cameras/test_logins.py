@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import pytest
 
-from edgesight.cameras import reader as feed_module
+from edgesight.cameras import reader as reader_module
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.reader import Offline, Online
 from edgesight.redaction import Secret
@@ -22,8 +22,8 @@ CHALLENGES = ["Basic", "MD5", "SHA-256", "SHA-256 MD5", "MD5 SHA-256", "Basic SH
 @pytest.fixture
 def quick_retries(monkeypatch):
     """So that a moment's wait would show any try that a failed login should have put off."""
-    monkeypatch.setattr(feed_module, "_FIRST_RETRY", 0.01)
-    monkeypatch.setattr(feed_module, "_LONGEST_RETRY", 0.01)
+    monkeypatch.setattr(reader_module, "_FIRST_RETRY", 0.01)
+    monkeypatch.setattr(reader_module, "_MAX_RETRY", 0.01)
 
 
 @pytest.mark.parametrize("challenges", CHALLENGES)
@@ -35,8 +35,8 @@ def test_an_awkward_password_connects(challenges, password):
             (url, {"username": "admin", "password": Secret(password)}),
             (url.replace("://", f"://admin:{password}@"), {}),
         ):
-            with watching(source, **keys) as feed:
-                assert [type(feed.take(30)) for _ in range(5)] == [Online] + [Frame] * 4
+            with watching(source, **keys) as reader:
+                assert [type(reader.take(30)) for _ in range(5)] == [Online] + [Frame] * 4
     assert login.failures == 1  # each way of giving it has its own first reading
 
 
@@ -44,8 +44,8 @@ def test_an_awkward_password_connects(challenges, password):
 def test_video_behind_a_login_plays(tmp_path, challenge):
     video = once("video/mp2t", encode_clip(tmp_path / "a.ts").read_bytes())
     login = Login(PASSWORD, challenge, answer=video)
-    with serving(login) as url, watching(url, **ADMIN) as feed:
-        assert is_colour(next_of(feed, Frame).picture, RED)
+    with serving(login) as url, watching(url, **ADMIN) as reader:
+        assert is_colour(next_of(reader, Frame).picture, RED)
     assert login.failures == 0
 
 
@@ -54,8 +54,8 @@ def test_a_redirect_does_not_carry_the_password_to_another_server(challenge):
     elsewhere = Login("other", challenge)
     with serving(elsewhere) as other:
         redirect = Login(PASSWORD, challenge, answer=once("text/html", b"", 302, Location=other))
-        with serving(redirect) as url, watching(url, **ADMIN) as feed:
-            assert "refused the login" in feed.take(30).reason
+        with serving(redirect) as url, watching(url, **ADMIN) as reader:
+            assert "refused the login" in reader.take(30).reason
     assert elsewhere.failures == 0
 
 
@@ -63,43 +63,43 @@ def test_a_redirect_does_not_carry_the_password_to_another_server(challenge):
 @pytest.mark.parametrize(("password", "readings"), [("mistyped", 1), ("mis%74yped", 2)])
 def test_a_wrong_password_is_tried_once_for_each_reading(quick_retries, challenges, password, readings):
     login = Login(PASSWORD, *challenges.split())
-    with serving(login) as url, watching(url, username="admin", password=Secret(password)) as feed:
-        assert "the next try is in 10 minutes, or at a reload" in feed.take(30).reason
+    with serving(login) as url, watching(url, username="admin", password=Secret(password)) as reader:
+        assert "the next try is in 10 minutes, or at a reload" in reader.take(30).reason
         time.sleep(0.3)
-        assert (login.failures, feed.stalled) == (readings, False)
+        assert (login.failures, reader.stalled) == (readings, False)
 
 
 @pytest.mark.parametrize("auth", ["basic", "digest"])
 def test_so_is_one_over_rtsp(quick_retries, tmp_path, auth):
     with RtspCamera(tmp_path, encode_clip(tmp_path / "a.mp4"), login=("admin", "right"), auth=auth) as camera:
         before = camera.log.count("opened")
-        with watching(camera.url, username="admin", password=Secret("wr%6Fng")) as feed:
-            assert "10 minutes" in next_of(feed, Offline).reason
+        with watching(camera.url, username="admin", password=Secret("wr%6Fng")) as reader:
+            assert "10 minutes" in next_of(reader, Offline).reason
             time.sleep(0.3)
         assert camera.log.count("opened") == before + 2
 
 
 def test_a_locked_account_is_left_alone(quick_retries):
-    with serving(once("text/html", b"", 403)) as url, watching(url, **ADMIN) as feed:
-        assert "refused the login (403)" in feed.take(30).reason
-        assert feed.login_refused
+    with serving(once("text/html", b"", 403)) as url, watching(url, **ADMIN) as reader:
+        assert "refused the login (403)" in reader.take(30).reason
+        assert reader.login_refused
 
 
 def test_the_reading_that_worked_is_kept_for_reconnections(quick_retries):
     login = Login("pA55", "MD5", answer=once(MJPEG, part(encoded())))
-    with serving(login) as url, watching(url, username="admin", password=Secret("p%4155")) as feed:
+    with serving(login) as url, watching(url, username="admin", password=Secret("p%4155")) as reader:
         for _ in range(5):
-            next_of(feed, Online)
+            next_of(reader, Online)
     assert login.failures == 1
 
 
 def test_the_login_is_tried_again_after_the_wait(monkeypatch):
-    monkeypatch.setattr(feed_module, "_FIRST_LOGIN_RETRY", 0.2)
+    monkeypatch.setattr(reader_module, "_FIRST_LOGIN_RETRY", 0.2)
     login = Login("other", "Basic")
-    with serving(login) as url, watching(url, **ADMIN) as feed:
-        next_of(feed, Offline)
+    with serving(login) as url, watching(url, **ADMIN) as reader:
+        next_of(reader, Offline)
         login.password = PASSWORD
-        assert is_colour(next_of(feed, Frame).picture, RED)
+        assert is_colour(next_of(reader, Frame).picture, RED)
 
 
 def test_a_reload_tries_again_though_the_config_is_the_same(run_daemon, subscriber, colour_model):

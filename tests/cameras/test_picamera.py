@@ -12,7 +12,7 @@ from unittest.mock import MagicMock
 import psutil
 import pytest
 
-from edgesight.cameras import reader as feed_module
+from edgesight.cameras import reader as reader_module
 from edgesight.cameras.discovery import FoundCamera, find_cameras
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.reader import Offline
@@ -66,8 +66,8 @@ def first_picture(size=None, **keys):
 
 def test_red_is_red_and_every_buffer_goes_back(plug_in):
     camera = plug_in()
-    with watching("libcamera:0", width=640, height=360) as feed:
-        picture = [next_of(feed, Frame) for _ in range(10)][-1].picture  # more than there are buffers
+    with watching("libcamera:0", width=640, height=360) as reader:
+        picture = [next_of(reader, Frame) for _ in range(10)][-1].picture  # more than there are buffers
     assert is_colour(picture, RED)
     assert (picture.width, picture.height, picture.luma((1, 1)).item()) == (640, 360, 76)
     wait_for(lambda: not camera.busy)
@@ -128,22 +128,22 @@ def test_a_camera_that_cant_be_opened_leaks_nothing(plug_in, monkeypatch, caplog
 
 def test_a_loose_cable_is_offline_until_it_is_mended(plug_in):
     camera = plug_in()
-    with watching("libcamera:0", timeout=1) as feed:
-        next_of(feed, Frame)
+    with watching("libcamera:0", timeout=1) as reader:
+        next_of(reader, Frame)
         camera.cable = False
-        assert "check its cable" in next_of(feed, Offline).reason
+        assert "check its cable" in next_of(reader, Offline).reason
         camera.cable = True
-        assert is_colour(next_of(feed, Frame).picture, RED)
+        assert is_colour(next_of(reader, Frame).picture, RED)
 
 
 def test_a_driver_that_never_returns_shows_as_stalled(plug_in, monkeypatch):
     camera, driver_returns = plug_in(), threading.Event()
-    monkeypatch.setattr(feed_module, "_STALL_MARGIN", 0)
+    monkeypatch.setattr(reader_module, "_STALL_MARGIN", 0)
     monkeypatch.setattr(camera, "acquire", driver_returns.wait)
-    with watching("libcamera:0", timeout=0.2) as feed:
-        wait_for(lambda: feed.stalled)
+    with watching("libcamera:0", timeout=0.2) as reader:
+        wait_for(lambda: reader.stalled)
         driver_returns.set()
-        wait_for(lambda: not feed.stalled)
+        wait_for(lambda: not reader.stalled)
 
 
 def test_an_absent_library_says_what_to_do(monkeypatch):

@@ -49,27 +49,27 @@ def mute_url():
 @pytest.mark.parametrize("transport", ["tcp", "udp"])
 def test_red_is_red(camera, transport):
     began = time.time()
-    with watching(camera.url, transport=transport) as feed:
-        assert feed.take(30) == Online()
-        frame = next_of(feed, Frame)
+    with watching(camera.url, transport=transport) as reader:
+        assert reader.take(30) == Online()
+        frame = next_of(reader, Frame)
     assert is_colour(frame.picture, RED)
     assert began <= frame.time <= time.time()
 
 
 def test_a_slow_consumer_gets_the_newest_frame(camera):
-    with watching(camera.url) as feed:
-        previous = next_of(feed, Frame)
+    with watching(camera.url) as reader:
+        previous = next_of(reader, Frame)
         for _ in range(3):
-            before = feed.drops
-            wait_for(lambda: feed.drops >= before + 10)  # noqa: B023
-            frame = next_of(feed, Frame)
+            before = reader.drops
+            wait_for(lambda: reader.drops >= before + 10)  # noqa: B023
+            frame = next_of(reader, Frame)
             assert frame.index > previous.index + 10
             previous = frame
 
 
 def test_fps_thins_a_live_stream(camera):
-    with watching(camera.url, fps=5) as feed:
-        frames = [next_of(feed, Frame) for _ in range(6)]
+    with watching(camera.url, fps=5) as reader:
+        frames = [next_of(reader, Frame) for _ in range(6)]
     assert frames[-1].position - frames[0].position >= 0.99
     assert frames[-1].index - frames[0].index > 5
 
@@ -80,29 +80,29 @@ def test_an_awkward_password_connects(locked, escaped, in_url):
     url, password = locked
     password = quote(password, safe="") if escaped else password
     keys = {} if in_url else {"username": "admin", "password": Secret(password)}
-    with watching(url.replace("://", f"://admin:{password}@") if in_url else url, **keys) as feed:
-        assert feed.take(30) == Online()
+    with watching(url.replace("://", f"://admin:{password}@") if in_url else url, **keys) as reader:
+        assert reader.take(30) == Online()
 
 
 def test_a_wrong_password_is_named_as_the_cause_and_never_shown(locked, caplog, capfd):
     caplog.set_level(logging.DEBUG)
-    with watching(locked[0].replace("://", "://admin:wr@ng/hunter2@")) as feed:
-        reason = next_of(feed, Offline).reason
+    with watching(locked[0].replace("://", "://admin:wr@ng/hunter2@")) as reader:
+        reason = next_of(reader, Offline).reason
     assert "refused the login" in reason
     assert "hunter2" not in reason + caplog.text + capfd.readouterr().err
 
 
 def test_a_restarted_camera_comes_back_at_its_new_size_and_is_logged_once(tmp_path, clip, caplog):
     caplog.set_level(logging.DEBUG, "edgesight")
-    with RtspCamera(tmp_path, clip) as camera, watching(camera.url) as feed:
-        items = until(feed, Frame)
+    with RtspCamera(tmp_path, clip) as camera, watching(camera.url) as reader:
+        items = until(reader, Frame)
         camera.stop()
-        items += until(feed, Offline)
+        items += until(reader, Offline)
         camera.clip = encode_clip(tmp_path / "blue.mp4", "color=blue", "160x120", options=["-g", "2"])
         wait_for(lambda: "still offline" in caplog.text)
         camera.start()
-        assert feed.take(40) == Online()
-        *before, after = frames = frames_in(items + until(feed, Frame))
+        assert reader.take(40) == Online()
+        *before, after = frames = frames_in(items + until(reader, Frame))
     assert all(is_colour(frame.picture, RED) for frame in before)
     assert after.picture.width == 160 and is_colour(after.picture, BLUE)
     assert all(a.position < b.position and a.index < b.index for a, b in pairwise(frames))
@@ -110,18 +110,18 @@ def test_a_restarted_camera_comes_back_at_its_new_size_and_is_logged_once(tmp_pa
 
 
 def test_a_silent_camera_goes_offline_and_comes_back(tmp_path, clip):
-    with RtspCamera(tmp_path, clip) as camera, watching(camera.url, timeout=1.5) as feed:
-        next_of(feed, Frame)
+    with RtspCamera(tmp_path, clip) as camera, watching(camera.url, timeout=1.5) as reader:
+        next_of(reader, Frame)
         camera.freeze()
-        assert "no video for 1.5 s" in next_of(feed, Offline).reason
+        assert "no video for 1.5 s" in next_of(reader, Offline).reason
         camera.thaw()
-        assert is_colour(next_of(feed, Frame).picture, RED)
+        assert is_colour(next_of(reader, Frame).picture, RED)
 
 
 def test_a_server_that_never_answers_meets_the_open_deadline(mute_url):
-    with watching(mute_url, timeout=0.3) as feed:
-        assert "no video for 0.3 s" in next_of(feed, Offline).reason
-        assert not feed.stalled
+    with watching(mute_url, timeout=0.3) as reader:
+        assert "no video for 0.3 s" in next_of(reader, Offline).reason
+        assert not reader.stalled
 
 
 def test_a_dead_camera_does_not_hold_up_another(camera, mute_url):
@@ -131,9 +131,9 @@ def test_a_dead_camera_does_not_hold_up_another(camera, mute_url):
 
 
 def test_stopping_wakes_the_consumer(mute_url):
-    with watching(mute_url, timeout=600) as feed:
-        threading.Timer(0.1, feed.stop).start()
-        assert feed.take(None) is None
+    with watching(mute_url, timeout=600) as reader:
+        threading.Timer(0.1, reader.stop).start()
+        assert reader.take(None) is None
 
 
 def test_a_process_exits_cleanly_during_a_blocked_read(camera, mute_url):
@@ -156,16 +156,16 @@ def test_a_stream_that_ends_within_a_frame_gives_no_part_of_it(tmp_path):
     path = encode_clip(tmp_path / "a.h264", "testsrc2", seconds=1)
     content = path.read_bytes()
     server = socket.create_server(("127.0.0.1", 0))
-    with server, watching(f"tcp://127.0.0.1:{server.getsockname()[1]}") as feed:
+    with server, watching(f"tcp://127.0.0.1:{server.getsockname()[1]}") as reader:
         with server.accept()[0] as connection:
             connection.sendall(content[:-500])
-        items = until(feed, Offline)
+        items = until(reader, Offline)
     assert frames_in(items)[-1].index == 8
 
 
 def test_srt_is_tried_or_said_to_be_missing():
     """Debian's FFmpeg has it, and PyPI's doesn't."""
-    with watching(f"srt://127.0.0.1:{free_port()}", timeout=0.5) as feed:
-        reason = next_of(feed, Offline).reason
+    with watching(f"srt://127.0.0.1:{free_port()}", timeout=0.5) as reader:
+        reason = next_of(reader, Offline).reason
     has_srt = "libsrt" in Path("/proc/self/maps").read_text()
     assert ("built without srt://" in reason) != has_srt

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.reader import LiveTimeline, Mailbox, Offline, Online, Sampler
+from edgesight.cameras.reader import FrameQueue, LiveTimeline, Offline, Online, Sampler
 from edgesight.cameras.sources.files import FileTimeline
 
 
@@ -56,11 +56,11 @@ def test_a_jump_of_the_cameras_clock_is_not_followed(jump):
 
 
 def test_news_that_nobody_collects_is_bounded_and_stays_in_step():
-    mailbox = Mailbox(lossless=False)
+    frame_queue = FrameQueue(lossless=False)
     for index in range(100):
         for item in (Online(), Frame(None, index, 0, 0), Offline(str(index))):
-            mailbox.put(item)
-    items = list(iter(lambda: mailbox.take(0), None))
+            frame_queue.put(item)
+    items = list(iter(lambda: frame_queue.take(0), None))
     news = [type(item) for item in items if not isinstance(item, Frame)]
     assert len(items) < 20
     assert news == [Online, Offline] * (len(news) // 2)

@@ -76,8 +76,8 @@ with watching("/dev/stdin", width=96, height=32) as feed:
 
 
 def test_an_absent_device_is_offline():
-    with watching("/dev/video-absent") as feed:
-        assert "is the camera plugged in?" in feed.take(30).reason
+    with watching("/dev/video-absent") as reader:
+        assert "is the camera plugged in?" in reader.take(30).reason
 
 
 def test_discovery_lists_capture_nodes_by_their_lasting_names(run, tmp_path):

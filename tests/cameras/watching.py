@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.reader import Ended, Feed
+from edgesight.cameras.reader import CameraReader, Ended
 from edgesight.config.schema import CameraConfig
 
 RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
@@ -16,26 +16,26 @@ RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
 
 @contextmanager
 def watching(source, **keys):
-    feed = Feed("porch", CameraConfig(source=str(source), **{"fps": 0} | keys))
-    feed.start()
+    reader = CameraReader("porch", CameraConfig(source=str(source), **{"fps": 0} | keys))
+    reader.start()
     try:
-        yield feed
+        yield reader
     finally:
-        feed.stop()
+        reader.stop()
 
 
-def until(feed, kind, seconds=40):
+def until(reader, kind, seconds=40):
     """Everything up to and including the next item of this kind."""
     items, deadline = [], time.monotonic() + seconds
     while not items or not isinstance(items[-1], kind):
-        item = feed.take(deadline - time.monotonic())
+        item = reader.take(deadline - time.monotonic())
         assert item is not None and time.monotonic() < deadline, f"no {kind.__name__} after {items[-3:]}"
         items.append(item)
     return items
 
 
-def next_of(feed, kind):
-    return until(feed, kind)[-1]
+def next_of(reader, kind):
+    return until(reader, kind)[-1]
 
 
 def frames_in(items):
@@ -44,8 +44,8 @@ def frames_in(items):
 
 def play(source, **keys):
     """All that a file gives, as fast as it can."""
-    with watching(source, **{"realtime": False} | keys) as feed:
-        return until(feed, Ended)
+    with watching(source, **{"realtime": False} | keys) as reader:
+        return until(reader, Ended)
 
 
 def is_colour(picture, colour, within=4):

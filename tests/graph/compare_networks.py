@@ -15,7 +15,7 @@ from edgesight import graph as g
 from edgesight.cameras.frame import RgbPicture
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.inference.outliner_worker import start_best
-from edgesight.isolation import Errand
+from edgesight.isolation import CancelScope
 from edgesight.models.catalogue import RESNET, SAM, SAM_SIDES, build_from_checkpoint
 from tests.support.samples import sample_rgb
 
@@ -46,7 +46,7 @@ def compare_resnet():
 
 def compare_sam(model):
     theirs = TheirSam(SAM_SIDES[model])
-    ours, _ = start_best(ModelConfig(name=model, backends=("xnnpack",)), Config(), Errand())
+    ours, _ = start_best(ModelConfig(name=model, backends=("xnnpack",)), Config(), CancelScope())
     with ours.process:
         for name, prompts in PROMPTS.items():
             picture = RgbPicture(sample_rgb(name))

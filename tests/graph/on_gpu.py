@@ -5,17 +5,17 @@ from pathlib import Path
 from edgesight import graph as g
 from edgesight.cameras.sources.files import read_picture
 from edgesight.config.schema import Config, ModelConfig
-from edgesight.inference.probing import make_need, offer
+from edgesight.inference.probing import make_request, probe_backend
 from edgesight.models.decoders import decode
 from edgesight.models.preprocess import make_input
 from edgesight.results import to_plain
-from edgesight.worker.backends import Launch, compiled, gpu_stages
+from edgesight.worker.backends import WorkerSpec, compiled, gpu_stages
 
 
 def run_stages(model, picture):
     """What the daemon's chain finds, and all that it reads back from the GPU to find it."""
-    candidate = offer("gpu", make_need("model", ModelConfig(path=Path(model)), Config()))
-    session = gpu_stages.open_session(candidate.launches[0])
+    candidate = probe_backend("gpu", make_request("model", ModelConfig(path=Path(model)), Config()))
+    session = gpu_stages.open_session(candidate.specs[0])
     frame, window = make_input(candidate.model, read_picture(Path(picture)))
     shapes_read, read = set(), compiled.read
 
@@ -38,7 +38,7 @@ def run_chain(path, *inputs):
 
 
 def place_sam(path):
-    session = compiled.open_session(Launch("sam", path, options={"precision": "fp32"}))
+    session = compiled.open_session(WorkerSpec("sam", path, options={"precision": "fp32"}))
     return vars(session.placement) | {"stays_on_gpu": session.chain.stays_on_gpu}
 
 

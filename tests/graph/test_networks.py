@@ -21,7 +21,7 @@ from edgesight.graph import networks
 from edgesight.graph.networks import sam
 from edgesight.inference.outliner import Outliner
 from edgesight.inference.outliner_worker import start_best
-from edgesight.isolation import Errand
+from edgesight.isolation import CancelScope
 from edgesight.models import catalogue
 from edgesight.models.decoders.sam import encode_prompt
 from tests.support.daemon import BASE
@@ -100,7 +100,7 @@ def test_sam_answers_on_the_gpu_as_on_the_cpu(build, on_gpu, tmp_path):
 
 def test_only_a_worker_that_outlines_a_disc_is_trusted(build, monkeypatch):
     build(SAM)
-    worker, _ = start_best(ModelConfig(name=SAM, backends=("edgetpu", "xnnpack")), Config(), Errand())
+    worker, _ = start_best(ModelConfig(name=SAM, backends=("edgetpu", "xnnpack")), Config(), CancelScope())
     with worker.process:
         worker.prove()
     monkeypatch.setattr(worker, "mask", lambda picture, box: np.zeros((picture.height, picture.width), bool))

@@ -18,7 +18,7 @@ from edgesight.graph.writer import load_schema, pack
 from edgesight.inference.agreement import compare, raw_findings
 from edgesight.models.preprocess import make_input
 from edgesight.models.reading import read_model
-from edgesight.worker.backends import Launch
+from edgesight.worker.backends import WorkerSpec
 from edgesight.worker.backends.interpreter import InterpreterSession
 from tests.graph.strategies import seeds
 from tests.models.test_right_answers import ap50
@@ -33,7 +33,7 @@ FLOAT = "mobilenet_v1_0.25_224_float_metadata.tflite"
 def run(model, picture):
     tensor, window = make_input(model, RgbPicture(sample_rgb(picture)))
     return raw_findings(
-        model, InterpreterSession(Launch("xnnpack", str(model.path))).invoke([tensor]), window
+        model, InterpreterSession(WorkerSpec("xnnpack", str(model.path))).invoke([tensor]), window
     )
 
 

@@ -6,7 +6,7 @@ import pytest
 from edgesight.config.schema import Config, ModelConfig, PluginConfig
 from edgesight.files import cache_folder
 from edgesight.inference.predictor import Predictor
-from edgesight.isolation import Child
+from edgesight.isolation import ChildProcess
 from tests.inference.parts import CLASSIFIER
 from tests.support.plugins import build_plugin
 from tests.support.samples import sample
@@ -53,11 +53,11 @@ def start():
 @pytest.fixture
 def children(monkeypatch):
     """Every child process that is started from now on."""
-    started, start_child = [], Child.__init__
+    started, start_child = [], ChildProcess.__init__
 
     def note(child, *arguments):
         start_child(child, *arguments)
         started.append(child)
 
-    monkeypatch.setattr(Child, "__init__", note)
+    monkeypatch.setattr(ChildProcess, "__init__", note)
     return started

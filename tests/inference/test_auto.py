@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from edgesight.errors import InputError, Unavailable
-from edgesight.inference.benchmark import Verdict
+from edgesight.inference.benchmark import BenchmarkRecord
 from edgesight.inference.candidate import Candidate
 from tests.inference.parts import CLASSIFIER, COMPILED_CLASSIFIER, picture, sees_the_cat
 from tests.support.samples import sample
@@ -49,8 +49,8 @@ def test_a_cache_that_cannot_be_written_costs_only_time(start, cache):
 
 def test_the_cpu_that_an_accelerator_frees_counts():
     def cost(backend, seconds, cpu_seconds):
-        candidate = Candidate(backend=backend, model=None, launches=())
-        return Verdict(seconds=seconds, cpu_seconds=cpu_seconds).cost(candidate)
+        candidate = Candidate(backend=backend, model=None, specs=())
+        return BenchmarkRecord(seconds=seconds, cpu_seconds=cpu_seconds).cost(candidate)
 
     assert cost("edgetpu", 15, 1) < cost("xnnpack", 10, 10) < cost("edgetpu", 40, 1)
     assert cost("xnnpack", 10, 10) < cost("npu", 9.8, 9.8)

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from edgesight.cli.models import survey
+from edgesight.cli.models import check_support
 from edgesight.config.schema import ModelConfig
-from edgesight.inference.probing import make_need
+from edgesight.inference.probing import make_request
 from tests.inference.parts import CLASSIFIER, COMPILED_CLASSIFIER
 from tests.support.samples import sample
 from tests.support.system import edgesight
@@ -48,12 +48,12 @@ def test_bench_fails_when_nothing_can_run_the_model(tmp_path):
 
 
 def test_a_survey_says_which_backends_take_a_model(npu):
-    need = make_need("pets", ModelConfig(path=sample(CLASSIFIER)), npu(mode="nothing"))
-    fits = {fit.backend: fit for fit in survey(need)}
-    assert [fits[name].usable for name in ("xnnpack", "numpy", "npu", "edgetpu")] == [
+    request = make_request("pets", ModelConfig(path=sample(CLASSIFIER)), npu(mode="nothing"))
+    support = {fit.backend: fit for fit in check_support(request)}
+    assert [support[name].usable for name in ("xnnpack", "numpy", "npu", "edgetpu")] == [
         True,
         True,
         False,
         False,
     ]
-    assert fits["npu"].detail == "claims 0 of 31 ops on libtest_delegate.so"
+    assert support["npu"].detail == "claims 0 of 31 ops on libtest_delegate.so"

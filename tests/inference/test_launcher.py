@@ -8,9 +8,9 @@ from edgesight.config.schema import ModelConfig
 from edgesight.inference import launcher as rules
 from edgesight.inference.launcher import Setbacks, deadline_for
 from edgesight.isolation import WorkerFailed
-from edgesight.worker.backends import Launch
+from edgesight.worker.backends import WorkerSpec
 
-LAUNCH = Launch("edgetpu", "model.tflite")
+SPEC = WorkerSpec("edgetpu", "model.tflite")
 CRASH = WorkerFailed("it died")
 
 
@@ -25,10 +25,10 @@ def waits_after_lives(clock, lives):
     """The wait after each loss, for workers that start when they may and last these many seconds."""
     setbacks, waits = Setbacks(), []
     for age in lives:
-        setbacks.started(LAUNCH)
+        setbacks.started(SPEC)
         clock.now += age
-        setbacks.lost(LAUNCH, CRASH, age=age, answered=True)
-        waits.append(setbacks.wait_left(LAUNCH))
+        setbacks.lost(SPEC, CRASH, age=age, answered=True)
+        waits.append(setbacks.wait_left(SPEC))
         clock.now += waits[-1]
     return waits
 
@@ -47,15 +47,15 @@ def test_a_long_life_clears_the_record(clock):
 
 def test_failed_starts_back_off_but_less_when_nothing_else_works(clock):
     setbacks = Setbacks()
-    waits = [setbacks.failed_to_start(LAUNCH, CRASH).wait for _ in range(10)]
+    waits = [setbacks.failed_to_start(SPEC, CRASH).wait for _ in range(10)]
     assert waits == [2, 4, 8, 16, 32, 64, 128, 256, 300, 300]
     setbacks.down = True
-    assert setbacks.wait_left(LAUNCH) == 15
+    assert setbacks.wait_left(SPEC) == 15
 
 
 @pytest.mark.parametrize(
     ("configured", "first_seconds", "deadline"), [(None, 0.02, 10), (None, 40, 400), (3, 40, 3)]
 )
 def test_the_default_deadline_allows_for_a_slow_backend(configured, first_seconds, deadline):
-    need = SimpleNamespace(settings=ModelConfig(deadline=configured))
-    assert deadline_for(need, SimpleNamespace(first_seconds=first_seconds)) == deadline
+    request = SimpleNamespace(settings=ModelConfig(deadline=configured))
+    assert deadline_for(request, SimpleNamespace(first_seconds=first_seconds)) == deadline

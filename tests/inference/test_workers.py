@@ -18,7 +18,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from edgesight.inference.pool import WorkerProcess
 from edgesight.isolation import ENTRY_SCRIPT, WorkerFailed
 from edgesight.tensors import SharedTensors
-from edgesight.worker.backends import Launch
+from edgesight.worker.backends import WorkerSpec
 from tests.inference.parts import CLASSIFIER, is_gone, picture, sees_the_cat
 from tests.support.samples import SSD, sample
 from tests.support.system import wait_for
@@ -26,9 +26,9 @@ from tests.support.system import wait_for
 PARENT_OF_A_HUNG_WORKER = """
 import sys
 from edgesight.inference.pool import WorkerProcess
-from edgesight.worker.backends import Launch
+from edgesight.worker.backends import WorkerSpec
 model, library, record = sys.argv[1:]
-WorkerProcess(Launch("plugin", model, 1, library, {"mode": "stall", "record": record})).start(600)
+WorkerProcess(WorkerSpec("plugin", model, 1, library, {"mode": "stall", "record": record})).start(600)
 """
 
 
@@ -46,7 +46,7 @@ def test_a_worker_that_hangs_in_native_code_dies_with_its_daemon(plugin, tmp_pat
 
 def test_a_worker_outlives_the_thread_that_asked_for_it():
     with ThreadPoolExecutor(1) as thread:
-        worker = thread.submit(WorkerProcess, Launch("xnnpack", str(sample(CLASSIFIER)))).result()
+        worker = thread.submit(WorkerProcess, WorkerSpec("xnnpack", str(sample(CLASSIFIER)))).result()
     with worker:
         assert worker.start(60).ops_claimed
 
@@ -90,7 +90,7 @@ def test_the_runtime_stays_in_the_worker_and_opencv_out_of_it(start):
 
 @pytest.mark.parametrize(("backend", "claimed"), [("xnnpack", range(55, 64)), ("builtin", [64])])
 def test_a_quantised_model_runs_where_it_is_told_to(backend, claimed):
-    with WorkerProcess(Launch(backend, str(sample(SSD)))) as worker:
+    with WorkerProcess(WorkerSpec(backend, str(sample(SSD)))) as worker:
         placement = worker.start(60)
     assert placement.ops_total == 64
     assert placement.ops_claimed in claimed
@@ -99,7 +99,7 @@ def test_a_quantised_model_runs_where_it_is_told_to(backend, claimed):
 
 def test_a_python_that_is_not_there_is_named(tmp_path):
     with pytest.raises(WorkerFailed, match=f"can't start {tmp_path}/python: No such file"):
-        WorkerProcess(Launch("xnnpack", "model.tflite"), tmp_path / "python")
+        WorkerProcess(WorkerSpec("xnnpack", "model.tflite"), tmp_path / "python")
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 from edgesight.errors import InputError
 from edgesight.service import systemd
-from edgesight.service.reload import verdict_path
+from edgesight.service.reload import outcome_path
 
 RELOAD = [sys.executable, "-m", "edgesight.service.reload"]
 
@@ -27,7 +27,7 @@ def heard(tmp_path, monkeypatch):
 def test_a_life_cycle(heard):
     systemd.notify_ready("1 camera")
     assert heard() == {"READY": "1", "STATUS": "1 camera"}
-    systemd.feed_watchdog()
+    systemd.ping_watchdog()
     assert heard() == {"WATCHDOG": "1"}
     systemd.notify_reloading()
     assert heard().keys() == {"RELOADING", "MONOTONIC_USEC"}
@@ -42,7 +42,7 @@ def test_a_status_is_one_field_with_no_password(heard):
 
 def test_a_socket_that_has_gone_is_only_logged(heard, tmp_path, caplog):
     (tmp_path / "notify").unlink()
-    systemd.feed_watchdog()
+    systemd.ping_watchdog()
     assert "can't notify systemd" in caplog.text
 
 
@@ -62,7 +62,7 @@ def test_the_watchdog_is_fed_well_within_its_deadline(monkeypatch):
 )
 def test_a_reload_ends_with_the_daemons_verdict(heard, tmp_path, monkeypatch, refusal, status, said):
     monkeypatch.setenv("RUNTIME_DIRECTORY", str(tmp_path))
-    verdict_path().write_text("an earlier verdict")
+    outcome_path().write_text("an earlier verdict")
     usual = signal.signal(signal.SIGHUP, lambda *_: systemd.notify_reloaded("1 camera", refusal))
     try:
         done = subprocess.run([*RELOAD, str(os.getpid())], capture_output=True, text=True)

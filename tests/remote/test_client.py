@@ -13,7 +13,7 @@ from edgesight.errors import Unavailable
 from edgesight.graph.networks import self_test
 from edgesight.redaction import Secret
 from edgesight.remote import protocol
-from edgesight.remote.protocol import CallLine
+from edgesight.remote.protocol import RpcConnection
 from tests.support.answers import ANSWERS
 from tests.support.broker import Broker
 from tests.support.daemon import BASE, Daemon
@@ -115,14 +115,14 @@ def test_a_client_outlives_a_restart_of_the_broker(mosquitto, serve, load_remote
     ],
 )
 def test_a_wrong_reply_is_never_decoded(mosquitto, load_remote, correlation, refusal, cause):
-    topics = protocol.CallTopics("edgesight")
+    topics = protocol.RpcTopics("edgesight")
 
     def answer_badly(request):
         sender = protocol.read_sender(request, topics)
         sender = replace(sender, correlation=correlation or sender.correlation)
         line.publish(sender.topic, b"nonsense", protocol.reply_properties(sender, refusal))
 
-    line = CallLine(mosquitto.config(), answer_badly)
+    line = RpcConnection(mosquitto.config(), answer_badly)
     line.open(topics.shared_requests("+"), 60)
     with pytest.raises(Unavailable, match=cause):
         load_remote()

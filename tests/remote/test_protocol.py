@@ -13,7 +13,7 @@ from edgesight import limits
 from edgesight.errors import InputError
 from edgesight.remote import protocol
 
-TOPICS = protocol.CallTopics("home.1/eyes")
+TOPICS = protocol.RpcTopics("home.1/eyes")
 REPLIES = TOPICS.new_replies()
 TENSORS = arrays(st.sampled_from(["uint8", "int8", "float32", "int64"]), array_shapes(max_dims=4, max_side=4))
 

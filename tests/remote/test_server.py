@@ -12,11 +12,11 @@ from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import Unavailable
 from edgesight.inference.predictor import Predictor
 from edgesight.remote import protocol
-from edgesight.remote.protocol import CallLine
+from edgesight.remote.protocol import RpcConnection
 from edgesight.remote.server import ModelServer
 from tests.support.system import wait_for
 
-TOPICS = protocol.CallTopics("edgesight")
+TOPICS = protocol.RpcTopics("edgesight")
 
 
 class Caller:
@@ -25,7 +25,7 @@ class Caller:
         self.topic = TOPICS.new_replies()
         self._requests = TOPICS.requests(model.digest)
         self._replies = queue.Queue()
-        self.line = CallLine(mqtt, self._replies.put)
+        self.line = RpcConnection(mqtt, self._replies.put)
         self.line.open(self.topic, 60)
 
     def send(self, payload, correlation=b"1", *, reply_to=None, seconds=30):

@@ -1,10 +1,10 @@
 import pytest
 
-from edgesight.stats import Meter, Totals
+from edgesight.stats import RateMeter, Totals
 
 
 def test_rates_follow_the_recent_past_however_often_they_are_read():
-    meter = Meter(began=0)
+    meter = RateMeter(began=0)
     for tenth in range(1, 601):
         seconds = tenth / 10
         frames = round(5 * seconds + 15 * max(seconds - 30, 0))
@@ -14,4 +14,4 @@ def test_rates_follow_the_recent_past_however_often_they_are_read():
 
 
 def test_no_frames_is_no_rate():
-    assert Meter(began=0).read(Totals(0, 0, {"decode": 0.1})) == (0, {"decode": 0})
+    assert RateMeter(began=0).read(Totals(0, 0, {"decode": 0.1})) == (0, {"decode": 0})

@@ -66,7 +66,7 @@ def test_the_file_shrinks_and_seq_goes_on(path):
 
 
 def test_a_full_disk_holds_a_bounded_number_in_memory(path, monkeypatch, caplog):
-    monkeypatch.setattr(outbox_module, "HELD_EVENTS", 5)
+    monkeypatch.setattr(outbox_module, "MAX_UNSAVED_EVENTS", 5)
     with opened(path) as outbox:
         add(outbox, 2)
         with full_disk():
@@ -171,7 +171,7 @@ def test_two_daemons_on_one_folder_keep_their_own_events(path, name):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_every_event_is_delivered_in_order_or_counted(path, monkeypatch, seed):
-    monkeypatch.setattr(outbox_module, "HELD_EVENTS", 8)
+    monkeypatch.setattr(outbox_module, "MAX_UNSAVED_EVENTS", 8)
     chance, made, delivered = random.Random(seed), 0, []
     for _ in range(4):
         with opened(path, 20) as outbox:

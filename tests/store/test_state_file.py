@@ -23,7 +23,7 @@ def test_format_1_opens(broker, subscriber, start_device, tmp_path):
         enumerate(["start", "enter", "leave", "end"], start=41)
     )
     assert events[0]["id"] == "0123456789ab-41"
-    assert events[0]["age"] >= state.LEAST_AGE_AFTER_REBOOT
+    assert events[0]["age"] >= state.MIN_AGE_AFTER_REBOOT
     assert (stats.dropped, stats.problem) == (3, None)
     held = retained(broker)
     assert held[f"{PORCH}/enabled"].text == "OFF"
@@ -103,6 +103,6 @@ def test_order_ids_and_ages_ignore_the_wall_clock(broker, subscriber, start_devi
 
 
 def test_an_event_from_before_a_reboot_is_never_fresh():
-    made = state.Moment("first", uptime=5.0, wall=5000.0)
-    assert state.age(made, state.Moment("second", uptime=6.0, wall=0.0)) == state.LEAST_AGE_AFTER_REBOOT
-    assert state.age(made, state.Moment("second", uptime=6.0, wall=9000.0)) == 4000
+    made = state.Timestamp("first", uptime=5.0, wall=5000.0)
+    assert state.age(made, state.Timestamp("second", uptime=6.0, wall=0.0)) == state.MIN_AGE_AFTER_REBOOT
+    assert state.age(made, state.Timestamp("second", uptime=6.0, wall=9000.0)) == 4000

@@ -77,9 +77,9 @@ def test_a_camera_that_stops_leaves_no_picture_or_boxes_behind(site):
 def test_viewers_are_bounded_and_a_seat_that_is_left_comes_free(make_site, monkeypatch):
     site = make_site(max_viewers=2)
     site.show()
-    monkeypatch.setattr(live, "SEAT_SECONDS", 600)
+    monkeypatch.setattr(live, "VIEWER_TIMEOUT", 600)
     assert [site.watch(name).status_code for name in ("ann", "bob", "cy", "ann")] == [200, 200, 429, 200]
-    monkeypatch.setattr(live, "SEAT_SECONDS", 0)
+    monkeypatch.setattr(live, "VIEWER_TIMEOUT", 0)
     assert [site.watch(name).status_code for name in ("bob", "cy")] == [200, 200]
 
 
@@ -132,7 +132,7 @@ def test_bad_requests_are_refused(site):
 
 
 def test_a_request_that_trickles_in_is_cut_off(make_site, monkeypatch):
-    monkeypatch.setattr(limits, "WEB_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(limits, "WEB_TIMEOUT_SECONDS", 1)
     with connect(make_site()) as client:
 
         def is_cut_off():
@@ -144,7 +144,7 @@ def test_a_request_that_trickles_in_is_cut_off(make_site, monkeypatch):
 
 
 def test_a_viewer_that_stops_reading_holds_up_nobody_and_is_dropped(make_site, monkeypatch):
-    monkeypatch.setattr(limits, "WEB_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(limits, "WEB_TIMEOUT_SECONDS", 1)
     site = make_site()
     noise = RgbPicture(np.random.default_rng(1).integers(256, size=(720, 1280, 3), dtype=np.uint8))
     site.show(picture=noise)

@@ -8,7 +8,7 @@ from edgesight.errors import Unavailable
 from edgesight.inference import probing
 from edgesight.inference.pool import WorkerProcess
 from edgesight.isolation import WorkerFailed
-from edgesight.worker.backends import Launch
+from edgesight.worker.backends import WorkerSpec
 from tests.support.answers import ANSWERS, BARE_SSD
 from tests.support.plugins import build_plugin
 from tests.support.samples import SSD, sample
@@ -31,14 +31,14 @@ def no_python_runtime(monkeypatch):
     monkeypatch.setattr(probing, "runtime_fingerprint", lambda: None)
 
 
-def start(launch):
-    with WorkerProcess(launch) as worker:
+def start(spec):
+    with WorkerProcess(spec) as worker:
         return worker.start(60)
 
 
 def start_plugin(config, library, **options):
-    need = probing.make_need("ssd", ModelConfig(path=sample(SSD)), config)
-    return start(probing.capi_launch(need, PluginConfig(library=library, options=options)))
+    request = probing.make_request("ssd", ModelConfig(path=sample(SSD)), config)
+    return start(probing._capi_spec(request, PluginConfig(library=library, options=options)))
 
 
 @pytest.mark.parametrize("answer", [each for each in ANSWERS if each.model != BARE_SSD], ids=str)
@@ -75,7 +75,7 @@ def test_a_plugin_with_no_device_gives_its_reason(config, plugin):
 
 def test_an_unknown_op_is_named_and_blamed_on_the_model(c_library):
     with pytest.raises(WorkerFailed, match="fake-op-double") as failure:
-        start(Launch("capi", str(sample("unknown_custom_op.tflite")), library=str(c_library)))
+        start(WorkerSpec("capi", str(sample("unknown_custom_op.tflite")), library=str(c_library)))
     assert failure.value.bad_input
 
 

@@ -8,7 +8,7 @@ import edgesight
 from edgesight import graph as g
 from edgesight.errors import InputError
 from edgesight.graph.rewrites import rewrite
-from edgesight.worker.backends import Launch
+from edgesight.worker.backends import WorkerSpec
 from edgesight.worker.backends import numpy as backend
 from tests.support.answers import ANSWERS, BARE_SSD, cats_and_a_dog
 from tests.support.samples import SSD, sample, sample_rgb
@@ -16,7 +16,7 @@ from tests.support.scene import still_life
 
 
 def open_numpy(path):
-    return backend.open_session(Launch("numpy", str(path)))
+    return backend.open_session(WorkerSpec("numpy", str(path)))
 
 
 @pytest.mark.parametrize("answer", [each for each in ANSWERS if each.model != BARE_SSD], ids=str)

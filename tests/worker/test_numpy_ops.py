@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from edgesight import graph as g
 from edgesight.graph.tensor import Node, apply, integers, result_of
 from edgesight.graph.writer import load_schema, pack
-from edgesight.worker.backends import Launch, interpreter
+from edgesight.worker.backends import WorkerSpec, interpreter
 from edgesight.worker.backends import numpy as backend
 from edgesight.worker.backends.numpy_ops import SSD_OP
 
@@ -26,7 +26,7 @@ def compare(tmp_path_factory):
         path.unlink(missing_ok=True)  # an earlier session may still have it mapped
         path.write_bytes(content)
         ours, theirs = (
-            each.open_session(Launch("", str(path))).invoke(inputs) for each in (backend, interpreter)
+            each.open_session(WorkerSpec("", str(path))).invoke(inputs) for each in (backend, interpreter)
         )
         for got, expected in zip(ours, theirs, strict=True):
             assert (got.shape, got.dtype) == (expected.shape, expected.dtype)

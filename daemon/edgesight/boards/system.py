@@ -12,7 +12,7 @@ from edgesight.boards.coral import tpu_temperatures
 from edgesight.config.schema import Config, Options, PluginConfig
 
 SYSFS = Path("/sys")
-MOST_THREADS = 4  # small models gain little from more
+MAX_THREADS = 4  # small models gain little from more
 _CPU_SENSORS = ("cpu", "soc", "x86_pkg_temp", "coretemp", "k10temp")
 
 
@@ -53,7 +53,7 @@ def default_threads() -> int:
 
 def spare_cores() -> int:
     """Half of them, so that the rest can decode video."""
-    return max(1, min(len(os.sched_getaffinity(0)) // 2, MOST_THREADS))
+    return max(1, min(len(os.sched_getaffinity(0)) // 2, MAX_THREADS))
 
 
 def cpu_temperature(sysfs: Path = SYSFS) -> float | None:

@@ -25,7 +25,7 @@ from edgesight.cameras.frame import (
     Colours,
     Picture,
     RgbPicture,
-    TurnOf,
+    SlotOf,
     YuvPicture,
     check_frame_size,
     matrix_to_rgb,
@@ -50,8 +50,8 @@ _METADATA_ARGUMENTS: dict[str, Any] = {"metadata_errors": "replace"} if _PYAV_MA
 
 
 _REORDER_DEPTH = 16  # the most frames that H.264 may send out of order
-_MOST_SKIPPABLE = 1000  # only a stream whose clock jumps back leaves any behind
-_HARDWARE_PATIENCE = 64  # packets that a hardware decoder may swallow without giving a frame
+_MAX_SKIPPABLE = 1000  # only a stream whose clock jumps back leaves any behind
+_MAX_UNANSWERED_PACKETS = 64  # packets that a hardware decoder may swallow without giving a frame
 
 
 _PLANAR = {f"yuv{j}{sampling}p" for j in ("", "j") for sampling in (410, 411, 420, 422, 440, 444)}
@@ -101,8 +101,8 @@ def video_stream(container: av.container.InputContainer) -> av.VideoStream:
     return stream
 
 
-class Decoder:
-    def __init__(self, stream: av.VideoStream, turn_of: TurnOf | None = None, hardware: str = "none") -> None:
+class VideoDecoder:
+    def __init__(self, stream: av.VideoStream, slot_of: SlotOf | None = None, hardware: str = "none") -> None:
         self._codec = self._software = stream.codec_context
         self._software.thread_count = 1  # more threads cost a frame of delay and of memory each
         self._software.options = dict(DECODER_OPTIONS)
@@ -111,7 +111,7 @@ class Decoder:
         # AVI stores no presentation times, and FFmpeg's guesses are wrong where frames are reordered.
         self._timed = not (stream.container.format.name == "avi" and self._software.has_b_frames)
         self._timestamp = -self._interval
-        self._turn_of = turn_of if self._timed and self._software.name == "h264" else None
+        self._slot_of = slot_of if self._timed and self._software.name == "h264" else None
         self._decoded: deque[float] = deque(maxlen=_REORDER_DEPTH)
         self._skippable: list[float] = []  # a heap of the timestamps that the codec was free to skip
         self._whole_from: float | None = None  # the pts from which frames can be trusted
@@ -146,8 +146,8 @@ class Decoder:
 
     def _decode(self, packet: av.Packet[Any]) -> list[av.VideoFrame] | list[None]:
         """The frames that came out, or a None for the one that was lost."""
-        if self._turn_of and packet.pts is not None:
-            unwanted = self._is_unwanted(packet.pts * self._tick, self._turn_of)
+        if self._slot_of and packet.pts is not None:
+            unwanted = self._is_unwanted(packet.pts * self._tick, self._slot_of)
             self._codec.skip_frame = "NONREF" if unwanted else "DEFAULT"
         try:
             frames = self._codec.decode(packet)
@@ -157,7 +157,7 @@ class Decoder:
             self._whole_from = None
             return [None] if packet.size else []
         self._unanswered = 0 if frames else self._unanswered + 1
-        if self._unanswered > _HARDWARE_PATIENCE:
+        if self._unanswered > _MAX_UNANSWERED_PACKETS:
             self._give_up_hardware("it gives no frames")
         return frames
 
@@ -166,11 +166,11 @@ class Decoder:
             log.warning("the hardware decoder failed (%s); decoding in software", reason)
             self._codec, self._whole_from = self._software, None
 
-    def _is_unwanted(self, timestamp: float, turn_of: TurnOf) -> bool:
+    def _is_unwanted(self, timestamp: float, slot_of: SlotOf) -> bool:
         """Whether this frame's turn is over, or will go to an earlier frame that is being decoded."""
-        turn = turn_of(timestamp)
-        if turn < 0 or any(other < timestamp and turn_of(other) == turn for other in self._decoded):
-            if len(self._skippable) < _MOST_SKIPPABLE:
+        slot = slot_of(timestamp)
+        if slot < 0 or any(other < timestamp and slot_of(other) == slot for other in self._decoded):
+            if len(self._skippable) < _MAX_SKIPPABLE:
                 heapq.heappush(self._skippable, timestamp)
             return True
         self._decoded.append(timestamp)

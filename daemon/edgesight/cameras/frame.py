@@ -35,7 +35,7 @@ _CLOCKWISE = {
 
 
 # Says which of the turns that `fps` gives out a timestamp falls in. Only a turn's first frame is kept.
-TurnOf = Callable[[float], int]
+SlotOf = Callable[[float], int]
 
 # Sleeps for some seconds, or until the camera is stopped, and says whether it was.
 Pause = Callable[[float], bool]

@@ -23,19 +23,19 @@ log = logging.getLogger(__name__)
 
 _ROUNDING = 0.002  # containers round timestamps to the millisecond
 _CREEP = 0.001  # a frame; lets the estimate of delay follow a camera whose clock runs slow
-_LONGEST_DELAY = 2.0  # beyond this, the camera's clock has jumped
-_LEAST_STEP = 0.001
+_MAX_DELAY = 2.0  # beyond this, the camera's clock has jumped
+_MIN_STEP = 0.001
 
 
 # A waiting sender is woken for a batch of frames: each waking costs a good part of decoding a small one.
 _READ_AHEAD_FRAMES, _READ_AHEAD_PIXELS = 12, 4_000_000
 _RUNNING_LOW = 1
-_MOST_NEWS = 16
+_MAX_NOTICES = 16
 
 
-_FIRST_RETRY, _LONGEST_RETRY = 0.5, 10.0
+_FIRST_RETRY, _MAX_RETRY = 0.5, 10.0
 # Cameras lock an address out after about five failed logins, Hikvision's for 30 minutes.
-_FIRST_LOGIN_RETRY, _LONGEST_LOGIN_RETRY = 600.0, 3600.0
+_FIRST_LOGIN_RETRY, _MAX_LOGIN_RETRY = 600.0, 3600.0
 _TIMEOUTS_TO_RECONNECT = 6  # while data flows a key frame may yet come, and some cameras send them rarely
 _STALL_MARGIN = 60.0  # name look-ups ignore our deadlines, and can take half of this
 
@@ -65,10 +65,10 @@ class LiveTimeline:
         position = self.now()
         if timestamp is not None:
             offset = position - timestamp
-            jumped = offset > self._offset + _LONGEST_DELAY
+            jumped = offset > self._offset + _MAX_DELAY
             self._offset = offset if jumped else min(offset, self._offset + _CREEP)
             position = timestamp + self._offset
-        self._position = max(position, self._position + _LEAST_STEP)
+        self._position = max(position, self._position + _MIN_STEP)
         return self._position
 
 
@@ -80,9 +80,9 @@ class Sampler:
         self._due: float | None = None
 
     def is_due(self, position: float) -> bool:
-        return self._due is None or not self._interval or self.turn_of(position) >= 0
+        return self._due is None or not self._interval or self.slot_of(position) >= 0
 
-    def turn_of(self, position: float) -> int:
+    def slot_of(self, position: float) -> int:
         """0 for the next turn, 1 for the one after; negative if the turn has been taken."""
         return math.floor((position + _ROUNDING - (self._due or 0.0)) / self._interval)
 
@@ -113,7 +113,7 @@ class Ended:
 Item = Frame | Online | Offline | Ended
 
 
-class Mailbox:
+class FrameQueue:
     """Holds the newest frame only, or if `lossless`, makes the sender wait.
 
     News that nobody collects is dropped oldest first, an outage and its end together.
@@ -133,7 +133,7 @@ class Mailbox:
                     self._changed.wait_for(lambda: len(self._items) <= _RUNNING_LOW)
             elif isinstance(item, Frame):
                 self._drop_frame()
-            elif len(self._items) >= _MOST_NEWS:
+            elif len(self._items) >= _MAX_NOTICES:
                 self._drop_frame()
                 self._items.popleft()
                 self._items.popleft()
@@ -169,7 +169,7 @@ class Mailbox:
         self._items = news
 
 
-class Feed:
+class CameraReader:
     def __init__(self, name: str, config: CameraConfig) -> None:
         kind = kind_of(config.source)
         self.is_finite = not kind.is_live and not config.loop
@@ -179,11 +179,11 @@ class Feed:
         self._config = config
         self._kind = kind
         lossless = kind is Kind.PICTURES or (kind is Kind.VIDEO and not config.realtime)
-        self._mailbox = Mailbox(lossless=lossless)
+        self._queue = FrameQueue(lossless=lossless)
         self._timeline = LiveTimeline() if kind.is_live else FileTimeline(picture_interval(config))
         self._sampler = Sampler(0 if kind is Kind.PICTURES else config.fps)
-        self._backoff = Backoff(_FIRST_RETRY, _LONGEST_RETRY)
-        self._login_backoff = Backoff(_FIRST_LOGIN_RETRY, _LONGEST_LOGIN_RETRY)
+        self._backoff = Backoff(_FIRST_RETRY, _MAX_RETRY)
+        self._login_backoff = Backoff(_FIRST_LOGIN_RETRY, _MAX_LOGIN_RETRY)
         self._refusals = 0
         self._stopping = threading.Event()
         self._online: bool | None = None
@@ -197,15 +197,15 @@ class Feed:
     def stop(self) -> None:
         """Returns at once. The thread lets go of the source when its read in progress ends."""
         self._stopping.set()
-        self._mailbox.close()
+        self._queue.close()
 
     def take(self, timeout: float | None) -> Item | None:
-        return self._mailbox.take(timeout)
+        return self._queue.take(timeout)
 
     @property
     def drops(self) -> int:
         """Frames that `fps` kept, but that a newer one replaced before they were taken."""
-        return self._mailbox.drops
+        return self._queue.drops
 
     @property
     def stalled(self) -> bool:
@@ -255,10 +255,10 @@ class Feed:
         return None
 
     def _read(self) -> None:
-        turn_of = self._turn_of if self._config.fps else None
+        slot_of = self._slot_of if self._config.fps else None
         began = last_whole = time.monotonic()
         damage: BrokenFrame | None = None
-        with closing(open_source(self._config, turn_of, self._pause, self._refusals)) as captures:
+        with closing(open_source(self._config, slot_of, self._pause, self._refusals)) as captures:
             for capture in captures:
                 if self._stopping.is_set():
                     return
@@ -267,10 +267,10 @@ class Feed:
                     self._handle(capture)
                 except BrokenFrame as error:
                     damage = error
-                    self._judge_damage(error, time.monotonic() - last_whole)
+                    self._check_damage(error, time.monotonic() - last_whole)
                 else:
                     last_whole = time.monotonic()
-                    if last_whole - began > _LONGEST_RETRY:  # one that fails sooner keeps backing off
+                    if last_whole - began > _MAX_RETRY:  # one that fails sooner keeps backing off
                         self._backoff.reset()
                         self._login_backoff.reset()
                 self.decode_seconds = time.thread_time()
@@ -279,8 +279,8 @@ class Feed:
         if last_whole == began:
             raise InputError(f"{self._config.source}: {damage or 'it has no frames'}")
 
-    def _turn_of(self, timestamp: float) -> int:
-        return self._sampler.turn_of(self._timeline.estimate(timestamp))
+    def _slot_of(self, timestamp: float) -> int:
+        return self._sampler.slot_of(self._timeline.estimate(timestamp))
 
     def _handle(self, capture: Capture) -> None:
         self._index += 1
@@ -313,7 +313,7 @@ class Feed:
             self._pause(self._playback_began + position - now)
         return time.time()
 
-    def _judge_damage(self, damage: BrokenFrame, seconds: float) -> None:
+    def _check_damage(self, damage: BrokenFrame, seconds: float) -> None:
         if self._kind.is_live and seconds > self._config.timeout:
             self._go_offline(f"no whole frame for {self._config.timeout:g} s: {damage}")
             if seconds > _TIMEOUTS_TO_RECONNECT * self._config.timeout:
@@ -331,7 +331,7 @@ class Feed:
 
     def _send(self, item: Item) -> None:
         self._busy_since = None
-        self._mailbox.put(item)
+        self._queue.put(item)
         self._busy_since = time.monotonic()
 
     def _pause(self, seconds: float) -> bool:

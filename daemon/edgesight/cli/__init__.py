@@ -8,7 +8,7 @@ import click
 
 from edgesight import __version__
 from edgesight.errors import EdgesightError, InputError
-from edgesight.memory import be_frugal, import_only_named_modules_of, importing_for_good
+from edgesight.memory import freezing_imports, import_only_named_modules_of, limit_memory_use
 from edgesight.redaction import redact
 
 COMMANDS = {  # the module of each
@@ -25,7 +25,7 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        with importing_for_good():
+        with freezing_imports():
             module = importlib.import_module(f"{__name__}.{COMMANDS[cmd_name]}")
         command: click.Command = getattr(module, cmd_name)
         return command
@@ -42,7 +42,7 @@ def edgesight(verbose: bool) -> None:
 
 
 def main() -> None:
-    be_frugal()
+    limit_memory_use()
     import_only_named_modules_of("tflite")  # ten of its 190 are used
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     try:

@@ -23,21 +23,28 @@ from edgesight.cli.options import (
 from edgesight.config.loading import choose_model
 from edgesight.errors import Unavailable
 from edgesight.inference.agreement import holds_something
-from edgesight.inference.benchmark import Effort, Trial, Verdict, differences, drawn_pictures, run_trial
+from edgesight.inference.benchmark import (
+    BenchmarkRecord,
+    Trial,
+    TrialLimits,
+    differences,
+    drawn_pictures,
+    run_trial,
+)
 from edgesight.inference.candidate import (
     CPU_BACKENDS,
     NATIVE_CPU_BACKENDS,
     Absent,
     Candidate,
-    Need,
+    ModelRequest,
     label_of,
     rewritten_candidate,
 )
-from edgesight.inference.launcher import deadline_for, full_patience, warm_up
-from edgesight.inference.probing import accelerator_names, make_need, offer
-from edgesight.isolation import Errand, WorkerFailed
+from edgesight.inference.launcher import deadline_for, start_timeout, warm_up
+from edgesight.inference.probing import accelerator_names, make_request, probe_backend
+from edgesight.isolation import CancelScope, WorkerFailed
 
-MOST_PICTURES = 8
+MAX_PICTURES = 8
 ENOUGH_SECONDS = 3.0
 ROW = "{:20} {:>11} {:>11} {:>12}  {}"
 AGREEMENT = {True: "yes", False: "no", None: "not checked"}
@@ -67,10 +74,10 @@ class Measurement:
 class Benchmark:
     """The first CPU backend that works is the reference for the rest."""
 
-    def __init__(self, need: Need, pictures: Sequence[Picture], effort: Effort) -> None:
-        self._need = need
+    def __init__(self, request: ModelRequest, pictures: Sequence[Picture], trial_limits: TrialLimits) -> None:
+        self._request = request
         self._pictures = pictures
-        self._effort = effort
+        self._trial_limits = trial_limits
         self._reference: Trial | None = None
 
     @property
@@ -79,50 +86,52 @@ class Benchmark:
         return self._reference is not None and any(map(holds_something, self._reference.findings))
 
     def run(self, backends: Sequence[str] = ()) -> Iterator[Measurement]:
-        everything = [*CPU_BACKENDS, *accelerator_names(self._need.config)]
+        everything = [*CPU_BACKENDS, *accelerator_names(self._request.config)]
         for backend in [*everything, *(name for name in backends if name == "remote")]:
             is_reference = self._reference is None and backend in NATIVE_CPU_BACKENDS
             if is_reference or not backends or backend in backends:
                 yield from self._measure_backend(backend, with_rewrite=is_reference)
 
     def _measure_backend(self, backend: str, *, with_rewrite: bool) -> Iterator[Measurement]:
-        offered = offer(backend, self._need)
-        if isinstance(offered, Absent):
-            yield Measurement(backend=backend, problem=offered.reason)
+        probed = probe_backend(backend, self._request)
+        if isinstance(probed, Absent):
+            yield Measurement(backend=backend, problem=probed.reason)
             return
-        for launch in offered.launches:
-            yield self._measure(replace(offered, launches=(launch,)))
-        may_rewrite = with_rewrite and self._reference and self._need.settings.optimize
-        if may_rewrite and (rewritten := rewritten_candidate(offered, Errand())):
+        for spec in probed.specs:
+            yield self._measure(replace(probed, specs=(spec,)))
+        may_rewrite = with_rewrite and self._reference and self._request.settings.optimize
+        if may_rewrite and (rewritten := rewritten_candidate(probed, CancelScope())):
             yield self._measure(rewritten)
 
     def _measure(self, candidate: Candidate) -> Measurement:
         named = Measurement(backend=candidate.backend, optimized=candidate.optimized)
-        patience = full_patience(candidate)
+        timeout = start_timeout(candidate)
         if not candidate.on_cpu:
-            patience = self._need.settings.deadline or patience
+            timeout = self._request.settings.deadline or timeout
         try:
-            warm = warm_up(candidate, candidate.launches[0], patience, Errand())
-            trial = run_trial(candidate, warm, self._pictures, self._effort, deadline_for(self._need, warm))
+            warm = warm_up(candidate, candidate.specs[0], timeout, CancelScope())
+            trial = run_trial(
+                candidate, warm, self._pictures, self._trial_limits, deadline_for(self._request, warm)
+            )
         except WorkerFailed as failure:
             return replace(named, problem=str(failure))
         if self._reference is None and candidate.is_plain:
             self._reference = trial
         found = differences(candidate.model, self._reference, trial) if self._reference else []
-        verdict = Verdict.from_trial(trial, found)
+        record = BenchmarkRecord.from_trial(trial, found)
         return replace(
             named,
             usable=True,
-            problem=verdict.objection(candidate),
+            problem=record.objection(candidate),
             runtime=trial.placement.runtime,
             device=trial.placement.device,
             latency_ms=statistics.median(trial.times) * 1000,
             cpu_ms=statistics.median(trial.cpu_times) * 1000,
-            cost=verdict.cost(candidate) * 1000,
+            cost=record.cost(candidate) * 1000,
             runs=len(trial.times),
             ops_claimed=trial.placement.ops_claimed,
             ops_total=trial.placement.ops_total,
-            agrees=verdict.difference is None if self._reference else None,
+            agrees=record.difference is None if self._reference else None,
         )
 
 
@@ -150,27 +159,29 @@ def bench(
     """
     config = load_or_default(config_path)
     name, settings = choose_model(model, config, keys)
-    need = make_need(name, settings, config)
-    benchmark = Benchmark(need, _read_pictures(files) or drawn_pictures(), Effort(runs, ENOUGH_SECONDS))
-    measuring = benchmark.run(settings.backends if keys["backends"] and not need.auto else ())
+    request = make_request(name, settings, config)
+    benchmark = Benchmark(
+        request, _read_pictures(files) or drawn_pictures(), TrialLimits(runs, ENOUGH_SECONDS)
+    )
+    measuring = benchmark.run(settings.backends if keys["backends"] and not request.auto else ())
     rows = list(measuring) if as_json else _print_rows(measuring)
     best = min((row for row in rows if not row.problem), key=lambda row: row.cost or 0, default=None)
     if as_json:
-        report = {"model": name, "threads": need.threads, "best": best and best.label}
+        report = {"model": name, "threads": request.threads, "best": best and best.label}
         click.echo(json.dumps({**report, "backends": [asdict(row) for row in rows]}, indent=2))
     elif best:
-        click.echo(f"\nBest: {best.label}. Threads: {need.threads}.")
+        click.echo(f"\nBest: {best.label}. Threads: {request.threads}.")
         if not benchmark.pictures_tell:
             click.echo(
                 "The CPU was sure of nothing in these pictures. To test agreement, give some that it knows."
             )
     if not any(row.usable for row in rows):
-        raise Unavailable(f"no backend can run {need.twins.either.path}")
+        raise Unavailable(f"no backend can run {request.variants.primary.path}")
 
 
 def _read_pictures(files: Sequence[Path]) -> list[Picture]:
     frames = chain.from_iterable(map(read_frames, files))
-    return [frame.picture for _, frame in islice(frames, MOST_PICTURES)]
+    return [frame.picture for _, frame in islice(frames, MAX_PICTURES)]
 
 
 def _print_rows(measuring: Iterable[Measurement]) -> list[Measurement]:

@@ -23,7 +23,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from edgesight import downloads
 from edgesight.cameras.sources import kind_of
-from edgesight.config.document import Faults
+from edgesight.config.document import ConfigErrors
 from edgesight.config.loading import config_from_table
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import BadKey, InputError, Unavailable
@@ -45,7 +45,7 @@ SAMPLE_CLIP = downloads.from_github(
     "one-by-one-person-detection.mp4",
     "a5964aa259099a482a8b360ffc2c57b5a30f84d5919236a4dad01f8e929ac07c",
 )
-MARKINGS = {
+PLACES = {
     "zones": {"right": {"polygon": [[0.55, 0.3], [1, 0.3], [1, 1], [0.55, 1]]}},
     "lines": {"middle": {"start": [0.5, 1], "end": [0.5, 0]}},
 }
@@ -56,7 +56,7 @@ SUBSCRIBE_SECONDS = 10.0
 TOPIC_WIDTH = 46
 
 
-class Transcript:
+class EventPrinter:
     """With `raw`, it prints every topic, and not only events."""
 
     def __init__(self, say: Callable[[str], None], *, raw: bool) -> None:
@@ -129,25 +129,25 @@ def demo(seconds: float, source: str | None, raw: bool) -> None:
             "device": {"name": "demo", "state_dir": folder},
             "mqtt": {"host": "127.0.0.1", "port": port, "home_assistant": False},
             "web": {"listen": page},
-            **set_stage(Path(folder), source, click.echo),
+            **demo_tables(Path(folder), source, click.echo),
         }
         try:
             config = config_from_table(table, Path.cwd())
         except BadKey as error:
             raise InputError(f"--source: {error.cause}") from None
         _refuse_missing_file(config.cameras["camera"].source)
-        faults = Faults()
-        config = check_files(config, faults)
-        faults.raise_first()
-        service, transcript = Service(lambda: config), Transcript(_say, raw=raw)
+        errors = ConfigErrors()
+        config = check_files(config, errors)
+        errors.raise_first()
+        service, printer = Service(lambda: config), EventPrinter(_say, raw=raw)
         signal.signal(signal.SIGHUP, lambda *_: service.stop())  # here it means that the terminal is gone
         if seconds:
-            threading.Thread(target=_stop_after, args=(seconds, transcript, service), daemon=True).start()
+            threading.Thread(target=_stop_after, args=(seconds, printer, service), daemon=True).start()
         addresses = f"Live page: http://{page}/   Broker: 127.0.0.1:{port}   Ctrl-C stops."
-        with _pinned(addresses), transcript.listening(port, f"{config.mqtt.prefix}/#"):
+        with _pinned(addresses), printer.listening(port, f"{config.mqtt.prefix}/#"):
             service.run()
     click.secho("\nSummary", bold=True)
-    click.echo("\n".join(f"  {line}" for line in transcript.summary()))
+    click.echo("\n".join(f"  {line}" for line in printer.summary()))
     click.echo("To try your own camera, add --source. `sudo scripts/install` sets up the service.")
     exit_at_once()
 
@@ -176,13 +176,13 @@ def _refuse_missing_file(source: str) -> None:
         raise InputError(f"--source: {source}: no such file or folder")
 
 
-def _stop_after(seconds: float, transcript: Transcript, service: Service) -> None:
-    transcript.has_result.wait(WARM_UP_SECONDS)
+def _stop_after(seconds: float, printer: EventPrinter, service: Service) -> None:
+    printer.has_result.wait(WARM_UP_SECONDS)
     time.sleep(seconds)
     service.stop()
 
 
-def set_stage(folder: Path, source: str | None, say: Callable[[str], None]) -> Table:
+def demo_tables(folder: Path, source: str | None, say: Callable[[str], None]) -> Table:
     """The config's `models` and `cameras` tables."""
     camera: Table = {"source": source}
     try:
@@ -198,7 +198,7 @@ def set_stage(folder: Path, source: str | None, say: Callable[[str], None]) -> T
         models = {"self-test": {"path": str(self_test.write_detector(folder / "self-test.tflite"))}}
         if not source:
             camera = {"source": str(_write_scene(folder / "scene")), "loop": True, "fps": 10}
-    return {"models": models, "cameras": {"camera": camera | MARKINGS}}
+    return {"models": models, "cameras": {"camera": camera | PLACES}}
 
 
 def _write_scene(folder: Path) -> Path:

@@ -11,13 +11,13 @@ from edgesight.cli.options import config_option, json_option, load_or_default, r
 from edgesight.config.loading import choose_model
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import InputError, Unavailable, suggest
-from edgesight.inference.candidate import Absent, Candidate, Need
-from edgesight.inference.launcher import full_patience
+from edgesight.inference.candidate import Absent, Candidate, ModelRequest
+from edgesight.inference.launcher import start_timeout
 from edgesight.inference.pool import WorkerProcess
-from edgesight.inference.probing import local_backend_names, make_need, offer
+from edgesight.inference.probing import local_backend_names, make_request, probe_backend
 from edgesight.isolation import WorkerFailed
 from edgesight.models.catalogue import CATALOGUE, catalogue_files
-from edgesight.models.model import Model, Twins
+from edgesight.models.model import Model, ModelVariants
 from edgesight.results import to_plain
 from edgesight.worker.backends import Placement
 
@@ -72,26 +72,29 @@ def _local_path(name: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class Fit:
+class BackendSupport:
     backend: str
     usable: bool
     detail: str
 
 
-def survey(need: Need) -> list[Fit]:
-    offers = (offer(backend, need) for backend in local_backend_names(need.config))
+def check_support(request: ModelRequest) -> list[BackendSupport]:
+    probed = (probe_backend(backend, request) for backend in local_backend_names(request.config))
     return [
-        Fit(each.backend, False, each.reason) if isinstance(each, Absent) else _fit(each) for each in offers
+        BackendSupport(each.backend, False, each.reason) if isinstance(each, Absent) else _support_of(each)
+        for each in probed
     ]
 
 
-def _fit(candidate: Candidate) -> Fit:
+def _support_of(candidate: Candidate) -> BackendSupport:
     try:
-        with WorkerProcess(candidate.launches[0], candidate.python) as worker:
-            placement = worker.start(full_patience(candidate))
+        with WorkerProcess(candidate.specs[0], candidate.python) as worker:
+            placement = worker.start(start_timeout(candidate))
     except WorkerFailed as failure:
-        return Fit(candidate.backend, False, str(failure))
-    return Fit(candidate.backend, candidate.on_cpu or placement.ops_claimed > 0, _describe(placement))
+        return BackendSupport(candidate.backend, False, str(failure))
+    return BackendSupport(
+        candidate.backend, candidate.on_cpu or placement.ops_claimed > 0, _describe(placement)
+    )
 
 
 def _describe(placement: Placement) -> str:
@@ -108,21 +111,21 @@ def _describe(placement: Placement) -> str:
 def inspect(model: str, config_path: Path | None, as_json: bool, **keys: Any) -> None:
     """Show a model's tensors, task, decoder and labels, and which backends can take it."""
     config = load_or_default(config_path)
-    need = make_need(*choose_model(model, config, keys), config)
-    fits = survey(need)
+    request = make_request(*choose_model(model, config, keys), config)
+    support = check_support(request)
     if as_json:
-        click.echo(json.dumps(_facts(need.name, need.twins, fits), indent=2))
+        click.echo(json.dumps(_facts(request.name, request.variants, support), indent=2))
         return
-    for title, text in _rows(need.twins, fits):
+    for title, text in _rows(request.variants, support):
         click.echo(f"{click.style(title.ljust(13), bold=True)} {text}")
 
 
-def _facts(name: str, twins: Twins, fits: list[Fit]) -> dict[str, Any]:
-    model = twins.either
+def _facts(name: str, variants: ModelVariants, support: list[BackendSupport]) -> dict[str, Any]:
+    model = variants.primary
     return {
         "model": name,
         "path": str(model.path),
-        "edgetpu_path": twins.edgetpu and str(twins.edgetpu.path),
+        "edgetpu_path": variants.edgetpu and str(variants.edgetpu.path),
         "sha256": model.digest,
         "task": model.task,
         "decoder": model.decoder,
@@ -132,17 +135,17 @@ def _facts(name: str, twins: Twins, fits: list[Fit]) -> dict[str, Any]:
         "operators": model.op_count,
         "custom_ops": sorted(model.custom_ops),
         "labels": model.labels,
-        "backends": to_plain(fits),
+        "backends": to_plain(support),
     }
 
 
-def _rows(twins: Twins, fits: list[Fit]) -> list[tuple[str, str]]:
-    model = twins.either
+def _rows(variants: ModelVariants, support: list[BackendSupport]) -> list[tuple[str, str]]:
+    model = variants.primary
     custom = f" (custom: {', '.join(sorted(model.custom_ops))})" if model.custom_ops else ""
     return [
         *(
             (title, str(twin.path))
-            for title, twin in (("file", twins.cpu), ("Edge TPU file", twins.edgetpu))
+            for title, twin in (("file", variants.cpu), ("Edge TPU file", variants.edgetpu))
             if twin
         ),
         ("task", model.task),
@@ -152,7 +155,7 @@ def _rows(twins: Twins, fits: list[Fit]) -> list[tuple[str, str]]:
         *(("output", str(spec)) for spec in model.outputs),
         ("operators", f"{model.op_count}{custom}"),
         ("labels", _labels(model)),
-        *((fit.backend, f"{'yes' if fit.usable else 'no'}: {fit.detail}") for fit in fits),
+        *((fit.backend, f"{'yes' if fit.usable else 'no'}: {fit.detail}") for fit in support),
     ]
 
 

@@ -15,15 +15,22 @@ from edgesight.config.loading import choose_model
 from edgesight.config.schema import Config
 from edgesight.errors import EdgesightError, InputError
 from edgesight.files import write_atomically
-from edgesight.inference.benchmark import LEAST_GAIN, Effort, Trial, differences, drawn_pictures, run_trial
+from edgesight.inference.benchmark import (
+    MIN_SPEEDUP,
+    Trial,
+    TrialLimits,
+    differences,
+    drawn_pictures,
+    run_trial,
+)
 from edgesight.inference.candidate import REWRITE_SECONDS, REWRITER, Absent, Candidate
-from edgesight.inference.launcher import PATIENCE, warm_up
-from edgesight.inference.probing import make_need, offer
-from edgesight.isolation import Errand, call_isolated
+from edgesight.inference.launcher import START_TIMEOUT, warm_up
+from edgesight.inference.probing import make_request, probe_backend
+from edgesight.isolation import CancelScope, call_isolated
 
-MOST_SAMPLES = 64
+MAX_SAMPLES = 64
 SHARE_THAT_MAY_DIFFER = 0.1
-EFFORT = Effort(runs=50, seconds=2.0)
+TRIAL_LIMITS = TrialLimits(runs=50, seconds=2.0)
 
 
 @click.command(short_help="Write a faster copy of a model.")
@@ -35,7 +42,7 @@ EFFORT = Effort(runs=50, seconds=2.0)
     type=PATH,
     multiple=True,
     metavar="FILE",
-    help=f"A picture, video or folder to compare answers on, up to {MOST_SAMPLES} frames. May be repeated.",
+    help=f"A picture, video or folder to compare answers on, up to {MAX_SAMPLES} frames. May be repeated.",
 )
 @reading_options
 def optimize(model: str, output: Path, samples: tuple[Path, ...], **keys: Any) -> None:
@@ -45,14 +52,14 @@ def optimize(model: str, output: Path, samples: tuple[Path, ...], **keys: Any) -
     answers differ, nothing is written and the exit code is 1.
     """
     config = Config()
-    need = make_need(*choose_model(model, config, keys), config)
-    if need.twins.edgetpu and need.twins.edgetpu.path == need.settings.path:
+    request = make_request(*choose_model(model, config, keys), config)
+    if request.variants.edgetpu and request.variants.edgetpu.path == request.settings.path:
         raise InputError(f"{model}: it is compiled for the Edge TPU, and rewrites are for the CPU")
-    if isinstance(original := offer("xnnpack", need), Absent):
+    if isinstance(original := probe_backend("xnnpack", request), Absent):
         raise InputError(original.reason)
     if output.exists() and output.samefile(original.model.path):
         raise InputError(f"{output}: this is the original; write the copy somewhere else")
-    frames = itertools.islice(itertools.chain.from_iterable(map(read_frames, samples)), MOST_SAMPLES)
+    frames = itertools.islice(itertools.chain.from_iterable(map(read_frames, samples)), MAX_SAMPLES)
     pictures = [frame.picture for _, frame in frames] or drawn_pictures()
     with tempfile.TemporaryDirectory() as folder:
         best, outcome = _best_file(original, Path(folder, "rewritten.tflite"), pictures)
@@ -69,7 +76,7 @@ def _best_file(original: Candidate, scratch: Path, pictures: list[Picture]) -> t
     # The catalogue knows some files' labels by their checksum, which is about to change.
     known = original.model.labels
     labels = "".join(f"{known.get(class_id, '???')}\n" for class_id in range(max(known, default=-1) + 1))
-    applied = ", ".join(call_isolated(REWRITER, source, scratch, labels, deadline=REWRITE_SECONDS))
+    applied = ", ".join(call_isolated(REWRITER, source, scratch, labels, timeout=REWRITE_SECONDS))
     if not applied:
         return source, "a plain copy, as no rewrite applies"
     before, after = (_try(original, path, pictures) for path in (source, scratch))
@@ -79,12 +86,12 @@ def _best_file(original: Candidate, scratch: Path, pictures: list[Picture]) -> t
         raise EdgesightError(f"{source}: rewritten ({applied}), it disagrees on {where}: {found[0]}")
     gain = min(before.times) / min(after.times)
     times = f"{min(before.times) * 1000:.1f} ms before, {min(after.times) * 1000:.1f} ms after"
-    if gain < LEAST_GAIN:
+    if gain < MIN_SPEEDUP:
         return source, f"a plain copy, as {applied} is no faster here: {times}"
     agreement = f"answers agree on {len(pictures) - len(found)} of {len(pictures)} pictures"
     return scratch, f"{applied}: {times}, {gain:.1f} times as fast; {agreement}"
 
 
 def _try(candidate: Candidate, path: Path, pictures: list[Picture]) -> Trial:
-    warm = warm_up(candidate, replace(candidate.launches[0], model=str(path)), PATIENCE, Errand())
-    return run_trial(candidate, warm, pictures, EFFORT, PATIENCE)
+    warm = warm_up(candidate, replace(candidate.specs[0], model=str(path)), START_TIMEOUT, CancelScope())
+    return run_trial(candidate, warm, pictures, TRIAL_LIMITS, START_TIMEOUT)

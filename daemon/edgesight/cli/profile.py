@@ -20,12 +20,12 @@ from edgesight.inference.pool import MODEL_SIGNALS
 from edgesight.isolation import WorkerFailed, call_isolated
 from edgesight.models.catalogue import catalogue_files
 from edgesight.models.model import EDGETPU_OP, SSD_OP
-from edgesight.models.reading import open_twins, twin_path
-from edgesight.models.structure import Unreadable, read_structure
+from edgesight.models.reading import open_variants, twin_path
+from edgesight.models.structure import UnreadableModel, read_structure
 from edgesight.worker import profiler
 from edgesight.worker.profiler import BACKENDS, ENOUGH_SECONDS
 
-DEADLINE = 900.0  # a software GPU can take a minute for one run
+TIMEOUT = 900.0  # a software GPU can take a minute for one run
 _DETAILS = re.compile(r" ?\(.*?\)| -> .*")  # a kernel's layout and types, and what was fused into it
 
 
@@ -87,7 +87,7 @@ def time_operators(settings: ModelConfig, backend: str, gpu: GpuConfig, runs: in
     path, threads = _cpu_file(settings), settings.threads or default_threads()
     try:
         measured: profiler.Profile = call_isolated(
-            f"{profiler.__name__}:profile", path, backend, threads, gpu.precision, runs, deadline=DEADLINE
+            f"{profiler.__name__}:profile", path, backend, threads, gpu.precision, runs, timeout=TIMEOUT
         )
     except WorkerFailed as failure:
         if failure.killed_by in MODEL_SIGNALS and backend != "gpu":
@@ -127,16 +127,16 @@ def _cpu_file(settings: ModelConfig) -> Path:
     path = settings.path or (None if settings.name else settings.edgetpu_path) or catalogue_files(settings)[0]
     try:
         custom_ops = read_structure(read_limited(path, limits.MODEL_BYTES)).custom_ops
-    except Unreadable as error:
+    except UnreadableModel as error:
         raise InputError(f"{path}: {error}") from None
     if EDGETPU_OP in custom_ops:
-        twins = open_twins(settings)
-        if twins.cpu is None:
-            wanted = twin_path(twins.either)
+        variants = open_variants(settings)
+        if variants.cpu is None:
+            wanted = twin_path(variants.primary)
             raise InputError(
                 f"{path}: a Coral runs it as one operator; profiling needs its CPU twin, {wanted}"
             )
-        return twins.cpu.path
+        return variants.cpu.path
     if strange := sorted(custom_ops - {SSD_OP}):
         raise InputError(f"{path}: it needs the custom op {', '.join(strange)}, which LiteRT doesn't have")
     return path

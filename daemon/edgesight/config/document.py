@@ -30,7 +30,7 @@ _PLAIN = {**dict.fromkeys("\u201c\u201d\u201e", '"'), **dict.fromkeys("\u2018\u2
 _NO_VALUE = datetime.date.min  # no key takes a date, so one that is given this is dropped
 
 
-class Faults:
+class ConfigErrors:
     """Reading goes on past each mistake, and what merely follows from one is left out. Keys are dotted."""
 
     def __init__(self) -> None:
@@ -108,11 +108,11 @@ class Document:
         self._replaced: set[int] = set()
         self.table = self._parse()
 
-    def check(self, faults: Sequence[BadKey]) -> None:
-        """Raises InputError with a line for each syntax error and each of `faults`, in the file's order."""
+    def check(self, errors: Sequence[BadKey]) -> None:
+        """Raises InputError with a line for each syntax error and each of `errors`, in the file's order."""
         mistakes = list(self._syntax_errors.items())
-        key_lines = _key_lines("\n".join(self._lines)) if faults else {}
-        for fault in faults:
+        key_lines = _key_lines("\n".join(self._lines)) if errors else {}
+        for fault in errors:
             names = (name for key in with_parents(fault.key) for name in (key, key.lower()))
             line = next((key_lines[name] for name in names if name in key_lines), 0)
             if line not in self._replaced:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from edgesight import limits
-from edgesight.config.document import Document, Faults
+from edgesight.config.document import ConfigErrors, Document
 from edgesight.config.schema import CameraConfig, Config, Login, ModelConfig
 from edgesight.config.structuring import resolve_path, structure
 from edgesight.config.validation import check_model, validate
@@ -23,22 +23,22 @@ CREDENTIAL_STORE = Path("/etc/credstore")
 NOT_A_PATH = re.compile(r"(?i)[a-z][a-z0-9+.-]*://|libcamera:")
 
 
-def load_config(path: Path, check: Callable[[Config, Faults], Config] | None = None) -> Config:
+def load_config(path: Path, check: Callable[[Config, ConfigErrors], Config] | None = None) -> Config:
     """Raises InputError with every mistake, including those that `check` adds."""
-    document, faults = Document(path), Faults()
-    config = _build(document.table, path.absolute().parent, faults)
+    document, errors = Document(path), ConfigErrors()
+    config = _build(document.table, path.absolute().parent, errors)
     if check:
-        config = check(config, faults)
-    document.check(faults.found)
-    faults.log_notes()
+        config = check(config, errors)
+    document.check(errors.found)
+    errors.log_notes()
     return config
 
 
 def config_from_table(table: dict[str, Any], folder: Path) -> Config:
     """Raises BadKey for the first mistake."""
-    faults = Faults()
-    config = _build(table, folder, faults)
-    faults.raise_first()
+    errors = ConfigErrors()
+    config = _build(table, folder, errors)
+    errors.raise_first()
     return config
 
 
@@ -46,18 +46,18 @@ def backend_names(model: ModelConfig, config: Config) -> tuple[str, ...]:
     return tuple(word if word in config.plugins else word.strip().lower() for word in model.backends)
 
 
-def _build(table: dict[str, Any], folder: Path, faults: Faults) -> Config:
-    config = _complete(structure(table, folder, Config, faults), folder, faults)
+def _build(table: dict[str, Any], folder: Path, errors: ConfigErrors) -> Config:
+    config = _complete(structure(table, folder, Config, errors), folder, errors)
     for fault in validate(config):
-        faults.add(fault.key, fault.cause)
+        errors.add(fault.key, fault.cause)
     return config
 
 
-def _complete(config: Config, folder: Path, faults: Faults) -> Config:
+def _complete(config: Config, folder: Path, errors: ConfigErrors) -> Config:
     """Fill in what depends on other keys or other files."""
     usual_model = _usual_model(config)
     cameras = {
-        name: _complete_camera(f"cameras.{name}", camera, folder, usual_model, faults)
+        name: _complete_camera(f"cameras.{name}", camera, folder, usual_model, errors)
         for name, camera in config.cameras.items()
     }
     named = {camera.model for camera in cameras.values()} | _refining_models(config)
@@ -67,8 +67,8 @@ def _complete(config: Config, folder: Path, faults: Faults) -> Config:
         config,
         cameras=cameras,
         models=models,
-        mqtt=_with_password("mqtt", config.mqtt, folder, faults),
-        web=config.web and _with_password("web", config.web, folder, faults),
+        mqtt=_with_password("mqtt", config.mqtt, folder, errors),
+        web=config.web and _with_password("web", config.web, folder, errors),
     )
 
 
@@ -89,30 +89,30 @@ def _complete_model(name: str, model: ModelConfig, config: Config) -> ModelConfi
 
 
 def _complete_camera(
-    key: str, camera: CameraConfig, folder: Path, usual_model: str, faults: Faults
+    key: str, camera: CameraConfig, folder: Path, usual_model: str, errors: ConfigErrors
 ) -> CameraConfig:
     source = camera.source.strip()
     if not NOT_A_PATH.match(source):
         try:
             source = str(resolve_path(source, folder))
         except BadKey:
-            faults.add(f"{key}.source", "expected a URL, a device, a file or a folder")
+            errors.add(f"{key}.source", "expected a URL, a device, a file or a folder")
     camera = replace(camera, source=source, model=camera.model or usual_model)
-    return _with_password(key, camera, folder, faults)
+    return _with_password(key, camera, folder, errors)
 
 
-def _with_password(table: str, login: AnyLogin, folder: Path, faults: Faults) -> AnyLogin:
+def _with_password(table: str, login: AnyLogin, folder: Path, errors: ConfigErrors) -> AnyLogin:
     key = f"{table}.password_file"
     if login.password_file is not None:
-        with faults.catching(key):
+        with errors.catching(key):
             if login.password is not None:
                 raise InputError("give password or password_file, not both")
             text = read_text(_secret_path(login.password_file, folder), limits.SECRET_BYTES)
             if not (password := text.strip("\r\n")):
                 raise InputError(f"{login.password_file} is empty")
             return replace(login, password=Secret(password))
-    if faults.concern(key, f"{table}.password"):
-        faults.drop(key)  # so that the password isn't also said to be missing
+    if errors.concern(key, f"{table}.password"):
+        errors.drop(key)  # so that the password isn't also said to be missing
     return login
 
 
@@ -132,9 +132,9 @@ def choose_model(model: str, config: Config, keys: Mapping[str, Any]) -> tuple[s
     table = {key: _as_toml(value) for key, value in keys.items() if value not in (None, ())}
     if isinstance(backends := table.get("backends"), str):
         table["backends"] = backends.split(",")
-    faults = Faults()
-    given = structure(table, Path(), ModelConfig, faults)
-    faults.raise_first()
+    errors = ConfigErrors()
+    given = structure(table, Path(), ModelConfig, errors)
+    errors.raise_first()
     settings = replace(settings, **{key.lower(): getattr(given, key.lower()) for key in table})
     settings = replace(settings, backends=backend_names(settings, config))
     if fault := next(check_model("", settings, config), None):

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args
 import cattrs
 from cattrs.gen import make_dict_structure_fn
 
-from edgesight.config.document import Faults
+from edgesight.config.document import ConfigErrors
 from edgesight.config.schema import Flip
 from edgesight.errors import VERY_CLOSE, BadKey, nearest, suggest
 from edgesight.redaction import Secret
@@ -48,8 +48,8 @@ class _BadTable(Exception):
         self.mistakes = mistakes
 
 
-def structure(table: dict[str, Any], folder: Path, kind: type[Table], faults: Faults) -> Table:
-    """Each mistake goes to `faults`, and its key is corrected or left out, so the rest can be checked."""
+def structure(table: dict[str, Any], folder: Path, kind: type[Table], errors: ConfigErrors) -> Table:
+    """Each mistake goes to `errors`, and its key is corrected or left out, so the rest can be checked."""
     converter, table = _converter(folder), _copy_tables(table)
     while True:
         try:
@@ -59,10 +59,10 @@ def structure(table: dict[str, Any], folder: Path, kind: type[Table], faults: Fa
                 raise
             for mistake in mistakes:
                 # Under a corrected key, a value that doesn't fit shows only that the guess was wrong.
-                if not faults.is_respelt(mistake.key):
-                    faults.add(mistake.key, mistake.cause)
+                if not errors.is_respelt(mistake.key):
+                    errors.add(mistake.key, mistake.cause)
             for mistake in mistakes:
-                _set_aside(mistake, table, faults)
+                _set_aside(mistake, table, errors)
 
 
 def _copy_tables(table: dict[str, Any]) -> dict[str, Any]:
@@ -80,16 +80,16 @@ def _mistakes(error: BaseException, path: tuple[str, ...]) -> Iterator[_Mistake]
         yield _Mistake(path, str(error))
 
 
-def _set_aside(mistake: _Mistake, table: dict[str, Any], faults: Faults) -> None:
+def _set_aside(mistake: _Mistake, table: dict[str, Any], errors: ConfigErrors) -> None:
     *parents, name = mistake.path[:-1] if mistake.is_missing else mistake.path
     for parent in parents:
         table = table.get(_spelling_in(table, parent), {})
     value = table.pop(_spelling_in(table, name), None)
     if mistake.meant:
         table[mistake.meant] = value
-        faults.respell(mistake.key, ".".join([*parents, mistake.meant]))
+        errors.respell(mistake.key, ".".join([*parents, mistake.meant]))
     else:
-        faults.drop(".".join([*parents, name]))
+        errors.drop(".".join([*parents, name]))
 
 
 def _spelling_in(table: dict[str, Any], key: str) -> str:

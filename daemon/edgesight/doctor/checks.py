@@ -10,7 +10,7 @@ from edgesight.inference.pool import WorkerProcess
 from edgesight.isolation import WorkerFailed
 from edgesight.redaction import redact
 from edgesight.tensors import Array
-from edgesight.worker.backends import Launch, Placement
+from edgesight.worker.backends import Placement, WorkerSpec
 
 # Every verdict, by how much it matters. docs/accelerators.md explains each.
 VERDICTS = {
@@ -27,7 +27,7 @@ VERDICTS = {
 STATUS = {verdict: status for status, verdicts in VERDICTS.items() for verdict in verdicts}
 
 
-DEADLINE = 40.0  # libedgetpu gives up on a device after 25 s
+TIMEOUT = 40.0  # libedgetpu gives up on a device after 25 s
 _BUILT_FOR_NUMPY_1 = re.compile(r"compiled using NumPy 1|_ARRAY_API not found|numpy\.core\.multiarray failed")
 _BUILT_FOR_NEWER_NUMPY = re.compile(r"compiled against (API|ABI) version|numpy\._core\.multiarray failed")
 
@@ -67,14 +67,14 @@ class Failure:
     killed_by: int | None = None
 
 
-def try_launch(launch: Launch, tensor: Array, python: Path | None = None) -> Success | Failure:
+def try_worker(spec: WorkerSpec, tensor: Array, python: Path | None = None) -> Success | Failure:
     try:
-        worker = WorkerProcess(launch, python)
+        worker = WorkerProcess(spec, python)
     except WorkerFailed as failure:
         return Failure(str(failure))
     try:
         with worker:
-            return Success(worker.start(DEADLINE), worker.invoke([tensor], DEADLINE).outputs)
+            return Success(worker.start(TIMEOUT), worker.invoke([tensor], TIMEOUT).outputs)
     except WorkerFailed as failure:
         return Failure(str(failure), worker.child.output.decode(errors="replace"), failure.killed_by)
 

@@ -11,14 +11,14 @@ import numpy as np
 from edgesight.boards.builds import LIBEDGETPU_RELEASES, RUNTIMES
 from edgesight.boards.coral import PCIE_STEPS, Coral, find_corals, owner_fault, select, setup_fault
 from edgesight.config.schema import Config, EdgeTpuConfig, ModelConfig
-from edgesight.doctor.checks import DEADLINE, Check, Failure, numpy_mismatch, pip, try_launch
+from edgesight.doctor.checks import TIMEOUT, Check, Failure, numpy_mismatch, pip, try_worker
 from edgesight.doctor.system import installed_runtime
 from edgesight.errors import EdgesightError, Unavailable
-from edgesight.inference.probing import NO_CORAL, edgetpu_launch, why_no_twin
+from edgesight.inference.probing import NO_CORAL, edgetpu_spec, why_no_twin
 from edgesight.isolation import call_isolated
 from edgesight.models.catalogue import CATALOGUE, CORAL_DETECTOR
-from edgesight.models.model import Model, Twins
-from edgesight.models.reading import open_twins
+from edgesight.models.model import Model, ModelVariants
+from edgesight.models.reading import open_variants
 from edgesight.worker.backends import edgetpu
 
 NAME = "edgetpu"
@@ -41,7 +41,7 @@ def check_corals(config: Config, probe: Model) -> Iterator[Check]:
     runtime = _find_runtime(settings)
     if isinstance(runtime, Check):
         yield runtime
-    chosen, twins = select(corals, settings.devices), _local_twins(config.models)
+    chosen, variants = select(corals, settings.devices), _local_variants(config.models)
     yield from _check_libusb(chosen)
     for coral in corals:
         if coral not in chosen:
@@ -50,16 +50,16 @@ def check_corals(config: Config, probe: Model) -> Iterator[Check]:
         if fault := owner_fault(coral) or setup_fault(coral):
             yield Check(NAME, *fault)
         elif isinstance(runtime, str):
-            yield _try_coral(coral, settings, runtime, _compiled_model(twins) or probe)
+            yield _try_coral(coral, settings, runtime, _compiled_model(variants) or probe)
         yield from _check_conditions(coral)
-    for name, pair in twins.items():
+    for name, pair in variants.items():
         if pair.edgetpu is None and {"auto", NAME} & set(config.models[name].backends):
             yield Check(NAME, "no_twin", f"{name} can't use a Coral", why_no_twin(config.models[name], pair))
 
 
 def _check_pycoral(python: Path | None) -> Iterator[Check]:
     try:
-        kind = call_isolated(f"{edgetpu.__name__}:pycoral_kind", deadline=DEADLINE, python=python)
+        kind = call_isolated(f"{edgetpu.__name__}:pycoral_kind", timeout=TIMEOUT, python=python)
     except Unavailable:
         return  # if there is a Coral, the search for its runtime says what is wrong with this Python
     if kind == "unrelated":
@@ -73,7 +73,7 @@ def _find_runtime(settings: EdgeTpuConfig) -> str | Check:
     library = settings.library or edgetpu.LIBRARY
     try:
         target = f"{edgetpu.__name__}:describe"
-        return str(call_isolated(target, library, deadline=DEADLINE, python=settings.python))
+        return str(call_isolated(target, library, timeout=TIMEOUT, python=settings.python))
     except Unavailable as error:
         cause = str(error)
     if cause.startswith(edgetpu.NO_LIBRARY):
@@ -86,7 +86,7 @@ def _find_runtime(settings: EdgeTpuConfig) -> str | Check:
 def _try_coral(coral: Coral, settings: EdgeTpuConfig, runtime: str, model: Model) -> Check:
     """A mismatched library crashes as it is attached to any model, so even the probe shows that."""
     blank = np.zeros(model.input.shape, model.input.dtype)
-    outcome = try_launch(edgetpu_launch(coral, model.path, settings), blank, settings.python)
+    outcome = try_worker(edgetpu_spec(coral, model.path, settings), blank, settings.python)
     if isinstance(outcome, Failure):
         return _explain(outcome, coral, runtime, settings.python)
     if model.needs_edgetpu:
@@ -135,7 +135,7 @@ def _check_libusb(corals: list[Coral]) -> Iterator[Check]:
     if not (on_usb := [coral for coral in corals if coral.bus == "usb"]):
         return
     try:
-        nodes = call_isolated("edgesight.boards.coral:visible_nodes", deadline=DEADLINE)
+        nodes = call_isolated("edgesight.boards.coral:visible_nodes", timeout=TIMEOUT)
         problems = [f"that can't see {coral}" for coral in on_usb if str(coral.node) not in nodes]
     except Unavailable as error:
         problems = [str(error)]
@@ -144,17 +144,17 @@ def _check_libusb(corals: list[Coral]) -> Iterator[Check]:
         yield Check(NAME, "no_libusb", f"libedgetpu needs libusb, but {problem}", fix)
 
 
-def _local_twins(models: dict[str, ModelConfig]) -> dict[str, Twins]:
+def _local_variants(models: dict[str, ModelConfig]) -> dict[str, ModelVariants]:
     """Those that are here and sound. `check` reports on the others."""
     found = {}
     for name, settings in models.items():
         with suppress(EdgesightError):
-            found[name] = open_twins(settings, download=False)
+            found[name] = open_variants(settings, download=False)
     return found
 
 
-def _compiled_model(configured: dict[str, Twins]) -> Model | None:
+def _compiled_model(configured: dict[str, ModelVariants]) -> Model | None:
     """The config's own, or else any that has been downloaded."""
     listed = {name: ModelConfig(name=name) for name, entry in CATALOGUE.items() if entry.edgetpu}
-    pairs = [*configured.values(), *_local_twins(listed).values()]
+    pairs = [*configured.values(), *_local_variants(listed).values()]
     return next((pair.edgetpu for pair in pairs if pair.edgetpu), None)

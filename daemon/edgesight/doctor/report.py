@@ -9,7 +9,7 @@ from pathlib import Path
 from edgesight.boards.system import find_plugins, gpu_nodes
 from edgesight.config.schema import Config, ModelConfig, MqttConfig
 from edgesight.doctor import probe
-from edgesight.doctor.checks import Check, Failure, numpy_mismatch, try_launch
+from edgesight.doctor.checks import Check, Failure, numpy_mismatch, try_worker
 from edgesight.doctor.corals import check_corals
 from edgesight.doctor.system import (
     check_board,
@@ -17,9 +17,9 @@ from edgesight.doctor.system import (
     check_libraries,
     check_local_cameras,
 )
-from edgesight.inference.candidate import Absent, Need
-from edgesight.inference.probing import NO_GPU, NO_VULKAN_DRIVER, offer
-from edgesight.models.reading import open_twins
+from edgesight.inference.candidate import Absent, ModelRequest
+from edgesight.inference.probing import NO_GPU, NO_VULKAN_DRIVER, probe_backend
+from edgesight.models.reading import open_variants
 from edgesight.mqtt.connection import address, check_broker
 from edgesight.worker.backends import Placement
 from edgesight.worker.backends.compiled import NO_ADAPTER
@@ -55,26 +55,28 @@ def _check_broker(mqtt: MqttConfig) -> Iterator[Check]:
 
 def check_backends(config: Config) -> Iterator[Check]:
     with tempfile.TemporaryDirectory() as folder:
-        need = _need_for_probe(config, Path(folder))
-        yield from check_corals(config, need.twins.either)
+        request = _request_for_probe(config, Path(folder))
+        yield from check_corals(config, request.variants.primary)
         for backend in ("gpu", *find_plugins(config), *_ON_THE_CPU):
-            yield _check(backend, need)
+            yield _check(backend, request)
     yield _REMOTE
 
 
-def _need_for_probe(config: Config, folder: Path) -> Need:
+def _request_for_probe(config: Config, folder: Path) -> ModelRequest:
     labels = folder / "labels.txt"
     labels.write_text("".join(f"class{number}\n" for number in range(probe.CLASSES)))
     # Like a served model, it takes and gives raw tensors, so no backend adds stages of its own.
     settings = ModelConfig(path=probe.write_probe(folder / "probe.tflite"), labels_file=labels, serve=True)
-    return Need(name="", twins=open_twins(settings), settings=settings, config=config, threads=1)
+    return ModelRequest(
+        name="", variants=open_variants(settings), settings=settings, config=config, threads=1
+    )
 
 
-def _check(backend: str, need: Need) -> Check:
-    offered = offer(backend, need)
-    if isinstance(offered, Absent):
-        return _explain_absence(offered)
-    outcome = try_launch(offered.launches[0], probe.PICTURE, offered.python)
+def _check(backend: str, request: ModelRequest) -> Check:
+    probed = probe_backend(backend, request)
+    if isinstance(probed, Absent):
+        return _explain_absence(probed)
+    outcome = try_worker(probed.specs[0], probe.PICTURE, probed.python)
     if isinstance(outcome, Failure):
         return _explain_failure(backend, outcome)
     if not probe.is_right(outcome.outputs):

@@ -12,7 +12,7 @@ from edgesight import __version__
 from edgesight.boards.builds import RUNTIMES, build_for, this_board
 from edgesight.config.loading import load_config
 from edgesight.config.schema import Config
-from edgesight.doctor.checks import DEADLINE, Check, Failure, numpy_mismatch, pip
+from edgesight.doctor.checks import TIMEOUT, Check, Failure, numpy_mismatch, pip
 from edgesight.errors import EdgesightError, Unavailable
 from edgesight.isolation import call_isolated
 
@@ -58,7 +58,7 @@ def version_of(module: str) -> str:
 
 def _check_import(name: str, module: str, fix: str) -> Check:
     try:
-        return Check(name, "ok", call_isolated(f"{__name__}:version_of", module, deadline=DEADLINE))
+        return Check(name, "ok", call_isolated(f"{__name__}:version_of", module, timeout=TIMEOUT))
     except Unavailable as error:
         mismatch = numpy_mismatch(name, name, Failure(str(error)))
         return mismatch or Check(name, "failed", f"it can't be imported: {error}", fix)
@@ -66,7 +66,7 @@ def _check_import(name: str, module: str, fix: str) -> Check:
 
 def check_local_cameras() -> Iterator[Check]:
     try:
-        found = call_isolated(f"{__name__}:list_local", deadline=DEADLINE)
+        found = call_isolated(f"{__name__}:list_local", timeout=TIMEOUT)
     except Unavailable as error:
         yield Check("local", "failed", f"can't look for cameras: {error}")
         return
@@ -80,9 +80,9 @@ def check_local_cameras() -> Iterator[Check]:
 
 def check_configured_cameras(config: Config, config_file: Path) -> Iterator[Check]:
     def check(name: str) -> Check:
-        deadline = DEADLINE + config.cameras[name].timeout
+        deadline = TIMEOUT + config.cameras[name].timeout
         try:
-            return Check(name, "ok", call_isolated(f"{__name__}:grab", config_file, name, deadline=deadline))
+            return Check(name, "ok", call_isolated(f"{__name__}:grab", config_file, name, timeout=deadline))
         except EdgesightError as error:
             return Check(name, "failed", str(error), _FIX)
 
@@ -99,13 +99,13 @@ def list_local() -> list[dict[str, str | None]]:
 def grab(config_file: str, name: str) -> str:
     """Waits for one frame, and describes it."""
     from edgesight.cameras.frame import Frame
-    from edgesight.cameras.reader import Ended, Feed, Offline
+    from edgesight.cameras.reader import CameraReader, Ended, Offline
 
-    feed = Feed(name, load_config(Path(config_file)).cameras[name])
+    reader = CameraReader(name, load_config(Path(config_file)).cameras[name])
     started = time.monotonic()
-    feed.start()
+    reader.start()
     while True:
-        match feed.take(None):
+        match reader.take(None):
             case Frame(picture=picture):
                 seconds = time.monotonic() - started
                 return f"gave a {picture.width}x{picture.height} frame after {seconds:.1f} s"

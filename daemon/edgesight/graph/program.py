@@ -163,7 +163,7 @@ class Chain:
             require(fits, f"stage {number} takes {taken}, but the one before it gives {handed}")
             self.inputs += taken[len(handed) :]
             handed = _tensors(program.outputs)
-        self._chain = compiled.Chain(programs)
+        self._chain = compiled.BufferChain(programs)
 
     @property
     def stays_on_gpu(self) -> bool:

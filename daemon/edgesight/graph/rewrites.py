@@ -17,7 +17,7 @@ OMITTED = -1  # in place of an optional input
 
 
 SHIFT = 128
-LARGEST_WEIGHT = 127
+MAX_WEIGHT = 127
 SSD_OP = "TFLite_Detection_PostProcess"
 CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0}
 SIGNED_OPS = {
@@ -149,7 +149,7 @@ def centre_filters(stored: Array, zero_point: int, axis: int) -> tuple[Array, Ar
     """Weights within ±127 with no zero point, and by how much each channel's scale grew to get them there."""
     centred = stored.astype(np.float32) - zero_point
     within_channel = tuple(other for other in range(stored.ndim) if other != axis)
-    growth = np.maximum(np.abs(centred).max(axis=within_channel, keepdims=True) / LARGEST_WEIGHT, 1)
+    growth = np.maximum(np.abs(centred).max(axis=within_channel, keepdims=True) / MAX_WEIGHT, 1)
     return (centred / growth).round(), growth.ravel()
 
 

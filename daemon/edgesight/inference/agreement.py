@@ -22,7 +22,7 @@ SURE_AREA = 0.05
 SCORE_TOLERANCE = 0.25
 AREA_TOLERANCE = 0.1
 KEYPOINT_TOLERANCE = 0.05
-LEAST_OVERLAP = 0.5
+MIN_IOU = 0.5
 SHARE_THAT_MAY_MISS = 1 / 3
 
 Item = Detection | Classification | Keypoint | Segment
@@ -96,7 +96,7 @@ def _same_class(a: Classification | Detection, b: Classification | Detection) ->
 
 
 def _same_box(a: Box, b: Box) -> bool:
-    return a == b or bool(overlaps(np.array([a]), np.array([b]))[0, 0] >= LEAST_OVERLAP)
+    return a == b or bool(overlaps(np.array([a]), np.array([b]))[0, 0] >= MIN_IOU)
 
 
 def _same_detection(a: Detection, b: Detection) -> bool:

@@ -20,7 +20,7 @@ from edgesight import __version__
 from edgesight.cameras.frame import Picture, RgbPicture
 from edgesight.files import cache_folder, write_atomically
 from edgesight.inference.agreement import compare, raw_findings
-from edgesight.inference.candidate import Candidate, Need
+from edgesight.inference.candidate import Candidate, ModelRequest
 from edgesight.inference.launcher import WarmWorker
 from edgesight.inference.probing import runtime_fingerprint
 from edgesight.models.model import Model
@@ -37,14 +37,14 @@ DRAWN_SIDE = 320
 
 
 FORMAT = 1
-LEAST_GAIN = 1.1  # a rewrite or an accelerator must beat the plain CPU by more than timing noise
+MIN_SPEEDUP = 1.1  # a rewrite or an accelerator must beat the plain CPU by more than timing noise
 CPU_FACTS = re.compile(
     r"^(?:model name|flags|features|cpu part|isa|uarch)\s*:.*", re.IGNORECASE | re.MULTILINE
 )
 
 
 @dataclass(frozen=True)
-class Effort:
+class TrialLimits:
     """How long to go on timing, once every picture has been run."""
 
     runs: int = 10
@@ -60,21 +60,25 @@ class Trial:
 
 
 def run_trial(
-    candidate: Candidate, warm: WarmWorker, pictures: Sequence[Picture], effort: Effort, deadline: float
+    candidate: Candidate,
+    warm: WarmWorker,
+    pictures: Sequence[Picture],
+    trial_limits: TrialLimits,
+    timeout: float,
 ) -> Trial:
     findings: list[tuple[Finding, ...]] = []
     times: list[float] = []
     cpu_times: list[float] = []
-    end = time.monotonic() + effort.seconds
+    end = time.monotonic() + trial_limits.seconds
     with warm.worker as worker:
-        while len(times) < len(pictures) or (len(times) < effort.runs and time.monotonic() < end):
+        while len(times) < len(pictures) or (len(times) < trial_limits.runs and time.monotonic() < end):
             tensor, window = make_input(candidate.model, pictures[len(times) % len(pictures)])
-            answer = worker.invoke([tensor], deadline)
+            reply = worker.invoke([tensor], timeout)
             # On the CPU, time beyond its own CPU time was spent waiting for a core.
-            times.append(min(answer.seconds, answer.cpu_seconds) if candidate.on_cpu else answer.seconds)
-            cpu_times.append(answer.cpu_seconds)
+            times.append(min(reply.seconds, reply.cpu_seconds) if candidate.on_cpu else reply.seconds)
+            cpu_times.append(reply.cpu_seconds)
             if len(findings) < len(pictures):
-                findings.append(raw_findings(candidate.model, answer.outputs, window))
+                findings.append(raw_findings(candidate.model, reply.outputs, window))
     return Trial(warm.placement, times, cpu_times, findings)
 
 
@@ -99,7 +103,7 @@ def _draw(random: "np.random.Generator") -> Array:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class BenchmarkRecord:
     failure: str | None = None  # it didn't run at all
     seconds: float = 0.0  # 0: it was listed, and so put to work untimed
     cpu_seconds: float = 0.0
@@ -124,7 +128,7 @@ class Verdict:
 
     def cost(self, candidate: Candidate) -> float:
         """CPU time counts double: an accelerator that frees a core may take three times as long."""
-        return (self.seconds + 2 * self.cpu_seconds) * (1 if candidate.is_plain else LEAST_GAIN)
+        return (self.seconds + 2 * self.cpu_seconds) * (1 if candidate.is_plain else MIN_SPEEDUP)
 
     def objection(self, candidate: Candidate, *, listed: bool = False) -> str | None:
         if candidate.is_accelerator and not self.ops_claimed:
@@ -134,44 +138,41 @@ class Verdict:
         return self.difference and f"its answers disagree with the CPU's: {self.difference}"
 
 
-class Verdicts:
-    def __init__(self, need: Need) -> None:
-        self._need = need
+class BenchmarkCache:
+    def __init__(self, request: ModelRequest) -> None:
+        self._request = request
         self._folder = cache_folder() / "verdicts"
-        self._known: dict[Path, Verdict | None] = {}
+        self._known: dict[Path, BenchmarkRecord | None] = {}
 
-    def get(self, candidate: Candidate) -> Verdict | None:
+    def get(self, candidate: Candidate) -> BenchmarkRecord | None:
         path = self._path(candidate)
         if path not in self._known:
             try:
-                self._known[path] = Verdict(**json.loads(path.read_bytes()))
+                self._known[path] = BenchmarkRecord(**json.loads(path.read_bytes()))
             except (OSError, ValueError, TypeError):
                 self._known[path] = None
         return self._known[path]
 
-    def put(self, candidate: Candidate, verdict: Verdict) -> None:
-        if verdict == self.get(candidate):
+    def put(self, candidate: Candidate, record: BenchmarkRecord) -> None:
+        if record == self.get(candidate):
             return
         path = self._path(candidate)
-        self._known[path] = verdict
-        if not (verdict.failure or verdict.seconds or verdict.ops_claimed):
+        self._known[path] = record
+        if not (record.failure or record.seconds or record.ops_claimed):
             return  # a listed backend that claims nothing gets a new chance at each start
         try:
             with write_atomically(path) as file:
-                file.write(json.dumps(asdict(verdict)).encode())
+                file.write(json.dumps(asdict(record)).encode())
         except OSError as error:
             log.info("can't keep a verdict in %s: %s", self._folder, error.strerror)
 
     def _path(self, candidate: Candidate) -> Path:
-        model, reference = candidate.model, self._need.twins.either
+        model, reference = candidate.model, self._request.variants.primary
         facts = (
             (__version__, runtime_fingerprint(), _cpu_fingerprint()),
             (model.digest, model.decoder, model.pixels, reference.digest),
             (candidate.label, candidate.python, candidate.fingerprint),
-            [
-                (launch.module, launch.threads, launch.library, launch.options)
-                for launch in candidate.launches
-            ],
+            [(spec.kind, spec.threads, spec.library, spec.options) for spec in candidate.specs],
         )
         return self._folder / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.v{FORMAT}.json"
 

@@ -12,10 +12,10 @@ from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import EdgesightError
 from edgesight.files import cache_folder, file_fingerprint
 from edgesight.inference.tpus import TpuAllocator
-from edgesight.isolation import Errand, call_isolated
-from edgesight.models.model import Model, Twins
+from edgesight.isolation import CancelScope, call_isolated
+from edgesight.models.model import Model, ModelVariants
 from edgesight.tensors import TensorSpec
-from edgesight.worker.backends import Launch
+from edgesight.worker.backends import WorkerSpec
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +31,9 @@ REWRITER = "edgesight.graph.rewrites:rewrite"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Need:
+class ModelRequest:
     name: str  # the model's key in the config
-    twins: Twins
+    variants: ModelVariants
     settings: ModelConfig
     config: Config
     threads: int
@@ -51,7 +51,7 @@ class Candidate:
 
     backend: str
     model: Model  # the twin that it runs
-    launches: tuple[Launch, ...]  # a worker each, and frames are spread over them
+    specs: tuple[WorkerSpec, ...]  # a worker each, and frames are spread over them
     python: Path | None = None  # for its workers; None: the daemon's own
     fingerprint: str = ""  # of the libraries and hardware behind it: a change voids a cached verdict
     optimized: bool = False  # it runs a rewritten copy of the model
@@ -81,7 +81,7 @@ class Absent:
     notable: bool = False  # the hardware is there but can't be used, so even `auto` should say why
 
 
-Offer = Candidate | Absent
+ProbeResult = Candidate | Absent
 
 
 def label_of(backend: str, optimized: bool) -> str:
@@ -93,13 +93,13 @@ def rewritten_path(model: Model) -> Path:
     return cache_folder() / "rewrites" / f"{model.digest[:32]}-{__version__}.tflite"
 
 
-def rewritten_candidate(original: Candidate, errand: Errand) -> Candidate | None:
+def rewritten_candidate(original: Candidate, scope: CancelScope) -> Candidate | None:
     path = rewritten_path(original.model)
     try:
         if not path.exists():
             if not importlib.util.find_spec(WRITER_PACKAGE):
                 return None
-            _rewrite(original.model.path, path, errand)
+            _rewrite(original.model.path, path, scope)
         if path.stat().st_size == 0:
             return None
     except (OSError, EdgesightError) as error:
@@ -107,37 +107,37 @@ def rewritten_candidate(original: Candidate, errand: Errand) -> Candidate | None
         return None
     return replace(
         original,
-        launches=tuple(replace(launch, model=str(path)) for launch in original.launches),
+        specs=tuple(replace(spec, model=str(path)) for spec in original.specs),
         fingerprint=f"{original.fingerprint} {file_fingerprint(path)}",
         optimized=True,
     )
 
 
-def _rewrite(source: Path, target: Path, errand: Errand) -> None:
+def _rewrite(source: Path, target: Path, scope: CancelScope) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     for from_older_release in target.parent.glob(f"{target.name.partition('-')[0]}-*"):
         if from_older_release != target:
             from_older_release.unlink(missing_ok=True)
-    if not call_isolated(REWRITER, source, target, deadline=REWRITE_SECONDS, errand=errand):
+    if not call_isolated(REWRITER, source, target, timeout=REWRITE_SECONDS, scope=scope):
         target.touch()
 
 
-def staged(candidate: Candidate, need: Need) -> Candidate:
-    model, (launch,) = candidate.model, candidate.launches
-    if need.settings.serve or len(model.input.shape) != 4:  # other devices send the model's own tensors
+def staged(candidate: Candidate, request: ModelRequest) -> Candidate:
+    model, (spec,) = candidate.model, candidate.specs
+    if request.settings.serve or len(model.input.shape) != 4:  # other devices send the model's own tensors
         return candidate
-    options = launch.options | {"pixels": json.dumps(asdict(model.pixels))}
+    options = spec.options | {"pixels": json.dumps(asdict(model.pixels))}
     width, height = model.pixels.size
     chain = replace(
         model,
         input=TensorSpec("frame", (1, height, width, 3), "uint8"),
         pixels=replace(model.pixels, channels=3, channels_first=False, mean=(0.0,), std=(1.0,)),
-        takes_frames=not need.spare_tpu,  # a second model's crops differ in size, and each size is compiled
+        takes_frames=not request.spare_tpu,  # crops differ in size, and each size would be compiled
     )
     if condensed := _condensed(chain):
         keywords = {"shape": model.outputs[0].shape, "decoder": model.decoder, "transposed": model.transposed}
         options, chain = options | {"condense": json.dumps(keywords)}, condensed
-    return replace(candidate, model=chain, launches=(replace(launch, module="gpu_stages", options=options),))
+    return replace(candidate, model=chain, specs=(replace(spec, kind="gpu_stages", options=options),))
 
 
 def _condensed(model: Model) -> Model | None:

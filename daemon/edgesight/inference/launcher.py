@@ -12,12 +12,12 @@ import numpy as np
 from edgesight.backoff import Backoff
 from edgesight.geometry import WHOLE
 from edgesight.inference.agreement import raw_findings
-from edgesight.inference.candidate import Candidate, Need
+from edgesight.inference.candidate import Candidate, ModelRequest
 from edgesight.inference.pool import WorkerProcess
-from edgesight.isolation import START_SECONDS, Errand, WorkerFailed
+from edgesight.isolation import START_SECONDS, CancelScope, WorkerFailed
 from edgesight.models.model import Model
 from edgesight.tensors import Array
-from edgesight.worker.backends import Launch, Placement
+from edgesight.worker.backends import Placement, WorkerSpec
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +34,12 @@ POSTPONE_SECONDS = 5.0
 
 DEADLINE = 10.0
 SLOW_BACKEND_FACTOR = 10  # the deadline is at least this many times a worker's first inference
-PATIENCE = 60.0  # for a start that nothing else could stand in for
+START_TIMEOUT = 60.0  # for a start that nothing else could stand in for
 NUMPY_PATIENCE = 1800.0
 LEAST_PATIENCE = 2.0
 PATIENCE_AFTER_HANG = 1.0
 CORAL_PATIENCE = 10.0  # the least: libedgetpu sleeps 1 s before it opens a USB Coral, and takes 2 to 3 s
-MOST_DOUBLINGS = 6
+MAX_DOUBLINGS = 6
 
 
 @dataclass(frozen=True)
@@ -51,21 +51,21 @@ class WarmWorker:
 
 def warm_up(
     candidate: Candidate,
-    launch: Launch,
-    patience: float,
-    errand: Errand,
-    import_deadline: float = START_SECONDS,
+    spec: WorkerSpec,
+    timeout: float,
+    scope: CancelScope,
+    import_timeout: float = START_SECONDS,
 ) -> WarmWorker:
     """A worker that has made one real inference, since loading alone proves little."""
     with ExitStack() as on_failure:
-        worker = on_failure.enter_context(WorkerProcess(launch, candidate.python))
-        errand.adopt(worker.child)
-        placement = worker.start(patience, import_deadline)
-        spec = candidate.model.input
-        answer = worker.invoke([np.zeros(spec.shape, spec.dtype)], patience)
-        _require_readable(candidate.model, answer.outputs)
+        worker = on_failure.enter_context(WorkerProcess(spec, candidate.python))
+        scope.adopt(worker.child)
+        placement = worker.start(timeout, import_timeout)
+        taken = candidate.model.input
+        reply = worker.invoke([np.zeros(taken.shape, taken.dtype)], timeout)
+        _require_readable(candidate.model, reply.outputs)
         on_failure.pop_all()
-    return WarmWorker(worker, placement, answer.seconds)
+    return WarmWorker(worker, placement, reply.seconds)
 
 
 def _require_readable(model: Model, outputs: Sequence[Array]) -> None:
@@ -102,34 +102,34 @@ class Setbacks:
         self._records: dict[str, Setback] = {}
         self.down = False
 
-    def get(self, launch: Launch) -> Setback | None:
-        return self._records.get(_key(launch))
+    def get(self, spec: WorkerSpec) -> Setback | None:
+        return self._records.get(_key(spec))
 
-    def failure(self, launch: Launch) -> WorkerFailed | None:
-        return record.failure if (record := self.get(launch)) else None
+    def failure(self, spec: WorkerSpec) -> WorkerFailed | None:
+        return record.failure if (record := self.get(spec)) else None
 
-    def wait_left(self, launch: Launch) -> float:
-        record = self.get(launch)
+    def wait_left(self, spec: WorkerSpec) -> float:
+        record = self.get(spec)
         return (
             max(record.retry_at(down=self.down) - time.monotonic(), 0.0) if record and record.failure else 0.0
         )
 
-    def started(self, launch: Launch) -> None:
-        if record := self.get(launch):
+    def started(self, spec: WorkerSpec) -> None:
+        if record := self.get(spec):
             record.failure, record.retries, record.slow_starts = None, None, 0
 
-    def failed_to_start(self, launch: Launch, failure: WorkerFailed, *, unlikely: bool = False) -> Setback:
-        record = self._note(launch, failure)
+    def failed_to_start(self, spec: WorkerSpec, failure: WorkerFailed, *, unlikely: bool = False) -> Setback:
+        record = self._note(spec, failure)
         record.retries = record.retries or Backoff(*(UNLIKELY_RETRY_SECONDS if unlikely else RETRY_SECONDS))
         record.wait, record.last_resort = record.retries.next_delay(), False
         record.slow_starts = record.slow_starts + 1 if failure.timed_out else 0
         return record
 
-    def lost(self, launch: Launch, failure: WorkerFailed, *, age: float, answered: bool) -> bool:
+    def lost(self, spec: WorkerSpec, failure: WorkerFailed, *, age: float, answered: bool) -> bool:
         """Note the end of a worker that was in service. True if it is to be replaced at once."""
         if age > STABLE_SECONDS:
-            self._records.pop(_key(launch), None)
-        record = self._note(launch, failure)
+            self._records.pop(_key(spec), None)
+        record = self._note(spec, failure)
         record.strikes.append(record.failed_at)
         repeated = len(record.strikes) == STRIKES and record.failed_at - record.strikes[0] < STRIKE_WINDOW
         # Replacing a worker that hung on its very first frame would most likely cost a second deadline.
@@ -145,68 +145,68 @@ class Setbacks:
             if record.wait:
                 record.wait = max(record.wait, time.monotonic() + POSTPONE_SECONDS - record.failed_at)
 
-    def _note(self, launch: Launch, failure: WorkerFailed) -> Setback:
-        record = self._records.setdefault(_key(launch), Setback())
+    def _note(self, spec: WorkerSpec, failure: WorkerFailed) -> Setback:
+        record = self._records.setdefault(_key(spec), Setback())
         record.failure, record.failed_at = failure, time.monotonic()
         return record
 
 
-def _key(launch: Launch) -> str:
-    return repr(vars(launch))
+def _key(spec: WorkerSpec) -> str:
+    return repr(vars(spec))
 
 
-def deadline_for(need: Need, warm: WarmWorker) -> float:
-    return need.settings.deadline or max(DEADLINE, SLOW_BACKEND_FACTOR * warm.first_seconds)
+def deadline_for(request: ModelRequest, warm: WarmWorker) -> float:
+    return request.settings.deadline or max(DEADLINE, SLOW_BACKEND_FACTOR * warm.first_seconds)
 
 
-def full_patience(candidate: Candidate) -> float:
-    return NUMPY_PATIENCE if candidate.backend == "numpy" else PATIENCE
+def start_timeout(candidate: Candidate) -> float:
+    return NUMPY_PATIENCE if candidate.backend == "numpy" else START_TIMEOUT
 
 
 class Starter:
-    def __init__(self, need: Need) -> None:
-        self._need = need
+    def __init__(self, request: ModelRequest) -> None:
+        self._request = request
         self.setbacks = Setbacks()
-        self.errand = Errand()
+        self.scope = CancelScope()
         self._took: dict[str, float] = {}  # by label: the seconds of its last start
 
-    def due(self, candidate: Candidate) -> list[Launch]:
-        return [launch for launch in candidate.launches if not self.setbacks.wait_left(launch)]
+    def due(self, candidate: Candidate) -> list[WorkerSpec]:
+        return [spec for spec in candidate.specs if not self.setbacks.wait_left(spec)]
 
     def failure(self, candidate: Candidate) -> WorkerFailed | None:
         """Why none of its launches runs, if that is so."""
-        failures = [self.setbacks.failure(launch) for launch in candidate.launches]
+        failures = [self.setbacks.failure(spec) for spec in candidate.specs]
         return failures[0] if all(failures) else None
 
-    def start(self, candidate: Candidate, launch: Launch) -> WarmWorker:
+    def start(self, candidate: Candidate, spec: WorkerSpec) -> WarmWorker:
         """A start that takes many times as long as the last one has frozen, and callers are waiting."""
-        began, patience, import_deadline = time.monotonic(), self._patience(candidate, launch), START_SECONDS
+        began, timeout, import_timeout = time.monotonic(), self._timeout(candidate, spec), START_SECONDS
         if candidate.backend == "edgetpu":
-            patience = max(patience, CORAL_PATIENCE)
+            timeout = max(timeout, CORAL_PATIENCE)
         if took := self._took.pop(candidate.label, None):
-            import_deadline = max(DEADLINE, SLOW_BACKEND_FACTOR * took)
-            patience = min(patience, import_deadline)
-        warm = warm_up(candidate, launch, patience, self.errand, import_deadline)
+            import_timeout = max(DEADLINE, SLOW_BACKEND_FACTOR * took)
+            timeout = min(timeout, import_timeout)
+        warm = warm_up(candidate, spec, timeout, self.scope, import_timeout)
         self._took[candidate.label] = time.monotonic() - began
         return warm
 
     def note_failure(
-        self, candidate: Candidate, launch: Launch, failure: WorkerFailed, *, unlikely: bool = False
+        self, candidate: Candidate, spec: WorkerSpec, failure: WorkerFailed, *, unlikely: bool = False
     ) -> None:
         # A first failure is told in the line that says what runs instead, and a repeat is no news.
-        earlier = self.setbacks.failure(launch)
+        earlier = self.setbacks.failure(spec)
         level = logging.WARNING if earlier and str(earlier) != str(failure) else logging.DEBUG
-        log.log(level, "model %s: %s didn't start: %s", self._need.name, candidate.label, failure)
-        self.setbacks.failed_to_start(launch, failure, unlikely=unlikely)
+        log.log(level, "model %s: %s didn't start: %s", self._request.name, candidate.label, failure)
+        self.setbacks.failed_to_start(spec, failure, unlikely=unlikely)
 
-    def _patience(self, candidate: Candidate, launch: Launch) -> float:
+    def _timeout(self, candidate: Candidate, spec: WorkerSpec) -> float:
         """Short at first, so that the next backend is soon at work; then longer, as NPUs compile slowly."""
-        settings, record = self._need.settings, self.setbacks.get(launch)
+        settings, record = self._request.settings, self.setbacks.get(spec)
         is_last = candidate.backend == settings.backends[-1]
         if candidate.on_cpu:
-            first = full_patience(candidate)
+            first = start_timeout(candidate)
         elif record and record.failure and record.failure.timed_out and not record.wait and not is_last:
             return PATIENCE_AFTER_HANG
         else:
-            first = max(settings.deadline or (PATIENCE if is_last else DEADLINE), LEAST_PATIENCE)
-        return float(first * 2 ** min(record.slow_starts if record else 0, MOST_DOUBLINGS))
+            first = max(settings.deadline or (START_TIMEOUT if is_last else DEADLINE), LEAST_PATIENCE)
+        return float(first * 2 ** min(record.slow_starts if record else 0, MAX_DOUBLINGS))

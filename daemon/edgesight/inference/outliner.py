@@ -10,7 +10,7 @@ from edgesight.cameras.frame import Picture
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import InputError, Unavailable
 from edgesight.geometry import Box, Point
-from edgesight.isolation import Cancelled, Errand
+from edgesight.isolation import Cancelled, CancelScope
 from edgesight.models.catalogue import is_promptable as is_outliner
 from edgesight.models.decoders.segmentation import segment_from_mask
 from edgesight.results import Result
@@ -34,7 +34,7 @@ class Outliner:
         self._config = config
         self._worker: OutlinerWorker | None = None
         self._reason = "starting"  # why this backend, or why none
-        self._errand = Errand()
+        self._scope = CancelScope()
         self._backoff = Backoff(2, 600)
         self._turn = threading.Lock()
         self._settled = threading.Event()  # the first try is over, for better or worse
@@ -54,7 +54,7 @@ class Outliner:
 
     def close(self) -> None:
         self._closed.set()
-        self._errand.cancel()
+        self._scope.cancel()
 
     def __enter__(self) -> Self:
         self.start()
@@ -106,7 +106,7 @@ class Outliner:
 
         while not self._closed.is_set() and self.fatal is None:
             try:
-                self._keep(*start_best(self._settings, self._config, self._errand))
+                self._keep(*start_best(self._settings, self._config, self._scope))
             except Cancelled:
                 self._reason = "stopped"
             except InputError as error:
@@ -126,13 +126,13 @@ class Outliner:
         if child.alive:
             ended.wait()
         self._worker, self._reason = None, "replacing a worker"
-        self._errand.release(child)
+        self._scope.release(child)
         with self._turn:
             worker.process.close()
         if self._closed.is_set():
             raise Cancelled
         self._failures += 1
-        raise child.explain_death()
+        raise child.explain_exit()
 
     def _report(self, error: Exception) -> None:
         # A one-shot command reports the first failure itself, and the daemon has it in its status.

@@ -16,24 +16,24 @@ from edgesight.errors import InputError, Unavailable
 from edgesight.geometry import Box, Point
 from edgesight.inference.launcher import DEADLINE, SLOW_BACKEND_FACTOR
 from edgesight.inference.pool import WorkerProcess
-from edgesight.isolation import Errand
+from edgesight.isolation import CancelScope
 from edgesight.models.catalogue import SAM_SIDES, build_from_checkpoint
 from edgesight.models.decoders.sam import choose_mask, encode_prompt
 from edgesight.tensors import Array
-from edgesight.worker.backends import Launch
+from edgesight.worker.backends import WorkerSpec
 
 BACKENDS = ("gpu", "xnnpack")
-PATIENCE = 900.0  # for loading, and for the first picture
-LARGEST_MASK_SIDE = 1024
+START_TIMEOUT = 900.0  # for loading, and for the first picture
+MAX_MASK_SIDE = 1024
 PROOF_SIDE, PROOF_OVERLAP = 256, 0.9
 
 
 class OutlinerWorker:
     """For one thread at a time."""
 
-    def __init__(self, backend: str, launch: Launch, side: int, deadline: float | None) -> None:
+    def __init__(self, backend: str, spec: WorkerSpec, side: int, deadline: float | None) -> None:
         self.backend = backend
-        self.process = WorkerProcess(launch)
+        self.process = WorkerProcess(spec)
         self.seconds = 0.0  # that the latest answer took
         self._side = side
         self._deadline = deadline
@@ -43,12 +43,12 @@ class OutlinerWorker:
     def mask(self, picture: Picture, points: Sequence[Point] = (), box: Box | None = None) -> Array:
         prompt = encode_prompt(points, box)
         known = self._encoded is not None and self._encoded() is picture
-        answer = self.process.invoke(prompt if known else [self._pixels(picture), *prompt], self._patience())
-        self._slowest = max(self._slowest, answer.seconds)
-        self._encoded, self.seconds = weakref.ref(picture), answer.seconds
-        masks, scores, _ = answer.outputs
+        reply = self.process.invoke(prompt if known else [self._pixels(picture), *prompt], self._timeout())
+        self._slowest = max(self._slowest, reply.seconds)
+        self._encoded, self.seconds = weakref.ref(picture), reply.seconds
+        masks, scores, _ = reply.outputs
         logits = choose_mask(masks, scores, ambiguous=len(points) == 1 and box is None)
-        zoom = min(LARGEST_MASK_SIDE / max(picture.width, picture.height), 1)
+        zoom = min(MAX_MASK_SIDE / max(picture.width, picture.height), 1)
         size = max(round(picture.width * zoom), 1), max(round(picture.height * zoom), 1)
         return cv2.resize(logits, size) > 0
 
@@ -60,9 +60,9 @@ class OutlinerWorker:
         if (found & disc).sum() < PROOF_OVERLAP * (found | disc).sum():
             raise Unavailable("it runs, but gets the outline of a plain disc wrong")
 
-    def _patience(self) -> float:
+    def _timeout(self) -> float:
         if not self._slowest:
-            return PATIENCE
+            return START_TIMEOUT
         return self._deadline or max(DEADLINE, SLOW_BACKEND_FACTOR * self._slowest)
 
     def _pixels(self, picture: Picture) -> Array:
@@ -71,7 +71,7 @@ class OutlinerWorker:
         return np.asarray(resized, np.float32)[None]
 
 
-def start_best(settings: ModelConfig, config: Config, errand: Errand) -> tuple[OutlinerWorker, str]:
+def start_best(settings: ModelConfig, config: Config, scope: CancelScope) -> tuple[OutlinerWorker, str]:
     """The first listed backend that works, or with `auto` the fastest, and why it was chosen."""
     auto = "auto" in settings.backends
     listed = (BACKENDS if gpu_nodes() else ["xnnpack"]) if auto else settings.backends
@@ -83,7 +83,7 @@ def start_best(settings: ModelConfig, config: Config, errand: Errand) -> tuple[O
     with ExitStack() as on_failure:
         for backend in backends:
             try:
-                working.append(_start(backend, path, settings, config, errand))
+                working.append(_start(backend, path, settings, config, scope))
                 on_failure.enter_context(working[-1].process)
             except Unavailable as error:
                 faults.append(f"{backend}: {error}")
@@ -98,14 +98,16 @@ def start_best(settings: ModelConfig, config: Config, errand: Errand) -> tuple[O
     return best, "; ".join(["the fastest here" if auto else "the first listed that works", *faults])
 
 
-def _start(backend: str, path: Path, settings: ModelConfig, config: Config, errand: Errand) -> OutlinerWorker:
+def _start(
+    backend: str, path: Path, settings: ModelConfig, config: Config, scope: CancelScope
+) -> OutlinerWorker:
     options = {"precision": str(config.gpu.precision)} if backend == "gpu" else {}
-    launch = Launch("sam", str(path), settings.threads or spare_cores(), options=options)
-    worker = OutlinerWorker(backend, launch, SAM_SIDES[str(settings.name)], settings.deadline)
+    spec = WorkerSpec("sam", str(path), settings.threads or spare_cores(), options=options)
+    worker = OutlinerWorker(backend, spec, SAM_SIDES[str(settings.name)], settings.deadline)
     with ExitStack() as on_failure:
         on_failure.enter_context(worker.process)
-        errand.adopt(worker.process.child)
-        emulated = worker.process.start(PATIENCE).emulated
+        scope.adopt(worker.process.child)
+        emulated = worker.process.start(START_TIMEOUT).emulated
         if emulated and "auto" in settings.backends:
             raise Unavailable("it is a software GPU")
         if gpu_nodes() and not emulated:  # a real GPU must be checked, and timed beside the CPU

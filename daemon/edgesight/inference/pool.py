@@ -12,16 +12,16 @@ from typing import Any, Self
 
 from edgesight.errors import Unavailable
 from edgesight.inference.candidate import Candidate
-from edgesight.isolation import START_SECONDS, Child, WorkerFailed
+from edgesight.isolation import START_SECONDS, ChildProcess, WorkerFailed
 from edgesight.tensors import Array, SharedTensors
-from edgesight.worker.backends import Launch, Placement
+from edgesight.worker.backends import Placement, WorkerSpec
 
 # How a runtime dies of a damaged model. SIGILL is the runtime's own fault, and SIGKILL someone else's.
 MODEL_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
 
 
 @dataclass(frozen=True)
-class Answer:
+class Reply:
     outputs: list[Array]  # the caller's own copies
     seconds: float
     cpu_seconds: float
@@ -30,24 +30,24 @@ class Answer:
 class WorkerProcess:
     """For one thread at a time. A failure ends the process, so a late answer can reach nobody."""
 
-    def __init__(self, launch: Launch, python: Path | None = None) -> None:
-        self.launch = launch
+    def __init__(self, spec: WorkerSpec, python: Path | None = None) -> None:
+        self.spec = spec
         self._inputs, self._outputs = SharedTensors(), SharedTensors()
         descriptors = self._inputs.fileno(), self._outputs.fileno()
-        self.child = Child("serve", python, descriptors)
+        self.child = ChildProcess("serve", python, descriptors)
 
-    def start(self, deadline: float, import_deadline: float = START_SECONDS) -> Placement:
+    def start(self, timeout: float, import_timeout: float = START_SECONDS) -> Placement:
         """Load the model. The deadline starts once Python and the runtime are up."""
         shared = {"inputs": self._inputs.fileno(), "outputs": self._outputs.fileno()}
-        self.child.receive(import_deadline)
-        self.child.ask({"launch": asdict(self.launch), **shared}, import_deadline)
+        self.child.receive(import_timeout)
+        self.child.ask({"launch": asdict(self.spec), **shared}, import_timeout)
         with self._running_model():
-            return Placement(**self.child.receive(deadline))
+            return Placement(**self.child.receive(timeout))
 
-    def invoke(self, inputs: Sequence[Array], deadline: float) -> Answer:
+    def invoke(self, inputs: Sequence[Array], timeout: float) -> Reply:
         with self._running_model():
-            layout, seconds, cpu_seconds = self.child.ask(self._inputs.write(inputs), deadline)
-        return Answer([view.copy() for view in self._outputs.read(layout)], seconds, cpu_seconds)
+            layout, seconds, cpu_seconds = self.child.ask(self._inputs.write(inputs), timeout)
+        return Reply([view.copy() for view in self._outputs.read(layout)], seconds, cpu_seconds)
 
     def close(self) -> None:
         self.child.close()
@@ -75,8 +75,8 @@ class WorkerProcess:
 class Slot:
     candidate: Candidate
     worker: WorkerProcess
-    deadline: float
-    audit: Any
+    timeout: float
+    validator: Any
     born: float = field(default_factory=time.monotonic)
     answered: bool = False
     lent: bool = False
@@ -91,7 +91,7 @@ class Slot:
         return self.failure is None and self.worker.child.alive
 
 
-class Pool:
+class WorkerPool:
     """Callers wait while a worker is being replaced, and are refused while there is a `problem`.
 
     The queue holds one place for each calling thread, so those bound it.
@@ -137,7 +137,7 @@ class Pool:
         """Those that failed a caller, and those that died while idle."""
         failed = self._remove(lambda slot: not slot.lent and not slot.sound)
         for slot in failed:
-            slot.failure = slot.failure or slot.worker.child.explain_death()
+            slot.failure = slot.failure or slot.worker.child.explain_exit()
         self._retire(failed)
         return failed
 

@@ -14,10 +14,10 @@ from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import EdgesightError, InputError, Unavailable
 from edgesight.geometry import WHOLE, Box
 from edgesight.inference.launcher import STRIKES
-from edgesight.inference.probing import make_need
+from edgesight.inference.probing import make_request
 from edgesight.inference.supervisor import Supervisor
 from edgesight.inference.tpus import TpuAllocator
-from edgesight.inference.validation import Audit, Inference
+from edgesight.inference.validation import Inference, ShadowValidator
 from edgesight.isolation import Cancelled, WorkerFailed
 from edgesight.models.decoders import RESULT_FIELD, decode
 from edgesight.models.model import Model
@@ -48,7 +48,9 @@ class Predictor:
         self.model: Model | None = None  # None until the file is there and read
         self.fatal: InputError | None = None  # the model itself is bad
         self._settings = settings
-        self._make_need = functools.partial(make_need, name, settings, config, spare_tpu=spare_tpu, tpus=tpus)
+        self._make_request = functools.partial(
+            make_request, name, settings, config, spare_tpu=spare_tpu, tpus=tpus
+        )
         self._supervisor: Supervisor | None = None
         self._problem: str | None = None
         self._settled = threading.Event()  # the first try is over, for better or worse
@@ -93,19 +95,19 @@ class Predictor:
         """Callers are served in order. Raises Unavailable while no backend works."""
         inference = None
         while inference is None:
-            answered, audit = self._infer(lambda model: make_input(model, picture))
-            inference = audit.check(picture, answered) if audit else answered
+            answered, validator = self._infer(lambda model: make_input(model, picture))
+            inference = validator.check(picture, answered) if validator else answered
         model, settings = inference.candidate.model, self._settings
         threshold = settings.threshold if threshold is None else threshold
         findings = decode(
-            model, inference.answer.outputs, inference.window, threshold=threshold, top_k=settings.top_k
+            model, inference.reply.outputs, inference.window, threshold=threshold, top_k=settings.top_k
         )
         return Result(
             width=picture.width,
             height=picture.height,
             model=self.name,
             backend=inference.candidate.backend,
-            inference_ms=inference.answer.seconds * 1000,
+            inference_ms=inference.reply.seconds * 1000,
             **{RESULT_FIELD[model.task]: findings},  # type: ignore[arg-type]
         )
 
@@ -117,7 +119,7 @@ class Predictor:
         if (tensor.shape, tensor.dtype.name) != (ours.input.shape, ours.input.dtype):
             raise InputError(f"model {self.name} takes {ours.input}, not {tensor.dtype} {list(tensor.shape)}")
         inference, _ = self._infer(lambda twin: (convert(tensor, ours.input, twin.input), WHOLE))
-        return convert_outputs(inference.answer.outputs, inference.candidate.model, ours)
+        return convert_outputs(inference.reply.outputs, inference.candidate.model, ours)
 
     def stats(self) -> ModelStats:
         supervisor = self._supervisor
@@ -138,7 +140,7 @@ class Predictor:
         if (supervisor := self._supervisor) is None:
             return []
         workers = [slot.worker for slot in supervisor.pool.slots]
-        if (audit := supervisor.audit) and (checker := audit.worker):
+        if (validator := supervisor.validator) and (checker := validator.worker):
             workers.append(checker)
         return [worker.child.pid for worker in workers]
 
@@ -147,7 +149,9 @@ class Predictor:
             raise Unavailable(self._problem or f"model {self.name} is starting")
         return self._supervisor
 
-    def _infer(self, prepare: Callable[[Model], tuple[Array, Box]]) -> tuple[Inference, Audit | None]:
+    def _infer(
+        self, prepare: Callable[[Model], tuple[Array, Box]]
+    ) -> tuple[Inference, ShadowValidator | None]:
         """A request that costs its worker's life goes again, to the replacement or the next backend."""
         supervisor = self._working()
         active = supervisor.active
@@ -162,13 +166,13 @@ class Predictor:
                     if slot.candidate.model is not model:
                         model = slot.candidate.model
                         tensor, window = prepare(model)
-                    answer = slot.worker.invoke([tensor], slot.deadline)
+                    reply = slot.worker.invoke([tensor], slot.timeout)
                     slot.answered = True
             except (WorkerFailed, Cancelled) as failure:
                 cause = str(failure) or cause
             else:
-                self._count(answer.seconds)
-                return Inference(slot.candidate, answer, window), slot.audit
+                self._count(reply.seconds)
+                return Inference(slot.candidate, reply, window), slot.validator
         raise Unavailable(f"model {self.name}: one picture cost {ATTEMPTS} workers in a row: {cause}")
 
     def _count(self, seconds: float) -> None:
@@ -190,9 +194,9 @@ class Predictor:
     def _attempt(self) -> None:
         try:
             if self._supervisor is None:
-                need = self._make_need()
-                self.model = need.twins.either
-                self._supervisor = Supervisor(need)
+                request = self._make_request()
+                self.model = request.variants.primary
+                self._supervisor = Supervisor(request)
             if not self._closed.is_set():
                 self._supervisor.tend()
             self._problem = None

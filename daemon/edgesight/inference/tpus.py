@@ -8,25 +8,25 @@ from edgesight.boards.coral import Coral, select
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import EdgesightError
 from edgesight.models.catalogue import CATALOGUE
-from edgesight.models.reading import open_twins
+from edgesight.models.reading import open_variants
 
 
 @dataclass(frozen=True)
-class Wish:
+class DeviceRequest:
     model: str
     pinned: tuple[Coral, ...] | None = None  # None: any will do
     spare_only: bool = False
 
 
-def share_out(corals: Sequence[Coral], wishes: Sequence[Wish]) -> dict[Coral, str]:
+def allocate(corals: Sequence[Coral], requests: Sequence[DeviceRequest]) -> dict[Coral, str]:
     """Pins come first, then one each with refine-only models last, then the rest go round the detectors."""
     owners: dict[Coral, str] = {}
-    for wish in wishes:
-        for coral in wish.pinned or ():
+    for request in requests:
+        for coral in request.pinned or ():
             if coral in corals:
-                owners.setdefault(coral, wish.model)
-    detectors = [wish.model for wish in wishes if wish.pinned is None and not wish.spare_only]
-    refiners = [wish.model for wish in wishes if wish.pinned is None and wish.spare_only]
+                owners.setdefault(coral, request.model)
+    detectors = [request.model for request in requests if request.pinned is None and not request.spare_only]
+    refiners = [request.model for request in requests if request.pinned is None and request.spare_only]
     turns = itertools.chain(detectors, refiners, itertools.cycle(detectors or refiners))
     return owners | dict(zip([coral for coral in corals if coral not in owners], turns, strict=False))
 
@@ -42,23 +42,23 @@ class TpuAllocator:
         self._config = config
         self._can_use: dict[str, bool] = {}
 
-    def wishes(self, asker: str, settings: ModelConfig, present: Sequence[Coral]) -> list[Wish]:
+    def requests(self, asker: str, settings: ModelConfig, present: Sequence[Coral]) -> list[DeviceRequest]:
         """Those of the models in use. A command's model that the config doesn't use is on its own."""
 
-        def wish(name: str, settings: ModelConfig, spare_only: bool = False) -> Wish:
+        def request(name: str, settings: ModelConfig, spare_only: bool = False) -> DeviceRequest:
             pins = settings.edgetpu_devices
-            return Wish(name, tuple(select(present, pins)) if pins else None, spare_only)
+            return DeviceRequest(name, tuple(select(present, pins)) if pins else None, spare_only)
 
         config, can_use = self._config, self._can_use
         in_use = _in_use(config)
         if asker not in in_use:
-            return [wish(asker, settings)]
+            return [request(asker, settings)]
         can_use[asker] = True
         for name in in_use - can_use.keys():
             can_use.setdefault(name, _could_use_a_tpu(config.models[name]))
         detectors = {camera.model for camera in config.cameras.values()}
         return [
-            wish(name, each, spare_only=name not in detectors and not each.serve)
+            request(name, each, spare_only=name not in detectors and not each.serve)
             for name, each in config.models.items()
             if can_use.get(name)
         ]
@@ -79,6 +79,6 @@ def _could_use_a_tpu(settings: ModelConfig) -> bool:
     if settings.name:
         return bool(settings.edgetpu_path or CATALOGUE[settings.name].edgetpu)
     try:
-        return open_twins(settings, download=False).edgetpu is not None
+        return open_variants(settings, download=False).edgetpu is not None
     except EdgesightError:
         return False

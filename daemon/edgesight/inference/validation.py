@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from edgesight.cameras.frame import Picture
 from edgesight.geometry import Box
 from edgesight.inference.agreement import Comparison, compare, holds_something, raw_findings
-from edgesight.inference.benchmark import Verdict, Verdicts
+from edgesight.inference.benchmark import BenchmarkCache, BenchmarkRecord
 from edgesight.inference.candidate import Candidate
-from edgesight.inference.launcher import PATIENCE, warm_up
-from edgesight.inference.pool import Answer, WorkerProcess
-from edgesight.isolation import Cancelled, Errand, WorkerFailed
+from edgesight.inference.launcher import START_TIMEOUT, warm_up
+from edgesight.inference.pool import Reply, WorkerProcess
+from edgesight.isolation import Cancelled, CancelScope, WorkerFailed
 from edgesight.models.preprocess import make_input
 from edgesight.results import Finding
 
@@ -32,38 +32,38 @@ class Inference:
     """One picture's outputs, with all that it takes to decode them."""
 
     candidate: Candidate
-    answer: Answer
+    reply: Reply
     window: Box
 
     def raw_findings(self) -> tuple[Finding, ...]:
-        return raw_findings(self.candidate.model, self.answer.outputs, self.window)
+        return raw_findings(self.candidate.model, self.reply.outputs, self.window)
 
 
-def is_settled(verdict: Verdict) -> bool:
-    return verdict.agreed_frames >= FRAMES_TO_TRUST or verdict.difference is not None
+def is_settled(record: BenchmarkRecord) -> bool:
+    return record.agreed_frames >= FRAMES_TO_TRUST or record.difference is not None
 
 
-class Audit:
+class ShadowValidator:
     """With `stands_in`, the CPU's answer takes the place of one that disagrees."""
 
     def __init__(
         self,
         candidate: Candidate,
         reference: Candidate,
-        verdicts: Verdicts,
+        records: BenchmarkCache,
         *,
         stands_in: bool,
         on_rejected: Callable[[], None],
     ) -> None:
         self._candidate = candidate
         self._reference = reference
-        self._verdicts = verdicts
-        self._verdict = verdicts.get(candidate) or Verdict()
+        self._records = records
+        self._record = records.get(candidate) or BenchmarkRecord()
         self._stands_in = stands_in
         self._on_rejected = on_rejected
         self._lock = threading.Lock()
-        self._errand = Errand()
-        self._first_frames = 0 if self._verdict.spot_checked else FIRST_FRAMES
+        self._scope = CancelScope()
+        self._first_frames = 0 if self._record.spot_checked else FIRST_FRAMES
         self._frames = 0
         self._used_at = 0.0
         self.worker: WorkerProcess | None = None
@@ -76,7 +76,7 @@ class Audit:
                 return self._unchecked(inference)
             self._frames += 1
             findings = inference.raw_findings()
-            if not (holds_something(findings) or self._verdict.disagreed_frames or self._is_spot_check()):
+            if not (holds_something(findings) or self._record.disagreed_frames or self._is_spot_check()):
                 return inference
             try:
                 expected = self._ask_cpu(picture)
@@ -85,7 +85,7 @@ class Audit:
                 self._finish()
                 return self._unchecked(inference)
             comparison = compare(self._candidate.model.task, expected.raw_findings(), findings)
-            if not is_settled(self._verdict):
+            if not is_settled(self._record):
                 self._count(comparison)
             return expected if comparison.difference and self._stands_in else inference
 
@@ -97,12 +97,12 @@ class Audit:
                 self._lock.release()
 
     def close(self) -> None:
-        self._errand.cancel()
+        self._scope.cancel()
         with self._lock:
             self._finish()
 
     def _unchecked(self, inference: Inference) -> Inference | None:
-        return None if self._verdict.difference and self._stands_in else inference
+        return None if self._record.difference and self._stands_in else inference
 
     def _is_spot_check(self) -> bool:
         """A blind backend sees nothing anywhere, so empty answers are checked too, ever more rarely."""
@@ -111,22 +111,22 @@ class Audit:
     def _ask_cpu(self, picture: Picture) -> Inference:
         reference = self._reference
         if self.worker is None:
-            self.worker = warm_up(reference, reference.launches[0], PATIENCE, self._errand).worker
+            self.worker = warm_up(reference, reference.specs[0], START_TIMEOUT, self._scope).worker
         tensor, window = make_input(reference.model, picture)
-        answer = self.worker.invoke([tensor], PATIENCE)
+        reply = self.worker.invoke([tensor], START_TIMEOUT)
         self._used_at = time.monotonic()
-        return Inference(reference, answer, window)
+        return Inference(reference, reply, window)
 
     def _count(self, comparison: Comparison) -> None:
-        self._verdict = verdict = _after(self._verdict, comparison)
-        self._verdicts.put(self._candidate, verdict)
+        self._record = record = _after(self._record, comparison)
+        self._records.put(self._candidate, record)
         if comparison.difference:
             level = logging.DEBUG if self._candidate.optimized else logging.WARNING
             log.log(level, "%s disagrees with the CPU: %s", self._candidate.label, comparison.difference)
-        if verdict.difference:
+        if record.difference:
             self._on_rejected()
         # After a rejection, a CPU that stands in does so until the next backend is up.
-        if is_settled(verdict) and not (verdict.difference and self._stands_in):
+        if is_settled(record) and not (record.difference and self._stands_in):
             self._finish()
 
     def _finish(self) -> None:
@@ -136,13 +136,13 @@ class Audit:
     def _dismiss_worker(self) -> None:
         if worker := self.worker:
             self.worker = None
-            self._errand.release(worker.child)
+            self._scope.release(worker.child)
             worker.close()
 
 
-def _after(verdict: Verdict, comparison: Comparison) -> Verdict:
+def _after(record: BenchmarkRecord, comparison: Comparison) -> BenchmarkRecord:
     if comparison.difference is None:
-        return replace(verdict, spot_checked=True, agreed_frames=verdict.agreed_frames + comparison.telling)
-    count = verdict.disagreed_frames + 1
+        return replace(record, spot_checked=True, agreed_frames=record.agreed_frames + comparison.telling)
+    count = record.disagreed_frames + 1
     difference = f"on real frames, {comparison.difference}" if count >= FRAMES_TO_REJECT else None
-    return replace(verdict, disagreed_frames=count, difference=difference)
+    return replace(record, disagreed_frames=count, difference=difference)

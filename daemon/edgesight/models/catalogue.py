@@ -216,7 +216,7 @@ def build_from_checkpoint(name: str, folder: Path | None = None) -> Path:
     log.info("building %s from %s; this happens once", name, folder or CHECKPOINTS[name].repository)
     weights = folder and _weights_in(folder)
     # Standard error stays ours, for the download's progress bar.
-    call_isolated(BUILDER, name, path, weights, deadline=BUILD_SECONDS, capture_output=False)
+    call_isolated(BUILDER, name, path, weights, timeout=BUILD_SECONDS, capture_output=False)
     return path
 
 

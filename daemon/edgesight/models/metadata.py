@@ -15,7 +15,7 @@ from flatbuffers.table import Table
 
 from edgesight import limits
 from edgesight.config.schema import Decoder, Resize, Task
-from edgesight.models.structure import DAMAGE, MOST_ENDPOINTS, Unreadable
+from edgesight.models.structure import DAMAGE, MAX_ENDPOINTS, UnreadableModel
 
 OUR_NOTES = "edgesight.json"
 ULTRALYTICS_NOTES = ("metadata.json", "temp_meta.txt", "TFLITE_ULTRALYTICS_METADATA.json")
@@ -58,9 +58,11 @@ def read_metadata(content: bytes, flatbuffer: bytes) -> Metadata:
         SyntaxError,
         MemoryError,
     ):
-        raise Unreadable("the metadata in the model file is damaged; fetch it again") from None
+        raise UnreadableModel("the metadata in the model file is damaged; fetch it again") from None
     if metadata.label_file:
-        raise Unreadable(f"the model file is truncated: its {metadata.label_file} is missing; fetch it again")
+        raise UnreadableModel(
+            f"the model file is truncated: its {metadata.label_file} is missing; fetch it again"
+        )
     return metadata
 
 
@@ -89,7 +91,7 @@ class _Node:
     def children(self, number: int) -> list["_Node"]:
         if not (at := self._offset(number)):
             return []
-        start, count = self._table.Vector(at), min(self._table.VectorLen(at), MOST_ENDPOINTS)
+        start, count = self._table.Vector(at), min(self._table.VectorLen(at), MAX_ENDPOINTS)
         return [_Node(self._table.Bytes, self._table.Indirect(start + 4 * n)) for n in range(count)]
 
 
@@ -142,7 +144,7 @@ def _looks_unlike_labels(name: str) -> bool:
 
 def _unpack(archive: zipfile.ZipFile, name: str, limit: int) -> str:
     if archive.getinfo(name).file_size > limit:
-        raise Unreadable(f"its packed {name} is larger than the limit of {limits.describe_size(limit)}")
+        raise UnreadableModel(f"its packed {name} is larger than the limit of {limits.describe_size(limit)}")
     with archive.open(name) as file:
         return file.read(limit).decode("utf-8-sig")
 
@@ -155,7 +157,7 @@ def _literal(text: str) -> Any:
 def _with_our_notes(metadata: Metadata, notes: dict[str, Any]) -> Metadata:
     for key, kind in (("task", Task), ("decoder", Decoder), ("resize", Resize)):
         if notes.get(key) not in (None, *get_args(kind)):
-            raise Unreadable(f"its {OUR_NOTES} has an unknown {key}")
+            raise UnreadableModel(f"its {OUR_NOTES} has an unknown {key}")
     metadata = replace(
         metadata, task=notes.get("task"), decoder=notes.get("decoder"), resize=notes.get("resize")
     )

@@ -49,14 +49,14 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Twins:
+class ModelVariants:
     """A model as the CPU runs it and as compiled for an Edge TPU. At least one is there."""
 
     cpu: Model | None
     edgetpu: Model | None
 
     @property
-    def either(self) -> Model:
+    def primary(self) -> Model:
         model = self.cpu or self.edgetpu
         assert model is not None
         return model

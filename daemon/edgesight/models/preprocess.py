@@ -11,13 +11,15 @@ from edgesight.config.schema import Decoder, ModelConfig
 from edgesight.geometry import LETTERBOX_GREY, Box, Size, fit
 from edgesight.models.metadata import Metadata
 from edgesight.models.model import Model, PixelFormat
-from edgesight.models.structure import Unreadable
+from edgesight.models.structure import UnreadableModel
 from edgesight.tensors import Array, TensorSpec
 
 INPUT_TYPES = ("uint8", "int8", "int16", "int32", "float32")
 
 
-MOST_PIXELS = 1280 * 720  # a larger frame is cheaper to shrink as the camera gave it than to convert and send
+MAX_GPU_RESIZE_PIXELS = (
+    1280 * 720
+)  # a larger frame is cheaper to shrink as the camera gave it than to convert and send
 
 
 class Layout(NamedTuple):
@@ -53,7 +55,7 @@ def picture_layout(inputs: tuple[TensorSpec, ...]) -> Layout:
                 return Layout((width, height), channels, True)
             case (1, height, width) if height > 1:
                 return Layout((width, height), 1, False)
-    raise Unreadable("its input is not one picture of a fixed size")
+    raise UnreadableModel("its input is not one picture of a fixed size")
 
 
 def pixel_format(
@@ -139,7 +141,7 @@ def _table(spec: TensorSpec, pixels: PixelFormat) -> Array | None:
 
 def whole_frame(model: Model, picture: Picture) -> tuple[Array, Box] | None:
     """The picture at its own size, for the GPU to resize, and the window that the model will see."""
-    if not model.takes_frames or picture.width * picture.height > MOST_PIXELS:
+    if not model.takes_frames or picture.width * picture.height > MAX_GPU_RESIZE_PIXELS:
         return None
     fitted = fit(model.pixels.resize, (picture.width, picture.height), model.pixels.size)
     return picture.rgb(None, fitted.shown)[None], fitted.window

@@ -15,16 +15,16 @@ from edgesight.files import read_limited, read_text
 from edgesight.models.catalogue import catalogue_files, export_advice, known_labels
 from edgesight.models.labels import parse_labels, without_unused
 from edgesight.models.metadata import Metadata, read_metadata
-from edgesight.models.model import EDGETPU_OP, SSD_OP, Model, Twins
+from edgesight.models.model import EDGETPU_OP, SSD_OP, Model, ModelVariants
 from edgesight.models.preprocess import normalisation, picture_layout, pixel_format
-from edgesight.models.recognition import TASKS, Clues, Reading, recognise
-from edgesight.models.structure import Structure, Unreadable, is_tflite, read_structure
+from edgesight.models.recognition import TASKS, ModelFacts, OutputLayout, recognise
+from edgesight.models.structure import Structure, UnreadableModel, is_tflite, read_structure
 
 log = logging.getLogger(__name__)
 
 
 DEFAULTS = ModelConfig()
-COARSEST_SCORE_STEP = 0.1
+MAX_SCORE_STEP = 0.1
 
 
 _warn_once = functools.lru_cache(maxsize=64)(log.warning)
@@ -40,7 +40,7 @@ def read_model(path: Path, settings: ModelConfig = DEFAULTS) -> Model:
     try:
         structure = read_structure(content)
         metadata = read_metadata(content, structure.metadata)
-    except Unreadable as error:
+    except UnreadableModel as error:
         raise InputError(f"{path}: {error}") from None
     reading = _recognise(path, structure, metadata, settings)
     model = Model(
@@ -68,12 +68,14 @@ def _starts_as_tflite(path: Path) -> bool:
     return False
 
 
-def _recognise(path: Path, structure: Structure, metadata: Metadata, settings: ModelConfig) -> Reading:
+def _recognise(path: Path, structure: Structure, metadata: Metadata, settings: ModelConfig) -> OutputLayout:
     asked = settings.task or settings.decoder
     task, decoder = (settings.task, settings.decoder) if asked else (metadata.task, metadata.decoder)
     try:
-        return recognise(Clues(structure, metadata, picture_layout(structure.inputs).size), task, decoder)
-    except Unreadable as error:
+        return recognise(
+            ModelFacts(structure, metadata, picture_layout(structure.inputs).size), task, decoder
+        )
+    except UnreadableModel as error:
         raise InputError(_explain(path, structure, str(error))) from None
 
 
@@ -93,7 +95,7 @@ def _explain(path: Path, structure: Structure, cause: str) -> str:
     )
 
 
-def _given_labels(settings: ModelConfig, reading: Reading) -> dict[int, str]:
+def _given_labels(settings: ModelConfig, reading: OutputLayout) -> dict[int, str]:
     if settings.labels_file is None:
         return {}
     text = read_text(settings.labels_file, limits.LABEL_BYTES)
@@ -104,7 +106,7 @@ def _given_labels(settings: ModelConfig, reading: Reading) -> dict[int, str]:
 
 def _doubts(model: Model, decoder: Decoder, metadata: Metadata, settings: ModelConfig) -> list[str]:
     doubts = []
-    if decoder.startswith("yolo") and (step := model.outputs[0].scale) > COARSEST_SCORE_STEP:
+    if decoder.startswith("yolo") and (step := model.outputs[0].scale) > MAX_SCORE_STEP:
         doubts.append(
             f"its scores share a quantisation step of {step:.2g} with its boxes in pixels, so they are "
             "all but lost; export the model again, with normalised boxes"
@@ -116,7 +118,7 @@ def _doubts(model: Model, decoder: Decoder, metadata: Metadata, settings: ModelC
     return doubts
 
 
-def open_twins(settings: ModelConfig, *, download: bool = True) -> Twins:
+def open_variants(settings: ModelConfig, *, download: bool = True) -> ModelVariants:
     """With `download` off, a catalogue model that isn't here yet raises Unavailable."""
     cpu_path, edgetpu_path = settings.path, settings.edgetpu_path
     if settings.name or not (cpu_path or edgetpu_path):
@@ -130,7 +132,7 @@ def open_twins(settings: ModelConfig, *, download: bool = True) -> Twins:
     # The Edge TPU compiler can drop the packed labels.
     labels = models[0].labels or models[-1].labels
     by_kind = {model.needs_edgetpu: replace(model, labels=labels) for model in models}
-    return Twins(cpu=by_kind.get(False), edgetpu=by_kind.get(True))
+    return ModelVariants(cpu=by_kind.get(False), edgetpu=by_kind.get(True))
 
 
 def twin_path(model: Model) -> Path:

@@ -22,14 +22,14 @@ DTYPES = {
     TensorType.UINT8: "uint8",
     TensorType.BOOL: "bool",
 }
-MOST_AXES = 8
-MOST_ENDPOINTS = 64
+MAX_AXES = 8
+MAX_ENDPOINTS = 64
 SSD_OPTIONS_BYTES = 1024
 # What the flatbuffers readers raise when an offset points at nonsense.
 DAMAGE = (struct.error, ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 
 
-class Unreadable(Exception):
+class UnreadableModel(Exception):
     """Why a file isn't a model that can be used."""
 
 
@@ -55,11 +55,11 @@ def is_tflite(content: bytes) -> bool:
 
 def read_structure(content: bytes) -> Structure:
     if not is_tflite(content):
-        raise Unreadable(f"not a TFLite model{_guess_kind(content)}")
+        raise UnreadableModel(f"not a TFLite model{_guess_kind(content)}")
     try:
         return _read(Model.GetRootAs(content), len(content))
     except (*DAMAGE, RecursionError):
-        raise Unreadable("the model file is truncated or damaged; fetch it again") from None
+        raise UnreadableModel("the model file is truncated or damaged; fetch it again") from None
 
 
 def _guess_kind(content: bytes) -> str:
@@ -81,13 +81,15 @@ def _read(model: Any, size: int) -> Structure:
     custom = [_text(code) for code in codes]
     operators = [graph.Operators(n) for n in _bounded(graph.OperatorsLength())]
     used = [custom[operator.OpcodeIndex()] for operator in operators]
-    input_ids = [graph.Inputs(n) for n in _bounded(graph.InputsLength(), MOST_ENDPOINTS)]
-    output_ids = [graph.Outputs(n) for n in _bounded(graph.OutputsLength(), MOST_ENDPOINTS)]
+    input_ids = [graph.Inputs(n) for n in _bounded(graph.InputsLength(), MAX_ENDPOINTS)]
+    output_ids = [graph.Outputs(n) for n in _bounded(graph.OutputsLength(), MAX_ENDPOINTS)]
     outputs = [_spec(graph, index) for index in output_ids]
     ssd = _ssd_head(operators[used.index(SSD_OP) :], output_ids, outputs) if SSD_OP in used else None
     inputs = [_spec(graph, index) for index in input_ids]
     if sum(spec.nbytes for spec in inputs + outputs) > limits.MODEL_TENSOR_BYTES:
-        raise Unreadable(f"its tensors pass the limit of {limits.describe_size(limits.MODEL_TENSOR_BYTES)}")
+        raise UnreadableModel(
+            f"its tensors pass the limit of {limits.describe_size(limits.MODEL_TENSOR_BYTES)}"
+        )
     return Structure(
         tuple(inputs), tuple(outputs), frozenset(used) - {""}, len(operators), ssd, _metadata(model)
     )
@@ -108,9 +110,9 @@ def _spec(graph: Any, index: int) -> TensorSpec:
         raise IndexError
     tensor = graph.Tensors(index)
     name = _text(tensor.Name()) or f"tensor {index}"
-    shape = tuple(tensor.Shape(axis) for axis in _bounded(tensor.ShapeLength(), MOST_AXES))
+    shape = tuple(tensor.Shape(axis) for axis in _bounded(tensor.ShapeLength(), MAX_AXES))
     if tensor.Type() not in DTYPES or min(shape, default=1) < 1:
-        raise Unreadable(f'its tensor "{name}" is not an array of numbers with a fixed size')
+        raise UnreadableModel(f'its tensor "{name}" is not an array of numbers with a fixed size')
     spec = TensorSpec(name, shape, DTYPES[tensor.Type()])
     quantisation = tensor.Quantization()
     if "int" not in spec.dtype or not (quantisation and quantisation.ScaleLength()):

@@ -16,8 +16,17 @@ from edgesight import limits
 from edgesight.backoff import Backoff
 from edgesight.config.schema import MqttConfig, hardware_suffix
 from edgesight.errors import EdgesightError, Unavailable
-from edgesight.mqtt import connection
-from edgesight.mqtt.connection import Answer, BrokerRefused, Wire
+from edgesight.mqtt.connection import (
+    ANSWER_SECONDS,
+    Ack,
+    BrokerRefused,
+    Connection,
+    address,
+    describe_error,
+    describe_refusal,
+    describe_silence,
+    make_client,
+)
 from edgesight.mqtt.topics import DeviceTopics, Message
 
 log = logging.getLogger(__name__)
@@ -26,11 +35,11 @@ log = logging.getLogger(__name__)
 STALL_SECONDS = 120.0  # a name look-up alone can block for half a minute
 STEADY_SECONDS = 5.0  # a connection that ends sooner doesn't reset the back-off
 # Some older brokers, amqtt among them, never answer an MQTT 5 login, so that try is kept short.
-LOGIN_SECONDS = {MQTTProtocolVersion.MQTTv5: 1.0, MQTTProtocolVersion.MQTTv311: connection.ANSWER_SECONDS}
+LOGIN_SECONDS = {MQTTProtocolVersion.MQTTv5: 1.0, MQTTProtocolVersion.MQTTv311: ANSWER_SECONDS}
 TEMPORARY_REFUSALS = ("Server unavailable", "Server busy", "Quota exceeded", "Connection rate exceeded")
 
 
-class Presence:
+class Identity:
     """The client id outlasts a restart, so that the broker ends the old connection, will and all,
     before it accepts the new one. It differs between boards, so that namesakes both stay connected.
     """
@@ -44,17 +53,17 @@ class Presence:
         self._has_heard_itself = False
 
     @property
-    def introduction(self) -> bytes:
+    def announcement(self) -> bytes:
         """The payload of the `instance` topic."""
         return f"{self.client_id} {self._run}".encode()
 
-    def hear(self, introduction: Message) -> bool:
+    def on_announcement(self, announcement: Message) -> bool:
         """True if this daemon should introduce itself again, so that the other one knows too."""
-        client_id, _, run = introduction.payload.partition(b" ")
+        client_id, _, run = announcement.payload.partition(b" ")
         if run == self._run.encode():
             self._has_heard_itself = True
             return False
-        if introduction.retain or not run:
+        if announcement.retain or not run:
             if client_id == self.client_id.encode() and self._has_heard_itself:
                 self.client_id = _client_id(self._run)  # a clone of this board, files and all, pushed it off
             return False
@@ -74,29 +83,29 @@ def _client_id(seed: str) -> str:
 class Listener(Protocol):
     """All of it is called on the link's thread."""
 
-    def connected(self, wire: Wire, *, after_outage: bool) -> None: ...
+    def connected(self, connection: Connection, *, after_outage: bool) -> None: ...
 
     def disconnected(self) -> None: ...
 
     def received(self, message: Message) -> None: ...
 
-    def proceed(self, answers: list[Answer]) -> float:
+    def tick(self, acks: list[Ack]) -> float:
         """Do what is due. Returns the most seconds until the next call."""
 
 
-class Link:
-    def __init__(self, mqtt: MqttConfig, presence: Presence, listener: Listener) -> None:
+class MqttClient:
+    def __init__(self, mqtt: MqttConfig, identity: Identity, listener: Listener) -> None:
         self.problem: str | None = None
         self.refusal: BrokerRefused | None = None  # the problem, if waiting won't mend it
         self._mqtt = mqtt
-        self._presence = presence
+        self._identity = identity
         self._listener = listener
         self._backoff = Backoff(0.25, 5.0)
         self._last_progress = time.monotonic()
         self._stopping = threading.Event()
-        self._alarm, self._alarm_button = socket.socketpair()
-        self._alarm.setblocking(False)
-        self._alarm_button.setblocking(False)
+        self._wakeup, self._wakeup_writer = socket.socketpair()
+        self._wakeup.setblocking(False)
+        self._wakeup_writer.setblocking(False)
         self._thread = threading.Thread(target=self._run, name="mqtt", daemon=True)
 
     def start(self) -> None:
@@ -107,7 +116,7 @@ class Link:
         self._wake()
         if self._thread.is_alive():
             self._thread.join(timeout)
-        self._alarm_button.close()
+        self._wakeup_writer.close()
 
     @property
     def stalled(self) -> bool:
@@ -115,10 +124,10 @@ class Link:
 
     def _wake(self) -> None:
         with suppress(OSError):
-            self._alarm_button.send(b"!")
+            self._wakeup_writer.send(b"!")
 
     def _run(self) -> None:
-        with self._alarm:
+        with self._wakeup:
             while not self._stopping.is_set():
                 try:
                     self._serve(self._connect())
@@ -128,69 +137,73 @@ class Link:
                 except Exception as error:
                     log.exception("The connection to the broker failed unexpectedly")
                     self.problem = f"the connection to the broker failed unexpectedly ({error!r})"
-                self._proceed([])
+                self._tick([])
                 self._stopping.wait(self._backoff.next_delay())
 
-    def _connect(self) -> Wire:
+    def _connect(self) -> Connection:
         """MQTT 5 if the broker has it, since it tells its limits and its refusals."""
-        for protocol, patience in LOGIN_SECONDS.items():
-            wire = self._log_in(protocol, patience)
-            if wire.greeting is not None and not wire.greeting.is_failure:
-                return wire
-            wire.close()
-            if wire.greeting is not None and wire.greeting != "Unsupported protocol version":
+        for protocol, timeout in LOGIN_SECONDS.items():
+            connection = self._log_in(protocol, timeout)
+            if connection.connack is not None and not connection.connack.is_failure:
+                return connection
+            connection.close()
+            if connection.connack is not None and connection.connack != "Unsupported protocol version":
                 break
-        if wire.greeting is None:
-            raise Unavailable(connection.describe_silence(self._mqtt))
-        kind = Unavailable if wire.greeting.getName() in TEMPORARY_REFUSALS else BrokerRefused
-        raise kind(connection.describe_refusal(self._mqtt, wire.greeting))
+        if connection.connack is None:
+            raise Unavailable(describe_silence(self._mqtt))
+        kind = Unavailable if connection.connack.getName() in TEMPORARY_REFUSALS else BrokerRefused
+        raise kind(describe_refusal(self._mqtt, connection.connack))
 
-    def _log_in(self, protocol: MQTTProtocolVersion, patience: float) -> Wire:
+    def _log_in(self, protocol: MQTTProtocolVersion, timeout: float) -> Connection:
         # A new client each time: an old one would resend its messages with their old `age`.
-        client_id = self._presence.client_id
-        client = connection.make_client(self._mqtt, client_id, protocol, payload_limit=limits.COMMAND_BYTES)
-        wire = Wire(client, self._wake)
+        client_id = self._identity.client_id
+        client = make_client(self._mqtt, client_id, protocol, payload_limit=limits.COMMAND_BYTES)
+        connection = Connection(client, self._wake)
         try:
-            wire.open(self._mqtt, self._presence.will)
+            connection.open(self._mqtt, self._identity.will)
         except (OSError, UnicodeError) as error:
             kind = BrokerRefused if isinstance(error, ssl.SSLCertVerificationError) else Unavailable
-            raise kind(connection.describe_error(self._mqtt, error)) from None
-        deadline = time.monotonic() + patience
-        while wire.greeting is None and self._is_wanted(wire) and (left := deadline - time.monotonic()) > 0:
-            wire.exchange(self._alarm, left)
-        return wire
+            raise kind(describe_error(self._mqtt, error)) from None
+        deadline = time.monotonic() + timeout
+        while (
+            connection.connack is None
+            and self._is_wanted(connection)
+            and (left := deadline - time.monotonic()) > 0
+        ):
+            connection.exchange(self._wakeup, left)
+        return connection
 
-    def _serve(self, wire: Wire) -> None:
-        log.info("Connected to the broker at %s", connection.address(self._mqtt))
+    def _serve(self, connection: Connection) -> None:
+        log.info("Connected to the broker at %s", address(self._mqtt))
         began = time.monotonic()
         after_outage, self.problem, self.refusal = self.problem is not None, None, None
         try:
-            self._listener.connected(wire, after_outage=after_outage)
+            self._listener.connected(connection, after_outage=after_outage)
             timeout = 0.0
-            while self._is_wanted(wire):
-                answers, messages = wire.exchange(self._alarm, timeout)
+            while self._is_wanted(connection):
+                acks, messages = connection.exchange(self._wakeup, timeout)
                 for message in messages:
-                    self._hand_over(message)
-                timeout = self._proceed(answers)
+                    self._dispatch(message)
+                timeout = self._tick(acks)
         finally:
-            wire.close()
+            connection.close()
             self._listener.disconnected()
         if time.monotonic() - began > STEADY_SECONDS:
             self._backoff.reset()
-        raise Unavailable(f"lost the connection to the broker at {connection.address(self._mqtt)}")
+        raise Unavailable(f"lost the connection to the broker at {address(self._mqtt)}")
 
-    def _is_wanted(self, wire: Wire) -> bool:
-        return wire.is_open and not self._stopping.is_set()
+    def _is_wanted(self, connection: Connection) -> bool:
+        return connection.is_open and not self._stopping.is_set()
 
-    def _hand_over(self, message: Message) -> None:
+    def _dispatch(self, message: Message) -> None:
         try:
             self._listener.received(message)
         except Exception:
             log.exception("The message on %r could not be handled", message.topic)
 
-    def _proceed(self, answers: list[Answer]) -> float:
+    def _tick(self, acks: list[Ack]) -> float:
         self._last_progress = time.monotonic()
-        return self._listener.proceed(answers)
+        return self._listener.tick(acks)
 
     def _report(self, problem: str) -> None:
         if problem != self.problem and not self._stopping.is_set():

@@ -31,7 +31,7 @@ UNSENT_MESSAGES = 500  # QoS 0 messages that the socket hasn't taken; paho itsel
 UNSENT_BYTES = 2 * limits.MIB
 PACKET_OVERHEAD = 16
 
-OnAnswer = Callable[[bool], None]  # told whether the broker accepted the message
+OnAck = Callable[[bool], None]  # told whether the broker accepted the message
 
 
 class _PatchedClient(Client):
@@ -88,23 +88,23 @@ def check_tls(mqtt: MqttConfig) -> None:
 
 def check_broker(mqtt: MqttConfig) -> str | None:
     """Log in once. Returns the problem, if there is one."""
-    answers: list[ReasonCode] = []
+    acks: list[ReasonCode] = []
     try:
         client = make_client(mqtt, f"edgesight-check-{secrets.token_hex(3)}")
-        client.on_connect = lambda _client, _data, _flags, answer, _properties: answers.append(answer)
+        client.on_connect = lambda _client, _data, _flags, answer, _properties: acks.append(answer)
         client.connect(mqtt.host, mqtt.port)
     except InputError as error:
         return str(error)
     except (OSError, UnicodeError) as error:
         return describe_error(mqtt, error)
     deadline = time.monotonic() + ANSWER_SECONDS
-    while not answers and (left := deadline - time.monotonic()) > 0:
+    while not acks and (left := deadline - time.monotonic()) > 0:
         if client.loop(left) != MQTTErrorCode.MQTT_ERR_SUCCESS:
             break
     client.disconnect()
-    if not answers:
+    if not acks:
         return describe_silence(mqtt)
-    return describe_refusal(mqtt, answers[0]) if answers[0].is_failure else None
+    return describe_refusal(mqtt, acks[0]) if acks[0].is_failure else None
 
 
 def address(mqtt: MqttConfig) -> str:
@@ -130,14 +130,14 @@ def describe_refusal(mqtt: MqttConfig, answer: ReasonCode) -> str:
 
 
 def describe_silence(mqtt: MqttConfig) -> str:
-    need = "a client certificate that it trusts" if mqtt.tls else "[mqtt.tls]"
-    need += ", another mqtt.transport, or another port"
-    return f"the broker at {address(mqtt)} did not answer the login; it may need {need}"
+    needed = "a client certificate that it trusts" if mqtt.tls else "[mqtt.tls]"
+    needed += ", another mqtt.transport, or another port"
+    return f"the broker at {address(mqtt)} did not answer the login; it may need {needed}"
 
 
-def _send_without_delay(_client: Client, _data: object, connection: Any) -> None:
+def _send_without_delay(_client: Client, _data: object, sock: Any) -> None:
     # By its descriptor, since paho's WebSocket has no setsockopt.
-    with socket.socket(fileno=os.dup(connection.fileno())) as duplicate:
+    with socket.socket(fileno=os.dup(sock.fileno())) as duplicate:
         duplicate.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
@@ -171,25 +171,25 @@ def _refuse_passphrase(key_file: Path) -> NoReturn:
     raise BadKey("mqtt.tls.key_file", f"{key_file}: the key has a passphrase; save it without one")
 
 
-class Answer(NamedTuple):
+class Ack(NamedTuple):
     topic: str
     refusal: str | None
-    callback: OnAnswer
+    callback: OnAck
 
 
-class Wire:
+class Connection:
     """Any thread may send, and writes straight to the socket. One thread calls `exchange`, over and over."""
 
     def __init__(self, client: Client, wake: Callable[[], None]) -> None:
-        self.greeting: ReasonCode | None = None
+        self.connack: ReasonCode | None = None
         self._client = client
         self._wake = wake
         self._lock = threading.Condition()
         self._window = UNACKNOWLEDGED
         self._largest_packet = float("inf")
-        self._unacknowledged: dict[int, tuple[str, OnAnswer]] = {}
+        self._unacknowledged: dict[int, tuple[str, OnAck]] = {}
         self._unsent_messages = self._unsent_bytes = 0  # since paho's queue was last empty
-        self._answers: list[Answer] = []
+        self._acks: list[Ack] = []
         self._received: list[Message] = []
         client.max_inflight_messages = 0  # or paho would let QoS 0 overtake QoS 1
         client.on_connect = self._on_connect
@@ -197,7 +197,7 @@ class Wire:
         client.on_publish = self._on_publish
 
     def open(self, mqtt: MqttConfig, will: Message) -> None:
-        """Blocks, and raises OSError. The broker's `greeting` comes later."""
+        """Blocks, and raises OSError. The broker's `connack` comes later."""
         self._client.will_set(*will)
         self._client.connect(mqtt.host, mqtt.port, mqtt.keepalive)
 
@@ -206,14 +206,14 @@ class Wire:
             if self.is_idle:  # else `offline` may not have got through, and the will must say it
                 self._client.disconnect()
             self._client.on_connect = self._client.on_message = self._client.on_publish = None
-            if connection := self._client.socket():
-                connection.close()
+            if sock := self._client.socket():
+                sock.close()
             self._lock.notify_all()
 
     @property
     def is_open(self) -> bool:
-        connection = self._client.socket()
-        return connection is not None and connection.fileno() >= 0
+        sock = self._client.socket()
+        return sock is not None and sock.fileno() >= 0
 
     @property
     def is_idle(self) -> bool:
@@ -232,7 +232,7 @@ class Wire:
         with self._lock:
             self._client.subscribe([(topic_filter, 0) for topic_filter in topic_filters])
 
-    def send(self, message: Message, on_answer: OnAnswer = lambda _: None, *, wait: bool = False) -> bool:
+    def send(self, message: Message, on_ack: OnAck = lambda _: None, *, wait: bool = False) -> bool:
         """False if there is no room, or no connection. `wait` waits for room while there is a connection."""
         with self._lock:
             if wait:
@@ -241,46 +241,46 @@ class Wire:
                 return False
             size = len(message.topic.encode()) + len(message.payload) + PACKET_OVERHEAD
             if size > self._largest_packet:  # the broker would hang up, at every try
-                self._answers.append(Answer(message.topic, "Packet too large", on_answer))
+                self._acks.append(Ack(message.topic, "Packet too large", on_ack))
             elif message.qos:
-                self._unacknowledged[self._publish(message)] = message.topic, on_answer
+                self._unacknowledged[self._publish(message)] = message.topic, on_ack
             else:
                 self._publish(message)
                 self._unsent_messages += 1
                 self._unsent_bytes += size
-            if self._answers or self._client.want_write() or not self.is_open:
+            if self._acks or self._client.want_write() or not self.is_open:
                 self._wake()
             return True
 
-    def exchange(self, alarm: socket.socket, timeout: float) -> tuple[list[Answer], list[Message]]:
+    def exchange(self, wakeup: socket.socket, timeout: float) -> tuple[list[Ack], list[Message]]:
         """Wait for the broker, the alarm or the timeout, and then read and write what is ready."""
         with self._lock:
-            connection = self._client.socket()
+            sock = self._client.socket()
             waiting = select.poll()
-            waiting.register(alarm, select.POLLIN)
-            if connection:
-                waiting.register(connection, select.POLLIN | (select.POLLOUT * self._client.want_write()))
+            waiting.register(wakeup, select.POLLIN)
+            if sock:
+                waiting.register(sock, select.POLLIN | (select.POLLOUT * self._client.want_write()))
             # TLS, bare or under a WebSocket, can hold bytes that poll doesn't see.
-            is_ready = not connection or (hasattr(connection, "pending") and connection.pending())
+            is_ready = not sock or (hasattr(sock, "pending") and sock.pending())
         waiting.poll(0 if is_ready else timeout * 1000)
         with suppress(BlockingIOError):
-            alarm.recv(4096)
+            wakeup.recv(4096)
         with self._lock:
             self._client.on_publish = self._on_publish
             self._client.loop_read()
             self._client.loop_write()
             self._client.loop_misc()
             self._lock.notify_all()
-            answers, self._answers = self._answers, []
+            acks, self._acks = self._acks, []
             received, self._received = self._received, []
-            return answers, received
+            return acks, received
 
     def _publish(self, message: Message) -> int:
         self._client.on_publish = None  # paho would build its costly arguments for each QoS 0 message too
         return self._client.publish(*message).mid
 
     def _on_connect(self, _client: Client, _data: None, _flags: Any, answer: ReasonCode, terms: Any) -> None:
-        self.greeting = answer
+        self.connack = answer
         self._window = min(getattr(terms, "ReceiveMaximum", UNACKNOWLEDGED), UNACKNOWLEDGED)
         self._largest_packet = getattr(terms, "MaximumPacketSize", self._largest_packet)
 
@@ -290,4 +290,4 @@ class Wire:
     def _on_publish(self, _client: Client, _data: None, mid: int, answer: ReasonCode, _terms: Any) -> None:
         if mid in self._unacknowledged:
             topic, callback = self._unacknowledged.pop(mid)
-            self._answers.append(Answer(topic, str(answer) if answer.is_failure else None, callback))
+            self._acks.append(Ack(topic, str(answer) if answer.is_failure else None, callback))

@@ -9,11 +9,11 @@ from functools import partial
 
 from edgesight.config.schema import Config, Task
 from edgesight.errors import EdgesightError
-from edgesight.mqtt.client import Link, Presence
-from edgesight.mqtt.connection import Answer, Wire, check_tls
+from edgesight.mqtt.client import Identity, MqttClient
+from edgesight.mqtt.connection import Ack, Connection, check_tls
 from edgesight.mqtt.home_assistant import birth_topic
 from edgesight.mqtt.retained import DeviceState
-from edgesight.mqtt.topics import CommandGate, Message, Reset, Switch, command_filters
+from edgesight.mqtt.topics import CommandFilter, Message, Reset, Switch, command_filters
 from edgesight.results import Report, Result, Snapshot, to_json
 from edgesight.stats import MqttStats, OutboxStats, Stats
 from edgesight.store import state
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 FLUSH_SECONDS = 1.0
-FAREWELL_SECONDS = 0.25
+DISCONNECT_SECONDS = 0.25
 
 
 HOUSEKEEPING_SECONDS = 1.0  # keep-alives, and saves that no new event brings about
@@ -40,19 +40,19 @@ class Publisher:
         self._assemble(config, Outbox(config.device, config.mqtt.outbox_events))
 
     def start(self) -> None:
-        self._link.start()
+        self._client.start()
 
     def close(self) -> None:
-        self._hang_up()
+        self._disconnect()
         with self._lock:
-            self._courier.outbox.close()
+            self._session.outbox.close()
 
     def move(self, config: Config) -> None:
         """Connect anew, with other [mqtt] or [device] keys. No camera may report meanwhile."""
         check_tls(config.mqtt)
-        self._hang_up()
+        self._disconnect()
         with self._lock:
-            outbox = self._courier.outbox
+            outbox = self._session.outbox
             if outbox.device == config.device:  # kept, since a failing disk leaves its events in memory
                 outbox.capacity = config.mqtt.outbox_events
             else:
@@ -85,8 +85,8 @@ class Publisher:
         if report.events or report.snapshots or report.counts is not None or report.steady_class is not None:
             with self._lock:
                 if wait:  # or a count could be replaced before it was sent
-                    self._lock.wait_for(lambda: self._state.retained.all_sent or not self._courier.wire)
-                self._courier.take(camera, report)
+                    self._lock.wait_for(lambda: self._state.retained.all_sent or not self._session.connection)
+                self._session.take(camera, report)
 
     def publish_stats(self, stats: Stats) -> None:
         with self._changing() as state:
@@ -94,74 +94,78 @@ class Publisher:
 
     def wait_connected(self, timeout: float | None) -> bool:
         with self._lock:
-            return self._lock.wait_for(lambda: self._courier.is_announced, timeout)
+            return self._lock.wait_for(lambda: self._session.is_announced, timeout)
 
     def drain(self, timeout: float | None) -> bool:
         """True once the broker has everything."""
         with self._lock:
-            return self._lock.wait_for(lambda: self._courier.is_drained, timeout)
+            return self._lock.wait_for(lambda: self._session.is_drained, timeout)
 
     def mqtt_stats(self) -> MqttStats:
         return MqttStats(
-            connected=self._courier.wire is not None,
-            problem=self._link.problem or self._courier.problem,
+            connected=self._session.connection is not None,
+            problem=self._client.problem or self._session.problem,
             dropped_messages=self._dropped_results,
         )
 
     def outbox_stats(self) -> OutboxStats:
-        return self._courier.outbox.stats()
+        return self._session.outbox.stats()
 
     @property
     def refusal(self) -> EdgesightError | None:
         """Why the last login failed, if trying again won't help."""
-        return self._link.refusal
+        return self._client.refusal
 
     @property
     def stalled(self) -> bool:
-        return self._link.stalled
+        return self._client.stalled
 
     def _assemble(self, config: Config, outbox: Outbox) -> None:
-        self._courier = Courier(config, outbox, self._lock)
-        self._state = self._courier.state
-        self._link = Link(config.mqtt, self._courier.presence, self._courier)
+        self._session = BrokerSession(config, outbox, self._lock)
+        self._state = self._session.state
+        self._client = MqttClient(config.mqtt, self._session.identity, self._session)
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         with self._lock:
             for camera in self._state.cameras:
                 self._state.set_online(camera, False)
-            self._courier.hurry()
+            self._session.hurry()
             self._lock.wait_for(self._has_nothing_to_wait_for, FLUSH_SECONDS)
-            self._courier.say_offline()
-            self._lock.wait_for(self._has_nothing_to_wait_for, FAREWELL_SECONDS)
-        self._link.stop(FAREWELL_SECONDS)
+            self._session.say_offline()
+            self._lock.wait_for(self._has_nothing_to_wait_for, DISCONNECT_SECONDS)
+        self._client.stop(DISCONNECT_SECONDS)
 
     @contextmanager
     def _changing(self) -> Iterator[DeviceState]:
         with self._lock:
             yield self._state
-            self._courier.send_due()
+            self._session.send_due()
 
     def _send_result(self, camera: str, result: Result, wait: bool) -> None:
         # Without the lock, so that another camera's write to a slow disk can't delay it.
-        wire, topics = self._courier.wire, self._state.cameras.get(camera)
-        if not (wire and topics and wire.send(Message(topics.result, to_json(result).encode()), wait=wait)):
+        connection, topics = self._session.connection, self._state.cameras.get(camera)
+        if not (
+            connection
+            and topics
+            and connection.send(Message(topics.result, to_json(result).encode()), wait=wait)
+        ):
             self._dropped_results += 1
 
     def _has_nothing_to_wait_for(self) -> bool:
-        return self._courier.is_drained or self._courier.wire is None
+        return self._session.is_drained or self._session.connection is None
 
 
-class Courier:
-    """The link's listener. Other threads hold `lock` for all but reading `wire`."""
+class BrokerSession:
+    """The link's listener. Other threads hold `lock` for all but reading `connection`."""
 
     def __init__(self, config: Config, outbox: Outbox, lock: threading.Condition) -> None:
         self.lock = lock
-        self.wire: Wire | None = None
+        self.connection: Connection | None = None
         self.outbox = outbox
         self.state = DeviceState(config, self.outbox)
-        self.presence = Presence(self.state.device, self.outbox.facts.identity)
+        self.identity = Identity(self.state.device, self.outbox.state.identity)
         self._delivery = Delivery(self.outbox, self.state.event_topic)
-        self._gate = CommandGate()
+        self._commands = CommandFilter()
         self._birth_topics = [birth_topic(config)] if config.mqtt.home_assistant else []
         self._backlog_delay = config.mqtt.backlog_delay
         self._found_backlog = self.outbox.depth > 0
@@ -172,17 +176,20 @@ class Courier:
 
     @property
     def is_announced(self) -> bool:
-        return self.wire is not None and self.state.retained.is_sent(self.state.device.status)
+        return self.connection is not None and self.state.retained.is_sent(self.state.device.status)
 
     @property
     def is_drained(self) -> bool:
         return bool(
-            self.wire and self.wire.is_idle and self.state.retained.all_sent and not self.outbox.depth
+            self.connection
+            and self.connection.is_idle
+            and self.state.retained.all_sent
+            and not self.outbox.depth
         )
 
     @property
     def problem(self) -> str | None:
-        return self.presence.clash or (self._refusal if time.monotonic() < self._refusal_until else None)
+        return self.identity.clash or (self._refusal if time.monotonic() < self._refusal_until else None)
 
     def take(self, camera: str, report: Report) -> None:
         """Record a report, and send it with each snapshot just before its `start`."""
@@ -200,8 +207,8 @@ class Courier:
 
     def send_due(self) -> None:
         self._send_events()
-        if self.wire:
-            self.state.retained.send_all(self.wire)
+        if self.connection:
+            self.state.retained.send_all(self.connection)
 
     def hurry(self) -> None:
         self._backlog_delay = 0.0
@@ -213,25 +220,27 @@ class Courier:
         self.state.retained.set(self.state.device.status, self._status)
         self.send_due()
 
-    def connected(self, wire: Wire, *, after_outage: bool) -> None:
+    def connected(self, connection: Connection, *, after_outage: bool) -> None:
         device = self.state.device
         with self.lock:
-            wire.subscribe([device.status, device.instance, *command_filters(device), *self._birth_topics])
+            connection.subscribe(
+                [device.status, device.instance, *command_filters(device), *self._birth_topics]
+            )
             # Subscribers that shared the outage need time to return.
             self._delivery.begin_again(self._backlog_delay if after_outage or self._found_backlog else 0.0)
             self._announce()
-            self.wire = wire
+            self.connection = connection
 
     def disconnected(self) -> None:
         with self.lock:
-            self.wire = None
+            self.connection = None
             self.lock.notify_all()
 
     def received(self, message: Message) -> None:
         device = self.state.device
         with self.lock:
             if message.topic == device.instance:
-                if self.presence.hear(message):
+                if self.identity.on_announcement(message):
                     self.state.retained.resend(device.instance)
             elif message.topic in self._birth_topics:
                 if message.payload == b"online" and not message.retain:
@@ -241,9 +250,9 @@ class Courier:
             elif message.payload == b"offline" and not message.retain and self._status == b"online":
                 self._announce()  # a namesake left, or an old connection's will came late
 
-    def proceed(self, answers: list[Answer]) -> float:
+    def tick(self, acks: list[Ack]) -> float:
         with self.lock:
-            for topic, refusal, callback in answers:
+            for topic, refusal, callback in acks:
                 callback(refusal is None)
                 if refusal:
                     self._note_refusal(f"the broker refused a message on {topic} ({refusal})")
@@ -257,24 +266,24 @@ class Courier:
     def _announce(self) -> None:
         """All retained state, with `online` last so that nothing stale is ever shown as current."""
         retained, device = self.state.retained, self.state.device
-        self.presence.clash = None
-        retained.set(device.instance, self.presence.introduction)
+        self.identity.clash = None
+        retained.set(device.instance, self.identity.announcement)
         retained.set(device.status, self._status)
         retained.resend_all()
         retained.resend(device.status)
 
     def _send_events(self, up_to: int | None = None) -> None:
         # Home Assistant shows nothing from a device that it still believes offline.
-        if self.wire and self.is_announced:
-            self._delivery.send(self.wire, up_to)
+        if self.connection and self.is_announced:
+            self._delivery.send(self.connection, up_to)
 
     def _send_snapshot(self, camera: str, snapshot: Snapshot) -> None:
         topic = self.state.set_snapshot(camera, snapshot)
-        if topic and self.wire:
-            self.state.retained.send(self.wire, topic)
+        if topic and self.connection:
+            self.state.retained.send(self.connection, topic)
 
     def _obey(self, message: Message) -> None:
-        match self._gate.admit(message, self.state.cameras):
+        match self._commands.admit(message, self.state.cameras):
             case Reset(camera, line):
                 self.state.reset_line(camera, line)
             case Switch(camera, enabled):
@@ -309,18 +318,20 @@ class Delivery:
     def delay_left(self) -> float:
         return max(self._not_before - time.monotonic(), 0.0)
 
-    def send(self, wire: Wire, up_to: int | None = None) -> None:
-        if self.delay_left or not (room := wire.room(qos=1)):
+    def send(self, connection: Connection, up_to: int | None = None) -> None:
+        if self.delay_left or not (room := connection.room(qos=1)):
             return
         for seq, made, payload in self._outbox.events_after(self._sent_up_to, room):
             text = to_json(payload | {"age": round(state.age(made, state.now()), 3)})
             message = Message(self._event_topic(payload["camera"]), text.encode(), qos=1)
-            if (up_to is not None and seq > up_to) or not wire.send(message, partial(self._on_answer, seq)):
+            if (up_to is not None and seq > up_to) or not connection.send(
+                message, partial(self._on_ack, seq)
+            ):
                 return
             self._sent_up_to = seq
             self._verdicts[seq] = None
 
-    def _on_answer(self, seq: int, accepted: bool) -> None:
+    def _on_ack(self, seq: int, accepted: bool) -> None:
         self._verdicts[seq] = accepted
         # Answers can come out of order, but events leave the outbox only from its front.
         for oldest, verdict in list(self._verdicts.items()):

@@ -6,11 +6,11 @@ from functools import partial
 from edgesight import limits
 from edgesight.config.schema import CameraConfig, Config, Task, safe_level
 from edgesight.mqtt import home_assistant
-from edgesight.mqtt.connection import Wire
+from edgesight.mqtt.connection import Connection
 from edgesight.mqtt.topics import CameraTopics, DeviceTopics, Message, assign_levels
 from edgesight.results import Event, Place, Report, Snapshot, to_json
 from edgesight.store.outbox import Outbox
-from edgesight.store.state import CameraFacts, Facts, LineTotals
+from edgesight.store.state import CameraState, LineTotals, PersistentState
 
 PICTURE_BYTES = 4 * limits.MIB  # past this the oldest snapshots are forgotten, and not sent again
 
@@ -64,19 +64,19 @@ class Retained:
     def all_sent(self) -> bool:
         return not self._unsent
 
-    def send(self, wire: Wire, topic: str) -> bool:
-        sent = wire.send(self._messages[topic], partial(self._on_answer, topic))
+    def send(self, connection: Connection, topic: str) -> bool:
+        sent = connection.send(self._messages[topic], partial(self._on_ack, topic))
         if sent:
             del self._unsent[topic]
         return sent
 
-    def send_all(self, wire: Wire) -> None:
+    def send_all(self, connection: Connection) -> None:
         """As many as there is room for, in order. Snapshots that don't fit hold nothing up."""
         for topic in list(self._unsent):
-            if not self.send(wire, topic) and self._messages[topic].qos:
+            if not self.send(connection, topic) and self._messages[topic].qos:
                 break
 
-    def _on_answer(self, topic: str, _accepted: bool) -> None:
+    def _on_ack(self, topic: str, _accepted: bool) -> None:
         if topic not in self._wanted and topic in self._in_use and self.is_sent(topic):
             self._in_use.remove(topic)
             self._forget(topic)
@@ -93,9 +93,9 @@ class DeviceState:
     def __init__(self, config: Config, outbox: Outbox) -> None:
         self.device = DeviceTopics.of(config)
         self.cameras: dict[str, CameraTopics] = {}
-        self.retained = Retained(outbox.facts.retained)
+        self.retained = Retained(outbox.state.retained)
         self._outbox = outbox
-        self._facts = outbox.facts
+        self._saved = outbox.state
         self._online: set[str] = set()
         self._counts: dict[str, Mapping[Place, int]] = {}
         self._end_crashed_tracks()
@@ -105,7 +105,7 @@ class DeviceState:
         self._config = config
         self._online &= config.cameras.keys()
         self._counts = {name: counts for name, counts in self._counts.items() if name in config.cameras}
-        fit_facts(self._facts, config)
+        fit_state(self._saved, config)
         self._lay_out()
 
     def event_topic(self, camera: str) -> str:
@@ -114,12 +114,12 @@ class DeviceState:
         return topics.event if topics else f"{self.device.base}/{safe_level(camera)}/event"
 
     def is_enabled(self, camera: str) -> bool:
-        known = self._facts.cameras.get(camera)
+        known = self._saved.cameras.get(camera)
         return known is None or known.enabled
 
     def set_task(self, camera: str, task: Task) -> None:
-        if camera in self.cameras and self._facts.cameras[camera].task != task:
-            self._facts.cameras[camera].task = task
+        if camera in self.cameras and self._saved.cameras[camera].task != task:
+            self._saved.cameras[camera].task = task
             self._lay_out()
 
     def set_online(self, camera: str, online: bool) -> None:
@@ -133,12 +133,12 @@ class DeviceState:
         self._show(camera)
 
     def set_enabled(self, camera: str, enabled: bool) -> None:
-        self._facts.cameras[camera].enabled = enabled
+        self._saved.cameras[camera].enabled = enabled
         self._outbox.save()
         self._show(camera)
 
     def reset_line(self, camera: str, line: str) -> None:
-        self._facts.cameras[camera].lines[line] = LineTotals()
+        self._saved.cameras[camera].lines[line] = LineTotals()
         self._outbox.save()
         self._show(camera)
 
@@ -150,7 +150,7 @@ class DeviceState:
         if camera not in self.cameras:
             return numbers
         labels = [*(place.label for place in report.counts or ()), *(shot.label for shot in report.snapshots)]
-        if learn_labels(self._facts.cameras[camera], labels):
+        if learn_labels(self._saved.cameras[camera], labels):
             self._lay_out()
         if report.counts is not None:
             self._counts[camera] = report.counts
@@ -167,32 +167,32 @@ class DeviceState:
         return topic
 
     def _add_event(self, camera: str, event: Event) -> int:
-        if known := self._facts.cameras.get(camera):
+        if known := self._saved.cameras.get(camera):
             known.follow(event)
         return self._outbox.add(camera, event)
 
     def _end_crashed_tracks(self) -> None:
-        for camera, known in self._facts.cameras.items():
+        for camera, known in self._saved.cameras.items():
             for name, track in list(known.tracks.items()):
                 for event in track.closing_events(name):
                     self._add_event(camera, event)
 
     def _lay_out(self) -> None:
-        self.cameras = lay_out(self._config, self._facts)
+        self.cameras = lay_out(self._config, self._saved)
         wanted = [self.device.status, self.device.stats, self.device.instance]
         for camera, topics in self.cameras.items():
             self._show(camera)
             wanted += [topics.status, topics.enabled, *topics.counts.values(), *topics.lines.values()]
             wanted += [*topics.snapshots.values(), *[topics.steady_class] * topics.is_classifier]
         if self._config.mqtt.home_assistant:
-            discovery = home_assistant.discovery(self._config, self.cameras, self._facts.entities)
+            discovery = home_assistant.discovery(self._config, self.cameras, self._saved.entities)
             self.retained.set(discovery.topic, discovery.payload)
             wanted.append(discovery.topic)
         self.retained.keep_only(wanted)
         self._outbox.save()
 
     def _show(self, camera: str) -> None:
-        topics, known = self.cameras[camera], self._facts.cameras[camera]
+        topics, known = self.cameras[camera], self._saved.cameras[camera]
         counts = self._counts.get(camera, {}) if known.enabled else {}
         for place, topic in topics.counts.items():
             self.retained.set(topic, b"%d" % counts.get(place, 0))
@@ -202,18 +202,18 @@ class DeviceState:
         self.retained.set(topics.status, b"online" if camera in self._online else b"offline")
 
 
-def fit_facts(facts: Facts, config: Config) -> None:
+def fit_state(state: PersistentState, config: Config) -> None:
     """Give each camera, line and label of the config its facts, and drop those of the rest."""
-    facts.cameras = {name: facts.cameras.get(name, CameraFacts()) for name in config.cameras}
+    state.cameras = {name: state.cameras.get(name, CameraState()) for name in config.cameras}
     for name, camera in config.cameras.items():
-        known = facts.cameras[name]
+        known = state.cameras[name]
         known.lines = {line: known.lines.get(line, LineTotals()) for line in camera.lines}
         of_zones = [label for zone in camera.zones.values() for label in zone.labels or ()]
         of_camera = known.labels if camera.labels is None else camera.labels
         known.labels = assign_levels([*of_camera, *of_zones], known.labels)
 
 
-def learn_labels(known: CameraFacts, labels: Iterable[str]) -> bool:
+def learn_labels(known: CameraState, labels: Iterable[str]) -> bool:
     """True if any was new."""
     new = [label for label in labels if label not in known.labels]
     if new:
@@ -221,16 +221,16 @@ def learn_labels(known: CameraFacts, labels: Iterable[str]) -> bool:
     return bool(new)
 
 
-def lay_out(config: Config, facts: Facts) -> dict[str, CameraTopics]:
+def lay_out(config: Config, state: PersistentState) -> dict[str, CameraTopics]:
     base = DeviceTopics.of(config).base
     levels = assign_levels(config.cameras)
     return {
-        name: _camera_topics(f"{base}/{levels[name]}", camera, facts.cameras[name])
+        name: _camera_topics(f"{base}/{levels[name]}", camera, state.cameras[name])
         for name, camera in config.cameras.items()
     }
 
 
-def _camera_topics(base: str, camera: CameraConfig, known: CameraFacts) -> CameraTopics:
+def _camera_topics(base: str, camera: CameraConfig, known: CameraState) -> CameraTopics:
     has_tracks = known.task == "detection"
     labels = known.labels if has_tracks else {}
     counts = {Place(None, label): f"{base}/count/{level}" for label, level in labels.items()}

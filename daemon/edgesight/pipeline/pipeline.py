@@ -196,8 +196,8 @@ class Narrator:
             snapshots=tuple(self._snapshots.take_due(frame.position, ended)), events=tuple(events), counts={}
         )
 
-    def _end(self, frame: Frame, ended: Sequence[Track], reason: EndReason, patience: float) -> list[Event]:
-        events = self._refinement.follow(frame, ended, patience)
+    def _end(self, frame: Frame, ended: Sequence[Track], reason: EndReason, timeout: float) -> list[Event]:
+        events = self._refinement.follow(frame, ended, timeout)
         return events + [event for track in ended for event in self.scene.end(track, frame, reason)]
 
 

@@ -38,10 +38,10 @@ log = logging.getLogger(__name__)
 
 
 BACKLOG = 12
-LONGEST_CROP_SIDE = 448
+MAX_CROP_SIDE = 448
 START_UP_SECONDS = 60.0
 
-Answer = Future[Result | None]  # None: the model couldn't run
+PendingResult = Future[Result | None]  # None: the model couldn't run
 
 
 CROP_SECONDS = 0.4  # between crops, so that they differ
@@ -53,7 +53,7 @@ class _Job(NamedTuple):
     crop: Picture
     window: Box  # the crop, on the frame
     box: Box  # the object, on the crop
-    answer: Answer
+    future: PendingResult
 
 
 class Refiner(ABC):
@@ -65,15 +65,15 @@ class Refiner(ABC):
         self._closed = False
         threading.Thread(target=self._work, name="refine", daemon=True).start()
 
-    def ask(self, picture: Picture, box: Box) -> Answer | None:
+    def ask(self, picture: Picture, box: Box) -> PendingResult | None:
         """Returns at once, with None if too many requests wait. The answer is in fractions of `picture`."""
         if self._closed or self._jobs.qsize() >= BACKLOG:
             return None
         window = _square_around(box, picture, self.context)
-        crop = RgbPicture(picture.rgb(shrunk(picture.size_of(window), LONGEST_CROP_SIDE), window))
+        crop = RgbPicture(picture.rgb(shrunk(picture.size_of(window), MAX_CROP_SIDE), window))
         job = _Job(crop, window, box_within(window, box), Future())
         self._jobs.put(job)
-        return job.answer
+        return job.future
 
     def close(self) -> None:
         self._closed = True
@@ -84,7 +84,7 @@ class Refiner(ABC):
 
     def _work(self) -> None:
         for job in iter(self._jobs.get, None):
-            job.answer.set_result(None if self._closed else self._attempt(job))
+            job.future.set_result(None if self._closed else self._attempt(job))
 
     def _attempt(self, job: _Job) -> Result | None:
         try:
@@ -165,13 +165,13 @@ class Refinement:
             _Ballot(name, refiner, track) for name, refiner, labels in self._refiners if track.label in labels
         ]
 
-    def follow(self, frame: Frame, ended: Sequence[Track], patience: float) -> list[Event]:
-        """Waits up to `patience` seconds for the answers about tracks that have just ended."""
+    def follow(self, frame: Frame, ended: Sequence[Track], timeout: float) -> list[Event]:
+        """Waits up to `timeout` seconds for the answers about tracks that have just ended."""
         closing = [ballot for ballot in self._ballots if ballot.track in ended]
         for ballot in closing:
             ballot.is_closed = True
-        if closing and patience:
-            wait([answer for ballot in closing for answer in ballot.awaited], patience)
+        if closing and timeout:
+            wait([future for ballot in closing for future in ballot.awaited], timeout)
         events = [event for ballot in self._ballots if (event := ballot.follow(frame))]
         self._ballots = [ballot for ballot in self._ballots if ballot.awaited or not ballot.is_closed]
         return events
@@ -183,7 +183,7 @@ class _Ballot:
     def __init__(self, name: str, refiner: Refiner, track: Track) -> None:
         self.track = track
         self.is_closed = False
-        self.awaited: dict[Answer, float] = {}  # with the quality of each crop
+        self.awaited: dict[PendingResult, float] = {}  # with the quality of each crop
         self._name = name
         self._refiner = refiner
         self._votes: list[tuple[float, Result]] = []
@@ -193,9 +193,9 @@ class _Ballot:
     def follow(self, frame: Frame) -> Event | None:
         has_news = self._collect(frame.position)
         if self._wants_crop(frame.position) and (
-            answer := self._refiner.ask(frame.picture, self.track.sought_box)
+            future := self._refiner.ask(frame.picture, self.track.sought_box)
         ):
-            self.awaited[answer] = self.track.quality
+            self.awaited[future] = self.track.quality
             self._next_crop = frame.position + CROP_SECONDS
         is_final = self.is_closed and not self.awaited
         if not (is_final or (has_news and len(self._votes) >= self._refiner.votes)):
@@ -208,9 +208,9 @@ class _Ballot:
 
     def _collect(self, now: float) -> bool:
         before = len(self._votes)
-        for answer in [answer for answer in self.awaited if answer.done()]:
-            quality = self.awaited.pop(answer)
-            if result := answer.result():
+        for future in [future for future in self.awaited if future.done()]:
+            quality = self.awaited.pop(future)
+            if result := future.result():
                 self._votes.append((quality, result))
             else:
                 self._next_crop = now + RETRY_SECONDS

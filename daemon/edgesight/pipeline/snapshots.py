@@ -18,14 +18,14 @@ Colour = tuple[int, int, int]  # blue first
 
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 INK: Colour = (16, 16, 16)
-FAINTEST_KEYPOINT = 0.2
+MIN_KEYPOINT_SCORE = 0.2
 BONES = (
     (0, 1), (0, 2), (1, 3), (2, 4), (5, 6), (5, 7), (7, 9), (6, 8), (8, 10),
     (5, 11), (6, 12), (11, 12), (11, 13), (13, 15), (12, 14), (14, 16),
 )  # fmt: skip
 
 
-LONGEST_SIDE = 1280
+MAX_SIDE = 1280
 WORTH_SENDING = 1.15  # times the quality of the best so far
 RESEND_SECONDS = 3.0
 
@@ -69,7 +69,7 @@ class _Canvas:
         self._tag(f"{found.label} {found.score:.0%}", 0, rank * self._line_height, _colour(found.label))
 
     def pose(self, found: Pose) -> None:
-        seen = {n: self._at(p.x, p.y) for n, p in enumerate(found.keypoints) if p.score >= FAINTEST_KEYPOINT}
+        seen = {n: self._at(p.x, p.y) for n, p in enumerate(found.keypoints) if p.score >= MIN_KEYPOINT_SCORE}
         for start, end in BONES:
             if start in seen and end in seen:
                 cv2.line(self.pixels, seen[start], seen[end], _colour("person"), self._stroke, cv2.LINE_AA)
@@ -133,6 +133,6 @@ def _sighting(track: Track) -> Detection:
 
 
 def _render(picture: Picture, sighting: Detection) -> Snapshot:
-    pixels = picture.rgb(shrunk((picture.width, picture.height), LONGEST_SIDE))
+    pixels = picture.rgb(shrunk((picture.width, picture.height), MAX_SIDE))
     assert sighting.track
     return Snapshot(sighting.track, sighting.label, encode_jpeg(pixels, [sighting]))

@@ -14,25 +14,25 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from edgesight.config.schema import MqttConfig, TlsConfig
 from edgesight.errors import InputError, Unavailable
-from edgesight.mqtt import connection
+from edgesight.mqtt.connection import address
 from edgesight.redaction import Secret
 from edgesight.remote import protocol
-from edgesight.remote.protocol import CallLine
+from edgesight.remote.protocol import RpcConnection
 from edgesight.tensors import Array
-from edgesight.worker.backends import Launch, Placement, Session
+from edgesight.worker.backends import Placement, Session, WorkerSpec
 
 COPIES = 4  # of one request, at most. The broker hands each to the next server
-SHORTEST_WAIT = 0.5  # before another copy
+MIN_WAIT = 0.5  # before another copy
 WAIT_FACTOR = 3  # times the last round trip
 SHARE_OF_DEADLINE = 0.9  # so that the worker says why, and isn't just killed
 NO_SERVER = "no server has this model; it needs an edgesight with the same file, and serve = true"
 
 
-def open_session(launch: Launch) -> Session:
-    return RemoteSession(launch)
+def open_session(spec: WorkerSpec) -> Session:
+    return RemoteSession(spec)
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     payload: bytes
     round_trip: float
 
@@ -42,63 +42,63 @@ class Call:
 
     def __init__(self) -> None:
         self.sent: dict[bytes, float] = {}  # when each copy went, by its correlation data
-        self.news: queue.Queue[Answer | str] = queue.Queue(2 * COPIES)  # answers, and reasons for none
+        self.outcome: queue.Queue[Response | str] = queue.Queue(2 * COPIES)  # answers, and reasons for none
 
-    def tell(self, news: Answer | str) -> None:
+    def put(self, outcome: Response | str) -> None:
         with suppress(queue.Full):
-            self.news.put_nowait(news)
+            self.outcome.put_nowait(outcome)
 
 
 class RemoteSession:
-    def __init__(self, launch: Launch) -> None:
-        options = launch.options
+    def __init__(self, spec: WorkerSpec) -> None:
+        options = spec.options
         self._mqtt = _broker_from_json(options["broker"])
-        topics = protocol.CallTopics(self._mqtt.prefix)
+        topics = protocol.RpcTopics(self._mqtt.prefix)
         self._requests, self._replies = topics.requests(options["digest"]), topics.new_replies()
         self._outputs: protocol.Layout = json.loads(options["outputs"])
         self._deadline = float(options["deadline"]) * SHARE_OF_DEADLINE
         self._wait = self._deadline / COPIES
         self._call = Call()
-        self._line = self._connect()
-        self._ask(b"", SHORTEST_WAIT, COPIES * SHORTEST_WAIT)  # any server answers an empty request at once
+        self._connection = self._connect()
+        self._ask(b"", MIN_WAIT, COPIES * MIN_WAIT)  # any server answers an empty request at once
         ops = int(options["ops"])
-        self.placement = Placement("another edgesight", ops, ops, connection.address(self._mqtt))
+        self.placement = Placement("another edgesight", ops, ops, address(self._mqtt))
 
     def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        if self._line.problem:
-            self._line = self._connect()
+        if self._connection.problem:
+            self._connection = self._connect()
         answer = self._ask(protocol.pack(inputs), self._wait, self._deadline)
-        self._wait = min(max(WAIT_FACTOR * answer.round_trip, SHORTEST_WAIT), self._deadline / 2)
+        self._wait = min(max(WAIT_FACTOR * answer.round_trip, MIN_WAIT), self._deadline / 2)
         try:
             return protocol.unpack(answer.payload, self._outputs)
         except InputError as error:
             raise Unavailable(f"a server's reply is wrong: {error}") from None
 
     def close(self) -> None:
-        self._line.close()
+        self._connection.close()
 
-    def _connect(self) -> CallLine:
-        line = CallLine(self._mqtt, self._on_reply, self._on_acknowledged)
-        line.open(self._replies, self._mqtt.keepalive)
-        return line
+    def _connect(self) -> RpcConnection:
+        connection = RpcConnection(self._mqtt, self._on_reply, self._on_acknowledged)
+        connection.open(self._replies, self._mqtt.keepalive)
+        return connection
 
-    def _ask(self, payload: bytes, wait: float, seconds: float) -> Answer:
+    def _ask(self, payload: bytes, wait: float, seconds: float) -> Response:
         """The first answer to any copy. Another goes when one is refused, or its server may have died."""
         call = self._call = Call()
         refusals: list[str] = []
         end = time.monotonic() + seconds
         while len(refusals) < COPIES and (left := end - time.monotonic()) > 0:
-            if problem := self._line.problem:
+            if problem := self._connection.problem:
                 raise Unavailable(problem)
             if len(call.sent) < COPIES:
                 correlation = secrets.token_bytes(8)
                 call.sent[correlation] = time.monotonic()
                 properties = protocol.request_properties(self._replies, correlation, left)
-                self._line.publish(self._requests, payload, properties, qos=1)
+                self._connection.publish(self._requests, payload, properties, qos=1)
             with suppress(queue.Empty):
-                if isinstance(news := call.news.get(timeout=min(wait, left)), Answer):
-                    return news
-                refusals.append(news)
+                if isinstance(outcome := call.outcome.get(timeout=min(wait, left)), Response):
+                    return outcome
+                refusals.append(outcome)
         silence = f"no server answered within {seconds:g} s" if payload else NO_SERVER
         raise Unavailable(refusals[-1] if refusals else silence)
 
@@ -107,15 +107,15 @@ class RemoteSession:
         if (sent := call.sent.get(protocol.correlation_of(reply))) is None:
             return  # it is late, and about an earlier picture
         if refusal := protocol.refusal_of(reply):
-            call.tell(f"a server refused the request: {refusal}")
+            call.put(f"a server refused the request: {refusal}")
         else:
-            call.tell(Answer(bytes(reply.payload), time.monotonic() - sent))
+            call.put(Response(bytes(reply.payload), time.monotonic() - sent))
 
     def _on_acknowledged(self, answer: ReasonCode) -> None:
         if answer.is_failure:
-            self._call.tell(f"the broker refused the request ({answer})")
+            self._call.put(f"the broker refused the request ({answer})")
         elif answer == "No matching subscribers":
-            self._call.tell(NO_SERVER)
+            self._call.put(NO_SERVER)
 
 
 def _broker_from_json(text: str) -> MqttConfig:

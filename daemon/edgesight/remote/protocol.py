@@ -20,7 +20,14 @@ from paho.mqtt.reasoncodes import ReasonCode
 from edgesight import limits
 from edgesight.config.schema import MqttConfig
 from edgesight.errors import InputError, Unavailable
-from edgesight.mqtt import connection
+from edgesight.mqtt.connection import (
+    ANSWER_SECONDS,
+    address,
+    describe_error,
+    describe_refusal,
+    describe_silence,
+    make_client,
+)
 from edgesight.tensors import Array
 
 CORRELATION_BYTES = 16
@@ -35,7 +42,7 @@ HEADER_BYTES = limits.KIB  # about what a message costs beyond its payload
 
 
 @dataclass(frozen=True)
-class CallTopics:
+class RpcTopics:
     prefix: str
 
     @property
@@ -65,7 +72,7 @@ class Sender:
     expiry: float  # on the monotonic clock
 
 
-def read_sender(request: MQTTMessage, topics: CallTopics) -> Sender:
+def read_sender(request: MQTTMessage, topics: RpcTopics) -> Sender:
     """Nobody may use a server to write to some other topic, such as a camera's switch."""
     topic = getattr(request.properties, "ResponseTopic", "")
     if not topics.is_for_replies(topic):
@@ -121,7 +128,7 @@ def _one_line(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text[:REFUSAL_LENGTH])
 
 
-class CallLine:
+class RpcConnection:
     """It never reconnects: its owner makes another. Callbacks run on its own thread."""
 
     def __init__(
@@ -138,7 +145,7 @@ class CallLine:
         )  # to the login, to the subscription
         self._thread = threading.Thread(target=self._run, name="remote calls", daemon=True)
         client_id = f"edgesight-{secrets.token_hex(6)}"
-        self._client = client = connection.make_client(mqtt, client_id, MQTTProtocolVersion.MQTTv5)
+        self._client = client = make_client(mqtt, client_id, MQTTProtocolVersion.MQTTv5)
         client.on_connect = self._on_connect
         client.on_subscribe = self._on_subscribe
         client.on_message = lambda _client, _data, message: on_message(message)
@@ -149,11 +156,11 @@ class CallLine:
         try:
             self._client.connect(self._mqtt.host, self._mqtt.port, keepalive)
         except (OSError, UnicodeError) as error:
-            raise Unavailable(connection.describe_error(self._mqtt, error)) from None
+            raise Unavailable(describe_error(self._mqtt, error)) from None
         self._thread.start()
-        self._await_consent()
+        self._await_reply()
         self._client.subscribe(topic_filter)
-        self._await_consent()
+        self._await_reply()
 
     def publish(self, topic: str, payload: bytes, properties: Properties, qos: int = 0) -> None:
         """Dropped if too much is unsent already: paho would queue for ever, and a caller asks again."""
@@ -165,17 +172,17 @@ class CallLine:
         self.problem = self.problem or "the connection is closed"
         self._client.disconnect()
 
-    def _await_consent(self) -> None:
+    def _await_reply(self) -> None:
         try:
-            refusal = self._answers.get(timeout=connection.ANSWER_SECONDS)
+            refusal = self._answers.get(timeout=ANSWER_SECONDS)
         except queue.Empty:
-            refusal = connection.describe_silence(self._mqtt)
+            refusal = describe_silence(self._mqtt)
         if refusal:
             self.close()
             raise Unavailable(f"{refusal} (remote inference needs MQTT 5, with shared subscriptions)")
 
     def _on_connect(self, _client: Client, _data: None, _flags: Any, answer: ReasonCode, _terms: Any) -> None:
-        self._answers.put(connection.describe_refusal(self._mqtt, answer) if answer.is_failure else None)
+        self._answers.put(describe_refusal(self._mqtt, answer) if answer.is_failure else None)
 
     def _on_subscribe(
         self, _client: Client, _data: None, _mid: int, answers: list[ReasonCode], _: Any
@@ -184,7 +191,7 @@ class CallLine:
         self._answers.put(f"the broker refused the subscription ({answers[0]})" if refused else None)
 
     def _run(self) -> None:
-        problem = f"lost the connection to the broker at {connection.address(self._mqtt)}"
+        problem = f"lost the connection to the broker at {address(self._mqtt)}"
         try:
             while self.problem is None and self._client.loop() == MQTTErrorCode.MQTT_ERR_SUCCESS:
                 pass

@@ -16,33 +16,35 @@ from edgesight.errors import EdgesightError, InputError
 from edgesight.inference.predictor import Predictor
 from edgesight.models.model import Model
 from edgesight.remote import protocol
-from edgesight.remote.protocol import CallLine
+from edgesight.remote.protocol import RpcConnection
 from edgesight.tensors import Array
 
 log = logging.getLogger(__name__)
 
 
 KEEPALIVE = 5  # the broker goes on handing requests to a server that lost power for 1.5 times this
-LOOK_SECONDS = 0.5  # between looks at the model and the connection, when idle
+POLL_SECONDS = 0.5  # between looks at the model and the connection, when idle
 
 
 class ModelServer:
     def __init__(self, config: Config, predictors: Mapping[str, Predictor]) -> None:
-        self._desks = {name: _Desk(config.mqtt, predictor) for name, predictor in predictors.items()}
+        self._handlers = {
+            name: _RequestHandler(config.mqtt, predictor) for name, predictor in predictors.items()
+        }
 
     def start(self) -> None:
-        for desk in self._desks.values():
-            desk.start()
+        for handler in self._handlers.values():
+            handler.start()
 
     def close(self) -> None:
-        for desk in self._desks.values():
-            desk.close()
+        for handler in self._handlers.values():
+            handler.close()
 
     def served(self, name: str) -> int:
-        return self._desks[name].served if name in self._desks else 0
+        return self._handlers[name].served if name in self._handlers else 0
 
 
-class _Desk:
+class _RequestHandler:
     """One model's requests, one at a time, so that together they weigh no more than one local camera.
 
     It is subscribed only while the model works: the broker then hands it nothing that it can't answer.
@@ -51,11 +53,11 @@ class _Desk:
     def __init__(self, mqtt: MqttConfig, predictor: Predictor) -> None:
         self.served = 0
         self._mqtt = mqtt
-        self._topics = protocol.CallTopics(mqtt.prefix)
+        self._topics = protocol.RpcTopics(mqtt.prefix)
         self._predictor = predictor
         self._waiting: queue.Queue[tuple[protocol.Sender, Array]] = queue.Queue(limits.WAITING_REQUESTS)
-        self._line: CallLine | None = None
-        self._complaint: str | None = None
+        self._connection: RpcConnection | None = None
+        self._warning: str | None = None
         self._closed = threading.Event()
 
     def start(self) -> None:
@@ -63,42 +65,42 @@ class _Desk:
 
     def close(self) -> None:
         self._closed.set()
-        if self._line:
-            self._line.close()
+        if self._connection:
+            self._connection.close()
 
     def _working_model(self) -> Model | None:
         is_working = not self._closed.is_set() and self._predictor.stats().backend
         return self._predictor.model if is_working else None
 
     def _run(self) -> None:
-        backoff = Backoff(LOOK_SECONDS, 5.0)
+        backoff = Backoff(POLL_SECONDS, 5.0)
         while not self._closed.is_set():
             try:
                 if model := self._working_model():
                     self._serve(model)
                 backoff.reset()
             except EdgesightError as error:
-                self._complain(f"it can't be served for now: {error}")
+                self._warn(f"it can't be served for now: {error}")
             self._closed.wait(backoff.next_delay())
 
     def _serve(self, model: Model) -> None:
-        line = self._line = CallLine(self._mqtt, lambda request: self._admit(request, model))
-        line.open(self._topics.shared_requests(model.digest), KEEPALIVE)
+        connection = self._connection = RpcConnection(self._mqtt, lambda request: self._admit(request, model))
+        connection.open(self._topics.shared_requests(model.digest), KEEPALIVE)
         log.info("model %s is served to other devices", self._predictor.name)
         try:
-            while self._working_model() and not line.problem:
+            while self._working_model() and not connection.problem:
                 with suppress(queue.Empty):
-                    self._answer(*self._waiting.get(timeout=LOOK_SECONDS))
+                    self._answer(*self._waiting.get(timeout=POLL_SECONDS))
         finally:
-            if line.problem:
-                self._complain(f"it can't be served for now: {line.problem}")
-            line.close()
+            if connection.problem:
+                self._warn(f"it can't be served for now: {connection.problem}")
+            connection.close()
 
     def _admit(self, request: MQTTMessage, model: Model) -> None:
         try:
             sender = protocol.read_sender(request, self._topics)
         except InputError as error:
-            self._complain(f"a request was ignored: {error}")
+            self._warn(f"a request was ignored: {error}")
             return
         try:
             if request.payload:
@@ -123,10 +125,10 @@ class _Desk:
             self._reply(sender, protocol.pack(outputs))
 
     def _reply(self, sender: protocol.Sender, payload: bytes = b"", refusal: str | None = None) -> None:
-        assert self._line is not None
-        self._line.publish(sender.topic, payload, protocol.reply_properties(sender, refusal))
+        assert self._connection is not None
+        self._connection.publish(sender.topic, payload, protocol.reply_properties(sender, refusal))
 
-    def _complain(self, problem: str) -> None:
-        if problem != self._complaint and not self._closed.is_set():
+    def _warn(self, problem: str) -> None:
+        if problem != self._warning and not self._closed.is_set():
             log.warning("model %s: %s", self._predictor.name, problem)
-        self._complaint = problem
+        self._warning = problem

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.reader import Ended, Feed, Offline, Online
+from edgesight.cameras.reader import CameraReader, Ended, Offline, Online
 from edgesight.cameras.sources import kind_of
 from edgesight.config.schema import CameraConfig, Config
 from edgesight.errors import EdgesightError, Unavailable
@@ -17,7 +17,7 @@ from edgesight.mqtt.publisher import Publisher
 from edgesight.pipeline.pipeline import Analyser, make_analyser
 from edgesight.pipeline.refine import CropRefiner, OutlineRefiner, Refiner
 from edgesight.results import EndReason, Report
-from edgesight.stats import CameraStats, Meter, Totals
+from edgesight.stats import CameraStats, RateMeter, Totals
 
 log = logging.getLogger(__name__)
 
@@ -129,7 +129,7 @@ class Pipeline:
         self._observer(self._name, frame, report)
 
 
-class Odometer:
+class FrameNumbering:
     def __init__(self) -> None:
         self._first_index = self._next_index = 0
         self._first_position = self._last_position = 0.0
@@ -140,7 +140,7 @@ class Odometer:
             self._first_index = self._next_index
             self._first_position = self._last_position + time.monotonic() - self._last_seen
 
-    def carry_on(self, frame: Frame) -> Frame:
+    def renumber(self, frame: Frame) -> Frame:
         index, position = self._first_index + frame.index, self._first_position + frame.position
         self._next_index, self._last_position, self._last_seen = index + 1, position, time.monotonic()
         return replace(frame, index=index, position=position)
@@ -148,16 +148,21 @@ class Odometer:
 
 class CameraLoop:
     def __init__(
-        self, name: str, config: CameraConfig, pipeline: Pipeline, publisher: Publisher, odometer: Odometer
+        self,
+        name: str,
+        config: CameraConfig,
+        pipeline: Pipeline,
+        publisher: Publisher,
+        numbering: FrameNumbering,
     ) -> None:
         self.config = config
         self.ended: Ended | None = None  # set once a file or folder without `loop` is done
-        self._name, self._pipeline, self._publisher, self._odometer = name, pipeline, publisher, odometer
-        self._feed = Feed(name, config)
+        self._name, self._pipeline, self._publisher, self._numbering = name, pipeline, publisher, numbering
+        self._reader = CameraReader(name, config)
         self._online = False
         self._problem: str | None = None
         self._earlier_drops = 0
-        self._meter = Meter(time.monotonic())
+        self._meter = RateMeter(time.monotonic())
         self._end_reason: EndReason = "finished"
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"analyse {name}", daemon=True)
@@ -169,7 +174,7 @@ class CameraLoop:
         """Returns at once. The thread ends its tracks when the frame in hand is done."""
         self._end_reason = reason
         self._stopping.set()
-        self._feed.stop()
+        self._reader.stop()
 
     def join(self, timeout: float) -> bool:
         self._thread.join(max(timeout, 0))
@@ -178,15 +183,15 @@ class CameraLoop:
     @property
     def stalled(self) -> bool:
         died = not (self._thread.is_alive() or self.ended or self._stopping.is_set())
-        return died or self._feed.stalled or self._pipeline.stalled
+        return died or self._reader.stalled or self._pipeline.stalled
 
     @property
     def login_refused(self) -> bool:
-        return self._feed.login_refused
+        return self._reader.login_refused
 
     def stats(self) -> CameraStats:
         frames = self._pipeline.frames
-        stages = {"decode": self._feed.decode_seconds, **self._pipeline.stage_seconds}
+        stages = {"decode": self._reader.decode_seconds, **self._pipeline.stage_seconds}
         rates = self._meter.read(Totals(time.monotonic(), frames, stages))
         return CameraStats(
             online=self._online,
@@ -194,7 +199,7 @@ class CameraLoop:
             problem=self._problem,
             fps=rates.fps,
             frames=frames,
-            drops=self._earlier_drops + self._feed.drops,
+            drops=self._earlier_drops + self._reader.drops,
             stage_ms=rates.stage_ms,
         )
 
@@ -208,7 +213,7 @@ class CameraLoop:
             if not kind_of(self.config.source).is_live:
                 self._wait_for_listeners()
             while not (ended or self._stopping.is_set()):
-                if self._is_enabled or self._feed.is_finite:
+                if self._is_enabled or self._reader.is_finite:
                     ended = self._watch()
                 else:
                     self._pipeline.prepare()
@@ -231,25 +236,25 @@ class CameraLoop:
 
     def _watch(self) -> Ended | None:
         """Until the source ends, or the camera is stopped or switched off. Off, it lets go of the source."""
-        self._odometer.reopen()
-        self._feed.start()
+        self._numbering.reopen()
+        self._reader.start()
         try:
-            while not self._stopping.is_set() and (self._is_enabled or self._feed.is_finite):
+            while not self._stopping.is_set() and (self._is_enabled or self._reader.is_finite):
                 if ended := self._take_next():
                     return ended
         finally:
-            self._feed.stop()
+            self._reader.stop()
         if not self._stopping.is_set():
             self._go_offline("disabled", None)
-            self._earlier_drops += self._feed.drops
-            self._feed = Feed(self._name, self.config)
+            self._earlier_drops += self._reader.drops
+            self._reader = CameraReader(self._name, self.config)
         return None
 
     def _take_next(self) -> Ended | None:
         self._pipeline.prepare()
-        match self._feed.take(POLL_SECONDS):
+        match self._reader.take(POLL_SECONDS):
             case Frame() as frame if self._is_enabled:
-                self._process(frame if self._feed.is_finite else self._odometer.carry_on(frame))
+                self._process(frame if self._reader.is_finite else self._numbering.renumber(frame))
             case Frame():  # a file that is switched off plays on unseen, so that its run still ends
                 self._pipeline.finish("disabled")
             case Online():

@@ -21,7 +21,7 @@ from edgesight.inference.predictor import Predictor
 from edgesight.inference.tpus import TpuAllocator
 from edgesight.mqtt.publisher import Publisher
 from edgesight.results import Report
-from edgesight.service.camera import CameraLoop, Odometer, Pipeline
+from edgesight.service.camera import CameraLoop, FrameNumbering, Pipeline
 from edgesight.stats import ModelStats, Stats
 
 if TYPE_CHECKING:
@@ -29,19 +29,19 @@ if TYPE_CHECKING:
     from edgesight.web.server import WebServer
 
 
-Recipe = tuple[object, ...]
+ModelKey = tuple[object, ...]
 
 
 CAMERA_STOP_SECONDS = 0.5
 
 
-class OpenModels:
+class ModelRegistry:
     """The dicts are replaced and never changed, so any thread may read them."""
 
     def __init__(self, config: Config) -> None:
         self._tpus = TpuAllocator(config)
         self.by_name: dict[str, Predictor | Outliner] = {}
-        self._recipes: dict[str, Recipe] = {}
+        self._model_keys: dict[str, ModelKey] = {}
 
     @property
     def fatal(self) -> InputError | None:
@@ -58,24 +58,24 @@ class OpenModels:
         return model
 
     def outdated_by(self, config: Config) -> set[str]:
-        wanted = _recipes(config)
-        return {name for name, recipe in self._recipes.items() if wanted.get(name) != recipe}
+        wanted = _model_keys(config)
+        return {name for name, key in self._model_keys.items() if wanted.get(name) != key}
 
     def close(self, names: set[str]) -> None:
         closing = [self.by_name[name] for name in names]
         self.by_name = {name: model for name, model in self.by_name.items() if name not in names}
-        self._recipes = {name: self._recipes[name] for name in self.by_name}
+        self._model_keys = {name: self._model_keys[name] for name in self.by_name}
         with ThreadPoolExecutor(len(closing) or 1) as closers:  # so the waits for hung workers don't add up
             list(closers.map(lambda model: model.close(), closing))
 
     def open_missing(self, config: Config) -> None:
-        wanted = _recipes(config)
+        wanted = _model_keys(config)
         self._tpus.configure(config)
         for model in self.by_name.values():
             if isinstance(model, Predictor):
                 model.review_corals()
         opened = {name: _make(name, config, self._tpus) for name in wanted if name not in self.by_name}
-        self.by_name, self._recipes = self.by_name | opened, wanted | self._recipes
+        self.by_name, self._model_keys = self.by_name | opened, wanted | self._model_keys
         for model in opened.values():
             model.start()
 
@@ -92,17 +92,17 @@ def _first_stage(config: Config) -> set[str]:
     return served | {camera.model for camera in config.cameras.values()}
 
 
-def _recipes(config: Config) -> dict[str, Recipe]:
+def _model_keys(config: Config) -> dict[str, ModelKey]:
     """For each model in use, all that goes into it. One that nothing uses gets no worker."""
     in_use = _first_stage(config).union(*(camera.model_names for camera in config.cameras.values()))
     return {
-        name: _recipe(name, config)
+        name: _model_key(name, config)
         for name, settings in config.models.items()
         if name in in_use or (config.web and is_outliner(settings))
     }
 
 
-def _recipe(name: str, config: Config) -> Recipe:
+def _model_key(name: str, config: Config) -> ModelKey:
     settings = config.models[name]
     files = filter(None, (settings.path, settings.edgetpu_path, settings.labels_file))
     hardware = (config.edgetpu, config.gpu, config.capi, config.plugins)
@@ -115,11 +115,11 @@ class Daemon:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.models = OpenModels(config)
+        self.models = ModelRegistry(config)
         self.cameras: dict[str, CameraLoop] = {}
         self.publisher = Publisher(config)
         self._leaving: list[CameraLoop] = []  # stopped by a reload, and perhaps not ended yet
-        self._odometers: defaultdict[str, Odometer] = defaultdict(Odometer)
+        self._numberings: defaultdict[str, FrameNumbering] = defaultdict(FrameNumbering)
         self._server: ModelServer | None = None
         self._web: WebServer | None = None
         self._began = time.monotonic()
@@ -229,7 +229,7 @@ class Daemon:
 
     def _start_camera(self, name: str) -> CameraLoop:
         pipeline = Pipeline(name, self.config, self.models.by_name, self.publisher, self._observe)
-        loop = CameraLoop(name, self.config.cameras[name], pipeline, self.publisher, self._odometers[name])
+        loop = CameraLoop(name, self.config.cameras[name], pipeline, self.publisher, self._numberings[name])
         loop.start()
         return loop
 

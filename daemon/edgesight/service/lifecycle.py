@@ -28,12 +28,12 @@ class Service:
     def __init__(self, load: Callable[[], Config]) -> None:
         self._load = load
         # An Event is unsafe in a signal handler, and a SimpleQueue can sleep through its timeout for ever.
-        self._alarm = threading.Lock()
+        self._wakeup = threading.Lock()
         self._stopping = self._reload_asked = False
         self._fallback: Config | None = None  # the last config that worked, once there has been a reload
-        self._told_fault: EdgesightError | None = None
+        self._reported_fault: EdgesightError | None = None
         self._status = ""
-        self._next_stats = self._next_feed = 0.0
+        self._next_stats = self._next_ping = 0.0
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self.stop())
         signal.signal(signal.SIGHUP, lambda *_: self._ask_reload())
@@ -50,7 +50,7 @@ class Service:
             systemd.notify_ready(status_line(daemon))
             while not self._stopping:
                 self._tick(daemon)
-                self._alarm.acquire(timeout=min(TICK_SECONDS, daemon.config.mqtt.stats_interval))
+                self._wakeup.acquire(timeout=min(TICK_SECONDS, daemon.config.mqtt.stats_interval))
         finally:
             systemd.notify_stopping()
             daemon.close()
@@ -61,14 +61,14 @@ class Service:
 
     def _wake(self) -> None:
         with suppress(RuntimeError):  # it has been woken already
-            self._alarm.release()
+            self._wakeup.release()
 
     def _tick(self, daemon: Daemon) -> None:
         if self._reload_asked:
             self._reload_asked = False
             self._reload(daemon)
-        if (fatal := daemon.models.fatal) and fatal is not self._told_fault:
-            self._go_back(daemon, fatal)
+        if (fatal := daemon.models.fatal) and fatal is not self._reported_fault:
+            self._roll_back(daemon, fatal)
         if endings := daemon.endings():
             self._deliver(daemon)
             if error := next((ended.error for ended in endings if ended.error), None):
@@ -85,12 +85,12 @@ class Service:
             self._status, self._next_stats = status, now + daemon.config.mqtt.stats_interval
             release_free_memory()
             daemon.publisher.publish_stats(daemon.stats())
-        if now >= self._next_feed and (interval := systemd.watchdog_interval()):
-            self._next_feed = now + interval
+        if now >= self._next_ping and (interval := systemd.watchdog_interval()):
+            self._next_ping = now + interval
             if daemon.is_stalled():
                 log.error("one of the daemon's loops is stuck, so the watchdog goes unfed")
             else:
-                systemd.feed_watchdog()
+                systemd.ping_watchdog()
 
     def _deliver(self, daemon: Daemon) -> None:
         daemon.publisher.publish_stats(daemon.stats())
@@ -117,15 +117,15 @@ class Service:
                     log.info("the config is reloaded")
             except EdgesightError as error:
                 refusal = error
-                self._go_back(daemon, error)
+                self._roll_back(daemon, error)
         systemd.notify_reloaded(status_line(daemon), refusal)
 
-    def _go_back(self, daemon: Daemon, error: EdgesightError) -> None:
+    def _roll_back(self, daemon: Daemon, error: EdgesightError) -> None:
         """Some faults, such as an op that the runtime lacks or a port in use, show only once in place."""
         if self._fallback is None:
             raise error
         if error is daemon.models.fatal and self._fallback == daemon.config:  # as when its file was replaced
-            self._told_fault = error
+            self._reported_fault = error
             log.error("a model is out of use until the next reload: %s", error)
         else:
             log.error("the new config is refused, and the old one is put back: %s", error)

@@ -34,7 +34,7 @@ class RedactingFormatter(logging.Formatter):
 
 
 @dataclass
-class _Allowance:
+class _TokenBucket:
     last_heard: float
     lines: float = FREE_REPEATS
     held_back: int = 0
@@ -45,29 +45,29 @@ class RepeatLimiter(logging.Filter):
 
     def __init__(self) -> None:
         super().__init__()
-        self._allowances: OrderedDict[tuple[str, ...], _Allowance] = OrderedDict()
+        self._buckets: OrderedDict[tuple[str, ...], _TokenBucket] = OrderedDict()
         self._lock = threading.Lock()
 
     def filter(self, record: logging.LogRecord) -> bool:
         words = (str(argument) for argument in record.args or () if not isinstance(argument, Number))
         key = (record.name, str(record.msg), *words)
         with self._lock:
-            allowance = self._allowance(key, record.created)
-            if allowance.lines < 1:
-                allowance.held_back += 1
+            bucket = self._bucket(key, record.created)
+            if bucket.lines < 1:
+                bucket.held_back += 1
                 return False
-            allowance.lines -= 1
-            record.held_back, allowance.held_back = allowance.held_back, 0
+            bucket.lines -= 1
+            record.held_back, bucket.held_back = bucket.held_back, 0
         return True
 
-    def _allowance(self, key: tuple[str, ...], now: float) -> _Allowance:
-        allowance = self._allowances[key] = self._allowances.pop(key, _Allowance(now))
-        if len(self._allowances) > REMEMBERED_MESSAGES:
-            self._allowances.popitem(last=False)
-        earned = max(0, now - allowance.last_heard) / SECONDS_PER_REPEAT  # the clock can be set back
-        allowance.lines = min(allowance.lines + earned, FREE_REPEATS)
-        allowance.last_heard = now
-        return allowance
+    def _bucket(self, key: tuple[str, ...], now: float) -> _TokenBucket:
+        bucket = self._buckets[key] = self._buckets.pop(key, _TokenBucket(now))
+        if len(self._buckets) > REMEMBERED_MESSAGES:
+            self._buckets.popitem(last=False)
+        earned = max(0, now - bucket.last_heard) / SECONDS_PER_REPEAT  # the clock can be set back
+        bucket.lines = min(bucket.lines + earned, FREE_REPEATS)
+        bucket.last_heard = now
+        return bucket
 
 
 class JournalHandler(logging.Handler):

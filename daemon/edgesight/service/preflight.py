@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from edgesight import limits
 from edgesight.cameras.sources import check_source, kind_of
-from edgesight.config.document import Faults
+from edgesight.config.document import ConfigErrors
 from edgesight.config.loading import load_config
 from edgesight.config.schema import (
     CameraConfig,
@@ -22,7 +22,7 @@ from edgesight.config.schema import (
 from edgesight.errors import Unavailable
 from edgesight.models.catalogue import CATALOGUE, is_promptable
 from edgesight.models.labels import suggest_label
-from edgesight.models.reading import open_twins
+from edgesight.models.reading import open_variants
 from edgesight.mqtt.connection import check_tls
 from edgesight.tls import client_context
 
@@ -44,72 +44,72 @@ def load_checked(path: Path) -> Config:
     return load_config(path, check_files)
 
 
-def check_files(config: Config, faults: Faults) -> Config:
+def check_files(config: Config, errors: ConfigErrors) -> Config:
     """Touches no network or device. Returns the config with each label spelt as its model spells it."""
     if len(config.cameras) > limits.CAMERAS:  # refused already, and each would cost a look at its files
         return config
-    if not (config.cameras or any(model.serve for model in config.models.values()) or faults.found):
-        faults.add("cameras", "there is nothing to do; add a [cameras.NAME] table with a source")
-    with faults.catching("mqtt.tls"):
+    if not (config.cameras or any(model.serve for model in config.models.values()) or errors.found):
+        errors.add("cameras", "there is nothing to do; add a [cameras.NAME] table with a source")
+    with errors.catching("mqtt.tls"):
         check_tls(config.mqtt)
-    models = {name: _summarise(name, settings, faults) for name, settings in config.models.items()}
+    models = {name: _summarise(name, settings, errors) for name, settings in config.models.items()}
     cameras = {}
     for name, camera in config.cameras.items():
         key = f"cameras.{name}"
-        _check_source(key, camera, faults)
-        model = None if faults.concern(f"{key}.model") else models.get(camera.model)
-        cameras[name] = _fit_to_model(key, camera, model, faults) if model else camera
+        _check_source(key, camera, errors)
+        model = None if errors.concern(f"{key}.model") else models.get(camera.model)
+        cameras[name] = _fit_to_model(key, camera, model, errors) if model else camera
     return replace(config, cameras=cameras)
 
 
-def _summarise(name: str, settings: ModelConfig, faults: Faults) -> ModelSummary | None:
-    if is_promptable(settings) or faults.concern(*(f"models.{name}.{key}" for key in READING_KEYS)):
+def _summarise(name: str, settings: ModelConfig, errors: ConfigErrors) -> ModelSummary | None:
+    if is_promptable(settings) or errors.concern(*(f"models.{name}.{key}" for key in READING_KEYS)):
         return None
     try:
-        with faults.catching(f"models.{name}"):
-            model = open_twins(settings, download=False).either
+        with errors.catching(f"models.{name}"):
+            model = open_variants(settings, download=False).primary
             return ModelSummary(model.path.name, model.task, model.labels)
     except Unavailable:
-        faults.note(logging.INFO, f"model {name} is not here yet, and will be fetched at its first use")
+        errors.note(logging.INFO, f"model {name} is not here yet, and will be fetched at its first use")
         if settings.name and not settings.labels_file:
             entry = CATALOGUE[settings.name]
             return ModelSummary(settings.name, entry.task, entry.labels)
     return None
 
 
-def _check_source(key: str, camera: CameraConfig, faults: Faults) -> None:
+def _check_source(key: str, camera: CameraConfig, errors: ConfigErrors) -> None:
     if camera.ca_file:
-        with faults.catching(f"{key}.ca_file"):
+        with errors.catching(f"{key}.ca_file"):
             client_context(camera.ca_file)
-    if faults.concern(f"{key}.source"):
+    if errors.concern(f"{key}.source"):
         return
     path = Path(camera.source)
-    with faults.catching(f"{key}.source"):
+    with errors.catching(f"{key}.source"):
         if kind_of(camera.source).is_live:
             check_source(camera)
         elif not path.exists():  # like any absent camera: its disk may not be mounted yet
-            faults.note(logging.WARNING, f"{key}.source: {path} is not there; the daemon will wait for it")
+            errors.note(logging.WARNING, f"{key}.source: {path} is not there; the daemon will wait for it")
         elif not (camera.loop and path.is_dir()):  # such a folder may be filled later
             check_source(camera)
 
 
-def _fit_to_model(key: str, camera: CameraConfig, model: ModelSummary, faults: Faults) -> CameraConfig:
+def _fit_to_model(key: str, camera: CameraConfig, model: ModelSummary, errors: ConfigErrors) -> CameraConfig:
     if model.task != "detection" and (camera.zones or camera.lines or camera.refine):
         doubt = f"zones, lines and refine need a detector, and {camera.model} does {model.task}"
-        faults.note(logging.WARNING, f"{key}: {doubt}")
+        errors.note(logging.WARNING, f"{key}: {doubt}")
 
     def respell_each(kind: str, tables: Mapping[str, Filtered]) -> dict[str, Filtered]:
-        return {name: _respell(f"{key}.{kind}.{name}", each, model, faults) for name, each in tables.items()}
+        return {name: _respell(f"{key}.{kind}.{name}", each, model, errors) for name, each in tables.items()}
 
     return replace(
-        _respell(key, camera, model, faults),
+        _respell(key, camera, model, errors),
         zones=respell_each("zones", camera.zones),
         lines=respell_each("lines", camera.lines),
         refine=respell_each("refine", camera.refine),
     )
 
 
-def _respell(key: str, table: Filtered, model: ModelSummary, faults: Faults) -> Filtered:
+def _respell(key: str, table: Filtered, model: ModelSummary, errors: ConfigErrors) -> Filtered:
     """A filter that names no label of the model would stay silent for ever, so it is refused."""
     if table.labels is None or not model.labels:
         return table
@@ -120,7 +120,7 @@ def _respell(key: str, table: Filtered, model: ModelSummary, faults: Faults) -> 
         if label in exact or _loosely(label) in loose:
             labels.append(label if label in exact else loose[_loosely(label)])
         else:
-            faults.add(f"{key}.labels", f'{model.name} has no label "{label}"{suggest_label(label, exact)}')
+            errors.add(f"{key}.labels", f'{model.name} has no label "{label}"{suggest_label(label, exact)}')
     return replace(table, labels=tuple(dict.fromkeys(labels)))
 
 

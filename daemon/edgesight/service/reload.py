@@ -14,23 +14,23 @@ POLL_SECONDS = 0.1
 
 def refusal_from(daemon: int) -> str:
     """Why the new config isn't running, or nothing if it is. systemd limits the wait."""
-    if (verdict := verdict_path()) is None:
+    if (outcome := outcome_path()) is None:
         return "this is for systemd to run; elsewhere, send SIGHUP"
-    verdict.unlink(missing_ok=True)
+    outcome.unlink(missing_ok=True)
     try:
         os.kill(daemon, signal.SIGHUP)
-        while not verdict.exists():
+        while not outcome.exists():
             time.sleep(POLL_SECONDS)
             os.kill(daemon, 0)
     except ProcessLookupError:
         return "the daemon has stopped"
-    return verdict.read_text()
+    return outcome.read_text()
 
 
 if __name__ == "__main__" and (refusal := refusal_from(int(sys.argv[1]))):
     sys.exit(f"not reloaded: {refusal}")
 
 
-def verdict_path() -> Path | None:
+def outcome_path() -> Path | None:
     folder = os.environ.get("RUNTIME_DIRECTORY")
     return Path(folder, "reload-verdict") if folder else None

@@ -8,12 +8,12 @@ from collections.abc import Callable
 
 from edgesight.files import write_atomically
 from edgesight.redaction import redact
-from edgesight.service.reload import verdict_path
+from edgesight.service.reload import outcome_path
 
 log = logging.getLogger(__name__)
 
 
-FEEDS_PER_DEADLINE = 4
+PINGS_PER_TIMEOUT = 4
 
 
 def notify_ready(status: str) -> None:
@@ -33,7 +33,7 @@ def notify_reloading() -> None:
 def notify_reloaded(status: str, refusal: Exception | None) -> None:
     """With a `refusal`, `systemctl reload` fails."""
     notify_ready(status)
-    if os.environ.get("NOTIFY_SOCKET") and (path := verdict_path()):
+    if os.environ.get("NOTIFY_SOCKET") and (path := outcome_path()):
         try:
             with write_atomically(path) as file:
                 file.write(redact(str(refusal or "")).encode(errors="replace"))
@@ -45,7 +45,7 @@ def notify_stopping() -> None:
     _notify("STOPPING=1", _status_field("Stopping"))
 
 
-def feed_watchdog() -> None:
+def ping_watchdog() -> None:
     _notify("WATCHDOG=1")
 
 
@@ -55,7 +55,7 @@ def watchdog_interval() -> float | None:
     watched = int(os.environ.get("WATCHDOG_PID") or os.getpid())
     if not microseconds or watched != os.getpid():
         return None
-    return microseconds / 1e6 / FEEDS_PER_DEADLINE
+    return microseconds / 1e6 / PINGS_PER_TIMEOUT
 
 
 def _status_field(text: str) -> str:

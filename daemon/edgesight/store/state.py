@@ -20,7 +20,7 @@ from edgesight.errors import Unavailable
 from edgesight.geometry import Box
 from edgesight.results import Direction, Event
 
-LEAST_AGE_AFTER_REBOOT = 60.0
+MIN_AGE_AFTER_REBOOT = 60.0
 
 
 FORMAT = 1
@@ -36,21 +36,21 @@ COMMIT;
 _encode = json.JSONEncoder(default=vars, separators=(",", ":")).encode
 
 
-class Moment(NamedTuple):
+class Timestamp(NamedTuple):
     boot: str
     uptime: float
     wall: float
 
 
-def now() -> Moment:
-    return Moment(_boot_id(), time.clock_gettime(time.CLOCK_BOOTTIME), time.time())
+def now() -> Timestamp:
+    return Timestamp(_boot_id(), time.clock_gettime(time.CLOCK_BOOTTIME), time.time())
 
 
-def age(made: Moment, present: Moment) -> float:
+def age(made: Timestamp, present: Timestamp) -> float:
     if made.boot == present.boot:
         return max(present.uptime - made.uptime, 0.0)
     # Only the wall clock spans a reboot, and it may not be set yet: rather too old than falsely fresh.
-    return max(present.wall - made.wall, present.uptime, LEAST_AGE_AFTER_REBOOT)
+    return max(present.wall - made.wall, present.uptime, MIN_AGE_AFTER_REBOOT)
 
 
 @cache
@@ -98,7 +98,7 @@ class OpenTrack:
 
 
 @dataclass(kw_only=True)
-class CameraFacts:
+class CameraState:
     enabled: bool = True
     task: Task | None = None
     labels: dict[str, str] = field(default_factory=dict)  # each one's topic level
@@ -117,11 +117,11 @@ class CameraFacts:
 
 
 @dataclass(kw_only=True)
-class Facts:
+class PersistentState:
     identity: str = field(default_factory=lambda: secrets.token_hex(8))
     last_seq: int = 0
     dropped: int = 0
-    cameras: dict[str, CameraFacts] = field(default_factory=dict)
+    cameras: dict[str, CameraState] = field(default_factory=dict)
     entities: dict[str, str] = field(
         default_factory=dict
     )  # those announced to Home Assistant: their platforms
@@ -130,15 +130,15 @@ class Facts:
 
 class StoredEvent(NamedTuple):
     seq: int
-    made: Moment
+    made: Timestamp
     payload: dict[str, Any]
 
 
-class Damaged(Exception):
+class DamagedFile(Exception):
     """What the file held can't be trusted."""
 
 
-class NotOurs(Unavailable):
+class ForeignFile(Unavailable):
     """The file may be sound, but it must be left alone."""
 
 
@@ -160,38 +160,40 @@ class Database:
                 fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 self.close()
-                raise NotOurs(f"{path} is in use by another daemon with the same device name") from None
+                raise ForeignFile(f"{path} is in use by another daemon with the same device name") from None
 
     def close(self) -> None:
         self._lock.close()
 
-    def load(self) -> tuple[Facts | None, int]:
+    def load(self) -> tuple[PersistentState | None, int]:
         """The facts, unless the file is new, and the number of events."""
         with self._connect() as connection:
             if _format(connection) == 0:
                 return None, 0
             (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
             if verdict != "ok":
-                raise Damaged(verdict.splitlines()[-1])
+                raise DamagedFile(verdict.splitlines()[-1])
             saved = dict(connection.execute("SELECT name, value FROM facts"))
-            facts = cattrs.structure({name: json.loads(value) for name, value in saved.items()}, Facts)
+            state = cattrs.structure(
+                {name: json.loads(value) for name, value in saved.items()}, PersistentState
+            )
             (depth,) = connection.execute("SELECT count(*) FROM events").fetchone()
         self._saved = saved
-        return facts if saved else None, depth
+        return state if saved else None, depth
 
     def events_after(self, seq: int, most: int) -> list[StoredEvent]:
         with self._connect() as connection:
             rows = connection.execute("SELECT * FROM events WHERE seq > ? ORDER BY seq LIMIT ?", (seq, most))
             return [_parse_event(*row) for row in rows]
 
-    def save(self, facts: Facts, new_events: Iterable[StoredEvent], gone_up_to: int) -> None:
+    def save(self, state: PersistentState, new_events: Iterable[StoredEvent], removed_up_to: int) -> None:
         """One transaction. It writes nothing if nothing changed."""
-        values = {name: _encode(value) for name, value in vars(facts).items()}
+        values = {name: _encode(value) for name, value in vars(state).items()}
         with self._connect() as connection:
             if _format(connection) == 0:
                 connection.executescript(SCHEMA)
             with connection:
-                connection.execute("DELETE FROM events WHERE seq <= ?", (gone_up_to,))
+                connection.execute("DELETE FROM events WHERE seq <= ?", (removed_up_to,))
                 connection.executemany(
                     "REPLACE INTO events VALUES (?, ?, ?, ?, ?)",
                     [(event.seq, *event.made, _encode(event.payload)) for event in new_events],
@@ -216,9 +218,9 @@ class Database:
             with closing(sqlite3.connect(self.path, timeout=1)) as connection:
                 found = _format(connection)
                 if found > FORMAT:
-                    raise NotOurs(f"{self.path} is in format {found}, from a newer edgesight")
+                    raise ForeignFile(f"{self.path} is in format {found}, from a newer edgesight")
                 if found == 0 and self._saved:
-                    raise Damaged("it was deleted or emptied")
+                    raise DamagedFile("it was deleted or emptied")
                 connection.execute("PRAGMA journal_mode = TRUNCATE")
                 yield connection
 
@@ -232,10 +234,10 @@ class Database:
             # A plain SQLITE_ERROR is a missing table or column, and no code at all is text that isn't UTF-8.
             code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
-                raise Damaged(str(error)) from None
+                raise DamagedFile(str(error)) from None
             raise Unavailable(f"{self.path}: {error}") from None
         except (ValueError, TypeError, KeyError, cattrs.BaseValidationError):
-            raise Damaged("a row is garbled") from None
+            raise DamagedFile("a row is garbled") from None
 
 
 def _format(connection: sqlite3.Connection) -> int:
@@ -246,4 +248,4 @@ def _parse_event(seq: int, boot: str, uptime: float, wall: float, text: str) -> 
     payload = json.loads(text)
     if not isinstance(payload["camera"], str):
         raise TypeError
-    return StoredEvent(seq, Moment(boot, float(uptime), float(wall)), payload)
+    return StoredEvent(seq, Timestamp(boot, float(uptime), float(wall)), payload)

@@ -116,10 +116,10 @@ def _is_over(track: Track, now: float) -> bool:
     if track.is_unchanged:
         return now - track.seen_at > UNCHANGED_SECONDS
     if track.is_parked:
-        patience = min(PARKED_SECONDS[0] + track.resting_seconds / 10, PARKED_SECONDS[1])
+        timeout = min(PARKED_SECONDS[0] + track.resting_seconds / 10, PARKED_SECONDS[1])
     else:
-        patience = LEAVING_SECONDS if track.is_leaving else HIDDEN_SECONDS
-    return now - track.present_at > patience
+        timeout = LEAVING_SECONDS if track.is_leaving else HIDDEN_SECONDS
+    return now - track.present_at > timeout
 
 
 def is_shown(track: Track, now: float) -> bool:

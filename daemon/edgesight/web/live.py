@@ -17,7 +17,7 @@ from edgesight.results import Event, Report, Result, to_json, to_plain
 from edgesight.tensors import Array
 
 FULL_SIDE, PREVIEW_SIDE = 1280, 320
-SEAT_SECONDS = 6.0
+VIEWER_TIMEOUT = 6.0
 
 
 CUTOUT_SIDE = 160
@@ -90,7 +90,7 @@ class LiveViews:
             self._changed.notify_all()
 
 
-class Seats:
+class ViewerLimit:
     """A viewer keeps its seat for as long as it goes on asking for frames."""
 
     def __init__(self, count: int) -> None:
@@ -104,7 +104,7 @@ class Seats:
             self._expiries = {name: expiry for name, expiry in self._expiries.items() if expiry > now}
             if viewer not in self._expiries and len(self._expiries) >= self._count:
                 return False
-            self._expiries[viewer] = now + SEAT_SECONDS
+            self._expiries[viewer] = now + VIEWER_TIMEOUT
             return True
 
 

@@ -21,7 +21,7 @@ from edgesight.inference.outliner import Outliner
 from edgesight.redaction import redact
 from edgesight.results import to_plain
 from edgesight.stats import Stats
-from edgesight.web.live import PREVIEW_SIDE, LiveViews, RecentEvents, Seats, View
+from edgesight.web.live import PREVIEW_SIDE, LiveViews, RecentEvents, View, ViewerLimit
 
 STATIC = Path(__file__).with_name("static")
 PACKET = "application/octet-stream"
@@ -44,7 +44,7 @@ CHALLENGE = 'Basic realm="edgesight", charset="UTF-8"'
 _URL = re.compile(r"\b[a-z][a-z0-9+]*://\S*[^\s.,:;'\")]", re.IGNORECASE)
 
 
-class Observed(Protocol):
+class DaemonView(Protocol):
     """The daemon, as far as the page sees it."""
 
     @property
@@ -57,10 +57,12 @@ class Observed(Protocol):
     def outliner(self) -> Outliner | None: ...
 
 
-def make_app(config: WebConfig, daemon: Observed, views: LiveViews, events: RecentEvents) -> WSGIApplication:
-    app = falcon.App(middleware=[Guard(config)])
+def make_app(
+    config: WebConfig, daemon: DaemonView, views: LiveViews, events: RecentEvents
+) -> WSGIApplication:
+    app = falcon.App(middleware=[AccessControl(config)])
     app.set_error_serializer(_as_text)
-    status, pictures = _Status(daemon, events), _Pictures(views, events, Seats(config.max_viewers))
+    status, pictures = _Status(daemon, events), _Pictures(views, events, ViewerLimit(config.max_viewers))
     app.add_route("/", _Page())
     app.add_static_route("/static", STATIC)
     app.add_route("/healthz", status, suffix="health")
@@ -81,7 +83,7 @@ class _Page:
 
 
 class _Status:
-    def __init__(self, daemon: Observed, events: RecentEvents) -> None:
+    def __init__(self, daemon: DaemonView, events: RecentEvents) -> None:
         self._daemon, self._events = daemon, events
 
     def on_get_health(self, req: Request, resp: Response) -> None:
@@ -102,12 +104,12 @@ class _Status:
 class _Pictures:
     """Cameras and events come and go between two requests, so a missing picture is no error."""
 
-    def __init__(self, views: LiveViews, events: RecentEvents, seats: Seats) -> None:
-        self._views, self._events, self._seats = views, events, seats
+    def __init__(self, views: LiveViews, events: RecentEvents, viewers: ViewerLimit) -> None:
+        self._views, self._events, self._viewers = views, events, viewers
 
     def on_get_live(self, req: Request, resp: Response) -> None:
         camera, seen = req.get_param("camera", required=True), req.get_param_as_int("seen")
-        if not self._seats.take(req.get_param("viewer", required=True)):
+        if not self._viewers.take(req.get_param("viewer", required=True)):
             raise falcon.HTTPTooManyRequests(description="Too many people are watching. Waiting for a seat.")
         view = self._views.wait_for_other(camera, seen, WAIT_SECONDS)
         _answer(resp, PACKET, view.packet() if view else None)
@@ -122,7 +124,7 @@ class _Pictures:
 
 
 class _Outlines:
-    def __init__(self, daemon: Observed, views: LiveViews) -> None:
+    def __init__(self, daemon: DaemonView, views: LiveViews) -> None:
         self._daemon, self._views = daemon, views
         self._turn = threading.Lock()
         self._held: View | None = None  # a further click on the same picture is far quicker
@@ -167,7 +169,7 @@ def _as_text(req: Request, resp: Response, error: falcon.HTTPError) -> None:
     resp.content_type, resp.text = falcon.MEDIA_TEXT, f"{error.description or error.title}\n"
 
 
-class Guard:
+class AccessControl:
     """Falcon middleware. It runs before routing, so it covers every path."""
 
     def __init__(self, config: WebConfig) -> None:
@@ -225,7 +227,7 @@ def _is_same(given: bytes, wanted: str) -> bool:
     return hmac.compare_digest(hashlib.sha256(given).digest(), hashlib.sha256(wanted.encode()).digest())
 
 
-def describe(daemon: Observed) -> dict[str, Any]:
+def describe(daemon: DaemonView) -> dict[str, Any]:
     stats, outliner = to_plain(daemon.stats()), daemon.outliner()
     for part in (*stats["cameras"].values(), *stats["models"].values(), stats["mqtt"], stats["outbox"]):
         for key in part.keys() & {"problem", "reason"}:

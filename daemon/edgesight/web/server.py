@@ -17,7 +17,7 @@ from edgesight.config.schema import WebConfig, parse_listen
 from edgesight.errors import EdgesightError
 from edgesight.results import Report
 from edgesight.web.live import LiveViews, RecentEvents
-from edgesight.web.routes import Observed, make_app
+from edgesight.web.routes import DaemonView, make_app
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ SPARE_CONNECTIONS = 16
 
 
 class WebServer:
-    def __init__(self, config: WebConfig, daemon: Observed) -> None:
+    def __init__(self, config: WebConfig, daemon: DaemonView) -> None:
         self._config = config
         self._views = LiveViews()
         self._events = RecentEvents()
@@ -36,7 +36,7 @@ class WebServer:
 
     def start(self) -> None:
         """Raises EdgesightError if the port can't be had."""
-        self._listener = Listener(self._app, self._config)
+        self._listener = HttpListener(self._app, self._config)
         log.info("the live page listens on %s", self._config.listen)
 
     def close(self) -> None:
@@ -53,7 +53,7 @@ class WebServer:
 logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns whenever a request has to wait
 
 
-class Listener:
+class HttpListener:
     def __init__(self, app: WSGIApplication, config: WebConfig) -> None:
         self._sockets: dict[int, Any] = {}
         server = create_server(
@@ -66,12 +66,12 @@ class Listener:
             max_request_header_size=limits.WEB_HEADER_BYTES,
             max_request_body_size=limits.WEB_BODY_BYTES,
             outbuf_high_watermark=limits.MIB,
-            channel_timeout=limits.WEB_PATIENCE_SECONDS,
+            channel_timeout=limits.WEB_TIMEOUT_SECONDS,
             cleanup_interval=1,
             log_socket_errors=False,
         )
         assert isinstance(server, BaseWSGIServer)
-        server.channel_class = _ImpatientChannel
+        server.channel_class = _RequestTimeoutChannel
         self._server: Any = server
         self._closing = False
         self._thread = threading.Thread(target=self._serve, name="web", daemon=True)
@@ -97,7 +97,7 @@ class Listener:
         self._server.close()
 
 
-class _ImpatientChannel(HTTPChannel):
+class _RequestTimeoutChannel(HTTPChannel):
     """Times a request from its first byte, so that a trickle can't hold a connection for ever."""
 
     def handle_read(self) -> None:
@@ -113,7 +113,7 @@ def _bind(listen: str) -> socket.socket:
     try:
         server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         server.setsockopt(socket.IPPROTO_IP, IP_FREEBIND, 1)  # at boot, the address may not be ours yet
-        server.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * limits.WEB_PATIENCE_SECONDS)
+        server.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * limits.WEB_TIMEOUT_SECONDS)
         server.bind((str(address), port))
         server.listen()
     except OSError as error:

@@ -62,17 +62,17 @@ def serve(channel: Channel) -> None:
     """Load one model on one backend, then answer requests one at a time."""
     from edgesight.memory import release_pages_of
     from edgesight.tensors import SharedTensors
-    from edgesight.worker.backends import MODULES, Launch
+    from edgesight.worker.backends import MODULES, WorkerSpec
 
     order = channel.receive()
-    launch = Launch(**order["launch"])
-    backend = importlib.import_module(MODULES[launch.module])
+    spec = WorkerSpec(**order["launch"])
+    backend = importlib.import_module(MODULES[spec.kind])
     if hasattr(backend, "prepare"):
-        backend.prepare(launch)
+        backend.prepare(spec)
     channel.send(None)  # so that the daemon can tell a broken runtime from a model that breaks it
 
-    session = backend.open_session(launch)
-    release_pages_of(launch.model)  # most backends have made their own copy of the weights
+    session = backend.open_session(spec)
+    release_pages_of(spec.model)  # most backends have made their own copy of the weights
     channel.send(vars(session.placement))
 
     inputs, outputs = SharedTensors(order["inputs"]), SharedTensors(order["outputs"])

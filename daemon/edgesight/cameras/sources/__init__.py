@@ -4,7 +4,7 @@ import re
 from enum import Enum, auto
 from pathlib import Path
 
-from edgesight.cameras.frame import Captures, Pause, TurnOf
+from edgesight.cameras.frame import Captures, Pause, SlotOf
 from edgesight.cameras.network import parse_address
 from edgesight.cameras.sources import files
 from edgesight.config.schema import CameraConfig
@@ -66,7 +66,7 @@ def check_source(config: CameraConfig) -> None:
             next(files.read_frames(path))
 
 
-def open_source(config: CameraConfig, turn_of: TurnOf | None, pause: Pause, refusals: int = 0) -> Captures:
+def open_source(config: CameraConfig, slot_of: SlotOf | None, pause: Pause, refusals: int = 0) -> Captures:
     """One connection's captures, or one pass through a file. `refusals` counts the failed logins so far."""
     match kind_of(config.source):
         case Kind.PICAMERA:
@@ -80,16 +80,16 @@ def open_source(config: CameraConfig, turn_of: TurnOf | None, pause: Pause, refu
         case Kind.HTTP:
             from edgesight.cameras.sources.http import http_captures
 
-            return http_captures(parse_address(config).after_refusals(refusals), config, turn_of, pause)
+            return http_captures(parse_address(config).after_refusals(refusals), config, slot_of, pause)
         case Kind.STREAM:
             from edgesight.cameras.sources.video import stream_captures
 
-            return stream_captures(parse_address(config).after_refusals(refusals), config, turn_of)
+            return stream_captures(parse_address(config).after_refusals(refusals), config, slot_of)
         case kind:
-            return _file_captures(config, kind, turn_of)
+            return _file_captures(config, kind, slot_of)
 
 
-def _file_captures(config: CameraConfig, kind: Kind, turn_of: TurnOf | None) -> Captures:
+def _file_captures(config: CameraConfig, kind: Kind, slot_of: SlotOf | None) -> Captures:
     path = Path(config.source)
     if not path.exists():
         raise Unavailable(f"{path}: no such file or folder")  # its disk may not be mounted yet
@@ -99,6 +99,6 @@ def _file_captures(config: CameraConfig, kind: Kind, turn_of: TurnOf | None) -> 
     from edgesight.cameras.sources.video import video_captures
 
     try:
-        yield from video_captures(path, turn_of, config.hardware_decoder)
+        yield from video_captures(path, slot_of, config.hardware_decoder)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

@@ -15,7 +15,7 @@ from edgesight.files import read_limited
 log = logging.getLogger(__name__)
 
 
-_LONGEST_STEP_BACK = 0.5  # beyond this, two recordings have been joined
+_MAX_STEP_BACK = 0.5  # beyond this, two recordings have been joined
 
 
 _PICTURE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".webp", ".tif", ".tiff"}
@@ -37,7 +37,7 @@ class FileTimeline:
 
     def advance(self, timestamp: float | None) -> float:
         assert timestamp is not None, "files have their own clock"
-        if self._offset is None or self.estimate(timestamp) < self._position - _LONGEST_STEP_BACK:
+        if self._offset is None or self.estimate(timestamp) < self._position - _MAX_STEP_BACK:
             self._offset = self._position + self._step - timestamp
         position = max(round(timestamp + self._offset, 6) + 0.0, self._position)
         self._step = position - self._position or self._step

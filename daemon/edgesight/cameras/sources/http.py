@@ -17,7 +17,7 @@ from requests.adapters import HTTPAdapter
 from requests.auth import HTTPBasicAuth, HTTPDigestAuth
 
 from edgesight import limits
-from edgesight.cameras.frame import Capture, Captures, Pause, Picture, TurnOf
+from edgesight.cameras.frame import Capture, Captures, Pause, Picture, SlotOf
 from edgesight.cameras.network import (
     Address,
     CertificateRefused,
@@ -43,7 +43,7 @@ _LENGTH = re.compile(rb"(?im)^content-length:[ \t]*(\d{1,12})")
 _BLANK_LINE = re.compile(rb"\r?\n\r?\n")
 
 
-_SHORTEST_POLL = 1 / 30
+_MIN_POLL_SECONDS = 1 / 30
 
 # It would come with every picture from a camera that has `verify = false`.
 warnings.filterwarnings("ignore", category=urllib3.exceptions.InsecureRequestWarning)
@@ -260,12 +260,12 @@ def _check_length(length: int, limit: int) -> None:
         raise Unavailable(f"a part of the answer is larger than the limit of {limits.describe_size(limit)}")
 
 
-def http_captures(address: Address, config: CameraConfig, turn_of: TurnOf | None, pause: Pause) -> Captures:
-    interval = max(1 / config.fps if config.fps else 0, _SHORTEST_POLL)
+def http_captures(address: Address, config: CameraConfig, slot_of: SlotOf | None, pause: Pause) -> Captures:
+    interval = max(1 / config.fps if config.fps else 0, _MIN_POLL_SECONDS)
     try:
         with closing(HttpClient(address, config)) as client:
             due = time.monotonic()
-            while (yield from _fetch(client, address, config, turn_of)):
+            while (yield from _fetch(client, address, config, slot_of)):
                 due = max(due + interval, time.monotonic())
                 if pause(due - time.monotonic()):
                     return
@@ -276,7 +276,7 @@ def http_captures(address: Address, config: CameraConfig, turn_of: TurnOf | None
 
 
 def _fetch(
-    client: HttpClient, address: Address, config: CameraConfig, turn_of: TurnOf | None
+    client: HttpClient, address: Address, config: CameraConfig, slot_of: SlotOf | None
 ) -> Generator[Capture, None, bool]:
     """The captures in one answer. Returns True if it was a still, which is to be fetched again."""
     with client.get() as response:
@@ -299,9 +299,9 @@ def _fetch(
 
         if (client.digest_algorithm or "MD5").startswith("MD5"):
             response.close()  # FFmpeg asks for itself, since a playlist or an MP4 takes many requests
-            yield from stream_captures(address, config, turn_of)
+            yield from stream_captures(address, config, slot_of)
         else:  # a login that FFmpeg can't make
-            yield from stream_captures(address, config, turn_of, body)
+            yield from stream_captures(address, config, slot_of, body)
         return False
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import av
 
-from edgesight.cameras.decoder import LIVE_OPTIONS, Decoder, Readable, open_container, video_stream
-from edgesight.cameras.frame import Captures, TurnOf
+from edgesight.cameras.decoder import LIVE_OPTIONS, Readable, VideoDecoder, open_container, video_stream
+from edgesight.cameras.frame import Captures, SlotOf
 from edgesight.cameras.network import Address, LoginRefused, ffmpeg_tls_options
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import InputError, Unavailable
@@ -29,11 +29,11 @@ def open_video(path: Path) -> av.container.InputContainer:
     return container
 
 
-def video_captures(path: Path, turn_of: TurnOf | None = None, hardware: str = "none") -> Captures:
+def video_captures(path: Path, slot_of: SlotOf | None = None, hardware: str = "none") -> Captures:
     """A file that is cut short gives the frames that it has, and then an error."""
     with open_video(path) as container:
         stream = video_stream(container)
-        decoder = Decoder(stream, turn_of, hardware)
+        decoder = VideoDecoder(stream, slot_of, hardware)
         cut_short = False
         ends: dict[int, int] = {}  # for each stream, in its own ticks
         try:
@@ -63,13 +63,13 @@ class _Silent(Unavailable):
 
 
 def stream_captures(
-    address: Address, config: CameraConfig, turn_of: TurnOf | None, body: Readable | None = None
+    address: Address, config: CameraConfig, slot_of: SlotOf | None, body: Readable | None = None
 ) -> Captures:
     """From `body` if the camera has answered already."""
     try:
         with open_container(body, LIVE_OPTIONS) if body else _connect(address, config) as container:
             stream = video_stream(container)
-            decoder = Decoder(stream, turn_of, config.hardware_decoder)
+            decoder = VideoDecoder(stream, slot_of, config.hardware_decoder)
             last_video = time.monotonic()
             # Every stream is read, since sound that goes on would keep FFmpeg's own deadline from passing.
             for packet in container.demux():

@@ -9,14 +9,14 @@ from edgesight.models.model import Model
 from edgesight.results import Classification
 from edgesight.tensors import Array
 
-MOST_CLASSES = 100
+MAX_CLASSES = 100
 ROUNDING = 0.01
 
 
 def decode(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Classification]:
     scores = probabilities(np.nan_to_num(model.outputs[0].dequantise(outputs[0]).ravel()))
     passing = np.flatnonzero((scores >= threshold) & (scores > 0))
-    best = passing[np.argsort(-scores[passing], kind="stable")][:MOST_CLASSES].tolist()
+    best = passing[np.argsort(-scores[passing], kind="stable")][:MAX_CLASSES].tolist()
     return [Classification(model.label(class_id), class_id, float(scores[class_id])) for class_id in best]
 
 

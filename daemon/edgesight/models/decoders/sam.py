@@ -9,8 +9,8 @@ from edgesight.errors import InputError
 from edgesight.geometry import Box, Point
 from edgesight.tensors import Array
 
-MOST_POINTS = 8
-SLOTS = MOST_POINTS + 3  # with a box's two corners, and the end mark
+MAX_POINTS = 8
+SLOTS = MAX_POINTS + 3  # with a box's two corners, and the end mark
 STABILITY_MARGIN, STABLE = 0.05, 0.98
 
 
@@ -26,8 +26,8 @@ class Role(IntEnum):
 def check_prompt(points: Sequence[Point], box: Box | None) -> None:
     if not (points or box):
         raise InputError("say what to outline, with a point or a box")
-    if len(points) > MOST_POINTS:
-        raise InputError(f"{len(points)} points are more than the limit of {MOST_POINTS}")
+    if len(points) > MAX_POINTS:
+        raise InputError(f"{len(points)} points are more than the limit of {MAX_POINTS}")
     for mark in [*points, box] if box else points:
         if not all(0 <= value <= 1 for value in mark):
             raise InputError(

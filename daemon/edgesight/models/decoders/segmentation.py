@@ -14,11 +14,11 @@ from edgesight.models.recognition import holds_class_ids
 from edgesight.results import Segment
 from edgesight.tensors import Array
 
-SMALLEST_AREA = 0.001
-MOST_SEGMENTS = 64
+MIN_AREA = 0.001
+MAX_SEGMENTS = 64
 
 
-MOST_POLYGONS = 32
+MAX_POLYGONS = 32
 TOLERANCE_PIXELS = 0.75
 
 
@@ -29,8 +29,8 @@ def decode(model: Model, outputs: Sequence[Array], window: Box, threshold: float
         areas[0] = 0
     return [
         segment_from_mask(classes == class_id, model.label(class_id), class_id, clip_box(window))
-        for class_id in np.argsort(-areas, kind="stable")[:MOST_SEGMENTS].tolist()
-        if areas[class_id] >= SMALLEST_AREA
+        for class_id in np.argsort(-areas, kind="stable")[:MAX_SEGMENTS].tolist()
+        if areas[class_id] >= MIN_AREA
     ]
 
 
@@ -71,7 +71,7 @@ def _polygons(filled: Array, window: Box) -> tuple[Polygon, ...]:
     padded = cv2.copyMakeBorder(filled, 0, 1, 0, 1, cv2.BORDER_CONSTANT, value=(0,))
     corners = cv2.dilate(padded, np.ones((2, 2), np.uint8))
     contours, _ = cv2.findContours(corners, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    largest = sorted(contours, key=cv2.contourArea, reverse=True)[:MOST_POLYGONS]
+    largest = sorted(contours, key=cv2.contourArea, reverse=True)[:MAX_POLYGONS]
     outlines = [cv2.approxPolyDP(contour, TOLERANCE_PIXELS, closed=True)[:, 0] for contour in largest]
     return tuple(
         tuple(clip_point(point_from(window, (x, y))) for x, y in (outline / filled.shape[::-1]).tolist())

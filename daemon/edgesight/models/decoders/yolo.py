@@ -10,7 +10,7 @@ from edgesight.models.model import Model
 from edgesight.results import Detection
 from edgesight.tensors import Array
 
-LARGEST_FRACTION = 3.0  # an unclipped box can overhang the input, but not by this much
+MAX_FRACTION = 3.0  # an unclipped box can overhang the input, but not by this much
 
 
 def decode_v5(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Detection]:
@@ -58,4 +58,4 @@ def _from_centres(
 
 def _as_fractions(model: Model, boxes: Array) -> Array:
     """Some exports give pixels and some fractions, and the file doesn't say which."""
-    return boxes / (model.pixels.size * 2) if (boxes > LARGEST_FRACTION).any() else boxes
+    return boxes / (model.pixels.size * 2) if (boxes > MAX_FRACTION).any() else boxes

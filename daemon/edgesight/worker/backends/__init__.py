@@ -21,10 +21,10 @@ MODULES = {
 
 
 @dataclass(frozen=True)
-class Launch:
+class WorkerSpec:
     """All that a worker needs to load a model. It travels as JSON over a private pipe."""
 
-    module: str  # a key of MODULES
+    kind: str  # a key of MODULES
     model: str
     threads: int = 1
     library: str | None = None

@@ -15,7 +15,7 @@ import numpy as np
 
 from edgesight.errors import InputError, Unavailable
 from edgesight.tensors import Array
-from edgesight.worker.backends import Launch, Placement, Session
+from edgesight.worker.backends import Placement, Session, WorkerSpec
 from edgesight.worker.backends.interpreter import XNNPACK_QUANTISED, load_plugin
 
 Reporter = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_void_p)  # user data, format, va_list
@@ -67,21 +67,21 @@ class Plugin:
         self._library.tflite_plugin_destroy_delegate(c_void_p(self.address))
 
 
-def open_session(launch: Launch) -> Session:
-    assert launch.library is not None
-    library, path = _load_library(launch.library), launch.options.get("plugin")
-    plugin = load_plugin(path, json.loads(launch.options["plugin_options"]), Plugin) if path else None
-    return CSession(launch, library, plugin)
+def open_session(spec: WorkerSpec) -> Session:
+    assert spec.library is not None
+    library, path = _load_library(spec.library), spec.options.get("plugin")
+    plugin = load_plugin(path, json.loads(spec.options["plugin_options"]), Plugin) if path else None
+    return CSession(spec, library, plugin)
 
 
 class CSession:
-    def __init__(self, launch: Launch, library: ctypes.CDLL, plugin: Plugin | None) -> None:
+    def __init__(self, spec: WorkerSpec, library: ctypes.CDLL, plugin: Plugin | None) -> None:
         self._c = library
         self._plugin = plugin
         self._said: list[str] = []
         self._reporter = Reporter(self._note)
         self._before, self._after = PlanReader(), PlanReader()
-        self._interpreter = self._create(launch)
+        self._interpreter = self._create(spec)
         self._check(self._interpreter and not library.TfLiteInterpreterAllocateTensors(self._interpreter))
         ops = self._before.nodes
         runtime = f"libtensorflowlite_c {library.TfLiteVersion().decode()}"
@@ -106,15 +106,15 @@ class CSession:
         if self._plugin:
             self._plugin.close()
 
-    def _create(self, launch: Launch) -> int | None:
+    def _create(self, spec: WorkerSpec) -> int | None:
         c = self._c
-        if not (model := c.TfLiteModelCreateFromFile(bytes(Path(launch.model)))):
+        if not (model := c.TfLiteModelCreateFromFile(bytes(Path(spec.model)))):
             raise InputError("the C library can't read the model file")
         options = c.TfLiteInterpreterOptionsCreate()
-        c.TfLiteInterpreterOptionsSetNumThreads(options, launch.threads)
+        c.TfLiteInterpreterOptionsSetNumThreads(options, spec.threads)
         c.TfLiteInterpreterOptionsSetErrorReporter(options, self._reporter, None)
         plugin = self._plugin.address if self._plugin else None
-        xnnpack = create_xnnpack(c, launch.threads)
+        xnnpack = create_xnnpack(c, spec.threads)
         for delegate in filter(None, (self._before.address, plugin, self._after.address, xnnpack)):
             c.TfLiteInterpreterOptionsAddDelegate(options, delegate)
         return int(c.TfLiteInterpreterCreate(model, options) or 0)

@@ -18,12 +18,12 @@ import numpy as np
 
 from edgesight.errors import InputError, Unavailable
 from edgesight.tensors import Array
-from edgesight.worker.backends import Launch, Placement, Session
+from edgesight.worker.backends import Placement, Session, WorkerSpec
 from edgesight.worker.backends.interpreter import describe_runtime, load_runtime
 
 Buffer = Any  # LiteRT's TensorBuffer
 Source = str | bytes  # a model's path, or its content
-LONGEST_WAITS = 100
+MAX_WAITS = 100
 HOST_MEMORY = 1  # among LiteRT's kinds of buffer
 
 
@@ -38,11 +38,11 @@ class Device:
         self._options = options
         self._environment = None
 
-    def compile(self, source: Source) -> Program:
+    def compile(self, source: Source) -> Signature:
         """A model's first signature, ready to run."""
         return self.compile_signatures(source)[0]
 
-    def compile_signatures(self, source: Source) -> list[Program]:
+    def compile_signatures(self, source: Source) -> list[Signature]:
         """Each has the placement of the whole file."""
         factory = import_litert().CompiledModel
         create = factory.from_file if isinstance(source, str) else factory.from_buffer
@@ -51,7 +51,7 @@ class Device:
         self._environment = compiled.environment
         subgraphs = _subgraphs(source)
         placement = self._placement(log, sum(subgraph.OperatorsLength() for subgraph in subgraphs))
-        return [Program(compiled, at, subgraph, placement) for at, subgraph in enumerate(subgraphs)]
+        return [Signature(compiled, at, subgraph, placement) for at, subgraph in enumerate(subgraphs)]
 
     def _placement(self, log: GpuLog, ops: int) -> Placement:
         return Placement(describe_runtime(load_runtime()), ops, ops)
@@ -65,7 +65,7 @@ class Cpu(Device):
         cpu = litert.CpuOptions(num_threads=threads)
         super().__init__(litert.Options(litert.HardwareAccelerator.CPU, cpu_options=cpu))
 
-    def compile_signatures(self, source: Source) -> list[Program]:
+    def compile_signatures(self, source: Source) -> list[Signature]:
         try:
             return super().compile_signatures(source)
         except Unavailable:
@@ -91,7 +91,7 @@ class Gpu(Device):
         return Placement(runtime, log.ops_on_gpu(ops), ops, first.adapter(), first.is_software())
 
 
-class Program:
+class Signature:
     """One signature. Its buffers are listed in the file's own order, which a signature needn't keep."""
 
     def __init__(self, compiled: Any, index: int, subgraph: Any, placement: Placement) -> None:
@@ -133,7 +133,7 @@ class Program:
     def fetch(self, outputs: Sequence[Buffer]) -> list[Array]:
         """LiteRT waits only seconds for a GPU, and a read that gives up spoils its buffer. A software GPU
         can take minutes, so spare buffers do the waiting."""
-        for _ in range(LONGEST_WAITS if self.placement.emulated else 0):
+        for _ in range(MAX_WAITS if self.placement.emulated else 0):
             with suppress(RuntimeError):
                 read(self.new_outputs()[-1])
                 break
@@ -168,10 +168,10 @@ def import_litert() -> ModuleType:
     return module
 
 
-class Chain:
+class BufferChain:
     """A stage's first inputs are the outputs of the stage before. Its other inputs come from the caller."""
 
-    def __init__(self, stages: Sequence[Program]) -> None:
+    def __init__(self, stages: Sequence[Signature]) -> None:
         self._stages = stages
         self._inputs: list[list[Buffer]] = []
         self._outputs: list[list[Buffer]] = []
@@ -261,24 +261,24 @@ class CompiledSession:
     So SAM takes a picture and a prompt, or a prompt alone for the picture that it has just encoded.
     """
 
-    def __init__(self, programs: Sequence[Program]) -> None:
+    def __init__(self, programs: Sequence[Signature]) -> None:
         self.placement = programs[0].placement
-        self.chain = Chain(programs)
+        self.chain = BufferChain(programs)
         self._last = len(programs) - 1
 
     def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:
         return self.chain.run(inputs, first=0 if len(inputs) == self.chain.input_count else self._last)
 
 
-def prepare(launch: Launch) -> None:
+def prepare(spec: WorkerSpec) -> None:
     """Import LiteRT."""
     import_litert()
 
 
-def open_session(launch: Launch) -> Session:
+def open_session(spec: WorkerSpec) -> Session:
     """On the GPU at the option `precision`, fp32 or fp16. SAM without that option runs on XNNPACK."""
-    precision, threads = launch.options.get("precision"), launch.threads
-    if launch.module == "gpu":
-        return CompiledSession([Gpu(precision=precision or "fp32", threads=threads).compile(launch.model)])
+    precision, threads = spec.options.get("precision"), spec.threads
+    if spec.kind == "gpu":
+        return CompiledSession([Gpu(precision=precision or "fp32", threads=threads).compile(spec.model)])
     device = Gpu(precision=precision, threads=threads) if precision else Cpu(threads=threads)
-    return CompiledSession(device.compile_signatures(launch.model))
+    return CompiledSession(device.compile_signatures(spec.model))

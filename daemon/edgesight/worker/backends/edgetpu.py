@@ -23,7 +23,7 @@ from edgesight.boards.coral import (
 )
 from edgesight.errors import Unavailable
 from edgesight.tensors import Array
-from edgesight.worker.backends import Launch, Session
+from edgesight.worker.backends import Session, WorkerSpec
 from edgesight.worker.backends.interpreter import (
     InterpreterSession,
     describe_runtime,
@@ -50,23 +50,23 @@ class EdgeTpuSession:
         self._claim.close()
 
 
-def open_session(launch: Launch) -> Session:
-    driver = reach(launch.library or LIBRARY)
-    _leave_last_words(
+def open_session(spec: WorkerSpec) -> Session:
+    driver = open_driver(spec.library or LIBRARY)
+    _note_for_crash(
         f"a crash now suggests that libedgetpu was not built for {describe_runtime(driver.runtime)}"
     )
     with wait_for_turn_to_open():
-        coral = _find(launch.options["port"])
+        coral = _find(spec.options["port"])
         claim = _claim(coral)
         options = {"device": _listed_name(coral, driver.devices())}
-        if clock := launch.options.get("clock"):
+        if clock := spec.options.get("clock"):
             options["Performance"] = clock.capitalize()
         try:
             delegate = driver.delegate(options)
         except Unavailable:
             raise Unavailable(f"libedgetpu lists {coral}, but failed to open it") from None
-    session = InterpreterSession(launch, [delegate], str(coral), driver.runtime)
-    _leave_last_words(f"running on {coral}")
+    session = InterpreterSession(spec, [delegate], str(coral), driver.runtime)
+    _note_for_crash(f"running on {coral}")
     return EdgeTpuSession(session, claim)
 
 
@@ -95,7 +95,7 @@ def _listed_name(coral: Coral, devices: list[tuple[str, str]]) -> str:
     raise Unavailable(f"the kernel shows {coral}, but libedgetpu doesn't list it")
 
 
-def _leave_last_words(text: str) -> None:
+def _note_for_crash(text: str) -> None:
     """If a worker dies, the user is shown the last line that it printed."""
     print(text, file=sys.stderr, flush=True)
 
@@ -104,7 +104,7 @@ class _Device(ctypes.Structure):
     _fields_ = (("bus", ctypes.c_int), ("path", ctypes.c_char_p))
 
 
-class Direct:
+class DirectDriver:
     def __init__(self, library: str) -> None:
         self.runtime = load_runtime()
         self._name = library
@@ -123,7 +123,7 @@ class Direct:
         return load_plugin(self._name, options, self.runtime.load_delegate)
 
 
-class Pycoral:
+class PycoralDriver:
     """It comes with a tflite_runtime that matches it, so that one is used."""
 
     def __init__(self, pycoral: ModuleType) -> None:
@@ -140,20 +140,20 @@ class Pycoral:
             raise Unavailable("pycoral returned no delegate") from None
 
 
-def reach(library: str) -> Direct | Pycoral:
+def open_driver(library: str) -> DirectDriver | PycoralDriver:
     _load_library(library)  # first, so that pycoral gets this one and not the system's
     if pycoral_kind() == "real":
         try:
-            return Pycoral(importlib.import_module("pycoral.utils.edgetpu"))
+            return PycoralDriver(importlib.import_module("pycoral.utils.edgetpu"))
         except (ImportError, OSError) as error:
             raise Unavailable(f"pycoral is installed, but can't be imported: {error}") from None
-    return Direct(library)
+    return DirectDriver(library)
 
 
 def describe(library: str) -> str:
     """The runtime that a worker would pair with the library. It opens no device."""
-    driver = reach(library)
-    return describe_runtime(driver.runtime) + (" with pycoral" if isinstance(driver, Pycoral) else "")
+    driver = open_driver(library)
+    return describe_runtime(driver.runtime) + (" with pycoral" if isinstance(driver, PycoralDriver) else "")
 
 
 def _load_library(library: str) -> ctypes.CDLL:

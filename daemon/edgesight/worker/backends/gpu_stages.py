@@ -18,8 +18,8 @@ from edgesight import graph as g
 from edgesight.geometry import LETTERBOX_GREY, Size, fit
 from edgesight.graph.rewrites import with_float_ends
 from edgesight.tensors import Array
-from edgesight.worker.backends import Launch, Session
-from edgesight.worker.backends.compiled import Chain, Gpu, import_litert
+from edgesight.worker.backends import Session, WorkerSpec
+from edgesight.worker.backends.compiled import BufferChain, Gpu, import_litert
 
 FRAME_SIZES = 4  # whose chains are kept; the one unused for longest is dropped
 
@@ -28,11 +28,11 @@ LUMA = (0.299, 0.587, 0.114)
 
 
 class StagedSession:
-    def __init__(self, launch: Launch) -> None:
-        self._gpu = gpu = Gpu(precision=launch.options["precision"], threads=launch.threads)
-        self._pixels = json.loads(launch.options["pixels"])
-        after = launch.options.get("condense")
-        content, added_ops = with_float_ends(Path(launch.model).read_bytes(), outputs=bool(after))
+    def __init__(self, spec: WorkerSpec) -> None:
+        self._gpu = gpu = Gpu(precision=spec.options["precision"], threads=spec.threads)
+        self._pixels = json.loads(spec.options["pixels"])
+        after = spec.options.get("condense")
+        content, added_ops = with_float_ends(Path(spec.model).read_bytes(), outputs=bool(after))
         self._model = model = gpu.compile(content)
         self._after = [gpu.compile(condense(**json.loads(after)).to_bytes())] if after else []
         # The ops that we added are no merit of the GPU's.
@@ -44,19 +44,19 @@ class StagedSession:
         _, height, width, _ = inputs[0].shape
         return self.chain_for((width, height)).run(inputs)
 
-    def _new_chain(self, frame: Size) -> Chain:
+    def _new_chain(self, frame: Size) -> BufferChain:
         (taken,) = self._model.inputs.values()
         before = frame_to_input(frame, taken["dtype"], **self._pixels)
-        return Chain([self._gpu.compile(before.to_bytes()), self._model, *self._after])
+        return BufferChain([self._gpu.compile(before.to_bytes()), self._model, *self._after])
 
 
-def prepare(launch: Launch) -> None:
+def prepare(spec: WorkerSpec) -> None:
     """Import LiteRT."""
     import_litert()
 
 
-def open_session(launch: Launch) -> Session:
-    return StagedSession(launch)
+def open_session(spec: WorkerSpec) -> Session:
+    return StagedSession(spec)
 
 
 def frame_to_input(

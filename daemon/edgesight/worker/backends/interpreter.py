@@ -17,7 +17,7 @@ from typing import Any
 
 from edgesight.errors import InputError, Unavailable
 from edgesight.tensors import Array
-from edgesight.worker.backends import Launch, Placement, Session
+from edgesight.worker.backends import Placement, Session, WorkerSpec
 
 RUNTIMES = ("ai_edge_litert", "tflite_runtime")  # the first that is installed is used
 NO_RUNTIME = "neither ai-edge-litert nor tflite-runtime is installed"
@@ -51,7 +51,7 @@ class InterpreterSession:
 
     def __init__(
         self,
-        launch: Launch,
+        spec: WorkerSpec,
         delegates: Sequence[Any] = (),
         device: str = "cpu",
         runtime: ModuleType | None = None,
@@ -59,15 +59,15 @@ class InterpreterSession:
         xnnpack: bool = True,
     ) -> None:
         runtime = runtime or load_runtime()
-        options = {"num_threads": launch.threads, "experimental_delegates": list(delegates)}
+        options = {"num_threads": spec.threads, "experimental_delegates": list(delegates)}
         if not xnnpack:
             declined = runtime.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
             options["experimental_op_resolver_type"] = declined
         try:
-            interpreter = runtime.Interpreter(model_path=launch.model, **options)
+            interpreter = runtime.Interpreter(model_path=spec.model, **options)
             claimed, total = _count_ops(interpreter)
             if xnnpack:
-                _give_quantised_ops_to_xnnpack(runtime, interpreter, launch.threads)
+                _give_quantised_ops_to_xnnpack(runtime, interpreter, spec.threads)
             interpreter.allocate_tensors()
         except (RuntimeError, ValueError) as error:
             raise _explain(error, delegated=bool(delegates)) from None
@@ -140,20 +140,20 @@ def _xnnpack_factory(runtime: ModuleType) -> Any:
     return create
 
 
-def prepare(launch: Launch) -> None:
+def prepare(spec: WorkerSpec) -> None:
     """Import the runtime."""
     runtime = load_runtime()
-    if launch.module == "xnnpack" and not has_xnnpack(runtime):
+    if spec.kind == "xnnpack" and not has_xnnpack(runtime):
         raise Unavailable(f"this build of {describe_runtime(runtime)} has no XNNPACK")
 
 
-def open_session(launch: Launch) -> Session:
+def open_session(spec: WorkerSpec) -> Session:
     """On a delegate plugin, on XNNPACK, or for `builtin` on the runtime's own kernels alone."""
-    if launch.module != "plugin":
-        return InterpreterSession(launch, xnnpack=launch.module == "xnnpack")
-    assert launch.library is not None
-    delegate = load_plugin(launch.library, launch.options, load_runtime().load_delegate)
-    return InterpreterSession(launch, [delegate], device=Path(launch.library).name)
+    if spec.kind != "plugin":
+        return InterpreterSession(spec, xnnpack=spec.kind == "xnnpack")
+    assert spec.library is not None
+    delegate = load_plugin(spec.library, spec.options, load_runtime().load_delegate)
+    return InterpreterSession(spec, [delegate], device=Path(spec.library).name)
 
 
 def load_plugin(library: str, options: Mapping[str, str], load_delegate: Callable[..., Any]) -> Any:

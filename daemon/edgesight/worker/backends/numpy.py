@@ -19,7 +19,7 @@ from flatbuffers import flexbuffers
 from edgesight import limits
 from edgesight.errors import InputError
 from edgesight.tensors import Array
-from edgesight.worker.backends import Launch, Placement, Session
+from edgesight.worker.backends import Placement, Session, WorkerSpec
 from edgesight.worker.backends.numpy_ops import KERNELS, SSD_OP, Op, Options, Program, Tensor
 
 NUMBER_TYPES = ("BOOL", "FLOAT16", "FLOAT32", "INT8", "INT16", "INT32", "INT64", "UINT8")
@@ -28,8 +28,8 @@ OPTION_TABLES = {code: name for name, code in vars(tflite.BuiltinOptions).items(
 OPTION_GETTERS = {option.name: option.name.title().replace("_", "") for option in fields(Options)}
 
 
-def open_session(launch: Launch) -> Session:
-    return NumpySession(load_program(launch.model))
+def open_session(spec: WorkerSpec) -> Session:
+    return NumpySession(load_program(spec.model))
 
 
 class NumpySession:
