@@ -95,6 +95,14 @@ def box_within(window: Box, box: Box) -> Box:
     return (box[0] - left) / width, (box[1] - top) / height, (box[2] - left) / width, (box[3] - top) / height
 
 
+def span_around(middle: float, length: float) -> tuple[float, float]:
+    """A stretch of one axis, moved or shortened to stay on the picture."""
+    if middle + length / 2 >= 1:
+        return max(1 - length, 0.0), 1.0
+    start = max(middle - length / 2, 0.0)
+    return start, min(start + length, 1.0)
+
+
 def shrunk(size: Size, longest_side: int) -> Size:
     zoom = min(longest_side / max(size), 1)
     return max(round(size[0] * zoom), 1), max(round(size[1] * zoom), 1)

@@ -151,12 +151,25 @@ class Place(NamedTuple):
     label: str
 
 
+class Dropped(NamedTuple):
+    """A finding that one of the camera's filters left out."""
+
+    key: str  # the config key: labels, min_score, min_area or max_area
+    label: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """All that a camera has to tell after one frame. MQTT, the page and `replay` each take these."""
+
+    frame: int | None = None  # None: it follows the last frame, and ends the open tracks
+    position: float | None = None
     result: Result | None = None  # None: no model ran and no track moved
     snapshots: tuple[Snapshot, ...] = ()  # sent before the events
     events: tuple[Event, ...] = ()
     counts: Mapping[Place, int] | None = None  # None: unchanged; a place that is left out holds nothing
     steady_class: str | None = None  # None: unchanged
     motion: tuple[Box, ...] = ()
-    regions: tuple[Box, ...] = ()
+    regions: tuple[Box, ...] = ()  # the crops that the model saw
+    inferences: int = 0
+    dropped: tuple[Dropped, ...] = ()

@@ -10,7 +10,7 @@ from edgesight.errors import Unavailable
 from edgesight.inference.pool import WorkerProcess
 from edgesight.inference.probing import make_request, probe_backend
 from edgesight.models.decoders import RESULT_FIELD, decode
-from edgesight.models.preprocess import make_input
+from edgesight.models.preprocess import preprocess
 from edgesight.results import Result
 from edgesight.worker.backends.compiled import capture_gpu_log
 from tests.support.answers import ANSWERS, cats_and_a_dog
@@ -33,7 +33,7 @@ def run_once(model, picture, precision="fp32", **keys):
     settings = ModelConfig(path=sample(model), **keys)
     request = make_request("model", settings, Config(gpu=GpuConfig(precision=precision)))
     candidate, picture = probe_backend("gpu", request), RgbPicture(sample_rgb(picture))
-    tensor, window = make_input(candidate.model, picture)
+    (tensor,), window, *_ = preprocess(candidate.model, picture)
     with WorkerProcess(candidate.specs[0]) as worker:
         placement = worker.start(DEADLINE)
         outputs = worker.invoke([tensor], DEADLINE).outputs

@@ -159,9 +159,7 @@ def test_an_absent_broker_and_camera_are_no_reason_to_restart(box):
 def test_the_watchdog_replaces_a_frozen_daemon(box):
     frozen = box.unit("MainPID")
     box.run(f"kill -STOP {frozen}")
-    wait_for(
-        lambda: box.run("sleep 1; systemctl show edgesight -P MainPID") not in (frozen, "0"), TIMEOUT
-    )
+    wait_for(lambda: box.run("sleep 1; systemctl show edgesight -P MainPID") not in (frozen, "0"), TIMEOUT)
     assert "Watchdog timeout" in box.run("journalctl --unit=edgesight")
     assert box.result("pets")["detections"]
 

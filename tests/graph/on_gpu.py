@@ -7,7 +7,7 @@ from edgesight.cameras.sources.files import read_picture
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.inference.probing import make_request, probe_backend
 from edgesight.models.decoders import decode
-from edgesight.models.preprocess import make_input
+from edgesight.models.preprocess import preprocess
 from edgesight.results import to_plain
 from edgesight.worker.backends import WorkerSpec, compiled, gpu_stages
 
@@ -16,7 +16,7 @@ def run_stages(model, picture):
     """What the daemon's chain finds, and all that it reads back from the GPU to find it."""
     candidate = probe_backend("gpu", make_request("model", ModelConfig(path=Path(model)), Config()))
     session = gpu_stages.open_session(candidate.specs[0])
-    frame, window = make_input(candidate.model, read_picture(Path(picture)))
+    (frame,), window, *_ = preprocess(candidate.model, read_picture(Path(picture)))
     shapes_read, read = set(), compiled.read
 
     def spy(buffer):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from edgesight import graph as g
 from edgesight.cameras.frame import RgbPicture
 from edgesight.models.model import PixelFormat
-from edgesight.models.preprocess import fill_input, whole_frame
+from edgesight.models.preprocess import preprocess
 from edgesight.tensors import TensorSpec
 from edgesight.worker.backends import gpu_stages
 from tests.graph.strategies import seeds
@@ -51,12 +51,10 @@ def test_the_first_stage_does_what_opencv_does(frame, size, resize, channels, ch
     pixels = PixelFormat(size, channels, channels_first, mean, std, resize)
     shape = (1, channels, *size[::-1]) if channels_first else (1, *size[::-1], channels)
     model = SimpleNamespace(pixels=pixels, input=TensorSpec("image", shape, dtype), takes_frames=True)
-    picture, expected = (
-        RgbPicture(random.integers(0, 256, (*frame[::-1], 3), np.uint8)),
-        np.empty(shape, dtype),
-    )
-    window = fill_input(model, picture, expected)
-    sent, sent_window = whole_frame(model, picture)
+    picture = RgbPicture(random.integers(0, 256, (*frame[::-1], 3), np.uint8))
+    (sent,), sent_window, *_ = preprocess(model, picture)
+    model.takes_frames = False
+    (expected,), window, *_ = preprocess(model, picture)
     got = gpu_stages.frame_to_input(sent.shape[2:0:-1], dtype, **asdict(pixels))(sent)
     assert (got.dtype, sent_window) == (expected.dtype, window)
     np.testing.assert_allclose(got.astype(float), expected, atol=1.5 / std[0])

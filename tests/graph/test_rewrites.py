@@ -16,7 +16,7 @@ from edgesight.errors import EdgesightError
 from edgesight.graph.rewrites import centre_filters, rewrite, with_float_ends
 from edgesight.graph.writer import load_schema, pack
 from edgesight.inference.agreement import compare, raw_findings
-from edgesight.models.preprocess import make_input
+from edgesight.models.preprocess import preprocess
 from edgesight.models.reading import read_model
 from edgesight.worker.backends import WorkerSpec
 from edgesight.worker.backends.interpreter import InterpreterSession
@@ -31,7 +31,7 @@ FLOAT = "mobilenet_v1_0.25_224_float_metadata.tflite"
 
 
 def run(model, picture):
-    tensor, window = make_input(model, RgbPicture(sample_rgb(picture)))
+    (tensor,), window, *_ = preprocess(model, RgbPicture(sample_rgb(picture)))
     return raw_findings(
         model, InterpreterSession(WorkerSpec("xnnpack", str(model.path))).invoke([tensor]), window
     )

@@ -12,7 +12,7 @@ from edgesight.cameras.frame import RgbPicture
 from edgesight.geometry import box_from, overlaps
 from edgesight.models.decoders.boxes import suppress
 from edgesight.models.decoders.segmentation import segment_from_mask
-from edgesight.models.preprocess import fill_input
+from edgesight.models.preprocess import preprocess
 from edgesight.models.reading import read_model
 
 SIDES = st.integers(200, 2000)
@@ -43,8 +43,7 @@ def test_a_point_maps_back_to_within_a_pixel(model, width, height, resize):
     down = np.exp(-(((np.arange(height) - height / 2 + 2 * spread) / spread) ** 2))
     pixels = np.zeros((height, width, 3), np.uint8)
     pixels[..., 0] = (255 * np.outer(down, across)).round()
-    tensor = np.empty(model.input.shape, np.uint8)
-    window = fill_input(model, RgbPicture(pixels), tensor)
+    (tensor,), window, *_ = preprocess(model, RgbPicture(pixels))
     x, y = centre_of_light(cv2.subtract(tensor[0, ..., 0].copy(), tensor[0, ..., 1].copy()))
     error = np.subtract(box_from(window, (x, y, x, y))[:2], centre_of_light(pixels[..., 0].copy()))
     assert np.abs(error * (width, height)).max() < 1

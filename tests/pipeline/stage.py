@@ -1,10 +1,10 @@
-"""Drawn scenes for the self-test detector, and a camera that plays them through a real analyser."""
+"""Drawn scenes for the self-test detector, and a camera that plays them through a real pipeline."""
 
 import numpy as np
 
 from edgesight.cameras.frame import Frame, RgbPicture, cut
 from edgesight.config.schema import CameraConfig
-from edgesight.pipeline.pipeline import make_analyser
+from edgesight.pipeline.pipeline import DEFAULTS, DetectionPipeline, make_pipeline
 
 RED, GREEN, BLUE, GREY = (200, 20, 20), (60, 255, 60), (20, 20, 220), (170, 170, 170)
 SIZE = (320, 240)
@@ -36,8 +36,11 @@ def walk(start, stop, frames, colour=RED, **shape):
 
 class Stage:
     def __init__(self, predictor, *, rate=10, refiners=None, **keys):
-        config = CameraConfig(source="stage", **keys)
-        self.analyser = make_analyser(config, predictor, threshold=0.5, refiners=refiners or {})
+        config = CameraConfig(source="stage", model="first", **keys)
+        if refiners:
+            self.pipeline = DetectionPipeline(config, predictor, refiners, DEFAULTS)
+        else:
+            self.pipeline = make_pipeline(config, {"first": predictor})
         self.reports = []
         self._predictor, self._rate = predictor, rate
         self._earlier_inferences = predictor.stats().inferences
@@ -47,7 +50,7 @@ class Stage:
         for pixels in pictures:
             position = self._frames / self._rate
             frame = Frame(RgbPicture(pixels), self._frames, 1000 + position, position)
-            self.reports.append(self.analyser.analyse(frame))
+            self.reports.append(self.pipeline.process(frame))
             self._frames += 1
         return self
 
@@ -55,7 +58,7 @@ class Stage:
         return self.play([pixels] * round(seconds * self._rate))
 
     def finish(self, reason="finished"):
-        self.reports.append(self.analyser.finish(reason))
+        self.reports.append(self.pipeline.finish(reason))
         return self
 
     def events(self, *types):

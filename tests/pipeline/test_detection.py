@@ -1,4 +1,4 @@
-"""Drawn scenes through the whole analyser, with the self-test detector in a real worker."""
+"""Drawn scenes through the whole pipeline, with the self-test detector in a real worker."""
 
 import cv2
 import numpy as np
@@ -143,6 +143,6 @@ def test_an_outage_of_the_model_loses_nothing(colours, monkeypatch):
 
     stage = Stage(colours).hold(EMPTY, 1)
     with monkeypatch.context() as patch, pytest.raises(Unavailable):
-        patch.setattr(colours, "predict", refuse)
+        patch.setattr(colours, "predict_with_input", refuse)
         stage.play([PARKED])
     assert stage.hold(PARKED, 1).story == ["start"]

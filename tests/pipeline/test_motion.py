@@ -4,7 +4,7 @@ import pytest
 
 from edgesight.cameras.frame import RgbPicture, cut
 from edgesight.geometry import iou
-from edgesight.pipeline.motion import MotionGate
+from edgesight.pipeline.motion import MotionDetector, MotionParameters
 from tests.support.samples import sample_rgb
 
 SPOT = (0.6, 0.6, 0.64, 0.75)
@@ -32,11 +32,11 @@ def exposed(pixels, gain, offset=0):
 
 
 def after(first, *others, masks=(), sensitivity=0.5):
-    gate = MotionGate(masks, sensitivity)
-    gate.watch(RgbPicture(first))
-    gate.absorb()
+    gate = MotionDetector(masks, sensitivity, MotionParameters())
+    gate.update(RgbPicture(first))
+    gate.update_reference()
     for pixels in others:
-        gate.watch(RgbPicture(pixels))
+        gate.update(RgbPicture(pixels))
     return gate
 
 
@@ -67,8 +67,8 @@ def test_a_slow_change_adds_up_until_it_is_absorbed(scene):
     steps = [with_spot(scene, levels=levels) for levels in range(2, 40, 2)]
     gate = after(scene, *steps)
     assert len(gate.blobs()) == 1
-    gate.absorb((0.5, 0.5, 1.0, 1.0))
-    gate.watch(RgbPicture(steps[-1]))
+    gate.update_reference((0.5, 0.5, 1.0, 1.0))
+    gate.update(RgbPicture(steps[-1]))
     assert gate.blobs() == []
 
 
@@ -100,7 +100,7 @@ def test_frames_of_any_shape_pass(shape):
 def test_a_place_is_familiar_once_it_has_looked_the_same_for_two_memories(scene):
     gate, familiar = after(scene), []
     for pixels in (scene, with_spot(scene), with_spot(scene)):
-        gate.watch(RgbPicture(pixels))
-        gate.remember()
-        familiar.append((gate.is_familiar(SPOT), gate.is_familiar((0.1, 0.1, 0.9, 0.9))))
+        gate.update(RgbPicture(pixels))
+        gate.save_background()
+        familiar.append((gate.is_background(SPOT), gate.is_background((0.1, 0.1, 0.9, 0.9))))
     assert familiar == [(False, False), (False, True), (True, True)]

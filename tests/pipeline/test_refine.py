@@ -77,7 +77,7 @@ def test_a_slow_second_model_holds_nothing_up(colours):
 
 def test_requests_past_the_backlog_are_refused_and_closing_answers_the_rest(colours):
     with closing(HeldUp(colours)) as refiner:
-        answers = [refiner.ask(RgbPicture(draw()), standing(0.5)) for _ in range(BACKLOG + 2)]
+        answers = [refiner.submit(RgbPicture(draw()), standing(0.5)) for _ in range(BACKLOG + 2)]
     refiner.go.set()
     assert answers[-1] is None
     assert answers[BACKLOG - 1].result(30) is None

@@ -6,11 +6,12 @@ from hypothesis import strategies as st
 from edgesight.cameras.frame import RgbPicture, cut
 from edgesight.geometry import area, box_from, box_within, share_inside
 from edgesight.models.model import PixelFormat
-from edgesight.pipeline.regions import WHOLE_FRAME, Regions, Target, compose, place
+from edgesight.pipeline.regions import WHOLE_FRAME, RegionParameters, RegionPlanner, Target, compose, place
 from edgesight.results import Detection
 
 FRAME, INPUT = (1280, 720), (300, 300)
-REGIONS = Regions(FRAME, PixelFormat(INPUT, 3, False, (0,), (1,), "stretch"))
+PARAMETERS = RegionParameters()
+REGIONS = RegionPlanner(FRAME, PixelFormat(INPUT, 3, False, (0,), (1,), "stretch"), PARAMETERS)
 CROWD = [Target((x, y, x + 0.02, y + 0.1)) for y in (0.1, 0.4, 0.7) for x in np.arange(0.05, 0.9, 0.1)]
 
 small_boxes = st.builds(
@@ -33,7 +34,7 @@ def test_every_target_is_shown_and_maps_back(boxes):
     for box in boxes:
         tile = tile_of(box, plan)
         on_input = box_from(tile.slot, box_within(tile.window, box))
-        placed = place(Detection("cat", 0, 1.0, on_input), next(m for m in plan if tile in m))
+        placed = place(Detection("cat", 0, 1.0, on_input), next(m for m in plan if tile in m), PARAMETERS)
         assert placed.detection.box == pytest.approx(box)
 
 
@@ -70,5 +71,5 @@ def test_what_is_not_due_only_fills_spare_room():
 
 def test_boxes_across_or_against_a_seam_are_not_trusted():
     (mosaic,) = REGIONS.plan([CROWD[10], CROWD[15]], budget=1)
-    assert place(Detection("cat", 0, 1.0, (0.3, 0.3, 0.7, 0.7)), mosaic) is None
-    assert place(Detection("cat", 0, 1.0, (0.3, 0.3, 0.5, 0.7)), mosaic).is_cut
+    assert place(Detection("cat", 0, 1.0, (0.3, 0.3, 0.7, 0.7)), mosaic, PARAMETERS) is None
+    assert place(Detection("cat", 0, 1.0, (0.3, 0.3, 0.5, 0.7)), mosaic, PARAMETERS).is_cut

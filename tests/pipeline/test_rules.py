@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgesight.config.schema import LineConfig, ZoneConfig
-from edgesight.pipeline.rules import Passage, Stay, footstep
+from edgesight.pipeline.rules import LineState, RuleParameters, ZoneState, anchor_of
 from tests.pipeline.stage import standing
 
 UPWARD = LineConfig(start=(0.5, 1.0), end=(0.5, 0.5))
@@ -13,13 +13,16 @@ TO_RIGHT, TO_LEFT = "left_to_right", "right_to_left"
 
 def steps(path, interval=0.1):
     """A path is of x alone, or of x and the foot's y."""
-    return [footstep(standing(*(at if isinstance(at, tuple) else (at,))), interval) for at in path]
+    return [
+        anchor_of(standing(*(at if isinstance(at, tuple) else (at,))), RuleParameters(), interval)
+        for at in path
+    ]
 
 
 def crossings(path, line=UPWARD, interval=0.1):
     first, *rest = steps(path, interval)
-    passage = Passage(line, first)
-    return [direction for step in rest if (direction := passage.follow(step))]
+    line_state = LineState(line, first)
+    return [direction for step in rest if (direction := line_state.update(step))]
 
 
 @pytest.mark.parametrize(
@@ -73,5 +76,8 @@ def test_crossings_alternate_and_swap_with_the_ends(path):
 )
 def test_stays(path, expected):
     first, *rest = steps(path)
-    stay = Stay(RIGHT_HALF, first)
-    assert [stay.is_inside, *(stay.is_inside for step in rest if stay.follow(step))] == expected
+    zone_state = ZoneState(RIGHT_HALF, first)
+    assert [
+        zone_state.is_inside,
+        *(zone_state.is_inside for step in rest if zone_state.update(step)),
+    ] == expected

@@ -169,8 +169,19 @@ class FrameQueue:
         self._items = news
 
 
+@dataclass
+class Progress:
+    """The latest frame that was taken from a camera. Its next reader counts on from there."""
+
+    index: int = -1
+    position: float = 0.0
+    at: float | None = None  # on the monotonic clock
+
+
 class CameraReader:
-    def __init__(self, name: str, config: CameraConfig) -> None:
+    """Reads one source on a thread of its own. One consumer takes its frames and its changes of status."""
+
+    def __init__(self, name: str, config: CameraConfig, progress: Progress | None = None) -> None:
         kind = kind_of(config.source)
         self.is_finite = not kind.is_live and not config.loop
         self.decode_seconds = 0.0  # the CPU time of this camera's thread
@@ -187,11 +198,14 @@ class CameraReader:
         self._refusals = 0
         self._stopping = threading.Event()
         self._online: bool | None = None
-        self._index = -1
+        self._progress = progress if progress and not self.is_finite else Progress()
+        self._index, self._first_position = -1, 0.0
         self._playback_began = 0.0
         self._busy_since: float | None = None  # None while it waits by choice
 
     def start(self) -> None:
+        if (last := self._progress).at is not None:
+            self._index, self._first_position = last.index, last.position + time.monotonic() - last.at
         threading.Thread(target=self._run, name=f"camera {self._name}", daemon=True).start()
 
     def stop(self) -> None:
@@ -200,7 +214,10 @@ class CameraReader:
         self._queue.close()
 
     def take(self, timeout: float | None) -> Item | None:
-        return self._queue.take(timeout)
+        if isinstance(item := self._queue.take(timeout), Frame):
+            last = self._progress
+            last.index, last.position, last.at = item.index, item.position, time.monotonic()
+        return item
 
     @property
     def drops(self) -> int:
@@ -289,7 +306,7 @@ class CameraReader:
             return
         picture = self._arrange(capture.load())
         self._sampler.keep(position)
-        frame = Frame(picture, self._index, self._capture_time(position), position)
+        frame = Frame(picture, self._index, self._capture_time(position), self._first_position + position)
         if not self._online:
             self._online = True
             log.info("camera %s is online (%dx%d)", self._name, picture.width, picture.height)

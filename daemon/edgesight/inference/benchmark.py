@@ -24,7 +24,7 @@ from edgesight.inference.candidate import Candidate, ModelRequest
 from edgesight.inference.launcher import WarmWorker
 from edgesight.inference.probing import runtime_fingerprint
 from edgesight.models.model import Model
-from edgesight.models.preprocess import make_input
+from edgesight.models.preprocess import preprocess
 from edgesight.results import Finding
 from edgesight.tensors import Array
 from edgesight.worker.backends import Placement
@@ -72,8 +72,8 @@ def run_trial(
     end = time.monotonic() + trial_limits.seconds
     with warm.worker as worker:
         while len(times) < len(pictures) or (len(times) < trial_limits.runs and time.monotonic() < end):
-            tensor, window = make_input(candidate.model, pictures[len(times) % len(pictures)])
-            reply = worker.invoke([tensor], timeout)
+            tensors, window, _, _ = preprocess(candidate.model, pictures[len(times) % len(pictures)])
+            reply = worker.invoke(tensors, timeout)
             # On the CPU, time beyond its own CPU time was spent waiting for a core.
             times.append(min(reply.seconds, reply.cpu_seconds) if candidate.on_cpu else reply.seconds)
             cpu_times.append(reply.cpu_seconds)

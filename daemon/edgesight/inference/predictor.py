@@ -21,7 +21,7 @@ from edgesight.inference.validation import Inference, ShadowValidator
 from edgesight.isolation import Cancelled, WorkerFailed
 from edgesight.models.decoders import RESULT_FIELD, decode
 from edgesight.models.model import Model
-from edgesight.models.preprocess import make_input
+from edgesight.models.preprocess import ModelInput, preprocess
 from edgesight.results import Result
 from edgesight.stats import ModelStats
 from edgesight.tensors import Array, convert
@@ -47,7 +47,7 @@ class Predictor:
         self.name = name
         self.model: Model | None = None  # None until the file is there and read
         self.fatal: InputError | None = None  # the model itself is bad
-        self._settings = settings
+        self.settings = self._settings = settings
         self._make_request = functools.partial(
             make_request, name, settings, config, spare_tpu=spare_tpu, tpus=tpus
         )
@@ -93,9 +93,18 @@ class Predictor:
 
     def predict(self, picture: Picture, *, threshold: float | None = None) -> Result:
         """Callers are served in order. Raises Unavailable while no backend works."""
+        return self.predict_with_input(picture, threshold)[0]
+
+    def predict_with_input(self, picture: Picture, threshold: float | None) -> tuple[Result, ModelInput]:
+        made = []
+
+        def prepare(model: Model) -> tuple[Array, Box]:
+            made.append(preprocess(model, picture))
+            return made[-1].tensors[0], made[-1].window
+
         inference = None
         while inference is None:
-            answered, validator = self._infer(lambda model: make_input(model, picture))
+            answered, validator = self._infer(prepare)
             inference = validator.check(picture, answered) if validator else answered
         model, settings = inference.candidate.model, self._settings
         threshold = settings.threshold if threshold is None else threshold
@@ -109,7 +118,7 @@ class Predictor:
             backend=inference.candidate.backend,
             inference_ms=inference.reply.seconds * 1000,
             **{RESULT_FIELD[model.task]: findings},  # type: ignore[arg-type]
-        )
+        ), made[-1]
 
     def invoke_raw(self, tensor: Array) -> list[Array]:
         """Input and outputs are those of `self.model`, whichever twin runs."""

@@ -15,7 +15,7 @@ from edgesight.inference.candidate import Candidate
 from edgesight.inference.launcher import START_TIMEOUT, warm_up
 from edgesight.inference.pool import Reply, WorkerProcess
 from edgesight.isolation import Cancelled, CancelScope, WorkerFailed
-from edgesight.models.preprocess import make_input
+from edgesight.models.preprocess import preprocess
 from edgesight.results import Finding
 
 log = logging.getLogger(__name__)
@@ -112,8 +112,8 @@ class ShadowValidator:
         reference = self._reference
         if self.worker is None:
             self.worker = warm_up(reference, reference.specs[0], START_TIMEOUT, self._scope).worker
-        tensor, window = make_input(reference.model, picture)
-        reply = self.worker.invoke([tensor], START_TIMEOUT)
+        tensors, window, _, _ = preprocess(reference.model, picture)
+        reply = self.worker.invoke(tensors, START_TIMEOUT)
         self._used_at = time.monotonic()
         return Inference(reference, reply, window)
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from edgesight.cameras.frame import Picture
+from edgesight.cameras.frame import Picture, cut
 from edgesight.config.schema import Decoder, ModelConfig
-from edgesight.geometry import LETTERBOX_GREY, Box, Size, fit
+from edgesight.geometry import LETTERBOX_GREY, Box, Size, box_within, fit
 from edgesight.models.metadata import Metadata
 from edgesight.models.model import Model, PixelFormat
 from edgesight.models.structure import UnreadableModel
@@ -106,22 +106,37 @@ def _share_of_range(spec: TensorSpec, choice: Normalisation) -> float:
     return (brightest - darkest) / (highest - lowest)
 
 
-def fill_input(model: Model, picture: Picture, out: Array) -> Box:
-    """Write the tensor into `out`, and return the window of the picture that it covers."""
+class ModelInput(NamedTuple):
+    """A picture as a model takes it."""
+
+    tensors: list[Array]
+    window: Box  # what the whole tensor covers, in fractions of the picture
+    rgb: Array  # the part of the picture in it, before any padding or scaling
+    rgb_window: Box
+
+    def pixels_under(self, box: Box) -> Array:
+        """What the model saw of a box on the picture, which is cheaper to read than the frame."""
+        return cut(self.rgb, box_within(self.rgb_window, box))
+
+
+def preprocess(model: Model, picture: Picture) -> ModelInput:
+    """Shrink first, and then one table look-up for each byte. A GPU gets a small frame as it is."""
     pixels = model.pixels
     part, size, margins, window = fit(pixels.resize, (picture.width, picture.height), pixels.size)
-    rgb = picture.rgb(size, part)
+    if model.takes_frames and picture.width * picture.height <= MAX_GPU_RESIZE_PIXELS:
+        rgb = picture.rgb(None, part)
+        return ModelInput([rgb[None]], window, rgb, part)
+
+    shown = rgb = picture.rgb(size, part)
     if any(margins):
-        rgb = cv2.copyMakeBorder(rgb, *margins, cv2.BORDER_CONSTANT, value=(LETTERBOX_GREY,) * 3)
-    shown = rgb if pixels.channels == 3 else cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
-    table = _table(model.input, pixels)
+        shown = cv2.copyMakeBorder(rgb, *margins, cv2.BORDER_CONSTANT, value=(LETTERBOX_GREY,) * 3)
+    if pixels.channels == 1:
+        shown = cv2.cvtColor(shown, cv2.COLOR_RGB2GRAY)
+    if (table := _table(model.input, pixels)) is not None:
+        shown = cv2.LUT(shown, table)
     if pixels.channels_first and pixels.channels == 3:
-        out[0] = (shown if table is None else cv2.LUT(shown, table)).transpose(2, 0, 1)
-    elif table is None:
-        out.reshape(shown.shape)[...] = shown
-    else:
-        cv2.LUT(shown, table, dst=out.reshape(shown.shape))
-    return window
+        shown = shown.transpose(2, 0, 1)
+    return ModelInput([shown.reshape(model.input.shape)], window, rgb, part)
 
 
 @functools.lru_cache(maxsize=32)
@@ -137,18 +152,3 @@ def _table(spec: TensorSpec, pixels: PixelFormat) -> Array | None:
         return None
     table: Array = stored.astype(spec.dtype)
     return table
-
-
-def whole_frame(model: Model, picture: Picture) -> tuple[Array, Box] | None:
-    """The picture at its own size, for the GPU to resize, and the window that the model will see."""
-    if not model.takes_frames or picture.width * picture.height > MAX_GPU_RESIZE_PIXELS:
-        return None
-    fitted = fit(model.pixels.resize, (picture.width, picture.height), model.pixels.size)
-    return picture.rgb(None, fitted.shown)[None], fitted.window
-
-
-def make_input(model: Model, picture: Picture) -> tuple[Array, Box]:
-    if frame := whole_frame(model, picture):
-        return frame
-    tensor = np.empty(model.input.shape, model.input.dtype)
-    return tensor, fill_input(model, picture, tensor)

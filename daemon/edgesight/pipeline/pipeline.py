@@ -1,141 +1,228 @@
-"""What turns a camera's frames into reports, whatever its model's task."""
+"""One camera's frames into reports. For a detector: motion, plan, detect, track, rules."""
 
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from edgesight.cameras.frame import Frame
 from edgesight.config.schema import CameraConfig
 from edgesight.geometry import WHOLE, Box, area
 from edgesight.inference.predictor import Predictor
-from edgesight.models.model import PixelFormat
-from edgesight.pipeline.motion import MotionGate
-from edgesight.pipeline.refine import Refinement, Refiner
-from edgesight.pipeline.regions import WHOLE_FRAME, Looker
-from edgesight.pipeline.rules import LabelFilter, Scene
-from edgesight.pipeline.scheduler import TINY, Attention, Duds, GatedAttention, Survey
+from edgesight.pipeline.motion import MotionDetector, MotionParameters
+from edgesight.pipeline.refine import Refinement, Refiner, make_refiner
+from edgesight.pipeline.regions import WHOLE_FRAME, Detections, RegionDetector, RegionParameters
+from edgesight.pipeline.rules import LabelFilter, RuleParameters, Rules, SteadyClass
+from edgesight.pipeline.scheduler import (
+    WHOLE_FRAME_PLAN,
+    MotionBackoff,
+    PeriodicScan,
+    Plan,
+    Scheduler,
+    SchedulerParameters,
+)
 from edgesight.pipeline.snapshots import Snapshots
-from edgesight.results import Detection, EndReason, Event, Report, Result
+from edgesight.results import Detection, Dropped, EndReason, Event, Report, Result
+from edgesight.tracking.parameters import TrackerParameters
 from edgesight.tracking.track import Track
-from edgesight.tracking.tracker import Tracker, is_shown
-
-SLOW_SECONDS = 1.0  # when frames are this far apart, a frame's inferences may take only this long
-
-
-# Seconds to wait for a second model's answers about a track that ends.
-PATIENCE_OF_A_FILE = 30.0
-PATIENCE_AT_A_STOP = 0.3
-
+from edgesight.tracking.tracker import Tracker, track_ids
 
 NO_CLASS = "none"  # an empty payload would erase the retained topic
-HOLD_SECONDS = 1.0
+# Seconds to wait for a second model's results about a track that ends.
+FILE_REFINE_TIMEOUT = 30.0
+STOP_REFINE_TIMEOUT = 0.3
 
 
-class Analyser(Protocol):
-    stage_seconds: dict[str, float]  # wall time so far, by stage
+@dataclass(frozen=True, kw_only=True)
+class Parameters:
+    """All that can be tuned in a pipeline, beyond the camera's config."""
 
-    def analyse(self, frame: Frame) -> Report:
+    motion: MotionParameters = field(default_factory=MotionParameters)
+    scheduler: SchedulerParameters = field(default_factory=SchedulerParameters)
+    regions: RegionParameters = field(default_factory=RegionParameters)
+    tracker: TrackerParameters = field(default_factory=TrackerParameters)
+    rules: RuleParameters = field(default_factory=RuleParameters)
+    seed: int | None = None  # of track ids; None: random
+
+
+DEFAULTS = Parameters()
+
+
+class Pipeline(ABC):
+    """One thread drives it. Any thread may read `stage_seconds`, the wall time spent so far in each stage."""
+
+    def __init__(
+        self, config: CameraConfig, predictor: Predictor, parameters: Parameters, *stages: str
+    ) -> None:
+        self.stage_seconds = dict.fromkeys(stages, 0.0)
+        self._config, self._predictor, self._parameters = config, predictor, parameters
+        self._threshold = predictor.settings.threshold if config.min_score is None else config.min_score
+        self._refiners: Mapping[str, Refiner] = {}
+        self._stage_began = 0.0
+
+    @abstractmethod
+    def process(self, frame: Frame) -> Report:
         """Raises Unavailable while the model can't run. The next frame takes up what was left undone."""
 
+    @abstractmethod
     def finish(self, reason: EndReason) -> Report:
-        """Ends every track and zeroes the counts. The next frame starts a new scene."""
+        """End every track and zero the counts. The next frame starts a new scene."""
 
+    def close(self) -> None:
+        for refiner in self._refiners.values():
+            refiner.close()
 
-def make_analyser(
-    config: CameraConfig, predictor: Predictor, *, threshold: float, refiners: Mapping[str, Refiner]
-) -> Analyser:
-    assert predictor.model, "the model has been read"
-    threshold = threshold if config.min_score is None else config.min_score
-    if predictor.model.task == "detection":
-        return ObjectAnalyser(config, predictor, predictor.model.pixels, threshold, refiners)
-    return WholeFrameAnalyser(config, predictor, threshold)
+    def _new_motion_detector(self) -> MotionDetector | None:
+        config, parameters = self._config, self._parameters.motion
+        return (
+            MotionDetector(config.motion_masks, config.motion_sensitivity, parameters)
+            if config.motion
+            else None
+        )
 
-
-class Stopwatch:
-    def __init__(self, *stages: str) -> None:
-        # Every key is there from the start, so that another thread can read the totals at any time.
-        self.seconds = dict.fromkeys(stages, 0.0)
-        self._since = 0.0
-
-    def start(self) -> None:
-        self._since = time.perf_counter()
-
-    def lap(self, stage: str) -> None:
+    def _end_stage(self, stage: str) -> None:
         now = time.perf_counter()
-        self.seconds[stage] += now - self._since
-        self._since = now
+        self.stage_seconds[stage] += now - self._stage_began
+        self._stage_began = now
 
 
-class ObjectAnalyser:
+def make_pipeline(
+    config: CameraConfig, models: Mapping[str, Predictor], parameters: Parameters = DEFAULTS
+) -> Pipeline:
+    """The pipeline for the task of the camera's model, which must have been read."""
+    predictor = models[config.model]
+    assert predictor.model
+    if predictor.model.task != "detection":
+        return WholeFramePipeline(config, predictor, parameters)
+    refiners = {name: make_refiner(models[step.model]) for name, step in config.refine.items()}
+    return DetectionPipeline(config, predictor, refiners, parameters)
+
+
+class DetectionPipeline(Pipeline):
+    """For a detector. A report's events are in this order: starts, zones and lines, refines, ends."""
+
     def __init__(
         self,
         config: CameraConfig,
         predictor: Predictor,
-        pixels: PixelFormat,
-        threshold: float,
         refiners: Mapping[str, Refiner],
+        parameters: Parameters,
     ) -> None:
-        self._config, self._pixels = config, pixels
-        self._looker = Looker(config, predictor, pixels.size, threshold)
-        self._narrator = Narrator(config, refiners)
-        self._watch = Stopwatch("motion", "inference", "tracking")
-        self.stage_seconds = self._watch.seconds
-        self._latest: Result | None = None  # as the model gave it
-        self._begin_scene()
-
-    def analyse(self, frame: Frame) -> Report:
-        attention, tracker, now = self._attention, self._tracker, frame.position
-        self._watch.start()
-        if attention.watch(frame):
-            tracker.change_scene()
-        for track in tracker.tracks:
-            track.advance(now, attention.change_of(track))
-        plan = attention.plan(tracker.tracks, self._narrator.scene.is_pending, self._budget(frame))
-        self._watch.lap("motion")
-        started: list[Track] = []
-        results: list[Result] = []
-        if plan:
-            look = self._looker.look(frame.picture, plan, tracker.tracks)
-            self._watch.lap("inference")
-            started = tracker.update(
-                look.sightings, partial(attention.shows, plan), now, attention.is_scenery
-            )
-            attention.learn(plan, look.leads, tracker.tracks)
-            results = look.results
-        report = replace(
-            self._narrator.tell(frame, started, tracker.tracks, tracker.expire(now)),
-            motion=tuple(attention.motion),
-            regions=tuple(tile.window for mosaic in plan for tile in mosaic),
-            result=self._result(frame, results),
+        super().__init__(config, predictor, parameters, "motion", "inference", "tracking")
+        assert predictor.model
+        self._pixels, self._refiners = predictor.model.pixels, refiners
+        self._detector = RegionDetector(
+            config, predictor, self._pixels.size, self._threshold, parameters.regions, parameters.tracker
         )
-        self._watch.lap("tracking")
+        self._rules = Rules(config, parameters.rules)
+        self._snapshots = Snapshots()
+        self._refinement = Refinement(config.refine, refiners) if refiners else None
+        self._ids: Iterator[str] = track_ids(parameters.seed)
+        self._latest: Result | None = None  # as the model gave it
+        self._frame: Frame | None = None  # the latest that was processed
+        self._reset()
+
+    def process(self, frame: Frame) -> Report:
+        now, tracker = frame.position, self._tracker
+        interval = now - self._frame.position if self._frame else 0.0
+        self._stage_began = time.perf_counter()
+
+        plan = self._plan(frame, interval)
+        self._end_stage("motion")
+
+        found = self._detect(frame, plan)
+        self._end_stage("inference")
+
+        update = tracker.update(found.observations, plan.coverage, now)
+        if self._scheduler and plan.mosaics:
+            self._scheduler.record(plan, found.cut_boxes, [*tracker.tracks, *update.removed], now)
+        self._frame, ended = frame, update.ended
+        snapshots = self._snapshots.take_due(now, ended)
+        if self._config.snapshots:
+            snapshots += self._snapshots.update(frame, update.started)
+        events = self._rules.update(frame, interval, update.started, tracker.tracks)
+        timeout = 0.0 if self._config.realtime else FILE_REFINE_TIMEOUT
+        events += self._refine(frame, update.started, ended, timeout) + self._rules.end(frame, ended, "gone")
+
+        weak = [
+            Dropped("min_score", each.detection.label) for each in update.unmatched if not each.is_confident
+        ]
+        report = Report(
+            frame=frame.index,
+            position=now,
+            result=self._result(frame, found.results),
+            snapshots=tuple(snapshots),
+            events=tuple(events),
+            counts=self._rules.counts() if events else None,
+            motion=tuple(plan.motion),
+            regions=tuple(tile.window for mosaic in plan.mosaics for tile in mosaic),
+            inferences=len(found.results),
+            dropped=(*found.dropped, *weak),
+        )
+        self._end_stage("tracking")
         return report
 
     def finish(self, reason: EndReason) -> Report:
-        ended = [track for track in self._tracker.tracks if track.name]
-        self._begin_scene()
-        return self._narrator.finish(ended, reason)
+        frame, ended = self._frame, [track for track in self._tracker.tracks if track.id]
+        self._reset()
+        if frame is None:
+            return Report(counts={})
+        timeout = FILE_REFINE_TIMEOUT if reason == "finished" else STOP_REFINE_TIMEOUT
+        events = self._refine(frame, (), ended, timeout) + self._rules.end(frame, ended, reason)
+        snapshots = self._snapshots.take_due(frame.position, ended)
+        return Report(snapshots=tuple(snapshots), events=tuple(events), counts={})
 
-    def _begin_scene(self) -> None:
-        self._attention = GatedAttention(self._config, self._pixels) if self._config.motion else Attention()
-        self._tracker = Tracker()
-        self._shown: list[tuple[object, ...]] = []
+    def _reset(self) -> None:
+        p, motion = self._parameters, self._new_motion_detector()
+        self._motion = motion
+        self._scheduler = motion and Scheduler(self._config, self._pixels, motion, p.scheduler, p.regions)
+        self._tracker = Tracker(p.tracker, self._ids)
+        self._frame = None
+        self._reported: list[tuple[str | None, Box]] = []
 
-    def _budget(self, frame: Frame) -> int:
-        most = self._config.max_inferences
-        if not self._latest or self._narrator.interval_to(frame) < SLOW_SECONDS:
-            return most
-        return min(max(int(1000 * SLOW_SECONDS / max(self._latest.inference_ms, 1)), 1), most)
+    def _plan(self, frame: Frame, interval: float) -> Plan:
+        """Find the motion, predict the tracks, and choose the model's inputs."""
+        motion, tracker, picture = self._motion, self._tracker, frame.picture
+        if not (motion and self._scheduler):
+            tracker.predict(frame.position, {})
+            return WHOLE_FRAME_PLAN
+        motion.update(picture)
+        changes = {track: motion.share_changed(track.observed_box) for track in tracker.tracks}
+        tracker.predict(frame.position, changes, new_scene=motion.is_new_scene)
+        if motion.is_new_scene:
+            self._scheduler.begin_scene((picture.width, picture.height))
+        return self._scheduler.plan(
+            tracker.tracks, self._rules.pending(), self._budget(interval), frame.position
+        )
+
+    def _budget(self, interval: float) -> int:
+        """How many inferences a frame may have. A board that is already slow gets fewer."""
+        limit, slow = self._config.max_inferences, self._parameters.scheduler.slow_frame_seconds
+        if not self._latest or interval < slow:
+            return limit
+        return min(max(int(1000 * slow / max(self._latest.inference_ms, 1)), 1), limit)
+
+    def _detect(self, frame: Frame, plan: Plan) -> Detections:
+        if not plan.mosaics:
+            return Detections()
+        found = self._detector.detect(frame.picture, plan.mosaics, self._tracker.tracks)
+        for each in found.observations:
+            if self._motion and each.is_confident and each.is_marginal:
+                each.is_background = self._motion.is_background(each.detection.box)
+        return found
+
+    def _refine(
+        self, frame: Frame, started: Sequence[Track], ended: Sequence[Track], timeout: float
+    ) -> list[Event]:
+        return self._refinement.update(frame, started, ended, timeout) if self._refinement else []
 
     def _result(self, frame: Frame, results: Sequence[Result]) -> Result | None:
-        tracks = [track for track in self._tracker.tracks if is_shown(track, frame.position)]
-        before, self._shown = self._shown, [(track.name, track.box) for track in tracks if track.name]
+        """The visible tracks, unless no model ran and none of them moved."""
+        tracks = [track for track in self._tracker.tracks if track.is_visible]
+        before, self._reported = self._reported, [(track.id, track.box) for track in tracks if track.id]
         self._latest = results[-1] if results else self._latest
-        if not self._latest or (not results and self._shown == before):
+        if not self._latest or (not results and self._reported == before):
             return None
-        tracks.sort(key=lambda track: -track.score)
         return replace(
             self._latest,
             frame=frame.index,
@@ -144,151 +231,78 @@ class ObjectAnalyser:
             width=frame.picture.width,
             height=frame.picture.height,
             inference_ms=sum((result.inference_ms for result in results), 0.0),
-            detections=tuple(self._describe(track, frame.position) for track in tracks),
+            detections=tuple(map(self._describe, sorted(tracks, key=lambda track: -track.score))),
         )
 
-    def _describe(self, track: Track, now: float) -> Detection:
-        is_predicted = track.seen_at != now
-        # Without the gate, a result is the model's own answer, so its boxes aren't smoothed.
+    def _describe(self, track: Track) -> Detection:
+        is_predicted = not track.is_observed
+        # With `motion = false` a result is the model's own output, so its boxes aren't smoothed.
         box = track.box if is_predicted or self._config.motion else track.detection.box
-        zones = self._narrator.scene.zones_of(track)
-        return Detection(track.label, track.class_id, track.score, box, track.name, zones, is_predicted)
+        zones = self._rules.zones_of(track)
+        return Detection(track.label, track.class_id, track.score, box, track.id, zones, is_predicted)
 
 
-class Narrator:
-    def __init__(self, config: CameraConfig, refiners: Mapping[str, Refiner]) -> None:
-        self.scene = Scene(config)
-        self._config = config
-        self._snapshots = Snapshots()
-        self._refinement = Refinement(config.refine, refiners)
-        self._frame: Frame | None = None
+class WholeFramePipeline(Pipeline):
+    """For classifiers, pose models and segmenters: the whole frame, whenever it has changed."""
 
-    def interval_to(self, frame: Frame) -> float:
-        return frame.position - self._frame.position if self._frame else 0.0
-
-    def tell(
-        self, frame: Frame, started: Sequence[Track], tracks: Sequence[Track], ended: Sequence[Track]
-    ) -> Report:
-        interval, self._frame = self.interval_to(frame), frame
-        snapshots = self._snapshots.take_due(frame.position, ended)
-        events: list[Event] = []
-        for track in started:
-            events += self.scene.start(track, frame)
-            self._refinement.start(track)
-            if self._config.snapshots:
-                snapshots.append(self._snapshots.start(track, frame))
-        for track in tracks:
-            if track.name and track.seen_at == frame.position:
-                events += self.scene.follow(track, frame, interval)
-                self._snapshots.follow(track, frame)
-        events += self._end(frame, ended, "gone", 0.0 if self._config.realtime else PATIENCE_OF_A_FILE)
-        counts = self.scene.counts() if events else None
-        return Report(snapshots=tuple(snapshots), events=tuple(events), counts=counts)
-
-    def finish(self, ended: Sequence[Track], reason: EndReason) -> Report:
-        frame, self._frame = self._frame, None
-        if frame is None:
-            return Report(counts={})
-        events = self._end(
-            frame, ended, reason, PATIENCE_OF_A_FILE if reason == "finished" else PATIENCE_AT_A_STOP
-        )
-        return Report(
-            snapshots=tuple(self._snapshots.take_due(frame.position, ended)), events=tuple(events), counts={}
-        )
-
-    def _end(self, frame: Frame, ended: Sequence[Track], reason: EndReason, timeout: float) -> list[Event]:
-        events = self._refinement.follow(frame, ended, timeout)
-        return events + [event for track in ended for event in self.scene.end(track, frame, reason)]
-
-
-class WholeFrameAnalyser:
-    def __init__(self, config: CameraConfig, predictor: Predictor, threshold: float) -> None:
-        self._config = config
-        self._predictor = predictor
-        self._threshold = threshold
+    def __init__(self, config: CameraConfig, predictor: Predictor, parameters: Parameters) -> None:
+        super().__init__(config, predictor, parameters, "motion", "inference")
         self._labels = LabelFilter(config.labels)
-        self._watch = Stopwatch("motion", "inference")
-        self.stage_seconds = self._watch.seconds
-        self._begin_scene()
+        self._reset()
 
-    def analyse(self, frame: Frame) -> Report:
-        now = frame.position
-        self._watch.start()
-        motion = self._motion(frame)
-        self._watch.lap("motion")
-        if self._gate and not (motion or self._survey.is_due(now) or self._steady.is_contested):
-            return Report()
-        result = self._filter(self._predictor.predict(frame.picture, threshold=self._threshold))
-        self._watch.lap("inference")
-        self._learn(result, motion, now)
+    def process(self, frame: Frame) -> Report:
+        now, self._stage_began = frame.position, time.perf_counter()
+        blobs: tuple[Box, ...] = ()
+        if self._motion:
+            self._motion.update(frame.picture)
+            blobs = tuple(box for box in self._motion.blobs() if not self._backoff.ignores(box, now))
+        self._end_stage("motion")
+        if self._motion and not (blobs or self._scan.is_due(now) or self._steady.rival is not None):
+            return Report(frame=frame.index, position=now)
+
+        result, dropped = self._filter(self._predictor.predict(frame.picture, threshold=self._threshold))
+        self._end_stage("inference")
+        if self._motion:
+            self._motion.update_reference()
+        self._scan.record([WHOLE_FRAME], now)
+        # Only its size can mark a change as a clock or a leaf; and in a pose, a hand is that small.
+        if all(area(box) < self._parameters.scheduler.tiny_share for box in blobs) and not result.poses:
+            for box in blobs:
+                self._backoff.record_nothing_found(box, now)
+
+        label = result.classes[0].label if result.classes else NO_CLASS
         return Report(
+            frame=frame.index,
+            position=now,
             result=replace(result, frame=frame.index, time=frame.time, position=now),
-            steady_class=self._steady_class(result, now),
-            motion=motion,
+            steady_class=None if result.classes is None else self._steady.update(label, now),
+            motion=blobs,
             regions=(WHOLE,),
+            inferences=1,
+            dropped=dropped,
         )
 
     def finish(self, reason: EndReason) -> Report:
-        self._begin_scene()
+        self._reset()
         return Report()
 
-    def _begin_scene(self) -> None:
-        config = self._config
-        self._gate = MotionGate(config.motion_masks, config.motion_sensitivity) if config.motion else None
-        self._steady: SteadyClass = SteadyClass()
-        self._survey: Survey = Survey()
-        self._duds = Duds()
+    def _reset(self) -> None:
+        self._motion = self._new_motion_detector()
+        self._steady: SteadyClass = SteadyClass(self._parameters.rules)
+        self._scan: PeriodicScan = PeriodicScan(self._parameters.scheduler.scan_interval)
+        self._backoff = MotionBackoff(self._parameters.scheduler)
 
-    def _motion(self, frame: Frame) -> tuple[Box, ...]:
-        if self._gate is None:
-            return ()
-        self._gate.watch(frame.picture)
-        return tuple(box for box in self._gate.blobs() if not self._duds.is_resting(box, frame.position))
+    def _filter(self, result: Result) -> tuple[Result, tuple[Dropped, ...]]:
+        dropped = []
 
-    def _learn(self, result: Result, motion: tuple[Box, ...], now: float) -> None:
-        if self._gate:
-            self._gate.absorb()
-        self._survey.note([WHOLE_FRAME], now)
-        # Only its size can mark a change as a clock or a leaf; and in a pose, a hand is that small.
-        if all(area(box) < TINY for box in motion) and not result.poses:
-            for box in motion:
-                self._duds.add(box, now)
+        def passes(label: str, size: float | None = None) -> bool:
+            key = None if size is None else self._config.area_filter(size)
+            if key := key if label in self._labels else "labels":
+                dropped.append(Dropped(key, label))
+            return key is None
 
-    def _filter(self, result: Result) -> Result:
-        smallest, largest = self._config.min_area, self._config.max_area
-        if result.classes:
-            return replace(result, classes=tuple(c for c in result.classes if c.label in self._labels))
-        if result.segments:
-            kept = (s for s in result.segments if s.label in self._labels and smallest <= s.area <= largest)
-            return replace(result, segments=tuple(kept))
-        return result
-
-    def _steady_class(self, result: Result, now: float) -> str | None:
-        if result.classes is None:
-            return None
-        return self._steady.update(result.classes[0].label if result.classes else NO_CLASS, now)
-
-
-class SteadyClass:
-    """The first label stands at once. Another takes over when it has led every look for a while."""
-
-    def __init__(self) -> None:
-        self._label: str | None = None
-        self._rival: str | None = None
-        self._rival_since = 0.0
-
-    @property
-    def is_contested(self) -> bool:
-        return self._rival is not None
-
-    def update(self, label: str, now: float) -> str | None:
-        """The steady label, if it has just changed."""
-        if label == self._label:
-            self._rival = None
-            return None
-        if label != self._rival:
-            self._rival, self._rival_since = label, now
-        if self._label is not None and now - self._rival_since < HOLD_SECONDS:
-            return None
-        self._label, self._rival = label, None
-        return label
+        classes = result.classes and tuple(each for each in result.classes if passes(each.label))
+        segments = result.segments and tuple(
+            each for each in result.segments if passes(each.label, each.area)
+        )
+        return replace(result, classes=classes, segments=segments), tuple(dropped)

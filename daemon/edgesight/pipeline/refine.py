@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from edgesight.cameras.frame import Frame, Picture, RgbPicture
 from edgesight.config.schema import RefineConfig
@@ -26,13 +26,11 @@ from edgesight.geometry import (
     shrunk,
     sides,
 )
+from edgesight.inference.outliner import Outliner
 from edgesight.inference.predictor import Predictor
 from edgesight.pipeline.rules import LabelFilter, event_of
 from edgesight.results import Classification, Detection, Event, Keypoint, Result
 from edgesight.tracking.track import Track
-
-if TYPE_CHECKING:
-    from edgesight.inference.outliner import Outliner
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +44,7 @@ PendingResult = Future[Result | None]  # None: the model couldn't run
 
 CROP_SECONDS = 0.4  # between crops, so that they differ
 RETRY_SECONDS = 5.0  # after the model couldn't run
-WORTH_ANOTHER = 1.3  # times the quality of the best crop so far
+MIN_QUALITY_GAIN = 1.3  # times the quality of the best crop so far
 
 
 class _Job(NamedTuple):
@@ -65,7 +63,7 @@ class Refiner(ABC):
         self._closed = False
         threading.Thread(target=self._work, name="refine", daemon=True).start()
 
-    def ask(self, picture: Picture, box: Box) -> PendingResult | None:
+    def submit(self, picture: Picture, box: Box) -> PendingResult | None:
         """Returns at once, with None if too many requests wait. The answer is in fractions of `picture`."""
         if self._closed or self._jobs.qsize() >= BACKLOG:
             return None
@@ -126,6 +124,11 @@ class OutlineRefiner(Refiner):
         return self._outliner.outline(crop, box=box)
 
 
+def make_refiner(model: Predictor) -> Refiner:
+    """The kind that suits the model. Its thread starts at once."""
+    return OutlineRefiner(model) if isinstance(model, Outliner) else CropRefiner(model)
+
+
 def _square_around(box: Box, picture: Picture, context: float) -> Box:
     (x, y), (width, height) = centre(box), sides(box)
     half = context * max(width * picture.width, height * picture.height) / 2
@@ -158,26 +161,26 @@ def _in_frame(result: Result, window: Box) -> Result:
 class Refinement:
     def __init__(self, configs: Mapping[str, RefineConfig], refiners: Mapping[str, Refiner]) -> None:
         self._refiners = [(name, refiners[name], LabelFilter(c.labels)) for name, c in configs.items()]
-        self._ballots: list[_Ballot] = []
+        self._votes: list[_Vote] = []
 
-    def start(self, track: Track) -> None:
-        self._ballots += [
-            _Ballot(name, refiner, track) for name, refiner, labels in self._refiners if track.label in labels
-        ]
-
-    def follow(self, frame: Frame, ended: Sequence[Track], timeout: float) -> list[Event]:
-        """Waits up to `timeout` seconds for the answers about tracks that have just ended."""
-        closing = [ballot for ballot in self._ballots if ballot.track in ended]
-        for ballot in closing:
-            ballot.is_closed = True
+    def update(
+        self, frame: Frame, started: Sequence[Track], ended: Sequence[Track], timeout: float
+    ) -> list[Event]:
+        """Waits up to `timeout` seconds for the results about tracks that have just ended."""
+        for track in started:
+            wanted = [(name, refiner) for name, refiner, labels in self._refiners if track.label in labels]
+            self._votes += [_Vote(name, refiner, track) for name, refiner in wanted]
+        closing = [vote for vote in self._votes if vote.track in ended]
+        for vote in closing:
+            vote.is_closed = True
         if closing and timeout:
-            wait([future for ballot in closing for future in ballot.awaited], timeout)
-        events = [event for ballot in self._ballots if (event := ballot.follow(frame))]
-        self._ballots = [ballot for ballot in self._ballots if ballot.awaited or not ballot.is_closed]
+            wait([future for vote in closing for future in vote.awaited], timeout)
+        events = [event for vote in self._votes if (event := vote.update(frame))]
+        self._votes = [vote for vote in self._votes if vote.awaited or not vote.is_closed]
         return events
 
 
-class _Ballot:
+class _Vote:
     """One track and one second model."""
 
     def __init__(self, name: str, refiner: Refiner, track: Track) -> None:
@@ -186,43 +189,43 @@ class _Ballot:
         self.awaited: dict[PendingResult, float] = {}  # with the quality of each crop
         self._name = name
         self._refiner = refiner
-        self._votes: list[tuple[float, Result]] = []
+        self._results: list[tuple[float, Result]] = []
         self._next_crop = -math.inf
         self._announced: str | None = None
 
-    def follow(self, frame: Frame) -> Event | None:
+    def update(self, frame: Frame) -> Event | None:
         has_news = self._collect(frame.position)
         if self._wants_crop(frame.position) and (
-            future := self._refiner.ask(frame.picture, self.track.sought_box)
+            future := self._refiner.submit(frame.picture, self.track.search_box)
         ):
             self.awaited[future] = self.track.quality
             self._next_crop = frame.position + CROP_SECONDS
         is_final = self.is_closed and not self.awaited
-        if not (is_final or (has_news and len(self._votes) >= self._refiner.votes)):
+        if not (is_final or (has_news and len(self._results) >= self._refiner.votes)):
             return None
-        winner, details = tally(self._votes)
+        winner, details = tally(self._results)
         if winner in (None, self._announced):
             return None
         self._announced = winner
         return event_of("refine", self.track, frame, refine=self._name, **details)
 
     def _collect(self, now: float) -> bool:
-        before = len(self._votes)
+        before = len(self._results)
         for future in [future for future in self.awaited if future.done()]:
             quality = self.awaited.pop(future)
             if result := future.result():
-                self._votes.append((quality, result))
+                self._results.append((quality, result))
             else:
                 self._next_crop = now + RETRY_SECONDS
-        return len(self._votes) > before
+        return len(self._results) > before
 
     def _wants_crop(self, now: float) -> bool:
         if self.is_closed or self.track.misses or now < self._next_crop:
             return False
-        qualities = [*self.awaited.values(), *(quality for quality, _ in self._votes)]
+        qualities = [*self.awaited.values(), *(quality for quality, _ in self._results)]
         if len(qualities) < self._refiner.votes:
             return True
-        is_better = self.track.quality > WORTH_ANOTHER * max(qualities)
+        is_better = self.track.quality > MIN_QUALITY_GAIN * max(qualities)
         return is_better and self._refiner.votes > 1 and len(qualities) < 2 * self._refiner.votes
 
 

@@ -1,129 +1,61 @@
-"""Several crops of a frame in one model input, and the detections in it back on the frame."""
+"""Crops for a detector: packing them into few inputs, and putting its detections back on the frame."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
+from edgesight import geometry
 from edgesight.cameras.frame import Picture, RgbPicture, cut
 from edgesight.config.schema import CameraConfig
-from edgesight.geometry import (
-    WHOLE,
-    Box,
-    Size,
-    area,
-    box_from,
-    box_within,
-    centre,
-    clip_box,
-    grown,
-    iou,
-    padded,
-    share_inside,
-    shared_area,
-    sides,
-    union,
-)
+from edgesight.geometry import WHOLE, Box, Size, box_from, box_within, clip_box, share_inside, sides
 from edgesight.inference.predictor import Predictor
 from edgesight.models.model import PixelFormat
 from edgesight.pipeline.rules import LabelFilter
-from edgesight.results import Detection, Result
+from edgesight.results import Detection, Dropped, Result
 from edgesight.tensors import Array
-from edgesight.tracking.track import Sighting, Track
+from edgesight.tracking.parameters import TrackerParameters
+from edgesight.tracking.track import Appearance, Observation, Track
 
-IN_ONE_TILE = 0.75  # the least share of a box; one that straddles a seam is an artefact of it
-SEAM = 0.012  # of the input's side
-
-
-OBJECT_PIXELS = 96  # an object's longer side on the input, at which small detectors are reliable
-OBJECT_SHARE = 0.33  # of the input's side, if that is less
-MARGIN = 0.2  # around an object, of its longer side
-SMALLEST_OBJECT = 32  # frame pixels; magnifying a smaller one further shows nothing more
-SPARE_ZOOM = 1.5  # spare room magnifies a crop by up to this, and the rest shows its surroundings
-SQUEEZE = 1.2  # crops shrink by up to this to spare another input
-MOST_TILES = 8  # many SSD models report ten boxes at most
+APPEARANCE_BANDS = 4
+APPEARANCE_WINDOW = (0.3, 0.1, 0.7, 0.9)  # of a box; the rest is often background
 
 
-UNSURE = 0.6  # of the threshold; such a score can keep a track going, but not begin one
-# Crops give a post or a shadow many chances to pass for an object, so the bar is this much nearer to 1.
-CROP_BAR = 0.2
-MIDDLING = 0.3  # of the way from the threshold to 1
-WHOLE_FRAME_CREDIT = 0.35  # two such sightings confirm a track, but not one that crops fail to bear out
-SAME_OBJECT = 0.45
-PART = 0.8
-MOST_LEADS = 4
+@dataclass(frozen=True, kw_only=True)
+class RegionParameters:
+    """How crops are sized and packed, and which detections in them are trusted. Shares are from 0 to 1."""
+
+    object_pixels: float = 96  # an object's longer side on the input, at which small detectors are reliable
+    max_object_share: float = 0.33  # of the input's side
+    min_object_pixels: float = 32  # on the frame; magnifying a smaller one further shows nothing more
+    margin_share: float = 0.2  # around an object, of its longer side
+    max_spare_zoom: float = 1.5  # spare room magnifies a crop by up to this, and the rest shows context
+    max_squeeze: float = 1.2  # crops shrink by up to this factor to spare another input
+    max_tiles: int = 8  # many SSD models report ten boxes at most
+    full_detail_zoom: float = 0.75  # a frame that shrinks more is also scanned in parts
+
+    low_threshold_share: float = 0.6  # of the threshold; such a score can still continue a track
+    min_share_in_tile: float = 0.75  # of a box; one that straddles two tiles is an artefact
+    seam_share: float = 0.012  # of the input's side; a box this near its tile's edge is cut by it
+    duplicate_iou: float = 0.45  # between boxes from two views
+    part_share: float = 0.8  # a box this far inside an object that its crop cuts off is a part of it
+    max_cut_boxes: int = 4  # that get a crop of their own on the next frame
+    cut_box_margin: float = 0.25  # of such a box's sides
 
 
 class Tile(NamedTuple):
+    """One crop of the frame, and its place in the model's input."""
+
     window: Box  # on the frame
-    slot: Box  # on the model's input
+    slot: Box  # on the input
 
 
-Mosaic = Sequence[Tile]  # its slots cover the input
+Mosaic = Sequence[Tile]  # one input; its slots cover it
 WHOLE_FRAME: Mosaic = (Tile(WHOLE, WHOLE),)
-
-
-class Placed(NamedTuple):
-    detection: Detection
-    window: Box
-    is_cut: bool  # by its tile, so the object may go on beyond the box
-
-
-class _Part(Picture):
-    """Keeps its shape, for the model to stretch or pad as it was trained to."""
-
-    def __init__(self, picture: Picture, window: Box) -> None:
-        self._picture, self._window = picture, window
-        self.width, self.height = picture.size_of(window)
-
-    def rgb(self, size: Size | None = None, window: Box = WHOLE) -> Array:
-        return self._picture.rgb(size, box_from(self._window, window))
-
-
-class Shown(Picture):
-    """Keeps the pixels that the model was given, which are cheaper to read again than the frame's."""
-
-    def __init__(self, picture: Picture) -> None:
-        self._picture = picture
-        self.width, self.height = picture.width, picture.height
-
-    def rgb(self, size: Size | None = None, window: Box = WHOLE) -> Array:
-        self._pixels, self._window = self._picture.rgb(size, window), window
-        return self._pixels
-
-    def pixels_under(self, box: Box) -> Array:
-        return cut(self._pixels, box_within(self._window, box))
-
-
-def compose(picture: Picture, mosaic: Mosaic, size: Size) -> Picture:
-    if mosaic is WHOLE_FRAME:
-        return picture
-    if len(mosaic) == 1:
-        return _Part(picture, mosaic[0].window)
-    width, height = size
-    canvas = np.zeros((height, width, 3), np.uint8)
-    for window, (x0, y0, x1, y1) in mosaic:
-        slot = canvas[round(y0 * height) : round(y1 * height), round(x0 * width) : round(x1 * width)]
-        slot[:] = picture.rgb((slot.shape[1], slot.shape[0]), window)
-    return RgbPicture(canvas)
-
-
-def place(found: Detection, mosaic: Mosaic) -> Placed | None:
-    if mosaic is WHOLE_FRAME:
-        return Placed(found, WHOLE, is_cut=False)
-    for window, slot in mosaic:
-        if share_inside(found.box, slot) >= IN_ONE_TILE:
-            left, top, right, bottom = slot
-            x0, y0, x1, y1 = found.box
-            gaps = x0 - left, y0 - top, right - x1, bottom - y1
-            is_cut = any(gap < SEAM and 0 < edge < 1 for gap, edge in zip(gaps, window, strict=True))
-            box = box_from(window, clip_box(box_within(slot, found.box)))
-            return Placed(Detection(found.label, found.class_id, found.score, box), window, is_cut)
-    return None
-
-
-# Overlapping quarters, for small things that don't move.
-SWEEP: tuple[Mosaic, ...] = tuple(
+QUARTERS: tuple[Mosaic, ...] = tuple(
     (Tile((x0, y0, x1, y1), WHOLE),)
     for y0, y1 in ((0.4, 1.0), (0.0, 0.6))
     for x0, x1 in ((0.0, 0.6), (0.4, 1.0))
@@ -131,6 +63,8 @@ SWEEP: tuple[Mosaic, ...] = tuple(
 
 
 class Target(NamedTuple):
+    """A place that the model should see."""
+
     box: Box
     is_due: bool = True  # if not, it only fills spare room
     reach: tuple[float, float] = (0.0, 0.0)  # how far from the box the object may be
@@ -144,43 +78,47 @@ class _Crop(NamedTuple):
     is_due: bool
 
 
-class Regions:
-    def __init__(self, frame: Size, pixels: PixelFormat) -> None:
-        self._frame = frame
-        self._input = pixels.size
-        self._object_pixels = min(OBJECT_PIXELS, OBJECT_SHARE * min(pixels.size))
-        zooms = pixels.size[0] / frame[0], pixels.size[1] / frame[1]
-        self._whole_zooms = zooms if pixels.resize == "stretch" else (min(zooms), min(zooms))
-        self.loses_detail = min(zooms) < 0.75  # when shown the whole frame
+class RegionPlanner:
+    """Turns targets into mosaics, for one frame size and one model."""
 
-    def is_large(self, box: Box) -> bool:
-        """True if the whole frame shows it as well as a crop would."""
-        (width, height), (zoom_x, zoom_y) = self._pixels_of(box), self._whole_zooms
-        return max(width * zoom_x, height * zoom_y) >= self._object_pixels
+    def __init__(self, frame: Size, pixels: PixelFormat, parameters: RegionParameters) -> None:
+        self._frame, self._input, self._parameters = frame, pixels.size, parameters
+        self._object_pixels = min(parameters.object_pixels, parameters.max_object_share * min(pixels.size))
+        zooms = pixels.size[0] / frame[0], pixels.size[1] / frame[1]
+        zoom_x, zoom_y = zooms if pixels.resize == "stretch" else (min(zooms), min(zooms))
+        # The whole frame shows a box of this width or this height as well as a crop would.
+        self.large_sides = (
+            self._object_pixels / (frame[0] * zoom_x),
+            self._object_pixels / (frame[1] * zoom_y),
+        )
+        self.loses_detail = min(zooms) < parameters.full_detail_zoom
 
     def plan(self, targets: Sequence[Target], budget: int) -> list[Mosaic]:
         """`targets` come most urgent first. Those that `budget` inputs can't hold are left out."""
         due = [target for target in targets if target.is_due]
         # With one input to spend, large and small objects take turns by urgency.
-        is_whole = any(self.is_large(target.box) for target in (due if budget > 1 else due[:1]))
-        small = [target for target in targets if not self.is_large(target.box)][: 2 * MOST_TILES * budget]
-        sheets: list[list[_Crop]] = []
-        for crop in self._merge([self._crop_around(target) for target in small]):
-            sheet = next((sheet for sheet in sheets if _shelve([*sheet, crop])), None)
-            if sheet:
-                sheet.append(crop)
-            elif crop.is_due and len(sheets) + is_whole < budget:
-                sheets.append([crop])
-        return [WHOLE_FRAME] * is_whole + [self._lay_out(sheet) for sheet in sheets]
+        is_whole = any(self._is_large(target.box) for target in (due if budget > 1 else due[:1]))
+        small = [target for target in targets if not self._is_large(target.box)]
+        crops = [self._crop_around(target) for target in small[: 2 * self._parameters.max_tiles * budget]]
+        inputs: list[list[_Crop]] = []
+        for crop in self._merge(crops):
+            if with_room := next((each for each in inputs if self._pack([*each, crop])), None):
+                with_room.append(crop)
+            elif crop.is_due and len(inputs) + is_whole < budget:
+                inputs.append([crop])
+        return [WHOLE_FRAME] * is_whole + [self._lay_out(each) for each in inputs]
+
+    def _is_large(self, box: Box) -> bool:
+        return box[2] - box[0] >= self.large_sides[0] or box[3] - box[1] >= self.large_sides[1]
 
     def _pixels_of(self, box: Box) -> tuple[float, float]:
         width, height = sides(box)
         return width * self._frame[0], height * self._frame[1]
 
     def _crop_around(self, target: Target) -> _Crop:
-        side = max(*self._pixels_of(target.box), SMALLEST_OBJECT)
-        margin_x, margin_y = (MARGIN * side / length for length in self._frame)
-        window = clip_box(padded(target.box, margin_x + target.reach[0], margin_y + target.reach[1]))
+        side = max(*self._pixels_of(target.box), self._parameters.min_object_pixels)
+        margin_x, margin_y = (self._parameters.margin_share * side / length for length in self._frame)
+        window = clip_box(geometry.padded(target.box, margin_x + target.reach[0], margin_y + target.reach[1]))
         crop = self._crop(window, self._object_pixels / side, target.is_due)
         excess = max(crop.width, crop.height) * 1.001
         return crop if excess <= 1 else self._crop(window, crop.zoom / excess, target.is_due)
@@ -194,10 +132,12 @@ class Regions:
         merged: list[_Crop] = []
         for crop in crops:
             for number, other in enumerate(merged):
-                if not shared_area(crop.window, other.window):
+                if not geometry.shared_area(crop.window, other.window):
                     continue
                 zoom = max(crop.zoom, other.zoom)
-                both = self._crop(union(crop.window, other.window), zoom, crop.is_due or other.is_due)
+                both = self._crop(
+                    geometry.union(crop.window, other.window), zoom, crop.is_due or other.is_due
+                )
                 room = crop.width * crop.height + other.width * other.height
                 if max(both.width, both.height) <= 1 and both.width * both.height <= room:
                     merged[number] = both
@@ -206,15 +146,27 @@ class Regions:
                 merged.append(crop)
         return merged
 
-    def _lay_out(self, sheet: list[_Crop]) -> Mosaic:
-        """Shelves and crops are stretched until they fill the input."""
-        shelves = _shelve(sheet)
-        total_height = sum(shelf[0].height for shelf in shelves)
+    def _pack(self, crops: list[_Crop]) -> list[list[_Crop]]:
+        """Shelf packing: rows of crops, each with its tallest first. Empty if they don't fit one input."""
+        limit = self._parameters.max_squeeze
+        rows: list[list[_Crop]] = []
+        for crop in sorted(crops, key=lambda crop: -crop.height):
+            if row := next((row for row in rows if sum(c.width for c in row) + crop.width <= limit), None):
+                row.append(crop)
+            else:
+                rows.append([crop])
+        fits = len(crops) <= self._parameters.max_tiles and sum(row[0].height for row in rows) <= limit
+        return rows if fits else []
+
+    def _lay_out(self, crops: list[_Crop]) -> Mosaic:
+        """Rows and crops are stretched until they fill the input."""
+        rows = self._pack(crops)
+        total_height = sum(row[0].height for row in rows)
         tiles, top = [], 0.0
-        for shelf in shelves:
-            bottom, left = top + shelf[0].height / total_height, 0.0
-            total_width = sum(crop.width for crop in shelf)
-            for crop in shelf:
+        for row in rows:
+            bottom, left = top + row[0].height / total_height, 0.0
+            total_width = sum(crop.width for crop in row)
+            for crop in row:
                 slot = left, top, left + crop.width / total_width, bottom
                 tiles.append(Tile(self._window_for(crop, slot), slot))
                 left = slot[2]
@@ -223,105 +175,132 @@ class Regions:
 
     def _window_for(self, crop: _Crop, slot: Box) -> Box:
         width, height = sides(slot)
-        spare = min(width / crop.width, height / crop.height, SPARE_ZOOM)
-        (x, y), (crop_width, crop_height) = centre(crop.window), sides(crop.window)
-        x0, x1 = _span_within_frame(x, crop_width * width / crop.width / spare)
-        y0, y1 = _span_within_frame(y, crop_height * height / crop.height / spare)
+        spare = min(width / crop.width, height / crop.height, self._parameters.max_spare_zoom)
+        (x, y), (crop_width, crop_height) = geometry.centre(crop.window), sides(crop.window)
+        x0, x1 = geometry.span_around(x, crop_width * width / crop.width / spare)
+        y0, y1 = geometry.span_around(y, crop_height * height / crop.height / spare)
         return x0, y0, x1, y1
 
 
-def _span_within_frame(middle: float, length: float) -> tuple[float, float]:
-    if middle + length / 2 >= 1:
-        return max(1 - length, 0.0), 1.0
-    start = max(middle - length / 2, 0.0)
-    return start, min(start + length, 1.0)
+class _CroppedPicture(Picture):
+    """Keeps its shape, for the model to stretch or pad as it was trained to."""
+
+    def __init__(self, picture: Picture, window: Box) -> None:
+        self._picture, self._window = picture, window
+        self.width, self.height = picture.size_of(window)
+
+    def rgb(self, size: Size | None = None, window: Box = WHOLE) -> Array:
+        return self._picture.rgb(size, box_from(self._window, window))
 
 
-def _shelve(crops: list[_Crop]) -> list[list[_Crop]]:
-    """Rows of crops, each with its tallest first. Empty if they don't fit one input."""
-    shelves: list[list[_Crop]] = []
-    for crop in sorted(crops, key=lambda crop: -crop.height):
-        shelf = next(
-            (shelf for shelf in shelves if sum(c.width for c in shelf) + crop.width <= SQUEEZE), None
-        )
-        if shelf:
-            shelf.append(crop)
-        else:
-            shelves.append([crop])
-    fits = len(crops) <= MOST_TILES and sum(shelf[0].height for shelf in shelves) <= SQUEEZE
-    return shelves if fits else []
+def compose(picture: Picture, mosaic: Mosaic, size: Size) -> Picture:
+    """The picture to give a model whose input has this size."""
+    if mosaic is WHOLE_FRAME:
+        return picture
+    if len(mosaic) == 1:
+        return _CroppedPicture(picture, mosaic[0].window)
+    width, height = size
+    canvas = np.zeros((height, width, 3), np.uint8)
+    for window, (x0, y0, x1, y1) in mosaic:
+        slot = canvas[round(y0 * height) : round(y1 * height), round(x0 * width) : round(x1 * width)]
+        slot[:] = picture.rgb((slot.shape[1], slot.shape[0]), window)
+    return RgbPicture(canvas)
 
 
-class Look(NamedTuple):
-    sightings: list[Sighting]
-    leads: list[Box]  # places that deserve a better view
-    results: list[Result]
+class Placed(NamedTuple):
+    """A detection in fractions of the frame, and the window in which it was found."""
 
-
-class _Find(NamedTuple):
     detection: Detection
     window: Box
-    pixels: Array
+    is_cut: bool  # by its tile, so the object may go on beyond the box
 
 
-class Looker:
-    def __init__(
-        self, config: CameraConfig, predictor: Predictor, input_size: Size, threshold: float
-    ) -> None:
-        self._predictor = predictor
-        self._input_size = input_size
-        self._threshold = threshold
-        self._labels = LabelFilter(config.labels)
-        self._areas = config.min_area, config.max_area
-
-    def look(self, picture: Picture, plan: Sequence[Mosaic], tracks: Sequence[Track]) -> Look:
-        results, leads = [], []
-        found: list[_Find] = []
-        for mosaic in plan:
-            view = Shown(compose(picture, mosaic, self._input_size))
-            results.append(self._predictor.predict(view, threshold=UNSURE * self._threshold))
-            for detection in results[-1].detections or ():
-                if detection.label not in self._labels or not (placed := place(detection, mosaic)):
-                    continue
-                if not placed.is_cut:
-                    found.append(_Find(placed.detection, placed.window, view.pixels_under(detection.box)))
-                elif detection.score >= self._threshold:
-                    leads.append(clip_box(grown(placed.detection.box, 0.25)))
-        sightings = [
-            self._sighting(find, picture.width / picture.height)
-            for find in _merge(found, tracks)
-            if self._areas[0] <= area(find.detection.box) <= self._areas[1]
-        ]
-        return Look(sightings, leads[:MOST_LEADS], results)
-
-    def _sighting(self, find: _Find, aspect: float) -> Sighting:
-        found, threshold = find.detection, self._threshold
-        is_sure = found.score >= threshold
-        margin = (found.score - threshold) / max(1 - threshold, 0.01)
-        credit = margin - CROP_BAR
-        if is_sure and find.window == WHOLE:
-            credit = max(credit, WHOLE_FRAME_CREDIT)
-        return Sighting(found, find.pixels, aspect, is_sure, credit, is_middling=margin < MIDDLING)
+def place(found: Detection, mosaic: Mosaic, p: RegionParameters) -> Placed | None:
+    """From the mosaic back to the frame. None if it lies in no one tile."""
+    if mosaic is WHOLE_FRAME:
+        return Placed(found, WHOLE, is_cut=False)
+    for window, slot in mosaic:
+        if share_inside(found.box, slot) >= p.min_share_in_tile:
+            (left, top, right, bottom), (x0, y0, x1, y1) = slot, found.box
+            gaps = x0 - left, y0 - top, right - x1, bottom - y1
+            is_cut = any(gap < p.seam_share and 0 < edge < 1 for gap, edge in zip(gaps, window, strict=True))
+            box = box_from(window, clip_box(box_within(slot, found.box)))
+            return Placed(Detection(found.label, found.class_id, found.score, box), window, is_cut)
+    return None
 
 
-def _merge(found: list[_Find], tracks: Sequence[Track]) -> list[_Find]:
-    """One box for each object that several views show. Within a view the model has seen to that."""
-    if all(find.window == WHOLE for find in found):
-        return found
-    kept: list[_Find] = []
-    for find in sorted(found, key=lambda find: -find.detection.score):
-        label, box = find.detection.label, find.detection.box
-        rivals = [k.detection.box for k in kept if k.window != find.window and k.detection.label == label]
-        if any(iou(box, rival) > SAME_OBJECT for rival in rivals):
-            continue
-        if find.window != WHOLE:
-            wholes = [*rivals, *(t.box for t in tracks if t.label == label and not t.misses)]
-            if any(_is_part(box, whole, find.window) for whole in wholes):
+@dataclass
+class Detections:
+    """All that a frame's inferences gave."""
+
+    observations: list[Observation] = field(default_factory=list)
+    cut_boxes: list[Box] = field(default_factory=list)  # objects that a crop showed only part of
+    dropped: list[Dropped] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)  # as the model gave them
+
+
+@dataclass
+class RegionDetector:
+    """Runs the model on each mosaic, applies the camera's filters, and keeps one box for each object."""
+
+    config: CameraConfig
+    predictor: Predictor
+    input_size: Size
+    threshold: float
+    parameters: RegionParameters
+    tracker_parameters: TrackerParameters
+
+    def detect(self, picture: Picture, mosaics: Sequence[Mosaic], tracks: Sequence[Track]) -> Detections:
+        p, threshold, found = self.parameters, self.threshold, Detections()
+        labels = LabelFilter(self.config.labels)
+        candidates: list[tuple[Placed, Array]] = []
+        for mosaic in mosaics:
+            view = compose(picture, mosaic, self.input_size)
+            result, given = self.predictor.predict_with_input(view, p.low_threshold_share * threshold)
+            found.results.append(result)
+            for detection in result.detections or ():
+                if detection.label not in labels:
+                    found.dropped += [Dropped("labels", detection.label)] * (detection.score >= threshold)
+                elif (placed := place(detection, mosaic, p)) and not placed.is_cut:
+                    candidates.append((placed, given.pixels_under(detection.box)))
+                elif placed and detection.score >= threshold and len(found.cut_boxes) < p.max_cut_boxes:
+                    found.cut_boxes.append(clip_box(geometry.grown(placed.detection.box, p.cut_box_margin)))
+
+        observe = partial(Observation, aspect=picture.width / picture.height)
+        for (detection, window, _), pixels in _deduplicate(candidates, tracks, p):
+            if key := self.config.area_filter(geometry.area(detection.box)):
+                found.dropped += [Dropped(key, detection.label)] * (detection.score >= threshold)
                 continue
-        kept.append(find)
+            looks, in_crop = partial(_appearance, pixels), window != WHOLE
+            found.observations.append(
+                observe(detection, threshold, self.tracker_parameters, appearance=looks, in_crop=in_crop)
+            )
+        return found
+
+
+def _deduplicate(
+    candidates: list[tuple[Placed, Array]], tracks: Sequence[Track], p: RegionParameters
+) -> list[tuple[Placed, Array]]:
+    """One box for each object that several views show. Within a view the model has seen to that."""
+    if all(placed.window == WHOLE for placed, _ in candidates):
+        return candidates
+    kept: list[tuple[Placed, Array]] = []
+    for candidate in sorted(candidates, key=lambda each: -each[0].detection.score):
+        (found, window, _), _ = candidate
+        rivals = [k.detection.box for k, _ in kept if k.window != window and k.detection.label == found.label]
+        if any(geometry.iou(found.box, rival) > p.duplicate_iou for rival in rivals):
+            continue
+        # A crop that shows only some of an object can pass off that part as another.
+        known = (track.box for track in tracks if track.label == found.label and not track.misses)
+        if window == WHOLE or not any(
+            share_inside(found.box, whole) > p.part_share > share_inside(whole, window)
+            for whole in (*rivals, *known)
+        ):
+            kept.append(candidate)
     return kept
 
 
-def _is_part(box: Box, whole: Box, window: Box) -> bool:
-    """A crop that shows only some of an object can pass off that part as another."""
-    return share_inside(box, whole) > PART and share_inside(whole, window) < PART
+def _appearance(pixels: Array) -> Appearance:
+    """The mean colour of each band down the middle of a box, which tells neighbours apart."""
+    middle = cv2.resize(cut(pixels, APPEARANCE_WINDOW), (6, 6 * APPEARANCE_BANDS))
+    return tuple(cv2.resize(middle, (1, APPEARANCE_BANDS), interpolation=cv2.INTER_AREA).tobytes())

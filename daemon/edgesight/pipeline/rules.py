@@ -1,8 +1,9 @@
-"""The `labels` filters of cameras, zones, lines and second models."""
+"""The rules that turn confirmed tracks into events and counts: starts and ends, zones and lines."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import cv2
@@ -14,15 +15,18 @@ from edgesight.geometry import Box, Point
 from edgesight.results import Direction, EndReason, Event, EventType, Place
 from edgesight.tracking.track import Track
 
-MARGIN_OF_BOX = 0.1
-MARGINS = (0.005, 0.025)  # the least and the most, as fractions of the frame
-LONE_FRAME_SECONDS = 1.5
-
-
-ON_THE_EDGE = 1e-6
-
-
 ROUNDING = 1e-6
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuleParameters:
+    """The hysteresis of zones and lines, and of a classifier's label."""
+
+    margin_share: float = 0.1  # of a box's shorter side: how far its anchor wanders while it stands still
+    min_margin: float = 0.005  # fractions of the frame
+    max_margin: float = 0.025
+    slow_frame_seconds: float = 1.5  # with frames this far apart, one observation settles a change
+    class_hold_seconds: float = 1.0  # that another label must lead before it takes over
 
 
 class LabelFilter:
@@ -35,57 +39,61 @@ class LabelFilter:
         return self._labels is None or label.casefold() in self._labels
 
 
-class Footstep(NamedTuple):
+class Anchor(NamedTuple):
+    """The point of a box that zones and lines go by: the middle of its bottom edge."""
+
     point: Point
-    margin: float  # how far the point can wander while the object stands still
-    stands_alone: bool  # frames are so far apart that a second one can't be waited for
+    margin: float
+    is_decisive: bool  # frames are so far apart that a second one can't be waited for
 
 
-def footstep(box: Box, frame_interval: float = 0.0) -> Footstep:
+def anchor_of(box: Box, p: RuleParameters, frame_interval: float = 0.0) -> Anchor:
+    """`frame_interval` is the time since the frame before."""
     x0, y0, x1, y1 = box
-    margin = min(max(MARGIN_OF_BOX * min(x1 - x0, y1 - y0), MARGINS[0]), MARGINS[1])
-    return Footstep(((x0 + x1) / 2, y1), margin, frame_interval >= LONE_FRAME_SECONDS)
+    margin = min(max(p.margin_share * min(x1 - x0, y1 - y0), p.min_margin), p.max_margin)
+    return Anchor(((x0 + x1) / 2, y1), margin, frame_interval >= p.slow_frame_seconds)
 
 
-class Stay:
-    """One track and one zone. It enters at the edge, but leaves only beyond the footstep's margin."""
+class ZoneState:
+    """One track and one zone. It enters at the edge, but leaves only beyond the anchor's margin."""
 
-    def __init__(self, zone: ZoneConfig, step: Footstep) -> None:
+    def __init__(self, zone: ZoneConfig, anchor: Anchor) -> None:
         self._polygon = np.array(zone.polygon, np.float32)
-        self.is_inside = self._depth(step) >= -ON_THE_EDGE
-        self.is_pending = False  # one footstep has said otherwise
+        self.is_inside = self._depth(anchor) >= -ROUNDING
+        self.is_pending = False  # one observation has said otherwise
 
-    def follow(self, step: Footstep) -> bool:
+    def update(self, anchor: Anchor) -> bool:
         """True if the track has just entered or left."""
-        inside = self._depth(step) >= -(step.margin if self.is_inside else ON_THE_EDGE)
+        inside = self._depth(anchor) >= -(anchor.margin if self.is_inside else ROUNDING)
         differs = inside != self.is_inside
-        changed = differs and (self.is_pending or step.stands_alone)
+        changed = differs and (self.is_pending or anchor.is_decisive)
         self.is_inside ^= changed
         self.is_pending = differs and not changed
         return changed
 
-    def _depth(self, step: Footstep) -> float:
-        return cv2.pointPolygonTest(self._polygon, step.point, measureDist=True)
+    def _depth(self, anchor: Anchor) -> float:
+        return cv2.pointPolygonTest(self._polygon, anchor.point, measureDist=True)
 
 
-class Passage:
+class LineState:
     """One track and one line. A crossing passes between the line's ends, and stays clear of it after."""
 
-    def __init__(self, line: LineConfig, step: Footstep) -> None:
+    def __init__(self, line: LineConfig, anchor: Anchor) -> None:
         self._line = line
-        self._along, self._across = self._locate(step.point)
+        self._along, self._across = self._locate(anchor.point)
         self._is_right = self._across > 0
         self._went_through = False  # between the ends, when it last changed sides
-        self.is_pending = False  # one footstep was clear on the other side
+        self.is_pending = False  # one observation was clear on the other side
 
-    def follow(self, step: Footstep) -> Direction | None:
-        along, across = self._locate(step.point)
+    def update(self, anchor: Anchor) -> Direction | None:
+        along, across = self._locate(anchor.point)
         if (across > 0) != (self._across > 0):
             meeting = self._along + (along - self._along) * self._across / (self._across - across)
             self._went_through = -ROUNDING <= meeting <= 1 + ROUNDING
         self._along, self._across = along, across
-        is_over = (across > 0) != self._is_right and abs(across) > step.margin
-        if not (is_over and (self.is_pending or step.stands_alone)):
+
+        is_over = (across > 0) != self._is_right and abs(across) > anchor.margin
+        if not (is_over and (self.is_pending or anchor.is_decisive)):
             self.is_pending = is_over
             return None
         self._is_right, self.is_pending = across > 0, False
@@ -101,68 +109,104 @@ class Passage:
         return (dx * x + dy * y) / length**2, (dx * y - dy * x) / length
 
 
+class Rules:
+    """A camera's zones and lines, and where each confirmed track stands with them."""
+
+    def __init__(self, config: CameraConfig, parameters: RuleParameters) -> None:
+        self._parameters = parameters
+        self._zones = [(name, zone, LabelFilter(zone.labels)) for name, zone in config.zones.items()]
+        self._lines = [(name, line, LabelFilter(line.labels)) for name, line in config.lines.items()]
+        self._states: dict[Track, tuple[dict[str, ZoneState], dict[str, LineState]]] = {}
+
+    def update(
+        self, frame: Frame, interval: float, started: Sequence[Track], tracks: Sequence[Track]
+    ) -> list[Event]:
+        """Call on every frame. Only an observed box enters or crosses; a predicted one never does."""
+        events = [event for track in started for event in self._start(track, frame)]
+        for track in tracks if self._zones or self._lines else ():
+            if track.id and track.is_observed:
+                anchor, (zones, lines) = (
+                    anchor_of(track.observed_box, self._parameters, interval),
+                    self._states[track],
+                )
+                for name, zone in zones.items():
+                    if zone.update(anchor):
+                        events.append(
+                            event_of("enter" if zone.is_inside else "leave", track, frame, zone=name)
+                        )
+                for name, line in lines.items():
+                    if direction := line.update(anchor):
+                        events.append(event_of("cross", track, frame, line=name, direction=direction))
+        return events
+
+    def end(self, frame: Frame, ended: Sequence[Track], reason: EndReason) -> list[Event]:
+        events = []
+        for track in ended:
+            events += [event_of("leave", track, frame, zone=zone) for zone in self.zones_of(track)]
+            events.append(event_of("end", track, frame, reason=reason))
+            del self._states[track]
+        return events
+
+    def zones_of(self, track: Track) -> tuple[str, ...]:
+        zones = self._states[track][0] if track.id else {}
+        return tuple(name for name, zone in zones.items() if zone.is_inside)
+
+    def pending(self) -> list[Track]:
+        """The tracks for which one more observation would settle an entry, a leaving or a crossing."""
+        return [
+            track
+            for track, (zones, lines) in (self._states.items() if self._zones or self._lines else ())
+            if any(zone.is_pending for zone in zones.values())
+            or any(line.is_pending for line in lines.values())
+        ]
+
+    def counts(self) -> Counter[Place]:
+        return Counter(
+            Place(zone, track.label) for track in self._states for zone in (None, *self.zones_of(track))
+        )
+
+    def _start(self, track: Track, frame: Frame) -> list[Event]:
+        # Lines go by where it was first seen, since it may have crossed before it was confirmed.
+        first, latest = (anchor_of(box, self._parameters) for box in (track.first_box, track.observed_box))
+        self._states[track] = (
+            {name: ZoneState(zone, latest) for name, zone, labels in self._zones if track.label in labels},
+            {name: LineState(line, first) for name, line, labels in self._lines if track.label in labels},
+        )
+        entries = [event_of("enter", track, frame, zone=zone) for zone in self.zones_of(track)]
+        return [event_of("start", track, frame), *entries]
+
+
+class SteadyClass:
+    """A classifier's top label without flicker. The first stands at once; another must lead for a while."""
+
+    def __init__(self, parameters: RuleParameters) -> None:
+        self.rival: str | None = None
+        self._label: str | None = None
+        self._rival_since, self._hold_seconds = 0.0, parameters.class_hold_seconds
+
+    def update(self, label: str, now: float) -> str | None:
+        """The steady label, if it has just changed."""
+        if label == self._label:
+            self.rival = None
+            return None
+        if label != self.rival:
+            self.rival, self._rival_since = label, now
+        if self._label is not None and now - self._rival_since < self._hold_seconds:
+            return None
+        self._label, self.rival = label, None
+        return label
+
+
 def event_of(kind: EventType, track: Track, frame: Frame, **details: Any) -> Event:
-    assert track.name, "only confirmed tracks have events"
+    """An event about a confirmed track, with its latest observed box."""
+    assert track.id
     return Event(
         type=kind,
         time=frame.time,
         position=frame.position,
-        track=track.name,
+        track=track.id,
         label=track.label,
         score=track.score,
-        box=track.seen_box,
+        box=track.observed_box,
         **details,
     )
-
-
-class Scene:
-    def __init__(self, config: CameraConfig) -> None:
-        self._zones = [(name, zone, LabelFilter(zone.labels)) for name, zone in config.zones.items()]
-        self._lines = [(name, line, LabelFilter(line.labels)) for name, line in config.lines.items()]
-        self._stays: dict[Track, dict[str, Stay]] = {}
-        self._passages: dict[Track, dict[str, Passage]] = {}
-
-    def start(self, track: Track, frame: Frame) -> list[Event]:
-        # Lines go by where it was first seen, since it may have crossed before it was confirmed.
-        first, latest = footstep(track.first_box), footstep(track.seen_box)
-        self._stays[track] = {
-            name: Stay(zone, latest) for name, zone, labels in self._zones if track.label in labels
-        }
-        self._passages[track] = {
-            name: Passage(line, first) for name, line, labels in self._lines if track.label in labels
-        }
-        entries = [event_of("enter", track, frame, zone=zone) for zone in self.zones_of(track)]
-        return [event_of("start", track, frame), *entries]
-
-    def follow(self, track: Track, frame: Frame, frame_interval: float) -> list[Event]:
-        """Call when the model has seen the track: a predicted box enters and crosses nothing."""
-        if not (self._zones or self._lines):
-            return []
-        step = footstep(track.seen_box, frame_interval)
-        events = [
-            event_of("enter" if stay.is_inside else "leave", track, frame, zone=zone)
-            for zone, stay in self._stays[track].items()
-            if stay.follow(step)
-        ]
-        for line, passage in self._passages[track].items():
-            if direction := passage.follow(step):
-                events.append(event_of("cross", track, frame, line=line, direction=direction))
-        return events
-
-    def end(self, track: Track, frame: Frame, reason: EndReason) -> list[Event]:
-        leaves = [event_of("leave", track, frame, zone=zone) for zone in self.zones_of(track)]
-        del self._stays[track], self._passages[track]
-        return [*leaves, event_of("end", track, frame, reason=reason)]
-
-    def zones_of(self, track: Track) -> tuple[str, ...]:
-        return tuple(zone for zone, stay in self._stays.get(track, {}).items() if stay.is_inside)
-
-    def is_pending(self, track: Track) -> bool:
-        """True if one more look would settle an entry, a leaving or a crossing."""
-        stays, passages = self._stays.get(track, {}), self._passages.get(track, {})
-        return any(s.is_pending for s in stays.values()) or any(p.is_pending for p in passages.values())
-
-    def counts(self) -> Counter[Place]:
-        return Counter(
-            Place(zone, track.label) for track in self._stays for zone in (None, *self.zones_of(track))
-        )

@@ -1,227 +1,113 @@
-"""Decides where the model looks on each frame, if anywhere."""
+"""Which parts of each frame the detector is run on, if any."""
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import cycle
+from typing import NamedTuple
 
-from edgesight.cameras.frame import Frame
 from edgesight.config.schema import CameraConfig
-from edgesight.geometry import WHOLE, Box, area, clip_box, grown, share_inside, union
+from edgesight.geometry import WHOLE, Box, Size, area, clip_box, grown, share_inside, union
 from edgesight.models.model import PixelFormat
-from edgesight.pipeline.motion import MotionGate
-from edgesight.pipeline.regions import SWEEP, WHOLE_FRAME, Mosaic, Regions, Target
+from edgesight.pipeline.motion import MotionDetector
+from edgesight.pipeline.regions import QUARTERS, WHOLE_FRAME, Mosaic, RegionParameters, RegionPlanner, Target
 from edgesight.tracking.track import Track
-from edgesight.tracking.tracker import MISSES_TO_END, is_shown
-
-SEARCH_SECONDS = 0.19  # between looks that only motion asks for
-LONGEST_WAIT = 1.0  # motion gains no more urgency after this, so that it can't crowd out the tracks
-HALO = 0.15  # a track explains the motion this far around it
-FURTHEST_REACH = 0.6  # in sizes
-IN_VIEW = 0.85
+from edgesight.tracking.tracker import EVERYWHERE, NOWHERE, Coverage
 
 
-STRIDE_ALONE, STRIDE_IN_COMPANY = 0.4, 0.2  # how far a track may move between looks, in sizes
-QUICKEST = 0.09  # seconds between looks
-FIDGETING = (1.0, 5.0)  # the longer, the longer it has stood
-UNCHANGED = 30.0
-UPHEAVAL, UPHEAVAL_SECONDS = 0.3, 0.3  # this share of its pixels has changed
-LOST = 1.0
-HITS_TO_PROVE = 8
+@dataclass(frozen=True, kw_only=True)
+class SchedulerParameters:
+    """Intervals are seconds between inferences. Sizes are the tracker's. Shares are from 0 to 1."""
+
+    scan_interval: float = 30.0  # of the whole frame, for what is there without moving
+    motion_interval: float = 0.19  # for motion that no track explains
+    max_motion_wait: float = 1.0  # seconds; it gains no more urgency after this, or it would starve tracks
+    explained_margin: float = 0.15  # of a track's sides; it explains the motion this far around it
+    same_place_share: float = 0.5  # of one box, inside another
+    slow_frame_seconds: float = 1.0  # with frames this far apart, a frame's inferences may take only this
+
+    min_interval: float = 0.09
+    stride_alone: float = 0.4  # sizes that a track may move between inferences
+    stride_in_company: float = 0.2
+    max_reach: float = 0.6  # sizes around a track that its crop shows, for an uncertain prediction
+    max_tentative_hits: int = 8  # after these a tentative track is no longer hurried
+    resting_interval_share: float = 0.1  # of the time that it has stood, for one whose pixels change
+    min_resting_interval: float = 1.0
+    max_resting_interval: float = 5.0
+    unchanged_interval: float = 30.0
+    large_change_share: float = 0.3  # of its pixels
+    large_change_interval: float = 0.3
+    misses_until_lost: int = 2
+    lost_interval: float = 1.0
+
+    # Motion in which nothing is found is ignored for a time that doubles.
+    first_backoff: float = 0.1  # seconds, as are the next three
+    max_backoff: float = 1.5  # an object could come and go in a longer one
+    max_tiny_backoff: float = 30.0
+    backoff_memory: float = 90.0  # longer than a clock's minute
+    tiny_share: float = 0.01  # of the frame
+    backoff_margin: float = 0.25  # of the blob's sides
+    backoff_share: float = 0.7  # of a later blob, inside that place...
+    max_backoff_area_ratio: float = 20  # ...which is at most this many times as large
+    max_backoff_places: int = 32
 
 
-FIRST_REST = 0.1  # seconds; it doubles with each fruitless look
-LONGEST_REST = 1.5  # where an object could come and go unseen
-LONGEST_REST_IF_TINY = 30.0
-TINY = 0.01  # of the frame
-MEMORY_SECONDS = 90.0  # longer than a clock's minute
-SAME_PLACE = 0.7
-MOST_DUDS = 32
+class Plan(NamedTuple):
+    """The inputs to run on one frame, and what they let the tracker conclude."""
+
+    mosaics: Sequence[Mosaic]
+    coverage: Coverage
+    motion: Sequence[Box] = ()  # that no track explains
+    searches: Sequence[Box] = ()  # the motion and cut boxes that asked for an inference
 
 
-SURVEY_SECONDS = 30.0
-
-
-class Attention:
-    """For `motion = false`: the whole of every frame. Methods are in the order that a frame calls them."""
-
-    motion: Sequence[Box] = ()
-
-    def watch(self, frame: Frame) -> bool:
-        """True if the frame shows another scene than the one before."""
-        return False
-
-    def change_of(self, track: Track) -> float:
-        return 1.0
-
-    def plan(self, tracks: Sequence[Track], is_pending: Callable[[Track], bool], budget: int) -> list[Mosaic]:
-        return [WHOLE_FRAME]
-
-    def shows(self, plan: Sequence[Mosaic], box: Box) -> bool:
-        """Whether the model should find an object at `box`."""
-        return True
-
-    def is_scenery(self, box: Box) -> bool:
-        """True if the model has been shown the same pixels there for a long time."""
-        return False
-
-    def learn(self, plan: Sequence[Mosaic], leads: Sequence[Box], tracks: Sequence[Track]) -> None:
-        """The plan has been carried out."""
-
-
-class GatedAttention(Attention):
-    """Tracks that are due, motion that no track explains, and now and then the whole scene."""
-
-    def __init__(self, config: CameraConfig, pixels: PixelFormat) -> None:
-        self._pixels = pixels
-        self._has_regions = config.regions
-        self._gate = MotionGate(config.motion_masks, config.motion_sensitivity)
-        self._searches: list[Box] = []  # the motion and leads that this frame's plan looks into
-        self._searched_at = self._now = -math.inf
-
-    def watch(self, frame: Frame) -> bool:
-        self._now = frame.position
-        self._gate.watch(frame.picture)
-        if self._gate.is_new_scene:
-            self._regions = Regions((frame.picture.width, frame.picture.height), self._pixels)
-            self._survey = Survey(SWEEP if self._has_regions and self._regions.loses_detail else ())
-            self._duds = Duds()
-            self._leads: list[Box] = []
-            self.motion = self._searches = []
-        return self._gate.is_new_scene
-
-    def change_of(self, track: Track) -> float:
-        return self._gate.share_changed(track.seen_box)
-
-    def plan(self, tracks: Sequence[Track], is_pending: Callable[[Track], bool], budget: int) -> list[Mosaic]:
-        if not self._survey.has_begun:
-            return [WHOLE_FRAME]
-        targets = self._targets(tracks, is_pending)
-        if not any(target.is_due for target in targets):
-            plan = []
-        else:
-            plan = self._regions.plan(targets, budget) if self._has_regions else [WHOLE_FRAME]
-        part = self._survey.next_part
-        return [*plan, part] if part and len(plan) < budget else plan
-
-    def shows(self, plan: Sequence[Mosaic], box: Box) -> bool:
-        if WHOLE_FRAME in plan and (not self._has_regions or self._regions.is_large(box)):
-            return True
-        return any(share_inside(box, window) > IN_VIEW for window in _crops_of(plan))
-
-    def is_scenery(self, box: Box) -> bool:
-        return self._gate.is_familiar(box)
-
-    def learn(self, plan: Sequence[Mosaic], leads: Sequence[Box], tracks: Sequence[Track]) -> None:
-        seen = [track.seen_box for track in tracks if track.seen_at == self._now]
-        for box in (box for box in self._searches if self.shows(plan, box)):
-            self._searched_at = self._now
-            if any(share_inside(found, box) > 0.5 for found in seen):
-                self._duds.clear(box)
-            else:
-                self._duds.add(box, self._now)
-        self._leads = [box for box in leads if not any(share_inside(box, t.box) > 0.5 for t in tracks)]
-        if WHOLE_FRAME in plan and self._survey.is_due(self._now):
-            self._gate.remember()
-        self._survey.note(plan, self._now)
-        for window in [WHOLE] if WHOLE_FRAME in plan else _crops_of(plan):
-            self._gate.absorb(window)
-
-    def _targets(self, tracks: Sequence[Track], is_pending: Callable[[Track], bool]) -> list[Target]:
-        """The most urgent first, so that what the budget leaves out comes first next time."""
-        now = self._now
-        shown = [track for track in tracks if is_shown(track, now) or not track.name]
-        explained = (clip_box(grown(union(t.seen_box, t.box), HALO)) for t in shown if not t.misses)
-        self.motion = self._gate.blobs(explained)
-        self._searches = [box for box in (*self._leads, *self.motion) if not self._duds.is_resting(box, now)]
-        waited = min(now - self._searched_at, LONGEST_WAIT) / SEARCH_SECONDS
-        ranked = [(waited, Target(box, waited >= 1 or box in self._leads)) for box in self._searches]
-        for track in tracks:
-            need = urgency(track, now, is_pending=is_pending(track), is_alone=len(shown) < 2)
-            if need >= 1 or not track.is_unchanged:
-                ranked.append((need, _target_of(track, is_due=need >= 1)))
-        if self._survey.is_due(now):
-            ranked.append((1.0, Target(WHOLE)))
-        return [target for _, target in sorted(ranked, key=lambda pair: -pair[0])]
-
-
-def _crops_of(plan: Sequence[Mosaic]) -> list[Box]:
-    """The windows that were sized for what they show."""
-    crops = (mosaic for mosaic in plan if mosaic is not WHOLE_FRAME and mosaic not in SWEEP)
-    return [tile.window for mosaic in crops for tile in mosaic]
-
-
-def _target_of(track: Track, is_due: bool) -> Target:
-    reach = min(track.course.spread, FURTHEST_REACH)
-    width, height = track.course.size
-    return Target(track.sought_box, is_due, (reach * width, reach * height))
-
-
-def urgency(track: Track, now: float, *, is_pending: bool, is_alone: bool) -> float:
-    """1 or more when a look is due. `is_pending` asks for one to settle a zone or a line."""
-    return (now - track.looked_at) / _interval(track, now, is_pending, is_alone)
-
-
-def _interval(track: Track, now: float, is_pending: bool, is_alone: bool) -> float:
-    if not track.name and (track.hits < HITS_TO_PROVE or track.misses):
-        return QUICKEST
-    if track.misses:
-        return _interval_while_missed(track, now)
-    if is_pending:
-        return QUICKEST
-    if track.is_unchanged:
-        return UNCHANGED
-    fidgeting = min(max(track.resting_seconds / 10, FIDGETING[0]), FIDGETING[1])
-    moving = max((STRIDE_ALONE if is_alone else STRIDE_IN_COMPANY) / max(track.course.speed, 1e-3), QUICKEST)
-    return min(moving, UPHEAVAL_SECONDS if track.change > UPHEAVAL else fidgeting)
-
-
-def _interval_while_missed(track: Track, now: float) -> float:
-    if track.is_unchanged:
-        return UNCHANGED
-    if track.misses < MISSES_TO_END:
-        return QUICKEST
-    return UPHEAVAL_SECONDS if is_shown(track, now) and not track.is_parked else LOST
+WHOLE_FRAME_PLAN = Plan([WHOLE_FRAME], EVERYWHERE)
 
 
 @dataclass
-class _Dud:
+class _IgnoredPlace:
     box: Box
-    rest: float
-    looked_at: float
-
-    def holds(self, box: Box) -> bool:
-        return share_inside(box, self.box) > SAME_PLACE and area(self.box) < 20 * area(box)
+    seconds: float
+    since: float
 
 
-class Duds:
-    def __init__(self) -> None:
-        self._duds: list[_Dud] = []
+class MotionBackoff:
+    """Places that keep changing with nothing to find there, such as a clock overlay or a branch."""
 
-    def is_resting(self, box: Box, now: float) -> bool:
-        return any(now < dud.looked_at + dud.rest and dud.holds(box) for dud in self._duds)
+    def __init__(self, parameters: SchedulerParameters) -> None:
+        self._parameters = parameters
+        self._places: list[_IgnoredPlace] = []
 
-    def add(self, box: Box, now: float) -> None:
-        self._duds = [dud for dud in self._duds[-MOST_DUDS:] if now - dud.looked_at < MEMORY_SECONDS]
-        earlier = [dud for dud in self._duds if dud.holds(box)]
-        longest = LONGEST_REST_IF_TINY if area(box) < TINY else LONGEST_REST
-        for dud in earlier:
-            if now >= dud.looked_at + dud.rest:
-                dud.rest, dud.looked_at = min(2 * dud.rest, longest), now
+    def ignores(self, box: Box, now: float) -> bool:
+        return any(now < place.since + place.seconds and self._holds(place, box) for place in self._places)
+
+    def record_nothing_found(self, box: Box, now: float) -> None:
+        p = self._parameters
+        recent = self._places[-p.max_backoff_places :]
+        self._places = [place for place in recent if now - place.since < p.backoff_memory]
+        earlier = [place for place in self._places if self._holds(place, box)]
+        limit = p.max_tiny_backoff if area(box) < p.tiny_share else p.max_backoff
+        for place in earlier:
+            if now >= place.since + place.seconds:
+                place.seconds, place.since = min(2 * place.seconds, limit), now
         if not earlier:
-            self._duds.append(_Dud(grown(box, 0.25), FIRST_REST, now))
+            self._places.append(_IgnoredPlace(grown(box, p.backoff_margin), p.first_backoff, now))
 
-    def clear(self, box: Box) -> None:
-        """Something was found here after all."""
-        self._duds = [dud for dud in self._duds if not dud.holds(box)]
+    def record_found(self, box: Box) -> None:
+        self._places = [place for place in self._places if not self._holds(place, box)]
+
+    def _holds(self, place: _IgnoredPlace, box: Box) -> bool:
+        p = self._parameters
+        is_inside = share_inside(box, place.box) > p.backoff_share
+        return is_inside and area(place.box) < p.max_backoff_area_ratio * area(box)
 
 
-class Survey:
-    """At first the whole frame and then each part of `sweep`; later, the whole and one part at a time."""
+class PeriodicScan:
+    """At first the whole frame and then each of `parts`; at each interval, the whole and one part in turn."""
 
-    def __init__(self, sweep: Sequence[Mosaic] = ()) -> None:
-        self._waiting, self._in_turn = deque(sweep), cycle(sweep)
+    def __init__(self, interval: float, parts: Sequence[Mosaic] = ()) -> None:
+        self._interval, self._waiting, self._in_turn = interval, deque(parts), cycle(parts)
         self._done_at = -math.inf
 
     @property
@@ -233,12 +119,131 @@ class Survey:
         return self._waiting[0] if self._waiting else None
 
     def is_due(self, now: float) -> bool:
-        return now - self._done_at >= SURVEY_SECONDS
+        return now - self._done_at >= self._interval
 
-    def note(self, plan: Sequence[Mosaic], now: float) -> None:
-        if self.next_part in plan:
+    def record(self, mosaics: Sequence[Mosaic], now: float) -> None:
+        if self.next_part in mosaics:
             self._waiting.popleft()
-        if WHOLE_FRAME in plan and self.is_due(now):
+        if WHOLE_FRAME in mosaics and self.is_due(now):
             self._done_at = now
             if not self._waiting and (part := next(self._in_turn, None)):
                 self._waiting.append(part)
+
+
+class Scheduler:
+    """Plans for tracks that are due, motion that no track explains, and the periodic scan."""
+
+    def __init__(
+        self,
+        config: CameraConfig,
+        pixels: PixelFormat,
+        motion: MotionDetector,
+        parameters: SchedulerParameters,
+        regions: RegionParameters,
+    ) -> None:
+        self._has_regions, self._pixels, self._motion = config.regions, pixels, motion
+        self._parameters, self._region_parameters = parameters, regions
+        self._searched_at = -math.inf
+
+    def begin_scene(self, frame: Size) -> None:
+        """Call before the first plan, and whenever the picture shows another scene."""
+        planner = RegionPlanner(frame, self._pixels, self._region_parameters) if self._has_regions else None
+        parts = QUARTERS if planner and planner.loses_detail else ()
+        self._planner, self._scan = planner, PeriodicScan(self._parameters.scan_interval, parts)
+        self._backoff = MotionBackoff(self._parameters)
+        self._cut_boxes: list[Box] = []
+
+    def plan(self, tracks: Sequence[Track], pending: Collection[Track], budget: int, now: float) -> Plan:
+        """At most `budget` inputs. `pending` tracks need an observation to settle a zone or a line."""
+        if not self._scan.has_begun:
+            return Plan([WHOLE_FRAME], self._coverage([WHOLE_FRAME]))
+        margin = self._parameters.explained_margin
+        visible = [track for track in tracks if track.is_visible or not track.id]
+        explained = (clip_box(grown(union(t.observed_box, t.box), margin)) for t in visible if not t.misses)
+        motion = self._motion.blobs(explained)
+        searches = [box for box in (*self._cut_boxes, *motion) if not self._backoff.ignores(box, now)]
+        targets = self._targets(searches, tracks, pending, len(visible) < 2, now)
+
+        mosaics = []
+        if any(target.is_due for target in targets):
+            mosaics = self._planner.plan(targets, budget) if self._planner else [WHOLE_FRAME]
+        if len(mosaics) < budget and (part := self._scan.next_part):
+            mosaics.append(part)
+        return Plan(mosaics, self._coverage(mosaics), motion, searches)
+
+    def record(self, plan: Plan, cut_boxes: Sequence[Box], tracks: Sequence[Track], now: float) -> None:
+        """The plan has been run, and the tracker updated."""
+        share, is_whole = self._parameters.same_place_share, WHOLE_FRAME in plan.mosaics
+        observed = [track.observed_box for track in tracks if track.is_observed]
+        for box in filter(plan.coverage.covers, plan.searches):
+            self._searched_at = now
+            if any(share_inside(found, box) > share for found in observed):
+                self._backoff.record_found(box)
+            else:
+                self._backoff.record_nothing_found(box, now)
+        self._cut_boxes = [
+            box for box in cut_boxes if not any(share_inside(box, t.box) > share for t in tracks)
+        ]
+
+        if is_whole and self._scan.is_due(now):
+            self._motion.save_background()
+        self._scan.record(plan.mosaics, now)
+        for window in [WHOLE] if is_whole else plan.coverage.crops:
+            self._motion.update_reference(window)
+
+    def _coverage(self, mosaics: Sequence[Mosaic]) -> Coverage:
+        """The scan's quarters don't count, as they weren't sized for any object."""
+        if not mosaics or self._planner is None:
+            return EVERYWHERE if mosaics else NOWHERE
+        crops = [
+            tile.window
+            for each in mosaics
+            if each is not WHOLE_FRAME and each not in QUARTERS
+            for tile in each
+        ]
+        return Coverage(crops, self._planner.large_sides if WHOLE_FRAME in mosaics else None)
+
+    def _targets(
+        self,
+        searches: list[Box],
+        tracks: Sequence[Track],
+        pending: Collection[Track],
+        alone: bool,
+        now: float,
+    ) -> list[Target]:
+        """The most urgent first. Urgency is the time waited over the interval, so 1 or more is due."""
+        p = self._parameters
+        waited = min(now - self._searched_at, p.max_motion_wait) / p.motion_interval
+        ranked = [(waited, Target(box, waited >= 1 or box in self._cut_boxes)) for box in searches]
+        for track in tracks:
+            urgency = (now - track.checked_at) / self._interval(track, track in pending, alone)
+            if urgency >= 1 or not track.is_unchanged:
+                reach, (width, height) = min(track.kalman.uncertainty, p.max_reach), track.kalman.size
+                ranked.append(
+                    (urgency, Target(track.search_box, urgency >= 1, (reach * width, reach * height)))
+                )
+        if self._scan.is_due(now):
+            ranked.append((1.0, Target(WHOLE)))
+        return [target for _, target in sorted(ranked, key=lambda pair: -pair[0])]
+
+    def _interval(self, track: Track, is_pending: bool, is_alone: bool) -> float:
+        """How long prediction may carry a track before the model sees it again."""
+        p = self._parameters
+        if not track.id and (track.hits < p.max_tentative_hits or track.misses):
+            return p.min_interval
+        if is_pending and not track.misses:
+            return p.min_interval
+        if track.is_unchanged:
+            return p.unchanged_interval
+        if track.misses >= p.misses_until_lost:
+            return (
+                p.large_change_interval if track.is_visible and not track.is_stationary else p.lost_interval
+            )
+        if track.misses:
+            return p.min_interval
+        stride = p.stride_alone if is_alone else p.stride_in_company
+        moving = max(stride / max(track.kalman.speed, 1e-3), p.min_interval)
+        if track.change > p.large_change_share:
+            return min(moving, p.large_change_interval)
+        resting = max(p.resting_interval_share * track.resting_seconds, p.min_resting_interval)
+        return min(moving, resting, p.max_resting_interval)

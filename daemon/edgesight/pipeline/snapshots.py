@@ -26,13 +26,13 @@ BONES = (
 
 
 MAX_SIDE = 1280
-WORTH_SENDING = 1.15  # times the quality of the best so far
+MIN_QUALITY_GAIN = 1.15  # times the quality of the best so far
 RESEND_SECONDS = 3.0
 
 
 def encode_jpeg(rgb: Array, findings: Sequence[Finding] = (), *, quality: int = 80) -> bytes:
     """The picture with the findings on it, the best on top."""
-    canvas = _Canvas(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))  # the encoder's own copy is the one drawn on
+    canvas = Canvas(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))  # the encoder's own copy is the one drawn on
     for rank, finding in reversed(list(enumerate(findings))):
         match finding:
             case Detection():
@@ -52,7 +52,7 @@ def _colour(label: str) -> Colour:
     return int(blue), int(green), int(red)
 
 
-class _Canvas:
+class Canvas:
     def __init__(self, pixels: Array) -> None:
         self.pixels = pixels
         self._height, self._width = pixels.shape[:2]
@@ -97,7 +97,7 @@ class _Canvas:
 
 
 @dataclass
-class _Portrait:
+class _BestFrame:
     track: Track
     quality: float
     sent_at: float
@@ -108,31 +108,34 @@ class Snapshots:
     """Holds at most one frame for each label, and encodes only what it sends."""
 
     def __init__(self) -> None:
-        self._portraits: dict[str, _Portrait] = {}
+        self._best: dict[str, _BestFrame] = {}
 
-    def start(self, track: Track, frame: Frame) -> Snapshot:
-        self._portraits[track.label] = _Portrait(track, track.quality, frame.position)
-        return _render(frame.picture, _sighting(track))
-
-    def follow(self, track: Track, frame: Frame) -> None:
-        portrait = self._portraits.get(track.label)
-        if portrait and portrait.track is track and track.quality > WORTH_SENDING * portrait.quality:
-            portrait.quality, portrait.unsent = track.quality, (frame.picture, _sighting(track))
+    def update(self, frame: Frame, started: Sequence[Track]) -> list[Snapshot]:
+        """A snapshot of each track that has just started. A better view of another is kept for later."""
+        self._best |= {track.label: _BestFrame(track, track.quality, frame.position) for track in started}
+        for best in self._best.values():
+            if (
+                best.track.observed_at == frame.position
+                and best.track.quality > MIN_QUALITY_GAIN * best.quality
+            ):
+                best.quality, best.unsent = best.track.quality, (frame.picture, _detection_of(best.track))
+        return [_render(frame.picture, _detection_of(track)) for track in started]
 
     def take_due(self, now: float, ended: Sequence[Track]) -> list[Snapshot]:
+        """The better views that have waited long enough, or whose track has ended."""
         due = []
-        for portrait in self._portraits.values():
-            if portrait.unsent and (now - portrait.sent_at >= RESEND_SECONDS or portrait.track in ended):
-                due.append(_render(*portrait.unsent))
-                portrait.sent_at, portrait.unsent = now, None
+        for best in self._best.values():
+            if best.unsent and (now - best.sent_at >= RESEND_SECONDS or best.track in ended):
+                due.append(_render(*best.unsent))
+                best.sent_at, best.unsent = now, None
         return due
 
 
-def _sighting(track: Track) -> Detection:
-    return replace(track.detection, label=track.label, track=track.name)
+def _detection_of(track: Track) -> Detection:
+    return replace(track.detection, label=track.label, track=track.id)
 
 
-def _render(picture: Picture, sighting: Detection) -> Snapshot:
+def _render(picture: Picture, detection: Detection) -> Snapshot:
     pixels = picture.rgb(shrunk((picture.width, picture.height), MAX_SIDE))
-    assert sighting.track
-    return Snapshot(sighting.track, sighting.label, encode_jpeg(pixels, [sighting]))
+    assert detection.track
+    return Snapshot(detection.track, detection.label, encode_jpeg(pixels, [detection]))

@@ -7,12 +7,12 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from edgesight import __version__
 from edgesight.boards import system
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.reader import Ended
+from edgesight.cameras.reader import Ended, Progress
 from edgesight.config.schema import Config
 from edgesight.errors import InputError
 from edgesight.files import file_fingerprint
@@ -21,7 +21,7 @@ from edgesight.inference.predictor import Predictor
 from edgesight.inference.tpus import TpuAllocator
 from edgesight.mqtt.publisher import Publisher
 from edgesight.results import Report
-from edgesight.service.camera import CameraLoop, FrameNumbering, Pipeline
+from edgesight.service.camera import CameraLoop
 from edgesight.stats import ModelStats, Stats
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ class Daemon:
         self.cameras: dict[str, CameraLoop] = {}
         self.publisher = Publisher(config)
         self._leaving: list[CameraLoop] = []  # stopped by a reload, and perhaps not ended yet
-        self._numberings: defaultdict[str, FrameNumbering] = defaultdict(FrameNumbering)
+        self._progress: defaultdict[str, Progress] = defaultdict(Progress)  # it outlasts a reload
         self._server: ModelServer | None = None
         self._web: WebServer | None = None
         self._began = time.monotonic()
@@ -228,8 +228,8 @@ class Daemon:
             self._server.start()
 
     def _start_camera(self, name: str) -> CameraLoop:
-        pipeline = Pipeline(name, self.config, self.models.by_name, self.publisher, self._observe)
-        loop = CameraLoop(name, self.config.cameras[name], pipeline, self.publisher, self._numberings[name])
+        models: Any = self.models.by_name
+        loop = CameraLoop(name, self.config, models, self.publisher, self._observe, self._progress[name])
         loop.start()
         return loop
 

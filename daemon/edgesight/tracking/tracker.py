@@ -1,132 +1,156 @@
-"""When a track begins, is shown, and ends."""
+"""The tracker: when a track begins, is confirmed and ends."""
 
-from collections.abc import Callable, Sequence
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from edgesight.geometry import Box, area, iou, share_inside
-from edgesight.tracking.association import match, predecessor
-from edgesight.tracking.track import Sighting, Track
+from edgesight.geometry import Box, Point, iou, share_inside, sides
+from edgesight.tracking.association import associate, find_lost_track
+from edgesight.tracking.parameters import TrackerParameters
+from edgesight.tracking.track import Observation, Track
 
-MOST_TRACKS = 100  # further objects are reported once a place is free
-CONFIRM_HITS, CONFIRM_SECONDS = 3, 0.35  # two sure sightings, and either of these
-NESTED, NESTED_HITS = 0.7, 5  # a box inside another may be only a part of it, and must prove more
-DOUBLE_SECONDS = 1.5  # a model can give one object two boxes for about this long
-TWIN = 0.7  # a box that overlaps another this much is the same object under another label
-CONFIRM_CREDIT = 0.45
-TRAVEL = 1.5  # in sizes; scenery doesn't go this far
-CROWDED = 0.15
-MISSES_TO_END = 2
+DEFAULTS = TrackerParameters()
 
-# Seconds that a track outlives the last sign of it.
-LEAVING_SECONDS = 0.7
-HIDDEN_SECONDS = 3.0
-PARKED_SECONDS = (6.0, 15.0)  # the longer, the longer it has stood
-UNCHANGED_SECONDS = 120.0  # the model no longer finds it, though its pixels are the same
-SHOWN_SECONDS = 0.6  # for a moving one; its predicted box is soon too wrong to show
+
+class Coverage(NamedTuple):
+    """Where the model could have found an object on one frame. A track elsewhere isn't missed."""
+
+    crops: Sequence[Box] = ()
+    min_sides: Point | None = None  # it saw the whole frame, where a box of this width or height shows well
+    min_share: float = 0.85  # of a box, inside a crop
+
+    def covers(self, box: Box) -> bool:
+        if self.min_sides and any(side >= low for side, low in zip(sides(box), self.min_sides, strict=True)):
+            return True
+        return any(share_inside(box, crop) > self.min_share for crop in self.crops)
+
+
+EVERYWHERE, NOWHERE = Coverage(min_sides=(0.0, 0.0)), Coverage()
+
+
+class TrackerUpdate(NamedTuple):
+    """What one frame changed."""
+
+    started: list[Track]  # confirmed just now
+    removed: list[Track]  # tentative ones too
+    unmatched: list[Observation]
+
+    @property
+    def ended(self) -> list[Track]:
+        return [track for track in self.removed if track.id]
+
+
+def track_ids(seed: int | None = None) -> Iterator[str]:
+    """Twelve hex digits each. With no seed they are random, so no restart or clock step repeats one."""
+    chance = random.Random(seed)
+    while True:
+        yield f"{chance.randrange(0xA << 44, 1 << 48):x}"  # a letter first, or some would read as numbers
 
 
 class Tracker:
-    def __init__(self) -> None:
+    """Follows objects from frame to frame. Call `update` once for each frame, and read `tracks`."""
+
+    def __init__(self, parameters: TrackerParameters = DEFAULTS, ids: Iterator[str] | None = None) -> None:
         self.tracks: list[Track] = []
+        self._parameters = parameters
+        self._ids = ids or track_ids()
+        self._now: float | None = None
 
-    def update(
-        self,
-        sightings: Sequence[Sighting],
-        was_sought: Callable[[Box], bool],
-        now: float,
-        is_scenery: Callable[[Box], bool],
-    ) -> list[Track]:
-        """A track is missed only if its place `was_sought`. Returns the tracks that are now confirmed."""
-        matches = match(self.tracks, sightings)
+    def predict(self, time: float, changes: Mapping[Track, float], *, new_scene: bool = False) -> None:
+        """Move the tracks on to `time`. `update` does this itself; call it first to plan by the new boxes.
+
+        `changes` has the share of each track's pixels that have changed, where that is known.
+        """
+        if new_scene:  # observations in unrelated pictures must not add up to a track
+            self.tracks = [track for track in self.tracks if track.id]
+            for track in self.tracks:
+                track.mark_hidden()
         for track in self.tracks:
-            if sighting := matches.get(track):
-                track.see(sighting)
-                if track.needs_colours and sighting.credit >= 0 and not self._is_crowded(track):
-                    track.learn_colours(sighting)
-            elif was_sought(track.sought_box):
-                track.miss()
-        started = [track for track in matches if not track.name and self._try_to_confirm(track, now)]
+            track.predict(time, changes.get(track, 1.0))
+        self._now = time
+
+    def update(self, observations: Sequence[Observation], coverage: Coverage, time: float) -> TrackerUpdate:
+        """Take in what the model found on the frame at `time`. For one that it skipped, pass NOWHERE."""
+        if time != self._now:
+            self.predict(time, {})
+        matches = associate(self.tracks, observations, self._parameters.association) if observations else {}
+        for track in self.tracks:
+            if observation := matches.get(track):
+                track.update(observation)
+                if track.needs_appearance and observation.evidence >= 0 and not self._is_occluded(track):
+                    track.update_appearance(observation)
+            elif coverage is not NOWHERE and coverage.covers(track.search_box):
+                track.mark_missed()
+        started = [track for track in matches if not track.id and self._try_to_confirm(track, time)]
+
         taken = set(matches.values())
-        new = [sighting for sighting in sightings if sighting.is_sure and sighting not in taken]
-        new = [each for each in new if not (each.is_middling and is_scenery(each.detection.box))]
-        for sighting in new[: MOST_TRACKS - len(self.tracks)]:
-            track = Track(sighting, now)
-            track.double_of = next((seen for seen in matches if seen.name and _are_nested(track, seen)), None)
+        unmatched = [observation for observation in observations if observation not in taken]
+        new = [each for each in unmatched if each.is_confident and not each.is_background]
+        for observation in new[: self._parameters.max_tracks - len(self.tracks)]:
+            track = Track(observation, time, self._parameters)
+            track.duplicate_of = next(
+                (old for old in matches if old.id and self._are_nested(track, old)), None
+            )
             self.tracks.append(track)
-        return started
 
-    def expire(self, now: float) -> list[Track]:
-        """Returns the confirmed tracks that have ended."""
-        over = [track for track in self.tracks if _is_over(track, now)]
-        for track in over:
-            self.tracks.remove(track)
-        return [track for track in over if track.name]
-
-    def change_scene(self) -> None:
-        """Sightings in unrelated pictures must not add up to a track."""
-        self.tracks = [track for track in self.tracks if track.name]
-        for track in self.tracks:
-            track.uproot()
-
-    def _is_crowded(self, track: Track) -> bool:
-        box = track.box
-        return any(
-            other.name and other is not track and iou(other.box, box) > CROWDED for other in self.tracks
-        )
+        if removed := [track for track in self.tracks if self._has_expired(track, time)]:
+            self.tracks = [track for track in self.tracks if track not in removed]
+        return TrackerUpdate(started, removed, unmatched)
 
     def _try_to_confirm(self, track: Track, now: float) -> bool:
-        if not self._may_be_a_double(track, now):
-            track.double_of = None
-        if not _is_proven(track, now) or (track.double_of and not track.double_of.misses):
+        """A proven track gets an id, unless it turns out to be a known object or a part of one."""
+        if not self._may_be_duplicate(track, now):
+            track.duplicate_of = None
+        if not self._is_proven(track, now) or (track.duplicate_of and not track.duplicate_of.misses):
             return False
-        if earlier := track.double_of or predecessor(track, self.tracks):
-            earlier.take_over(track)
+        if earlier := track.duplicate_of or find_lost_track(track, self.tracks, self._parameters.association):
+            earlier.merge(track)
             self.tracks.remove(track)
-        elif self._stands_apart(track, now):
-            track.confirm()
-        return track.name is not None
+        elif self._is_distinct(track):
+            track.id = next(self._ids)
+        return track.id is not None
 
-    def _may_be_a_double(self, track: Track, now: float) -> bool:
-        other = track.double_of
-        if other is None or other not in self.tracks or now - track.born_at > DOUBLE_SECONDS:
+    def _is_proven(self, track: Track, now: float) -> bool:
+        p = self._parameters
+        is_young = track.hits < p.confirm_hits and now - track.created_at < p.confirm_seconds
+        if track.confident_hits < 2 or is_young:
             return False
-        return other.misses > 0 or _are_nested(track, other)
+        return (
+            track.evidence >= p.confirm_evidence or track.kalman.distance(track.first_box) >= p.confirm_travel
+        )
 
-    def _stands_apart(self, track: Track, now: float) -> bool:
-        others = [other for other in self.tracks if other.name and is_shown(other, now)]
-        if any(iou(track.box, other.box) > TWIN for other in others):
+    def _may_be_duplicate(self, track: Track, now: float) -> bool:
+        other, age = track.duplicate_of, now - track.created_at
+        if other is None or other not in self.tracks or age > self._parameters.duplicate_seconds:
             return False
-        return track.sure_hits >= NESTED_HITS or not any(_are_nested(track, other) for other in others)
+        return other.misses > 0 or self._are_nested(track, other)
 
+    def _is_distinct(self, track: Track) -> bool:
+        p = self._parameters
+        others = [other for other in self.tracks if other.id and other.is_visible]
+        if any(iou(track.box, other.box) > p.duplicate_iou for other in others):
+            return False
+        return track.confident_hits >= p.nested_hits or not any(self._are_nested(track, o) for o in others)
 
-def _are_nested(a: Track, b: Track) -> bool:
-    return a.label == b.label and max(share_inside(a.box, b.box), share_inside(b.box, a.box)) > NESTED
+    def _are_nested(self, a: Track, b: Track) -> bool:
+        share = max(share_inside(a.box, b.box), share_inside(b.box, a.box))
+        return a.label == b.label and share > self._parameters.nested_share
 
+    def _is_occluded(self, track: Track) -> bool:
+        box, limit = track.box, self._parameters.occlusion_iou
+        return any(other.id and other is not track and iou(other.box, box) > limit for other in self.tracks)
 
-def _is_proven(track: Track, now: float) -> bool:
-    if track.sure_hits < 2 or (track.hits < CONFIRM_HITS and now - track.born_at < CONFIRM_SECONDS):
-        return False
-    return track.credit >= CONFIRM_CREDIT or track.course.distance(track.first_box) >= TRAVEL
-
-
-def _is_over(track: Track, now: float) -> bool:
-    if track.misses < MISSES_TO_END:
-        return track.misses > 0 and track.is_a_glimpse
-    if not track.name:
-        return True
-    if track.is_unchanged:
-        return now - track.seen_at > UNCHANGED_SECONDS
-    if track.is_parked:
-        timeout = min(PARKED_SECONDS[0] + track.resting_seconds / 10, PARKED_SECONDS[1])
-    else:
-        timeout = LEAVING_SECONDS if track.is_leaving else HIDDEN_SECONDS
-    return now - track.present_at > timeout
-
-
-def is_shown(track: Track, now: float) -> bool:
-    if not track.name:
-        return track.seen_at == now
-    if track.is_uprooted or not area(track.box):
-        return False
-    if not track.misses or track.is_parked:
-        return True
-    return now - track.present_at <= SHOWN_SECONDS and not track.is_leaving
+    def _has_expired(self, track: Track, now: float) -> bool:
+        p = self._parameters
+        if track.misses < p.misses_to_end:
+            return track.misses > 0 and track.is_single_marginal
+        if not track.id:
+            return True
+        if track.is_unchanged:
+            return now - track.observed_at > p.unchanged_timeout
+        if track.is_stationary:
+            extra = p.stationary_timeout_share * track.resting_seconds
+            timeout = min(p.stationary_timeout + extra, p.max_stationary_timeout)
+        else:
+            timeout = p.leaving_timeout if track.is_leaving else p.occluded_timeout
+        return now - track.present_at > timeout

@@ -11,7 +11,7 @@ from typing import Any
 
 from edgesight import limits
 from edgesight.cameras.frame import Picture
-from edgesight.geometry import Box
+from edgesight.geometry import Box, centre, shrunk, span_around
 from edgesight.pipeline.snapshots import encode_jpeg
 from edgesight.results import Event, Report, Result, to_json, to_plain
 from edgesight.tensors import Array
@@ -39,9 +39,7 @@ class View:
         """Encoded when first asked for, and once for all viewers."""
         with self._encoding:
             if longest_side not in self._jpegs:
-                width, height = self.picture.width, self.picture.height
-                zoom = min(longest_side / max(width, height), 1)
-                size = max(round(width * zoom), 1), max(round(height * zoom), 1)
+                size = shrunk((self.picture.width, self.picture.height), longest_side)
                 self._jpegs[longest_side] = encode_jpeg(self.picture.rgb(size))
             return self._jpegs[longest_side]
 
@@ -164,15 +162,9 @@ class RecentEvents:
 def _cut_out(picture: Picture, box: Box) -> Array:
     """A square around the box, moved or narrowed to stay on the picture."""
     side = max(MARGIN * max(picture.size_of(box)), CUTOUT_SIDE / 2)
-    x0, x1 = _centred(box[0], box[2], side / picture.width)
-    y0, y1 = _centred(box[1], box[3], side / picture.height)
+    x, y = centre(box)
+    (x0, x1), (y0, y1) = span_around(x, side / picture.width), span_around(y, side / picture.height)
     width, height = picture.size_of((x0, y0, x1, y1))
     zoom = CUTOUT_SIDE / max(width, height)
     size = max(round(width * zoom), 1), max(round(height * zoom), 1)
     return picture.rgb(size, (x0, y0, x1, y1)).copy()  # a view would keep its whole frame alive
-
-
-def _centred(start: float, end: float, length: float) -> tuple[float, float]:
-    length = min(length, 1)
-    first = min(max((start + end - length) / 2, 0), 1 - length)
-    return first, first + length

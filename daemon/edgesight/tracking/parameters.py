@@ -1,0 +1,94 @@
+"""Everything that can be tuned in the tracker.
+
+A size is the side of a square with the box's area, so near and far objects behave alike. A share is from 0
+to 1, as is an IoU. A cost is a sum of squared errors, each in standard deviations.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class KalmanParameters:
+    """How boxes move and how noisy detections are. Noises are standard deviations."""
+
+    measurement_noise: float = 0.06  # of a detection's centre, in sizes
+    initial_speed_noise: float = 2.5  # sizes a second
+    process_noise: float = 1.0  # the change of speed in a second, in sizes a second
+    min_speed: float = 0.15  # sizes a second; less is taken for noise
+    max_coast_seconds: float = 1.5  # a prediction goes no further
+    resize_seconds: float = 0.3  # the time constant of width and height
+    min_resize_step_seconds: float = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
+class AssociationParameters:
+    """Which observation may continue which track, and at what cost."""
+
+    size_noise: float = 0.15  # of the logarithm of the height
+    width_noise_factor: float = 2.0  # the width varies more, with a stride or a turn
+    cut_size_noise_factor: float = 3.0  # for a box that the frame's edge cuts
+    max_size_noise_factor: float = 3.0  # for an uncertain prediction
+    appearance_noise: float = 0.06  # share of the range of brightness
+    max_lost_uncertainty: float = 0.6  # sizes, for a track that has been missed
+    min_edge_uncertainty: float = 0.25  # sizes; the centre moves as more or less of the object shows
+    max_cost: float = 12.0
+    tentative_cost: float = 4.0
+    other_label_cost: float = 6.0
+    rival_iou: float = 0.3  # above this, two pairs compete
+    sure_iou: float = 0.5  # this much can match at any cost
+    close_iou: float = 0.65  # this much can match under another label, and with no rival needs no cost
+    # Most observations with negative evidence are background or parts of things, so one must fit well.
+    weak_iou: float = 0.35
+    weak_appearance_distance: float = 0.12
+    weak_cost: float = 4.0
+    # A new track may be a lost one that has jumped this far.
+    short_jump: float = 0.6  # sizes
+    max_jump: float = 1.5  # sizes; beyond a short jump it must also look alike
+    max_size_ratio: float = 2.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrackerParameters:
+    """When a track begins, is confirmed, is shown and ends."""
+
+    kalman: KalmanParameters = KalmanParameters()
+    association: AssociationParameters = AssociationParameters()
+    max_tracks: int = 100  # further objects are reported once a place is free
+
+    # Evidence. A margin is a score's share of the way from the threshold to 1.
+    crop_margin: float = 0.2  # is no evidence, as crops give a post many chances to pass for an object
+    marginal_margin: float = 0.3  # background reaches a smaller one now and then
+    whole_frame_evidence: float = 0.35  # two such observations confirm a track, but one doesn't
+    min_evidence: float = -0.2  # that one observation adds
+    evidence_decay: float = 0.2  # the share lost at each observation
+
+    # Confirmation takes two confident observations, then hits or seconds, then evidence or travel.
+    confirm_hits: int = 3
+    confirm_seconds: float = 0.35
+    confirm_evidence: float = 0.45
+    confirm_travel: float = 1.5  # sizes; background doesn't go this far
+    nested_share: float = 0.7  # a box this far inside another may be a part of that object...
+    nested_hits: int = 5  # ...and needs this many confident observations
+    duplicate_seconds: float = 1.5  # a model can give one object two boxes for about this long
+    duplicate_iou: float = 0.7  # one object under two labels
+
+    # Standing still.
+    unchanged_share: float = 0.04  # of its pixels; a smaller change is noise
+    halt_seconds: float = 0.3  # unchanged for this long, its speed is zero
+    stationary_iou: float = 0.6  # with the box in which it came to rest
+    stationary_seconds: float = 1.5
+
+    appearance_gain: float = 0.3  # the share of a new observation
+    appearance_seconds: float = 0.25  # between updates
+    stationary_appearance_seconds: float = 2.0
+    occlusion_iou: float = 0.15  # with another track; above this, its appearance isn't updated
+
+    # Ending takes this many misses, and then a time without any sign of the object.
+    misses_to_end: int = 2
+    leaving_timeout: float = 0.7  # seconds, as are the rest
+    occluded_timeout: float = 3.0
+    stationary_timeout: float = 6.0
+    stationary_timeout_share: float = 0.1  # of the time that it has stood, added to that
+    max_stationary_timeout: float = 15.0
+    unchanged_timeout: float = 120.0  # the model no longer finds it, though its pixels are the same
+    visible_timeout: float = 0.6  # a moving track's predicted box is soon too wrong to show
