@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 ENTRY_SCRIPT = Path(__file__).with_name("worker") / "main.py"
-START_SECONDS = 120.0  # for Python and its imports, on the slowest board under load
+IMPORT_TIMEOUT = 120.0  # for Python and its imports, on the slowest board under load
 EXIT_SECONDS = 0.5
 OUTPUT_BYTES = 4096  # the most that is kept of what a child prints; older output is dropped
 MAX_TAIL_LENGTH = 240
@@ -40,6 +40,7 @@ class WorkerFailed(Unavailable):
         self.bad_input = bad_input
         self.timed_out = timed_out
         self.killed_by = killed_by
+        self.output = ""  # the end of what it printed, where that is known
 
 
 class Cancelled(Exception):
@@ -210,7 +211,7 @@ def call_isolated(
     try:
         if scope:
             scope.adopt(child)
-        child.receive(START_SECONDS)
+        child.receive(IMPORT_TIMEOUT)
         return child.ask([target, arguments], timeout)
     except WorkerFailed as failure:
         if failure.bad_input:

@@ -10,6 +10,14 @@ from edgesight.geometry import Box, Polygon
 DIGITS = 5
 
 
+RESULT_FIELD = {
+    "detection": "detections",
+    "classification": "classes",
+    "pose": "poses",
+    "segmentation": "segments",
+}
+
+
 EventType = Literal["start", "end", "enter", "leave", "cross", "refine"]
 Direction = Literal["left_to_right", "right_to_left"]
 EndReason = Literal["gone", "offline", "disabled", "reloaded", "stopped", "finished", "crashed"]

@@ -9,9 +9,8 @@ from edgesight.config.schema import Config, GpuConfig, ModelConfig
 from edgesight.errors import Unavailable
 from edgesight.inference.pool import WorkerProcess
 from edgesight.inference.probing import make_request, probe_backend
-from edgesight.models.decoders import RESULT_FIELD, decode
 from edgesight.models.preprocess import preprocess
-from edgesight.results import Result
+from edgesight.results import RESULT_FIELD, Result
 from edgesight.worker.backends.compiled import capture_gpu_log
 from tests.support.answers import ANSWERS, cats_and_a_dog
 from tests.support.samples import SSD, sample, sample_rgb
@@ -38,7 +37,7 @@ def run_once(model, picture, precision="fp32", **keys):
         placement = worker.start(DEADLINE)
         outputs = worker.invoke([tensor], DEADLINE).outputs
     found = {
-        RESULT_FIELD[candidate.model.task]: decode(candidate.model, outputs, window, threshold=0.4, top_k=1)
+        RESULT_FIELD[candidate.model.task]: candidate.model.decode(outputs, window, threshold=0.4, top_k=1)
     }
     size = {"width": picture.width, "height": picture.height}
     return placement, Result(model=model, backend="gpu", inference_ms=0, **size, **found)

@@ -144,7 +144,7 @@ def test_oversized_frames_are_refused_under_a_memory_cap(tmp_path):
     paths.append(written(tmp_path / "a.png", encoded(0, (13000, 13000), "PNG", "1")))  # 484 MiB as RGB
     script = """
 import pathlib, resource, sys
-from edgesight.cameras.files import read_frames
+from edgesight.cameras.sources.files import read_frames
 from edgesight.errors import InputError
 resource.setrlimit(resource.RLIMIT_DATA, (512 << 20, 512 << 20))
 for name in sys.argv[1:]:

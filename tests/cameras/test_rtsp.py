@@ -139,9 +139,9 @@ def test_stopping_wakes_the_consumer(mute_url):
 def test_a_process_exits_cleanly_during_a_blocked_read(camera, mute_url):
     script = """
 import sys
-from edgesight.cameras.feed import Feed
+from edgesight.cameras.reader import CameraReader
 from edgesight.config.schema import CameraConfig
-feeds = [Feed("porch", CameraConfig(source=url, timeout=600)) for url in sys.argv[1:]]
+feeds = [CameraReader("porch", CameraConfig(source=url, timeout=600)) for url in sys.argv[1:]]
 for feed in feeds: feed.start()
 assert feeds[-1].take(60)
 for feed in feeds: feed.stop()

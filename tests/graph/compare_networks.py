@@ -14,9 +14,12 @@ from transformers import Sam2Config, Sam2Model, Sam2Processor
 from edgesight import graph as g
 from edgesight.cameras.frame import RgbPicture
 from edgesight.config.schema import Config, ModelConfig
-from edgesight.inference.outliner_worker import start_best
-from edgesight.isolation import CancelScope
+from edgesight.geometry import shrunk
+from edgesight.inference.launcher import PROMPTABLE_TIMEOUT as TIMEOUT
+from edgesight.inference.pool import start_worker
+from edgesight.inference.probing import make_request, probe_backend
 from edgesight.models.catalogue import RESNET, SAM, SAM_SIDES, build_from_checkpoint
+from edgesight.models.decoders import sam
 from tests.support.samples import sample_rgb
 
 LOGIT_TOLERANCE, LEAST_IOU = 1e-3, 0.99
@@ -46,13 +49,17 @@ def compare_resnet():
 
 def compare_sam(model):
     theirs = TheirSam(SAM_SIDES[model])
-    ours, _ = start_best(ModelConfig(name=model, backends=("xnnpack",)), Config(), CancelScope())
-    with ours.process:
+    ours = probe_backend("xnnpack", make_request(model, ModelConfig(name=model), Config()))
+    with start_worker(ours.specs[0], None, TIMEOUT) as worker:
         for name, prompts in PROMPTS.items():
             picture = RgbPicture(sample_rgb(name))
             theirs.look_at(picture.rgb())
             for points, box in prompts:
-                mask = ours.mask(picture, points, box)
+                tensors = [sam.encode_picture(ours.model, picture), *sam.encode_prompt(points, box)]
+                size = shrunk((picture.width, picture.height), sam.MAX_MASK_SIDE)
+                mask = sam.choose_mask(
+                    worker.invoke(tensors, TIMEOUT).outputs, size, len(points) == 1 and not box
+                )
                 expected = theirs.mask(points, box, mask.shape)
                 overlap = (mask & expected).sum() / (mask | expected).sum()
                 print(

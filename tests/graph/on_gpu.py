@@ -6,7 +6,6 @@ from edgesight import graph as g
 from edgesight.cameras.sources.files import read_picture
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.inference.probing import make_request, probe_backend
-from edgesight.models.decoders import decode
 from edgesight.models.preprocess import preprocess
 from edgesight.results import to_plain
 from edgesight.worker.backends import WorkerSpec, compiled, gpu_stages
@@ -24,7 +23,7 @@ def run_stages(model, picture):
         return read(buffer)
 
     compiled.read = spy
-    findings = decode(candidate.model, session.invoke([frame]), window, threshold=0.4)
+    findings = candidate.model.decode(session.invoke([frame]), window, threshold=0.4)
     return {
         "findings": to_plain(findings),
         "sent": frame.shape,

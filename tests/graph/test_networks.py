@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -19,9 +20,10 @@ from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import InputError, Unavailable
 from edgesight.graph import networks
 from edgesight.graph.networks import sam
-from edgesight.inference.outliner import Outliner
-from edgesight.inference.outliner_worker import start_best
-from edgesight.isolation import CancelScope
+from edgesight.inference.launcher import warm_up
+from edgesight.inference.pool import Reply, WorkerProcess
+from edgesight.inference.predictor import Predictor
+from edgesight.inference.probing import make_request, probe_backend
 from edgesight.models import catalogue
 from edgesight.models.decoders.sam import encode_prompt
 from tests.support.daemon import BASE
@@ -51,7 +53,7 @@ def test_segment_outlines_what_is_pointed_at(build, tmp_path):
 def test_an_outliner_answers_each_prompt_and_outlives_its_worker(build):
     build(SAM)
     picture = RgbPicture(sample_rgb("cats_and_dogs.jpg"))
-    with Outliner("sam", ModelConfig(name=SAM), Config()) as outliner:
+    with Predictor("sam", ModelConfig(name=SAM), Config()) as outliner:
         outliner.wait_ready()
         by_points = outliner.outline(picture, points=[(0.42, 0.5), (0.43, 0.85)])
         by_box = outliner.outline(picture, box=CORGI)  # from the features that the worker kept
@@ -100,12 +102,28 @@ def test_sam_answers_on_the_gpu_as_on_the_cpu(build, on_gpu, tmp_path):
 
 def test_only_a_worker_that_outlines_a_disc_is_trusted(build, monkeypatch):
     build(SAM)
-    worker, _ = start_best(ModelConfig(name=SAM, backends=("edgetpu", "xnnpack")), Config(), CancelScope())
-    with worker.process:
-        worker.prove()
-    monkeypatch.setattr(worker, "mask", lambda picture, box: np.zeros((picture.height, picture.width), bool))
+    request = make_request("sam", ModelConfig(name=SAM, backends=("edgetpu", "xnnpack")), Config())
+    on_cpu = probe_backend("xnnpack", request)
+    as_gpu = replace(on_cpu, backend="gpu")  # only a real GPU gets this check, so the CPU poses as one
+    worker, first_seconds = warm_up(as_gpu, on_cpu.specs[0], 120)
+    worker.close()
+    assert first_seconds > 0
+
+    zeros = [np.zeros((1, 128, 128, 4), np.float32), np.zeros((1, 4), np.float32), np.zeros(1)]
+    monkeypatch.setattr(WorkerProcess, "invoke", lambda *_: Reply(zeros, 1.0, 1.0))
     with pytest.raises(Unavailable, match="plain disc wrong"):
-        worker.prove()
+        warm_up(as_gpu, on_cpu.specs[0], 120)
+
+
+def test_sam_fails_over_as_any_model_does(build):
+    build(SAM)
+    with Predictor("sam", ModelConfig(name=SAM, backends=("edgetpu", "xnnpack")), Config()) as predictor:
+        predictor.wait_ready()
+        assert predictor.stats().backend == "xnnpack"
+        assert "edgetpu: sam2.1-tiny runs only on gpu or xnnpack" in predictor.stats().reason
+    nowhere = Predictor("sam", ModelConfig(name=SAM, backends=("numpy",)), Config())
+    with nowhere, pytest.raises(InputError, match="runs only on gpu or xnnpack, not numpy"):
+        nowhere.wait_ready()
 
 
 @pytest.mark.parametrize(

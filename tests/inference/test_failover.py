@@ -17,9 +17,9 @@ from tests.support.system import free_port, wait_for
 
 @pytest.fixture
 def short_waits(monkeypatch):
-    monkeypatch.setattr(launcher, "REST_SECONDS", (0.5, 1.0))
+    monkeypatch.setattr(launcher, "COOLDOWN_SECONDS", (0.5, 1.0))
     monkeypatch.setattr(launcher, "RETRY_SECONDS", (0.5, 1.0))
-    monkeypatch.setattr(supervisor, "LOOK_AGAIN_SECONDS", 0.1)
+    monkeypatch.setattr(supervisor, "HOTPLUG_POLL_SECONDS", 0.1)
 
 
 @pytest.mark.parametrize(("fate", "cause"), [(signal.SIGKILL, "SIGKILL"), (signal.SIGSTOP, "it hung")])
@@ -41,7 +41,7 @@ def test_an_idle_worker_that_dies_is_replaced_before_it_is_needed(start):
 
 
 def test_a_replacement_that_freezes_as_it_starts_is_given_up(start, tmp_path, monkeypatch):
-    monkeypatch.setattr(launcher, "DEADLINE", 1.0)
+    monkeypatch.setattr(launcher, "INFERENCE_TIMEOUT", 1.0)
     monkeypatch.setattr(launcher, "SLOW_BACKEND_FACTOR", 1)
     predictor = start("xnnpack", "builtin", deadline=30)
     (freezer := tmp_path / "sitecustomize.py").write_text(

@@ -6,11 +6,9 @@ import pytest
 
 from edgesight.config.schema import ModelConfig
 from edgesight.inference import launcher as rules
-from edgesight.inference.launcher import Setbacks, deadline_for
+from edgesight.inference.launcher import CircuitBreaker, inference_timeout
 from edgesight.isolation import WorkerFailed
-from edgesight.worker.backends import WorkerSpec
 
-SPEC = WorkerSpec("edgetpu", "model.tflite")
 CRASH = WorkerFailed("it died")
 
 
@@ -23,12 +21,12 @@ def clock(monkeypatch):
 
 def waits_after_lives(clock, lives):
     """The wait after each loss, for workers that start when they may and last these many seconds."""
-    setbacks, waits = Setbacks(), []
+    breaker, waits = CircuitBreaker(), []
     for age in lives:
-        setbacks.started(SPEC)
+        breaker.record_start()
         clock.now += age
-        setbacks.lost(SPEC, CRASH, age=age, answered=True)
-        waits.append(setbacks.wait_left(SPEC))
+        breaker.record_crash(CRASH, age=age, answered=True)
+        waits.append(breaker.wait_left())
         clock.now += waits[-1]
     return waits
 
@@ -46,16 +44,16 @@ def test_a_long_life_clears_the_record(clock):
 
 
 def test_failed_starts_back_off_but_less_when_nothing_else_works(clock):
-    setbacks = Setbacks()
-    waits = [setbacks.failed_to_start(SPEC, CRASH).wait for _ in range(10)]
+    breaker, waits = CircuitBreaker(), []
+    for _ in range(10):
+        breaker.record_failed_start(CRASH)
+        waits.append(breaker.wait)
     assert waits == [2, 4, 8, 16, 32, 64, 128, 256, 300, 300]
-    setbacks.down = True
-    assert setbacks.wait_left(SPEC) == 15
+    assert breaker.wait_left(urgent=True) == 15
 
 
 @pytest.mark.parametrize(
     ("configured", "first_seconds", "deadline"), [(None, 0.02, 10), (None, 40, 400), (3, 40, 3)]
 )
 def test_the_default_deadline_allows_for_a_slow_backend(configured, first_seconds, deadline):
-    request = SimpleNamespace(settings=ModelConfig(deadline=configured))
-    assert deadline_for(request, SimpleNamespace(first_seconds=first_seconds)) == deadline
+    assert inference_timeout(ModelConfig(deadline=configured), first_seconds) == deadline

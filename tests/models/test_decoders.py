@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from edgesight.models.decoders import decode
 from edgesight.models.reading import read_model
 from edgesight.pipeline.snapshots import encode_jpeg
 from edgesight.results import to_plain
@@ -40,7 +39,7 @@ def model(request, tmp_path_factory):
 @given(st.data(), WINDOWS, st.floats(0, 1))
 def test_findings_are_sound(model, data, window, threshold):
     outputs = [data.draw(arrays(np.float32, spec.shape, elements=VALUES)) for spec in model.outputs]
-    findings = decode(model, outputs, window, threshold=threshold)
+    findings = model.decode(outputs, window, threshold=threshold)
     plain = json.loads(json.dumps(to_plain(findings), allow_nan=False))
     ranks = [found.get("score", found.get("area")) for found in plain]
     assert ranks == sorted(ranks, reverse=True)

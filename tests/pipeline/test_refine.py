@@ -6,13 +6,13 @@ import pytest
 
 from edgesight.cameras.frame import RgbPicture
 from edgesight.config.schema import RefineConfig
-from edgesight.pipeline.refine import BACKLOG, CropRefiner, tally
+from edgesight.pipeline.refine import BACKLOG, Refiner, tally
 from edgesight.results import Classification, Result
 from tests.pipeline.stage import BLUE, RED, Stage, draw, standing
 from tests.support.samples import sample, sample_rgb
 
 
-class HeldUp(CropRefiner):
+class HeldUp(Refiner):
     """A real second model that answers only once it is let go."""
 
     def __init__(self, predictor):
@@ -47,7 +47,7 @@ def test_a_better_crop_has_more_say_and_a_blank_has_none():
 
 def test_which_bird_is_it(ssd, birds):
     before = birds.stats().inferences
-    with closing(CropRefiner(birds)) as refiner:
+    with closing(Refiner(birds)) as refiner:
         stage = refining(ssd, refiner, ("Bird",)).hold(sample_rgb("parrot.jpg"), 10).finish()
     start, refined, _ = stage.events()
     assert (refined.type, refined.refine, refined.track) == ("refine", "second", start.track)
@@ -58,7 +58,7 @@ def test_which_bird_is_it(ssd, birds):
 def test_outlines_are_placed_on_the_frame(ssd, open_model):
     pixels = draw(size=(1280, 720))
     pixels[200:700, 700:1200] = cv2.resize(sample_rgb("squat.bmp"), (500, 500))
-    with closing(CropRefiner(open_model(sample("deeplabv3_257_float_metadata.tflite")))) as refiner:
+    with closing(Refiner(open_model(sample("deeplabv3_257_float_metadata.tflite")))) as refiner:
         (refined,) = refining(ssd, refiner, labels=("person",)).hold(pixels, 0.5).finish().events("refine")
     person = next(segment for segment in refined.segments if segment.label == "person")
     assert person.box == pytest.approx(refined.box, abs=0.08)

@@ -20,7 +20,7 @@ from tests.support.system import find_tool, free_port, is_listening, tool, wait_
 
 RUN_EMBEDDED = """
 import signal, sys
-from edgesight.mqtt.embedded import embedded_broker
+from edgesight.cli.demo import embedded_broker
 with embedded_broker(int(sys.argv[1])):
     signal.pause()
 """

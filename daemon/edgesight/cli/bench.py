@@ -40,7 +40,7 @@ from edgesight.inference.candidate import (
     label_of,
     rewritten_candidate,
 )
-from edgesight.inference.launcher import deadline_for, start_timeout, warm_up
+from edgesight.inference.launcher import start_timeout, warm_up
 from edgesight.inference.probing import accelerator_names, make_request, probe_backend
 from edgesight.isolation import CancelScope, WorkerFailed
 
@@ -109,10 +109,8 @@ class Benchmark:
         if not candidate.on_cpu:
             timeout = self._request.settings.deadline or timeout
         try:
-            warm = warm_up(candidate, candidate.specs[0], timeout, CancelScope())
-            trial = run_trial(
-                candidate, warm, self._pictures, self._trial_limits, deadline_for(self._request, warm)
-            )
+            warm = warm_up(candidate, candidate.specs[0], timeout)
+            trial = run_trial(candidate, warm, self._pictures, self._trial_limits, self._request.settings)
         except WorkerFailed as failure:
             return replace(named, problem=str(failure))
         if self._reference is None and candidate.is_plain:
@@ -161,7 +159,9 @@ def bench(
     name, settings = choose_model(model, config, keys)
     request = make_request(name, settings, config)
     benchmark = Benchmark(
-        request, _read_pictures(files) or drawn_pictures(), TrialLimits(runs, ENOUGH_SECONDS)
+        request,
+        _read_pictures(files) or drawn_pictures(request.variants.primary),
+        TrialLimits(runs, ENOUGH_SECONDS),
     )
     measuring = benchmark.run(settings.backends if keys["backends"] and not request.auto else ())
     rows = list(measuring) if as_json else _print_rows(measuring)

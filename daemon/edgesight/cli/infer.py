@@ -17,9 +17,8 @@ from edgesight.cli.options import PATH, config_option, load_or_default, model_op
 from edgesight.config.loading import choose_model
 from edgesight.errors import EdgesightError, InputError
 from edgesight.geometry import Box, Point
-from edgesight.inference.outliner import Outliner, is_outliner
 from edgesight.inference.predictor import Predictor
-from edgesight.models.catalogue import model_settings
+from edgesight.models.catalogue import is_promptable, model_settings
 from edgesight.models.decoders.sam import check_prompt
 from edgesight.pipeline.snapshots import encode_jpeg
 from edgesight.results import Finding, to_json
@@ -116,7 +115,7 @@ def segment(
     check_prompt(points, box)
     config = load_or_default(config_path)
     settings = config.models.get(model) or model_settings(model)
-    if not is_outliner(settings):
+    if not is_promptable(settings):
         raise InputError(
             f"{model} takes no point or box: use it with `edgesight infer`, or use {DEFAULT_MODEL}"
         )
@@ -124,7 +123,7 @@ def segment(
     settings = replace(settings, backends=backends, checkpoint=checkpoint or settings.checkpoint)
     frame = Frame(read_picture(path), 0, time.time(), 0.0)
     annotations = annotate and Annotations(annotate, [path])
-    with Outliner(model, settings, config) as outliner:
+    with Predictor(model, settings, config) as outliner:
         outliner.wait_ready()
         result = outliner.outline(frame.picture, points=points, box=box)
     click.echo(to_json(replace(result, source=str(path), time=frame.time)))

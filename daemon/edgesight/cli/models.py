@@ -13,7 +13,7 @@ from edgesight.config.schema import ModelConfig
 from edgesight.errors import InputError, Unavailable, suggest
 from edgesight.inference.candidate import Absent, Candidate, ModelRequest
 from edgesight.inference.launcher import start_timeout
-from edgesight.inference.pool import WorkerProcess
+from edgesight.inference.pool import start_worker
 from edgesight.inference.probing import local_backend_names, make_request, probe_backend
 from edgesight.isolation import WorkerFailed
 from edgesight.models.catalogue import CATALOGUE, catalogue_files
@@ -88,8 +88,8 @@ def check_support(request: ModelRequest) -> list[BackendSupport]:
 
 def _support_of(candidate: Candidate) -> BackendSupport:
     try:
-        with WorkerProcess(candidate.specs[0], candidate.python) as worker:
-            placement = worker.start(start_timeout(candidate))
+        with start_worker(candidate.specs[0], candidate.python, start_timeout(candidate)) as worker:
+            placement = worker.placement
     except WorkerFailed as failure:
         return BackendSupport(candidate.backend, False, str(failure))
     return BackendSupport(

@@ -12,7 +12,7 @@ from edgesight.cameras.frame import Picture
 from edgesight.cameras.sources.files import read_frames
 from edgesight.cli.options import PATH, reading_options
 from edgesight.config.loading import choose_model
-from edgesight.config.schema import Config
+from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import EdgesightError, InputError
 from edgesight.files import write_atomically
 from edgesight.inference.benchmark import (
@@ -26,7 +26,7 @@ from edgesight.inference.benchmark import (
 from edgesight.inference.candidate import REWRITE_SECONDS, REWRITER, Absent, Candidate
 from edgesight.inference.launcher import START_TIMEOUT, warm_up
 from edgesight.inference.probing import make_request, probe_backend
-from edgesight.isolation import CancelScope, call_isolated
+from edgesight.isolation import call_isolated
 
 MAX_SAMPLES = 64
 SHARE_THAT_MAY_DIFFER = 0.1
@@ -60,7 +60,7 @@ def optimize(model: str, output: Path, samples: tuple[Path, ...], **keys: Any) -
     if output.exists() and output.samefile(original.model.path):
         raise InputError(f"{output}: this is the original; write the copy somewhere else")
     frames = itertools.islice(itertools.chain.from_iterable(map(read_frames, samples)), MAX_SAMPLES)
-    pictures = [frame.picture for _, frame in frames] or drawn_pictures()
+    pictures = [frame.picture for _, frame in frames] or drawn_pictures(original.model)
     with tempfile.TemporaryDirectory() as folder:
         best, outcome = _best_file(original, Path(folder, "rewritten.tflite"), pictures)
         try:
@@ -93,5 +93,5 @@ def _best_file(original: Candidate, scratch: Path, pictures: list[Picture]) -> t
 
 
 def _try(candidate: Candidate, path: Path, pictures: list[Picture]) -> Trial:
-    warm = warm_up(candidate, replace(candidate.specs[0], model=str(path)), START_TIMEOUT, CancelScope())
-    return run_trial(candidate, warm, pictures, TRIAL_LIMITS, START_TIMEOUT)
+    warm = warm_up(candidate, replace(candidate.specs[0], model=str(path)), START_TIMEOUT)
+    return run_trial(candidate, warm, pictures, TRIAL_LIMITS, ModelConfig(deadline=START_TIMEOUT))

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from edgesight.config.schema import Config, Decoder, Resize, Task
+from edgesight.config.schema import Config, Resize, Task
 from edgesight.errors import InputError
 from edgesight.models.catalogue import DEFAULT_DETECTOR
 
@@ -38,13 +38,19 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 def reading_options(command: Command) -> Command:
     """How to read a model whose file doesn't tell. Each arrives under the name of its [models] key."""
+    from edgesight.models.decoders import FAMILIES
+
     options = [
         click.option(
             "--labels", "labels_file", type=PATH, metavar="FILE", help="Default: those in the model."
         ),
         *(
-            click.option(f"--{key}", type=click.Choice(get_args(kind), case_sensitive=False))
-            for key, kind in (("task", Task), ("decoder", Decoder), ("resize", Resize))
+            click.option(f"--{key}", type=click.Choice(choices, case_sensitive=False))
+            for key, choices in (
+                ("task", get_args(Task)),
+                ("decoder", [*FAMILIES]),
+                ("resize", get_args(Resize)),
+            )
         ),
         click.option("--mean", type=_numbers, metavar="N[,N,N]", help="The model gets (pixel - mean) / std."),
         click.option("--std", type=_numbers, metavar="N[,N,N]"),

@@ -19,9 +19,8 @@ from edgesight.files import read_limited
 from edgesight.inference.pool import MODEL_SIGNALS
 from edgesight.isolation import WorkerFailed, call_isolated
 from edgesight.models.catalogue import catalogue_files
-from edgesight.models.model import EDGETPU_OP, SSD_OP
 from edgesight.models.reading import open_variants, twin_path
-from edgesight.models.structure import UnreadableModel, read_structure
+from edgesight.models.structure import EDGETPU_OP, SSD_OP, UnreadableModel, read_structure
 from edgesight.worker import profiler
 from edgesight.worker.profiler import BACKENDS, ENOUGH_SECONDS
 

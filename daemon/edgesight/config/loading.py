@@ -42,8 +42,9 @@ def config_from_table(table: dict[str, Any], folder: Path) -> Config:
     return config
 
 
-def backend_names(model: ModelConfig, config: Config) -> tuple[str, ...]:
-    return tuple(word if word in config.plugins else word.strip().lower() for word in model.backends)
+def _normalise_names(model: ModelConfig, config: Config) -> ModelConfig:
+    backends = tuple(word if word in config.plugins else word.strip().lower() for word in model.backends)
+    return replace(model, backends=backends, decoder=model.decoder and model.decoder.strip().lower())
 
 
 def _build(table: dict[str, Any], folder: Path, errors: ConfigErrors) -> Config:
@@ -85,7 +86,7 @@ def _complete_model(name: str, model: ModelConfig, config: Config) -> ModelConfi
     catalogue_name = model.name and model.name.strip().lower()
     if not (model.path or model.edgetpu_path) and catalogue_name is None:
         catalogue_name = name if name in CATALOGUE else DEFAULT_DETECTOR
-    return replace(model, name=catalogue_name, backends=backend_names(model, config))
+    return replace(_normalise_names(model, config), name=catalogue_name)
 
 
 def _complete_camera(
@@ -136,7 +137,7 @@ def choose_model(model: str, config: Config, keys: Mapping[str, Any]) -> tuple[s
     given = structure(table, Path(), ModelConfig, errors)
     errors.raise_first()
     settings = replace(settings, **{key.lower(): getattr(given, key.lower()) for key in table})
-    settings = replace(settings, backends=backend_names(settings, config))
+    settings = _normalise_names(settings, config)
     if fault := next(check_model("", settings, config), None):
         raise fault
     return name, settings

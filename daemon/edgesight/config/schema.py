@@ -22,7 +22,6 @@ HARDWARE_ID_FILES = (Path("/sys/firmware/devicetree/base/serial-number"), Path("
 Options = dict[str, str | int | float | bool]
 
 Task = Literal["detection", "classification", "pose", "segmentation"]
-Decoder = Literal["ssd", "yolov5", "yolov8", "yolo_nms", "classifier", "movenet", "segmentation"]
 Resize = Literal["stretch", "letterbox", "crop"]
 Flip = Literal["none", "horizontal", "vertical", "both"]
 
@@ -115,7 +114,7 @@ class ModelConfig:
     optimize: bool = True
     serve: bool = False
     task: Task | None = None
-    decoder: Decoder | None = None
+    decoder: str | None = None
     resize: Resize | None = None
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
@@ -225,6 +224,19 @@ class Config:
     plugins: dict[str, PluginConfig] = field(default_factory=dict)
     cameras: dict[str, CameraConfig] = field(default_factory=dict)
     web: WebConfig | None = None
+
+    @property
+    def served_models(self) -> set[str]:
+        return {name for name, settings in self.models.items() if settings.serve}
+
+    @property
+    def first_stage_models(self) -> set[str]:
+        """Those that are not only for `refine`."""
+        return self.served_models | {camera.model for camera in self.cameras.values()}
+
+    @property
+    def models_in_use(self) -> set[str]:
+        return self.served_models.union(*(camera.model_names for camera in self.cameras.values()))
 
 
 class Listen(NamedTuple):

@@ -108,6 +108,11 @@ def check_model(key: str, model: ModelConfig, config: Config) -> Iterator[BadKey
             yield BadKey(f"{key}.{name}", "expected one number, or three for red, green and blue")
     if model.serve and is_promptable(model):
         yield BadKey(f"{key}.serve", f"{model.name} can't be served")
+    if model.decoder is not None:
+        from edgesight.models.decoders import FAMILIES  # only here, as it loads OpenCV
+
+        if model.decoder not in FAMILIES:
+            yield BadKey(f"{key}.decoder", f"{model.decoder!r} is not one of {', '.join(FAMILIES)}")
     if model.std and 0 in model.std:
         yield BadKey(f"{key}.std", "can't be zero")
     yield from _check_corals(f"{key}.edgetpu_devices", model.edgetpu_devices)

@@ -6,11 +6,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgesight.inference.pool import WorkerProcess
 from edgesight.isolation import WorkerFailed
 from edgesight.redaction import redact
-from edgesight.tensors import Array
-from edgesight.worker.backends import Placement, WorkerSpec
 
 # Every verdict, by how much it matters. docs/accelerators.md explains each.
 VERDICTS = {
@@ -54,34 +51,9 @@ class Check:
         }
 
 
-@dataclass(frozen=True)
-class Success:
-    placement: Placement
-    outputs: list[Array]
-
-
-@dataclass(frozen=True)
-class Failure:
-    cause: str
-    printed: str = ""
-    killed_by: int | None = None
-
-
-def try_worker(spec: WorkerSpec, tensor: Array, python: Path | None = None) -> Success | Failure:
-    try:
-        worker = WorkerProcess(spec, python)
-    except WorkerFailed as failure:
-        return Failure(str(failure))
-    try:
-        with worker:
-            return Success(worker.start(TIMEOUT), worker.invoke([tensor], TIMEOUT).outputs)
-    except WorkerFailed as failure:
-        return Failure(str(failure), worker.child.output.decode(errors="replace"), failure.killed_by)
-
-
-def numpy_mismatch(name: str, part: str, failure: Failure, python: Path | None = None) -> Check | None:
+def numpy_mismatch(name: str, part: str, failure: Exception, python: Path | None = None) -> Check | None:
     """The exception seldom names numpy; what the extension printed before it does."""
-    evidence = failure.cause + failure.printed
+    evidence = str(failure) + (failure.output if isinstance(failure, WorkerFailed) else "")
     if _BUILT_FOR_NUMPY_1.search(evidence):
         # Newer OpenCV wheels would bring numpy 2 back.
         wanted = ["numpy<2"] if python else ["numpy<2", "opencv-python-headless<4.12"]

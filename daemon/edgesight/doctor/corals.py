@@ -11,11 +11,12 @@ import numpy as np
 from edgesight.boards.builds import LIBEDGETPU_RELEASES, RUNTIMES
 from edgesight.boards.coral import PCIE_STEPS, Coral, find_corals, owner_fault, select, setup_fault
 from edgesight.config.schema import Config, EdgeTpuConfig, ModelConfig
-from edgesight.doctor.checks import TIMEOUT, Check, Failure, numpy_mismatch, pip, try_worker
+from edgesight.doctor.checks import TIMEOUT, Check, numpy_mismatch, pip
 from edgesight.doctor.system import installed_runtime
 from edgesight.errors import EdgesightError, Unavailable
+from edgesight.inference.pool import start_worker
 from edgesight.inference.probing import NO_CORAL, edgetpu_spec, why_no_twin
-from edgesight.isolation import call_isolated
+from edgesight.isolation import WorkerFailed, call_isolated
 from edgesight.models.catalogue import CATALOGUE, CORAL_DETECTOR
 from edgesight.models.model import Model, ModelVariants
 from edgesight.models.reading import open_variants
@@ -79,29 +80,31 @@ def _find_runtime(settings: EdgeTpuConfig) -> str | Check:
     if cause.startswith(edgetpu.NO_LIBRARY):
         return Check(NAME, "no_library", cause, _install_library(installed_runtime() or ""))
     fix = "edgetpu.python must name a Python with numpy and tflite-runtime" if settings.python else None
-    mismatch = numpy_mismatch(NAME, "the runtime", Failure(cause), settings.python)
+    mismatch = numpy_mismatch(NAME, "the runtime", Unavailable(cause), settings.python)
     return mismatch or Check(NAME, "no_runtime", cause, fix)
 
 
 def _try_coral(coral: Coral, settings: EdgeTpuConfig, runtime: str, model: Model) -> Check:
     """A mismatched library crashes as it is attached to any model, so even the probe shows that."""
     blank = np.zeros(model.input.shape, model.input.dtype)
-    outcome = try_worker(edgetpu_spec(coral, model.path, settings), blank, settings.python)
-    if isinstance(outcome, Failure):
-        return _explain(outcome, coral, runtime, settings.python)
+    try:
+        with start_worker(edgetpu_spec(coral, model.path, settings), settings.python, TIMEOUT) as worker:
+            worker.invoke([blank], TIMEOUT)
+    except WorkerFailed as failure:
+        return _explain(failure, coral, runtime, settings.python)
     if model.needs_edgetpu:
         return Check(NAME, "ok", f"{coral} ran {model.path.name} on {runtime}")
     detail = f"{coral} opens, and libedgetpu matches {runtime}; no compiled model is here to run on it"
     return Check(NAME, "ok", detail, f"for a full test, run `edgesight models fetch {CORAL_DETECTOR}` first")
 
 
-def _explain(failure: Failure, coral: Coral, runtime: str, python: Path | None) -> Check:
+def _explain(failure: WorkerFailed, coral: Coral, runtime: str, python: Path | None) -> Check:
     if mismatch := numpy_mismatch(NAME, runtime, failure, python):
         return mismatch
-    if failure.killed_by in _MISMATCH_SIGNALS or _MISMATCH_MESSAGE in failure.cause:
+    if failure.killed_by in _MISMATCH_SIGNALS or _MISMATCH_MESSAGE in str(failure):
         detail = f"libedgetpu doesn't match {runtime}: it crashed when the two met on {coral}"
         return Check(NAME, "library_mismatch", detail, _install_library(runtime))
-    return Check(NAME, "failed", f"{coral}: {failure.cause}", _FAULT_FIXES[coral.bus])
+    return Check(NAME, "failed", f"{coral}: {failure}", _FAULT_FIXES[coral.bus])
 
 
 def _install_library(runtime: str) -> str:

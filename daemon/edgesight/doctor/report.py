@@ -9,7 +9,7 @@ from pathlib import Path
 from edgesight.boards.system import find_plugins, gpu_nodes
 from edgesight.config.schema import Config, ModelConfig, MqttConfig
 from edgesight.doctor import probe
-from edgesight.doctor.checks import Check, Failure, numpy_mismatch, try_worker
+from edgesight.doctor.checks import TIMEOUT, Check, numpy_mismatch
 from edgesight.doctor.corals import check_corals
 from edgesight.doctor.system import (
     check_board,
@@ -18,7 +18,10 @@ from edgesight.doctor.system import (
     check_local_cameras,
 )
 from edgesight.inference.candidate import Absent, ModelRequest
+from edgesight.inference.pool import start_worker
 from edgesight.inference.probing import NO_GPU, NO_VULKAN_DRIVER, probe_backend
+from edgesight.inference.tpus import TpuAllocator
+from edgesight.isolation import WorkerFailed
 from edgesight.models.reading import open_variants
 from edgesight.mqtt.connection import address, check_broker
 from edgesight.worker.backends import Placement
@@ -68,7 +71,12 @@ def _request_for_probe(config: Config, folder: Path) -> ModelRequest:
     # Like a served model, it takes and gives raw tensors, so no backend adds stages of its own.
     settings = ModelConfig(path=probe.write_probe(folder / "probe.tflite"), labels_file=labels, serve=True)
     return ModelRequest(
-        name="", variants=open_variants(settings), settings=settings, config=config, threads=1
+        name="",
+        variants=open_variants(settings),
+        settings=settings,
+        config=config,
+        threads=1,
+        tpus=TpuAllocator(config),
     )
 
 
@@ -76,13 +84,15 @@ def _check(backend: str, request: ModelRequest) -> Check:
     probed = probe_backend(backend, request)
     if isinstance(probed, Absent):
         return _explain_absence(probed)
-    outcome = try_worker(probed.specs[0], probe.PICTURE, probed.python)
-    if isinstance(outcome, Failure):
-        return _explain_failure(backend, outcome)
-    if not probe.is_right(outcome.outputs):
+    try:
+        with start_worker(probed.specs[0], probed.python, TIMEOUT) as worker:
+            outputs = worker.invoke([probe.PICTURE], TIMEOUT).outputs
+    except WorkerFailed as failure:
+        return _explain_failure(backend, failure)
+    if not probe.is_right(outputs):
         fix = "update its library or driver; until then, keep it out of `backends`"
         return Check(backend, "wrong_answers", "it ran the probe model, and got it wrong", fix)
-    return _describe(backend, outcome.placement)
+    return _describe(backend, worker.placement)
 
 
 def _explain_absence(absent: Absent) -> Check:
@@ -93,15 +103,15 @@ def _explain_absence(absent: Absent) -> Check:
     return Check(absent.backend, "failed" if absent.notable else "unavailable", absent.reason)
 
 
-def _explain_failure(backend: str, failure: Failure) -> Check:
+def _explain_failure(backend: str, failure: WorkerFailed) -> Check:
     if mismatch := numpy_mismatch(backend, "the runtime", failure):
         return mismatch
-    if failure.cause == NO_ADAPTER:
+    if str(failure) == NO_ADAPTER:
         return _gpu_permission() or Check(backend, "unavailable", NO_ADAPTER, _VULKAN_FIX)
     if backend in _ON_THE_CPU:
-        return Check(backend, "failed", failure.cause, "reinstall the runtime that suits this board")
+        return Check(backend, "failed", str(failure), "reinstall the runtime that suits this board")
     fix = "check that its device is there, and that its library was built for this runtime"
-    return Check(backend, "failed", failure.cause, fix)
+    return Check(backend, "failed", str(failure), fix)
 
 
 def _describe(backend: str, placement: Placement) -> Check:

@@ -12,7 +12,7 @@ from edgesight import __version__
 from edgesight.boards.builds import RUNTIMES, build_for, this_board
 from edgesight.config.loading import load_config
 from edgesight.config.schema import Config
-from edgesight.doctor.checks import TIMEOUT, Check, Failure, numpy_mismatch, pip
+from edgesight.doctor.checks import TIMEOUT, Check, numpy_mismatch, pip
 from edgesight.errors import EdgesightError, Unavailable
 from edgesight.isolation import call_isolated
 
@@ -60,7 +60,7 @@ def _check_import(name: str, module: str, fix: str) -> Check:
     try:
         return Check(name, "ok", call_isolated(f"{__name__}:version_of", module, timeout=TIMEOUT))
     except Unavailable as error:
-        mismatch = numpy_mismatch(name, name, Failure(str(error)))
+        mismatch = numpy_mismatch(name, name, error)
         return mismatch or Check(name, "failed", f"it can't be imported: {error}", fix)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from edgesight.config.schema import Task
 from edgesight.geometry import Box, overlaps
-from edgesight.models.decoders import decode
 from edgesight.models.model import Model
 from edgesight.results import Classification, Detection, Finding, Keypoint, Pose, Segment
 from edgesight.tensors import Array
@@ -36,7 +35,7 @@ class Comparison:
 
 def raw_findings(model: Model, outputs: Sequence[Array], window: Box) -> tuple[Finding, ...]:
     threshold = LOW_CLASS_THRESHOLD if model.task == "classification" else LOW_THRESHOLD
-    return decode(model, outputs, window, threshold=threshold, top_k=TOP_CLASSES)
+    return model.decode(outputs, window, threshold=threshold, top_k=TOP_CLASSES)
 
 
 def holds_something(findings: Sequence[Finding]) -> bool:

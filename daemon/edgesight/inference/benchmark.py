@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import logging
+import math
 import os
 import platform
 import re
@@ -18,11 +19,13 @@ import numpy as np
 
 from edgesight import __version__
 from edgesight.cameras.frame import Picture, RgbPicture
+from edgesight.config.schema import ModelConfig
 from edgesight.files import cache_folder, write_atomically
 from edgesight.inference.agreement import compare, raw_findings
 from edgesight.inference.candidate import Candidate, ModelRequest
-from edgesight.inference.launcher import WarmWorker
+from edgesight.inference.launcher import WarmWorker, inference_timeout
 from edgesight.inference.probing import runtime_fingerprint
+from edgesight.models.decoders import sam
 from edgesight.models.model import Model
 from edgesight.models.preprocess import preprocess
 from edgesight.results import Finding
@@ -63,15 +66,20 @@ def run_trial(
     candidate: Candidate,
     warm: WarmWorker,
     pictures: Sequence[Picture],
-    trial_limits: TrialLimits,
-    timeout: float,
+    limits: TrialLimits,
+    settings: ModelConfig,
 ) -> Trial:
+    """Run every picture, go on timing within `limits`, and close the worker."""
+    placement, timeout = warm.worker.placement, inference_timeout(settings, warm.first_seconds)
+    if warm.first_seconds is None and placement.emulated:  # it would take minutes, and can't be chosen
+        warm.worker.close()
+        return Trial(placement, [math.inf], [math.inf], [])
     findings: list[tuple[Finding, ...]] = []
     times: list[float] = []
     cpu_times: list[float] = []
-    end = time.monotonic() + trial_limits.seconds
+    end = time.monotonic() + limits.seconds
     with warm.worker as worker:
-        while len(times) < len(pictures) or (len(times) < trial_limits.runs and time.monotonic() < end):
+        while len(times) < len(pictures) or (len(times) < limits.runs and time.monotonic() < end):
             tensors, window, _, _ = preprocess(candidate.model, pictures[len(times) % len(pictures)])
             reply = worker.invoke(tensors, timeout)
             # On the CPU, time beyond its own CPU time was spent waiting for a core.
@@ -79,17 +87,19 @@ def run_trial(
             cpu_times.append(reply.cpu_seconds)
             if len(findings) < len(pictures):
                 findings.append(raw_findings(candidate.model, reply.outputs, window))
-    return Trial(warm.placement, times, cpu_times, findings)
+    return Trial(placement, times, cpu_times, findings)
 
 
 def differences(model: Model, reference: Trial, trial: Trial) -> list[str]:
     """One for each picture on which the two disagree."""
-    pairs = zip(reference.findings, trial.findings, strict=True)
+    pairs = zip(reference.findings, trial.findings, strict=False)
     return [text for expected, got in pairs if (text := compare(model.task, expected, got).difference)]
 
 
-def drawn_pictures() -> list[Picture]:
-    """Soft shapes, which stir a network far more than noise does. They are the same every time."""
+def drawn_pictures(model: Model) -> list[Picture]:
+    """Soft shapes, to which a network responds far more than to noise. They are the same every time."""
+    if model.promptable:
+        return [sam.disc_picture()]
     return [RgbPicture(_draw(np.random.default_rng(seed))) for seed in range(DRAWN_PICTURES)]
 
 

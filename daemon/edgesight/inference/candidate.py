@@ -3,7 +3,6 @@
 import importlib.util
 import json
 import logging
-import math
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -37,8 +36,8 @@ class ModelRequest:
     settings: ModelConfig
     config: Config
     threads: int
-    tpus: TpuAllocator | None = None  # the daemon's; a command has none
-    spare_tpu: bool = False  # a refine-only model: it gets a TPU only if the detectors leave one
+    tpus: TpuAllocator
+    refine_only: bool = False  # it gets crops of all sizes, and a Coral only if the detectors leave one
 
     @property
     def auto(self) -> bool:
@@ -124,7 +123,8 @@ def _rewrite(source: Path, target: Path, scope: CancelScope) -> None:
 
 def staged(candidate: Candidate, request: ModelRequest) -> Candidate:
     model, (spec,) = candidate.model, candidate.specs
-    if request.settings.serve or len(model.input.shape) != 4:  # other devices send the model's own tensors
+    # Other devices send a served model its own tensors.
+    if request.settings.serve or model.promptable or len(model.input.shape) != 4:
         return candidate
     options = spec.options | {"pixels": json.dumps(asdict(model.pixels))}
     width, height = model.pixels.size
@@ -132,23 +132,14 @@ def staged(candidate: Candidate, request: ModelRequest) -> Candidate:
         model,
         input=TensorSpec("frame", (1, height, width, 3), "uint8"),
         pixels=replace(model.pixels, channels=3, channels_first=False, mean=(0.0,), std=(1.0,)),
-        takes_frames=not request.spare_tpu,  # crops differ in size, and each size would be compiled
+        takes_frames=not request.refine_only,  # crops differ in size, and each size would be compiled
     )
-    if condensed := _condensed(chain):
+    scores, *others = model.outputs
+    if (
+        not others
+        and (scores.scale or scores.dtype == "float32")
+        and (condensed := model.family.condense(chain))
+    ):
         keywords = {"shape": model.outputs[0].shape, "decoder": model.decoder, "transposed": model.transposed}
         options, chain = options | {"condense": json.dumps(keywords)}, condensed
     return replace(candidate, model=chain, specs=(replace(spec, kind="gpu_stages", options=options),))
-
-
-def _condensed(model: Model) -> Model | None:
-    """The model as it looks with a stage after it. None if its answer is small already."""
-    scores, *others = model.outputs
-    if others or not (scores.scale or scores.dtype == "float32"):
-        return None
-    if model.decoder in ("yolov5", "yolov8"):
-        places = scores.shape[1 if (model.decoder == "yolov5") != model.transposed else 2]
-        return replace(model, decoder="yolo_best", outputs=(TensorSpec("best", (1, places, 6), "float32"),))
-    plane = scores.shape[2:] if model.transposed else scores.shape[1:3]
-    if model.decoder == "segmentation" and math.prod(plane) < math.prod(scores.shape):
-        return replace(model, outputs=(TensorSpec("classes", (1, *plane), "int32"),))
-    return None

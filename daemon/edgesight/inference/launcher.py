@@ -2,211 +2,216 @@
 
 import logging
 import time
-from collections import deque
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from collections import defaultdict, deque
+from typing import NamedTuple
 
 import numpy as np
 
 from edgesight.backoff import Backoff
-from edgesight.geometry import WHOLE
-from edgesight.inference.agreement import raw_findings
+from edgesight.config.schema import ModelConfig
 from edgesight.inference.candidate import Candidate, ModelRequest
-from edgesight.inference.pool import WorkerProcess
-from edgesight.isolation import START_SECONDS, CancelScope, WorkerFailed
-from edgesight.models.model import Model
-from edgesight.tensors import Array
-from edgesight.worker.backends import Placement, WorkerSpec
+from edgesight.inference.pool import WorkerProcess, start_worker
+from edgesight.isolation import IMPORT_TIMEOUT, CancelScope, WorkerFailed
+from edgesight.models.decoders import sam
+from edgesight.models.preprocess import preprocess
+from edgesight.worker.backends import WorkerSpec
 
 log = logging.getLogger(__name__)
 
+INFERENCE_TIMEOUT = 10.0
+SLOW_BACKEND_FACTOR = 10  # a timeout is at least this many times as long as the same work took before
+START_TIMEOUT = 60.0  # for a backend that has no fallback
+NUMPY_START_TIMEOUT = 1800.0
+PROMPTABLE_TIMEOUT = 900.0  # for loading, and for the first picture
+MIN_START_TIMEOUT = 2.0
+START_TIMEOUT_AFTER_HANG = 1.0
+MIN_CORAL_START_TIMEOUT = 10.0  # libedgetpu sleeps 1 s before it opens a USB Coral, and takes 2 to 3 s
+MAX_DOUBLINGS = 6
 
-STRIKES = 3  # this many lost workers within the window, and the model moves on
-STRIKE_WINDOW = 120.0
-STABLE_SECONDS = 600.0  # a worker that lasts this long clears its launch's record
-RETRY_SECONDS = 2.0, 300.0  # the first wait, and the longest
+CRASH_LIMIT, CRASH_WINDOW = 3, 120.0  # this many crashes within these seconds open a breaker
+STABLE_SECONDS = 600.0  # a worker that lasts this long clears its breaker's history
+RETRY_SECONDS = 2.0, 300.0  # after a failed start: the first wait, and the longest
 UNLIKELY_RETRY_SECONDS = 30.0, 3600.0  # for what `auto` has never seen work
-REST_SECONDS = 10.0, 600.0  # for what starts well, but doesn't last
-LONGEST_WAIT_WHEN_DOWN = 15.0
+COOLDOWN_SECONDS = 10.0, 600.0  # for what starts well, but keeps crashing
+MAX_URGENT_WAIT = 15.0  # while no backend works
 POSTPONE_SECONDS = 5.0
 
 
-DEADLINE = 10.0
-SLOW_BACKEND_FACTOR = 10  # the deadline is at least this many times a worker's first inference
-START_TIMEOUT = 60.0  # for a start that nothing else could stand in for
-NUMPY_PATIENCE = 1800.0
-LEAST_PATIENCE = 2.0
-PATIENCE_AFTER_HANG = 1.0
-CORAL_PATIENCE = 10.0  # the least: libedgetpu sleeps 1 s before it opens a USB Coral, and takes 2 to 3 s
-MAX_DOUBLINGS = 6
+class WarmWorker(NamedTuple):
+    """A worker that is ready for service."""
 
-
-@dataclass(frozen=True)
-class WarmWorker:
     worker: WorkerProcess
-    placement: Placement
-    first_seconds: float
+    first_seconds: float | None  # of its first inference; None if it has made none
+
+
+def inference_timeout(settings: ModelConfig, first_seconds: float | None) -> float:
+    """For one inference by a worker whose first took this long."""
+    if first_seconds is None:
+        return PROMPTABLE_TIMEOUT
+    return settings.deadline or max(INFERENCE_TIMEOUT, SLOW_BACKEND_FACTOR * first_seconds)
+
+
+def start_timeout(candidate: Candidate) -> float:
+    """For loading and warming up, when there is no hurry."""
+    if candidate.model.promptable:
+        return PROMPTABLE_TIMEOUT
+    return NUMPY_START_TIMEOUT if candidate.backend == "numpy" else START_TIMEOUT
 
 
 def warm_up(
     candidate: Candidate,
     spec: WorkerSpec,
     timeout: float,
-    scope: CancelScope,
-    import_timeout: float = START_SECONDS,
+    scope: CancelScope | None = None,
+    import_timeout: float = IMPORT_TIMEOUT,
 ) -> WarmWorker:
-    """A worker that has made one real inference, since loading alone proves little."""
-    with ExitStack() as on_failure:
-        worker = on_failure.enter_context(WorkerProcess(spec, candidate.python))
-        scope.adopt(worker.child)
-        placement = worker.start(timeout, import_timeout)
-        taken = candidate.model.input
-        reply = worker.invoke([np.zeros(taken.shape, taken.dtype)], timeout)
-        _require_readable(candidate.model, reply.outputs)
-        on_failure.pop_all()
-    return WarmWorker(worker, placement, reply.seconds)
-
-
-def _require_readable(model: Model, outputs: Sequence[Array]) -> None:
+    """Start a worker and have it make one real inference, since loading alone proves little."""
+    worker = start_worker(spec, candidate.python, timeout, scope, import_timeout)
     try:
-        raw_findings(model, outputs, WHOLE)
+        return WarmWorker(worker, _first_inference(candidate, worker, timeout))
+    except BaseException:
+        worker.close()
+        raise
+
+
+def _first_inference(candidate: Candidate, worker: WorkerProcess, timeout: float) -> float | None:
+    model = candidate.model
+    if model.promptable:
+        if candidate.on_cpu or worker.placement.emulated:  # there it would take seconds, or minutes
+            return None
+        reply = worker.invoke(preprocess(model, sam.disc_picture()).tensors, timeout)
+        if not sam.outlines_the_disc(reply.outputs):
+            raise WorkerFailed("it runs, but gets the outline of a plain disc wrong")
+        return reply.seconds
+    reply = worker.invoke([np.zeros(model.input.shape, model.input.dtype)], timeout)
+    try:
+        model.decode(reply.outputs, threshold=0.5)
     except (ValueError, IndexError):
-        shapes = ", ".join(str(list(output.shape)) for output in outputs)
+        shapes = ", ".join(str(list(output.shape)) for output in reply.outputs)
         cause = f"its answers are wrong: outputs of shape {shapes} can't be read as {model.decoder}"
         raise WorkerFailed(cause, bad_input=True) from None
+    return reply.seconds
 
 
-@dataclass
-class Setback:
-    retries: Backoff | None = None
-    rests: Backoff = field(default_factory=lambda: Backoff(*REST_SECONDS))
-    on_probation: bool = False  # its last loss earned it a rest, so one more early loss earns another
-    failure: WorkerFailed | None = None  # None while it runs again
-    failed_at: float = 0.0
-    wait: float = 0.0
-    slow_starts: int = 0  # starts in a row that ran out of time
-    last_resort: bool = False  # worth a try at once, if nothing else works
-    strikes: deque[float] = field(default_factory=lambda: deque(maxlen=STRIKES))
-
-    def retry_at(self, *, down: bool) -> float:
-        if down:
-            return self.failed_at + min(self.wait, 0.0 if self.last_resort else LONGEST_WAIT_WHEN_DOWN)
-        return self.failed_at + self.wait
-
-
-class Setbacks:
-    """`down` says that no backend works, which makes every retry more urgent."""
+class CircuitBreaker:
+    """The failures of one worker spec, and when it may be started again."""
 
     def __init__(self) -> None:
-        self._records: dict[str, Setback] = {}
-        self.down = False
+        self.failure: WorkerFailed | None = None  # None while the breaker is closed
+        self.failed_at: float | None = None
+        self.wait = 0.0  # after `failed_at`
+        self.slow_starts = 0  # starts in a row that timed out
+        self._skip_wait_if_urgent = False
+        self._retries: Backoff | None = None
+        self._cooldowns = Backoff(*COOLDOWN_SECONDS)
+        self._half_open = False  # one more early crash reopens it
+        self._crashes: deque[float] = deque(maxlen=CRASH_LIMIT)
 
-    def get(self, spec: WorkerSpec) -> Setback | None:
-        return self._records.get(_key(spec))
+    def wait_left(self, *, urgent: bool = False) -> float:
+        """`urgent` says that no backend works."""
+        if self.failure is None or self.failed_at is None:
+            return 0.0
+        wait = min(self.wait, 0.0 if self._skip_wait_if_urgent else MAX_URGENT_WAIT) if urgent else self.wait
+        return max(self.failed_at + wait - time.monotonic(), 0.0)
 
-    def failure(self, spec: WorkerSpec) -> WorkerFailed | None:
-        return record.failure if (record := self.get(spec)) else None
+    def record_start(self) -> None:
+        self.failure, self._retries, self.slow_starts = None, None, 0
+
+    def record_failed_start(self, failure: WorkerFailed, *, unlikely: bool = False) -> None:
+        self._retries = self._retries or Backoff(*(UNLIKELY_RETRY_SECONDS if unlikely else RETRY_SECONDS))
+        self.failure, self.failed_at, self.wait = failure, time.monotonic(), self._retries.next_delay()
+        self.slow_starts = self.slow_starts + 1 if failure.timed_out else 0
+        self._skip_wait_if_urgent = False
+
+    def record_cached_failure(self, cause: str) -> None:
+        """What failed before the restart is tried again later, or at once if nothing else works."""
+        if self.failed_at is None:
+            self.record_failed_start(WorkerFailed(cause), unlikely=True)
+            self._skip_wait_if_urgent = True
+
+    def record_crash(self, failure: WorkerFailed, *, age: float, answered: bool) -> bool:
+        """A worker in service has crashed or hung. True if it is to be replaced at once."""
+        if age > STABLE_SECONDS:
+            self._crashes.clear()
+            self._cooldowns.reset()
+        self.failure, self.failed_at = failure, time.monotonic()
+        self._crashes.append(self.failed_at)
+        repeated = len(self._crashes) == CRASH_LIMIT and self.failed_at - self._crashes[0] < CRASH_WINDOW
+        hung_at_once = failure.timed_out and not answered  # a replacement would most likely hang too
+        self._half_open = repeated or hung_at_once or (self._half_open and age < CRASH_WINDOW)
+        self.wait = self._cooldowns.next_delay() if self._half_open else 0.0
+        self._skip_wait_if_urgent = answered or failure.timed_out  # either way, a retry is no busy loop
+        return not self._half_open
+
+    def postpone(self) -> None:
+        if self.wait and self.failed_at is not None:
+            self.wait = max(self.wait, time.monotonic() + POSTPONE_SECONDS - self.failed_at)
+
+
+class Launcher:
+    """Starts one model's workers, as their circuit breakers allow. For the supervisor's thread alone."""
+
+    def __init__(self, request: ModelRequest) -> None:
+        self.scope = CancelScope()
+        self._request = request
+        self._urgent = False
+        self._breakers: defaultdict[str, CircuitBreaker] = defaultdict(CircuitBreaker)
+        self._start_seconds: dict[str, float] = {}  # of each candidate's last start, by label
+
+    def begin_round(self, scope: CancelScope, *, urgent: bool) -> None:
+        """Workers are now started in `scope`. `urgent` says that no backend works."""
+        self.scope, self._urgent = scope, urgent
+
+    def breaker(self, spec: WorkerSpec) -> CircuitBreaker:
+        return self._breakers[repr(vars(spec))]
 
     def wait_left(self, spec: WorkerSpec) -> float:
-        record = self.get(spec)
-        return (
-            max(record.retry_at(down=self.down) - time.monotonic(), 0.0) if record and record.failure else 0.0
-        )
+        return self.breaker(spec).wait_left(urgent=self._urgent)
 
-    def started(self, spec: WorkerSpec) -> None:
-        if record := self.get(spec):
-            record.failure, record.retries, record.slow_starts = None, None, 0
+    def due(self, candidate: Candidate) -> list[WorkerSpec]:
+        return [spec for spec in candidate.specs if not self.wait_left(spec)]
 
-    def failed_to_start(self, spec: WorkerSpec, failure: WorkerFailed, *, unlikely: bool = False) -> Setback:
-        record = self._note(spec, failure)
-        record.retries = record.retries or Backoff(*(UNLIKELY_RETRY_SECONDS if unlikely else RETRY_SECONDS))
-        record.wait, record.last_resort = record.retries.next_delay(), False
-        record.slow_starts = record.slow_starts + 1 if failure.timed_out else 0
-        return record
-
-    def lost(self, spec: WorkerSpec, failure: WorkerFailed, *, age: float, answered: bool) -> bool:
-        """Note the end of a worker that was in service. True if it is to be replaced at once."""
-        if age > STABLE_SECONDS:
-            self._records.pop(_key(spec), None)
-        record = self._note(spec, failure)
-        record.strikes.append(record.failed_at)
-        repeated = len(record.strikes) == STRIKES and record.failed_at - record.strikes[0] < STRIKE_WINDOW
-        # Replacing a worker that hung on its very first frame would most likely cost a second deadline.
-        hopeless = failure.timed_out and not answered
-        record.on_probation = repeated or hopeless or (record.on_probation and age < STRIKE_WINDOW)
-        record.wait = record.rests.next_delay() if record.on_probation else 0.0
-        record.last_resort = answered or failure.timed_out  # either way, retrying at once is no busy loop
-        return not record.on_probation
+    def failure(self, candidate: Candidate) -> WorkerFailed | None:
+        """Why none of its workers runs, if that is so."""
+        failures = [self.breaker(spec).failure for spec in candidate.specs]
+        return failures[0] if all(failures) else None
 
     def postpone_retries(self) -> None:
         """Keep retries that are due from holding up a replacement."""
-        for record in self._records.values():
-            if record.wait:
-                record.wait = max(record.wait, time.monotonic() + POSTPONE_SECONDS - record.failed_at)
-
-    def _note(self, spec: WorkerSpec, failure: WorkerFailed) -> Setback:
-        record = self._records.setdefault(_key(spec), Setback())
-        record.failure, record.failed_at = failure, time.monotonic()
-        return record
-
-
-def _key(spec: WorkerSpec) -> str:
-    return repr(vars(spec))
-
-
-def deadline_for(request: ModelRequest, warm: WarmWorker) -> float:
-    return request.settings.deadline or max(DEADLINE, SLOW_BACKEND_FACTOR * warm.first_seconds)
-
-
-def start_timeout(candidate: Candidate) -> float:
-    return NUMPY_PATIENCE if candidate.backend == "numpy" else START_TIMEOUT
-
-
-class Starter:
-    def __init__(self, request: ModelRequest) -> None:
-        self._request = request
-        self.setbacks = Setbacks()
-        self.scope = CancelScope()
-        self._took: dict[str, float] = {}  # by label: the seconds of its last start
-
-    def due(self, candidate: Candidate) -> list[WorkerSpec]:
-        return [spec for spec in candidate.specs if not self.setbacks.wait_left(spec)]
-
-    def failure(self, candidate: Candidate) -> WorkerFailed | None:
-        """Why none of its launches runs, if that is so."""
-        failures = [self.setbacks.failure(spec) for spec in candidate.specs]
-        return failures[0] if all(failures) else None
+        for breaker in self._breakers.values():
+            breaker.postpone()
 
     def start(self, candidate: Candidate, spec: WorkerSpec) -> WarmWorker:
-        """A start that takes many times as long as the last one has frozen, and callers are waiting."""
-        began, timeout, import_timeout = time.monotonic(), self._timeout(candidate, spec), START_SECONDS
+        """A start that takes many times as long as the last one has hung, and callers are waiting."""
+        began, timeout, import_timeout = time.monotonic(), self._timeout(candidate, spec), IMPORT_TIMEOUT
         if candidate.backend == "edgetpu":
-            timeout = max(timeout, CORAL_PATIENCE)
-        if took := self._took.pop(candidate.label, None):
-            import_timeout = max(DEADLINE, SLOW_BACKEND_FACTOR * took)
+            timeout = max(timeout, MIN_CORAL_START_TIMEOUT)
+        if took := self._start_seconds.pop(candidate.label, None):
+            import_timeout = max(INFERENCE_TIMEOUT, SLOW_BACKEND_FACTOR * took)
             timeout = min(timeout, import_timeout)
         warm = warm_up(candidate, spec, timeout, self.scope, import_timeout)
-        self._took[candidate.label] = time.monotonic() - began
+        self._start_seconds[candidate.label] = time.monotonic() - began
         return warm
 
-    def note_failure(
+    def record_failed_start(
         self, candidate: Candidate, spec: WorkerSpec, failure: WorkerFailed, *, unlikely: bool = False
     ) -> None:
-        # A first failure is told in the line that says what runs instead, and a repeat is no news.
-        earlier = self.setbacks.failure(spec)
+        # A first failure is logged in the line that says what runs instead, and a repeat not at all.
+        earlier = self.breaker(spec).failure
         level = logging.WARNING if earlier and str(earlier) != str(failure) else logging.DEBUG
         log.log(level, "model %s: %s didn't start: %s", self._request.name, candidate.label, failure)
-        self.setbacks.failed_to_start(spec, failure, unlikely=unlikely)
+        self.breaker(spec).record_failed_start(failure, unlikely=unlikely)
 
     def _timeout(self, candidate: Candidate, spec: WorkerSpec) -> float:
         """Short at first, so that the next backend is soon at work; then longer, as NPUs compile slowly."""
-        settings, record = self._request.settings, self.setbacks.get(spec)
+        settings, breaker = self._request.settings, self.breaker(spec)
         is_last = candidate.backend == settings.backends[-1]
-        if candidate.on_cpu:
+        if candidate.on_cpu or candidate.model.promptable:
             first = start_timeout(candidate)
-        elif record and record.failure and record.failure.timed_out and not record.wait and not is_last:
-            return PATIENCE_AFTER_HANG
+        elif breaker.failure and breaker.failure.timed_out and not breaker.wait and not is_last:
+            return START_TIMEOUT_AFTER_HANG
         else:
-            first = max(settings.deadline or (START_TIMEOUT if is_last else DEADLINE), LEAST_PATIENCE)
-        return float(first * 2 ** min(record.slow_starts if record else 0, MAX_DOUBLINGS))
+            first = max(
+                settings.deadline or (START_TIMEOUT if is_last else INFERENCE_TIMEOUT), MIN_START_TIMEOUT
+            )
+        return float(first * 2 ** min(breaker.slow_starts, MAX_DOUBLINGS))

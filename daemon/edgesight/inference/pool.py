@@ -3,18 +3,23 @@
 import signal
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
+from edgesight.cameras.frame import Picture
 from edgesight.errors import Unavailable
 from edgesight.inference.candidate import Candidate
-from edgesight.isolation import START_SECONDS, ChildProcess, WorkerFailed
+from edgesight.isolation import IMPORT_TIMEOUT, CancelScope, ChildProcess, WorkerFailed
 from edgesight.tensors import Array, SharedTensors
 from edgesight.worker.backends import Placement, WorkerSpec
+
+if TYPE_CHECKING:
+    from edgesight.inference.validation import ShadowValidator
 
 # How a runtime dies of a damaged model. SIGILL is the runtime's own fault, and SIGKILL someone else's.
 MODEL_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
@@ -32,17 +37,19 @@ class WorkerProcess:
 
     def __init__(self, spec: WorkerSpec, python: Path | None = None) -> None:
         self.spec = spec
+        self.placement: Placement  # once it has started
         self._inputs, self._outputs = SharedTensors(), SharedTensors()
         descriptors = self._inputs.fileno(), self._outputs.fileno()
         self.child = ChildProcess("serve", python, descriptors)
 
-    def start(self, timeout: float, import_timeout: float = START_SECONDS) -> Placement:
+    def start(self, timeout: float, import_timeout: float = IMPORT_TIMEOUT) -> Placement:
         """Load the model. The deadline starts once Python and the runtime are up."""
         shared = {"inputs": self._inputs.fileno(), "outputs": self._outputs.fileno()}
         self.child.receive(import_timeout)
         self.child.ask({"launch": asdict(self.spec), **shared}, import_timeout)
         with self._running_model():
-            return Placement(**self.child.receive(timeout))
+            self.placement = Placement(**self.child.receive(timeout))
+        return self.placement
 
     def invoke(self, inputs: Sequence[Array], timeout: float) -> Reply:
         with self._running_model():
@@ -57,8 +64,10 @@ class WorkerProcess:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, _kind: object, error: object, _traceback: object) -> None:
         self.close()
+        if isinstance(error, WorkerFailed):
+            error.output = self.child.output.decode(errors="replace")
 
     @contextmanager
     def _running_model(self) -> Iterator[None]:
@@ -71,12 +80,32 @@ class WorkerProcess:
             raise
 
 
+def start_worker(
+    spec: WorkerSpec,
+    python: Path | None,
+    timeout: float,
+    scope: CancelScope | None = None,
+    import_timeout: float = IMPORT_TIMEOUT,
+) -> WorkerProcess:
+    """A worker with its model loaded, for the caller to close. Raises WorkerFailed."""
+    with ExitStack() as on_failure:
+        worker = on_failure.enter_context(WorkerProcess(spec, python))
+        if scope:
+            scope.adopt(worker.child)
+        worker.start(timeout, import_timeout)
+        on_failure.pop_all()
+    return worker
+
+
 @dataclass(eq=False)
 class Slot:
+    """A worker in service. Only the caller that has borrowed it writes to it."""
+
     candidate: Candidate
     worker: WorkerProcess
-    timeout: float
-    validator: Any
+    first_seconds: float | None
+    validator: "ShadowValidator | None"
+    encoded: weakref.ref[Picture] | None = None  # the picture whose features a promptable model still holds
     born: float = field(default_factory=time.monotonic)
     answered: bool = False
     lent: bool = False

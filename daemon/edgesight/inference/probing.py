@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,9 @@ import numpy as np
 from edgesight import limits
 from edgesight.boards import system
 from edgesight.boards.coral import Coral, find_corals, select, setup_fault
-from edgesight.boards.system import C_LIBRARY, default_threads, find_c_library, find_plugins, options_as_text
+from edgesight.boards.system import C_LIBRARY, find_c_library, find_plugins, options_as_text
 from edgesight.config.schema import Config, EdgeTpuConfig, ModelConfig, MqttConfig, PluginConfig
+from edgesight.errors import InputError
 from edgesight.files import file_fingerprint
 from edgesight.inference.candidate import (
     CPU_BACKENDS,
@@ -23,8 +25,9 @@ from edgesight.inference.candidate import (
     ProbeResult,
     staged,
 )
-from edgesight.inference.tpus import TpuAllocator, allocate
-from edgesight.models.catalogue import CATALOGUE, CORAL_DETECTOR
+from edgesight.inference.tpus import TpuAllocator
+from edgesight.models.catalogue import CATALOGUE, CORAL_DETECTOR, SAM_SIDES, catalogue_files, is_promptable
+from edgesight.models.decoders import sam
 from edgesight.models.model import ModelVariants
 from edgesight.models.reading import open_variants, twin_path
 from edgesight.worker.backends import WorkerSpec
@@ -37,25 +40,29 @@ NO_VULKAN_DRIVER = "no Vulkan driver is installed"
 _LOADER_CACHE = Path("/etc/ld.so.cache")  # it changes whenever a library is installed
 
 REMOTE_DEADLINE = 10.0
+PROMPTABLE_BACKENDS = ("gpu", "xnnpack")
 
 
 def make_request(
-    name: str,
-    settings: ModelConfig,
-    config: Config,
-    *,
-    spare_tpu: bool = False,
-    tpus: TpuAllocator | None = None,
+    name: str, settings: ModelConfig, config: Config, tpus: TpuAllocator | None = None
 ) -> ModelRequest:
-    variants, threads = open_variants(settings), settings.threads or default_threads()
+    """Fetch, build and read the model's files as needed. The daemon gives its own `tpus`."""
+    if is_promptable(settings):
+        if not {"auto", *PROMPTABLE_BACKENDS} & set(settings.backends):
+            wanted, listed = " or ".join(PROMPTABLE_BACKENDS), ", ".join(settings.backends)
+            raise InputError(f"{settings.name} runs only on {wanted}, not {listed}")
+        model = sam.describe(catalogue_files(settings)[0], SAM_SIDES[str(settings.name)])
+        variants, threads = ModelVariants(model, None), system.spare_cores()
+    else:
+        variants, threads = open_variants(settings), system.default_threads()
     return ModelRequest(
         name=name,
         variants=variants,
         settings=settings,
         config=config,
-        threads=threads,
-        spare_tpu=spare_tpu,
-        tpus=tpus,
+        threads=settings.threads or threads,
+        tpus=tpus or TpuAllocator(config),
+        refine_only=tpus is not None and name not in config.first_stage_models,
     )
 
 
@@ -68,6 +75,8 @@ def local_backend_names(config: Config) -> list[str]:
 
 
 def probe_backend(backend: str, request: ModelRequest) -> ProbeResult:
+    if request.variants.primary.promptable:
+        return _probe_promptable(backend, request)
     if request.variants.cpu is None and backend not in ("edgetpu", "remote"):
         return Absent(backend, missing_cpu_twin(request))
     if backend in PROBES:
@@ -88,6 +97,15 @@ def runtime_fingerprint() -> str | None:
     """Of the Python runtime that a worker would load, or None if none is installed."""
     spec = next(filter(None, map(importlib.util.find_spec, RUNTIMES)), None)
     return f"{file_fingerprint(spec.origin or spec.name)} numpy {np.__version__}" if spec else None
+
+
+def _probe_promptable(backend: str, request: ModelRequest) -> ProbeResult:
+    if backend not in PROMPTABLE_BACKENDS:
+        return Absent(backend, f"{request.settings.name} runs only on {' or '.join(PROMPTABLE_BACKENDS)}")
+    found = _probe_gpu(request) if backend == "gpu" else _probe_python_runtime(backend, request)
+    return (
+        found if isinstance(found, Absent) else replace(found, specs=(replace(found.specs[0], kind="sam"),))
+    )
 
 
 def _probe_python_runtime(backend: str, request: ModelRequest) -> ProbeResult:
@@ -125,7 +143,7 @@ def _probe_edgetpu(request: ModelRequest) -> ProbeResult:
         return Absent("edgetpu", NO_CORAL)
     if (model := request.variants.edgetpu) is None:
         return Absent(
-            "edgetpu", why_no_twin(request.settings, request.variants), notable=not request.spare_tpu
+            "edgetpu", why_no_twin(request.settings, request.variants), notable=not request.refine_only
         )
     corals = _share(request, present)
     if isinstance(corals, Absent):
@@ -172,14 +190,12 @@ def _share(request: ModelRequest, present: list[Coral]) -> list[Coral] | Absent:
     faults = {coral: setup_fault(coral) for coral in allowed}
     if all(faults[coral] for coral in mine):
         return Absent("edgetpu", str(faults[mine[0]]), notable=True)
-    requests = (request.tpus or TpuAllocator(request.config)).requests(
-        request.name, request.settings, present
-    )
-    owners = allocate([coral for coral in allowed if not faults[coral]], requests)
+    usable = [coral for coral in allowed if not faults[coral]]
+    owners = request.tpus.owners(request.name, request.settings, present, usable)
     if share := [coral for coral in mine if owners.get(coral) == request.name]:
         return share
     taken = ", ".join(f"{coral.name} runs {owners[coral]}" for coral in mine if coral in owners)
-    return Absent("edgetpu", f"no Coral is spare: {taken}", notable=not request.spare_tpu)
+    return Absent("edgetpu", f"no Coral is spare: {taken}", notable=not request.refine_only)
 
 
 def why_no_twin(settings: ModelConfig, variants: ModelVariants) -> str:

@@ -1,10 +1,9 @@
 """Which backend a model uses and why: as listed, or for `auto`, the cheapest that agrees with the CPU."""
 
-import functools
 import signal
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from edgesight.cameras.frame import Picture
 from edgesight.errors import EdgesightError, InputError, Unavailable
 from edgesight.inference.benchmark import (
     BenchmarkCache,
@@ -23,26 +22,27 @@ from edgesight.inference.candidate import (
     ModelRequest,
     rewritten_candidate,
 )
-from edgesight.inference.launcher import Starter, deadline_for
+from edgesight.inference.launcher import Launcher
 from edgesight.inference.probing import accelerator_names, missing_cpu_twin, probe_backend
+from edgesight.inference.validation import ShadowValidator, is_settled
 from edgesight.isolation import WorkerFailed
-from edgesight.models.model import SSD_OP
+from edgesight.models.structure import SSD_OP
 from edgesight.worker.backends import Placement
 
-CLOSE_CALL = 2.0
-
-
-FIRST_EFFORT = TrialLimits()
-SECOND_EFFORT = TrialLimits(runs=50, seconds=0.8)  # long enough to outlast a burst of other work
+FIRST_TRIAL = TrialLimits()
+SECOND_TRIAL = TrialLimits(runs=50, seconds=0.8)  # long enough to outlast a burst of other work
+SECOND_TRIAL_COST_RATIO = 2.0  # a CPU that loses by less is timed again
 
 
 @dataclass
 class Ranking:
+    """What each backend can do for a model at this moment."""
+
     usable: list[Candidate] = field(default_factory=list)  # best first
     present: list[Candidate] = field(default_factory=list)  # usable or not
     absent: list[Absent] = field(default_factory=list)
-    objections: dict[str, str] = field(default_factory=dict)  # by label: why it isn't used
-    doubts: dict[str, str] = field(default_factory=dict)  # by label: an objection that the list overrules
+    rejected: dict[str, str] = field(default_factory=dict)  # by label: why
+    kept_despite: dict[str, str] = field(default_factory=dict)  # by label: why `auto` would reject it
 
     def below(self, candidate: Candidate | None) -> list[Candidate]:
         return (
@@ -50,84 +50,213 @@ class Ranking:
         )
 
 
-class Judge:
-    def __init__(self, request: ModelRequest, starter: Starter) -> None:
-        self._request = request
-        self._starter = starter
-        self._cpu_trials: dict[str, Trial] = {}
-        self.records = BenchmarkCache(request)
+class BackendSelector:
+    """Ranks one model's candidates by their benchmark records, running the trials that are missing."""
 
-    def record(self, candidate: Candidate) -> BenchmarkRecord | None:
-        """None if it doesn't run. It is then tried again as its back-off allows."""
-        known = self.records.get(candidate)
+    def __init__(self, request: ModelRequest, launcher: Launcher) -> None:
+        self.ranking = Ranking()
+        self._request, self._launcher = request, launcher
+        self._records = BenchmarkCache(request)
+        self._cpu_trials: dict[str, Trial] = {}
+        self._rewrites: dict[str, Candidate | None] = {}
+        self._once_used: set[str] = set()  # backends whose absence is worth reporting
+
+    def rank(self) -> list[Candidate]:
+        """The usable candidates, best first. With no trial to run, it is cheap."""
+        ranking = Ranking()
+        if self._request.auto:
+            self._rank_by_cost(ranking)
+        else:
+            self._rank_as_listed(ranking)
+        self.ranking = ranking
+        return ranking.usable
+
+    def admit(self, candidate: Candidate, placement: Placement) -> bool:
+        """Whether a worker that has just started may serve. A listed accelerator has had no trial before."""
+        if candidate.is_accelerator:
+            known = self._records.get(candidate) or BenchmarkRecord()
+            record = replace(
+                known, failure=None, ops_claimed=placement.ops_claimed, emulated=placement.emulated
+            )
+            self._records.put(candidate, record)
+            if record.objection(candidate, listed=not self._request.auto) and not self._is_required(
+                candidate
+            ):
+                return False
+        self._once_used.add(candidate.backend)
+        return True
+
+    def validator_for(self, candidate: Candidate, on_rejected: Callable[[], None]) -> ShadowValidator | None:
+        """None if there is nothing left to check. A promptable model is too large to hold twice."""
+        request, record = self._request, self._records.get(candidate)
+        if not record or is_settled(record) or candidate.model.promptable:
+            return None
+        if (reference := self._reference(candidate)) is None:
+            return None
+        may_use_cpu = request.auto or reference.backend in request.settings.backends
+        use_cpu = may_use_cpu and not self._is_required(candidate)
+        return ShadowValidator(candidate, reference, self._records, use_cpu=use_cpu, on_rejected=on_rejected)
+
+    def explain(self, chosen: Candidate) -> tuple[str, bool]:
+        """Why it was chosen, and whether something that the user listed or plugged in is out of use."""
+        request, ranking, problems = self._request, self.ranking, self._problems(chosen)
+        working = [each for each in ranking.usable if each == chosen or each.label not in problems]
+        timed = [(each.label, self._records.get(each)) for each in working]
+        times = [
+            f"{label} {record.seconds * 1000:.1f} ms" for label, record in timed if record and record.seconds
+        ]
+        if not request.auto:
+            lead = "the first in its list that works" if problems else "as listed"
+        elif self._records.get(chosen):
+            lead = f"the best measured ({', '.join(times)})"
+        else:
+            lead = "no Python runtime works here"
+        if objection := ranking.kept_despite.get(chosen.label):
+            lead += f", though {objection}"
+        wanted = {"edgetpu", *request.settings.backends, *request.config.plugins}
+        return "; ".join([lead, *_grouped(problems)]), bool(ranking.kept_despite or wanted & problems.keys())
+
+    def explain_none(self) -> EdgesightError:
+        """Why no backend works. It is an InputError if the model is at fault, so that no wait can help."""
+        request, path = self._request, self._request.variants.primary.path
+        lacks_cpu_twin = request.variants.cpu is None
+        if lacks_cpu_twin and not (request.auto or {"edgetpu", "remote"} & set(request.settings.backends)):
+            return InputError(missing_cpu_twin(request))
+        on_cpu = [self._launcher.failure(each) for each in self.ranking.present if each.is_plain]
+        if on_cpu and all(each and each.bad_input for each in on_cpu) and not self._plugin_may_help():
+            return InputError(f"{path}: the runtime can't run this model: {on_cpu[-1]}")
+        problems = self._problems(None)
+        if lacks_cpu_twin and request.auto:
+            problems |= {
+                each.backend: each.reason for each in self.ranking.absent if each.backend == "edgetpu"
+            }
+            problems["the CPU"] = missing_cpu_twin(request)
+        return Unavailable(f"no backend can run {path.name}: {'; '.join(_grouped(problems))}")
+
+    def _rank_as_listed(self, ranking: Ranking) -> None:
+        listed = self._probe(self._request.settings.backends, ranking)
+        native = next((each for each in listed if each.backend in NATIVE_CPU_BACKENDS), None)
+        for candidate in listed:
+            if candidate is native:
+                ranking.usable += self._faster_rewrite(native, ranking)
+            record = self._records.get(candidate)
+            if record is None or record.failure or self._accepts(candidate, record, ranking):
+                ranking.usable.append(candidate)
+
+    def _rank_by_cost(self, ranking: Ranking) -> None:
+        runtimes = self._probe(PYTHON_RUNTIME_BACKENDS, ranking)
+        passed = [each for each in runtimes if self._passes(each, ranking)]
+        failures = [self._launcher.failure(each) for each in runtimes]
+        no_runtime_works = all(failure and not failure.bad_input for failure in failures)
+        fallbacks = self._probe(["capi", "numpy"], ranking) if no_runtime_works else []
+        if native := next((each for each in passed + fallbacks if each.backend in NATIVE_CPU_BACKENDS), None):
+            passed += self._faster_rewrite(native, ranking)
+        accelerators = self._probe(accelerator_names(self._request.config), ranking)
+        passed += [each for each in accelerators if self._passes(each, ranking)]
+        ranking.usable = self._cheapest_first(passed) + fallbacks
+
+    def _probe(self, backends: Iterable[str], ranking: Ranking) -> list[Candidate]:
+        results = [probe_backend(backend, self._request) for backend in backends]
+        candidates = [each for each in results if isinstance(each, Candidate)]
+        absent = [each for each in results if isinstance(each, Absent)]
+        ranking.absent += [
+            replace(each, notable=True) if each.backend in self._once_used else each for each in absent
+        ]
+        ranking.present += candidates
+        return candidates
+
+    def _faster_rewrite(self, original: Candidate, ranking: Ranking) -> list[Candidate]:
+        if not self._request.settings.optimize or original.model.promptable:
+            return []
+        if original.backend not in self._rewrites:
+            self._rewrites[original.backend] = rewritten_candidate(original, self._launcher.scope)
+        rewritten = self._rewrites[original.backend]
+        if rewritten is None or self._benchmark(original) is None:
+            return []
+        ranking.present.append(rewritten)
+        if not self._passes(rewritten, ranking):
+            return []
+        if self._cheapest_first([original, rewritten])[0] is original:
+            ranking.rejected[rewritten.label] = "it is no faster"
+            return []
+        return [rewritten]
+
+    def _passes(self, candidate: Candidate, ranking: Ranking) -> bool:
+        record = self._benchmark(candidate)
+        return record is not None and self._accepts(candidate, record, ranking)
+
+    def _accepts(self, candidate: Candidate, record: BenchmarkRecord, ranking: Ranking) -> bool:
+        objection, required = (
+            record.objection(candidate, listed=not self._request.auto),
+            self._is_required(candidate),
+        )
+        if objection:
+            (ranking.kept_despite if required else ranking.rejected)[candidate.label] = objection
+        return required or not objection
+
+    def _is_required(self, candidate: Candidate) -> bool:
+        """A listed backend is kept whatever its record says if it is the last in the list, or a Coral."""
+        named = candidate.backend in ("edgetpu", self._request.settings.backends[-1])
+        return named and not self._request.auto and not candidate.optimized
+
+    def _cheapest_first(self, candidates: list[Candidate]) -> list[Candidate]:
+        """Records last, so a CPU that loses narrowly is timed once more, and the lower time stands."""
+        for candidate in sorted(candidates, key=self._cost)[1:]:
+            known, lowest = self._records.get(candidate), min(map(self._cost, candidates))
+            is_close = candidate.on_cpu and self._cost(candidate) < SECOND_TRIAL_COST_RATIO * lowest
+            if (
+                is_close
+                and known
+                and not known.timed_twice
+                and (trial := self._trial(candidate, SECOND_TRIAL))
+            ):
+                seconds, cpu_seconds = (
+                    min(known.seconds, *trial.times),
+                    min(known.cpu_seconds, *trial.cpu_times),
+                )
+                self._records.put(
+                    candidate, replace(known, seconds=seconds, cpu_seconds=cpu_seconds, timed_twice=True)
+                )
+        return sorted(candidates, key=self._cost)
+
+    def _cost(self, candidate: Candidate) -> float:
+        record = self._records.get(candidate)
+        assert record is not None
+        return record.cost(candidate)
+
+    def _benchmark(self, candidate: Candidate) -> BenchmarkRecord | None:
+        """From the cache, or else from a trial. None if it doesn't run; its breaker times the next try."""
+        known = self._records.get(candidate)
         if known and known.seconds:
             return known
         if known and known.failure and self._is_unlikely(candidate):
-            self._recall_failure(candidate, known.failure)
-        if not self._starter.due(candidate) or (trial := self._try(candidate)) is None:
+            for spec in candidate.specs:
+                self._launcher.breaker(spec).record_cached_failure(known.failure)
+        if (trial := self._trial(candidate)) is None:
             return None
-        reference = self._reference_trial(candidate)
-        found = differences(candidate.model, reference, trial) if reference else []
-        self.records.put(candidate, record := BenchmarkRecord.from_trial(trial, found))
+        cpu = self._reference(candidate)
+        expected = cpu and (self._cpu_trials.get(cpu.label) or self._trial(cpu))
+        record = BenchmarkRecord.from_trial(
+            trial, differences(candidate.model, expected, trial) if expected else []
+        )
+        self._records.put(candidate, record)
         return record
 
-    def time_again(self, candidate: Candidate) -> None:
-        """Once. Other work on the board can only add to a time, so the lower one stands."""
-        known = self.records.get(candidate)
-        if known and not known.timed_twice and (trial := self._try(candidate, SECOND_EFFORT)):
-            seconds, cpu_seconds = min(known.seconds, *trial.times), min(known.cpu_seconds, *trial.cpu_times)
-            self.records.put(
-                candidate, replace(known, seconds=seconds, cpu_seconds=cpu_seconds, timed_twice=True)
-            )
-
-    def note_placement(self, candidate: Candidate, placement: Placement) -> BenchmarkRecord:
-        """What a listed accelerator claims is learnt as it starts: it has no trial, as nothing is ranked."""
-        known = self.records.get(candidate)
-        record = replace(
-            known or BenchmarkRecord(),
-            failure=None,
-            ops_claimed=placement.ops_claimed,
-            emulated=placement.emulated,
-        )
-        self.records.put(candidate, record)
-        return record
-
-    def reference(self, candidate: Candidate) -> Candidate | None:
-        """What its answers are held against: the unchanged model on the CPU, which itself needs none."""
-        if not (candidate.is_accelerator or candidate.optimized):
-            return None
-        listed_first = sorted(
-            NATIVE_CPU_BACKENDS, key=lambda name: name not in self._request.settings.backends
-        )
-        for backend in [candidate.backend] if candidate.optimized else listed_first:
-            if isinstance(
-                cpu := probe_backend(backend, self._request), Candidate
-            ) and not self._starter.failure(cpu):
-                return cpu
-        return None
-
-    @functools.cached_property
-    def _pictures(self) -> list[Picture]:
-        return drawn_pictures()
-
-    def _reference_trial(self, candidate: Candidate) -> Trial | None:
-        reference = self.reference(candidate)
-        return (self._cpu_trials.get(reference.label) or self._try(reference)) if reference else None
-
-    def _try(self, candidate: Candidate, trial_limits: TrialLimits = FIRST_EFFORT) -> Trial | None:
-        for spec in self._starter.due(candidate):
+    def _trial(self, candidate: Candidate, limits: TrialLimits = FIRST_TRIAL) -> Trial | None:
+        for spec in self._launcher.due(candidate):
             try:
-                warm = self._starter.start(candidate, spec)
+                warm = self._launcher.start(candidate, spec)
                 trial = run_trial(
-                    candidate, warm, self._pictures, trial_limits, deadline_for(self._request, warm)
+                    candidate, warm, drawn_pictures(candidate.model), limits, self._request.settings
                 )
             except WorkerFailed as failure:
-                will_last = self._will_last(candidate, failure)
-                self._starter.note_failure(candidate, spec, failure, unlikely=will_last)
-                if will_last and not candidate.is_plain:  # a wrong verdict on the CPU would cost too much
-                    self.records.put(candidate, BenchmarkRecord(failure=str(failure)))
+                by_chance = failure.timed_out or failure.killed_by in (signal.SIGKILL, signal.SIGTERM)
+                will_last = self._is_unlikely(candidate) and not by_chance
+                self._launcher.record_failed_start(candidate, spec, failure, unlikely=will_last)
+                if will_last and not candidate.is_plain:  # wrongly ruling out the CPU would cost too much
+                    self._records.put(candidate, BenchmarkRecord(failure=str(failure)))
             else:
-                self._starter.setbacks.started(spec)
+                self._launcher.breaker(spec).record_start()
                 if candidate.is_plain:
                     self._cpu_trials[candidate.label] = trial
                 return trial
@@ -137,188 +266,41 @@ class Judge:
         """Whether a failed trial is likely to fail again. A Coral, or a listed backend, is meant to work."""
         return self._request.auto and candidate.backend != "edgetpu"
 
-    def _will_last(self, candidate: Candidate, failure: WorkerFailed) -> bool:
-        by_chance = failure.timed_out or failure.killed_by in (signal.SIGKILL, signal.SIGTERM)
-        return self._is_unlikely(candidate) and not by_chance
+    def _reference(self, candidate: Candidate) -> Candidate | None:
+        """What its outputs are compared with: the unchanged model on the CPU, which itself needs none."""
+        if not (candidate.is_accelerator or candidate.optimized):
+            return None
+        listed_first = sorted(
+            NATIVE_CPU_BACKENDS, key=lambda name: name not in self._request.settings.backends
+        )
+        for backend in [candidate.backend] if candidate.optimized else listed_first:
+            cpu = probe_backend(backend, self._request)
+            if isinstance(cpu, Candidate) and not self._launcher.failure(cpu):
+                return cpu
+        return None
 
-    def _recall_failure(self, candidate: Candidate, cause: str) -> None:
-        """What failed before the restart is tried again later, while something else is at work."""
-        setbacks = self._starter.setbacks
-        for spec in candidate.specs:
-            if not setbacks.get(spec):
-                setbacks.failed_to_start(spec, WorkerFailed(cause), unlikely=True).last_resort = True
+    def _problems(self, chosen: Candidate | None) -> dict[str, str]:
+        """By label, what a user would expect to work and doesn't. What ranks below `chosen` isn't retried."""
+        ranking, in_reserve = self.ranking, self.ranking.below(chosen)
+        found = {
+            each.backend: each.reason for each in ranking.absent if each.notable or not self._request.auto
+        }
+        for candidate in ranking.present:
+            failures = [self._launcher.breaker(spec).failure for spec in candidate.specs]
+            if candidate not in in_reserve and (failed := [failure for failure in failures if failure]):
+                share = "" if all(failures) else f"{len(failed)} of its {len(failures)} workers failed: "
+                found[candidate.label] = f"{share}{failed[0]}"
+        return found | ranking.rejected
 
-
-class Ranker:
-    def __init__(self, request: ModelRequest, starter: Starter, judge: Judge) -> None:
-        self._request = request
-        self._starter = starter
-        self._judge = judge
-        self._rewrites: dict[str, Candidate | None] = {}
-        self.once_used: set[str] = set()  # backends that have been at work, and so are missed if they go
-
-    def rank(self) -> Ranking:
-        """Runs the trials that are missing and due. With none, it is cheap."""
-        ranking = Ranking()
-        if self._request.auto:
-            self._rank_by_cost(ranking)
-        else:
-            self._rank_as_listed(ranking)
-        return ranking
-
-    def objects_to(self, candidate: Candidate, record: BenchmarkRecord) -> bool:
-        return bool(self._objection(candidate, record)) and not self.insists_on(candidate)
-
-    def insists_on(self, candidate: Candidate) -> bool:
-        """A list overrules an objection when it names nothing further, or a twin that the user supplied."""
-        named = candidate.backend in ("edgetpu", self._request.settings.backends[-1])
-        return named and not self._request.auto and not candidate.optimized
-
-    def _rank_as_listed(self, ranking: Ranking) -> None:
-        listed = self._gather(list(self._request.settings.backends), ranking)
-        native = next((each for each in listed if each.backend in NATIVE_CPU_BACKENDS), None)
-        for candidate in listed:
-            if candidate is native:
-                ranking.usable += self._faster_rewrite(native, ranking)
-            record = self._judge.records.get(candidate)
-            if record is None or record.failure or self._accepts(candidate, record, ranking):
-                ranking.usable.append(candidate)
-
-    def _rank_by_cost(self, ranking: Ranking) -> None:
-        runtimes = self._gather(list(PYTHON_RUNTIME_BACKENDS), ranking)
-        tried = [each for each in runtimes if self._passes(each, ranking)]
-        failures = [self._starter.failure(each) for each in runtimes]
-        no_runtime_works = all(failure and not failure.bad_input for failure in failures)
-        fallbacks = self._gather(["capi", "numpy"], ranking) if no_runtime_works else []
-        if native := next((each for each in tried + fallbacks if each.backend in NATIVE_CPU_BACKENDS), None):
-            tried += self._faster_rewrite(native, ranking)
-        accelerators = self._gather(accelerator_names(self._request.config), ranking)
-        tried += [each for each in accelerators if self._passes(each, ranking)]
-        ranking.usable = self._cheapest_first(tried) + fallbacks
-
-    def _gather(self, backends: list[str], ranking: Ranking) -> list[Candidate]:
-        probed = [probe_backend(backend, self._request) for backend in backends]
-        candidates = [each for each in probed if isinstance(each, Candidate)]
-        absent = [each for each in probed if isinstance(each, Absent)]
-        ranking.absent += [
-            replace(each, notable=each.notable or each.backend in self.once_used) for each in absent
-        ]
-        ranking.present += candidates
-        return candidates
-
-    def _faster_rewrite(self, original: Candidate, ranking: Ranking) -> list[Candidate]:
-        if not self._request.settings.optimize:
-            return []
-        if original.backend not in self._rewrites:
-            self._rewrites[original.backend] = rewritten_candidate(original, self._starter.scope)
-        rewritten = self._rewrites[original.backend]
-        if rewritten is None or self._judge.record(original) is None:
-            return []
-        ranking.present.append(rewritten)
-        if not self._passes(rewritten, ranking):
-            return []
-        if self._cheapest_first([original, rewritten])[0] is original:
-            ranking.objections[rewritten.label] = "it is no faster"
-            return []
-        return [rewritten]
-
-    def _passes(self, candidate: Candidate, ranking: Ranking) -> bool:
-        record = self._judge.record(candidate)
-        return record is not None and self._accepts(candidate, record, ranking)
-
-    def _accepts(self, candidate: Candidate, record: BenchmarkRecord, ranking: Ranking) -> bool:
-        if objection := self._objection(candidate, record):
-            (ranking.doubts if self.insists_on(candidate) else ranking.objections)[candidate.label] = (
-                objection
-            )
-        return not self.objects_to(candidate, record)
-
-    def _objection(self, candidate: Candidate, record: BenchmarkRecord) -> str | None:
-        return record.objection(candidate, listed=not self._request.auto)
-
-    def _cheapest_first(self, candidates: list[Candidate]) -> list[Candidate]:
-        """A verdict lasts, so a CPU that loses narrowly is timed again: the board may have been busy."""
-        for candidate in sorted(candidates, key=self._cost)[1:]:
-            if candidate.on_cpu and self._cost(candidate) < CLOSE_CALL * min(map(self._cost, candidates)):
-                self._judge.time_again(candidate)
-        return sorted(candidates, key=self._cost)
-
-    def _cost(self, candidate: Candidate) -> float:
-        record = self._judge.records.get(candidate)
-        assert record is not None
-        return record.cost(candidate)
+    def _plugin_may_help(self) -> bool:
+        """A model converted for an NPU has an op that only its plugin knows, once its device is up."""
+        plugins = [each for each in self.ranking.present if each.backend in self._request.config.plugins]
+        waiting = any("custom op" not in str(self._launcher.failure(each)) for each in plugins)
+        return waiting and bool(self._request.variants.primary.custom_ops - {SSD_OP})
 
 
-def problems(
-    request: ModelRequest, ranking: Ranking, starter: Starter, chosen: Candidate | None = None
-) -> dict[str, str]:
-    """By label, whatever a user would expect to work and doesn't. What ranks below `chosen` isn't retried."""
-    in_reserve = ranking.below(chosen)
-    found = {each.backend: each.reason for each in ranking.absent if each.notable or not request.auto}
-    for candidate in ranking.present:
-        failures = [starter.setbacks.failure(spec) for spec in candidate.specs]
-        if candidate not in in_reserve and (failed := [failure for failure in failures if failure]):
-            share = "" if all(failures) else f"{len(failed)} of its {len(failures)} workers failed: "
-            found[candidate.label] = f"{share}{failed[0]}"
-    return found | ranking.objections
-
-
-def is_worrying(request: ModelRequest, chosen: Candidate, ranking: Ranking, starter: Starter) -> bool:
-    """Whether something that the user chose or plugged in is out of use. What `auto` merely tried isn't."""
-    wanted = {"edgetpu", *request.settings.backends, *request.config.plugins}
-    return bool(ranking.doubts or wanted & problems(request, ranking, starter, chosen).keys())
-
-
-def why_chosen(
-    request: ModelRequest, chosen: Candidate, ranking: Ranking, starter: Starter, records: BenchmarkCache
-) -> str:
-    found = problems(request, ranking, starter, chosen)
-    working = [each for each in ranking.usable if each == chosen or each.label not in found]
-    timed = [(each.label, records.get(each)) for each in working]
-    times = [
-        f"{label} {record.seconds * 1000:.1f} ms" for label, record in timed if record and record.seconds
-    ]
-    if request.auto and not records.get(chosen):
-        lead = "no Python runtime works here"
-    elif request.auto:
-        lead = f"the best measured ({', '.join(times)})"
-    else:
-        lead = "the first in its list that works" if found else "as listed"
-    if doubt := ranking.doubts.get(chosen.label):
-        lead += f", though {doubt}"
-    return "; ".join([lead, *_grouped(found)])
-
-
-def why_none(request: ModelRequest, ranking: Ranking, starter: Starter) -> EdgesightError:
-    """An InputError if the model is at fault, so that no wait can help."""
-    path = request.variants.primary.path
-    if request.variants.cpu is None and not (
-        request.auto or {"edgetpu", "remote"} & set(request.settings.backends)
-    ):
-        return InputError(missing_cpu_twin(request))
-    on_cpu = [starter.failure(each) for each in ranking.present if each.is_plain]
-    if (
-        on_cpu
-        and all(each and each.bad_input for each in on_cpu)
-        and not _plugin_may_help(request, ranking, starter)
-    ):
-        return InputError(f"{path}: the runtime can't run this model: {on_cpu[-1]}")
-    found = problems(request, ranking, starter)
-    if request.variants.cpu is None and request.auto:
-        found |= {each.backend: each.reason for each in ranking.absent if each.backend == "edgetpu"}
-        found["the CPU"] = missing_cpu_twin(request)
-    return Unavailable(f"no backend can run {path.name}: {'; '.join(_grouped(found))}")
-
-
-def _plugin_may_help(request: ModelRequest, ranking: Ranking, starter: Starter) -> bool:
-    """A model that was converted for an NPU has an op that only its plugin knows, once its device is up."""
-    plugins = [each for each in ranking.present if each.backend in request.config.plugins]
-    waiting = any("custom op" not in str(starter.failure(each)) for each in plugins)
-    return waiting and bool(request.variants.primary.custom_ops - {SSD_OP})
-
-
-def _grouped(found: dict[str, str]) -> list[str]:
+def _grouped(problems: dict[str, str]) -> list[str]:
     labels: dict[str, list[str]] = {}
-    for label, cause in found.items():
+    for label, cause in problems.items():
         labels.setdefault(cause, []).append(label)
     return [f"{', '.join(names)}: {cause}" for cause, names in labels.items()]

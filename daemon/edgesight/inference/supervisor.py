@@ -1,196 +1,219 @@
-"""Keeps a model on the best backend that works: replacing workers, moving on, and moving back."""
+"""The thread that keeps a model on the best backend that works: replacing workers, failing over and back."""
 
 import logging
 import threading
+from collections.abc import Callable
+from enum import Enum, auto
 
+from edgesight.backoff import Backoff
 from edgesight.errors import EdgesightError, InputError, Unavailable
-from edgesight.inference import selection
 from edgesight.inference.candidate import Candidate, ModelRequest
-from edgesight.inference.launcher import Starter, WarmWorker, deadline_for
+from edgesight.inference.launcher import Launcher
 from edgesight.inference.pool import Slot, WorkerPool
 from edgesight.inference.probing import probe_backend
-from edgesight.inference.selection import Judge, Ranker, Ranking
-from edgesight.inference.validation import IDLE_SECONDS, ShadowValidator, is_settled
+from edgesight.inference.selection import BackendSelector
+from edgesight.inference.validation import IDLE_SECONDS, ShadowValidator
 from edgesight.isolation import Cancelled, CancelScope, WorkerFailed
+from edgesight.models.model import Model
 from edgesight.worker.backends import WorkerSpec
 
 log = logging.getLogger(__name__)
 
-LOOK_AGAIN_SECONDS = 3.0  # for hardware that may be plugged in
+HOTPLUG_POLL_SECONDS = 3.0
+OPEN_RETRY_SECONDS = 2.0, 120.0  # for a download that fails: the first wait, and the longest
+CLOSE_SECONDS = 0.5
+
+
+class State(Enum):
+    """Where a model stands. Only the supervisor's thread changes it."""
+
+    STARTING = auto()  # it is being fetched, read or benchmarked; callers are refused
+    RUNNING = auto()  # at least one worker serves
+    REPLACING = auto()  # the last worker has gone; callers wait for another
+    DOWN = auto()  # no backend works; callers are refused, and retries come sooner
 
 
 class Supervisor:
-    """One thread calls `tend` and `wait` in turn. The rest is for any thread."""
+    """Keeps `pool` filled with workers for one model. Its public methods and fields are for any thread."""
 
-    def __init__(self, request: ModelRequest) -> None:
-        self._request = request
-        self._starter = Starter(request)
-        self._judge = Judge(request, self._starter)
-        self._ranker = Ranker(request, self._starter, self._judge)
-        self._ranking = Ranking()
-        self._alarm = threading.Event()
-        self._serving = False  # at the start of the present round
-        self._closed = False
-        self.pool = WorkerPool(on_failure=self._wake)
-        self.pool.refuse(f"model {request.name} is starting")
+    def __init__(self, name: str, make_request: Callable[[], ModelRequest]) -> None:
+        self.state = State.STARTING
+        self.reason = "starting"  # why this backend, or why none
+        self.model: Model | None = None  # None until the file is there and read
+        self.fatal: InputError | None = None  # the model itself is bad, and the thread has ended
+        self.active: Candidate | None = None  # the latest to have served
         self.validator: ShadowValidator | None = None
-        self.active: Candidate | None = None
-        self.reason = "starting"
         self.failures = 0
+        self.settled = threading.Event()  # the first try is over, for better or worse
+        self.pool = WorkerPool(on_failure=self._wake)
+        self.pool.refuse(f"model {name} is starting")
+        self._name, self._make_request = name, make_request
+        self._scope = CancelScope()
+        self._logged_problem: str | None = None
+        self._wakeup, self._closed = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name=f"model {name}", daemon=True)
 
-    def tend(self) -> None:
-        """Do all that is due. Raises why no backend works, if none does."""
-        while not self._closed:
-            self._starter.scope = CancelScope()
-            self._alarm.clear()
-            try:
-                if not self._closed and not self._improve():
-                    break
-            except Cancelled:
-                self._starter.setbacks.postpone_retries()
-        if self.validator:
-            self.validator.rest()
-        if not self.pool.slots and not self._closed:
-            raise self._give_up()
-
-    def wait(self) -> None:
-        """Until a worker fails or something else is due. On the best backend there is, that is for ever."""
-        setbacks = self._starter.setbacks
-        specs = [spec for each in self._wanted() for spec in each.specs]
-        waits = [max(setbacks.wait_left(spec), 0.1) for spec in specs if setbacks.failure(spec)]
-        if self._hardware_may_come():
-            waits.append(LOOK_AGAIN_SECONDS)
-        if self.validator and not self.validator.finished:
-            waits.append(IDLE_SECONDS)
-        if not self._closed:
-            self._alarm.wait(min(waits, default=None))
+    def start(self) -> None:
+        self._thread.start()
 
     def close(self) -> None:
-        self._closed = True
-        self._starter.scope.cancel()
-        self._alarm.set()
-        self.pool.close(f"model {self._request.name} is closed")
+        self._closed.set()
+        self._scope.cancel()
+        self._wakeup.set()
+        self.pool.close(f"model {self._name} is closed")
         if self.validator:
             self.validator.close()
+        if self.model:  # else it may be downloading, which can't be cut short
+            self._thread.join(CLOSE_SECONDS)
 
     def review_corals(self) -> None:
-        if self._release_changed_devices():
-            self._starter.scope.cancel()  # it may be opening one of those
-            self._alarm.set()
+        """After the allocator is configured anew. Returns once it holds no Coral that is now another's."""
+        if self._release_changed_corals():
+            self._scope.cancel()  # it may be opening one of those
+            self._wakeup.set()
 
     def _wake(self) -> None:
         """A retry of some better backend must not hold up the replacement of the one at work."""
-        if self._serving:
-            self._starter.scope.cancel()
-        self._alarm.set()
+        if self.state is State.RUNNING:
+            self._scope.cancel()
+        self._wakeup.set()
 
-    def _improve(self) -> bool:
-        """Take one step. False if there was nothing to do."""
-        self._serving = True
-        self._note_losses()
-        self._release_changed_devices()
-        self._serving = bool(self.pool.slots)
-        self._ranking = self._ranker.rank()
-        for candidate in self._ranking.usable:
+    def _run(self) -> None:
+        backoff = Backoff(*OPEN_RETRY_SECONDS)
+        while not (self._closed.is_set() or self.fatal):
+            try:
+                if self.model is None:
+                    self._open()
+                self._converge()
+                self._logged_problem = None
+            except InputError as error:
+                self._refuse(str(error))
+                self.fatal = error
+            except Exception as error:  # whatever it was, this thread must live to try again
+                self._report(error)
+            self.settled.set()
+            if not (self._closed.is_set() or self.fatal):
+                self._wakeup.wait(self._seconds_to_next_round() if self.model else backoff.next_delay())
+        self.settled.set()
+
+    def _open(self) -> None:
+        self._request = self._make_request()
+        self._launcher = Launcher(self._request)
+        self._selector = BackendSelector(self._request, self._launcher)
+        self.model = self._request.variants.primary
+
+    def _converge(self) -> None:
+        """Take steps until there is nothing left to improve. Raises why no backend works, if none does."""
+        while not self._closed.is_set():
+            self._scope = CancelScope()
+            self._launcher.begin_round(self._scope, urgent=self.state is State.DOWN)
+            self._wakeup.clear()
+            try:
+                if not self._closed.is_set() and not self._step():
+                    break
+            except Cancelled:
+                self._launcher.postpone_retries()
+        if self.validator:
+            self.validator.release_if_idle()
+        if not (self.pool.slots or self._closed.is_set()):
+            error = self._selector.explain_none()
+            raise Unavailable(str(error)) if self.active else error  # if it ran before, it isn't at fault
+
+    def _step(self) -> bool:
+        """Start one worker that is missing. False if none is."""
+        self._record_crashes()
+        self._release_changed_corals()
+        if self.state is State.RUNNING and not self.pool.slots:
+            self.state = State.REPLACING
+        for candidate in self._selector.rank():
             running = [slot.worker.spec for slot in self.pool.slots if slot.candidate == candidate]
-            if missing := [spec for spec in self._starter.due(candidate) if spec not in running]:
+            if missing := [spec for spec in self._launcher.due(candidate) if spec not in running]:
                 self._launch(candidate, missing[0])
                 return True
             if running:
-                self._explain()
+                self._explain(candidate)
                 return False
         self.pool.clear()  # whatever still runs has been rejected
-        was_down, self._starter.setbacks.down = self._starter.setbacks.down, True
-        return not was_down
+        before, self.state = self.state, State.DOWN
+        return before is not State.DOWN  # some retries are due only now
 
-    def _note_losses(self) -> None:
+    def _record_crashes(self) -> None:
         for slot in self.pool.take_failed():
             assert slot.failure is not None
             self.failures += 1
-            replacing = self._starter.setbacks.lost(
-                slot.worker.spec, slot.failure, age=slot.age, answered=slot.answered
-            )
+            breaker, label = self._launcher.breaker(slot.worker.spec), slot.candidate.label
+            replacing = breaker.record_crash(slot.failure, age=slot.age, answered=slot.answered)
             next_step = "Replacing it" if replacing else "Giving that backend a rest"
-            label = slot.candidate.label
-            log.warning(
-                "model %s: the %s worker failed: %s. %s", self._request.name, label, slot.failure, next_step
-            )
+            log.warning("model %s: the %s worker failed: %s. %s", self._name, label, slot.failure, next_step)
 
-    def _release_changed_devices(self) -> bool:
+    def _release_changed_corals(self) -> bool:
         """When its Corals change, all are opened afresh, and none can be open twice."""
         active = self.active
-        changed = (
-            active is not None
-            and active.backend == "edgetpu"
-            and probe_backend("edgetpu", self._request) != active
-        )
-        if changed:
-            self.pool.clear()
-        return changed
+        if not active or active.backend != "edgetpu" or probe_backend("edgetpu", self._request) == active:
+            return False
+        self.pool.clear()
+        return True
 
     def _launch(self, candidate: Candidate, spec: WorkerSpec) -> None:
         try:
-            warm = self._starter.start(candidate, spec)
+            worker, first_seconds = self._launcher.start(candidate, spec)
         except WorkerFailed as failure:
-            self._starter.note_failure(candidate, spec, failure)
+            self._launcher.record_failed_start(candidate, spec, failure)
             return
-        self._starter.scope.release(warm.worker.child)
-        self._starter.setbacks.started(spec)
-        if candidate.is_accelerator and self._ranker.objects_to(
-            candidate, self._judge.note_placement(candidate, warm.placement)
-        ):
-            warm.worker.close()
-        else:
-            self._put_to_work(candidate, warm)
-
-    def _put_to_work(self, candidate: Candidate, warm: WarmWorker) -> None:
-        self._starter.setbacks.down = False
-        self._ranker.once_used.add(candidate.backend)
-        moved, old_audit = candidate != self.active, self.validator
+        self._scope.release(worker.child)
+        self._launcher.breaker(spec).record_start()
+        if not self._selector.admit(candidate, worker.placement):
+            worker.close()
+            return
+        moved, old_validator = candidate != self.active, self.validator
         if moved:
-            self.active, self.validator = candidate, self._new_audit(candidate)
-        self._explain(moved=moved)
-        self.pool.add(Slot(candidate, warm.worker, deadline_for(self._request, warm), self.validator))
-        if moved and old_audit:
-            old_audit.close()
+            self.active, self.validator = candidate, self._selector.validator_for(candidate, self._wake)
+        self._explain(candidate, moved=moved)
+        self.state = State.RUNNING
+        self.pool.add(Slot(candidate, worker, first_seconds, self.validator))
+        if moved and old_validator:
+            old_validator.close()
 
-    def _new_audit(self, candidate: Candidate) -> ShadowValidator | None:
-        records, request = self._judge.records, self._request
-        record = records.get(candidate)
-        if not record or is_settled(record) or not (reference := self._judge.reference(candidate)):
-            return None
-        allowed = request.auto or reference.backend in request.settings.backends
-        stands_in = allowed and not self._ranker.insists_on(candidate)
-        return ShadowValidator(candidate, reference, records, stands_in=stands_in, on_rejected=self._wake)
-
-    def _explain(self, *, moved: bool = False) -> None:
-        assert self.active is not None
-        request, ranking = self._request, self._ranking
-        reason = selection.why_chosen(request, self.active, ranking, self._starter, self._judge.records)
+    def _explain(self, chosen: Candidate, *, moved: bool = False) -> None:
+        reason, is_degraded = self._selector.explain(chosen)
         if moved or reason != self.reason:
-            worrying = selection.is_worrying(request, self.active, ranking, self._starter)
-            level = logging.WARNING if worrying else logging.INFO
-            log.log(level, "model %s runs on %s: %s", request.name, self.active.label, reason)
+            level = logging.WARNING if is_degraded else logging.INFO
+            log.log(level, "model %s runs on %s: %s", self._name, chosen.label, reason)
         self.reason = reason
 
-    def _give_up(self) -> EdgesightError:
-        error = selection.why_none(self._request, self._ranking, self._starter)
-        if isinstance(error, InputError) and self.active:  # it ran before, so the model isn't at fault
-            error = Unavailable(str(error))
-        self.pool.refuse(str(error))
-        self.reason = str(error)
-        return error
+    def _refuse(self, problem: str) -> None:
+        if not self.pool.slots and not self._closed.is_set():
+            self.state, self.reason = State.DOWN if self.model else State.STARTING, problem
+            self.pool.refuse(problem)
 
-    def _wanted(self) -> list[Candidate]:
-        """Those that may be better than the one at work, and that one itself."""
-        worse = self._ranking.below(self.active) if self.pool.slots else []
-        rejected = self._ranking.objections
-        return [each for each in self._ranking.present if each not in worse and each.label not in rejected]
+    def _report(self, error: Exception) -> None:
+        expected = isinstance(error, EdgesightError)
+        problem = str(error) if expected else f"{type(error).__name__}: {error}"
+        self._refuse(problem)
+        if not self.settled.is_set():
+            self.settled.set()
+            self._closed.wait(CLOSE_SECONDS)  # a one-shot command now prints the failure itself, and closes
+        if problem != self._logged_problem and not (expected and self._closed.is_set()):
+            log.warning("model %s: %s. Trying again", self._name, problem, exc_info=not expected)
+        self._logged_problem = problem
 
-    def _hardware_may_come(self) -> bool:
-        request = self._request
-        wants_coral = request.variants.edgetpu is not None and (
-            request.auto or "edgetpu" in request.settings.backends
-        )
-        missing = any(each.notable or not request.auto for each in self._ranking.absent)
-        return wants_coral or missing or not self.pool.slots
+    def _seconds_to_next_round(self) -> float | None:
+        """None on the best backend there is: then only a worker's failure needs the thread."""
+        request, ranking, launcher = self._request, self._selector.ranking, self._launcher
+        worse = ranking.below(self.active) if self.pool.slots else []
+        wanted = [
+            each for each in ranking.present if each not in worse and each.label not in ranking.rejected
+        ]
+        failed = [spec for each in wanted for spec in each.specs if launcher.breaker(spec).failure]
+        waits = [max(launcher.wait_left(spec), 0.1) for spec in failed]
+
+        wants_coral = request.variants.edgetpu and (request.auto or "edgetpu" in request.settings.backends)
+        if (
+            wants_coral
+            or not self.pool.slots
+            or any(each.notable or not request.auto for each in ranking.absent)
+        ):
+            waits.append(HOTPLUG_POLL_SECONDS)
+        if self.validator and not self.validator.finished:
+            waits.append(IDLE_SECONDS)
+        return min(waits, default=None)

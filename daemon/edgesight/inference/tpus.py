@@ -13,6 +13,8 @@ from edgesight.models.reading import open_variants
 
 @dataclass(frozen=True)
 class DeviceRequest:
+    """The Corals that one model asks for."""
+
     model: str
     pinned: tuple[Coral, ...] | None = None  # None: any will do
     spare_only: bool = False
@@ -25,14 +27,14 @@ def allocate(corals: Sequence[Coral], requests: Sequence[DeviceRequest]) -> dict
         for coral in request.pinned or ():
             if coral in corals:
                 owners.setdefault(coral, request.model)
-    detectors = [request.model for request in requests if request.pinned is None and not request.spare_only]
-    refiners = [request.model for request in requests if request.pinned is None and request.spare_only]
+    detectors = [each.model for each in requests if each.pinned is None and not each.spare_only]
+    refiners = [each.model for each in requests if each.pinned is None and each.spare_only]
     turns = itertools.chain(detectors, refiners, itertools.cycle(detectors or refiners))
     return owners | dict(zip([coral for coral in corals if coral not in owners], turns, strict=False))
 
 
 class TpuAllocator:
-    """All of a daemon's models ask the same one, so they agree even if a reload came between their starts."""
+    """The daemon has one for all its models, so they agree even if a reload came between their starts."""
 
     def __init__(self, config: Config) -> None:
         self.configure(config)
@@ -42,35 +44,27 @@ class TpuAllocator:
         self._config = config
         self._can_use: dict[str, bool] = {}
 
-    def requests(self, asker: str, settings: ModelConfig, present: Sequence[Coral]) -> list[DeviceRequest]:
-        """Those of the models in use. A command's model that the config doesn't use is on its own."""
+    def owners(
+        self, asker: str, settings: ModelConfig, present: Sequence[Coral], usable: Sequence[Coral]
+    ) -> dict[Coral, str]:
+        """The model for each usable Coral. A command's model that the config doesn't use is on its own."""
 
-        def request(name: str, settings: ModelConfig, spare_only: bool = False) -> DeviceRequest:
+        def request(name: str, settings: ModelConfig) -> DeviceRequest:
             pins = settings.edgetpu_devices
-            return DeviceRequest(name, tuple(select(present, pins)) if pins else None, spare_only)
+            return DeviceRequest(
+                name, tuple(select(present, pins)) if pins else None, name not in first_stage
+            )
 
         config, can_use = self._config, self._can_use
-        in_use = _in_use(config)
+        first_stage, in_use = config.first_stage_models, config.models_in_use
         if asker not in in_use:
-            return [request(asker, settings)]
+            return allocate(usable, [request(asker, settings)])
         can_use[asker] = True
         for name in in_use - can_use.keys():
             can_use.setdefault(name, _could_use_a_tpu(config.models[name]))
-        detectors = {camera.model for camera in config.cameras.values()}
-        return [
-            request(name, each, spare_only=name not in detectors and not each.serve)
-            for name, each in config.models.items()
-            if can_use.get(name)
-        ]
-
-
-def _in_use(config: Config) -> set[str]:
-    cameras = config.cameras.values()
-    return {
-        *(camera.model for camera in cameras),
-        *(refine.model for camera in cameras for refine in camera.refine.values()),
-        *(name for name, settings in config.models.items() if settings.serve),
-    }
+        return allocate(
+            usable, [request(name, each) for name, each in config.models.items() if can_use.get(name)]
+        )
 
 
 def _could_use_a_tpu(settings: ModelConfig) -> bool:

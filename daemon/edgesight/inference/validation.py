@@ -5,7 +5,8 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from edgesight.cameras.frame import Picture
 from edgesight.geometry import Box
@@ -27,8 +28,7 @@ FIRST_FRAMES = 8  # of a backend's first run: checked whatever they hold
 IDLE_SECONDS = 5.0  # the CPU worker goes after this long without work, to free its memory
 
 
-@dataclass(frozen=True)
-class Inference:
+class Inference(NamedTuple):
     """One picture's outputs, with all that it takes to decode them."""
 
     candidate: Candidate
@@ -44,7 +44,7 @@ def is_settled(record: BenchmarkRecord) -> bool:
 
 
 class ShadowValidator:
-    """With `stands_in`, the CPU's answer takes the place of one that disagrees."""
+    """With `use_cpu`, the CPU's answer takes the place of one that disagrees."""
 
     def __init__(
         self,
@@ -52,14 +52,14 @@ class ShadowValidator:
         reference: Candidate,
         records: BenchmarkCache,
         *,
-        stands_in: bool,
+        use_cpu: bool,
         on_rejected: Callable[[], None],
     ) -> None:
         self._candidate = candidate
         self._reference = reference
         self._records = records
         self._record = records.get(candidate) or BenchmarkRecord()
-        self._stands_in = stands_in
+        self._use_cpu = use_cpu
         self._on_rejected = on_rejected
         self._lock = threading.Lock()
         self._scope = CancelScope()
@@ -87,12 +87,12 @@ class ShadowValidator:
             comparison = compare(self._candidate.model.task, expected.raw_findings(), findings)
             if not is_settled(self._record):
                 self._count(comparison)
-            return expected if comparison.difference and self._stands_in else inference
+            return expected if comparison.difference and self._use_cpu else inference
 
-    def rest(self) -> None:
+    def release_if_idle(self) -> None:
         if time.monotonic() - self._used_at > IDLE_SECONDS and self._lock.acquire(blocking=False):
             try:
-                self._dismiss_worker()
+                self._close_worker()
             finally:
                 self._lock.release()
 
@@ -102,7 +102,7 @@ class ShadowValidator:
             self._finish()
 
     def _unchecked(self, inference: Inference) -> Inference | None:
-        return None if self._record.difference and self._stands_in else inference
+        return None if self._record.difference and self._use_cpu else inference
 
     def _is_spot_check(self) -> bool:
         """A blind backend sees nothing anywhere, so empty answers are checked too, ever more rarely."""
@@ -126,14 +126,14 @@ class ShadowValidator:
         if record.difference:
             self._on_rejected()
         # After a rejection, a CPU that stands in does so until the next backend is up.
-        if is_settled(record) and not (record.difference and self._stands_in):
+        if is_settled(record) and not (record.difference and self._use_cpu):
             self._finish()
 
     def _finish(self) -> None:
         self.finished = True
-        self._dismiss_worker()
+        self._close_worker()
 
-    def _dismiss_worker(self) -> None:
+    def _close_worker(self) -> None:
         if worker := self.worker:
             self.worker = None
             self._scope.release(worker.child)

@@ -14,7 +14,7 @@ from flatbuffers.number_types import Float32Flags
 from flatbuffers.table import Table
 
 from edgesight import limits
-from edgesight.config.schema import Decoder, Resize, Task
+from edgesight.config.schema import Resize, Task
 from edgesight.models.structure import DAMAGE, MAX_ENDPOINTS, UnreadableModel
 
 OUR_NOTES = "edgesight.json"
@@ -33,7 +33,7 @@ FILE_NAME, FILE_KIND, LABEL_FILE_KINDS = 0, 2, (2, 3)
 @dataclass(frozen=True)
 class Metadata:
     task: Task | None = None
-    decoder: Decoder | None = None
+    decoder: str | None = None
     resize: Resize | None = None
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
@@ -155,12 +155,11 @@ def _literal(text: str) -> Any:
 
 
 def _with_our_notes(metadata: Metadata, notes: dict[str, Any]) -> Metadata:
-    for key, kind in (("task", Task), ("decoder", Decoder), ("resize", Resize)):
+    for key, kind in (("task", Task), ("resize", Resize)):
         if notes.get(key) not in (None, *get_args(kind)):
             raise UnreadableModel(f"its {OUR_NOTES} has an unknown {key}")
-    metadata = replace(
-        metadata, task=notes.get("task"), decoder=notes.get("decoder"), resize=notes.get("resize")
-    )
+    decoder = str(notes["decoder"]) if notes.get("decoder") is not None else None
+    metadata = replace(metadata, task=notes.get("task"), decoder=decoder, resize=notes.get("resize"))
     if notes.get("mean") is None and notes.get("std") is None:
         return metadata
     return _with_normalisation(metadata, notes.get("mean") or 0, notes.get("std") or 1)

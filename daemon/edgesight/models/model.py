@@ -1,15 +1,36 @@
-"""Everything known about a model file without running it."""
+"""A model as it is known without running it, and what a family of models has to provide."""
 
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, NamedTuple
 
-from edgesight.config.schema import Decoder, Resize, Task
-from edgesight.geometry import Size
-from edgesight.tensors import TensorSpec
+from edgesight.config.schema import Resize, Task
+from edgesight.geometry import WHOLE, Box, Size, box_from, clip_box
+from edgesight.models.metadata import Metadata
+from edgesight.models.structure import EDGETPU_OP, Structure
+from edgesight.results import Detection, Finding
+from edgesight.tensors import Array, TensorSpec
 
-EDGETPU_OP = "edgetpu-custom-op"
-SSD_OP = "TFLite_Detection_PostProcess"
+if TYPE_CHECKING:
+    from edgesight.cameras.frame import Picture
+
+MAX_DETECTIONS = 300
+
+
+class Normalisation(NamedTuple):
+    """The model takes (pixel - mean) / std. There is one value, or one for each channel."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+RAW = Normalisation((0.0,), (1.0,))
+ZERO_TO_ONE = Normalisation((0.0,), (255.0,))
+MINUS_ONE_TO_ONE = Normalisation((127.5,), (127.5,))
+IMAGENET = Normalisation((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 
 
 @dataclass(frozen=True)
@@ -24,21 +45,71 @@ class PixelFormat:
     resize: Resize
 
 
+@dataclass(frozen=True)
+class ModelFacts:
+    """What a family is recognised by."""
+
+    structure: Structure
+    metadata: Metadata
+    input_size: Size
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the only output, less the batch axis; empty if there are several."""
+        outputs = self.structure.outputs
+        return outputs[0].shape[1:] if len(outputs) == 1 and outputs[0].shape[:1] == (1,) else ()
+
+
+@dataclass(frozen=True)
+class OutputLayout:
+    """How a family would read a file's outputs. Unless it is `sure`, the user has to ask for that family."""
+
+    class_count: int | None
+    sure: bool = True
+    output_order: tuple[int, ...] = (0,)  # the outputs that it reads, in the order that it takes them
+    transposed: bool = False  # the output's axes are swapped from what is usual
+    warning: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """Models with the same kind of outputs: how they are recognised, scaled and decoded."""
+
+    name: str  # the value of `decoder`
+    task: Task
+    decode: Callable[[Model, Sequence[Array], Box, float], Sequence[Finding]]  # outputs, window, threshold
+    recognise: Callable[[ModelFacts], OutputLayout | None] = lambda _: None
+    normalisation: Normalisation | None = None  # where the file doesn't tell
+    resize: Resize = "stretch"
+    encode: Callable[[Model, Picture], list[Array]] | None = None  # in place of the usual preprocessing
+    condense: Callable[[Model], Model | None] = lambda _: None  # as it looks once a GPU shrinks its output
+
+
 @dataclass(frozen=True, kw_only=True)
 class Model:
+    """One .tflite file, and how to give it pictures and read its outputs."""
+
     path: Path
     digest: str  # SHA-256 of the file
     input: TensorSpec
-    outputs: tuple[TensorSpec, ...]
-    custom_ops: frozenset[str]
-    op_count: int
     pixels: PixelFormat
-    task: Task
-    decoder: Decoder | Literal["yolo_best"]  # the last is no file's, but that of a chain on the GPU
-    output_order: tuple[int, ...]  # the outputs that the decoder reads, in the order that it takes them
-    transposed: bool  # the output's axes are swapped from what is usual for its decoder
+    family: Family
     labels: dict[int, str]
+    outputs: tuple[TensorSpec, ...] = ()
+    output_order: tuple[int, ...] = (0,)
+    transposed: bool = False
+    custom_ops: frozenset[str] = frozenset()
+    op_count: int = 0
     takes_frames: bool = False  # of any size, as it resizes them itself
+    promptable: bool = False  # it takes points or a box too, and needs seconds for each picture
+
+    @property
+    def task(self) -> Task:
+        return self.family.task
+
+    @property
+    def decoder(self) -> str:
+        return self.family.name
 
     @property
     def needs_edgetpu(self) -> bool:
@@ -47,10 +118,27 @@ class Model:
     def label(self, class_id: int) -> str:
         return self.labels.get(class_id) or str(class_id)
 
+    def decode(
+        self, outputs: Sequence[Array], window: Box = WHOLE, *, threshold: float, top_k: int = 5
+    ) -> tuple[Finding, ...]:
+        """Findings in fractions of the picture, best first. The input covered `window` of it."""
+        findings = self.family.decode(self, outputs, window, threshold)
+        return tuple(findings[:top_k] if self.task == "classification" else findings)
+
+    def to_detections(self, rows: Iterable[tuple[Box, float, float]], window: Box) -> list[Detection]:
+        """A row is corners in fractions of the input, a score and a class. Empty or NaN boxes are dropped."""
+        found = []
+        for corners, score, number in rows:
+            box = clip_box(box_from(window, corners))
+            if box[0] < box[2] and box[1] < box[3] and score > 0 and -0.5 < number < 2**31:
+                class_id = round(number)
+                found.append(Detection(self.label(class_id), class_id, min(score, 1.0), box))
+        return sorted(found, key=lambda detection: -detection.score)[:MAX_DETECTIONS]
+
 
 @dataclass(frozen=True)
 class ModelVariants:
-    """A model as the CPU runs it and as compiled for an Edge TPU. At least one is there."""
+    """A model as the CPU runs it, and its twin compiled for an Edge TPU. At least one is there."""
 
     cpu: Model | None
     edgetpu: Model | None

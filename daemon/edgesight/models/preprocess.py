@@ -7,10 +7,19 @@ import cv2
 import numpy as np
 
 from edgesight.cameras.frame import Picture, cut
-from edgesight.config.schema import Decoder, ModelConfig
-from edgesight.geometry import LETTERBOX_GREY, Box, Size, box_within, fit
+from edgesight.config.schema import ModelConfig
+from edgesight.geometry import LETTERBOX_GREY, WHOLE, Box, Size, box_within, fit
 from edgesight.models.metadata import Metadata
-from edgesight.models.model import Model, PixelFormat
+from edgesight.models.model import (
+    IMAGENET,
+    MINUS_ONE_TO_ONE,
+    RAW,
+    ZERO_TO_ONE,
+    Family,
+    Model,
+    Normalisation,
+    PixelFormat,
+)
 from edgesight.models.structure import UnreadableModel
 from edgesight.tensors import Array, TensorSpec
 
@@ -28,24 +37,6 @@ class Layout(NamedTuple):
     channels_first: bool
 
 
-class Normalisation(NamedTuple):
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-
-
-RAW = Normalisation((0.0,), (1.0,))
-ZERO_TO_ONE = Normalisation((0.0,), (255.0,))
-MINUS_ONE_TO_ONE = Normalisation((127.5,), (127.5,))
-IMAGENET = Normalisation((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
-USUAL: dict[Decoder, Normalisation] = {
-    "ssd": MINUS_ONE_TO_ONE,
-    "yolov5": ZERO_TO_ONE,
-    "yolov8": ZERO_TO_ONE,
-    "yolo_nms": ZERO_TO_ONE,
-    "movenet": RAW,
-}
-
-
 def picture_layout(inputs: tuple[TensorSpec, ...]) -> Layout:
     if len(inputs) == 1 and inputs[0].dtype in INPUT_TYPES:
         match inputs[0].shape:
@@ -58,27 +49,25 @@ def picture_layout(inputs: tuple[TensorSpec, ...]) -> Layout:
     raise UnreadableModel("its input is not one picture of a fixed size")
 
 
-def pixel_format(
-    spec: TensorSpec, decoder: Decoder, metadata: Metadata, settings: ModelConfig
-) -> PixelFormat:
+def pixel_format(spec: TensorSpec, family: Family, metadata: Metadata, settings: ModelConfig) -> PixelFormat:
     layout = picture_layout((spec,))
-    mean, std = normalisation(spec, decoder, metadata) or MINUS_ONE_TO_ONE
+    mean, std = normalisation(spec, family, metadata) or MINUS_ONE_TO_ONE
     mean, std = settings.mean or mean, settings.std or std
     if layout.channels == 1:
         mean, std = (sum(mean) / len(mean),), (sum(std) / len(std),)
-    resize = settings.resize or metadata.resize or ("letterbox" if decoder.startswith("yolo") else "stretch")
+    resize = settings.resize or metadata.resize or family.resize
     return PixelFormat(*layout, mean, std, resize)
 
 
-def normalisation(spec: TensorSpec, decoder: Decoder, metadata: Metadata) -> Normalisation | None:
+def normalisation(spec: TensorSpec, family: Family, metadata: Metadata) -> Normalisation | None:
     """None where the file doesn't tell."""
     stated = Normalisation(metadata.mean, metadata.std) if metadata.mean and metadata.std else None
     if spec.dtype == "float32":
-        return stated or USUAL.get(decoder)
+        return stated or family.normalisation
     if not spec.scale:
         return Normalisation((128.0,), (1.0,)) if spec.dtype == "int8" else RAW
     # A quantised input was calibrated on real pictures, so its range gives the normalisation away.
-    for choice in (stated, USUAL.get(decoder)):
+    for choice in (stated, family.normalisation):
         if choice and _share_of_range(spec, choice) > 0.45:
             return choice
     if _share_of_range(spec, IMAGENET) > 0.99:
@@ -121,6 +110,9 @@ class ModelInput(NamedTuple):
 
 def preprocess(model: Model, picture: Picture) -> ModelInput:
     """Shrink first, and then one table look-up for each byte. A GPU gets a small frame as it is."""
+    if model.family.encode:
+        tensors = model.family.encode(model, picture)
+        return ModelInput(tensors, WHOLE, tensors[0][0], WHOLE)
     pixels = model.pixels
     part, size, margins, window = fit(pixels.resize, (picture.width, picture.height), pixels.size)
     if model.takes_frames and picture.width * picture.height <= MAX_GPU_RESIZE_PIXELS:

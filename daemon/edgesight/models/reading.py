@@ -3,28 +3,35 @@
 import functools
 import hashlib
 import logging
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 from edgesight import limits
-from edgesight.config.schema import Decoder, ModelConfig, Task
+from edgesight.config.schema import ModelConfig, Task
 from edgesight.errors import InputError
 from edgesight.files import read_limited, read_text
 from edgesight.models.catalogue import catalogue_files, export_advice, known_labels
+from edgesight.models.decoders import FAMILIES, recognise
 from edgesight.models.labels import parse_labels, without_unused
 from edgesight.models.metadata import Metadata, read_metadata
-from edgesight.models.model import EDGETPU_OP, SSD_OP, Model, ModelVariants
+from edgesight.models.model import Family, Model, ModelFacts, ModelVariants, OutputLayout
 from edgesight.models.preprocess import normalisation, picture_layout, pixel_format
-from edgesight.models.recognition import TASKS, ModelFacts, OutputLayout, recognise
-from edgesight.models.structure import Structure, UnreadableModel, is_tflite, read_structure
+from edgesight.models.structure import (
+    EDGETPU_OP,
+    SSD_OP,
+    Structure,
+    UnreadableModel,
+    is_tflite,
+    read_structure,
+)
 
 log = logging.getLogger(__name__)
 
 
 DEFAULTS = ModelConfig()
-MAX_SCORE_STEP = 0.1
 
 
 _warn_once = functools.lru_cache(maxsize=64)(log.warning)
@@ -42,7 +49,7 @@ def read_model(path: Path, settings: ModelConfig = DEFAULTS) -> Model:
         metadata = read_metadata(content, structure.metadata)
     except UnreadableModel as error:
         raise InputError(f"{path}: {error}") from None
-    reading = _recognise(path, structure, metadata, settings)
+    family, layout = _recognise(path, structure, metadata, settings)
     model = Model(
         path=path,
         digest=hashlib.sha256(content).hexdigest(),
@@ -50,15 +57,16 @@ def read_model(path: Path, settings: ModelConfig = DEFAULTS) -> Model:
         outputs=structure.outputs,
         custom_ops=structure.custom_ops,
         op_count=structure.op_count,
-        pixels=pixel_format(structure.inputs[0], reading.decoder, metadata, settings),
-        task=TASKS[reading.decoder],
-        decoder=reading.decoder,
-        output_order=reading.output_order,
-        transposed=reading.transposed,
-        labels=_given_labels(settings, reading) or without_unused(metadata.labels) or known_labels(content),
+        pixels=pixel_format(structure.inputs[0], family, metadata, settings),
+        family=family,
+        output_order=layout.output_order,
+        transposed=layout.transposed,
+        labels=_given_labels(settings, family, layout)
+        or without_unused(metadata.labels)
+        or known_labels(content),
     )
-    for doubt in _doubts(model, reading.decoder, metadata, settings):
-        _warn_once(f"{path}: {doubt}")
+    for warning in filter(None, [layout.warning, *_assumptions(model, metadata, settings)]):
+        _warn_once(f"{path}: {warning}")
     return model
 
 
@@ -68,7 +76,9 @@ def _starts_as_tflite(path: Path) -> bool:
     return False
 
 
-def _recognise(path: Path, structure: Structure, metadata: Metadata, settings: ModelConfig) -> OutputLayout:
+def _recognise(
+    path: Path, structure: Structure, metadata: Metadata, settings: ModelConfig
+) -> tuple[Family, OutputLayout]:
     asked = settings.task or settings.decoder
     task, decoder = (settings.task, settings.decoder) if asked else (metadata.task, metadata.decoder)
     try:
@@ -89,33 +99,26 @@ def _explain(path: Path, structure: Structure, cause: str) -> str:
             *(f"  output  {spec}" for spec in structure.outputs),
             "If it takes a picture, these keys of its [models] table (or flags) may settle it:",
             f"  task = {' | '.join(get_args(Task))}",
-            f"  decoder = {' | '.join(get_args(Decoder))}",
+            f"  decoder = {' | '.join(FAMILIES)}",
             "  resize, mean and std",
         ]
     )
 
 
-def _given_labels(settings: ModelConfig, reading: OutputLayout) -> dict[int, str]:
+def _given_labels(settings: ModelConfig, family: Family, layout: OutputLayout) -> dict[int, str]:
     if settings.labels_file is None:
         return {}
     text = read_text(settings.labels_file, limits.LABEL_BYTES)
     # In a class map, the background is a class like the others.
-    counts_background = TASKS[reading.decoder] == "segmentation"
-    return parse_labels(text, reading.class_count, str(settings.labels_file), counts_background)
+    counts_background = family.task == "segmentation"
+    return parse_labels(text, layout.class_count, str(settings.labels_file), counts_background)
 
 
-def _doubts(model: Model, decoder: Decoder, metadata: Metadata, settings: ModelConfig) -> list[str]:
-    doubts = []
-    if decoder.startswith("yolo") and (step := model.outputs[0].scale) > MAX_SCORE_STEP:
-        doubts.append(
-            f"its scores share a quantisation step of {step:.2g} with its boxes in pixels, so they are "
-            "all but lost; export the model again, with normalised boxes"
-        )
-    if not (settings.mean or settings.std or normalisation(model.input, decoder, metadata)):
-        doubts.append("it doesn't say how to scale pixels; assuming -1 to 1 (set mean and std to be sure)")
+def _assumptions(model: Model, metadata: Metadata, settings: ModelConfig) -> Iterator[str]:
+    if not (settings.mean or settings.std or normalisation(model.input, model.family, metadata)):
+        yield "it doesn't say how to scale pixels; assuming -1 to 1 (set mean and std to be sure)"
     if not model.labels and model.task != "pose":
-        doubts.append("it holds no labels, so classes go by number (set labels_file, or --labels)")
-    return doubts
+        yield "it holds no labels, so classes go by number (set labels_file, or --labels)"
 
 
 def open_variants(settings: ModelConfig, *, download: bool = True) -> ModelVariants:

@@ -9,9 +9,10 @@ from tflite.Model import Model
 from tflite.TensorType import TensorType
 
 from edgesight import limits
-from edgesight.models.model import SSD_OP
 from edgesight.tensors import TensorSpec
 
+EDGETPU_OP = "edgetpu-custom-op"
+SSD_OP = "TFLite_Detection_PostProcess"
 DTYPES = {
     TensorType.FLOAT32: "float32",
     TensorType.FLOAT16: "float16",

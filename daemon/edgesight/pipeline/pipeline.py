@@ -10,7 +10,7 @@ from edgesight.config.schema import CameraConfig
 from edgesight.geometry import WHOLE, Box, area
 from edgesight.inference.predictor import Predictor
 from edgesight.pipeline.motion import MotionDetector, MotionParameters
-from edgesight.pipeline.refine import Refinement, Refiner, make_refiner
+from edgesight.pipeline.refine import Refinement, Refiner
 from edgesight.pipeline.regions import WHOLE_FRAME, Detections, RegionDetector, RegionParameters
 from edgesight.pipeline.rules import LabelFilter, RuleParameters, Rules, SteadyClass
 from edgesight.pipeline.scheduler import (
@@ -94,7 +94,7 @@ def make_pipeline(
     assert predictor.model
     if predictor.model.task != "detection":
         return WholeFramePipeline(config, predictor, parameters)
-    refiners = {name: make_refiner(models[step.model]) for name, step in config.refine.items()}
+    refiners = {name: Refiner(models[step.model]) for name, step in config.refine.items()}
     return DetectionPipeline(config, predictor, refiners, parameters)
 
 

@@ -4,7 +4,6 @@ import logging
 import math
 import queue
 import threading
-from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
@@ -26,8 +25,8 @@ from edgesight.geometry import (
     shrunk,
     sides,
 )
-from edgesight.inference.outliner import Outliner
 from edgesight.inference.predictor import Predictor
+from edgesight.models.catalogue import is_promptable
 from edgesight.pipeline.rules import LabelFilter, event_of
 from edgesight.results import Classification, Detection, Event, Keypoint, Result
 from edgesight.tracking.track import Track
@@ -36,6 +35,8 @@ log = logging.getLogger(__name__)
 
 
 BACKLOG = 12
+VOTES = 3  # results that make an event
+CONTEXT, OUTLINE_CONTEXT = 1.1, 1.6  # a crop's side, over the longer side of the object
 MAX_CROP_SIDE = 448
 START_UP_SECONDS = 60.0
 
@@ -54,11 +55,12 @@ class _Job(NamedTuple):
     future: PendingResult
 
 
-class Refiner(ABC):
-    votes: int  # how many answers make a verdict
-    context: float  # a crop's side, over the longer side of the object
+class Refiner:
+    """Runs a second model on crops, on a thread of its own so that detection never waits for it."""
 
-    def __init__(self) -> None:
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor, self._outlines = predictor, is_promptable(predictor.settings)
+        self.votes = 1 if self._outlines else VOTES  # an outline takes seconds, and one is enough
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._closed = False
         threading.Thread(target=self._work, name="refine", daemon=True).start()
@@ -67,7 +69,7 @@ class Refiner(ABC):
         """Returns at once, with None if too many requests wait. The answer is in fractions of `picture`."""
         if self._closed or self._jobs.qsize() >= BACKLOG:
             return None
-        window = _square_around(box, picture, self.context)
+        window = _square_around(box, picture, OUTLINE_CONTEXT if self._outlines else CONTEXT)
         crop = RgbPicture(picture.rgb(shrunk(picture.size_of(window), MAX_CROP_SIDE), window))
         job = _Job(crop, window, box_within(window, box), Future())
         self._jobs.put(job)
@@ -77,8 +79,9 @@ class Refiner(ABC):
         self._closed = True
         self._jobs.put(None)
 
-    @abstractmethod
-    def _run(self, crop: Picture, box: Box) -> Result: ...
+    def _run(self, crop: Picture, box: Box) -> Result:
+        self._predictor.wait_ready(START_UP_SECONDS)
+        return self._predictor.outline(crop, box=box) if self._outlines else self._predictor.predict(crop)
 
     def _work(self) -> None:
         for job in iter(self._jobs.get, None):
@@ -92,41 +95,6 @@ class Refiner(ABC):
         except Exception:  # whatever it was, later tracks still need this thread
             log.exception("refine failed")
         return None
-
-
-class CropRefiner(Refiner):
-    """Any ordinary model."""
-
-    votes = 3
-    context = 1.1
-
-    def __init__(self, predictor: Predictor) -> None:
-        super().__init__()
-        self._predictor = predictor
-
-    def _run(self, crop: Picture, box: Box) -> Result:
-        self._predictor.wait_ready(START_UP_SECONDS)
-        return self._predictor.predict(crop)
-
-
-class OutlineRefiner(Refiner):
-    """The object's outline, prompted by its box. Once is enough, as it takes seconds."""
-
-    votes = 1
-    context = 1.6
-
-    def __init__(self, outliner: "Outliner") -> None:
-        super().__init__()
-        self._outliner = outliner
-
-    def _run(self, crop: Picture, box: Box) -> Result:
-        self._outliner.wait_ready(START_UP_SECONDS)
-        return self._outliner.outline(crop, box=box)
-
-
-def make_refiner(model: Predictor) -> Refiner:
-    """The kind that suits the model. Its thread starts at once."""
-    return OutlineRefiner(model) if isinstance(model, Outliner) else CropRefiner(model)
 
 
 def _square_around(box: Box, picture: Picture, context: float) -> Box:

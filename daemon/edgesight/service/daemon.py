@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from edgesight import __version__
 from edgesight.boards import system
@@ -16,9 +16,9 @@ from edgesight.cameras.reader import Ended, Progress
 from edgesight.config.schema import Config
 from edgesight.errors import InputError
 from edgesight.files import file_fingerprint
-from edgesight.inference.outliner import Outliner, is_outliner
 from edgesight.inference.predictor import Predictor
 from edgesight.inference.tpus import TpuAllocator
+from edgesight.models.catalogue import is_promptable
 from edgesight.mqtt.publisher import Publisher
 from edgesight.results import Report
 from edgesight.service.camera import CameraLoop
@@ -40,7 +40,7 @@ class ModelRegistry:
 
     def __init__(self, config: Config) -> None:
         self._tpus = TpuAllocator(config)
-        self.by_name: dict[str, Predictor | Outliner] = {}
+        self.by_name: dict[str, Predictor] = {}
         self._model_keys: dict[str, ModelKey] = {}
 
     @property
@@ -51,11 +51,6 @@ class ModelRegistry:
     @property
     def are_running(self) -> bool:
         return all(model.stats().backend for model in self.by_name.values())
-
-    def predictor(self, name: str) -> Predictor:
-        model = self.by_name[name]
-        assert isinstance(model, Predictor)
-        return model
 
     def outdated_by(self, config: Config) -> set[str]:
         wanted = _model_keys(config)
@@ -72,33 +67,21 @@ class ModelRegistry:
         wanted = _model_keys(config)
         self._tpus.configure(config)
         for model in self.by_name.values():
-            if isinstance(model, Predictor):
-                model.review_corals()
-        opened = {name: _make(name, config, self._tpus) for name in wanted if name not in self.by_name}
+            model.review_corals()
+        missing = [name for name in wanted if name not in self.by_name]
+        opened = {name: Predictor(name, config.models[name], config, self._tpus) for name in missing}
         self.by_name, self._model_keys = self.by_name | opened, wanted | self._model_keys
         for model in opened.values():
             model.start()
 
 
-def _make(name: str, config: Config, tpus: TpuAllocator) -> Predictor | Outliner:
-    settings = config.models[name]
-    if is_outliner(settings):
-        return Outliner(name, settings, config)
-    return Predictor(name, settings, config, spare_tpu=name not in _first_stage(config), tpus=tpus)
-
-
-def _first_stage(config: Config) -> set[str]:
-    served = {name for name, settings in config.models.items() if settings.serve}
-    return served | {camera.model for camera in config.cameras.values()}
-
-
 def _model_keys(config: Config) -> dict[str, ModelKey]:
     """For each model in use, all that goes into it. One that nothing uses gets no worker."""
-    in_use = _first_stage(config).union(*(camera.model_names for camera in config.cameras.values()))
+    in_use = config.models_in_use
     return {
         name: _model_key(name, config)
         for name, settings in config.models.items()
-        if name in in_use or (config.web and is_outliner(settings))
+        if name in in_use or (config.web and is_promptable(settings))
     }
 
 
@@ -107,7 +90,7 @@ def _model_key(name: str, config: Config) -> ModelKey:
     files = filter(None, (settings.path, settings.edgetpu_path, settings.labels_file))
     hardware = (config.edgetpu, config.gpu, config.capi, config.plugins)
     broker = (config.mqtt, config.device) if "remote" in settings.backends else None
-    return settings, hardware, broker, name in _first_stage(config), *map(file_fingerprint, files)
+    return settings, hardware, broker, name in config.first_stage_models, *map(file_fingerprint, files)
 
 
 class Daemon:
@@ -145,7 +128,7 @@ class Daemon:
             loop.stop("reloaded")
         self._leaving = [*self._leaving, *leaving.values()]
         self.cameras = {name: loop for name, loop in self.cameras.items() if name not in leaving}
-        if moving or _served(config) != _served(self.config) or outdated & _served(config):
+        if moving or config.served_models != self.config.served_models or outdated & config.served_models:
             self._close_server()
         self.models.close(outdated)
 
@@ -185,8 +168,9 @@ class Daemon:
         """One of our own loops is stuck. An absent camera, accelerator or broker doesn't count."""
         return self.publisher.stalled or any(loop.stalled for loop in self._loops)
 
-    def outliner(self) -> Outliner | None:
-        return next((model for model in self.models.by_name.values() if isinstance(model, Outliner)), None)
+    def outliner(self) -> Predictor | None:
+        """The model that outlines what is clicked on the page."""
+        return next((model for model in self.models.by_name.values() if is_promptable(model.settings)), None)
 
     def stats(self) -> Stats:
         workers = [pid for model in self.models.by_name.values() for pid in model.worker_pids()]
@@ -221,14 +205,14 @@ class Daemon:
         started = {name: self._start_camera(name) for name in self.config.cameras if name not in self.cameras}
         running = self.cameras | started
         self.cameras = {name: running[name] for name in self.config.cameras}
-        if self._server is None and (served := _served(self.config)):
+        if self._server is None and (served := self.config.served_models):
             from edgesight.remote.server import ModelServer
 
-            self._server = ModelServer(self.config, {name: self.models.predictor(name) for name in served})
+            self._server = ModelServer(self.config, {name: self.models.by_name[name] for name in served})
             self._server.start()
 
     def _start_camera(self, name: str) -> CameraLoop:
-        models: Any = self.models.by_name
+        models = self.models.by_name
         loop = CameraLoop(name, self.config, models, self.publisher, self._observe, self._progress[name])
         loop.start()
         return loop
@@ -254,10 +238,6 @@ class Daemon:
         web, self._web = self._web, None
         if web:
             web.close()
-
-
-def _served(config: Config) -> set[str]:
-    return {name for name, settings in config.models.items() if settings.serve}
 
 
 def status_line(daemon: Daemon) -> str:

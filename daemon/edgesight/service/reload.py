@@ -12,6 +12,11 @@ from pathlib import Path
 POLL_SECONDS = 0.1
 
 
+def outcome_path() -> Path | None:
+    folder = os.environ.get("RUNTIME_DIRECTORY")
+    return Path(folder, "reload-verdict") if folder else None
+
+
 def refusal_from(daemon: int) -> str:
     """Why the new config isn't running, or nothing if it is. systemd limits the wait."""
     if (outcome := outcome_path()) is None:
@@ -29,8 +34,3 @@ def refusal_from(daemon: int) -> str:
 
 if __name__ == "__main__" and (refusal := refusal_from(int(sys.argv[1]))):
     sys.exit(f"not reloaded: {refusal}")
-
-
-def outcome_path() -> Path | None:
-    folder = os.environ.get("RUNTIME_DIRECTORY")
-    return Path(folder, "reload-verdict") if folder else None

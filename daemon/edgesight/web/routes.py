@@ -17,7 +17,7 @@ from falcon import Request, Response
 
 from edgesight.config.schema import CameraConfig, Config, WebConfig
 from edgesight.errors import Unavailable
-from edgesight.inference.outliner import Outliner
+from edgesight.inference.predictor import Predictor
 from edgesight.redaction import redact
 from edgesight.results import to_plain
 from edgesight.stats import Stats
@@ -54,7 +54,7 @@ class DaemonView(Protocol):
 
     def is_stalled(self) -> bool: ...
 
-    def outliner(self) -> Outliner | None: ...
+    def outliner(self) -> Predictor | None: ...
 
 
 def make_app(

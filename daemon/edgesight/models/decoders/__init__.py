@@ -1,35 +1,38 @@
-"""Output tensors to findings, a file for each family of models. A decoder knows no backend."""
-
-from collections.abc import Callable, Sequence
+"""The families of models, a file each. To add one, write its `Family` and list it here."""
 
 from edgesight.config.schema import Task
-from edgesight.geometry import WHOLE, Box
 from edgesight.models.decoders import classifier, movenet, segmentation, ssd, yolo
-from edgesight.models.model import Model
-from edgesight.results import Finding
-from edgesight.tensors import Array
+from edgesight.models.model import Family, ModelFacts, OutputLayout
+from edgesight.models.structure import UnreadableModel
 
-DECODERS: dict[str, Callable[[Model, Sequence[Array], Box, float], Sequence[Finding]]] = {
-    "ssd": ssd.decode,
-    "yolov5": yolo.decode_v5,
-    "yolov8": yolo.decode_v8,
-    "yolo_nms": yolo.decode_nms,
-    "yolo_best": yolo.decode_best,
-    "classifier": classifier.decode,
-    "movenet": movenet.decode,
-    "segmentation": segmentation.decode,
-}
-RESULT_FIELD: dict[Task, str] = {
-    "detection": "detections",
-    "classification": "classes",
-    "pose": "poses",
-    "segmentation": "segments",
-}
+# The first that is sure of a file reads it.
+_IN_ORDER = (
+    ssd.SSD,
+    movenet.MOVENET,
+    classifier.CLASSIFIER,
+    yolo.V8,
+    yolo.V5,
+    yolo.NMS,
+    segmentation.SEMANTIC,
+)
+FAMILIES = {family.name: family for family in _IN_ORDER}
 
 
-def decode(
-    model: Model, outputs: Sequence[Array], window: Box = WHOLE, *, threshold: float, top_k: int = 5
-) -> tuple[Finding, ...]:
-    """Findings in fractions of the picture, best first. The model's input covered `window` of it."""
-    findings = DECODERS[model.decoder](model, outputs, window, threshold)
-    return tuple(findings[:top_k] if model.task == "classification" else findings)
+def recognise(facts: ModelFacts, task: Task | None, decoder: str | None) -> tuple[Family, OutputLayout]:
+    """The family that reads these outputs, among those that `task` and `decoder` allow."""
+    if decoder:
+        if (family := FAMILIES.get(decoder)) is None:
+            raise UnreadableModel(f'it asks for an unknown decoder, "{decoder[:40]}"')
+        if task and family.task != task:
+            raise UnreadableModel(f'decoder = "{decoder}" does not do task = "{task}"')
+        if (layout := family.recognise(facts)) is None:
+            raise UnreadableModel(f'its outputs don\'t fit decoder = "{decoder}"')
+        return family, layout
+    if facts.metadata.ultralytics_task not in (None, "detect", "classify"):
+        raise UnreadableModel(f'Ultralytics\' "{facts.metadata.ultralytics_task}" models are not supported')
+    allowed = (family for family in _IN_ORDER if task in (None, family.task))
+    fitting = [(family, layout) for family in allowed if (layout := family.recognise(facts))]
+    sure = [(family, layout) for family, layout in fitting if layout.sure]
+    if sure or (task and len(fitting) == 1):
+        return (sure or fitting)[0]
+    raise UnreadableModel(f"can't tell how to read its outputs{f' for {task}' if task else ''}")

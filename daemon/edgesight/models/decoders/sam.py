@@ -1,13 +1,26 @@
-"""What Segment Anything is asked with, and how to choose among its answers."""
+"""Segment Anything: a picture and a prompt in, the outline of one object out."""
 
+import hashlib
 from collections.abc import Sequence
 from enum import IntEnum
+from pathlib import Path
 
+import cv2
 import numpy as np
 
+from edgesight.cameras.frame import Picture, RgbPicture
 from edgesight.errors import InputError
-from edgesight.geometry import Box, Point
-from edgesight.tensors import Array
+from edgesight.files import file_fingerprint
+from edgesight.geometry import Box, Point, Size, shrunk
+from edgesight.models.decoders.segmentation import segment_from_mask
+from edgesight.models.model import RAW, Family, Model, PixelFormat
+from edgesight.results import Segment
+from edgesight.tensors import Array, TensorSpec
+
+LABEL = "object"  # the model knows shapes, not names
+MAX_MASK_SIDE = 1024
+MIDDLE: Box = (0.25, 0.25, 0.75, 0.75)  # the prompt in benchmarks, and the box of the disc
+DISC_SIDE, MIN_DISC_IOU = 256, 0.9
 
 MAX_POINTS = 8
 SLOTS = MAX_POINTS + 3  # with a box's two corners, and the end mark
@@ -49,8 +62,61 @@ def encode_prompt(points: Sequence[Point], box: Box | None) -> tuple[Array, Arra
     return table[..., :2].copy(), table[..., 2:].copy()
 
 
-def choose_mask(masks: Array, scores: Array, *, ambiguous: bool) -> Array:
+def encode_picture(model: Model, picture: Picture) -> Array:
+    """Pillow smooths as it shrinks, as in SAM's training. Beside the model, that costs nothing."""
+    from PIL import Image
+
+    resized = Image.fromarray(picture.rgb()).resize(model.pixels.size, Image.Resampling.BILINEAR)
+    return np.asarray(resized, np.float32)[None]
+
+
+def outline(outputs: Sequence[Array], picture: Size, *, ambiguous: bool = False) -> tuple[Segment, ...]:
+    """One segment, or none. A lone point is `ambiguous`."""
+    mask = choose_mask(outputs, shrunk(picture, MAX_MASK_SIDE), ambiguous)
+    return (segment_from_mask(mask, LABEL, 0),) if mask.any() else ()
+
+
+def disc_picture() -> Picture:
+    """A GPU that runs out of something can give zeros and no error, so it must outline this."""
+    return RgbPicture(np.dstack([_disc() * 220] * 3))
+
+
+def outlines_the_disc(outputs: Sequence[Array]) -> bool:
+    """Whether these are the right outputs for `disc_picture`."""
+    found, disc = choose_mask(outputs, (DISC_SIDE, DISC_SIDE), ambiguous=False), _disc()
+    return bool((found & disc).sum() >= MIN_DISC_IOU * (found | disc).sum())
+
+
+def describe(path: Path, side: int) -> Model:
+    """The model in a file that was built from a checkpoint. It is too large to hash at each start."""
+    return Model(
+        path=path,
+        digest=hashlib.sha256(ascii(file_fingerprint(path)).encode()).hexdigest(),
+        input=TensorSpec("picture", (1, side, side, 3), "float32"),
+        pixels=PixelFormat((side, side), 3, False, *RAW, "stretch"),
+        family=SAM,
+        labels={0: LABEL},
+        promptable=True,
+    )
+
+
+def choose_mask(outputs: Sequence[Array], size: Size, ambiguous: bool) -> Array:
     """Mask 0 answers a clear prompt. The others are the whole, a part and a detail, for a lone point."""
+    masks, scores, _ = outputs
     first = masks[0, ..., 0]
     stable = (first > STABILITY_MARGIN).sum() >= STABLE * (first > -STABILITY_MARGIN).sum()
-    return first if stable and not ambiguous else masks[0, ..., 1 + scores[0, 1:].argmax()]
+    logits = first if stable and not ambiguous else masks[0, ..., 1 + scores[0, 1:].argmax()]
+    return cv2.resize(logits, size) > 0
+
+
+def _disc() -> Array:
+    middle = DISC_SIDE // 2
+    return cv2.circle(np.zeros((DISC_SIDE,) * 2, np.uint8), (middle, middle), middle // 2, 1, cv2.FILLED)
+
+
+SAM = Family(
+    name="sam",
+    task="segmentation",
+    encode=lambda model, picture: [encode_picture(model, picture), *encode_prompt((), MIDDLE)],
+    decode=lambda model, outputs, _window, _threshold: outline(outputs, model.pixels.size),
+)

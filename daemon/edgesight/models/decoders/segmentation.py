@@ -1,6 +1,8 @@
 """Semantic segmentation: a class id, a score for each class, or one foreground score, at each pixel."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -9,10 +11,9 @@ from edgesight import limits
 from edgesight.cameras.frame import cut
 from edgesight.geometry import WHOLE, Box, Polygon, area, box_from, clip_box, clip_point, point_from
 from edgesight.models.labels import is_background
-from edgesight.models.model import Model
-from edgesight.models.recognition import holds_class_ids
+from edgesight.models.model import Family, Model, ModelFacts, OutputLayout
 from edgesight.results import Segment
-from edgesight.tensors import Array
+from edgesight.tensors import Array, TensorSpec
 
 MIN_AREA = 0.001
 MAX_SEGMENTS = 64
@@ -22,8 +23,36 @@ MAX_POLYGONS = 32
 TOLERANCE_PIXELS = 0.75
 
 
-def decode(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Segment]:
-    classes = cut(class_map(model, outputs[0][0], threshold), _unpadded(window))
+def _recognise(facts: ModelFacts) -> OutputLayout | None:
+    shape, (width, height) = facts.shape, facts.input_size
+
+    def is_map(rows: int, columns: int) -> bool:
+        return min(rows, columns) > 1 and abs(rows * width / height - columns) <= 1.5
+
+    if len(shape) == 2:
+        sure = is_map(*shape) and (_holds_class_ids(facts.structure.outputs[0]) or shape == (height, width))
+        return OutputLayout(None, sure)
+    if len(shape) != 3:
+        return None
+    channels_first = is_map(*shape[1:]) and not is_map(*shape[:2])
+    planes = shape[0] if channels_first else shape[2]
+    sure = channels_first or is_map(*shape[:2])
+    return OutputLayout(planes if planes > 1 else None, sure, transposed=channels_first)
+
+
+def _holds_class_ids(spec: TensorSpec) -> bool:
+    return "int" in spec.dtype and not spec.scale
+
+
+def _condense(model: Model) -> Model | None:
+    shape = model.outputs[0].shape
+    plane = shape[2:] if model.transposed else shape[1:3]
+    is_smaller = math.prod(plane) < math.prod(shape)
+    return replace(model, outputs=(TensorSpec("classes", (1, *plane), "int32"),)) if is_smaller else None
+
+
+def _decode(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Segment]:
+    classes = cut(_class_map(model, outputs[0][0], threshold), _unpadded(window))
     areas = np.bincount(classes.ravel().clip(0, limits.CLASSES).astype(np.intp)) / classes.size
     if is_background(model.labels.get(0, "")):
         areas[0] = 0
@@ -34,13 +63,13 @@ def decode(model: Model, outputs: Sequence[Array], window: Box, threshold: float
     ]
 
 
-def class_map(model: Model, stored: Array, threshold: float) -> Array:
+def _class_map(model: Model, stored: Array, threshold: float) -> Array:
     class_axis = 0 if model.transposed else 2
     if stored.ndim == 3 and stored.shape[class_axis] > 1:
         winners: Array = stored.argmax(class_axis)
         return winners
     plane = stored.squeeze(class_axis) if stored.ndim == 3 else stored
-    if holds_class_ids(model.outputs[0]):
+    if _holds_class_ids(model.outputs[0]):
         return plane
     values = np.nan_to_num(model.outputs[0].dequantise(plane))
     if values.min() >= 0 and (values == values.round()).all():
@@ -78,3 +107,8 @@ def _polygons(filled: Array, window: Box) -> tuple[Polygon, ...]:
         for outline in outlines
         if len(outline) >= 3
     )
+
+
+SEMANTIC = Family(
+    name="segmentation", task="segmentation", recognise=_recognise, decode=_decode, condense=_condense
+)

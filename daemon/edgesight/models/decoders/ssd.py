@@ -1,19 +1,51 @@
 """SSD, MobileDet and EfficientDet, which end in TFLite's post-process op."""
 
+import math
 from collections.abc import Sequence
 
 from edgesight.geometry import Box
-from edgesight.models.decoders.boxes import rows_of, to_detections
-from edgesight.models.model import Model
+from edgesight.models.model import MINUS_ONE_TO_ONE, Family, Model, ModelFacts, OutputLayout
 from edgesight.results import Detection
 from edgesight.tensors import Array
 
 
-def decode(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Detection]:
+def _recognise(facts: ModelFacts) -> OutputLayout | None:
+    """The op itself, or else its four outputs: boxes, classes, scores and a count."""
+    if head := facts.structure.ssd:
+        return OutputLayout(head.class_count, output_order=head.output_order)
+    outputs = facts.structure.outputs
+    boxes = [n for n, spec in enumerate(outputs) if len(spec.shape) == 3 and spec.shape[2] == 4]
+    if len(outputs) != 4 or len(boxes) != 1:
+        return None
+    columns = [n for n, spec in enumerate(outputs) if spec.shape == outputs[boxes[0]].shape[:2]]
+    count = [n for n, spec in enumerate(outputs) if math.prod(spec.shape) == 1 and n not in columns]
+    if len(columns) != 2 or len(count) != 1:
+        return None
+    classes, scores = _classes_then_scores(facts, columns, boxes_first=boxes == [0])
+    return OutputLayout(None, output_order=(boxes[0], classes, scores, count[0]))
+
+
+def _classes_then_scores(facts: ModelFacts, columns: list[int], *, boxes_first: bool) -> list[int]:
+    """Never told from the values, since on an empty frame both are all zeros."""
+    for names in (facts.metadata.output_names, [spec.name for spec in facts.structure.outputs]):
+        is_scores = [n < len(names) and "score" in names[n].lower() for n in columns]
+        if sum(is_scores) == 1:
+            return columns if is_scores[1] else columns[::-1]
+    # TensorFlow 1 exports boxes, classes, scores, count; TensorFlow 2 scores, boxes, count, classes.
+    return columns if boxes_first else columns[::-1]
+
+
+def _decode(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Detection]:
     boxes, classes, scores, count = (
         model.outputs[n].dequantise(outputs[n]).ravel() for n in model.output_order
     )
     filled = count.item(0) - 0.5  # rows past the count hold whatever an earlier frame left there
-    rows = rows_of(boxes.reshape(-1, 4)[:, [1, 0, 3, 2]], scores, classes)
-    kept = (row for at, row in enumerate(rows) if at < filled and row[1] >= threshold)
-    return to_detections(model, kept, window)
+    rows = zip(boxes.reshape(-1, 4)[:, [1, 0, 3, 2]].tolist(), scores.tolist(), classes.tolist(), strict=True)
+    return model.to_detections(
+        (row for at, row in enumerate(rows) if at < filled and row[1] >= threshold), window
+    )
+
+
+SSD = Family(
+    name="ssd", task="detection", recognise=_recognise, decode=_decode, normalisation=MINUS_ONE_TO_ONE
+)
