@@ -3,7 +3,7 @@ import tracemalloc
 import pytest
 
 from edgesight import limits
-from edgesight.mqtt.retained import DeviceState
+from edgesight.mqtt.retained import DeviceView
 from tests.mqtt.device import EVENTS, PORCH, crossing, event, retained
 from tests.support.broker import Broker, Subscriber
 from tests.support.system import wait_for
@@ -93,7 +93,7 @@ def test_a_retained_command_is_not_obeyed_at_each_connection(broker, subscriber,
 
 
 def test_an_exception_in_a_callback_stops_nothing(broker, subscriber, start_device, caplog, monkeypatch):
-    monkeypatch.setattr(DeviceState, "set_enabled", lambda *_: 1 / 0)
+    monkeypatch.setattr(DeviceView, "set_enabled", lambda *_: 1 / 0)
     device = start_device(broker).settle()
     subscriber.publish(SWITCH, "OFF")
     wait_for(lambda: "ZeroDivisionError" in caplog.text)

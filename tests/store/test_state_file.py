@@ -2,7 +2,9 @@
 
 import shutil
 import sqlite3
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -106,3 +108,31 @@ def test_an_event_from_before_a_reboot_is_never_fresh():
     made = state.Timestamp("first", uptime=5.0, wall=5000.0)
     assert state.age(made, state.Timestamp("second", uptime=6.0, wall=0.0)) == state.MIN_AGE_AFTER_REBOOT
     assert state.age(made, state.Timestamp("second", uptime=6.0, wall=9000.0)) == 4000
+
+
+def test_a_slow_disk_holds_up_no_other_message_and_nothing_unsaved_is_sent(
+    broker, subscriber, start_device, monkeypatch
+):
+    device = start_device(broker).settle()
+    wait_for(lambda: not device._session.outbox.needs_saving)
+    writing, may_finish, save = threading.Event(), threading.Event(), state.Database.save
+
+    def slow_save(*arguments):
+        writing.set()
+        assert may_finish.wait(60)
+        save(*arguments)
+
+    monkeypatch.setattr(state.Database, "save", slow_save)
+    with ThreadPoolExecutor() as camera:
+        camera.submit(device.tell, crossing())
+        assert writing.wait(30)
+        parts = {"mqtt": device.mqtt_stats(), "outbox": device.outbox_stats()}
+        device.publish_stats(Stats(device="shed", version="1", uptime=1, memory_mb=1, **parts))
+        subscriber.wait(f"{SHED}/stats")
+        subscriber.publish("homeassistant/status", "online")  # which has all that is retained sent again
+        subscriber.wait_count(f"{SHED}/stats", 2)
+        assert subscriber.received(EVENTS) == []
+        assert subscriber.received(f"{PORCH}/line/gate/count")[-1].json["left_to_right"] == 0
+        may_finish.set()
+    subscriber.wait(EVENTS)
+    subscriber.wait(f"{PORCH}/line/gate/count", lambda got: got.json["left_to_right"] == 1)

@@ -26,9 +26,9 @@ ANSWER_SECONDS = 5.0
 HEADER_BYTES = 128 * limits.KIB  # room for the longest topic, and for properties
 
 
-UNACKNOWLEDGED = 20  # QoS 1 messages
-UNSENT_MESSAGES = 500  # QoS 0 messages that the socket hasn't taken; paho itself would queue for ever
-UNSENT_BYTES = 2 * limits.MIB
+MAX_UNACKNOWLEDGED = 20  # QoS 1 messages
+MAX_UNSENT_MESSAGES = 500  # QoS 0 messages that the socket hasn't taken; paho itself would queue for ever
+MAX_UNSENT_BYTES = 2 * limits.MIB
 PACKET_OVERHEAD = 16
 
 OnAck = Callable[[bool], None]  # told whether the broker accepted the message
@@ -183,9 +183,9 @@ class Connection:
     def __init__(self, client: Client, wake: Callable[[], None]) -> None:
         self.connack: ReasonCode | None = None
         self._client = client
-        self._wake = wake
+        self.wake = wake
         self._lock = threading.Condition()
-        self._window = UNACKNOWLEDGED
+        self._window = MAX_UNACKNOWLEDGED
         self._largest_packet = float("inf")
         self._unacknowledged: dict[int, tuple[str, OnAck]] = {}
         self._unsent_messages = self._unsent_bytes = 0  # since paho's queue was last empty
@@ -226,7 +226,7 @@ class Connection:
                 return self._window - len(self._unacknowledged)
             if not self._client.want_write():
                 self._unsent_messages = self._unsent_bytes = 0
-            return UNSENT_MESSAGES - self._unsent_messages if self._unsent_bytes < UNSENT_BYTES else 0
+            return MAX_UNSENT_MESSAGES - self._unsent_messages if self._unsent_bytes < MAX_UNSENT_BYTES else 0
 
     def subscribe(self, topic_filters: list[str]) -> None:
         with self._lock:
@@ -249,7 +249,7 @@ class Connection:
                 self._unsent_messages += 1
                 self._unsent_bytes += size
             if self._acks or self._client.want_write() or not self.is_open:
-                self._wake()
+                self.wake()
             return True
 
     def exchange(self, wakeup: socket.socket, timeout: float) -> tuple[list[Ack], list[Message]]:
@@ -281,7 +281,7 @@ class Connection:
 
     def _on_connect(self, _client: Client, _data: None, _flags: Any, answer: ReasonCode, terms: Any) -> None:
         self.connack = answer
-        self._window = min(getattr(terms, "ReceiveMaximum", UNACKNOWLEDGED), UNACKNOWLEDGED)
+        self._window = min(getattr(terms, "ReceiveMaximum", MAX_UNACKNOWLEDGED), MAX_UNACKNOWLEDGED)
         self._largest_packet = getattr(terms, "MaximumPacketSize", self._largest_packet)
 
     def _on_message(self, _client: Client, _data: None, message: MQTTMessage) -> None:

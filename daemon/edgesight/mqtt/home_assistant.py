@@ -39,7 +39,7 @@ def birth_topic(config: Config) -> str:
 
 def discovery(config: Config, cameras: Mapping[str, CameraTopics], announced: dict[str, str]) -> Message:
     """`announced` holds each past entity's platform, and is brought up to date."""
-    device = DeviceTopics.of(config)
+    device = DeviceTopics(config)
     node = _identifier(device.base)
     entities = list(_device_entities(config, device))
     for name, topics in cameras.items():

@@ -3,13 +3,13 @@
 import logging
 import time
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
 from edgesight import limits
-from edgesight.config.schema import Config, safe_level
+from edgesight.config.schema import CameraConfig, Config, safe_level
 from edgesight.results import Place
+from edgesight.store.state import CameraState
 
 log = logging.getLogger(__name__)
 
@@ -39,61 +39,36 @@ def _unused(level: str, taken: Collection[str]) -> str:
     return next(other for other in numbered if other not in taken) if level in taken else level
 
 
-@dataclass(frozen=True)
 class DeviceTopics:
-    base: str
+    """The topics of the device as a whole."""
 
-    @classmethod
-    def of(cls, config: Config) -> "DeviceTopics":
-        return cls(f"{config.mqtt.prefix}/{safe_level(config.device.name)}")
-
-    @property
-    def status(self) -> str:
-        return f"{self.base}/status"
-
-    @property
-    def stats(self) -> str:
-        return f"{self.base}/stats"
-
-    @property
-    def instance(self) -> str:
-        return f"{self.base}/instance"
+    def __init__(self, config: Config) -> None:
+        self.base = base = f"{config.mqtt.prefix}/{safe_level(config.device.name)}"
+        self.status, self.stats, self.instance = f"{base}/status", f"{base}/stats", f"{base}/instance"
 
 
-@dataclass(frozen=True, kw_only=True)
 class CameraTopics:
     """The topics that one camera has, given its config, its model's task and the labels seen so far."""
 
-    base: str
-    counts: dict[Place, str]
-    lines: dict[str, str]  # by the line's name
-    snapshots: dict[str, str]  # by label
-    is_classifier: bool
-    has_events: bool
+    def __init__(self, base: str, camera: CameraConfig, known: CameraState) -> None:
+        self.status, self.result, self.event = f"{base}/status", f"{base}/result", f"{base}/event"
+        self.enabled, self.set_enabled = f"{base}/enabled", f"{base}/enabled/set"
+        self.steady_class = f"{base}/class"
+        self.has_events, self.is_classifier = known.task == "detection", known.task == "classification"
 
-    @property
-    def status(self) -> str:
-        return f"{self.base}/status"
-
-    @property
-    def result(self) -> str:
-        return f"{self.base}/result"
-
-    @property
-    def event(self) -> str:
-        return f"{self.base}/event"
-
-    @property
-    def steady_class(self) -> str:
-        return f"{self.base}/class"
-
-    @property
-    def enabled(self) -> str:
-        return f"{self.base}/enabled"
-
-    @property
-    def set_enabled(self) -> str:
-        return f"{self.enabled}/set"
+        labels = known.labels if self.has_events else {}
+        self.counts = {Place(None, label): f"{base}/count/{level}" for label, level in labels.items()}
+        for zone, zone_level in assign_levels(camera.zones).items():
+            wanted = camera.zones[zone].labels
+            for label, level in labels.items():
+                if wanted is None or label.casefold() in map(str.casefold, wanted):
+                    self.counts[Place(zone, label)] = f"{base}/zone/{zone_level}/count/{level}"
+        self.lines = {
+            line: f"{base}/line/{level}/count" for line, level in assign_levels(camera.lines).items()
+        }
+        self.snapshots = {
+            label: f"{base}/snapshot/{level}" for label, level in labels.items() if camera.snapshots
+        }
 
 
 class Switch(NamedTuple):

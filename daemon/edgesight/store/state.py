@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import cattrs
 
-from edgesight.config.schema import Task
+from edgesight.config.schema import Config, Task
 from edgesight.errors import Unavailable
 from edgesight.geometry import Box
 from edgesight.results import Direction, Event
@@ -105,7 +105,7 @@ class CameraState:
     lines: dict[str, LineTotals] = field(default_factory=dict)
     tracks: dict[str, OpenTrack] = field(default_factory=dict)
 
-    def follow(self, event: Event) -> None:
+    def apply(self, event: Event) -> None:
         if event.direction and event.line in self.lines:
             self.lines[event.line].add(event.label, event.direction)
         earlier = self.tracks.pop(event.track, None)
@@ -122,10 +122,18 @@ class PersistentState:
     last_seq: int = 0
     dropped: int = 0
     cameras: dict[str, CameraState] = field(default_factory=dict)
-    entities: dict[str, str] = field(
-        default_factory=dict
-    )  # those announced to Home Assistant: their platforms
+    entities: dict[str, str] = field(default_factory=dict)  # the platform of each that Home Assistant knows
     retained: list[str] = field(default_factory=list)  # the topics on which the broker may hold something
+
+    def is_enabled(self, camera: str) -> bool:
+        known = self.cameras.get(camera)
+        return known is None or known.enabled
+
+    def fit_to(self, config: Config) -> None:
+        """Keep a state for each camera and line of the config, and for no others."""
+        self.cameras = {name: self.cameras.get(name, CameraState()) for name in config.cameras}
+        for name, known in self.cameras.items():
+            known.lines = {line: known.lines.get(line, LineTotals()) for line in config.cameras[name].lines}
 
 
 class StoredEvent(NamedTuple):
@@ -181,9 +189,9 @@ class Database:
         self._saved = saved
         return state if saved else None, depth
 
-    def events_after(self, seq: int, most: int) -> list[StoredEvent]:
+    def events_after(self, seq: int, limit: int) -> list[StoredEvent]:
         with self._connect() as connection:
-            rows = connection.execute("SELECT * FROM events WHERE seq > ? ORDER BY seq LIMIT ?", (seq, most))
+            rows = connection.execute("SELECT * FROM events WHERE seq > ? ORDER BY seq LIMIT ?", (seq, limit))
             return [_parse_event(*row) for row in rows]
 
     def save(self, state: PersistentState, new_events: Iterable[StoredEvent], removed_up_to: int) -> None:
