@@ -1,24 +1,36 @@
 """The rules that span keys, or that a type can't state. Each yields what breaks it."""
 
+import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
 from edgesight import limits
 from edgesight.boards.coral import SELECTOR
 from edgesight.boards.system import KNOWN_PLUGINS
+from edgesight.config.document import ConfigErrors
 from edgesight.config.schema import (
     CameraConfig,
     Config,
+    LineConfig,
     ModelConfig,
     MqttConfig,
     Polygon,
+    RefineConfig,
     WebConfig,
+    ZoneConfig,
     parse_listen,
+    safe_level,
 )
 from edgesight.errors import BadKey, suggest
 from edgesight.models.catalogue import CATALOGUE, export_advice, is_promptable
+from edgesight.models.labels import suggest_label
 
 BACKENDS = ("auto", "edgetpu", "gpu", "xnnpack", "builtin", "capi", "numpy", "remote")
+
+
+Filtered = TypeVar("Filtered", CameraConfig, ZoneConfig, LineConfig, RefineConfig)
 
 
 def validate(config: Config) -> Iterator[BadKey]:
@@ -167,3 +179,46 @@ def _check_polygon(key: str, polygon: Polygon) -> Iterator[BadKey]:
     spokes = [(x - x0, y - y0) for x, y in others]
     if all(abs(ax * by - ay * bx) < 1e-9 for ax, ay in spokes for bx, by in spokes):
         yield BadKey(key, "the points lie on one line, so they enclose nothing")
+
+
+class ModelSummary(NamedTuple):
+    """What a camera's keys are checked against."""
+
+    name: str
+    task: str
+    labels: Mapping[int, str]
+
+
+def fit_to_model(key: str, camera: CameraConfig, model: ModelSummary, errors: ConfigErrors) -> CameraConfig:
+    if model.task != "detection" and (camera.zones or camera.lines or camera.refine):
+        doubt = f"zones, lines and refine need a detector, and {camera.model} does {model.task}"
+        errors.note(logging.WARNING, f"{key}: {doubt}")
+
+    def respell_each(kind: str, tables: Mapping[str, Filtered]) -> dict[str, Filtered]:
+        return {name: _respell(f"{key}.{kind}.{name}", each, model, errors) for name, each in tables.items()}
+
+    return replace(
+        _respell(key, camera, model, errors),
+        zones=respell_each("zones", camera.zones),
+        lines=respell_each("lines", camera.lines),
+        refine=respell_each("refine", camera.refine),
+    )
+
+
+def _respell(key: str, table: Filtered, model: ModelSummary, errors: ConfigErrors) -> Filtered:
+    """A filter that names no label of the model would stay silent for ever, so it is refused."""
+    if table.labels is None or not model.labels:
+        return table
+    exact = set(model.labels.values())
+    loose = {_loosely(label): label for label in exact}
+    labels = []
+    for label in table.labels:
+        if label in exact or _loosely(label) in loose:
+            labels.append(label if label in exact else loose[_loosely(label)])
+        else:
+            errors.add(f"{key}.labels", f'{model.name} has no label "{label}"{suggest_label(label, exact)}')
+    return replace(table, labels=tuple(dict.fromkeys(labels)))
+
+
+def _loosely(label: str) -> str:
+    return safe_level(label.strip()).casefold()

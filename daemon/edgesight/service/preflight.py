@@ -1,10 +1,8 @@
 """What `check`, a start and a reload all require of a config: that the files it names will do."""
 
 import logging
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
 
 from edgesight import limits
 from edgesight.cameras.sources import check_source, kind_of
@@ -13,31 +11,17 @@ from edgesight.config.loading import load_config
 from edgesight.config.schema import (
     CameraConfig,
     Config,
-    LineConfig,
     ModelConfig,
-    RefineConfig,
-    ZoneConfig,
-    safe_level,
 )
+from edgesight.config.validation import ModelSummary, fit_to_model
 from edgesight.errors import Unavailable
 from edgesight.models.catalogue import CATALOGUE, is_promptable
-from edgesight.models.labels import suggest_label
 from edgesight.models.reading import open_variants
 from edgesight.mqtt.connection import check_tls
 from edgesight.tls import client_context
 
-Filtered = TypeVar("Filtered", CameraConfig, ZoneConfig, LineConfig, RefineConfig)
-
 # With a mistake in one of these, the file that would be read is not the one that was meant.
 READING_KEYS = ("path", "name", "edgetpu_path", "labels_file", "task", "decoder", "mean", "std")
-
-
-class ModelSummary(NamedTuple):
-    """What a camera's keys are checked against."""
-
-    name: str
-    task: str
-    labels: Mapping[int, str]
 
 
 def load_checked(path: Path) -> Config:
@@ -58,7 +42,7 @@ def check_files(config: Config, errors: ConfigErrors) -> Config:
         key = f"cameras.{name}"
         _check_source(key, camera, errors)
         model = None if errors.concern(f"{key}.model") else models.get(camera.model)
-        cameras[name] = _fit_to_model(key, camera, model, errors) if model else camera
+        cameras[name] = fit_to_model(key, camera, model, errors) if model else camera
     return replace(config, cameras=cameras)
 
 
@@ -91,38 +75,3 @@ def _check_source(key: str, camera: CameraConfig, errors: ConfigErrors) -> None:
             errors.note(logging.WARNING, f"{key}.source: {path} is not there; the daemon will wait for it")
         elif not (camera.loop and path.is_dir()):  # such a folder may be filled later
             check_source(camera)
-
-
-def _fit_to_model(key: str, camera: CameraConfig, model: ModelSummary, errors: ConfigErrors) -> CameraConfig:
-    if model.task != "detection" and (camera.zones or camera.lines or camera.refine):
-        doubt = f"zones, lines and refine need a detector, and {camera.model} does {model.task}"
-        errors.note(logging.WARNING, f"{key}: {doubt}")
-
-    def respell_each(kind: str, tables: Mapping[str, Filtered]) -> dict[str, Filtered]:
-        return {name: _respell(f"{key}.{kind}.{name}", each, model, errors) for name, each in tables.items()}
-
-    return replace(
-        _respell(key, camera, model, errors),
-        zones=respell_each("zones", camera.zones),
-        lines=respell_each("lines", camera.lines),
-        refine=respell_each("refine", camera.refine),
-    )
-
-
-def _respell(key: str, table: Filtered, model: ModelSummary, errors: ConfigErrors) -> Filtered:
-    """A filter that names no label of the model would stay silent for ever, so it is refused."""
-    if table.labels is None or not model.labels:
-        return table
-    exact = set(model.labels.values())
-    loose = {_loosely(label): label for label in exact}
-    labels = []
-    for label in table.labels:
-        if label in exact or _loosely(label) in loose:
-            labels.append(label if label in exact else loose[_loosely(label)])
-        else:
-            errors.add(f"{key}.labels", f'{model.name} has no label "{label}"{suggest_label(label, exact)}')
-    return replace(table, labels=tuple(dict.fromkeys(labels)))
-
-
-def _loosely(label: str) -> str:
-    return safe_level(label.strip()).casefold()
