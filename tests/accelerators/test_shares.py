@@ -27,7 +27,7 @@ def test_selectors(selectors, expected):
 
 
 @pytest.mark.parametrize(
-    ("corals", "wishes", "owners"),
+    ("corals", "requests", "owners"),
     [
         (ALL, [DeviceRequest("coco")], ["coco", "coco", "coco"]),
         ([LEFT], [DeviceRequest("birds", spare_only=True), DeviceRequest("coco")], ["coco"]),

@@ -26,5 +26,5 @@ def on_gpu(monkeypatch):
     for name, value in (software_vulkan() | {"PYTHONPATH": str(ROOT)}).items():
         monkeypatch.setenv(name, value)
     return lambda function, *arguments: call_isolated(
-        f"tests.graph.on_gpu:{function}", *arguments, deadline=170
+        f"tests.graph.on_gpu:{function}", *arguments, timeout=170
     )

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from edgesight import graph as g
 from edgesight.cameras.frame import RgbPicture
+from edgesight.models.decoders.classifier import CLASSIFIER
 from edgesight.models.model import PixelFormat
 from edgesight.models.preprocess import preprocess
 from edgesight.tensors import TensorSpec
@@ -50,7 +51,9 @@ def test_the_first_stage_does_what_opencv_does(frame, size, resize, channels, ch
     mean, std = ((10.0, 20.0, 30.0)[:channels], (2.0,)) if dtype == "float32" else ((0.0,), (1.0,))
     pixels = PixelFormat(size, channels, channels_first, mean, std, resize)
     shape = (1, channels, *size[::-1]) if channels_first else (1, *size[::-1], channels)
-    model = SimpleNamespace(pixels=pixels, input=TensorSpec("image", shape, dtype), takes_frames=True)
+    model = SimpleNamespace(
+        pixels=pixels, input=TensorSpec("image", shape, dtype), takes_frames=True, family=CLASSIFIER
+    )
     picture = RgbPicture(random.integers(0, 256, (*frame[::-1], 3), np.uint8))
     (sent,), sent_window, *_ = preprocess(model, picture)
     model.takes_frames = False

@@ -128,7 +128,7 @@ def test_optimize_never_overwrites_the_original(tmp_path):
 
 
 def test_optimize_rejects_a_rewrite_that_disagrees(tmp_path, monkeypatch):
-    def botch(_, source, target, labels, deadline):
+    def botch(_, source, target, labels, timeout):
         model = load_schema().ModelT.InitFromPackedBuf(source.read_bytes(), 0)
         largest = max(
             (buffer for buffer in model.buffers if buffer.data is not None), key=lambda b: len(b.data)
