@@ -1,8 +1,9 @@
-"""`edgesight.load`: a model as a function of a picture."""
+"""`edgesight.load`, a model as a function of a picture, and `edgesight.replay`, a clip as reports."""
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +16,7 @@ from edgesight.config.loading import choose_model, load_config
 from edgesight.config.schema import Config
 from edgesight.errors import InputError
 from edgesight.inference.predictor import Predictor
-from edgesight.results import Result
+from edgesight.results import Report, Result
 from edgesight.tensors import Array
 
 StrPath = str | os.PathLike[str]
@@ -62,10 +63,31 @@ def load(
     **keys: Any,
 ) -> LoadedModel:
     """Open a .tflite file, a catalogue name, or a model of `config`. `keys` are those of a [models] table."""
-    if not isinstance(config, Config):
-        config = Config() if config is None else load_config(Path(config))
+    config = _as_config(config)
     given = {"labels_file": labels, "threshold": threshold, "backends": backend, **keys}
     return LoadedModel(Predictor(*choose_model(os.fspath(model), config, given), config))
+
+
+def replay(
+    clip: StrPath,
+    *,
+    config: StrPath | Config | None = None,
+    camera: str | None = None,
+    seed: int | None = None,
+) -> Generator[Report, None, None]:
+    """Run a video or a folder of pictures through a camera's pipeline, with no broker and no saved state.
+
+    It yields a report for each analysed frame, and a last one that ends the open tracks. `camera` is needed
+    where the config has several. With a `seed`, tracks get the same ids on every run.
+    """
+    from edgesight.pipeline.replay import Replay
+
+    with closing(Replay(clip, _as_config(config), camera, seed).reports()) as reports:
+        yield from (report for _, report in reports)
+
+
+def _as_config(config: StrPath | Config | None) -> Config:
+    return config if isinstance(config, Config) else Config() if config is None else load_config(Path(config))
 
 
 def _check_picture(rgb: object) -> None:

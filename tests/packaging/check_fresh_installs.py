@@ -19,6 +19,7 @@ TEST_TOOLS = ["hypothesis", "psutil", "pytest", "pytest-timeout", "pytest-xdist"
 # Those that lean on PyAV, OpenCV, Pillow, requests, paho or the ssl module.
 LIBRARY_TESTS = [
     "tests/cameras",
+    "tests/cli/test_replay.py",
     "tests/models/test_decoders.py",
     "tests/models/test_geometry.py",
     "tests/mqtt/test_login.py",

@@ -202,16 +202,19 @@ class CameraReader:
         self._index, self._first_position = -1, 0.0
         self._playback_began = 0.0
         self._busy_since: float | None = None  # None while it waits by choice
+        self._thread = threading.Thread(target=self._run, name=f"camera {name}", daemon=True)
 
     def start(self) -> None:
         if (last := self._progress).at is not None:
             self._index, self._first_position = last.index, last.position + time.monotonic() - last.at
-        threading.Thread(target=self._run, name=f"camera {self._name}", daemon=True).start()
+        self._thread.start()
 
-    def stop(self) -> None:
-        """Returns at once. The thread lets go of the source when its read in progress ends."""
+    def stop(self, timeout: float = 0.0) -> None:
+        """The thread closes the source when its read in progress ends. This waits `timeout` for that."""
         self._stopping.set()
         self._queue.close()
+        if timeout:
+            self._thread.join(timeout)
 
     def take(self, timeout: float | None) -> Item | None:
         if isinstance(item := self._queue.take(timeout), Frame):

@@ -12,7 +12,7 @@ from edgesight.config.document import ConfigErrors, Document
 from edgesight.config.schema import CameraConfig, Config, Login, ModelConfig
 from edgesight.config.structuring import resolve_path, structure
 from edgesight.config.validation import check_model, validate
-from edgesight.errors import BadKey, InputError
+from edgesight.errors import BadKey, InputError, suggest
 from edgesight.files import read_text
 from edgesight.models.catalogue import CATALOGUE, DEFAULT_DETECTOR, is_promptable, model_settings
 from edgesight.redaction import Secret
@@ -40,6 +40,21 @@ def config_from_table(table: dict[str, Any], folder: Path) -> Config:
     config = _build(table, folder, errors)
     errors.raise_first()
     return config
+
+
+def with_one_camera(config: Config, name: str | None, **keys: Any) -> Config:
+    """The config with only this camera, and these keys changed. If it has none, one with the defaults."""
+    if name is None and len(config.cameras) > 1:
+        raise InputError(f"the config has several cameras, so name one: {', '.join(config.cameras)}")
+    if name is not None and name not in config.cameras:
+        raise InputError(f'no camera "{name}"{suggest(name, config.cameras) or "; name its config too"}')
+    name = name or next(iter(config.cameras), "camera")
+    camera = config.cameras.get(name) or CameraConfig(source="", model=_usual_model(config))
+    if is_promptable(model := config.models.get(camera.model) or ModelConfig(name=camera.model)):
+        raise InputError(f"{camera.model} only outlines what a detector found; give the config a camera")
+    return replace(
+        config, cameras={name: replace(camera, **keys)}, models=config.models | {camera.model: model}
+    )
 
 
 def _normalise_names(model: ModelConfig, config: Config) -> ModelConfig:

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from edgesight.cameras.frame import Frame, Picture
-from edgesight.geometry import shrunk
+from edgesight.geometry import Point, shrunk
 from edgesight.results import Classification, Detection, Finding, Pose, Segment, Snapshot
 from edgesight.tensors import Array
 from edgesight.tracking.track import Track
@@ -18,6 +18,8 @@ Colour = tuple[int, int, int]  # blue first
 
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 INK: Colour = (16, 16, 16)
+TENTATIVE: Colour = (170, 170, 170)
+SHOWN_ID_LENGTH = 4
 MIN_KEYPOINT_SCORE = 0.2
 BONES = (
     (0, 1), (0, 2), (1, 3), (2, 4), (5, 6), (5, 7), (7, 9), (6, 8), (8, 10),
@@ -32,68 +34,83 @@ RESEND_SECONDS = 3.0
 
 def encode_jpeg(rgb: Array, findings: Sequence[Finding] = (), *, quality: int = 80) -> bytes:
     """The picture with the findings on it, the best on top."""
-    canvas = Canvas(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))  # the encoder's own copy is the one drawn on
-    for rank, finding in reversed(list(enumerate(findings))):
-        match finding:
-            case Detection():
-                canvas.detection(finding)
-            case Classification():
-                canvas.classification(finding, rank)
-            case Pose():
-                canvas.pose(finding)
-            case Segment():
-                canvas.segment(finding)
+    canvas = Canvas(rgb)
+    canvas.findings(findings)
     _, jpeg = cv2.imencode(".jpg", canvas.pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])
     return jpeg.tobytes()
 
 
-def _colour(label: str) -> Colour:
+def colour_of(label: str) -> Colour:
+    """A bright colour, always the same for the same text."""
     red, green, blue = colorsys.hsv_to_rgb(zlib.crc32(label.encode()) % 360 / 360, 0.65, 255)
     return int(blue), int(green), int(red)
 
 
 class Canvas:
-    def __init__(self, pixels: Array) -> None:
-        self.pixels = pixels
-        self._height, self._width = pixels.shape[:2]
+    """A copy of a picture to draw on, in OpenCV's order of blue first. Points are fractions of it."""
+
+    def __init__(self, rgb: Array) -> None:
+        self.pixels = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
+        self._height, self._width = rgb.shape[:2]
         self._stroke = max(round(max(self._width, self._height) / 450), 1)
         self._font_scale = max(max(self._width, self._height) / 1500, 0.4)
         self._line_height = round(self._font_scale * 36)
 
-    def detection(self, found: Detection) -> None:
-        corner, colour = self._at(*found.box[:2]), _colour(found.label)
-        cv2.rectangle(self.pixels, corner, self._at(*found.box[2:]), colour, self._stroke)
-        self._tag(f"{found.label} {found.score:.0%}", corner[0], corner[1] - self._line_height, colour)
+    def findings(self, findings: Sequence[Finding], *, by_track: bool = False) -> None:
+        """The best on top. With `by_track`, a box has its track's colour and the start of its id."""
+        for rank, found in reversed(list(enumerate(findings))):
+            match found:
+                case Detection():
+                    self._detection(found, by_track)
+                case Classification():
+                    self.tag(f"{found.label} {found.score:.0%}", (0, 0), colour_of(found.label), rows=rank)
+                case Pose():
+                    self._pose(found)
+                case Segment():
+                    self._segment(found)
 
-    def classification(self, found: Classification, rank: int) -> None:
-        self._tag(f"{found.label} {found.score:.0%}", 0, rank * self._line_height, _colour(found.label))
+    def path(self, points: Sequence[Point], colour: Colour, *, closed: bool = False) -> None:
+        corners = np.array([self._at(*point) for point in points], np.int32)
+        cv2.polylines(self.pixels, [corners], closed, colour, self._stroke, cv2.LINE_AA)
 
-    def pose(self, found: Pose) -> None:
+    def tag(self, text: str, corner: Point, colour: Colour, *, rows: int = 0) -> None:
+        """Text on a patch of colour, moved down by some rows of text."""
+        (x, y), margin = self._at(*corner), self._line_height // 4
+        width = cv2.getTextSize(text, FONT, self._font_scale, 1)[0][0] + 2 * margin
+        x, y = max(min(x, self._width - width), 0), max(y + rows * self._line_height, 0)
+        cv2.rectangle(self.pixels, (x, y), (x + width, y + self._line_height), colour, cv2.FILLED)
+        baseline = (x + margin, y + self._line_height - margin)
+        cv2.putText(self.pixels, text, baseline, FONT, self._font_scale, INK, 1, cv2.LINE_AA)
+
+    def _detection(self, found: Detection, by_track: bool) -> None:
+        text, colour = f"{found.label} {found.score:.0%}", colour_of(found.label)
+        if by_track:
+            text, colour = (
+                (f"{found.label} {found.track[:SHOWN_ID_LENGTH]}", colour_of(found.track))
+                if found.track
+                else (text, TENTATIVE)
+            )
+        cv2.rectangle(self.pixels, self._at(*found.box[:2]), self._at(*found.box[2:]), colour, self._stroke)
+        self.tag(text, found.box[:2], colour, rows=-1)
+
+    def _pose(self, found: Pose) -> None:
         seen = {n: self._at(p.x, p.y) for n, p in enumerate(found.keypoints) if p.score >= MIN_KEYPOINT_SCORE}
         for start, end in BONES:
             if start in seen and end in seen:
-                cv2.line(self.pixels, seen[start], seen[end], _colour("person"), self._stroke, cv2.LINE_AA)
+                cv2.line(self.pixels, seen[start], seen[end], colour_of("person"), self._stroke, cv2.LINE_AA)
         for point in seen.values():
             cv2.circle(self.pixels, point, 2 * self._stroke, (255, 255, 255), cv2.FILLED, cv2.LINE_AA)
 
-    def segment(self, found: Segment) -> None:
-        colour = _colour(found.label)
+    def _segment(self, found: Segment) -> None:
+        colour = colour_of(found.label)
         outlines = [np.array([self._at(*point) for point in polygon], np.int32) for polygon in found.polygons]
         tinted = cv2.fillPoly(self.pixels.copy(), outlines, colour)
         cv2.addWeighted(tinted, 0.4, self.pixels, 0.6, 0, dst=self.pixels)
         cv2.polylines(self.pixels, outlines, True, colour, self._stroke, cv2.LINE_AA)
-        self._tag(found.label, *self._at(*found.box[:2]), colour)
+        self.tag(found.label, found.box[:2], colour)
 
     def _at(self, x: float, y: float) -> tuple[int, int]:
         return round(x * (self._width - 1)), round(y * (self._height - 1))
-
-    def _tag(self, text: str, x: int, y: int, colour: Colour) -> None:
-        margin = self._line_height // 4
-        width = cv2.getTextSize(text, FONT, self._font_scale, 1)[0][0] + 2 * margin
-        x, y = max(min(x, self._width - width), 0), max(y, 0)
-        cv2.rectangle(self.pixels, (x, y), (x + width, y + self._line_height), colour, cv2.FILLED)
-        baseline = (x + margin, y + self._line_height - margin)
-        cv2.putText(self.pixels, text, baseline, FONT, self._font_scale, INK, 1, cv2.LINE_AA)
 
 
 @dataclass

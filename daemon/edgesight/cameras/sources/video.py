@@ -29,6 +29,12 @@ def open_video(path: Path) -> av.container.InputContainer:
     return container
 
 
+def video_duration(path: Path) -> float | None:
+    """In seconds, as the file's header gives it."""
+    with open_video(path) as container:
+        return container.duration / av.time_base if container.duration else None
+
+
 def video_captures(path: Path, slot_of: SlotOf | None = None, hardware: str = "none") -> Captures:
     """A file that is cut short gives the frames that it has, and then an error."""
     with open_video(path) as container:
