@@ -50,3 +50,13 @@ def test_findings_are_sound(model, data, window, threshold):
         assert all(0 <= point[axis] <= 1 for point in found.get("keypoints", ()) for axis in "xy")
     jpeg = encode_jpeg(np.zeros((30, 40, 3), np.uint8), findings)
     assert cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR).shape == (30, 40, 3)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("extreme", [np.inf, -np.inf, np.nan, 3e38])
+def test_extreme_values_beside_zeros_raise_no_warning(model, extreme):
+    outputs = [np.resize(np.float32([extreme] * 5 + [0, 1, 0]), spec.shape) for spec in model.outputs]
+    json.dumps(to_plain(model.decode(outputs, threshold=0.5)), allow_nan=False)
+    outputs = [np.full(spec.shape, extreme, np.float32) for spec in model.outputs]
+    for found in to_plain(model.decode(outputs, threshold=0.5)):
+        assert 0.5 <= found.get("score", 1) <= 1

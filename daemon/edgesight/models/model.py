@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from edgesight.config.schema import Resize, Task
 from edgesight.geometry import WHOLE, Box, Size, box_from, clip_box
 from edgesight.models.metadata import Metadata
@@ -122,7 +124,8 @@ class Model:
         self, outputs: Sequence[Array], window: Box = WHOLE, *, threshold: float, top_k: int = 5
     ) -> tuple[Finding, ...]:
         """Findings in fractions of the picture, best first. The input covered `window` of it."""
-        findings = self.family.decode(self, outputs, window, threshold)
+        with np.errstate(invalid="ignore", over="ignore"):  # each family drops what isn't finite
+            findings = self.family.decode(self, outputs, window, threshold)
         return tuple(findings[:top_k] if self.task == "classification" else findings)
 
     def to_detections(self, rows: Iterable[tuple[Box, float, float]], window: Box) -> list[Detection]:
