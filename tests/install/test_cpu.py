@@ -3,7 +3,7 @@ import platform
 
 import pytest
 
-from edgesight.boards.system import cpu_temperature, default_threads
+from edgesight.boards.system import default_threads, temperatures
 
 
 @pytest.mark.parametrize(("cores", "threads"), [(1, 1), (2, 1), (4, 2), (8, 4), (64, 4)])
@@ -26,13 +26,14 @@ def zone(number, kind, reading):
         (zone(0, "cpu-thermal", "48312"), 48.3),
         (zone(0, "gpu-thermal", "90000") | zone(1, "soc-thermal", "51000"), 51),
         (zone(0, "cpu0-thermal", "") | zone(1, "cpu1-thermal", "-4500"), -4.5),
+        (zone(0, "imx_thermal_zone", "44000") | zone(1, "battery", "60000"), 44),
         ({"hwmon/hwmon0/name": "k10temp", "hwmon/hwmon0/temp1_input": "61250"}, 61.2),
         ({"hwmon/hwmon0/name": "nvme", "hwmon/hwmon0/temp1_input": "70000"}, None),
     ],
 )
-def test_only_cpu_sensors_count(tmp_path, files, degrees):
+def test_cpu_sensors_come_before_the_first_zone(tmp_path, files, degrees):
     for name, text in files.items():
         path = tmp_path / "class" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"{text}\n")
-    assert cpu_temperature(tmp_path) == degrees
+    assert temperatures(tmp_path).get("cpu") == degrees

@@ -1,5 +1,6 @@
 """This machine's cores, memory and temperatures, and the GPUs and delegate libraries that it may have."""
 
+import glob
 import os
 import platform
 import re
@@ -14,9 +15,6 @@ from edgesight.config.schema import Config, Options, PluginConfig
 SYSFS = Path("/sys")
 MAX_THREADS = 4  # small models gain little from more
 _CPU_SENSORS = ("cpu", "soc", "x86_pkg_temp", "coretemp", "k10temp")
-
-
-CPU_TEMPERATURE = Path("/sys/class/thermal/thermal_zone0/temp")
 
 
 # Mesa's drivers, NVIDIA's on a PC and on a Jetson, Arm's own for Mali, Qualcomm's, and WSL's.
@@ -57,19 +55,23 @@ def spare_cores() -> int:
 
 
 def cpu_temperature(sysfs: Path = SYSFS) -> float | None:
-    """The hottest CPU sensor in °C, or None if the board has none."""
+    """In °C: the hottest sensor with a CPU's name, else the first thermal zone, as makers' names vary."""
     sensors = [(zone / "type", zone / "temp") for zone in sysfs.glob("class/thermal/thermal_zone*")]
     sensors += [(chip / "name", chip / "temp1_input") for chip in sysfs.glob("class/hwmon/hwmon*")]
-    readings = (_read_if_cpu(name, millidegrees) for name, millidegrees in sensors)
-    return max((degrees for degrees in readings if degrees is not None), default=None)
+    readings = [_celsius(file) for name, file in sensors if _is_cpu_sensor(name)]
+    known = [degrees for degrees in readings if degrees is not None]
+    return max(known) if known else _celsius(sysfs / "class/thermal/thermal_zone0/temp")
 
 
-def _read_if_cpu(name: Path, millidegrees: Path) -> float | None:
-    try:
-        if any(word in name.read_text().lower() for word in _CPU_SENSORS):
-            return round(int(millidegrees.read_text()) / 1000, 1)
-    except (OSError, ValueError):
-        pass  # a sensor that is powered down refuses to be read
+def _is_cpu_sensor(name: Path) -> bool:
+    with suppress(OSError):
+        return any(word in name.read_text().lower() for word in _CPU_SENSORS)
+    return False
+
+
+def _celsius(millidegrees: Path) -> float | None:
+    with suppress(OSError, ValueError):  # a sensor that is powered down refuses to be read
+        return round(int(millidegrees.read_text()) / 1000, 1)
     return None
 
 
@@ -83,11 +85,10 @@ def memory_mb(pids: Iterable[int]) -> float:
     return round(kibibytes / 1024, 1)
 
 
-def temperatures() -> dict[str, float]:
-    found = tpu_temperatures()
-    with suppress(OSError, ValueError):
-        found["cpu"] = int(CPU_TEMPERATURE.read_text()) / 1000
-    return found
+def temperatures(sysfs: Path = SYSFS) -> dict[str, float]:
+    """In °C, by "cpu" or a TPU's name."""
+    cpu = cpu_temperature(sysfs)
+    return tpu_temperatures() | ({} if cpu is None else {"cpu": cpu})
 
 
 def gpu_nodes() -> list[Path]:
@@ -103,9 +104,15 @@ def installed_vulkan_drivers() -> list[Path]:
     return sorted(file for folder in _DRIVER_FOLDERS for file in Path(folder).glob("*.json"))
 
 
-def find_library(name: str) -> Path | None:
+def find_library(pattern: str) -> Path | None:
+    """The first match in LD_LIBRARY_PATH, or else in the system's library folders."""
     named = (Path(folder).absolute() for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder)
-    return next(filter(os.path.isfile, (folder / name for folder in (*named, *LIBRARY_FOLDERS))), None)
+    files = (
+        folder / name
+        for folder in (*named, *LIBRARY_FOLDERS)
+        for name in sorted(glob.glob(pattern, root_dir=folder))  # noqa: PTH207 (Path's raises if it is closed)
+    )
+    return next(filter(os.path.isfile, files), None)
 
 
 def find_plugins(config: Config) -> dict[str, PluginConfig]:
@@ -130,6 +137,4 @@ def options_as_text(plugin: PluginConfig) -> dict[str, str]:
 def find_c_library(config: Config) -> Path | None:
     if config.capi.library:
         return config.capi.library if config.capi.library.is_file() else None
-    named = map(Path, filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
-    files = (file for folder in (*named, *LIBRARY_FOLDERS) for file in sorted(folder.glob(f"{C_LIBRARY}*")))
-    return next(filter(Path.is_file, files), None)
+    return find_library(f"{C_LIBRARY}*")
