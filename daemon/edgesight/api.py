@@ -43,6 +43,7 @@ class LoadedModel:
         return replace(self._predictor.predict(RgbPicture(np.ascontiguousarray(rgb))), time=now)
 
     def close(self) -> None:
+        """Stop the worker. Later calls raise InputError."""
         self._closed = True
         self._predictor.close()
 

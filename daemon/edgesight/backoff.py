@@ -2,6 +2,8 @@
 
 
 class Backoff:
+    """Delays in seconds that double from `first` up to `longest`."""
+
     def __init__(self, first: float, longest: float) -> None:
         self._first = self._next = first
         self._longest = longest

@@ -16,6 +16,8 @@ GIT_BLOB_ID_LENGTH = 40
 
 @dataclass(frozen=True)
 class Download:
+    """A file's name in the cache, its URL and its checksum."""
+
     name: str
     url: str
     checksum: str  # SHA-256, or git's blob id
@@ -27,10 +29,12 @@ class Download:
 
 
 def from_github(name: str, repository: str, commit: str, path: str, checksum: str) -> Download:
+    """A file at a pinned commit."""
     return Download(name, f"https://raw.githubusercontent.com/{repository}/{commit}/{path}", checksum)
 
 
 def mirror_folder() -> Path | None:
+    """The folder in EDGESIGHT_MIRROR, which is searched before any download."""
     return Path(mirror).absolute() if (mirror := os.environ.get("EDGESIGHT_MIRROR")) else None
 
 
@@ -44,6 +48,7 @@ def find(download: Download) -> Path | None:
 
 
 def fetch(download: Download) -> Path:
+    """A verified local copy, downloaded if need be. Raises Unavailable."""
     if found := find(download):
         return found
     content = _get(download)

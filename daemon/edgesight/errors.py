@@ -32,16 +32,18 @@ class BadKey(InputError):
 
 
 def nearest(word: str, known: Iterable[str], closeness: float = CLOSE) -> str | None:
+    """The known name that is spelt most like `word`, if any is close enough."""
     return next(iter(difflib.get_close_matches(word.lower()[:80], sorted(known), 1, closeness)), None)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The end of an error message: the nearest known name, else all of them if they are few."""
+    """The `suggestion` of the known name that is nearest to `word`."""
     names = sorted(known)
-    return _offer(nearest(word, names), names)
+    return suggestion(nearest(word, names), names)
 
 
-def _offer(name: str | None, names: list[str]) -> str:
+def suggestion(name: str | None, names: list[str]) -> str:
+    """The end of an error message that proposes `name`, or with none, lists `names` if they are few."""
     if name:
         return f'; did you mean "{name}"?'
     return f"; choose from {', '.join(names)}" if 0 < len(names) <= MAX_LISTED else ""

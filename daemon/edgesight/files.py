@@ -34,6 +34,7 @@ def _from_systemd(variable: str) -> Path | None:
 
 @contextmanager
 def write_atomically(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is whole and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
     try:
@@ -60,10 +61,12 @@ def read_limited(path: Path, limit: int) -> bytes:
 
 
 def read_text(path: Path, limit: int) -> str:
+    """A UTF-8 file of at most `limit` bytes. Raises InputError."""
     return decode_text(read_limited(path, limit), str(path))
 
 
 def decode_text(content: bytes, origin: str) -> str:
+    """UTF-8, with or without a byte order mark. `origin` names it in the error."""
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -71,6 +74,7 @@ def decode_text(content: bytes, origin: str) -> str:
 
 
 def file_fingerprint(path: Path | str) -> str:
+    """Text that changes when the file does."""
     try:
         status = Path(path).stat()
     except OSError:

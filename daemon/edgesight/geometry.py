@@ -18,15 +18,18 @@ LETTERBOX_GREY = 114  # what YOLO models are trained with
 
 
 def area(box: Box) -> float:
+    """Zero for an empty or inverted box."""
     x0, y0, x1, y1 = box
     return (x1 - x0) * (y1 - y0) if x0 < x1 and y0 < y1 else 0.0
 
 
 def clip_point(point: Point) -> Point:
+    """The nearest point on the picture."""
     return _clip(point[0]), _clip(point[1])
 
 
 def clip_box(box: Box) -> Box:
+    """The part of the box that is on the picture."""
     return _clip(box[0]), _clip(box[1]), _clip(box[2]), _clip(box[3])
 
 
@@ -41,6 +44,7 @@ def point_from(window: Box, point: Point) -> Point:
 
 
 def box_from(window: Box, box: Box) -> Box:
+    """Turn fractions of `window` into fractions of the picture, as `point_from` does."""
     return *point_from(window, box[:2]), *point_from(window, box[2:])
 
 
@@ -55,6 +59,7 @@ def overlaps(first: Array, second: Array) -> Array:
 
 
 def shared_area(a: Box, b: Box) -> float:
+    """The area of the intersection."""
     (ax0, ay0, ax1, ay1), (bx0, by0, bx1, by1) = a, b
     width = (ax1 if ax1 < bx1 else bx1) - (ax0 if ax0 > bx0 else bx0)  # min and max take far longer
     if width <= 0:
@@ -64,28 +69,34 @@ def shared_area(a: Box, b: Box) -> float:
 
 
 def iou(a: Box, b: Box) -> float:
+    """Intersection over union."""
     shared = shared_area(a, b)
     return shared and shared / (area(a) + area(b) - shared)
 
 
 def share_inside(box: Box, outer: Box) -> float:
+    """How much of `box` lies in `outer`, from 0 to 1."""
     shared = shared_area(box, outer)
     return shared and shared / area(box)
 
 
 def union(a: Box, b: Box) -> Box:
+    """The smallest box that holds both."""
     return min(a[0], b[0]), min(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3])
 
 
 def centre(box: Box) -> tuple[float, float]:
+    """Its x and y."""
     return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
 
 
 def sides(box: Box) -> tuple[float, float]:
+    """Its width and height."""
     return box[2] - box[0], box[3] - box[1]
 
 
 def padded(box: Box, x: float, y: float) -> Box:
+    """With `x` added to the left and right, and `y` above and below."""
     return box[0] - x, box[1] - y, box[2] + x, box[3] + y
 
 
@@ -104,6 +115,7 @@ def span_around(middle: float, length: float) -> tuple[float, float]:
 
 
 def shrunk(size: Size, longest_side: int) -> Size:
+    """A size of the same shape that fits `longest_side`. It is never enlarged."""
     zoom = min(longest_side / max(size), 1)
     return max(round(size[0] * zoom), 1), max(round(size[1] * zoom), 1)
 
@@ -114,6 +126,8 @@ def grown(box: Box, share: float) -> Box:
 
 
 class Fit(NamedTuple):
+    """How a picture is placed on a model's input."""
+
     shown: Box  # the part of the picture that is used
     size: Size  # what that part is stretched to
     margins: tuple[int, int, int, int]  # of grey round it: top, bottom, left, right
@@ -121,6 +135,7 @@ class Fit(NamedTuple):
 
 
 def fit(resize: str, picture: Size, size: Size) -> Fit:
+    """Place a picture on an input of `size`, by "stretch", "letterbox" or "crop"."""
     zooms = size[0] / picture[0], size[1] / picture[1]
     if resize == "letterbox":
         width, height = (max(round(side * min(zooms)), 1) for side in picture)

@@ -31,7 +31,7 @@ SIGNAL_MEANINGS: dict[int, str] = {
 
 
 class WorkerFailed(Unavailable):
-    """A child reported an error, crashed or passed its deadline. It is gone now."""
+    """A child reported an error, crashed or timed out. It is gone now."""
 
     def __init__(
         self, cause: str, *, bad_input: bool = False, timed_out: bool = False, killed_by: int | None = None
@@ -48,7 +48,7 @@ class Cancelled(Exception):
 
 
 class ChildProcess:
-    """One thread talks to it at a time. Any thread may kill it."""
+    """A process that answers JSON requests. One thread talks to it at a time, and any may kill it."""
 
     def __init__(
         self,
@@ -174,7 +174,7 @@ class ChildProcess:
 
 
 class CancelScope:
-    """The children of one piece of work, so that another thread can call it off."""
+    """The children of one piece of work, so that another thread can cancel it."""
 
     def __init__(self) -> None:
         self._children: set[ChildProcess] = set()
@@ -206,7 +206,7 @@ def call_isolated(
     scope: CancelScope | None = None,
     capture_output: bool = True,
 ) -> Any:
-    """Call "module:function" in a throw-away process. Arguments and result travel as JSON."""
+    """Call "module:function" in a temporary process. Arguments and result travel as JSON."""
     child = ChildProcess("call", python, (), capture_output)
     try:
         if scope:

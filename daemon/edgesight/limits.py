@@ -29,4 +29,5 @@ WEB_EVENTS = 40
 
 
 def describe_size(size: int) -> str:
+    """A number of bytes as "2 MiB" or "256 KiB"."""
     return f"{size // MIB} MiB" if size >= MIB else f"{size // KIB} KiB"

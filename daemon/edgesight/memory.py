@@ -32,6 +32,7 @@ def limit_memory_use() -> None:
 
 
 def release_free_memory() -> None:
+    """Collect garbage, and give the heap's free pages back to the kernel."""
     # A closed decoder or model is megabytes, held by a few objects that refer to each other.
     # Python's collector counts objects and not bytes, so by itself it lets dozens of those pile up.
     gc.collect()

@@ -35,6 +35,7 @@ class Secret:
 
 
 def redact(text: str) -> str:
+    """The text with known secrets, URL logins and token parameters masked."""
     for secret in _known:
         text = text.replace(secret, MASK)
     return _URL_PARAMETER.sub(rf"\1{MASK}", _URL_USER.sub(f"{MASK}@", text))

@@ -25,6 +25,8 @@ EndReason = Literal["gone", "offline", "disabled", "reloaded", "stopped", "finis
 
 @dataclass(frozen=True)
 class Classification:
+    """One class of a whole picture."""
+
     label: str
     class_id: int
     score: float
@@ -32,6 +34,8 @@ class Classification:
 
 @dataclass(frozen=True)
 class Detection:
+    """One object. A pipeline adds its track and zones, and whether the box was only predicted."""
+
     label: str
     class_id: int
     score: float
@@ -43,6 +47,8 @@ class Detection:
 
 @dataclass(frozen=True)
 class Keypoint:
+    """One joint of a pose."""
+
     name: str
     x: float
     y: float
@@ -51,12 +57,16 @@ class Keypoint:
 
 @dataclass(frozen=True)
 class Pose:
+    """One person's keypoints."""
+
     score: float
     keypoints: tuple[Keypoint, ...]
 
 
 @dataclass(frozen=True)
 class Segment:
+    """The pixels of one class or object. `area` is a fraction of the picture."""
+
     label: str
     class_id: int
     area: float
@@ -69,7 +79,7 @@ Finding = Detection | Classification | Pose | Segment
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """Of the four lists, the model's task fills one, best first, and the others are None."""
+    """What a model found in one picture. Its task fills one of the four lists, best first."""
 
     device: str | None = None
     camera: str | None = None
@@ -121,12 +131,13 @@ def _plain_detection(found: Detection) -> dict[str, Any]:
 
 
 def to_json(value: Any) -> str:
+    """`to_plain` as compact JSON."""
     return json.dumps(to_plain(value), separators=(",", ":"))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
-    """The outbox adds `id`, `seq`, `age`, `device` and `camera`."""
+    """Something that a track did. The outbox adds `id`, `seq`, `age`, `device` and `camera`."""
 
     type: EventType
     time: float
@@ -147,6 +158,8 @@ class Event:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A track's annotated frame."""
+
     track: str
     label: str
     jpeg: bytes

@@ -12,6 +12,8 @@ SPACING_SECONDS = 1.0
 
 @dataclass(frozen=True, kw_only=True)
 class CameraStats:
+    """One camera's part of `stats`."""
+
     online: bool
     enabled: bool
     problem: str | None = None
@@ -23,6 +25,8 @@ class CameraStats:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelStats:
+    """One model's part of `stats`."""
+
     backend: str | None  # None while no backend works
     reason: str  # why this backend, or why none
     latency_ms: float = 0.0
@@ -35,6 +39,8 @@ class ModelStats:
 
 @dataclass(frozen=True, kw_only=True)
 class MqttStats:
+    """The broker connection's part of `stats`."""
+
     connected: bool
     problem: str | None = None
     dropped_messages: int = 0
@@ -42,6 +48,8 @@ class MqttStats:
 
 @dataclass(frozen=True, kw_only=True)
 class OutboxStats:
+    """The outbox's part of `stats`."""
+
     depth: int
     dropped: int
     problem: str | None = None
@@ -49,6 +57,8 @@ class OutboxStats:
 
 @dataclass(frozen=True, kw_only=True)
 class Stats:
+    """The payload of the `stats` topic."""
+
     device: str
     version: str
     uptime: float
@@ -61,18 +71,22 @@ class Stats:
 
 
 class Totals(NamedTuple):
+    """A camera's running totals at one moment."""
+
     at: float
     frames: int
     stage_seconds: Mapping[str, float]
 
 
 class Rates(NamedTuple):
+    """A camera's recent frame rate, and its mean time in each stage."""
+
     fps: float
     stage_ms: dict[str, float]
 
 
 class RateMeter:
-    """It keeps a sample only when it is read, so it costs a frame nothing."""
+    """Turns totals into recent rates. It keeps a sample only when it is read, so frames cost it nothing."""
 
     def __init__(self, began: float) -> None:
         self._samples = deque([Totals(began, 0, {})])

@@ -24,6 +24,8 @@ Layout = Sequence[tuple[int, str, Sequence[int]]]  # each tensor's offset, type 
 
 @dataclass(frozen=True)
 class TensorSpec:
+    """A tensor's name, shape, type and quantisation."""
+
     name: str
     shape: tuple[int, ...]
     dtype: str
@@ -48,6 +50,7 @@ class TensorSpec:
 
 
 def convert(stored: Array, source: TensorSpec, target: TensorSpec) -> Array:
+    """The same real values in another tensor's type and quantisation."""
     if (source.dtype, source.scale, source.zero_point) == (target.dtype, target.scale, target.zero_point):
         return stored
     levels = source.dequantise(stored) / (target.scale or 1) + target.zero_point
@@ -58,7 +61,7 @@ def convert(stored: Array, source: TensorSpec, target: TensorSpec) -> Array:
 
 
 class SharedTensors:
-    """One process writes and sends the layout; the other then reads. The memory grows to fit."""
+    """Shared memory that grows to fit. One process writes and sends the layout; the other then reads."""
 
     def __init__(self, descriptor: int | None = None) -> None:
         self._file = os.fdopen(_memory_file() if descriptor is None else descriptor, "r+b", 0)

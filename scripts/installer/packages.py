@@ -50,5 +50,5 @@ def _is_offered(package: str) -> bool:
 
 def _apt(*arguments: str) -> None:
     # A board that has just booted is often busy with its unattended upgrades.
-    patience = "--option=DPkg::Lock::Timeout=300"
-    run("apt-get", "-qq", patience, *arguments, env={"DEBIAN_FRONTEND": "noninteractive"})
+    lock_timeout = "--option=DPkg::Lock::Timeout=300"
+    run("apt-get", "-qq", lock_timeout, *arguments, env={"DEBIAN_FRONTEND": "noninteractive"})

@@ -38,7 +38,7 @@ struct Context {
 };
 
 enum { ALLOW_DYNAMIC_TENSORS = 1 };
-enum { PCI, USB, MOST_DEVICES = 16, LONGEST = 1024 };
+enum { PCI, USB, MAX_DEVICES = 16, LONGEST = 1024 };
 typedef struct { int bus; char *path; } Device;
 
 static Device opened;
@@ -86,7 +86,7 @@ static void add_devices(Device *devices, size_t *count, int bus, const char *pat
 }
 
 Device *edgetpu_list_devices(size_t *count) {
-    Device *devices = calloc(MOST_DEVICES, sizeof *devices);
+    Device *devices = calloc(MAX_DEVICES, sizeof *devices);
     *count = 0;
     add_devices(devices, count, PCI, "/dev/apex_*", NULL);
     add_devices(devices, count, USB, "/sys/bus/usb/devices/*", "1a6e");

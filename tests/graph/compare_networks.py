@@ -22,7 +22,7 @@ from edgesight.models.catalogue import RESNET, SAM, SAM_SIDES, build_from_checkp
 from edgesight.models.decoders import sam
 from tests.support.samples import sample_rgb
 
-LOGIT_TOLERANCE, LEAST_IOU = 1e-3, 0.99
+LOGIT_TOLERANCE, MIN_IOU = 1e-3, 0.99
 PROMPTS = {  # points and a box, as fractions
     "cats_and_dogs.jpg": [
         ([(0.65, 0.6)], None),
@@ -65,7 +65,7 @@ def compare_sam(model):
                 print(
                     f"{model}  {name}  points {points}  box {box}  area {mask.mean():.3f}  IoU {overlap:.4f}"
                 )
-                yield overlap >= LEAST_IOU
+                yield overlap >= MIN_IOU
 
 
 class TheirSam:

@@ -47,5 +47,5 @@ def test_tolerances(task, one, other, agree):
 
 
 def test_two_detectors_that_see_nothing_prove_nothing():
-    assert not compare("detection", [cat(0.1)], []).telling
-    assert compare("detection", [cat(0.6)], [cat(0.6)]).telling
+    assert not compare("detection", [cat(0.1)], []).is_conclusive
+    assert compare("detection", [cat(0.6)], [cat(0.6)]).is_conclusive

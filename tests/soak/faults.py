@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
-from tests.soak.rig import CAMERAS, PATIENCE_SECONDS, RELAYED
+from tests.soak.rig import CAMERAS, RECOVERY_TIMEOUT, RELAYED
 from tests.support.system import wait_for
 
 HOUR, YEAR = 3600, 365 * 86_400
@@ -35,7 +35,7 @@ def fault(*needs, turn=ANY_TIME):
 @fault("disk", turn=FIRST)
 def fill_the_disk(rig, dice):
     rig.disk.fill()
-    wait_for(lambda: rig.next_stats()["outbox"].get("problem"), PATIENCE_SECONDS)
+    wait_for(lambda: rig.next_stats()["outbox"].get("problem"), RECOVERY_TIMEOUT)
     yield
     rig.disk.free()
 
@@ -44,7 +44,7 @@ def fill_the_disk(rig, dice):
 def step_the_clock(rig, dice):
     offset = dice.choice((-30 * YEAR, -24 * HOUR, -HOUR, HOUR, 24 * HOUR, 20 * YEAR))
     rig.clock.set_offset(offset)
-    wait_for(lambda: abs(rig.logger.messages[-1].json["time"] - time.time() - offset) < 60, PATIENCE_SECONDS)
+    wait_for(lambda: abs(rig.logger.messages[-1].json["time"] - time.time() - offset) < 60, RECOVERY_TIMEOUT)
     yield
 
 
@@ -52,7 +52,7 @@ def step_the_clock(rig, dice):
 def damage_packets(rig, dice):
     relay = rig.relays[dice.choice(RELAYED)]
     earlier, relay.damaging = relay.damaged, True
-    wait_for(lambda: relay.damaged > earlier, PATIENCE_SECONDS)
+    wait_for(lambda: relay.damaged > earlier, RECOVERY_TIMEOUT)
     yield
     relay.damaging = False
 

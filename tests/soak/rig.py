@@ -19,7 +19,7 @@ from tests.support.system import tool
 
 CAMERAS = ("street", "porch", "yard")
 RELAYED = CAMERAS[:2]  # the third shows what a relay hides: a refused connection
-PATIENCE_SECONDS = 90
+RECOVERY_TIMEOUT = 90
 ENCODING = ["-c:v", "libx264", "-preset", "veryfast", "-pix_fmt", "yuv420p", "-g", "10"]
 # With no window, Mosquitto passes each message on before it acknowledges it.
 BROKER_SETTINGS = "allow_anonymous true\nmax_inflight_messages 0"
@@ -58,18 +58,18 @@ class Rig(ExitStack):
 
     def wait_healthy(self):
         """Until a later `stats` shows that all is well, and that every camera has gone on."""
-        give_up = time.monotonic() + PATIENCE_SECONDS
+        give_up = time.monotonic() + RECOVERY_TIMEOUT
         earlier = self.next_stats()
         while troubles := self._troubles(earlier, stats := self.next_stats()):
-            assert time.monotonic() < give_up, f"no recovery in {PATIENCE_SECONDS} s: {troubles}"
+            assert time.monotonic() < give_up, f"no recovery in {RECOVERY_TIMEOUT} s: {troubles}"
             earlier = stats
 
     def next_stats(self):
         self._watcher.messages.clear()
-        give_up = time.monotonic() + PATIENCE_SECONDS
+        give_up = time.monotonic() + RECOVERY_TIMEOUT
         while not (fresh := self._watcher.received(f"{BASE}/stats", lambda got: not got.retain)):
             assert self.daemon.process.poll() is None, "the daemon has exited"
-            assert time.monotonic() < give_up, f"no stats for {PATIENCE_SECONDS} s"
+            assert time.monotonic() < give_up, f"no stats for {RECOVERY_TIMEOUT} s"
             time.sleep(0.1)
         return fresh[-1].json
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from tests.soak import faults, verdict
-from tests.soak.rig import CAMERAS, PATIENCE_SECONDS
+from tests.soak.rig import CAMERAS, RECOVERY_TIMEOUT
 from tests.soak.schedule import deal, play
 from tests.support.system import wait_for
 
@@ -25,7 +25,7 @@ def soak(rig, *, seconds, seed, longest_hold):
     """Every kind of fault comes at least once, however few the `seconds`."""
     dice, began = random.Random(seed), time.monotonic()
     rig.wait_healthy()
-    wait_for(lambda: rig.logger.messages, PATIENCE_SECONDS)
+    wait_for(lambda: rig.logger.messages, RECOVERY_TIMEOUT)
     first = deal(faults.FAULTS, dice, longest_hold=longest_hold)
     first.sort(key=lambda round_: round_.faults[-1] not in faults.ENDS_A_LIFE)
     outcomes = [play(rig, round_) for round_ in first]
@@ -79,5 +79,5 @@ def _wind_down(rig):
         stats = rig.next_stats()
         return not (stats["outbox"]["depth"] or any(each["online"] for each in stats["cameras"].values()))
 
-    wait_for(is_quiet, PATIENCE_SECONDS)
+    wait_for(is_quiet, RECOVERY_TIMEOUT)
     faults.stop(rig)

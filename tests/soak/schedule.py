@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tests.soak.rig import Usage
 
-MOST_AT_ONCE = 4
+MAX_AT_ONCE = 4
 
 
 class Round(NamedTuple):
@@ -30,7 +30,7 @@ def deal(faults, dice, *, longest_hold):
         fitting = (
             hand
             for hand in hands
-            if len(hand) < MOST_AT_ONCE and not any(fault.needs & other.needs for other in hand)
+            if len(hand) < MAX_AT_ONCE and not any(fault.needs & other.needs for other in hand)
         )
         if hand := next(fitting, None):
             hand.append(fault)

@@ -74,7 +74,7 @@ def test_a_camera_that_stops_leaves_no_picture_or_boxes_behind(site):
     assert unpack(site.watch())[0]["result"] is None
 
 
-def test_viewers_are_bounded_and_a_seat_that_is_left_comes_free(make_site, monkeypatch):
+def test_viewers_are_bounded_and_one_that_leaves_makes_room(make_site, monkeypatch):
     site = make_site(max_viewers=2)
     site.show()
     monkeypatch.setattr(live, "VIEWER_TIMEOUT", 600)

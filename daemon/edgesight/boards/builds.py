@@ -30,6 +30,8 @@ LIBEDGETPU_RELEASES = "https://github.com/feranick/libedgetpu/releases"
 
 @dataclass(frozen=True)
 class Board:
+    """What decides which builds can run: the CPU, the C library and the Python."""
+
     architecture: str  # the interpreter's, which is what a wheel must fit
     kernel_architecture: str
     python: tuple[int, int]
@@ -50,6 +52,7 @@ class Board:
 
 
 def this_board() -> Board:
+    """The board that this process runs on."""
     architecture = interpreter_architecture(platform.machine(), bits=8 * struct.calcsize("P"))
     return Board(
         architecture=architecture,
@@ -74,6 +77,7 @@ def interpreter_architecture(kernel_architecture: str, bits: int) -> str:
 
 
 def dotted(version: tuple[int, ...]) -> str:
+    """A version as text, such as "3.11"."""
     return ".".join(map(str, version))
 
 
@@ -147,6 +151,8 @@ RUNTIMES = (
 
 @dataclass(frozen=True)
 class Build:
+    """What to install on a board."""
+
     runtime: Runtime | None  # None leaves the capi, numpy and remote backends
     why_no_runtime: str | None
     system_libraries: bool  # numpy, OpenCV, PyAV and Pillow come from the system's packages, not from PyPI
@@ -158,6 +164,7 @@ class Build:
 
 
 def build_for(board: Board) -> Build:
+    """The runtime and libraries that fit a board."""
     has_wheels = board.architecture in WHEEL_ARCHITECTURES and (board.glibc or (0, 0)) >= WHEEL_GLIBC
     # Picamera2 is compiled against the system's numpy, and fails to import under any other.
     system_libraries = board.has_picamera2 or not has_wheels

@@ -42,6 +42,8 @@ GROUPS = {"usb": "plugdev", "pci": "apex"}
 
 @dataclass(frozen=True)
 class Coral:
+    """One USB accelerator or PCIe card."""
+
     bus: str  # "usb" or "pci"
     number: int  # among those on its bus, in the order of their ports
     sysfs: Path
@@ -91,6 +93,7 @@ def find_corals(selectors: Sequence[str] = ()) -> list[Coral]:
 
 
 def select(corals: Sequence[Coral], selectors: Sequence[str]) -> list[Coral]:
+    """Those that any of `selectors` names, or with no selectors, all."""
     return [
         coral
         for index, coral in enumerate(corals)
@@ -99,10 +102,12 @@ def select(corals: Sequence[Coral], selectors: Sequence[str]) -> list[Coral]:
 
 
 def tpu_temperatures() -> dict[str, float]:
+    """In °C, by name. Only cards have a sensor."""
     return {card.name: celsius for card in _driven_cards() if (celsius := card.temperature()) is not None}
 
 
 def usb_node(bus: int, address: int) -> Path:
+    """The device node of a USB address."""
     return Path(f"/dev/bus/usb/{bus:03}/{address:03}")
 
 
@@ -161,18 +166,16 @@ def claim_coral(coral: Coral) -> socket.socket | None:
 
 
 def is_claimed(coral: Coral) -> bool:
+    """Whether an edgesight process holds this Coral."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
         return probe.connect_ex(_address(coral.port)) == 0
 
 
-def wait_for_turn_to_open() -> socket.socket:
-    """libedgetpu numbers USB Corals anew whenever one is opened, so they are opened one at a time.
-
-    The turn lasts until the result is closed. The wait ends at the latest with its holder's deadline.
-    """
-    while (turn := _take("opening")) is None:
+def lock_for_opening() -> socket.socket:
+    """A lock, held until the result is closed. libedgetpu renumbers USB Corals whenever one is opened."""
+    while (lock := _take("opening")) is None:  # the holder's own timeout bounds this wait
         time.sleep(_RETRY_SECONDS)
-    return turn
+    return lock
 
 
 def _take(name: str) -> socket.socket | None:
@@ -192,6 +195,8 @@ def _address(name: str) -> str:
 
 
 class Fault(NamedTuple):
+    """Why a Coral can't be opened, and the fix. `verdict` is `doctor`'s code for it."""
+
     verdict: str
     problem: str
     fix: str
@@ -225,6 +230,7 @@ def owner_fault(coral: Coral) -> Fault | None:
 
 
 def held_by_edgesight(coral: Coral) -> Fault:
+    """The fault of a Coral that another edgesight process has claimed."""
     fix = "to use it here, stop that first (`sudo systemctl stop edgesight` for the service)"
     return Fault("in_use", f"{coral} is in use by edgesight", fix)
 

@@ -92,6 +92,7 @@ def temperatures(sysfs: Path = SYSFS) -> dict[str, float]:
 
 
 def gpu_nodes() -> list[Path]:
+    """The device nodes of any GPUs."""
     return sorted(node for pattern in _NODES for node in Path("/dev").glob(pattern))
 
 
@@ -101,6 +102,7 @@ def named_vulkan_drivers() -> list[Path]:
 
 
 def installed_vulkan_drivers() -> list[Path]:
+    """The system's Vulkan driver manifests."""
     return sorted(file for folder in _DRIVER_FOLDERS for file in Path(folder).glob("*.json"))
 
 
@@ -135,6 +137,7 @@ def options_as_text(plugin: PluginConfig) -> dict[str, str]:
 
 
 def find_c_library(config: Config) -> Path | None:
+    """TFLite's C library: the configured one, or else an installed one."""
     if config.capi.library:
         return config.capi.library if config.capi.library.is_file() else None
     return find_library(f"{C_LIBRARY}*")

@@ -37,7 +37,7 @@ from edgesight.tensors import Array
 log = logging.getLogger(__name__)
 
 
-LIVE_OPTIONS = {"analyzeduration": "100000", "fpsprobesize": "0"}  # start at once, not after 5 s of study
+LIVE_OPTIONS = {"analyzeduration": "100000", "fpsprobesize": "0"}  # start at once, not after 5 s of probing
 
 DECODER_OPTIONS = {"max_pixels": str(limits.FRAME_PIXELS)}
 
@@ -79,6 +79,7 @@ def open_container(
     timeout: float | None = None,
     demuxer: str | None = None,
 ) -> av.container.InputContainer:
+    """Open a file, URL or stream for reading. Raises FFmpeg's errors."""
     container: av.container.InputContainer = av.open(
         location,
         "r",
@@ -92,6 +93,7 @@ def open_container(
 
 
 def video_stream(container: av.container.InputContainer) -> av.VideoStream:
+    """The first video stream. Raises InputError if there is none, or its frames are too large."""
     if not container.streams.video:
         raise InputError("it holds no video")
     stream = container.streams.video[0]
@@ -102,6 +104,8 @@ def video_stream(container: av.container.InputContainer) -> av.VideoStream:
 
 
 class VideoDecoder:
+    """Turns one stream's packets into captures. It skips frames that `fps` will drop, and marks damage."""
+
     def __init__(self, stream: av.VideoStream, slot_of: SlotOf | None = None, hardware: str = "none") -> None:
         self._codec = self._software = stream.codec_context
         self._software.thread_count = 1  # more threads cost a frame of delay and of memory each
@@ -167,7 +171,7 @@ class VideoDecoder:
             self._codec, self._whole_from = self._software, None
 
     def _is_unwanted(self, timestamp: float, slot_of: SlotOf) -> bool:
-        """Whether this frame's turn is over, or will go to an earlier frame that is being decoded."""
+        """Whether this frame's slot is past, or will go to an earlier frame that is being decoded."""
         slot = slot_of(timestamp)
         if slot < 0 or any(other < timestamp and slot_of(other) == slot for other in self._decoded):
             if len(self._skippable) < _MAX_SKIPPABLE:
@@ -245,6 +249,7 @@ def _create(kind: str, codec: str) -> av.VideoCodecContext:
 
 
 def picture_of(frame: av.VideoFrame, colours: Colours) -> Picture:
+    """A decoded frame as an upright picture, with no copy where its format allows."""
     anticlockwise = getattr(frame, "rotation", 0)  # phones record sideways; PyAV 10 doesn't tell
     return turned(_as_stored(frame, colours), round(-anticlockwise / 90) % 4 * 90)
 

@@ -29,16 +29,20 @@ _FIXES: dict[int | None, str] = {
 
 @dataclass(frozen=True)
 class FoundCamera:
+    """A local camera, with the `source` that opens it."""
+
     source: str
     name: str
     problem: str | None = None  # why it can't be used yet, and the fix
 
 
 def explain_device_error(number: int | None, text: str | None) -> str:
+    """The usual cause and fix of a V4L2 errno, or else `text`."""
     return _FIXES.get(number, str(text))
 
 
 def find_cameras(root: Path = Path("/")) -> list[FoundCamera]:
+    """Pi cameras first, then V4L2 capture devices."""
     nodes = sorted((root / "sys/class/video4linux").glob("video*"), key=lambda n: (len(n.name), n.name))
     names = {root / "dev" / node.name: (node / "name").read_text(errors="replace").strip() for node in nodes}
     others = [device for device, name in names.items() if not name.startswith(_PI_NODES)]

@@ -34,7 +34,7 @@ _CLOCKWISE = {
 }
 
 
-# Says which of the turns that `fps` gives out a timestamp falls in. Only a turn's first frame is kept.
+# `fps` cuts time into slots, and keeps the first frame of each. This gives a timestamp's slot.
 SlotOf = Callable[[float], int]
 
 # Sleeps for some seconds, or until the camera is stopped, and says whether it was.
@@ -62,6 +62,8 @@ class Picture(ABC):
 
 
 class RgbPicture(Picture):
+    """A height x width x 3 array of RGB bytes."""
+
     def __init__(self, pixels: Array) -> None:
         self._pixels = pixels
         self.height, self.width = pixels.shape[:2]
@@ -72,6 +74,8 @@ class RgbPicture(Picture):
 
 
 class BgrPicture(RgbPicture):
+    """The same with blue first, as Picamera2 gives it."""
+
     def rgb(self, size: Size | None = None, window: Box = WHOLE) -> Array:
         return cv2.cvtColor(super().rgb(size, window), cv2.COLOR_BGR2RGB)
 
@@ -97,6 +101,8 @@ def _span(start: float, stop: float, length: int) -> slice:
 
 @dataclass(frozen=True)
 class Frame:
+    """A picture and its place in the stream."""
+
     picture: Picture
     index: int  # counts the source's frames from 0, skipped ones too
     time: float  # of capture, in Unix seconds
@@ -169,6 +175,7 @@ def _fit_chroma(samples: Array, size: Size) -> Array:
 
 
 def turned(picture: Picture, clockwise: int, flip: Flip = "none") -> Picture:
+    """A view of the picture, rotated by a multiple of 90 degrees and then flipped."""
     transpose, left_right, up_down = _CLOCKWISE[clockwise]
     left_right ^= flip in ("horizontal", "both")
     up_down ^= flip in ("vertical", "both")
@@ -243,11 +250,14 @@ class BrokenFrame(InputError):
 
 
 class TooLarge(InputError):
+    """A picture has more pixels than the limit."""
+
     def __init__(self, size: str = "the picture") -> None:
         side = math.isqrt(limits.FRAME_PIXELS)
         super().__init__(f"{size} is over the limit of {limits.FRAME_PIXELS:,} pixels ({side}x{side})")
 
 
 def check_frame_size(width: int, height: int) -> None:
+    """Raises TooLarge, so call it before decoding."""
     if width * height > limits.FRAME_PIXELS:
         raise TooLarge(f"{width}x{height}")

@@ -74,6 +74,7 @@ class Address:
 
 
 def parse_address(config: CameraConfig) -> Address:
+    """The camera's URL, and its login from the URL or from its keys. Raises InputError."""
     scheme, _, rest = config.source.partition("://")
     login, place = _split_login(rest)
     username, _, in_url = login.partition(":")

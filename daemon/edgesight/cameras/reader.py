@@ -37,7 +37,7 @@ _FIRST_RETRY, _MAX_RETRY = 0.5, 10.0
 # Cameras lock an address out after about five failed logins, Hikvision's for 30 minutes.
 _FIRST_LOGIN_RETRY, _MAX_LOGIN_RETRY = 600.0, 3600.0
 _TIMEOUTS_TO_RECONNECT = 6  # while data flows a key frame may yet come, and some cameras send them rarely
-_STALL_MARGIN = 60.0  # name look-ups ignore our deadlines, and can take half of this
+_STALL_MARGIN = 60.0  # name look-ups ignore our timeouts, and can take half of this
 
 
 class LiveTimeline:
@@ -73,7 +73,7 @@ class LiveTimeline:
 
 
 class Sampler:
-    """Cuts stream time into `fps` turns a second, and keeps the first frame of each."""
+    """Cuts stream time into `fps` slots a second, and keeps the first frame of each."""
 
     def __init__(self, fps: float) -> None:
         self._interval = 1 / fps if fps else 0.0
@@ -83,12 +83,12 @@ class Sampler:
         return self._due is None or not self._interval or self.slot_of(position) >= 0
 
     def slot_of(self, position: float) -> int:
-        """0 for the next turn, 1 for the one after; negative if the turn has been taken."""
+        """0 for the next slot, 1 for the one after; negative if its slot is filled."""
         return math.floor((position + _ROUNDING - (self._due or 0.0)) / self._interval)
 
     def keep(self, position: float) -> None:
         due = position if self._due is None else self._due
-        # After a gap the turns move, so that a camera which itself runs at `fps` sits in the middle of them.
+        # After a gap the slots move, so that a camera which itself runs at `fps` sits in the middle of them.
         late = position - due >= 0.9 * self._interval
         self._due = position + self._interval / 2 if late else due + self._interval
 
@@ -100,6 +100,8 @@ class Online:
 
 @dataclass(frozen=True)
 class Offline:
+    """The source has failed. The reader goes on trying."""
+
     reason: str  # holds no secret
 
 
@@ -116,7 +118,7 @@ Item = Frame | Online | Offline | Ended
 class FrameQueue:
     """Holds the newest frame only, or if `lossless`, makes the sender wait.
 
-    News that nobody collects is dropped oldest first, an outage and its end together.
+    Changes of status that nobody takes are dropped oldest first, an outage and its end together.
     """
 
     def __init__(self, *, lossless: bool) -> None:
@@ -164,9 +166,9 @@ class FrameQueue:
         return len(self._items) >= _READ_AHEAD_FRAMES or pixels >= _READ_AHEAD_PIXELS
 
     def _drop_frame(self) -> None:
-        news: deque[Item] = deque(item for item in self._items if not isinstance(item, Frame))
-        self.drops += len(self._items) - len(news)
-        self._items = news
+        statuses: deque[Item] = deque(item for item in self._items if not isinstance(item, Frame))
+        self.drops += len(self._items) - len(statuses)
+        self._items = statuses
 
 
 @dataclass
@@ -217,6 +219,7 @@ class CameraReader:
             self._thread.join(timeout)
 
     def take(self, timeout: float | None) -> Item | None:
+        """The next frame or change of status. None after `timeout` seconds, or once stopped."""
         if isinstance(item := self._queue.take(timeout), Frame):
             last = self._progress
             last.index, last.position, last.at = item.index, item.position, time.monotonic()
@@ -341,7 +344,7 @@ class CameraReader:
 
     def _go_offline(self, reason: str) -> None:
         reason = redact(reason)
-        # A refused login is news even then: it explains why the camera stays away once it is back.
+        # A refused login is reported even then: it explains why the camera stays away once it is back.
         if self._online is False and not self.login_refused:
             log.debug("camera %s is still offline: %s", self._name, reason)
             return

@@ -19,6 +19,8 @@ COMMANDS = {  # the module of each
 
 
 class Commands(click.Group):
+    """A click group that imports each command when it is used."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -42,6 +44,7 @@ def edgesight(verbose: bool) -> None:
 
 
 def main() -> None:
+    """Run the command. An error becomes one message and an exit code."""
     limit_memory_use()
     import_only_named_modules_of("tflite")  # ten of its 190 are used
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")

@@ -52,6 +52,8 @@ AGREEMENT = {True: "yes", False: "no", None: "not checked"}
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
+    """One row of `bench`. Its fields are those of `--json`."""
+
     backend: str
     optimized: bool = False
     usable: bool = False  # it ran
@@ -72,7 +74,7 @@ class Measurement:
 
 
 class Benchmark:
-    """The first CPU backend that works is the reference for the rest."""
+    """Measures each backend. The first CPU backend that works is the reference for the rest."""
 
     def __init__(self, request: ModelRequest, pictures: Sequence[Picture], trial_limits: TrialLimits) -> None:
         self._request = request
@@ -81,7 +83,7 @@ class Benchmark:
         self._reference: Trial | None = None
 
     @property
-    def pictures_tell(self) -> bool:
+    def is_conclusive(self) -> bool:
         """Whether the CPU was sure of anything. If not, agreement proves little."""
         return self._reference is not None and any(map(holds_something, self._reference.findings))
 
@@ -171,7 +173,7 @@ def bench(
         click.echo(json.dumps({**report, "backends": [asdict(row) for row in rows]}, indent=2))
     elif best:
         click.echo(f"\nBest: {best.label}. Threads: {request.threads}.")
-        if not benchmark.pictures_tell:
+        if not benchmark.is_conclusive:
             click.echo(
                 "The CPU was sure of nothing in these pictures. To test agreement, give some that it knows."
             )

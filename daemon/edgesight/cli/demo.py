@@ -57,7 +57,7 @@ TOPIC_WIDTH = 46
 
 
 class EventPrinter:
-    """With `raw`, it prints every topic, and not only events."""
+    """Subscribes to the demo's broker, and prints events, or with `raw`, every topic."""
 
     def __init__(self, say: Callable[[str], None], *, raw: bool) -> None:
         self.has_result = threading.Event()
@@ -213,6 +213,7 @@ def _write_scene(folder: Path) -> Path:
 
 
 def describe(message: MQTTMessage) -> str:
+    """A payload in one short line."""
     if "/snapshot/" in message.topic:
         return f"JPEG, {len(message.payload) // 1000} kB"
     summarise = SUMMARIES.get(message.topic.rpartition("/")[2])
@@ -273,6 +274,7 @@ def embedded_broker(port: int | None = None) -> Iterator[int]:
 
 
 def free_port() -> int:
+    """A loopback port that is unused just now."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
 

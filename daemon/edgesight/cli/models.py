@@ -73,12 +73,15 @@ def _local_path(name: str) -> str | None:
 
 @dataclass(frozen=True)
 class BackendSupport:
+    """Whether one backend can load a model."""
+
     backend: str
     usable: bool
     detail: str
 
 
 def check_support(request: ModelRequest) -> list[BackendSupport]:
+    """Load the model on each local backend in turn."""
     probed = (probe_backend(backend, request) for backend in local_backend_names(request.config))
     return [
         BackendSupport(each.backend, False, each.reason) if isinstance(each, Absent) else _support_of(each)
@@ -114,13 +117,13 @@ def inspect(model: str, config_path: Path | None, as_json: bool, **keys: Any) ->
     request = make_request(*choose_model(model, config, keys), config)
     support = check_support(request)
     if as_json:
-        click.echo(json.dumps(_facts(request.name, request.variants, support), indent=2))
+        click.echo(json.dumps(_as_dict(request.name, request.variants, support), indent=2))
         return
     for title, text in _rows(request.variants, support):
         click.echo(f"{click.style(title.ljust(13), bold=True)} {text}")
 
 
-def _facts(name: str, variants: ModelVariants, support: list[BackendSupport]) -> dict[str, Any]:
+def _as_dict(name: str, variants: ModelVariants, support: list[BackendSupport]) -> dict[str, Any]:
     model = variants.primary
     return {
         "model": name,

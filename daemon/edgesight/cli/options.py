@@ -61,6 +61,7 @@ def reading_options(command: Command) -> Command:
 
 
 def load_or_default(path: Path | None) -> Config:
+    """The config in a file, or with no file, the defaults."""
     from edgesight.config.loading import load_config
 
     return Config() if path is None else load_config(path)

@@ -83,6 +83,7 @@ def _print_text(report: dict[str, Any]) -> None:
 
 
 def time_operators(settings: ModelConfig, backend: str, gpu: GpuConfig, runs: int) -> dict[str, Any]:
+    """The report that `--json` prints."""
     path, threads = _cpu_file(settings), settings.threads or default_threads()
     try:
         measured: profiler.Profile = call_isolated(
@@ -107,6 +108,7 @@ def time_operators(settings: ModelConfig, backend: str, gpu: GpuConfig, runs: in
 
 
 def kind_of(step: profiler.Step) -> str:
+    """A step's name, without its layout, types and fused ops."""
     return _DETAILS.sub("", step["name"])
 
 

@@ -66,7 +66,7 @@ def _play(
 ) -> None:
     reports = stack.enter_context(closing(run.reports()))
     first = next(reports)  # a bad model or label is refused before any file is replaced
-    rows = lines = film = None
+    rows = lines = writer = None
     if table:  # the byte order mark is how Excel knows UTF-8
         rows = csv.DictWriter(stack.enter_context(table.open("w", encoding="utf-8-sig", newline="")), COLUMNS)
         rows.writeheader()
@@ -75,7 +75,7 @@ def _play(
     if video:
         from edgesight.cli.replay_video import ReplayVideo
 
-        film = stack.enter_context(closing(ReplayVideo(video, run.camera)))
+        writer = stack.enter_context(closing(ReplayVideo(video, run.camera)))
     total = run.duration()
     bar = stack.enter_context(
         tqdm(total=total, bar_format=PROGRESS if total else None, leave=False, disable=None)
@@ -95,8 +95,8 @@ def _play(
             lines.write(f"{to_json(report.result)}\n")
         if frame:
             bar.update(min(frame.position, total or frame.position) - bar.n)
-            if film:
-                film.add(frame, report, summary.crossings)
+            if writer:
+                writer.add(frame, report, summary.crossings)
 
 
 def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:

@@ -156,6 +156,7 @@ def _write(path: Path, text: str, *, replace: bool) -> None:
 
 
 def first_config(cameras: Sequence[FoundCamera]) -> str:
+    """The commented TOML for these cameras and this board's accelerators."""
     corals = find_corals()
     model = CORAL_DETECTOR if corals else DEFAULT_DETECTOR
     return _TEMPLATE.format(

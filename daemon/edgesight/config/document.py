@@ -31,7 +31,7 @@ _NO_VALUE = datetime.date.min  # no key takes a date, so one that is given this 
 
 
 class ConfigErrors:
-    """Reading goes on past each mistake, and what merely follows from one is left out. Keys are dotted."""
+    """Gathers a config's mistakes by dotted key, and leaves out those that follow from an earlier one."""
 
     def __init__(self) -> None:
         self.found: list[BadKey] = []
@@ -99,7 +99,7 @@ def with_parents(key: str) -> Iterator[str]:
 
 
 class Document:
-    """`table` holds whatever could be read. Raises InputError if the file is no TOML at all."""
+    """A parsed config file. `table` holds whatever could be read. Raises InputError if it is no TOML."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

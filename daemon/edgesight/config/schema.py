@@ -27,11 +27,13 @@ Flip = Literal["none", "horizontal", "vertical", "both"]
 
 
 def default_device_name() -> str:
+    """The host name, with a suffix if it is one that many boards share."""
     host = socket.gethostname().split(".")[0] or "localhost"
     return f"{host}-{hardware_suffix()}" if host.lower() in STOCK_HOST_NAMES else host
 
 
 def hardware_suffix() -> str:
+    """Six hex digits that differ between boards, and don't give the serial number away."""
     return hashlib.sha256(_hardware_id()).hexdigest()[:6]
 
 
@@ -44,6 +46,8 @@ def _hardware_id() -> bytes:
 
 
 class Between(NamedTuple):
+    """The range that a number must lie in, for `Annotated`."""
+
     lowest: float
     highest: float
     hint: str = ""  # for a value above the range
@@ -62,7 +66,7 @@ Polygon = tuple[Point, ...]
 
 @dataclass(frozen=True, kw_only=True)
 class Login:
-    """After loading, `password` holds the secret whichever key gave it."""
+    """The keys of a login. Once loaded, `password` holds the secret whichever key gave it."""
 
     username: str | None = None
     password: Secret | None = None
@@ -71,12 +75,16 @@ class Login:
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceConfig:
+    """The [device] table."""
+
     name: str = field(default_factory=default_device_name)
     state_dir: Path = field(default_factory=state_folder)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TlsConfig:
+    """The [mqtt.tls] table."""
+
     ca_file: Path | None = None
     cert_file: Path | None = None
     key_file: Path | None = None
@@ -84,6 +92,8 @@ class TlsConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class MqttConfig(Login):
+    """The [mqtt] table."""
+
     host: str = "localhost"
     port: Annotated[int, Between(1, 65_535)] = 1883
     transport: Literal["tcp", "websockets"] = "tcp"
@@ -100,6 +110,8 @@ class MqttConfig(Login):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
+    """A [models.NAME] table."""
+
     path: Path | None = None
     name: str | None = None
     checkpoint: Path | None = None
@@ -122,6 +134,8 @@ class ModelConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeTpuConfig:
+    """The [edgetpu] table."""
+
     devices: tuple[str, ...] = ()
     python: Path | None = None
     library: Path | None = None
@@ -130,28 +144,38 @@ class EdgeTpuConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class GpuConfig:
+    """The [gpu] table."""
+
     precision: Literal["fp16", "fp32"] = "fp32"
 
 
 @dataclass(frozen=True, kw_only=True)
 class CapiConfig:
+    """The [capi] table."""
+
     library: Path | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class PluginConfig:
+    """A [plugins.NAME] table."""
+
     library: Path
     options: Options = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ZoneConfig:
+    """A camera's [zones.NAME] table."""
+
     polygon: Polygon
     labels: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class LineConfig:
+    """A camera's [lines.NAME] table."""
+
     start: Point
     end: Point
     labels: tuple[str, ...] | None = None
@@ -159,13 +183,15 @@ class LineConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class RefineConfig:
+    """A camera's [refine.NAME] table."""
+
     model: str
     labels: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class CameraConfig(Login):
-    """After loading, `model` is a key of `Config.models`, and a `source` that is a path is absolute."""
+    """A [cameras.NAME] table. Once loaded, `model` is a key of `Config.models`, and a path is absolute."""
 
     source: str = field(repr=False)  # a URL can hold a password
     model: str = ""
@@ -208,6 +234,8 @@ class CameraConfig(Login):
 
 @dataclass(frozen=True, kw_only=True)
 class WebConfig(Login):
+    """The [web] table."""
+
     listen: str = "127.0.0.1:8080"
     hosts: tuple[str, ...] = ()
     max_viewers: Annotated[int, Between(1, 64)] = 8
@@ -215,6 +243,8 @@ class WebConfig(Login):
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
+    """The whole file."""
+
     device: DeviceConfig = field(default_factory=DeviceConfig)
     mqtt: MqttConfig = field(default_factory=MqttConfig)
     models: dict[str, ModelConfig] = field(default_factory=dict)
@@ -240,6 +270,8 @@ class Config:
 
 
 class Listen(NamedTuple):
+    """`web.listen`, parsed."""
+
     address: IPv4Address | IPv6Address
     port: int
 

@@ -115,6 +115,7 @@ def _converter(folder: Path) -> cattrs.Converter:
 
 
 def resolve_path(text: str, folder: Path) -> Path:
+    """A path from the config: `~` is expanded, and a relative one starts at `folder`."""
     if not text.strip() or "\0" in text:
         raise BadKey("", "expected a path")
     return folder / os.path.expanduser(text.strip())  # noqa: PTH111 (Path's raises on an unknown user)

@@ -34,6 +34,7 @@ Filtered = TypeVar("Filtered", CameraConfig, ZoneConfig, LineConfig, RefineConfi
 
 
 def validate(config: Config) -> Iterator[BadKey]:
+    """Every broken rule of a whole config. It reads no file."""
     yield from _check_name("device.name", config.device.name)
     yield from _check_mqtt(config.mqtt)
     if config.web:
@@ -109,6 +110,7 @@ def _check_web(web: WebConfig) -> Iterator[BadKey]:
 
 
 def check_model(key: str, model: ModelConfig, config: Config) -> Iterator[BadKey]:
+    """Every broken rule of the [models] table at `key`."""
     if model.path and model.name:
         yield BadKey(f"{key}.name", "give path or name, not both")
     if model.name is not None and model.name not in CATALOGUE:
@@ -190,6 +192,7 @@ class ModelSummary(NamedTuple):
 
 
 def fit_to_model(key: str, camera: CameraConfig, model: ModelSummary, errors: ConfigErrors) -> CameraConfig:
+    """The camera with each label spelt as its model spells it. Unknown labels go to `errors`."""
     if model.task != "detection" and (camera.zones or camera.lines or camera.refine):
         doubt = f"zones, lines and refine need a detector, and {camera.model} does {model.task}"
         errors.note(logging.WARNING, f"{key}: {doubt}")

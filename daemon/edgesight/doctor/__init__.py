@@ -1,1 +1,1 @@
-"""What `doctor` finds out. Native code runs only in throw-away processes, as any of it may be broken."""
+"""What `doctor` finds out. Native code runs only in temporary processes, as any of it may be broken."""

@@ -31,6 +31,8 @@ _BUILT_FOR_NEWER_NUMPY = re.compile(r"compiled against (API|ABI) version|numpy\.
 
 @dataclass(frozen=True)
 class Check:
+    """One line of the report. `verdict` is a key of STATUS."""
+
     name: str
     verdict: str
     detail: str
@@ -66,4 +68,5 @@ def numpy_mismatch(name: str, part: str, failure: Exception, python: Path | None
 
 
 def pip(*arguments: str, python: Path | None = None) -> str:
+    """A fix that tells the user to run pip, in the right environment."""
     return f"run `{shlex.join([str(python or sys.executable), '-m', 'pip', *arguments])}`"

@@ -34,6 +34,7 @@ _FAULT_FIXES = {
 
 
 def check_corals(config: Config, probe: Model) -> Iterator[Check]:
+    """Check libedgetpu, each Coral, and whether the config's models can use one."""
     settings = config.edgetpu
     yield from _check_pycoral(settings.python)
     if not (corals := find_corals()):

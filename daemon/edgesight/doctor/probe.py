@@ -27,11 +27,13 @@ _TOLERANCE = 2  # levels, for rounding and half precision
 
 
 def is_right(outputs: Sequence[Array]) -> bool:
+    """Whether these are the probe model's outputs for PICTURE."""
     expected = PICTURE[..., _COLOUR_OF_CHANNEL].reshape(1, -1).astype(int)
     return outputs[0].shape == expected.shape and np.abs(outputs[0] - expected).max() <= _TOLERANCE
 
 
 def write_probe(path: Path) -> Path:
+    """Write the probe model to `path`, and return that."""
     weights = (np.eye(3)[_COLOUR_OF_CHANNEL] / _WEIGHT_SCALE).astype(np.uint8).reshape(CHANNELS, 1, 1, 3)
     flat_shape = np.array([1, CLASSES], np.int32)
     file = _Writer()

@@ -57,6 +57,7 @@ def _check_broker(mqtt: MqttConfig) -> Iterator[Check]:
 
 
 def check_backends(config: Config) -> Iterator[Check]:
+    """Run the probe model on each backend."""
     with tempfile.TemporaryDirectory() as folder:
         request = _request_for_probe(config, Path(folder))
         yield from check_corals(config, request.variants.primary)

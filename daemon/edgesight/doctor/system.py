@@ -28,12 +28,14 @@ _FIX = "check its `source` and login; if the service has the camera open, stop t
 
 
 def check_board() -> Iterator[Check]:
+    """Describe the board, and the build that fits it."""
     board = this_board()
     yield Check("board", "ok", str(board))
     yield Check("build", "ok", f"edgesight {__version__}; for this board: {build_for(board)}")
 
 
 def check_libraries() -> Iterator[Check]:
+    """Import the runtime, numpy, OpenCV and PyAV, each in its own process."""
     build = build_for(this_board())
     if runtime := installed_runtime():
         yield _check_import(runtime, runtime.replace("-", "_"), pip("install", "--force-reinstall", runtime))
@@ -47,12 +49,14 @@ def check_libraries() -> Iterator[Check]:
 
 
 def installed_runtime() -> str | None:
+    """The package name of the runtime that a worker would load."""
     return next(
         (each.name for each in RUNTIMES if importlib.util.find_spec(each.name.replace("-", "_"))), None
     )
 
 
 def version_of(module: str) -> str:
+    """Import a module and give its version. Runs in a child process."""
     return str(importlib.import_module(module).__version__)
 
 
@@ -65,6 +69,7 @@ def _check_import(name: str, module: str, fix: str) -> Check:
 
 
 def check_local_cameras() -> Iterator[Check]:
+    """List the cameras that are plugged in."""
     try:
         found = call_isolated(f"{__name__}:list_local", timeout=TIMEOUT)
     except Unavailable as error:
@@ -79,10 +84,12 @@ def check_local_cameras() -> Iterator[Check]:
 
 
 def check_configured_cameras(config: Config, config_file: Path) -> Iterator[Check]:
+    """Take one frame from each camera of the config."""
+
     def check(name: str) -> Check:
-        deadline = TIMEOUT + config.cameras[name].timeout
+        timeout = TIMEOUT + config.cameras[name].timeout
         try:
-            return Check(name, "ok", call_isolated(f"{__name__}:grab", config_file, name, timeout=deadline))
+            return Check(name, "ok", call_isolated(f"{__name__}:grab", config_file, name, timeout=timeout))
         except EdgesightError as error:
             return Check(name, "failed", str(error), _FIX)
 
@@ -91,6 +98,7 @@ def check_configured_cameras(config: Config, config_file: Path) -> Iterator[Chec
 
 
 def list_local() -> list[dict[str, str | None]]:
+    """`find_cameras` as JSON values. Runs in a child process."""
     from edgesight.cameras.discovery import find_cameras
 
     return [asdict(camera) for camera in find_cameras()]

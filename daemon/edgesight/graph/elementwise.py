@@ -88,19 +88,23 @@ logical_not = _unary("logical_not", "LOGICAL_NOT", dtypes=BOOL)
 
 
 def clip(x: Operand, lowest: Operand, highest: Operand) -> Tensor:
+    """Limit each element to a range."""
     return minimum(maximum(x, lowest), highest)
 
 
 def leaky_relu(x: Operand, slope: float = 0.01) -> Tensor:
+    """x where it is positive, and `slope` times x elsewhere."""
     x = typed("leaky_relu", x)
     return apply("LEAKY_RELU", [x], x.shape, "LeakyReluOptions", alpha=slope)
 
 
 def silu(x: Operand) -> Tensor:
+    """x times sigmoid(x), also called swish."""
     return multiply(x, sigmoid(x))
 
 
 def select(condition: Operand, chosen: Operand, otherwise: Operand) -> Tensor:
+    """As numpy's `where`."""
     condition = typed("select", condition, BOOL)
     a, b = (typed("select", operand, NUMBERS) for operand in alike("select", [chosen, otherwise]))
     shape = broadcast("select", condition.shape, a.shape, b.shape)
@@ -122,23 +126,28 @@ def quantise(x: Operand, dtype: str, scale: float, zero_point: int = 0) -> Tenso
 
 
 def dequantise(x: Tensor) -> Tensor:
+    """The float32 values that a quantised tensor stands for."""
     require(x.scale, f"dequantise takes a tensor with a scale, not {x}: cast it instead")
     return result_of(Node("DEQUANTIZE", (x,)), x.shape, "float32")
 
 
 def reduce_sum(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """As numpy's `sum`."""
     return _reduce("SUM", typed("reduce_sum", x, NUMBERS), axis, keepdims)
 
 
 def reduce_mean(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """As numpy's `mean`."""
     return _reduce("MEAN", typed("reduce_mean", x, FLOAT), axis, keepdims)
 
 
 def reduce_max(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """As numpy's `max`."""
     return _reduce("REDUCE_MAX", typed("reduce_max", x, NUMBERS), axis, keepdims)
 
 
 def reduce_min(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """As numpy's `min`."""
     return _reduce("REDUCE_MIN", typed("reduce_min", x, NUMBERS), axis, keepdims)
 
 
@@ -152,6 +161,7 @@ def _reduce(op: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
 
 
 def arg_max(x: Operand, axis: int = -1) -> Tensor:
+    """The int32 index of the largest element along an axis."""
     x = typed("arg_max", x, NUMBERS)
     axis = axis_of("arg_max", x, axis)
     node = Node("ARG_MAX", (x, integers([axis])), "ArgMaxOptions", {"outputType": INT32})
@@ -167,6 +177,7 @@ def top_k(x: Operand, k: int) -> tuple[Tensor, Tensor]:
 
 
 def softmax(x: Operand, axis: int = -1) -> Tensor:
+    """Exponentials that sum to 1 along an axis."""
     x = typed("softmax", x)
     axis = axis_of("softmax", x, axis)
     if axis == x.rank - 1:

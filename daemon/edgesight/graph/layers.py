@@ -78,6 +78,7 @@ def transposed_conv2d(
 
 
 def max_pool(x: Operand, size: Pair, *, stride: Pair | None = None, padding: Padding = "valid") -> Tensor:
+    """The largest value in each window. `stride` defaults to `size`."""
     return _pool("MAX_POOL_2D", typed("max_pool", x, rank=4), size, stride or size, padding)
 
 
@@ -101,6 +102,7 @@ def resize(x: Operand, height: int, width: int, method: Literal["linear", "neare
 
 
 def bias_for(name: str, bias: Operand | None, outputs: int) -> Tensor:
+    """A layer's checked bias, or zeros."""
     tensor = constant(np.zeros(outputs)) if bias is None else typed(name, bias)
     require(tensor.shape == (outputs,), f"{name}: the bias for {outputs} outputs can't be {tensor}")
     return tensor

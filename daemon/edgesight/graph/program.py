@@ -59,15 +59,18 @@ class Graph:
         return answers if isinstance(self._form, Mapping) else list(answers.values())
 
     def check_inputs(self, arrays: Sequence[ArrayLike], named: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """The arguments of a call, as one fitting array for each input's name."""
         given = dict(zip(self.inputs, arrays, strict=False)) | dict(named)
         complete = given.keys() == self.inputs.keys() and len(arrays) + len(named) == len(given)
         require(complete, f"this graph takes one array for each of {list(self.inputs)}")
         return {name: fitted(name, given[name], tensor) for name, tensor in self.inputs.items()}
 
     def to_bytes(self) -> bytes:
+        """The graph as a .tflite, with no labels or notes."""
         return serialise({DEFAULT_SIGNATURE: self})
 
     def save(self, path: str | os.PathLike[str], **description: Unpack[Description]) -> Path:
+        """Write the graph as a .tflite, and return its path."""
         return save(path, {DEFAULT_SIGNATURE: self}, **description)
 
     @functools.cached_property

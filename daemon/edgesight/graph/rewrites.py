@@ -29,7 +29,7 @@ SIGNED_OPS = {
 
 
 class Editor:
-    """Tensors are given by their index."""
+    """Reads and changes one subgraph of a model object. Tensors are given by their index."""
 
     def __init__(self, model: Any, subgraph_index: int) -> None:
         self._schema = schema = load_schema()

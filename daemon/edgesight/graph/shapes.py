@@ -37,6 +37,7 @@ def copy_as(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def transpose(x: Operand, axes: Sequence[int]) -> Tensor:
+    """As numpy's `transpose`."""
     x = as_tensor(x)
     order = [axis_of("transpose", x, axis) for axis in axes]
     require(sorted(order) == list(range(x.rank)), f"transpose: {list(axes)} isn't each axis of {x} once")
@@ -46,6 +47,7 @@ def transpose(x: Operand, axes: Sequence[int]) -> Tensor:
 
 
 def concatenate(parts: Sequence[Operand], axis: int = 0) -> Tensor:
+    """Join tensors along an axis that they have."""
     require(len(parts), "concatenate takes at least one tensor")
     tensors = alike("concatenate", parts)
     axis = axis_of("concatenate", tensors[0], axis)
@@ -59,11 +61,13 @@ def concatenate(parts: Sequence[Operand], axis: int = 0) -> Tensor:
 
 
 def stack(parts: Sequence[Operand], axis: int = 0) -> Tensor:
+    """Join tensors along a new axis."""
     require(len(parts), "stack takes at least one tensor")
     return concatenate([expand_dims(part, axis) for part in alike("stack", parts)], axis)
 
 
 def expand_dims(x: Operand, axis: int) -> Tensor:
+    """Insert an axis of length 1."""
     x = as_tensor(x)
     require(-x.rank - 1 <= axis <= x.rank, f"expand_dims: {x} has no place {axis}")
     axis %= x.rank + 1
@@ -89,6 +93,7 @@ def pad(x: Operand, widths: Sequence[tuple[int, int]]) -> Tensor:
 
 
 def tile(x: Operand, repeats: Sequence[int]) -> Tensor:
+    """Repeat the tensor, with a count for each axis."""
     x = as_tensor(x)
     require(len(repeats) == x.rank, f"tile takes a count for each axis of {x}, not {list(repeats)}")
     return apply("TILE", [x, integers(repeats)], [a * b for a, b in zip(x.shape, repeats, strict=True)])

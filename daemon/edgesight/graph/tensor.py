@@ -32,6 +32,7 @@ class GraphError(InputError):
 
 
 def require(condition: object, message: str) -> None:
+    """Raises GraphError with `message` unless the condition holds."""
     if not condition:
         raise GraphError(message)
 
@@ -177,10 +178,12 @@ def constant(value: Any, dtype: str | None = None, *, scale: float = 0.0, zero_p
 
 
 def as_tensor(operand: Operand, dtype: str | None = None) -> Tensor:
+    """A tensor as it is, and anything else as a constant."""
     return operand if isinstance(operand, Tensor) else constant(operand, dtype)
 
 
 def result_of(node: Node, shape: Sequence[int], dtype: str, scale: float = 0.0, zero: int = 0) -> Tensor:
+    """Add an output to a node."""
     tensor = Tensor(tuple(map(int, shape)), dtype, scale, zero, node=node)
     node.outputs.append(tensor)
     return tensor
@@ -196,6 +199,7 @@ def apply(
 
 
 def typed(name: str, operand: Operand, dtypes: Sequence[str] = FLOAT, rank: int | None = None) -> Tensor:
+    """The operand as a tensor, checked for its type and rank. `name` is the op's, for the error."""
     tensor = as_tensor(operand, dtypes[0] if len(dtypes) == 1 else None)
     cure = "dequantise" if tensor.scale else "cast"
     require(tensor.dtype in dtypes, f"{name} takes {' or '.join(dtypes)}, not {tensor}: {cure} it first")
@@ -220,6 +224,7 @@ def _exactly(name: str, value: Any, dtype: str) -> Tensor:
 
 
 def broadcast(name: str, *shapes: Shape) -> Shape:
+    """The shape that numpy would broadcast these to."""
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
@@ -228,9 +233,11 @@ def broadcast(name: str, *shapes: Shape) -> Shape:
 
 
 def axis_of(name: str, tensor: Tensor, axis: int) -> int:
+    """A checked axis, counted from 0."""
     require(-tensor.rank <= axis < tensor.rank, f"{name}: {tensor} has no axis {axis}")
     return axis % tensor.rank
 
 
 def integers(values: Sequence[Any] | int) -> Tensor:
+    """An int32 constant."""
     return constant(values, "int32")

@@ -21,6 +21,7 @@ SCHEMA_VERSION = 3
 
 
 def load_schema() -> Any:
+    """LiteRT's generated classes for the TFLite schema."""
     try:
         return importlib.import_module("ai_edge_litert.schema_py_generated")
     except ImportError:
@@ -44,6 +45,7 @@ def unpack(content: bytes) -> Any | None:
 
 
 def pack(model: Any) -> bytes:
+    """A model object as a flatbuffer."""
     weights = sum(len(buffer.data) for buffer in model.buffers if buffer.data is not None)
     builder = _AligningBuilder(weights + weights // 16 + 4096)  # growing would double it
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
@@ -73,16 +75,20 @@ def opcode_index(model: Any, op: str) -> int:
 
 
 def builtin_code(code: Any) -> int:
+    """An op's number, which older files keep in another field."""
     return int(max(code.builtinCode, code.deprecatedBuiltinCode))
 
 
 class Signature(Protocol):
+    """What the writer needs of a graph."""
+
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     nodes: Sequence[Node]
 
 
 def serialise(signatures: Mapping[str, Signature]) -> bytes:
+    """Graphs as the signatures of one flatbuffer."""
     writer = _Writer()
     for name, signature in signatures.items():
         writer.add_signature(name, signature)

@@ -29,16 +29,20 @@ Item = Detection | Classification | Keypoint | Segment
 
 @dataclass(frozen=True)
 class Comparison:
-    telling: bool  # one of the two was sure of something; if neither was, agreement proves little
+    """The outcome for one picture. `difference` is None if the backends agree."""
+
+    is_conclusive: bool  # one of the two was sure of something; if neither was, agreement proves little
     difference: str | None
 
 
 def raw_findings(model: Model, outputs: Sequence[Array], window: Box) -> tuple[Finding, ...]:
+    """Findings far below any user's threshold, so that there is something to compare."""
     threshold = LOW_CLASS_THRESHOLD if model.task == "classification" else LOW_THRESHOLD
     return model.decode(outputs, window, threshold=threshold, top_k=TOP_CLASSES)
 
 
 def holds_something(findings: Sequence[Finding]) -> bool:
+    """Whether the model was sure of any of these."""
     return any(map(_is_sure, _items(findings)))
 
 
@@ -59,7 +63,7 @@ def compare(task: Task, cpu: Sequence[Finding], other: Sequence[Finding]) -> Com
 
 
 def _lost_best(items: list[Any], others: list[Any]) -> Item | None:
-    """A classifier is seldom sure of a drawing, but even its weak favourite is no accident."""
+    """The top class, if the other side doesn't list it. Scores on drawings are low, but ranks are stable."""
     known = {other.class_id for other in others}
     return next(
         (best for best in items[:1] if best.score >= LOW_THRESHOLD and best.class_id not in known), None

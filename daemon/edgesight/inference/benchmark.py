@@ -41,7 +41,7 @@ DRAWN_SIDE = 320
 
 FORMAT = 1
 MIN_SPEEDUP = 1.1  # a rewrite or an accelerator must beat the plain CPU by more than timing noise
-CPU_FACTS = re.compile(
+CPU_LINES = re.compile(
     r"^(?:model name|flags|features|cpu part|isa|uarch)\s*:.*", re.IGNORECASE | re.MULTILINE
 )
 
@@ -56,6 +56,8 @@ class TrialLimits:
 
 @dataclass(frozen=True)
 class Trial:
+    """A candidate's times in seconds, and its findings."""
+
     placement: Placement
     times: list[float]
     cpu_times: list[float]
@@ -114,8 +116,10 @@ def _draw(random: "np.random.Generator") -> Array:
 
 @dataclass(frozen=True, kw_only=True)
 class BenchmarkRecord:
+    """What is known of a candidate: its speed, and whether it agrees with the CPU."""
+
     failure: str | None = None  # it didn't run at all
-    seconds: float = 0.0  # 0: it was listed, and so put to work untimed
+    seconds: float = 0.0  # 0: it was listed, so it was never timed
     cpu_seconds: float = 0.0
     timed_twice: bool = False
     ops_claimed: int = 0
@@ -127,7 +131,7 @@ class BenchmarkRecord:
 
     @classmethod
     def from_trial(cls, trial: Trial, differences: list[str]) -> Self:
-        """One odd picture in three is rounding; more is a fault."""
+        """It disagrees only if most pictures differ: one in three can be rounding."""
         return cls(
             seconds=min(trial.times),
             cpu_seconds=min(trial.cpu_times),
@@ -149,6 +153,8 @@ class BenchmarkRecord:
 
 
 class BenchmarkCache:
+    """One model's records on disk, keyed by all that could change them."""
+
     def __init__(self, request: ModelRequest) -> None:
         self._request = request
         self._folder = cache_folder() / "verdicts"
@@ -174,23 +180,23 @@ class BenchmarkCache:
             with write_atomically(path) as file:
                 file.write(json.dumps(asdict(record)).encode())
         except OSError as error:
-            log.info("can't keep a verdict in %s: %s", self._folder, error.strerror)
+            log.info("can't save a benchmark in %s: %s", self._folder, error.strerror)
 
     def _path(self, candidate: Candidate) -> Path:
         model, reference = candidate.model, self._request.variants.primary
-        facts = (
+        key = (
             (__version__, runtime_fingerprint(), _cpu_fingerprint()),
             (model.digest, model.decoder, model.pixels, reference.digest),
             (candidate.label, candidate.python, candidate.fingerprint),
             [(spec.kind, spec.threads, spec.library, spec.options) for spec in candidate.specs],
         )
-        return self._folder / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.v{FORMAT}.json"
+        return self._folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.v{FORMAT}.json"
 
 
 @functools.cache
 def _cpu_fingerprint() -> str:
     try:
-        facts = sorted(set(CPU_FACTS.findall(Path("/proc/cpuinfo").read_text())))
+        lines = sorted(set(CPU_LINES.findall(Path("/proc/cpuinfo").read_text())))
     except OSError:
-        facts = []
-    return f"{platform.machine()} {os.cpu_count()} {facts}"
+        lines = []
+    return f"{platform.machine()} {os.cpu_count()} {lines}"

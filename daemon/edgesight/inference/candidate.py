@@ -31,6 +31,8 @@ REWRITER = "edgesight.graph.rewrites:rewrite"
 
 @dataclass(frozen=True, kw_only=True)
 class ModelRequest:
+    """A model that is to be run, with all the settings that bear on where."""
+
     name: str  # the model's key in the config
     variants: ModelVariants
     settings: ModelConfig
@@ -46,13 +48,13 @@ class ModelRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
-    """Two equal candidates run the same file in the same way on the same devices."""
+    """One way to run a model. Two that are equal run the same file in the same way on the same devices."""
 
     backend: str
     model: Model  # the twin that it runs
     specs: tuple[WorkerSpec, ...]  # a worker each, and frames are spread over them
     python: Path | None = None  # for its workers; None: the daemon's own
-    fingerprint: str = ""  # of the libraries and hardware behind it: a change voids a cached verdict
+    fingerprint: str = ""  # of the libraries and hardware behind it: a change voids its cached benchmark
     optimized: bool = False  # it runs a rewritten copy of the model
 
     @property
@@ -75,6 +77,8 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Absent:
+    """Why a backend can't take a model here."""
+
     backend: str
     reason: str
     notable: bool = False  # the hardware is there but can't be used, so even `auto` should say why
@@ -84,6 +88,7 @@ ProbeResult = Candidate | Absent
 
 
 def label_of(backend: str, optimized: bool) -> str:
+    """A candidate's name in logs and tables."""
     return f"{backend} (rewritten)" if optimized else backend
 
 
@@ -93,6 +98,7 @@ def rewritten_path(model: Model) -> Path:
 
 
 def rewritten_candidate(original: Candidate, scope: CancelScope) -> Candidate | None:
+    """The same backend on a rewritten copy, made if need be. None if no rewrite applies."""
     path = rewritten_path(original.model)
     try:
         if not path.exists():
@@ -122,6 +128,7 @@ def _rewrite(source: Path, target: Path, scope: CancelScope) -> None:
 
 
 def staged(candidate: Candidate, request: ModelRequest) -> Candidate:
+    """A GPU candidate with its preprocessing, and perhaps part of its decoding, moved to the GPU too."""
     model, (spec,) = candidate.model, candidate.specs
     # Other devices send a served model its own tensors.
     if request.settings.serve or model.promptable or len(model.input.shape) != 4:

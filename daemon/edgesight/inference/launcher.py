@@ -182,7 +182,7 @@ class Launcher:
             breaker.postpone()
 
     def start(self, candidate: Candidate, spec: WorkerSpec) -> WarmWorker:
-        """A start that takes many times as long as the last one has hung, and callers are waiting."""
+        """Start a worker. Callers may be waiting, so a restart times out at a multiple of the last start."""
         began, timeout, import_timeout = time.monotonic(), self._timeout(candidate, spec), IMPORT_TIMEOUT
         if candidate.backend == "edgetpu":
             timeout = max(timeout, MIN_CORAL_START_TIMEOUT)
@@ -203,7 +203,7 @@ class Launcher:
         self.breaker(spec).record_failed_start(failure, unlikely=unlikely)
 
     def _timeout(self, candidate: Candidate, spec: WorkerSpec) -> float:
-        """Short at first, so that the next backend is soon at work; then longer, as NPUs compile slowly."""
+        """Short at first, so that failover is quick; then longer, as NPUs compile slowly."""
         settings, breaker = self._request.settings, self.breaker(spec)
         is_last = candidate.backend == settings.backends[-1]
         if candidate.on_cpu or candidate.model.promptable:

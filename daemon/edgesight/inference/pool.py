@@ -27,13 +27,15 @@ MODEL_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
 
 @dataclass(frozen=True)
 class Reply:
+    """A worker's outputs, and the time that the inference took there."""
+
     outputs: list[Array]  # the caller's own copies
     seconds: float
     cpu_seconds: float
 
 
 class WorkerProcess:
-    """For one thread at a time. A failure ends the process, so a late answer can reach nobody."""
+    """One worker, for one thread at a time. A failure ends it, so a late reply can reach nobody."""
 
     def __init__(self, spec: WorkerSpec, python: Path | None = None) -> None:
         self.spec = spec
@@ -43,10 +45,10 @@ class WorkerProcess:
         self.child = ChildProcess("serve", python, descriptors)
 
     def start(self, timeout: float, import_timeout: float = IMPORT_TIMEOUT) -> Placement:
-        """Load the model. The deadline starts once Python and the runtime are up."""
+        """Load the model. `timeout` starts once Python and the runtime are up."""
         shared = {"inputs": self._inputs.fileno(), "outputs": self._outputs.fileno()}
         self.child.receive(import_timeout)
-        self.child.ask({"launch": asdict(self.spec), **shared}, import_timeout)
+        self.child.ask({"spec": asdict(self.spec), **shared}, import_timeout)
         with self._running_model():
             self.placement = Placement(**self.child.receive(timeout))
         return self.placement
@@ -73,7 +75,7 @@ class WorkerProcess:
     def _running_model(self) -> Iterator[None]:
         try:
             yield
-        except BaseException as error:  # Ctrl-C too: the answer that it left unread must not be read later
+        except BaseException as error:  # Ctrl-C too: the reply that it left unread must not be read later
             self.child.kill()
             if isinstance(error, WorkerFailed) and error.killed_by in MODEL_SIGNALS:
                 error.bad_input = True
@@ -106,17 +108,17 @@ class Slot:
     first_seconds: float | None
     validator: "ShadowValidator | None"
     encoded: weakref.ref[Picture] | None = None  # the picture whose features a promptable model still holds
-    born: float = field(default_factory=time.monotonic)
+    started_at: float = field(default_factory=time.monotonic)
     answered: bool = False
     lent: bool = False
     failure: WorkerFailed | None = None
 
     @property
     def age(self) -> float:
-        return time.monotonic() - self.born
+        return time.monotonic() - self.started_at
 
     @property
-    def sound(self) -> bool:
+    def is_healthy(self) -> bool:
         return self.failure is None and self.worker.child.alive
 
 
@@ -136,6 +138,7 @@ class WorkerPool:
 
     @contextmanager
     def borrow(self) -> Iterator[Slot]:
+        """Lend an idle worker, waiting in turn for one. Raises Unavailable while there is a `problem`."""
         slot = self._wait_for_turn()
         try:
             yield slot
@@ -146,7 +149,7 @@ class WorkerPool:
             with self._changed:
                 slot.lent = False
                 self._changed.notify_all()
-            if not slot.sound:
+            if not slot.is_healthy:
                 self._on_failure()
 
     def add(self, slot: Slot) -> None:
@@ -164,7 +167,7 @@ class WorkerPool:
 
     def take_failed(self) -> list[Slot]:
         """Those that failed a caller, and those that died while idle."""
-        failed = self._remove(lambda slot: not slot.lent and not slot.sound)
+        failed = self._remove(lambda slot: not slot.lent and not slot.is_healthy)
         for slot in failed:
             slot.failure = slot.failure or slot.worker.child.explain_exit()
         self._retire(failed)
@@ -174,6 +177,7 @@ class WorkerPool:
         self._retire(self._remove(lambda slot: True))
 
     def refuse(self, problem: str) -> None:
+        """Make callers raise Unavailable with this text, until a worker is added."""
         with self._changed:
             self.problem = problem
             self._changed.notify_all()
@@ -203,7 +207,7 @@ class WorkerPool:
                 self._changed.notify_all()
 
     def _next_idle(self) -> Slot | None:
-        slot = next((slot for slot in self.slots if not slot.lent and slot.sound), None)
+        slot = next((slot for slot in self.slots if not slot.lent and slot.is_healthy), None)
         if slot:
             slot.lent = True
             self.slots = (*(other for other in self.slots if other is not slot), slot)  # devices take turns

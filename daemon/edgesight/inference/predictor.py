@@ -31,7 +31,7 @@ LATENCY_SMOOTHING = 0.1
 
 
 class Predictor:
-    """Callers are served in order, and get Unavailable while no backend works. Use `with`, or `start`."""
+    """A model for any thread to call, in turn. Use `with`, or `start` and `close`."""
 
     def __init__(
         self, name: str, settings: ModelConfig, config: Config, tpus: TpuAllocator | None = None
@@ -66,9 +66,11 @@ class Predictor:
             raise Unavailable(problem)
 
     def review_corals(self) -> None:
+        """Let go of any Coral that a reload has given to another model."""
         self._supervisor.review_corals()
 
     def close(self) -> None:
+        """Stop the workers. Calls in progress raise Unavailable."""
         self._supervisor.close()
 
     def __enter__(self) -> Self:
@@ -79,9 +81,9 @@ class Predictor:
         self.close()
 
     def predict(self, picture: Picture, *, threshold: float | None = None) -> Result:
-        return self.predict_with_input(picture, self.settings.threshold if threshold is None else threshold)[
-            0
-        ]
+        """Run the model on a picture. Raises Unavailable while no backend works."""
+        threshold = self.settings.threshold if threshold is None else threshold
+        return self.predict_with_input(picture, threshold)[0]
 
     def predict_with_input(self, picture: Picture, threshold: float) -> tuple[Result, ModelInput]:
         """The result, and the picture as the model was given it."""

@@ -67,14 +67,17 @@ def make_request(
 
 
 def accelerator_names(config: Config) -> list[str]:
+    """The backends that aren't the CPU or another device."""
     return ["edgetpu", "gpu", *find_plugins(config)]
 
 
 def local_backend_names(config: Config) -> list[str]:
+    """Every backend but `remote`."""
     return [*accelerator_names(config), *CPU_BACKENDS]
 
 
 def probe_backend(backend: str, request: ModelRequest) -> ProbeResult:
+    """A candidate for this backend, or why there is none."""
     if request.variants.primary.promptable:
         return _probe_promptable(backend, request)
     if request.variants.cpu is None and backend not in ("edgetpu", "remote"):
@@ -87,6 +90,7 @@ def probe_backend(backend: str, request: ModelRequest) -> ProbeResult:
 
 
 def missing_cpu_twin(request: ModelRequest) -> str:
+    """The message for a model that is here only in its Edge TPU form."""
     compiled = request.variants.primary
     twin = twin_path(compiled)
     return f"{compiled.path.name} runs only on an Edge TPU; without one, its CPU twin {twin} is needed"
@@ -161,6 +165,7 @@ def _probe_edgetpu(request: ModelRequest) -> ProbeResult:
 
 
 def edgetpu_spec(coral: Coral, model: Path, settings: EdgeTpuConfig) -> WorkerSpec:
+    """The worker for one Coral."""
     options = {"port": coral.port} | ({"clock": settings.clock} if settings.clock else {})
     return WorkerSpec("edgetpu", str(model), library=str(settings.library or LIBRARY), options=options)
 
@@ -199,6 +204,7 @@ def _share(request: ModelRequest, present: list[Coral]) -> list[Coral] | Absent:
 
 
 def why_no_twin(settings: ModelConfig, variants: ModelVariants) -> str:
+    """The message for a model that has no Edge TPU form, with the fix."""
     name = settings.name
     if name is None:
         twin = twin_path(variants.primary)

@@ -200,7 +200,7 @@ class BackendSelector:
         return named and not self._request.auto and not candidate.optimized
 
     def _cheapest_first(self, candidates: list[Candidate]) -> list[Candidate]:
-        """Records last, so a CPU that loses narrowly is timed once more, and the lower time stands."""
+        """Records are cached for good, so a CPU that loses narrowly is timed again, and keeps its best."""
         for candidate in sorted(candidates, key=self._cost)[1:]:
             known, lowest = self._records.get(candidate), min(map(self._cost, candidates))
             is_close = candidate.on_cpu and self._cost(candidate) < SECOND_TRIAL_COST_RATIO * lowest

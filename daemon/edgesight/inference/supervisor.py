@@ -44,7 +44,7 @@ class Supervisor:
         self.active: Candidate | None = None  # the latest to have served
         self.validator: ShadowValidator | None = None
         self.failures = 0
-        self.settled = threading.Event()  # the first try is over, for better or worse
+        self.settled = threading.Event()  # the first try is over, whether or not it worked
         self.pool = WorkerPool(on_failure=self._wake)
         self.pool.refuse(f"model {name} is starting")
         self._name, self._make_request = name, make_request
@@ -73,7 +73,7 @@ class Supervisor:
             self._wakeup.set()
 
     def _wake(self) -> None:
-        """A retry of some better backend must not hold up the replacement of the one at work."""
+        """A worker has failed. Cancel any retry of a better backend, so that the replacement comes first."""
         if self.state is State.RUNNING:
             self._scope.cancel()
         self._wakeup.set()
@@ -84,7 +84,7 @@ class Supervisor:
             try:
                 if self.model is None:
                     self._open()
-                self._converge()
+                self._reconcile()
                 self._logged_problem = None
             except InputError as error:
                 self._refuse(str(error))
@@ -102,7 +102,7 @@ class Supervisor:
         self._selector = BackendSelector(self._request, self._launcher)
         self.model = self._request.variants.primary
 
-    def _converge(self) -> None:
+    def _reconcile(self) -> None:
         """Take steps until there is nothing left to improve. Raises why no backend works, if none does."""
         while not self._closed.is_set():
             self._scope = CancelScope()
@@ -143,7 +143,7 @@ class Supervisor:
             self.failures += 1
             breaker, label = self._launcher.breaker(slot.worker.spec), slot.candidate.label
             replacing = breaker.record_crash(slot.failure, age=slot.age, answered=slot.answered)
-            next_step = "Replacing it" if replacing else "Giving that backend a rest"
+            next_step = "Replacing it" if replacing else "Pausing that backend"
             log.warning("model %s: the %s worker failed: %s. %s", self._name, label, slot.failure, next_step)
 
     def _release_changed_corals(self) -> bool:

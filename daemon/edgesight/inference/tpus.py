@@ -34,7 +34,7 @@ def allocate(corals: Sequence[Coral], requests: Sequence[DeviceRequest]) -> dict
 
 
 class TpuAllocator:
-    """The daemon has one for all its models, so they agree even if a reload came between their starts."""
+    """Shares the Corals out. The daemon has one for all its models, so they agree across reloads."""
 
     def __init__(self, config: Config) -> None:
         self.configure(config)

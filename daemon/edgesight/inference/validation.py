@@ -40,11 +40,12 @@ class Inference(NamedTuple):
 
 
 def is_settled(record: BenchmarkRecord) -> bool:
+    """Whether enough real frames have been compared to trust or reject the backend."""
     return record.agreed_frames >= FRAMES_TO_TRUST or record.difference is not None
 
 
 class ShadowValidator:
-    """With `use_cpu`, the CPU's answer takes the place of one that disagrees."""
+    """Repeats a backend's first frames on the CPU. With `use_cpu`, it corrects any that differ."""
 
     def __init__(
         self,
@@ -70,7 +71,7 @@ class ShadowValidator:
         self.finished = False
 
     def check(self, picture: Picture, inference: Inference) -> Inference | None:
-        """None if the backend was rejected while it worked on this picture, and the CPU has left."""
+        """The inference to use. None: the backend was rejected meanwhile, so run the picture again."""
         with self._lock:
             if self.finished:
                 return self._unchecked(inference)
@@ -105,7 +106,7 @@ class ShadowValidator:
         return None if self._record.difference and self._use_cpu else inference
 
     def _is_spot_check(self) -> bool:
-        """A blind backend sees nothing anywhere, so empty answers are checked too, ever more rarely."""
+        """A broken backend may find nothing at all, so empty results are checked too, ever more rarely."""
         return self._frames <= self._first_frames or math.sqrt(self._frames) % FIRST_FRAMES == 0
 
     def _ask_cpu(self, picture: Picture) -> Inference:
@@ -125,7 +126,7 @@ class ShadowValidator:
             log.log(level, "%s disagrees with the CPU: %s", self._candidate.label, comparison.difference)
         if record.difference:
             self._on_rejected()
-        # After a rejection, a CPU that stands in does so until the next backend is up.
+        # After a rejection, the CPU's outputs are used until the next backend is up.
         if is_settled(record) and not (record.difference and self._use_cpu):
             self._finish()
 
@@ -142,7 +143,8 @@ class ShadowValidator:
 
 def _after(record: BenchmarkRecord, comparison: Comparison) -> BenchmarkRecord:
     if comparison.difference is None:
-        return replace(record, spot_checked=True, agreed_frames=record.agreed_frames + comparison.telling)
+        agreed = record.agreed_frames + comparison.is_conclusive
+        return replace(record, spot_checked=True, agreed_frames=agreed)
     count = record.disagreed_frames + 1
     difference = f"on real frames, {comparison.difference}" if count >= FRAMES_TO_REJECT else None
     return replace(record, disagreed_frames=count, difference=difference)

@@ -67,7 +67,7 @@ def export_advice(file: str) -> str | None:
 
 @dataclass(frozen=True)
 class Entry:
-    """With no `cpu` file, the model is built from a checkpoint on first use."""
+    """A model in the catalogue. With no `cpu` file, it is built from a checkpoint on first use."""
 
     task: str
     description: str
@@ -173,6 +173,7 @@ def model_settings(model: str) -> ModelConfig:
 
 
 def is_promptable(settings: ModelConfig) -> bool:
+    """Whether the model takes a point or a box, as SAM does."""
     return settings.name in CATALOGUE and CATALOGUE[settings.name].promptable
 
 
@@ -186,6 +187,8 @@ def known_labels(content: bytes) -> dict[int, str]:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """Pinned weights that a model is built from."""
+
     repository: str  # on Hugging Face
     revision: str
     sha256: str
@@ -205,6 +208,7 @@ CHECKPOINTS = {"resnet18": RESNET} | dict.fromkeys(SAM_SIDES, SAM)
 
 
 def is_built(name: str, folder: Path | None = None) -> bool:
+    """Whether the cache holds this model, built from these weights."""
     return _built_path(name, folder).is_file()
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from edgesight import limits
-from edgesight.errors import VERY_CLOSE, InputError, _offer, nearest
+from edgesight.errors import VERY_CLOSE, InputError, nearest, suggestion
 from edgesight.models.catalogue import COCO_80, COCO_IDS
 
 NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,;]\s*|\s+)(\S.*)")
@@ -46,10 +46,12 @@ def parse_labels(
 
 
 def without_unused(labels: dict[int, str]) -> dict[int, str]:
+    """Drop placeholders such as "???"."""
     return {class_id: name for class_id, name in labels.items() if name.lower() not in UNUSED}
 
 
 def is_background(name: str) -> bool:
+    """Whether a label is one of the usual names for "nothing"."""
     return name.lower() in BACKGROUND
 
 
@@ -119,4 +121,4 @@ def suggest_label(word: str, labels: Collection[str]) -> str:
     within = re.compile(rf"(?i)\b{re.escape(meant)}\b")
     spelt = nearest(meant, (name for name in names if name[:1].lower() == meant[:1]), VERY_CLOSE)
     holding = min(filter(within.search, names), key=len, default=None) if meant else None
-    return _offer(spelt or holding, names) or "; `edgesight inspect MODEL --json` lists its labels"
+    return suggestion(spelt or holding, names) or "; `edgesight inspect MODEL --json` lists its labels"

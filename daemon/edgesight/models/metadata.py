@@ -32,6 +32,8 @@ FILE_NAME, FILE_KIND, LABEL_FILE_KINDS = 0, 2, (2, 3)
 
 @dataclass(frozen=True)
 class Metadata:
+    """What a model file states. None where it is silent."""
+
     task: Task | None = None
     decoder: str | None = None
     resize: Resize | None = None
@@ -44,6 +46,7 @@ class Metadata:
 
 
 def read_metadata(content: bytes, flatbuffer: bytes) -> Metadata:
+    """From a whole file and its TFLITE_METADATA buffer. Raises UnreadableModel."""
     try:
         metadata = _from_flatbuffer(flatbuffer) if flatbuffer else Metadata()
         if zipfile.is_zipfile(io.BytesIO(content)):

@@ -48,7 +48,7 @@ class PixelFormat:
 
 
 @dataclass(frozen=True)
-class ModelFacts:
+class ModelInfo:
     """What a family is recognised by."""
 
     structure: Structure
@@ -80,7 +80,7 @@ class Family:
     name: str  # the value of `decoder`
     task: Task
     decode: Callable[[Model, Sequence[Array], Box, float], Sequence[Finding]]  # outputs, window, threshold
-    recognise: Callable[[ModelFacts], OutputLayout | None] = lambda _: None
+    recognise: Callable[[ModelInfo], OutputLayout | None] = lambda _: None
     normalisation: Normalisation | None = None  # where the file doesn't tell
     resize: Resize = "stretch"
     encode: Callable[[Model, Picture], list[Array]] | None = None  # in place of the usual preprocessing

@@ -26,30 +26,33 @@ from edgesight.tensors import Array, TensorSpec
 INPUT_TYPES = ("uint8", "int8", "int16", "int32", "float32")
 
 
-MAX_GPU_RESIZE_PIXELS = (
-    1280 * 720
-)  # a larger frame is cheaper to shrink as the camera gave it than to convert and send
+# A larger frame is cheaper to shrink as the camera gave it than to convert and send.
+MAX_GPU_RESIZE_PIXELS = 1280 * 720
 
 
-class Layout(NamedTuple):
+class InputLayout(NamedTuple):
+    """The size and axis order of a model's input."""
+
     size: Size
     channels: int
     channels_first: bool
 
 
-def picture_layout(inputs: tuple[TensorSpec, ...]) -> Layout:
+def picture_layout(inputs: tuple[TensorSpec, ...]) -> InputLayout:
+    """Raises UnreadableModel unless the input is one picture."""
     if len(inputs) == 1 and inputs[0].dtype in INPUT_TYPES:
         match inputs[0].shape:
             case (1, height, width, 1 | 3 as channels) if height > 1 or width > 1:
-                return Layout((width, height), channels, False)
+                return InputLayout((width, height), channels, False)
             case (1, 1 | 3 as channels, height, width) if height > 1:
-                return Layout((width, height), channels, True)
+                return InputLayout((width, height), channels, True)
             case (1, height, width) if height > 1:
-                return Layout((width, height), 1, False)
+                return InputLayout((width, height), 1, False)
     raise UnreadableModel("its input is not one picture of a fixed size")
 
 
 def pixel_format(spec: TensorSpec, family: Family, metadata: Metadata, settings: ModelConfig) -> PixelFormat:
+    """Each part comes from the config, else the file, else the family."""
     layout = picture_layout((spec,))
     mean, std = normalisation(spec, family, metadata) or MINUS_ONE_TO_ONE
     mean, std = settings.mean or mean, settings.std or std

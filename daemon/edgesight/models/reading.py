@@ -17,7 +17,7 @@ from edgesight.models.catalogue import catalogue_files, export_advice, known_lab
 from edgesight.models.decoders import FAMILIES, recognise
 from edgesight.models.labels import parse_labels, without_unused
 from edgesight.models.metadata import Metadata, read_metadata
-from edgesight.models.model import Family, Model, ModelFacts, ModelVariants, OutputLayout
+from edgesight.models.model import Family, Model, ModelInfo, ModelVariants, OutputLayout
 from edgesight.models.preprocess import normalisation, picture_layout, pixel_format
 from edgesight.models.structure import (
     EDGETPU_OP,
@@ -41,6 +41,7 @@ EDGETPU_SUFFIX = "_edgetpu"
 
 
 def read_model(path: Path, settings: ModelConfig = DEFAULTS) -> Model:
+    """Read one .tflite with no runtime. Raises InputError with the cause."""
     if (advice := export_advice(path.name)) and not _starts_as_tflite(path):
         raise InputError(f"{path}: it is {advice}")
     content = read_limited(path, limits.MODEL_BYTES)
@@ -82,9 +83,7 @@ def _recognise(
     asked = settings.task or settings.decoder
     task, decoder = (settings.task, settings.decoder) if asked else (metadata.task, metadata.decoder)
     try:
-        return recognise(
-            ModelFacts(structure, metadata, picture_layout(structure.inputs).size), task, decoder
-        )
+        return recognise(ModelInfo(structure, metadata, picture_layout(structure.inputs).size), task, decoder)
     except UnreadableModel as error:
         raise InputError(_explain(path, structure, str(error))) from None
 

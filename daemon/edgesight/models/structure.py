@@ -36,12 +36,16 @@ class UnreadableModel(Exception):
 
 @dataclass(frozen=True)
 class SsdHead:
+    """What TFLite's detection post-process op tells of a model."""
+
     output_order: tuple[int, ...]  # boxes, classes, scores, count
     class_count: int
 
 
 @dataclass(frozen=True)
 class Structure:
+    """A model's inputs, outputs and ops."""
+
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     custom_ops: frozenset[str]
@@ -51,10 +55,12 @@ class Structure:
 
 
 def is_tflite(content: bytes) -> bool:
+    """By the identifier in the first eight bytes."""
     return content[4:8] == b"TFL3"
 
 
 def read_structure(content: bytes) -> Structure:
+    """Parse a whole file. Raises UnreadableModel."""
     if not is_tflite(content):
         raise UnreadableModel(f"not a TFLite model{_guess_kind(content)}")
     try:

@@ -40,11 +40,11 @@ TEMPORARY_REFUSALS = ("Server unavailable", "Server busy", "Quota exceeded", "Co
 
 
 class Identity:
-    """The client id outlasts a restart, so that the broker ends the old connection, will and all,
-    before it accepts the new one. It differs between boards, so that namesakes both stay connected.
-    """
+    """The client id, the will, and the detection of another device with the same name."""
 
     def __init__(self, topics: DeviceTopics, identity: str) -> None:
+        # The same after a restart, so that the broker ends the old connection, and sends its will, before it
+        # accepts the new one. It differs between boards, so that two with one name both stay connected.
         self.client_id = _client_id(f"{hardware_suffix()} {identity}")
         self.will = Message(topics.status, b"offline", qos=1, retain=True)
         self.clash: str | None = None
@@ -65,7 +65,7 @@ class Identity:
             return False
         if announcement.retain or not run:
             if client_id == self.client_id.encode() and self._has_heard_itself:
-                self.client_id = _client_id(self._run)  # a clone of this board, files and all, pushed it off
+                self.client_id = _client_id(self._run)  # a clone of this board took over the client id
             return False
         if self.clash:
             return False
@@ -81,7 +81,7 @@ def _client_id(seed: str) -> str:
 
 
 class Listener(Protocol):
-    """All of it is called on the link's thread."""
+    """What the client reports to. All of it is called on the client's thread."""
 
     def connected(self, connection: Connection, *, after_outage: bool) -> None: ...
 
@@ -94,6 +94,8 @@ class Listener(Protocol):
 
 
 class MqttClient:
+    """A thread that connects, reconnects with back-off, and passes what happens to its listener."""
+
     def __init__(self, mqtt: MqttConfig, identity: Identity, listener: Listener) -> None:
         self.problem: str | None = None
         self.refusal: BrokerRefused | None = None  # the problem, if waiting won't mend it

@@ -35,7 +35,7 @@ OnAck = Callable[[bool], None]  # told whether the broker accepted the message
 
 
 class _PatchedClient(Client):
-    """Mends two things that paho has no public way to mend."""
+    """Two fixes that paho has no public API for. Every use of its internals is here."""
 
     largest_packet: int
 
@@ -108,10 +108,12 @@ def check_broker(mqtt: MqttConfig) -> str | None:
 
 
 def address(mqtt: MqttConfig) -> str:
+    """The broker's host and port, for messages."""
     return f"[{mqtt.host}]:{mqtt.port}" if ":" in mqtt.host else f"{mqtt.host}:{mqtt.port}"
 
 
 def describe_error(mqtt: MqttConfig, error: OSError | UnicodeError) -> str:
+    """The message for a connection that couldn't be made."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return (
             f"the certificate of the broker at {address(mqtt)} was not accepted ({error.verify_message}); "
@@ -124,12 +126,14 @@ def describe_error(mqtt: MqttConfig, error: OSError | UnicodeError) -> str:
 
 
 def describe_refusal(mqtt: MqttConfig, answer: ReasonCode) -> str:
+    """The message for a refused login."""
     about_login = answer.getName() in ("Bad user name or password", "Not authorized")
     hint = "; check mqtt.username and the password" if about_login else ""
     return f"the broker at {address(mqtt)} refused the connection ({answer}){hint}"
 
 
 def describe_silence(mqtt: MqttConfig) -> str:
+    """The message for a login that got no reply."""
     needed = "a client certificate that it trusts" if mqtt.tls else "[mqtt.tls]"
     needed += ", another mqtt.transport, or another port"
     return f"the broker at {address(mqtt)} did not answer the login; it may need {needed}"
@@ -172,13 +176,15 @@ def _refuse_passphrase(key_file: Path) -> NoReturn:
 
 
 class Ack(NamedTuple):
+    """The broker's reply to a QoS 1 message. `refusal` is None if it was accepted."""
+
     topic: str
     refusal: str | None
     callback: OnAck
 
 
 class Connection:
-    """Any thread may send, and writes straight to the socket. One thread calls `exchange`, over and over."""
+    """One connection. Any thread may send, straight to the socket. One thread calls `exchange` in a loop."""
 
     def __init__(self, client: Client, wake: Callable[[], None]) -> None:
         self.connack: ReasonCode | None = None
@@ -253,7 +259,7 @@ class Connection:
             return True
 
     def exchange(self, wakeup: socket.socket, timeout: float) -> tuple[list[Ack], list[Message]]:
-        """Wait for the broker, the alarm or the timeout, and then read and write what is ready."""
+        """Wait for the broker, `wakeup` or the timeout, and then read and write what is ready."""
         with self._lock:
             sock = self._client.socket()
             waiting = select.poll()

@@ -23,6 +23,8 @@ MEASURED = {"state_class": "measurement"}
 
 
 class Entity:
+    """One Home Assistant entity. `words` make its name and its id."""
+
     def __init__(self, platform: str, *words: str, **settings: Any) -> None:
         self._words = words
         self._settings = {"platform": platform, "name": " ".join(filter(None, words)), **settings}

@@ -60,10 +60,12 @@ class Publisher:
         self.start()
 
     def configure(self, config: Config) -> None:
+        """Follow a reload that leaves [mqtt] and [device] as they were."""
         with self._session.changing() as view:
             view.configure(config)
 
     def set_task(self, camera: str, task: Task) -> None:
+        """Give a camera the topics and entities for its model's task."""
         with self._session.changing() as view:
             view.set_task(camera, task)
 
@@ -97,6 +99,7 @@ class Publisher:
             session.send_due()
 
     def wait_connected(self, timeout: float | None) -> bool:
+        """True once the device has said `online`."""
         with (session := self._session).lock:
             return session.lock.wait_for(lambda: session.is_announced, timeout)
 
@@ -144,10 +147,8 @@ class BrokerSession:
         self._status = b"online"
         self._refusal = ""
         self._next_save = self._refusal_until = self._events_not_before = 0.0
-        self._sent_up_to, self._released_up_to = (
-            0,
-            outbox.state.last_seq,
-        )  # later events are still being saved
+        self._sent_up_to = 0
+        self._released_up_to = outbox.state.last_seq  # later events are still being saved
         self._accepted: dict[int, bool | None] = {}  # by `seq`, in the order sent; None until acknowledged
 
     @property

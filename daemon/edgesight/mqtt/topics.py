@@ -18,6 +18,8 @@ LOG_INTERVAL_SECONDS = 10.0
 
 
 class Message(NamedTuple):
+    """An MQTT message, in or out."""
+
     topic: str
     payload: bytes
     qos: int = 0
@@ -72,24 +74,30 @@ class CameraTopics:
 
 
 class Switch(NamedTuple):
+    """The command to turn a camera on or off."""
+
     camera: str
     enabled: bool
 
 
 class Reset(NamedTuple):
+    """The command to zero a line's totals."""
+
     camera: str
     line: str
 
 
 class BadCommand(Exception):
-    pass
+    """Why a command is ignored."""
 
 
 def command_filters(device: DeviceTopics) -> list[str]:
+    """The topic filters that commands arrive on."""
     return [f"{device.base}/+/{rest}" for rest in ("enabled/set", "line/+/reset", "line/+/count/reset")]
 
 
 def parse_command(message: Message, cameras: Mapping[str, CameraTopics]) -> Switch | Reset:
+    """The command in a message. Raises BadCommand."""
     if message.retain:
         raise BadCommand("it is a retained message, which could undo what has happened since")
     if len(message.payload) > limits.COMMAND_BYTES:

@@ -54,6 +54,7 @@ class MotionDetector:
         self._backgrounds: deque[Array] = deque(maxlen=2)
 
     def update(self, picture: Picture) -> None:
+        """Compare a new frame with the reference."""
         self.is_new_scene = (picture.width, picture.height) != self._frame_size
         if self.is_new_scene:
             self._fit((picture.width, picture.height))
@@ -91,6 +92,7 @@ class MotionDetector:
         return [box for _, box in sorted(found, reverse=True)]
 
     def update_reference(self, window: Box = WHOLE) -> None:
+        """The model has seen `window`, so it no longer counts as changed."""
         cut(self._reference, window)[:] = cut(self._current, window)
 
     def save_background(self) -> None:

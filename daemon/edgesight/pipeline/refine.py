@@ -66,7 +66,7 @@ class Refiner:
         threading.Thread(target=self._work, name="refine", daemon=True).start()
 
     def submit(self, picture: Picture, box: Box) -> PendingResult | None:
-        """Returns at once, with None if too many requests wait. The answer is in fractions of `picture`."""
+        """Returns at once, with None if too many crops wait. The result is in fractions of `picture`."""
         if self._closed or self._jobs.qsize() >= BACKLOG:
             return None
         window = _square_around(box, picture, OUTLINE_CONTEXT if self._outlines else CONTEXT)
@@ -127,6 +127,8 @@ def _in_frame(result: Result, window: Box) -> Result:
 
 
 class Refinement:
+    """A camera's refine steps: sends crops of its tracks to second models, and makes their events."""
+
     def __init__(self, configs: Mapping[str, RefineConfig], refiners: Mapping[str, Refiner]) -> None:
         self._refiners = [(name, refiners[name], LabelFilter(c.labels)) for name, c in configs.items()]
         self._votes: list[_Vote] = []
@@ -162,14 +164,14 @@ class _Vote:
         self._announced: str | None = None
 
     def update(self, frame: Frame) -> Event | None:
-        has_news = self._collect(frame.position)
+        has_new_result = self._collect(frame.position)
         if self._wants_crop(frame.position) and (
             future := self._refiner.submit(frame.picture, self.track.search_box)
         ):
             self.awaited[future] = self.track.quality
             self._next_crop = frame.position + CROP_SECONDS
         is_final = self.is_closed and not self.awaited
-        if not (is_final or (has_news and len(self._results) >= self._refiner.votes)):
+        if not (is_final or (has_new_result and len(self._results) >= self._refiner.votes)):
             return None
         winner, details = tally(self._results)
         if winner in (None, self._announced):

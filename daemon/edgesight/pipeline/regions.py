@@ -271,9 +271,9 @@ class RegionDetector:
             if key := self.config.area_filter(geometry.area(detection.box)):
                 found.dropped += [Dropped(key, detection.label)] * (detection.score >= threshold)
                 continue
-            looks, in_crop = partial(_appearance, pixels), window != WHOLE
+            appearance, in_crop = partial(_appearance, pixels), window != WHOLE
             found.observations.append(
-                observe(detection, threshold, self.tracker_parameters, appearance=looks, in_crop=in_crop)
+                observe(detection, threshold, self.tracker_parameters, appearance=appearance, in_crop=in_crop)
             )
         return found
 

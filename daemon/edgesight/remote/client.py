@@ -29,10 +29,13 @@ NO_SERVER = "no server has this model; it needs an edgesight with the same file,
 
 
 def open_session(spec: WorkerSpec) -> Session:
+    """Connect to the broker, and check that some server has the model."""
     return RemoteSession(spec)
 
 
 class Response(NamedTuple):
+    """A server's tensors, and the seconds that they took to come."""
+
     payload: bytes
     round_trip: float
 
@@ -50,6 +53,8 @@ class Call:
 
 
 class RemoteSession:
+    """Sends each inference to another device. It runs in a worker, like any backend."""
+
     def __init__(self, spec: WorkerSpec) -> None:
         options = spec.options
         self._mqtt = _broker_from_json(options["broker"])

@@ -43,6 +43,8 @@ HEADER_BYTES = limits.KIB  # about what a message costs beyond its payload
 
 @dataclass(frozen=True)
 class RpcTopics:
+    """The topics of requests and replies."""
+
     prefix: str
 
     @property
@@ -84,26 +86,31 @@ def read_sender(request: MQTTMessage, topics: RpcTopics) -> Sender:
 
 
 def correlation_of(message: MQTTMessage) -> bytes:
+    """The bytes that tie a reply to its request."""
     return bytes(getattr(message.properties, "CorrelationData", b""))
 
 
 def refusal_of(reply: MQTTMessage) -> str | None:
+    """Why the server gave no tensors, if it refused."""
     text = dict(getattr(reply.properties, "UserProperty", ())).get(REFUSAL)
     return text and _one_line(text)
 
 
 def request_properties(replies: str, correlation: bytes, seconds: float) -> Properties:
+    """Where to reply, and for how long a reply is wanted."""
     return _properties(
         ResponseTopic=replies, CorrelationData=correlation, MessageExpiryInterval=math.ceil(seconds)
     )
 
 
 def reply_properties(sender: Sender, refusal: str | None = None) -> Properties:
+    """The request's correlation data, and any refusal."""
     said = {"UserProperty": (REFUSAL, _one_line(refusal))} if refusal else {}
     return _properties(CorrelationData=sender.correlation, **said)
 
 
 def pack(tensors: Sequence[Array]) -> bytes:
+    """The tensors' values, end to end."""
     return b"".join(tensor.tobytes() for tensor in tensors)
 
 
@@ -129,7 +136,7 @@ def _one_line(text: str) -> str:
 
 
 class RpcConnection:
-    """It never reconnects: its owner makes another. Callbacks run on its own thread."""
+    """An MQTT 5 connection with its own thread. It never reconnects: its owner makes another."""
 
     def __init__(
         self,
@@ -140,9 +147,8 @@ class RpcConnection:
         self.problem: str | None = None  # why it has ended
         self._mqtt = mqtt
         self._unsent = 0  # bytes, since paho's queue was last empty
-        self._answers: queue.SimpleQueue[str | None] = (
-            queue.SimpleQueue()
-        )  # to the login, to the subscription
+        # The broker's refusal, or None, of the login and then of the subscription.
+        self._answers: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="remote calls", daemon=True)
         client_id = f"edgesight-{secrets.token_hex(6)}"
         self._client = client = make_client(mqtt, client_id, MQTTProtocolVersion.MQTTv5)

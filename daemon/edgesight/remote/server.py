@@ -27,6 +27,8 @@ POLL_SECONDS = 0.5  # between looks at the model and the connection, when idle
 
 
 class ModelServer:
+    """A thread and a connection for each served model."""
+
     def __init__(self, config: Config, predictors: Mapping[str, Predictor]) -> None:
         self._handlers = {
             name: _RequestHandler(config.mqtt, predictor) for name, predictor in predictors.items()

@@ -36,7 +36,7 @@ CAMERA_STOP_SECONDS = 0.5
 
 
 class ModelRegistry:
-    """The dicts are replaced and never changed, so any thread may read them."""
+    """The running models. Its dicts are replaced and never changed, so any thread may read them."""
 
     def __init__(self, config: Config) -> None:
         self._tpus = TpuAllocator(config)
@@ -94,7 +94,7 @@ def _model_key(name: str, config: Config) -> ModelKey:
 
 
 class Daemon:
-    """One thread changes it. `cameras` is replaced and never changed, so the page's threads may read it."""
+    """The models, cameras, publisher and servers of one config. Only the main thread changes it."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -241,6 +241,7 @@ class Daemon:
 
 
 def status_line(daemon: Daemon) -> str:
+    """The line that `systemctl status` shows."""
     cameras = {name: loop.stats() for name, loop in daemon.cameras.items()}
     absent = [
         name if camera.enabled else f"{name} (off)" for name, camera in cameras.items() if not camera.online

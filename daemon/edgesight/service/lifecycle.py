@@ -23,7 +23,7 @@ TICK_SECONDS = 0.25
 
 
 class Service:
-    """`load` gives the config, at the start and on each SIGHUP. Make and run it on the main thread."""
+    """Runs a daemon, on the main thread. `load` gives the config, at the start and on each SIGHUP."""
 
     def __init__(self, load: Callable[[], Config]) -> None:
         self._load = load
@@ -88,7 +88,7 @@ class Service:
         if now >= self._next_ping and (interval := systemd.watchdog_interval()):
             self._next_ping = now + interval
             if daemon.is_stalled():
-                log.error("one of the daemon's loops is stuck, so the watchdog goes unfed")
+                log.error("one of the daemon's loops is stuck, so the watchdog pings stop")
             else:
                 systemd.ping_watchdog()
 

@@ -13,7 +13,7 @@ from edgesight.redaction import redact
 
 FREE_REPEATS = 10
 SECONDS_PER_REPEAT = 600  # once the free ones are spent
-REMEMBERED_MESSAGES = 256  # past this, the one unheard for longest is forgotten
+REMEMBERED_MESSAGES = 256  # past this, the least recently seen is forgotten
 
 _PRIORITIES = {
     logging.DEBUG: syslog.LOG_DEBUG,
@@ -25,6 +25,8 @@ _PRIORITIES = {
 
 
 class RedactingFormatter(logging.Formatter):
+    """Masks secrets, and says how many repeats were held back."""
+
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
         held_back = getattr(record, "held_back", 0)
         return super().formatMessage(record) + (f" (and {held_back} more like it)" if held_back else "")
@@ -35,7 +37,7 @@ class RedactingFormatter(logging.Formatter):
 
 @dataclass
 class _TokenBucket:
-    last_heard: float
+    last_seen: float
     lines: float = FREE_REPEATS
     held_back: int = 0
 
@@ -64,9 +66,9 @@ class RepeatLimiter(logging.Filter):
         bucket = self._buckets[key] = self._buckets.pop(key, _TokenBucket(now))
         if len(self._buckets) > REMEMBERED_MESSAGES:
             self._buckets.popitem(last=False)
-        earned = max(0, now - bucket.last_heard) / SECONDS_PER_REPEAT  # the clock can be set back
+        earned = max(0, now - bucket.last_seen) / SECONDS_PER_REPEAT  # the clock can be set back
         bucket.lines = min(bucket.lines + earned, FREE_REPEATS)
-        bucket.last_heard = now
+        bucket.last_seen = now
         return bucket
 
 
@@ -97,6 +99,7 @@ class JournalHandler(logging.Handler):
 
 
 def start_logging(*, verbose: bool = False) -> None:
+    """Log to the journal under systemd, and otherwise to standard error."""
     handler = _journal_handler() or _stream_handler()
     if not verbose:
         handler.addFilter(RepeatLimiter())

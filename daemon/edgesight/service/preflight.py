@@ -25,6 +25,7 @@ READING_KEYS = ("path", "name", "edgetpu_path", "labels_file", "task", "decoder"
 
 
 def load_checked(path: Path) -> Config:
+    """Load a config, and check the files that it names too."""
     return load_config(path, check_files)
 
 

@@ -1,6 +1,6 @@
-"""`python -m edgesight.service.reload PID`, the unit's ExecReload: signals the daemon and awaits its verdict.
+"""`python -m edgesight.service.reload PID`, the unit's ExecReload: signals the daemon and awaits the outcome.
 
-It can't judge the config itself: some systemd releases give a sandboxed one no credentials.
+It can't check the config itself: some systemd releases give a sandboxed one no credentials.
 """
 
 import os
@@ -13,6 +13,7 @@ POLL_SECONDS = 0.1
 
 
 def outcome_path() -> Path | None:
+    """The file in which the daemon tells how a reload went."""
     folder = os.environ.get("RUNTIME_DIRECTORY")
     return Path(folder, "reload-verdict") if folder else None
 

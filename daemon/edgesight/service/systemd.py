@@ -17,6 +17,7 @@ PINGS_PER_TIMEOUT = 4
 
 
 def notify_ready(status: str) -> None:
+    """The daemon has started."""
     _notify("READY=1", _status_field(status))
 
 
@@ -42,15 +43,17 @@ def notify_reloaded(status: str, refusal: Exception | None) -> None:
 
 
 def notify_stopping() -> None:
+    """The daemon is shutting down."""
     _notify("STOPPING=1", _status_field("Stopping"))
 
 
 def ping_watchdog() -> None:
+    """Without these pings, systemd restarts the daemon."""
     _notify("WATCHDOG=1")
 
 
 def watchdog_interval() -> float | None:
-    """Seconds between feeds, or None if no watchdog waits for this process."""
+    """Seconds between pings, or None if no watchdog waits for this process."""
     microseconds = int(os.environ.get("WATCHDOG_USEC") or 0)
     watched = int(os.environ.get("WATCHDOG_PID") or os.getpid())
     if not microseconds or watched != os.getpid():

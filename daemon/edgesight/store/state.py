@@ -37,16 +37,20 @@ _encode = json.JSONEncoder(default=vars, separators=(",", ":")).encode
 
 
 class Timestamp(NamedTuple):
+    """A moment by both clocks, since uptime ends with a boot and the wall clock can jump."""
+
     boot: str
     uptime: float
     wall: float
 
 
 def now() -> Timestamp:
+    """The present moment."""
     return Timestamp(_boot_id(), time.clock_gettime(time.CLOCK_BOOTTIME), time.time())
 
 
 def age(made: Timestamp, present: Timestamp) -> float:
+    """The seconds between two moments."""
     if made.boot == present.boot:
         return max(present.uptime - made.uptime, 0.0)
     # Only the wall clock spans a reboot, and it may not be set yet: rather too old than falsely fresh.
@@ -63,6 +67,8 @@ def _boot_id() -> str:
 
 @dataclass(kw_only=True)
 class LineTotals:
+    """One line's crossings since its last reset."""
+
     left_to_right: int = 0
     right_to_left: int = 0
     labels: dict[str, dict[str, int]] = field(default_factory=dict)
@@ -99,6 +105,8 @@ class OpenTrack:
 
 @dataclass(kw_only=True)
 class CameraState:
+    """What is kept of one camera."""
+
     enabled: bool = True
     task: Task | None = None
     labels: dict[str, str] = field(default_factory=dict)  # each one's topic level
@@ -118,6 +126,8 @@ class CameraState:
 
 @dataclass(kw_only=True)
 class PersistentState:
+    """All that is kept beside the events. Each field is a row of the file's `facts` table."""
+
     identity: str = field(default_factory=lambda: secrets.token_hex(8))
     last_seq: int = 0
     dropped: int = 0
@@ -137,6 +147,8 @@ class PersistentState:
 
 
 class StoredEvent(NamedTuple):
+    """An event in the outbox."""
+
     seq: int
     made: Timestamp
     payload: dict[str, Any]
@@ -151,7 +163,7 @@ class ForeignFile(Unavailable):
 
 
 class Database:
-    """Methods raise Damaged, or Unavailable if a later try may work.
+    """The SQLite file. Methods raise DamagedFile, or Unavailable if a later try may work.
 
     Each has its own connection, so a file that was deleted, replaced or read-only for a while leaves
     no stale handle. The journal is not a WAL, which can't be read on a full or read-only disk.
@@ -159,7 +171,7 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._saved: dict[str, str] = {}  # the facts that the file holds
+        self._saved: dict[str, str] = {}  # the rows of `facts` as the file holds them
         with self._translating_errors():
             path.parent.mkdir(parents=True, exist_ok=True)
             descriptor = os.open(path.with_suffix(".lock"), os.O_RDONLY | os.O_CREAT, 0o644)
@@ -174,13 +186,13 @@ class Database:
         self._lock.close()
 
     def load(self) -> tuple[PersistentState | None, int]:
-        """The facts, unless the file is new, and the number of events."""
+        """The state, unless the file is new, and the number of events."""
         with self._connect() as connection:
             if _format(connection) == 0:
                 return None, 0
-            (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
-            if verdict != "ok":
-                raise DamagedFile(verdict.splitlines()[-1])
+            (outcome,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+            if outcome != "ok":
+                raise DamagedFile(outcome.splitlines()[-1])
             saved = dict(connection.execute("SELECT name, value FROM facts"))
             state = cattrs.structure(
                 {name: json.loads(value) for name, value in saved.items()}, PersistentState

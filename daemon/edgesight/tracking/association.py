@@ -82,11 +82,11 @@ def _cost(pair: _Pair, p: AssociationParameters) -> float | None:
     """Twice the negative log likelihood of the match, or None if it is ruled out."""
     track, observation, overlap, uncertainty = pair
     found, is_weak = observation.detection, observation.evidence < 0
-    looks = appearance_distance(track.appearance, observation.appearance)
-    if is_weak and looks > p.weak_appearance_distance:
+    appearance = appearance_distance(track.appearance, observation.appearance)
+    if is_weak and appearance > p.weak_appearance_distance:
         return None
     position_error = track.kalman.distance(found.box) / uncertainty
-    errors = position_error, _size_error(track, observation, p), looks / p.appearance_noise
+    errors = position_error, _size_error(track, observation, p), appearance / p.appearance_noise
     cost = sum(map(_robust_square, errors)) + p.weak_cost * is_weak
     if overlap < p.sure_iou and cost > p.max_cost:
         return None

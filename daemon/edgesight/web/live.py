@@ -22,11 +22,13 @@ VIEWER_TIMEOUT = 6.0
 
 CUTOUT_SIDE = 160
 MARGIN = 1.35
-AFTER_THE_FACT = ("end", "leave", "refine")  # by then the object may be out of the picture
+LATE_EVENTS = ("end", "leave", "refine")  # by then the object may be out of the picture
 
 
 @dataclass
 class View:
+    """A camera's newest picture, with what to draw on it."""
+
     serial: int
     picture: Picture
     result: Result | None  # the latest, which may be older than the picture if nothing has moved
@@ -50,6 +52,8 @@ class View:
 
 
 class LiveViews:
+    """The newest view of each camera, which viewers can wait on."""
+
     def __init__(self) -> None:
         self._views: dict[str, View] = {}
         self._serials = itertools.count(time.time_ns() // 1000)  # a page outlives a restart
@@ -89,7 +93,7 @@ class LiveViews:
 
 
 class ViewerLimit:
-    """A viewer keeps its seat for as long as it goes on asking for frames."""
+    """Admits at most `count` viewers. One is counted for as long as it goes on asking for frames."""
 
     def __init__(self, count: int) -> None:
         self._count = count
@@ -108,6 +112,8 @@ class ViewerLimit:
 
 @dataclass
 class Cutout:
+    """An event's thumbnail, encoded when first asked for."""
+
     serial: int
     pixels: Array
 
@@ -125,6 +131,8 @@ class _Entry:
 
 
 class RecentEvents:
+    """The latest events of all cameras, with their thumbnails."""
+
     def __init__(self) -> None:
         self._entries: deque[_Entry] = deque(maxlen=limits.WEB_EVENTS)  # newest first
         self._serials = itertools.count(time.time_ns() // 1000)  # a page outlives a restart
@@ -133,7 +141,7 @@ class RecentEvents:
     def add(self, camera: str, picture: Picture | None, events: Sequence[Event]) -> None:
         for event in events[-limits.WEB_EVENTS :]:
             serial = next(self._serials)
-            if picture and event.type not in AFTER_THE_FACT:
+            if picture and event.type not in LATE_EVENTS:
                 cutout: Cutout | None = Cutout(serial, _cut_out(picture, event.box))
             else:
                 cutout = next((e.cutout for e in self._copy() if e.event.track == event.track), None)

@@ -39,6 +39,7 @@ MODEL: Table[ModelStats] = {
 
 
 def exposition(stats: Stats) -> bytes:
+    """The body of /metrics."""
     registry = CollectorRegistry()
     registry.register(_Collector(stats))
     return generate_latest(registry)

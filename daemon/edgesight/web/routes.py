@@ -60,6 +60,7 @@ class DaemonView(Protocol):
 def make_app(
     config: WebConfig, daemon: DaemonView, views: LiveViews, events: RecentEvents
 ) -> WSGIApplication:
+    """The WSGI application for the page, its API and the metrics."""
     app = falcon.App(middleware=[AccessControl(config)])
     app.set_error_serializer(_as_text)
     status, pictures = _Status(daemon, events), _Pictures(views, events, ViewerLimit(config.max_viewers))
@@ -110,7 +111,7 @@ class _Pictures:
     def on_get_live(self, req: Request, resp: Response) -> None:
         camera, seen = req.get_param("camera", required=True), req.get_param_as_int("seen")
         if not self._viewers.take(req.get_param("viewer", required=True)):
-            raise falcon.HTTPTooManyRequests(description="Too many people are watching. Waiting for a seat.")
+            raise falcon.HTTPTooManyRequests(description="Too many people are watching. Waiting.")
         view = self._views.wait_for_other(camera, seen, WAIT_SECONDS)
         _answer(resp, PACKET, view.packet() if view else None)
 
@@ -126,21 +127,21 @@ class _Pictures:
 class _Outlines:
     def __init__(self, daemon: DaemonView, views: LiveViews) -> None:
         self._daemon, self._views = daemon, views
-        self._turn = threading.Lock()
+        self._busy = threading.Lock()
         self._held: View | None = None  # a further click on the same picture is far quicker
 
     def on_post(self, req: Request, resp: Response) -> None:
         point, view = (_fraction(req, "x"), _fraction(req, "y")), self._view(req)
         if (outliner := self._daemon.outliner()) is None:
             raise falcon.HTTPNotFound(description="No model that outlines is configured.")
-        if not self._turn.acquire(blocking=False):
+        if not self._busy.acquire(blocking=False):
             raise falcon.HTTPTooManyRequests(description="Still outlining the click before.")
         try:
             outline = outliner.outline(view.picture, points=[point])
         except Unavailable:
             raise falcon.HTTPServiceUnavailable(description="The model isn't ready. See Health.") from None
         finally:
-            self._turn.release()
+            self._busy.release()
         self._held = view
         _answer(resp, PACKET, view.packet(outline=outline))
 
@@ -228,6 +229,7 @@ def _is_same(given: bytes, wanted: str) -> bool:
 
 
 def describe(daemon: DaemonView) -> dict[str, Any]:
+    """The body of /api/state, less its events. Addresses are withheld."""
     stats, outliner = to_plain(daemon.stats()), daemon.outliner()
     for part in (*stats["cameras"].values(), *stats["models"].values(), stats["mqtt"], stats["outbox"]):
         for key in part.keys() & {"problem", "reason"}:

@@ -26,8 +26,12 @@ IP_FREEBIND = 15  # from Linux's in.h
 SPARE_THREADS = 3  # each viewer keeps one waiting for its next frame
 SPARE_CONNECTIONS = 16
 
+logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns whenever a request has to wait
+
 
 class WebServer:
+    """The live page, which the daemon gives each report to."""
+
     def __init__(self, config: WebConfig, daemon: DaemonView) -> None:
         self._config = config
         self._views = LiveViews()
@@ -50,10 +54,9 @@ class WebServer:
         self._views.update(camera, picture, report)
 
 
-logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns whenever a request has to wait
-
-
 class HttpListener:
+    """Waitress on a thread, in a way that can be stopped and frees the port."""
+
     def __init__(self, app: WSGIApplication, config: WebConfig) -> None:
         self._sockets: dict[int, Any] = {}
         server = create_server(

@@ -65,7 +65,7 @@ def serve(channel: Channel) -> None:
     from edgesight.worker.backends import MODULES, WorkerSpec
 
     order = channel.receive()
-    spec = WorkerSpec(**order["launch"])
+    spec = WorkerSpec(**order["spec"])
     backend = importlib.import_module(MODULES[spec.kind])
     if hasattr(backend, "prepare"):
         backend.prepare(spec)

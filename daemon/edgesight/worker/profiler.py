@@ -29,6 +29,8 @@ _GPU_PRECISION = {"fp16": 1, "fp32": 2}
 
 
 class Event(NamedTuple):
+    """One entry from LiteRT's profiler."""
+
     tag: str
     kind: int
     position: int  # of an operator in the graph, or of a kernel in its delegate's part of it
@@ -57,7 +59,7 @@ class _TensorType(ctypes.Structure):
 
 
 class ProfiledModel:
-    """A model compiled with the profiler on. It frees nothing, so it belongs in a throw-away process."""
+    """A model compiled with the profiler on. It frees nothing, so it belongs in a temporary process."""
 
     def __init__(self, path: str, accelerators: int, settings: Mapping[str, str]) -> None:
         """`settings` holds a TOML text for each of LiteRT's groups of options, such as "cpu_options"."""
@@ -166,13 +168,15 @@ class Step(TypedDict):
 
 
 class Profile(TypedDict):
+    """A model's median time for each step."""
+
     device: str
     runs: int
     steps: list[Step]
 
 
 def profile(path: str, backend: str, threads: int, precision: str, runs: int) -> Profile:
-    """Median times over `runs` inferences, or fewer if they are slow. For a throw-away process."""
+    """Median times over `runs` inferences, or fewer if they are slow. For a temporary process."""
     on_gpu = backend == "gpu"
     kernels = "builtin" if backend == "builtin" else "delegate"
     settings = {

@@ -13,6 +13,8 @@ from edgesight.geometry import Size
 
 
 class Kind(Enum):
+    """The kinds of source."""
+
     PICTURES = auto()  # one, or a folder
     VIDEO = auto()
     V4L2 = auto()
@@ -26,6 +28,7 @@ class Kind(Enum):
 
 
 def kind_of(source: str) -> Kind:
+    """By the source's scheme or path."""
     if source.startswith("libcamera:"):
         return Kind.PICAMERA
     if re.match(r"(?i)https?://", source):

@@ -46,10 +46,12 @@ class FileTimeline:
 
 
 def is_picture(path: Path) -> bool:
+    """By the file's suffix alone."""
     return path.suffix.lower() in _PICTURE_SUFFIXES
 
 
 def read_picture(path: Path) -> Picture:
+    """Decode a picture file. Raises InputError with its path."""
     from edgesight.cameras.stills import decode_still
 
     content = read_limited(path, limits.PICTURE_BYTES)

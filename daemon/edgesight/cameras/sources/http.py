@@ -261,6 +261,7 @@ def _check_length(length: int, limit: int) -> None:
 
 
 def http_captures(address: Address, config: CameraConfig, slot_of: SlotOf | None, pause: Pause) -> Captures:
+    """Frames of an HTTP stream, or a still fetched `fps` times a second."""
     interval = max(1 / config.fps if config.fps else 0, _MIN_POLL_SECONDS)
     try:
         with closing(HttpClient(address, config)) as client:

@@ -37,12 +37,14 @@ def import_picamera2() -> Any:
 
 
 def camera_number(source: str) -> int:
+    """The N of "libcamera:N". Raises InputError."""
     if not (match := re.fullmatch(r"libcamera:([0-9]{1,3})", source)):
         raise InputError(f"{source}: a Pi camera is written with its number, as libcamera:0")
     return int(match[1])
 
 
 def picamera_captures(config: CameraConfig, size: Size | None) -> Captures:
+    """Frames of a Pi camera, at the size nearest to `size`."""
     number, size = camera_number(config.source), size or _DEFAULT_SIZE
     check_frame_size(*size)
     try:

@@ -18,12 +18,13 @@ from edgesight.geometry import Size
 
 # MJPEG first: it leaves room on the USB bus for other cameras and a Coral. "" takes any raw format.
 _FORMATS = {"auto": ("mjpeg", "yuyv422", ""), "mjpeg": ("mjpeg",), "yuyv": ("yuyv422",)}
-# A blocking read of a silent camera never returns, whatever the deadline. The flag has no name as an option.
+# A blocking read of a silent camera never returns, whatever the timeout. The flag has no name as an option.
 _NONBLOCKING = {"fflags": "+4"}
 _RETRY_SECONDS = 0.01
 
 
 def v4l2_captures(config: CameraConfig, size: Size | None) -> Captures:
+    """Frames of a V4L2 device, at the size nearest to `size`."""
     try:
         with _open(config, size) as container:
             stream = video_stream(container)

@@ -18,6 +18,7 @@ _DURATION_SLACK = 1.0
 
 
 def open_video(path: Path) -> av.container.InputContainer:
+    """Open a video file. Raises InputError, without the path."""
     try:
         container = open_container(f"file:{path}", {})
     except av.FFmpegError as error:
@@ -77,7 +78,7 @@ def stream_captures(
             stream = video_stream(container)
             decoder = VideoDecoder(stream, slot_of, config.hardware_decoder)
             last_video = time.monotonic()
-            # Every stream is read, since sound that goes on would keep FFmpeg's own deadline from passing.
+            # Every stream is read, since sound that goes on would keep FFmpeg's own timeout from passing.
             for packet in container.demux():
                 if packet.size and packet.stream.index == stream.index:
                     yield from decoder.captures(packet)

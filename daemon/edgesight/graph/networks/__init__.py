@@ -14,6 +14,7 @@ from edgesight.models.catalogue import CHECKPOINTS, SAM_SIDES, WEIGHTS_FILE, Che
 
 
 def build(name: str, target: str, weights_path: str | None = None) -> None:
+    """Write a catalogue model's .tflite to `target`. Runs in a child process."""
     checkpoint = CHECKPOINTS[name]
     weights = Weights(weights_path or fetch(checkpoint))
     try:
@@ -28,6 +29,7 @@ def build(name: str, target: str, weights_path: str | None = None) -> None:
 
 
 def fetch(checkpoint: Checkpoint) -> Path:
+    """The verified weights, from the mirror or from Hugging Face."""
     url = f"https://huggingface.co/{checkpoint.repository}/resolve/{checkpoint.revision}/{WEIGHTS_FILE}"
     if mirrored := downloads.find(downloads.Download(WEIGHTS_FILE, url, checkpoint.sha256)):
         return mirrored

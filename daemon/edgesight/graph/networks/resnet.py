@@ -14,6 +14,7 @@ NORM_EPSILON = 1e-5
 
 
 def write(weights: g.Weights, path: Path) -> None:
+    """Save the classifier with its labels and scaling."""
     # ImageNet's class names, each the first of its WordNet synonyms.
     names = resources.files(__package__).joinpath("imagenet_classes.txt").read_text().splitlines()
     labels = names if len(names) == len(weights["fc.bias"]) else []  # a fine-tuned one has classes of its own
@@ -21,6 +22,7 @@ def write(weights: g.Weights, path: Path) -> None:
 
 
 def resnet18(weights: g.Weights) -> g.Graph:
+    """The graph, with each batch norm folded into its convolution."""
     image = g.placeholder("image", (1, SIDE, SIDE, 3))
     x = g.relu(_normalised_conv(image, weights / "conv1", weights / "bn1", stride=2))
     x = g.max_pool(g.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), 3, stride=2)  # after ReLU, a zero never wins

@@ -27,21 +27,25 @@ HIDDEN = -1e4  # added to attention's scores; still finite in half precision
 
 
 def write(weights: g.Weights, path: Path, side: int) -> None:
+    """Save the encoder and the decoder as two signatures, for pictures of `side` x `side`."""
     encoder = encode_image(weights, side)
     g.save(path, {"encode_image": encoder, "decode_mask": decode_mask(weights, encoder.outputs, side)})
 
 
 def linear(x: g.Tensor, weights: g.Weights) -> g.Tensor:
+    """PyTorch's Linear."""
     return g.fully_connected(x, weights["weight"], weights["bias"])
 
 
 def norm(x: g.Tensor, weights: g.Weights, epsilon: float = 1e-6) -> g.Tensor:
+    """PyTorch's LayerNorm."""
     return g.layer_norm(x, weights["weight"], weights["bias"], epsilon=epsilon)
 
 
 def feed_forward(
     x: g.Tensor, weights: g.Weights, activate: Callable[[g.Tensor], g.Tensor] = g.relu
 ) -> g.Tensor:
+    """A perceptron of two or three layers."""
     x = activate(linear(x, weights / "proj_in"))
     if "layers.0.weight" in weights:
         x = activate(linear(x, weights / "layers.0"))
@@ -49,6 +53,8 @@ def feed_forward(
 
 
 class Stage(NamedTuple):
+    """The backbone's blocks at one resolution."""
+
     blocks: range
     heads: int
     window: int

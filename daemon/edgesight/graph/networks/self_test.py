@@ -23,6 +23,7 @@ CROSSING_FRAMES, CYCLE_FRAMES = 60, 120
 
 
 def write_detector(path: Path) -> Path:
+    """Save the detector with its labels."""
     return detector().save(path, labels=LABELS, decoder="ssd", resize="stretch", mean=[0], std=[1])
 
 

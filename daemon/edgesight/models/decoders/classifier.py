@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgesight.geometry import Box
-from edgesight.models.model import Family, Model, ModelFacts, OutputLayout
+from edgesight.models.model import Family, Model, ModelInfo, OutputLayout
 from edgesight.results import Classification
 from edgesight.tensors import Array
 
@@ -14,9 +14,9 @@ MAX_CLASSES = 100
 ROUNDING = 0.01
 
 
-def _recognise(facts: ModelFacts) -> OutputLayout | None:
-    if facts.shape and math.prod(facts.shape) == max(facts.shape):
-        return OutputLayout(max(facts.shape), sure=facts.shape[-1] == max(facts.shape))
+def _recognise(info: ModelInfo) -> OutputLayout | None:
+    if info.shape and math.prod(info.shape) == max(info.shape):
+        return OutputLayout(max(info.shape), sure=info.shape[-1] == max(info.shape))
     return None
 
 

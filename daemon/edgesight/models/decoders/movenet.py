@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgesight.geometry import Box, clip_point, point_from
-from edgesight.models.model import RAW, Family, Model, ModelFacts, OutputLayout
+from edgesight.models.model import RAW, Family, Model, ModelInfo, OutputLayout
 from edgesight.results import Keypoint, Pose
 from edgesight.tensors import Array
 
@@ -13,8 +13,8 @@ PAIRED = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
 KEYPOINTS = ("nose", *(f"{side}_{part}" for part in PAIRED for side in ("left", "right")))
 
 
-def _recognise(facts: ModelFacts) -> OutputLayout | None:
-    return OutputLayout(None) if facts.shape in ((1, 17, 3), (17, 3)) else None
+def _recognise(info: ModelInfo) -> OutputLayout | None:
+    return OutputLayout(None) if info.shape in ((1, 17, 3), (17, 3)) else None
 
 
 def _decode(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Pose]:

@@ -28,6 +28,8 @@ STABILITY_MARGIN, STABLE = 0.05, 0.98
 
 
 class Role(IntEnum):
+    """What a point of a prompt means to the model."""
+
     UNUSED = -2
     END = -1
     OUTSIDE = 0
@@ -37,6 +39,7 @@ class Role(IntEnum):
 
 
 def check_prompt(points: Sequence[Point], box: Box | None) -> None:
+    """Raises InputError unless the points and the box are usable."""
     if not (points or box):
         raise InputError("say what to outline, with a point or a box")
     if len(points) > MAX_POINTS:

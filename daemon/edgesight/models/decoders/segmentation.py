@@ -11,7 +11,7 @@ from edgesight import limits
 from edgesight.cameras.frame import cut
 from edgesight.geometry import WHOLE, Box, Polygon, area, box_from, clip_box, clip_point, point_from
 from edgesight.models.labels import is_background
-from edgesight.models.model import Family, Model, ModelFacts, OutputLayout
+from edgesight.models.model import Family, Model, ModelInfo, OutputLayout
 from edgesight.results import Segment
 from edgesight.tensors import Array, TensorSpec
 
@@ -23,14 +23,14 @@ MAX_POLYGONS = 32
 TOLERANCE_PIXELS = 0.75
 
 
-def _recognise(facts: ModelFacts) -> OutputLayout | None:
-    shape, (width, height) = facts.shape, facts.input_size
+def _recognise(info: ModelInfo) -> OutputLayout | None:
+    shape, (width, height) = info.shape, info.input_size
 
     def is_map(rows: int, columns: int) -> bool:
         return min(rows, columns) > 1 and abs(rows * width / height - columns) <= 1.5
 
     if len(shape) == 2:
-        sure = is_map(*shape) and (_holds_class_ids(facts.structure.outputs[0]) or shape == (height, width))
+        sure = is_map(*shape) and (_holds_class_ids(info.structure.outputs[0]) or shape == (height, width))
         return OutputLayout(None, sure)
     if len(shape) != 3:
         return None

@@ -4,16 +4,16 @@ import math
 from collections.abc import Sequence
 
 from edgesight.geometry import Box
-from edgesight.models.model import MINUS_ONE_TO_ONE, Family, Model, ModelFacts, OutputLayout
+from edgesight.models.model import MINUS_ONE_TO_ONE, Family, Model, ModelInfo, OutputLayout
 from edgesight.results import Detection
 from edgesight.tensors import Array
 
 
-def _recognise(facts: ModelFacts) -> OutputLayout | None:
+def _recognise(info: ModelInfo) -> OutputLayout | None:
     """The op itself, or else its four outputs: boxes, classes, scores and a count."""
-    if head := facts.structure.ssd:
+    if head := info.structure.ssd:
         return OutputLayout(head.class_count, output_order=head.output_order)
-    outputs = facts.structure.outputs
+    outputs = info.structure.outputs
     boxes = [n for n, spec in enumerate(outputs) if len(spec.shape) == 3 and spec.shape[2] == 4]
     if len(outputs) != 4 or len(boxes) != 1:
         return None
@@ -21,13 +21,13 @@ def _recognise(facts: ModelFacts) -> OutputLayout | None:
     count = [n for n, spec in enumerate(outputs) if math.prod(spec.shape) == 1 and n not in columns]
     if len(columns) != 2 or len(count) != 1:
         return None
-    classes, scores = _classes_then_scores(facts, columns, boxes_first=boxes == [0])
+    classes, scores = _classes_then_scores(info, columns, boxes_first=boxes == [0])
     return OutputLayout(None, output_order=(boxes[0], classes, scores, count[0]))
 
 
-def _classes_then_scores(facts: ModelFacts, columns: list[int], *, boxes_first: bool) -> list[int]:
+def _classes_then_scores(info: ModelInfo, columns: list[int], *, boxes_first: bool) -> list[int]:
     """Never told from the values, since on an empty frame both are all zeros."""
-    for names in (facts.metadata.output_names, [spec.name for spec in facts.structure.outputs]):
+    for names in (info.metadata.output_names, [spec.name for spec in info.structure.outputs]):
         is_scores = [n < len(names) and "score" in names[n].lower() for n in columns]
         if sum(is_scores) == 1:
             return columns if is_scores[1] else columns[::-1]

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from edgesight.geometry import Box, Size
-from edgesight.models.model import ZERO_TO_ONE, Family, Model, ModelFacts, OutputLayout
+from edgesight.models.model import ZERO_TO_ONE, Family, Model, ModelInfo, OutputLayout
 from edgesight.results import Detection
 from edgesight.tensors import Array, TensorSpec
 
@@ -21,36 +21,36 @@ MAX_FRACTION = 3.0  # an unclipped box can overhang the input, but not by this m
 MAX_SCORE_STEP = 0.1
 
 
-def _recognise_v5(facts: ModelFacts) -> OutputLayout | None:
+def _recognise_v5(info: ModelInfo) -> OutputLayout | None:
     """Usually three rows for each cell of the grids, and 5 + classes columns."""
-    if len(facts.shape) != 2:
+    if len(info.shape) != 2:
         return None
-    rows = {3 * count for count in _grid_cells(facts.input_size)}
-    transposed = facts.shape[1] in rows and facts.shape[0] not in rows
-    anchors, features = facts.shape[::-1] if transposed else facts.shape
-    sure = anchors in rows or (features > 6 and features - 5 == len(facts.metadata.labels))
-    layout = OutputLayout(features - 5, sure, transposed=transposed, warning=_coarse_scores(facts))
+    rows = {3 * count for count in _grid_cells(info.input_size)}
+    transposed = info.shape[1] in rows and info.shape[0] not in rows
+    anchors, features = info.shape[::-1] if transposed else info.shape
+    sure = anchors in rows or (features > 6 and features - 5 == len(info.metadata.labels))
+    layout = OutputLayout(features - 5, sure, transposed=transposed, warning=_coarse_scores(info))
     return layout if features > 5 else None
 
 
-def _recognise_v8(facts: ModelFacts) -> OutputLayout | None:
+def _recognise_v8(info: ModelInfo) -> OutputLayout | None:
     """Usually 4 + classes rows, and a column for each cell of the grids."""
-    if len(facts.shape) != 2:
+    if len(info.shape) != 2:
         return None
-    cells = _grid_cells(facts.input_size)
-    transposed = facts.shape[0] in cells and facts.shape[1] not in cells
-    features, anchors = facts.shape[::-1] if transposed else facts.shape
-    named = features - 4 == len(facts.metadata.labels)
+    cells = _grid_cells(info.input_size)
+    transposed = info.shape[0] in cells and info.shape[1] not in cells
+    features, anchors = info.shape[::-1] if transposed else info.shape
+    named = features - 4 == len(info.metadata.labels)
     # YOLOX has the same cells, transposed, with an objectness column and boxes that are not yet decoded.
     sure = named or (features == 84 if transposed else anchors in cells or features == 84 < anchors)
-    layout = OutputLayout(features - 4, sure, transposed=transposed, warning=_coarse_scores(facts))
+    layout = OutputLayout(features - 4, sure, transposed=transposed, warning=_coarse_scores(info))
     return layout if features > 4 else None
 
 
-def _recognise_nms(facts: ModelFacts) -> OutputLayout | None:
-    if len(facts.shape) != 2 or facts.shape[1] != 6:
+def _recognise_nms(info: ModelInfo) -> OutputLayout | None:
+    if len(info.shape) != 2 or info.shape[1] != 6:
         return None
-    return OutputLayout(None, facts.shape[0] <= MAX_NMS_ROWS, warning=_coarse_scores(facts))
+    return OutputLayout(None, info.shape[0] <= MAX_NMS_ROWS, warning=_coarse_scores(info))
 
 
 def _grid_cells(size: Size) -> set[int]:
@@ -58,8 +58,8 @@ def _grid_cells(size: Size) -> set[int]:
     return {sum(math.ceil(width / s) * math.ceil(height / s) for s in strides) for strides in STRIDES}
 
 
-def _coarse_scores(facts: ModelFacts) -> str | None:
-    if (step := facts.structure.outputs[0].scale) <= MAX_SCORE_STEP:
+def _coarse_scores(info: ModelInfo) -> str | None:
+    if (step := info.structure.outputs[0].scale) <= MAX_SCORE_STEP:
         return None
     return (
         f"its scores share a quantisation step of {step:.2g} with its boxes in pixels, so they are "

@@ -1,6 +1,6 @@
-"""The interface of a backend: a module with `open_session(launch) -> Session`, called in a worker.
+"""The interface of a backend: a module with `open_session(spec) -> Session`, called in a worker.
 
-A module may also have `prepare(launch)`, which loads its runtime first, and a session may have `close()`.
+A module may also have `prepare(spec)`, which loads its runtime first, and a session may have `close()`.
 They raise `InputError` when the model is at fault, and `Unavailable` when anything else is.
 """
 
@@ -43,6 +43,8 @@ class Placement:
 
 
 class Session(Protocol):
+    """A model that is loaded on one backend."""
+
     placement: Placement
 
     def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:

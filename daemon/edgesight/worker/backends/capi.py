@@ -50,6 +50,8 @@ ALLOW_DYNAMIC_TENSORS = 1
 
 
 class Plugin:
+    """A delegate from a plugin library."""
+
     def __init__(self, path: str, options: Mapping[str, str]) -> None:
         self.path = path
         self._library = ctypes.CDLL(path)
@@ -68,6 +70,7 @@ class Plugin:
 
 
 def open_session(spec: WorkerSpec) -> Session:
+    """On the C library at `spec.library`, with a plugin if the options name one."""
     assert spec.library is not None
     library, path = _load_library(spec.library), spec.options.get("plugin")
     plugin = load_plugin(path, json.loads(spec.options["plugin_options"]), Plugin) if path else None
@@ -75,6 +78,8 @@ def open_session(spec: WorkerSpec) -> Session:
 
 
 class CSession:
+    """An interpreter of the C library."""
+
     def __init__(self, spec: WorkerSpec, library: ctypes.CDLL, plugin: Plugin | None) -> None:
         self._c = library
         self._plugin = plugin

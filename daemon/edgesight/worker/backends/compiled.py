@@ -74,6 +74,8 @@ class Cpu(Device):
 
 
 class Gpu(Device):
+    """LiteRT's WebGPU accelerator, with the CPU for the ops that it lacks."""
+
     def __init__(self, *, precision: str = "fp32", threads: int = 1) -> None:
         litert = import_litert()
         options = litert.Options(
@@ -141,6 +143,7 @@ class Signature:
 
 
 def read(buffer: Buffer) -> Array:
+    """Copy a buffer to an array."""
     details = buffer.get_tensor_details()
     flat: Array = buffer.read(math.prod(details["shape"]), details["dtype"])
     return flat.reshape(details["shape"])
@@ -160,6 +163,7 @@ def _in_order(details: dict[str, Any], order: Array) -> dict[str, Any]:
 
 
 def import_litert() -> ModuleType:
+    """LiteRT's `compiled_model` module. Raises Unavailable."""
     try:
         from ai_edge_litert import compiled_model
     except ImportError as error:
@@ -205,6 +209,8 @@ class BufferChain:
 
 @dataclass
 class GpuLog:
+    """What LiteRT printed while it compiled, which is its only account of the GPU."""
+
     text: str = ""
 
     def adapter(self) -> str:

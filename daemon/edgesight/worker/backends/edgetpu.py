@@ -17,9 +17,9 @@ from edgesight.boards.coral import (
     claim_coral,
     find_corals,
     held_by_edgesight,
+    lock_for_opening,
     owner_fault,
     setup_fault,
-    wait_for_turn_to_open,
 )
 from edgesight.errors import Unavailable
 from edgesight.tensors import Array
@@ -37,6 +37,8 @@ _BUSES = ("pci", "usb")  # by libedgetpu's number for each
 
 
 class EdgeTpuSession:
+    """An interpreter on a Coral, and the claim on that Coral."""
+
     def __init__(self, session: InterpreterSession, claim: socket.socket) -> None:
         self.placement = session.placement
         self._session = session
@@ -51,11 +53,12 @@ class EdgeTpuSession:
 
 
 def open_session(spec: WorkerSpec) -> Session:
+    """Claim the Coral, open it, and load the model on it."""
     driver = open_driver(spec.library or LIBRARY)
     _note_for_crash(
         f"a crash now suggests that libedgetpu was not built for {describe_runtime(driver.runtime)}"
     )
-    with wait_for_turn_to_open():
+    with lock_for_opening():
         coral = _find(spec.options["port"])
         claim = _claim(coral)
         options = {"device": _listed_name(coral, driver.devices())}
@@ -105,6 +108,8 @@ class _Device(ctypes.Structure):
 
 
 class DirectDriver:
+    """libedgetpu as a plain delegate of the installed runtime."""
+
     def __init__(self, library: str) -> None:
         self.runtime = load_runtime()
         self._name = library
@@ -124,7 +129,7 @@ class DirectDriver:
 
 
 class PycoralDriver:
-    """It comes with a tflite_runtime that matches it, so that one is used."""
+    """libedgetpu through pycoral, and the matching tflite_runtime that comes with it."""
 
     def __init__(self, pycoral: ModuleType) -> None:
         self.runtime = importlib.import_module("tflite_runtime.interpreter")
@@ -141,6 +146,7 @@ class PycoralDriver:
 
 
 def open_driver(library: str) -> DirectDriver | PycoralDriver:
+    """Through Google's pycoral if that is installed, and otherwise directly."""
     _load_library(library)  # first, so that pycoral gets this one and not the system's
     if pycoral_kind() == "real":
         try:

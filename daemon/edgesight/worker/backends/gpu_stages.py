@@ -28,6 +28,8 @@ LUMA = (0.299, 0.587, 0.114)
 
 
 class StagedSession:
+    """The model with its stages before and after, compiled for each size of frame."""
+
     def __init__(self, spec: WorkerSpec) -> None:
         self._gpu = gpu = Gpu(precision=spec.options["precision"], threads=spec.threads)
         self._pixels = json.loads(spec.options["pixels"])
@@ -35,7 +37,7 @@ class StagedSession:
         content, added_ops = with_float_ends(Path(spec.model).read_bytes(), outputs=bool(after))
         self._model = model = gpu.compile(content)
         self._after = [gpu.compile(condense(**json.loads(after)).to_bytes())] if after else []
-        # The ops that we added are no merit of the GPU's.
+        # Count only the model's own ops, not those added around it.
         claimed, total = model.placement.ops_claimed - added_ops, model.placement.ops_total - added_ops
         self.placement = replace(model.placement, ops_claimed=max(claimed, 0), ops_total=total)
         self.chain_for = functools.lru_cache(FRAME_SIZES)(self._new_chain)
@@ -56,6 +58,7 @@ def prepare(spec: WorkerSpec) -> None:
 
 
 def open_session(spec: WorkerSpec) -> Session:
+    """On the GPU, with the stages that the options describe."""
     return StagedSession(spec)
 
 
@@ -85,7 +88,7 @@ def frame_to_input(
 
 
 def condense(shape: Sequence[int], decoder: str, *, transposed: bool) -> g.Graph:
-    """Of a score for every class at every place, only the best and whose it is."""
+    """A graph that reduces each place's class scores to the best score and its class."""
     scores = g.placeholder("scores", shape)
     if decoder == "segmentation":
         return g.Graph(scores, g.arg_max(scores, 1 if transposed else 3))

@@ -28,6 +28,7 @@ ENTRY_POINTS = ("tflite_plugin_create_delegate", "tflite_plugin_destroy_delegate
 
 
 def load_runtime() -> ModuleType:
+    """The installed runtime's `interpreter` module. Raises Unavailable."""
     package = next((name for name in RUNTIMES if importlib.util.find_spec(name)), None)
     if package is None:
         raise Unavailable(NO_RUNTIME)
@@ -38,11 +39,13 @@ def load_runtime() -> ModuleType:
 
 
 def describe_runtime(runtime: ModuleType) -> str:
+    """Its package and version, such as "ai-edge-litert 2.4.1"."""
     package = sys.modules[runtime.__name__.partition(".")[0]]
     return f"{package.__name__.replace('_', '-')} {getattr(package, '__version__', '')}".strip()
 
 
 def has_xnnpack(runtime: ModuleType) -> bool:
+    """Some builds of tflite-runtime lack it."""
     return runtime.__name__.startswith("ai_edge_litert") or _xnnpack_factory(runtime) is not None
 
 

@@ -29,10 +29,13 @@ OPTION_GETTERS = {option.name: option.name.title().replace("_", "") for option i
 
 
 def open_session(spec: WorkerSpec) -> Session:
+    """Raises InputError if the model has an op with no kernel."""
     return NumpySession(load_program(spec.model))
 
 
 class NumpySession:
+    """Runs a program's ops in order, and frees each tensor after its last use."""
+
     def __init__(self, program: Program) -> None:
         if missing := sorted({op.name for op in program.ops} - KERNELS.keys()):
             raise InputError(f"the numpy backend lacks the op {', '.join(missing)}")
@@ -72,6 +75,7 @@ def _own(value: Array, operands: Sequence[Array | None]) -> Array:
 
 
 def load_program(path: str) -> Program:
+    """Read a .tflite, with its weights left in the mapped file."""
     with Path(path).open("rb") as file:
         content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     try:

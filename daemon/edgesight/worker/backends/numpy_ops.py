@@ -56,6 +56,8 @@ Pick = tuple[int, int]  # an anchor and a class
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
+    """A tensor's shape, type and quantisation, and its value if it is a constant."""
+
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     constant: Array | None
@@ -125,6 +127,8 @@ class Options:
 
 @dataclass(frozen=True, eq=False)
 class Op:
+    """One operator, under its name in the schema."""
+
     name: str
     inputs: tuple[Tensor | None, ...]  # None for one that is optional and left out
     outputs: tuple[Tensor, ...]
@@ -133,16 +137,20 @@ class Op:
 
 @dataclass(frozen=True)
 class Program:
+    """A model's ops in running order."""
+
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     ops: tuple[Op, ...]
 
 
 def elementwise(op: Op, *operands: Array) -> Array:
+    """Any op in ELEMENTWISE."""
     return np.asarray(ELEMENTWISE[op.name](*operands))
 
 
 def reduce(op: Op, values: Array, axes: Array) -> Array:
+    """Any op in REDUCTIONS."""
     distinct = {axis % values.ndim for axis in axes.ravel().tolist()}
     return np.asarray(REDUCTIONS[op.name](values, tuple(distinct), keepdims=op.options.keep_dims))
 
@@ -155,16 +163,19 @@ def cast(op: Op, values: Array) -> Array:
 
 
 def softmax(op: Op, logits: Array) -> Array:
+    """Along the last axis."""
     powers = np.exp((logits - logits.max(axis=-1, keepdims=True)) * op.options.beta)
     return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
 
 
 def fully_connected(op: Op, values: Array, weights: Array, bias: Array | None = None) -> Array:
+    """`weights` is outputs x inputs."""
     result = values.reshape(-1, weights.shape[1]) @ weights.T + (0 if bias is None else bias)
     return np.asarray(result.reshape(*values.shape[:-1], -1) if op.options.keep_num_dims else result)
 
 
 def multiply_matrices(op: Op, left: Array, right: Array) -> Array:
+    """Over the last two axes, either of which the options may swap."""
     left = left.swapaxes(-1, -2) if op.options.adj_x else left
     return np.asarray(left @ (right.swapaxes(-1, -2) if op.options.adj_y else right))
 
@@ -187,11 +198,13 @@ def reshape(op: Op, values: Array, *_how: Array) -> Array:
 
 
 def plain_slice(op: Op, values: Array, begin: Array, size: Array) -> Array:
+    """A size of -1 runs to the end."""
     spans = zip(begin.tolist(), size.tolist(), strict=True)
     return values[tuple(slice(start, None if length < 0 else start + length) for start, length in spans)]
 
 
 def strided_slice(op: Op, values: Array, begin: Array, end: Array, strides: Array) -> Array:
+    """numpy's indexing, spelt with a bit mask for each special form."""
     options = op.options
 
     def pick(axis: int, start: int, stop: int, step: int) -> Any:
@@ -211,6 +224,7 @@ def strided_slice(op: Op, values: Array, begin: Array, end: Array, strides: Arra
 
 
 def gather(op: Op, values: Array, indices: Array) -> Array:
+    """As numpy's `take`."""
     if op.options.batch_dims:
         raise ValueError("it has batch dimensions")
     return values.take(indices, op.options.axis)
@@ -235,6 +249,7 @@ _SHAPE_KERNELS: dict[str, Kernel] = {
 
 
 def convolve(op: Op, images: Array, filters: Array, bias: Array | None = None) -> Array:
+    """As matrix products over a few rows at a time, to bound the memory."""
     count, height, width, channels = filters.shape
     if channels != images.shape[-1]:
         raise ValueError("it is a grouped convolution")
@@ -250,6 +265,7 @@ def convolve(op: Op, images: Array, filters: Array, bias: Array | None = None) -
 
 
 def convolve_depthwise(op: Op, images: Array, filters: Array, bias: Array | None = None) -> Array:
+    """Each channel with its own filters."""
     if (multiplier := filters.shape[-1] // images.shape[-1]) > 1:
         images = images.repeat(multiplier, axis=-1)
     windows = _windows(images, filters.shape[1:3], op.options)
@@ -257,12 +273,14 @@ def convolve_depthwise(op: Op, images: Array, filters: Array, bias: Array | None
 
 
 def max_pool(op: Op, images: Array) -> Array:
+    """Padding never wins."""
     size = op.options.filter_height, op.options.filter_width
     windows = _windows(images, size, op.options, beyond=-math.inf)
     return functools.reduce(np.maximum, (windows[:, :, :, y, x] for y, x in np.ndindex(size)))
 
 
 def average_pool(op: Op, images: Array) -> Array:
+    """Padding doesn't count."""
     size = op.options.filter_height, op.options.filter_width
     inside = np.ones_like(images[:1, :, :, :1])
     total, count = (_windows(each, size, op.options).sum(axis=(3, 4)) for each in (images, inside))
@@ -277,6 +295,7 @@ def resize_bilinear(op: Op, images: Array, size: Array) -> Array:
 
 
 def resize_nearest(op: Op, images: Array, size: Array) -> Array:
+    """`size` is the new height and width."""
     for axis, length in enumerate(size.tolist(), start=1):
         places = _source_places(images.shape[axis], length, op.options) + 0.5 * op.options.align_corners
         images = images.take(places.astype(np.intp), axis, mode="clip")
@@ -349,26 +368,26 @@ def _corners(offsets: Array, anchors: Array, settings: Settings) -> Array:
 
 def _pick_across_classes(boxes: Array, scores: Array, settings: Settings) -> list[Pick]:
     kept = _suppress(boxes, scores.max(axis=1), settings["max_detections"], settings)
-    most = settings["max_classes_per_detection"]
-    return [(anchor, class_id) for anchor in kept for class_id in _best_first(scores[anchor])[:most]]
+    limit = settings["max_classes_per_detection"]
+    return [(anchor, class_id) for anchor in kept for class_id in _best_first(scores[anchor])[:limit]]
 
 
 def _pick_in_each_class(boxes: Array, scores: Array, settings: Settings) -> list[Pick]:
-    most = min(settings.get("detections_per_class", DETECTIONS_PER_CLASS), settings["max_detections"])
+    limit = min(settings.get("detections_per_class", DETECTIONS_PER_CLASS), settings["max_detections"])
     picks = [
         (anchor, class_id)
         for class_id, column in enumerate(scores.T)
-        for anchor in _suppress(boxes, column, most, settings)
+        for anchor in _suppress(boxes, column, limit, settings)
     ]
     return sorted(picks, key=lambda pick: -scores[pick])[: settings["max_detections"]]
 
 
-def _suppress(boxes: Array, scores: Array, most: int, settings: Settings) -> list[int]:
+def _suppress(boxes: Array, scores: Array, limit: int, settings: Settings) -> list[int]:
     waiting = _best_first(scores)
     waiting = waiting[scores[waiting] >= settings["nms_score_threshold"]]
     areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
     kept: list[int] = []
-    while len(waiting) and len(kept) < most:
+    while len(waiting) and len(kept) < limit:
         best, waiting = waiting[0], waiting[1:]
         kept.append(best)
         sides = np.minimum(boxes[waiting, 2:], boxes[best, 2:]) - np.maximum(

@@ -2,8 +2,8 @@
 
 const VIEWER = Math.random().toString(36).slice(2);
 const NEWLINE = 10;
-const PATIENCE_MS = 15_000;
-const OUTLINE_PATIENCE_MS = 300_000;
+const TIMEOUT_MS = 15_000;
+const OUTLINE_TIMEOUT_MS = 300_000;
 
 const NO_ANSWER = "The daemon doesn't answer. Trying again.";
 
@@ -25,7 +25,7 @@ export async function fetchPreview(camera) {
 }
 
 export async function fetchOutline(camera, seen, [x, y]) {
-  return unpack(await ask("api/outline", { camera, seen, x, y }, "POST", OUTLINE_PATIENCE_MS));
+  return unpack(await ask("api/outline", { camera, seen, x, y }, "POST", OUTLINE_TIMEOUT_MS));
 }
 
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
@@ -38,10 +38,10 @@ export async function keepCalling(step, pauseMs, isWanted = () => true) {
   }
 }
 
-async function ask(path, query = {}, method = "GET", patience = PATIENCE_MS) {
+async function ask(path, query = {}, method = "GET", timeout = TIMEOUT_MS) {
   // Not the document's own base, since fetch refuses one that holds a login.
   const url = new URL(`${path}?${new URLSearchParams(query)}`, location.origin + location.pathname);
-  const response = await fetch(url, { method, signal: AbortSignal.timeout(patience) }).catch(() => null);
+  const response = await fetch(url, { method, signal: AbortSignal.timeout(timeout) }).catch(() => null);
   if (!response) throw new Error(NO_ANSWER);
   if (!response.ok) throw new Error(await response.text());
   return response.status === 204 ? null : response;

@@ -5,7 +5,7 @@ import { byId, paint, setText, wipe } from "./dom.js";
 import { showFindings } from "./findings.js";
 import { showOccupied } from "./markings.js";
 
-const LEAST_PAUSE_MS = 30;
+const MIN_PAUSE_MS = 30;
 const RETRY_MS = 2000;
 
 let watch = { camera: null };
@@ -15,7 +15,7 @@ export const watched = () => watch;
 export function watchCamera(camera) {
   const own = (watch = { camera, serial: null, held: false, trouble: "", failure: "" });
   show(null);
-  if (camera !== null) keepCalling(() => advance(own), LEAST_PAUSE_MS, () => own === watch);
+  if (camera !== null) keepCalling(() => advance(own), MIN_PAUSE_MS, () => own === watch);
 }
 
 /** Why the camera has no pictures, or "" if it should have. */

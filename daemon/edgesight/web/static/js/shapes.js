@@ -1,7 +1,7 @@
 // A camera's zones, lines and motion masks: those in the config, and the user's drafts.
 // A shape is { kind, name, points, labels, saved }, where `saved` holds its points in the config, if any.
 
-const MOST_POINTS = 256;
+const MAX_POINTS = 256;
 
 const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 
@@ -43,7 +43,7 @@ export function faultOf(shape, all) {
   const { kind, name, points } = shape;
   if (kind === "line" && same(...points)) return "A line's ends must lie apart.";
   if (kind !== "line" && isFlat(points)) return "The corners lie on one line, so they enclose nothing.";
-  if (points.length > MOST_POINTS) return `A shape has at most ${MOST_POINTS} corners.`;
+  if (points.length > MAX_POINTS) return `A shape has at most ${MAX_POINTS} corners.`;
   if (kind === "mask" || shape.saved) return "";
   if (!name) return "Give it a name.";
   if (/[/+#]|(?! )[\p{C}\p{Z}]/u.test(name)) return "A name can't hold / + # or invisible characters.";
