@@ -66,7 +66,7 @@ def test_a_rewritten_model_looks_and_answers_like_the_original(name, picture, tm
         assert getattr(after, part) == getattr(before, part)
     expected, got = run(before, picture), run(after, picture)
     comparison = compare(before.task, expected, got)
-    assert comparison.telling and not comparison.difference
+    assert comparison.is_conclusive and not comparison.difference
     assert rewrite(after.path, tmp_path / "again.tflite") == []
 
 

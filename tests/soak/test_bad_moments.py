@@ -72,13 +72,13 @@ def test_sigterm_cuts_short_a_reload_that_waits_for_a_hung_worker(run_daemon, su
     assert "is reloaded" not in daemon.log
 
 
-def test_a_camera_that_is_stuck_in_a_reload_starves_the_watchdog(broker, tables, tmp_path, monkeypatch):
+def test_a_camera_that_is_stuck_in_a_reload_stops_the_watchdog_pings(broker, tables, tmp_path, monkeypatch):
     tables["models"]["m"]["deadline"] = 600
     tables |= {"device": {"state_dir": "state"}, "mqtt": {"host": "127.0.0.1", "port": broker.port}}
     with closing(Daemon(config_from_table(tables, tmp_path))) as daemon:
         daemon.start()
         wait_for(lambda: daemon.stats().cameras["c"].frames)
-        psutil.Process(*daemon.models.predictor("m").worker_pids()).suspend()
+        psutil.Process(*daemon.models.by_name["m"].worker_pids()).suspend()
         monkeypatch.setattr(camera_module, "STALL_SECONDS", 1)
         monkeypatch.setattr(camera_module, "STALL_INFERENCES", 0)
         wait_for(daemon.is_stalled)
