@@ -198,6 +198,7 @@ class CameraReader:
         self._backoff = Backoff(_FIRST_RETRY, _MAX_RETRY)
         self._login_backoff = Backoff(_FIRST_LOGIN_RETRY, _MAX_LOGIN_RETRY)
         self._refusals = 0
+        self._worked_seconds = 0.0  # for which the latest connection gave whole frames
         self._stopping = threading.Event()
         self._online: bool | None = None
         self._progress = progress if progress and not self.is_finite else Progress()
@@ -240,6 +241,9 @@ class CameraReader:
             error = self._attempt()
             if self._stopping.is_set():
                 break
+            if self._worked_seconds > _MAX_RETRY:  # one that fails sooner keeps backing off
+                self._backoff.reset()
+                self._login_backoff.reset()
             if isinstance(error, LoginRefused) and parse_address(self._config).has_login:
                 self._back_off_login(error)
                 continue
@@ -266,7 +270,7 @@ class CameraReader:
 
     def _attempt(self) -> EdgesightError | None:
         """One connection, or one pass through a file, and what went wrong with it."""
-        self._busy_since = time.monotonic()
+        self._busy_since, self._worked_seconds = time.monotonic(), 0.0
         self._timeline.restart()
         try:
             self._read()
@@ -293,9 +297,7 @@ class CameraReader:
                     self._check_damage(error, time.monotonic() - last_whole)
                 else:
                     last_whole = time.monotonic()
-                    if last_whole - began > _MAX_RETRY:  # one that fails sooner keeps backing off
-                        self._backoff.reset()
-                        self._login_backoff.reset()
+                    self._worked_seconds = last_whole - began
                 self.decode_seconds = time.thread_time()
         if self._kind.is_live:
             raise Unavailable("the stream ended")

@@ -227,10 +227,6 @@ class CameraConfig(Login):
     def model_names(self) -> set[str]:
         return {self.model, *(step.model for step in self.refine.values())}
 
-    def area_filter(self, area: float) -> str | None:
-        """The key that rules out a finding of this area, if any does."""
-        return "min_area" if area < self.min_area else "max_area" if area > self.max_area else None
-
 
 @dataclass(frozen=True, kw_only=True)
 class WebConfig(Login):

@@ -105,7 +105,7 @@ class Slot:
 
     candidate: Candidate
     worker: WorkerProcess
-    first_seconds: float | None
+    timeout: float | None  # for one inference; None until it has made one
     validator: "ShadowValidator | None"
     encoded: weakref.ref[Picture] | None = None  # the picture whose features a promptable model still holds
     started_at: float = field(default_factory=time.monotonic)

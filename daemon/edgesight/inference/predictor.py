@@ -12,7 +12,7 @@ from edgesight.cameras.frame import Picture
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import InputError, Unavailable
 from edgesight.geometry import Box, Point
-from edgesight.inference.launcher import CRASH_LIMIT, inference_timeout
+from edgesight.inference.launcher import CRASH_LIMIT, PROMPTABLE_TIMEOUT, inference_timeout
 from edgesight.inference.pool import Reply, Slot
 from edgesight.inference.probing import make_request
 from edgesight.inference.supervisor import Supervisor
@@ -161,9 +161,9 @@ class Predictor:
         for _ in range(ATTEMPTS):
             try:
                 with self._supervisor.pool.borrow() as slot:
-                    timeout = inference_timeout(self.settings, slot.first_seconds)
-                    reply = slot.worker.invoke(tensors_for(slot), timeout)
-                    slot.answered, slot.first_seconds = True, slot.first_seconds or reply.seconds
+                    reply = slot.worker.invoke(tensors_for(slot), slot.timeout or PROMPTABLE_TIMEOUT)
+                    slot.timeout = slot.timeout or inference_timeout(self.settings, reply.seconds)
+                    slot.answered = True
             except (WorkerFailed, Cancelled) as failure:
                 cause = str(failure) or cause
             else:

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from edgesight.backoff import Backoff
 from edgesight.errors import EdgesightError, InputError, Unavailable
 from edgesight.inference.candidate import Candidate, ModelRequest
-from edgesight.inference.launcher import Launcher
+from edgesight.inference.launcher import Launcher, inference_timeout
 from edgesight.inference.pool import Slot, WorkerPool
 from edgesight.inference.probing import probe_backend
 from edgesight.inference.selection import BackendSelector
@@ -170,7 +170,8 @@ class Supervisor:
             self.active, self.validator = candidate, self._selector.validator_for(candidate, self._wake)
         self._explain(candidate, moved=moved)
         self.state = State.RUNNING
-        self.pool.add(Slot(candidate, worker, first_seconds, self.validator))
+        timeout = first_seconds and inference_timeout(self._request.settings, first_seconds)
+        self.pool.add(Slot(candidate, worker, timeout, self.validator))
         if moved and old_validator:
             old_validator.close()
 

@@ -12,7 +12,7 @@ from edgesight.inference.predictor import Predictor
 from edgesight.pipeline.motion import MotionDetector, MotionParameters
 from edgesight.pipeline.refine import Refinement, Refiner
 from edgesight.pipeline.regions import WHOLE_FRAME, Detections, RegionDetector, RegionParameters
-from edgesight.pipeline.rules import LabelFilter, RuleParameters, Rules, SteadyClass
+from edgesight.pipeline.rules import LabelFilter, RuleParameters, Rules, SteadyClass, area_filter
 from edgesight.pipeline.scheduler import (
     WHOLE_FRAME_PLAN,
     MotionBackoff,
@@ -296,7 +296,7 @@ class WholeFramePipeline(Pipeline):
         dropped = []
 
         def passes(label: str, size: float | None = None) -> bool:
-            key = None if size is None else self._config.area_filter(size)
+            key = None if size is None else area_filter(self._config, size)
             if key := key if label in self._labels else "labels":
                 dropped.append(Dropped(key, label))
             return key is None

@@ -14,7 +14,7 @@ from edgesight.config.schema import CameraConfig
 from edgesight.geometry import WHOLE, Box, Size, box_from, box_within, clip_box, share_inside, sides
 from edgesight.inference.predictor import Predictor
 from edgesight.models.model import PixelFormat
-from edgesight.pipeline.rules import LabelFilter
+from edgesight.pipeline.rules import LabelFilter, area_filter
 from edgesight.results import Detection, Dropped, Result
 from edgesight.tensors import Array
 from edgesight.tracking.parameters import TrackerParameters
@@ -268,7 +268,7 @@ class RegionDetector:
 
         observe = partial(Observation, aspect=picture.width / picture.height)
         for (detection, window, _), pixels in _deduplicate(candidates, tracks, p):
-            if key := self.config.area_filter(geometry.area(detection.box)):
+            if key := area_filter(self.config, geometry.area(detection.box)):
                 found.dropped += [Dropped(key, detection.label)] * (detection.score >= threshold)
                 continue
             appearance, in_crop = partial(_appearance, pixels), window != WHOLE

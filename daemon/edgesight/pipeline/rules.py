@@ -39,6 +39,11 @@ class LabelFilter:
         return self._labels is None or label.casefold() in self._labels
 
 
+def area_filter(config: CameraConfig, area: float) -> str | None:
+    """The key that rules out a finding of this area, if any does."""
+    return "min_area" if area < config.min_area else "max_area" if area > config.max_area else None
+
+
 class Anchor(NamedTuple):
     """The point of a box that zones and lines go by: the middle of its bottom edge."""
 
