@@ -1,6 +1,5 @@
 """The errors that reach users. Each message stands alone: it names the file, the key and the cause."""
 
-import difflib
 from collections.abc import Iterable
 
 MAX_LISTED = 12
@@ -33,6 +32,8 @@ class BadKey(InputError):
 
 def nearest(word: str, known: Iterable[str], closeness: float = CLOSE) -> str | None:
     """The known name that is spelt most like `word`, if any is close enough."""
+    import difflib  # not at the top: every worker imports this module
+
     return next(iter(difflib.get_close_matches(word.lower()[:80], sorted(known), 1, closeness)), None)
 
 
