@@ -1,7 +1,5 @@
 import logging
 import socket
-import subprocess
-import sys
 import threading
 import time
 from itertools import pairwise
@@ -134,22 +132,6 @@ def test_stopping_wakes_the_consumer(mute_url):
     with watching(mute_url, timeout=600) as reader:
         threading.Timer(0.1, reader.stop).start()
         assert reader.take(None) is None
-
-
-def test_a_process_exits_cleanly_during_a_blocked_read(camera, mute_url):
-    script = """
-import sys
-from edgesight.cameras.reader import CameraReader
-from edgesight.config.schema import CameraConfig
-feeds = [CameraReader("porch", CameraConfig(source=url, timeout=600)) for url in sys.argv[1:]]
-for feed in feeds: feed.start()
-assert feeds[-1].take(60)
-for feed in feeds: feed.stop()
-"""
-    run = subprocess.run(
-        [sys.executable, "-c", script, mute_url, camera.url], capture_output=True, timeout=90
-    )
-    assert (run.returncode, run.stderr) == (0, b"")
 
 
 def test_a_stream_that_ends_within_a_frame_gives_no_part_of_it(tmp_path):

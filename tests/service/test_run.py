@@ -1,6 +1,9 @@
 import json
+import select
 import signal
+import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -126,3 +129,20 @@ def test_a_model_that_no_runtime_can_load_exits_2(run_daemon, still_camera):
     assert daemon.wait() == 2
     assert "fake-op-double" in daemon.log
     assert "Traceback" not in daemon.log
+
+
+@pytest.mark.parametrize(("model", "code"), [(SSD, 0), ("unknown_custom_op.tflite", 2)])
+def test_the_exit_code_survives_a_camera_that_is_blocked_in_a_read(run_daemon, model, code):
+    # Python's teardown crashes under a blocked read once in a hundred times. Here it always would.
+    script = "import atexit, os, edgesight.cli; atexit.register(os.abort); edgesight.cli.main()"
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        camera = {"source": f"rtsp://127.0.0.1:{mute.getsockname()[1]}/camera", "timeout": 600}
+        daemon = run_daemon(
+            program=[sys.executable, "-c", script],
+            cameras={"c": camera},
+            models={"m": {"path": sample(model)}},
+        )
+        if code == 0:
+            assert select.select([mute], [], [], 60)[0]
+            daemon.process.terminate()
+        assert daemon.wait() == code

@@ -1,8 +1,11 @@
 """The `edgesight` command. A subcommand's module is imported only when it is used."""
 
 import importlib
+import logging
 import os
 import sys
+from contextlib import suppress
+from typing import NoReturn
 
 import click
 
@@ -56,6 +59,14 @@ def main() -> None:
         _fail(InputError(f"{error.filename}: {error.strerror}") if error.filename else EdgesightError(error))
 
 
-def _fail(error: EdgesightError) -> None:
+def _fail(error: EdgesightError) -> NoReturn:
     click.echo(f"edgesight: {redact(str(error))}", err=True)
-    sys.exit(error.exit_code)
+    exit_at_once(error.exit_code)
+
+
+def exit_at_once(code: int = 0) -> NoReturn:
+    """Skips Python's teardown, which can crash while a camera's thread is still inside FFmpeg."""
+    logging.shutdown()
+    with suppress(OSError):  # a full disk may be the error that was just reported
+        sys.stdout.flush()
+    os._exit(code)

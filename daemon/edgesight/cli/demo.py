@@ -23,13 +23,14 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from edgesight import downloads
 from edgesight.cameras.sources import kind_of
+from edgesight.cli import exit_at_once
 from edgesight.config.document import ConfigErrors
 from edgesight.config.loading import config_from_table
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import BadKey, InputError, Unavailable
 from edgesight.models.catalogue import DEFAULT_DETECTOR, catalogue_files
 from edgesight.pipeline.snapshots import encode_jpeg
-from edgesight.service.lifecycle import Service, exit_at_once
+from edgesight.service.lifecycle import Service
 from edgesight.service.preflight import check_files
 
 WARM_UP_SECONDS = 15.0

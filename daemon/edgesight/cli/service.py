@@ -5,8 +5,9 @@ from pathlib import Path
 
 import click
 
+from edgesight.cli import exit_at_once
 from edgesight.cli.options import service_config_option
-from edgesight.service.lifecycle import Service, exit_at_once
+from edgesight.service.lifecycle import Service
 from edgesight.service.preflight import load_checked
 
 

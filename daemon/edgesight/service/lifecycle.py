@@ -1,14 +1,11 @@
 """The main thread: signals, reloads, the watchdog, and the end of a run."""
 
 import logging
-import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
 
 from edgesight import __version__
 from edgesight.config.schema import Config
@@ -140,10 +137,3 @@ class Service:
             return False
         daemon.adopt(config)
         return True
-
-
-def exit_at_once() -> NoReturn:
-    """For after `run`. A camera's thread may still be inside FFmpeg, where Python's teardown would abort."""
-    logging.shutdown()
-    sys.stdout.flush()
-    os._exit(0)
