@@ -69,14 +69,15 @@ def _cached_path(download: Download) -> Path:
 
 def _get(download: Download) -> bytes:
     import requests
-    from tqdm import tqdm
+
+    from edgesight.progress import ProgressBar
 
     content = bytearray()
     try:
         with requests.get(download.url, stream=True, timeout=(CONNECT_SECONDS, READ_SECONDS)) as response:
             response.raise_for_status()
             total = int(response.headers.get("Content-Length", 0)) or None
-            with tqdm(desc=download.name, total=total, unit="B", unit_scale=True, disable=None) as bar:
+            with ProgressBar(desc=download.name, total=total, unit="B", unit_scale=True, disable=None) as bar:
                 for chunk in response.iter_content(64 * limits.KIB):
                     content += chunk
                     bar.update(len(chunk))

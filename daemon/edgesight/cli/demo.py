@@ -18,7 +18,6 @@ from typing import Any
 import click
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
-from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from edgesight import downloads
@@ -30,6 +29,7 @@ from edgesight.config.schema import ModelConfig
 from edgesight.errors import BadKey, InputError, Unavailable
 from edgesight.models.catalogue import DEFAULT_DETECTOR, catalogue_files
 from edgesight.pipeline.snapshots import encode_jpeg
+from edgesight.progress import ProgressBar
 from edgesight.service.lifecycle import Service
 from edgesight.service.preflight import check_files
 
@@ -161,14 +161,14 @@ def _pinned(line: str) -> Iterator[None]:
         yield
         return
     with (
-        tqdm(desc=line, bar_format="{desc}", file=sys.stdout, leave=False, dynamic_ncols=True),
-        logging_redirect_tqdm(),
+        ProgressBar(desc=line, bar_format="{desc}", file=sys.stdout, leave=False, dynamic_ncols=True),
+        logging_redirect_tqdm(tqdm_class=ProgressBar),
     ):
         yield
 
 
 def _say(line: str) -> None:
-    tqdm.write(line)
+    ProgressBar.write(line)
     sys.stdout.flush()
 
 

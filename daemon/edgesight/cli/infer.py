@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from tqdm import tqdm
 
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.sources.files import is_picture, read_frames, read_picture
@@ -21,6 +20,7 @@ from edgesight.inference.predictor import Predictor
 from edgesight.models.catalogue import is_promptable, model_settings
 from edgesight.models.decoders.sam import check_prompt
 from edgesight.pipeline.snapshots import encode_jpeg
+from edgesight.progress import ProgressBar
 from edgesight.results import Finding, to_json
 
 DEFAULT_MODEL = "sam2.1-tiny"
@@ -54,7 +54,7 @@ def infer(
     annotations = annotate and Annotations(annotate, files)
     faults: list[str] = []
     with predictor:
-        for path, frame in tqdm(_frames(files, faults), unit=" frames", leave=False, disable=None):
+        for path, frame in ProgressBar(_frames(files, faults), unit=" frames", leave=False, disable=None):
             predictor.wait_ready()
             result = replace(
                 predictor.predict(frame.picture),
@@ -63,7 +63,7 @@ def infer(
                 time=frame.time,
                 position=frame.position,
             )
-            tqdm.write(to_json(result))
+            ProgressBar.write(to_json(result))
             sys.stdout.flush()
             if annotations:
                 annotations.save(path, frame, result.findings)

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any, get_args
 
 import click
-from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from edgesight.cli.options import PATH, config_option, load_or_default
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import InputError
 from edgesight.pipeline.replay import Replay
+from edgesight.progress import ProgressBar
 from edgesight.results import Direction, Report, to_json, to_plain
 
 COLUMNS = (
@@ -78,16 +78,16 @@ def _play(
         writer = stack.enter_context(closing(ReplayVideo(video, run.camera)))
     total = run.duration()
     bar = stack.enter_context(
-        tqdm(total=total, bar_format=PROGRESS if total else None, leave=False, disable=None)
+        ProgressBar(total=total, bar_format=PROGRESS if total else None, leave=False, disable=None)
     )
-    stack.enter_context(logging_redirect_tqdm())
+    stack.enter_context(logging_redirect_tqdm(tqdm_class=ProgressBar))
 
     numbers = count(1)
     for frame, report in chain([first], reports):
         summary.add(report)
         for event in report.events:
             fields = {"seq": next(numbers), "device": run.device, "camera": run.name} | to_plain(event)
-            tqdm.write(to_json(fields))
+            ProgressBar.write(to_json(fields))
             sys.stdout.flush()
             if rows:
                 rows.writerow(_row(fields, summary.last_frame))
