@@ -20,7 +20,8 @@ def write_clip(path: Path) -> Path:
     """A frame of each colour, by a codec that every FFmpeg has."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("mpeg4", rate=5)
-        stream.width, stream.height, stream.pix_fmt = 64, 48, "yuv420p"
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = 64, 48, "yuv420p"
         for colour in np.eye(len(COLOURS), dtype=np.uint8) * 200:
             frame = av.VideoFrame.from_ndarray(np.tile(colour, (48, 64, 1)), format="rgb24")
             container.mux(stream.encode(frame))

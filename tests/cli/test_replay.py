@@ -39,7 +39,8 @@ def clip(tmp_path_factory):
     path = tmp_path_factory.mktemp("replay") / "shapes.mkv"
     with av.open(str(path), "w") as container:
         stream = container.add_stream("mpeg4", RATE)
-        stream.width, stream.height, stream.bit_rate = 640, 360, 2_000_000
+        codec = stream.codec_context
+        codec.width, codec.height, codec.bit_rate = 640, 360, 2_000_000
         for pixels in self_test.scene_frames(FRAMES):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
         container.mux(stream.encode())

@@ -74,9 +74,9 @@ class ReplayVideo:
     def _begin(self, picture: Size) -> Size:
         zoom = min(max(max(picture), MIN_SIDE), MAX_SIDE) / max(picture)
         width, height = (max(2 * round(side * zoom / 2), 2) for side in picture)  # 4:2:0 needs even sides
-        stream = self._stream
-        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
-        stream.codec_context.time_base, stream.codec_context.options = TICK, dict(ENCODER_OPTIONS)
+        codec = self._stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
+        codec.time_base, codec.options = TICK, dict(ENCODER_OPTIONS)
         return width, height
 
     def _draw(self, canvas: Canvas, now: float, crossings: Mapping[str, Counter[str]]) -> None:
