@@ -1,10 +1,12 @@
 """Drawn scenes for the self-test detector, and a camera that plays them through a real pipeline."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from edgesight.cameras.frame import Frame, RgbPicture, cut
 from edgesight.config.schema import CameraConfig
-from edgesight.pipeline.pipeline import DEFAULTS, DetectionPipeline, make_pipeline
+from edgesight.pipeline.pipeline import make_pipeline
 
 RED, GREEN, BLUE, GREY = (200, 20, 20), (60, 255, 60), (20, 20, 220), (170, 170, 170)
 SIZE = (320, 240)
@@ -35,12 +37,10 @@ def walk(start, stop, frames, colour=RED, **shape):
 
 
 class Stage:
-    def __init__(self, predictor, *, rate=10, refiners=None, **keys):
-        config = CameraConfig(source="stage", model="first", **keys)
-        if refiners:
-            self.pipeline = DetectionPipeline(config, predictor, refiners, DEFAULTS)
-        else:
-            self.pipeline = make_pipeline(config, {"first": predictor})
+    def __init__(self, predictor, *, rate=10, **keys):
+        self._config = CameraConfig(source="stage", model="first", **keys)
+        self._models = {"first": predictor, "second": predictor}
+        self.pipeline = make_pipeline(self._config, self._models)
         self.reports = []
         self._predictor, self._rate = predictor, rate
         self._earlier_inferences = predictor.stats().inferences
@@ -50,12 +50,17 @@ class Stage:
         for pixels in pictures:
             position = self._frames / self._rate
             frame = Frame(RgbPicture(pixels), self._frames, 1000 + position, position)
-            self.reports.append(self.pipeline.process(frame))
             self._frames += 1
+            self.reports.append(self.pipeline.process(frame))
         return self
 
     def hold(self, pixels, seconds):
         return self.play([pixels] * round(seconds * self._rate))
+
+    def reload(self, **keys):
+        self._config = replace(self._config, **keys)
+        self.reports.append(self.pipeline.configure(self._config, self._models))
+        return self
 
     def finish(self, reason="finished"):
         self.reports.append(self.pipeline.finish(reason))

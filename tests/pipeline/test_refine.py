@@ -1,5 +1,6 @@
 import threading
 from contextlib import closing
+from unittest.mock import patch
 
 import cv2
 import pytest
@@ -26,7 +27,8 @@ class HeldUp(Refiner):
 
 def refining(predictor, refiner, labels=None, **keys):
     steps = {"second": RefineConfig(model="second", labels=labels)}
-    return Stage(predictor, refine=steps, refiners={"second": refiner}, **keys)
+    with patch("edgesight.pipeline.pipeline.Refiner", return_value=refiner):
+        return Stage(predictor, refine=steps, **keys)
 
 
 def answer(*scores):

@@ -46,12 +46,24 @@ class MotionDetector:
 
     def __init__(self, masks: Sequence[Polygon], sensitivity: float, parameters: MotionParameters) -> None:
         self.is_new_scene = False
-        self._masks, self._parameters = masks, parameters
-        scale: float = parameters.sensitivity_range ** (0.5 - sensitivity)
-        self._threshold, self._min_blob = parameters.threshold * scale, parameters.min_blob * scale**2
+        self._parameters = parameters
         self._frame_size: Size | None = None
         self._changed: Array | None = None
         self._backgrounds: deque[Array] = deque(maxlen=2)
+        self.configure(masks, sensitivity)
+
+    def configure(self, masks: Sequence[Polygon], sensitivity: float) -> None:
+        """Change the settings, and keep the reference."""
+        p, self._masks = self._parameters, masks
+        scale: float = p.sensitivity_range ** (0.5 - sensitivity)
+        self._threshold, self._min_blob = p.threshold * scale, p.min_blob * scale**2
+        if self._frame_size:
+            self._fit(self._frame_size)
+
+    @property
+    def has_reference(self) -> bool:
+        """Whether it has seen a frame."""
+        return self._frame_size is not None
 
     def update(self, picture: Picture) -> None:
         """Compare a new frame with the reference."""

@@ -1,12 +1,13 @@
 """One camera's frames into reports. For a detector: motion, plan, detect, track, rules."""
 
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from edgesight.cameras.frame import Frame
-from edgesight.config.schema import CameraConfig
+from edgesight.config.schema import CameraConfig, RefineConfig
 from edgesight.geometry import WHOLE, Box, area
 from edgesight.inference.predictor import Predictor
 from edgesight.pipeline.motion import MotionDetector, MotionParameters
@@ -26,6 +27,8 @@ from edgesight.results import Detection, Dropped, EndReason, Event, Report, Resu
 from edgesight.tracking.parameters import TrackerParameters
 from edgesight.tracking.track import Track
 from edgesight.tracking.tracker import Tracker, track_ids
+
+log = logging.getLogger(__name__)
 
 NO_CLASS = "none"  # an empty payload would erase the retained topic
 # Seconds to wait for a second model's results about a track that ends.
@@ -56,9 +59,13 @@ class Pipeline(ABC):
     ) -> None:
         self.stage_seconds = dict.fromkeys(stages, 0.0)
         self._config, self._predictor, self._parameters = config, predictor, parameters
-        self._threshold = predictor.settings.threshold if config.min_score is None else config.min_score
+        self._motion: MotionDetector | None = None
         self._refiners: Mapping[str, Refiner] = {}
         self._stage_began = 0.0
+
+    @abstractmethod
+    def configure(self, config: CameraConfig, models: Mapping[str, Predictor]) -> Report:
+        """Take on other thresholds, filters, masks, zones, lines and refine steps. Tracks live on."""
 
     @abstractmethod
     def process(self, frame: Frame) -> Report:
@@ -72,13 +79,20 @@ class Pipeline(ABC):
         for refiner in self._refiners.values():
             refiner.close()
 
-    def _new_motion_detector(self) -> MotionDetector | None:
-        config, parameters = self._config, self._parameters.motion
+    @property
+    def _threshold(self) -> float:
         return (
-            MotionDetector(config.motion_masks, config.motion_sensitivity, parameters)
-            if config.motion
-            else None
+            self._predictor.settings.threshold if self._config.min_score is None else self._config.min_score
         )
+
+    def _configure_motion(self) -> None:
+        masks, sensitivity = self._config.motion_masks, self._config.motion_sensitivity
+        if not self._config.motion:
+            self._motion = None
+        elif self._motion:
+            self._motion.configure(masks, sensitivity)
+        else:
+            self._motion = MotionDetector(masks, sensitivity, self._parameters.motion)
 
     def _end_stage(self, stage: str) -> None:
         now = time.perf_counter()
@@ -94,33 +108,42 @@ def make_pipeline(
     assert predictor.model
     if predictor.model.task != "detection":
         return WholeFramePipeline(config, predictor, parameters)
-    refiners = {name: Refiner(models[step.model]) for name, step in config.refine.items()}
-    return DetectionPipeline(config, predictor, refiners, parameters)
+    return DetectionPipeline(config, models, parameters)
 
 
 class DetectionPipeline(Pipeline):
     """For a detector. A report's events are in this order: starts, zones and lines, refines, ends."""
 
-    def __init__(
-        self,
-        config: CameraConfig,
-        predictor: Predictor,
-        refiners: Mapping[str, Refiner],
-        parameters: Parameters,
-    ) -> None:
-        super().__init__(config, predictor, parameters, "motion", "inference", "tracking")
-        assert predictor.model
-        self._pixels, self._refiners = predictor.model.pixels, refiners
-        self._detector = RegionDetector(
-            config, predictor, self._pixels.size, self._threshold, parameters.regions, parameters.tracker
-        )
+    def __init__(self, config: CameraConfig, models: Mapping[str, Predictor], parameters: Parameters) -> None:
+        super().__init__(config, models[config.model], parameters, "motion", "inference", "tracking")
+        assert self._predictor.model
+        self._pixels = self._predictor.model.pixels
         self._rules = Rules(config, parameters.rules)
         self._snapshots = Snapshots()
-        self._refinement = Refinement(config.refine, refiners) if refiners else None
+        self._refinement: Refinement | None = None
+        self._refine_steps: list[tuple[str, RefineConfig, Predictor]] = []
         self._ids: Iterator[str] = track_ids(parameters.seed)
         self._latest: Result | None = None  # as the model gave it
         self._frame: Frame | None = None  # the latest that was processed
+        self._events: list[Event] = []  # not yet reported; they outlast a frame that raises an exception
         self._reset()
+        self._configure_refine(models)
+
+    def configure(self, config: CameraConfig, models: Mapping[str, Predictor]) -> Report:
+        self._config, labels = config, LabelFilter(config.labels)
+        tracks = self._tracker.tracks
+        self._tracker.remove(
+            [t for t in tracks if t.label not in labels or area_filter(config, area(t.observed_box))]
+        )
+        if frame := self._frame:
+            self._end(frame, self._ended(), "reloaded", STOP_REFINE_TIMEOUT)
+        self._events += self._rules.configure(config, frame)
+        self._configure_detection()
+        self._configure_refine(models)
+        if self._scheduler and self._motion and frame and self._motion.has_reference:
+            # It scans the whole frame, for whatever the old filters left out.
+            self._scheduler.begin_scene((frame.picture.width, frame.picture.height))
+        return Report(events=self._take_events(), counts=self._rules.counts() if frame else None)
 
     def process(self, frame: Frame) -> Report:
         now, tracker = frame.position, self._tracker
@@ -133,16 +156,17 @@ class DetectionPipeline(Pipeline):
         found = self._detect(frame, plan)
         self._end_stage("inference")
 
+        self._frame = frame
         update = tracker.update(found.observations, plan.coverage, now)
+        # Taken from what the rules know, so that no `start` or `end` is lost with a frame that failed.
+        started, ended = [t for t in tracker.tracks if t.id and t not in self._rules.tracks], self._ended()
+        self._events += self._rules.update(frame, interval, started, tracker.tracks)
+        self._end(frame, ended, "gone", 0.0 if self._config.realtime else FILE_REFINE_TIMEOUT, started)
         if self._scheduler and plan.mosaics:
             self._scheduler.record(plan, found.cut_boxes, [*tracker.tracks, *update.removed], now)
-        self._frame, ended = frame, update.ended
         snapshots = self._snapshots.take_due(now, ended)
         if self._config.snapshots:
-            snapshots += self._snapshots.update(frame, update.started)
-        events = self._rules.update(frame, interval, update.started, tracker.tracks)
-        timeout = 0.0 if self._config.realtime else FILE_REFINE_TIMEOUT
-        events += self._refine(frame, update.started, ended, timeout) + self._rules.end(frame, ended, "gone")
+            snapshots += self._snapshots.update(frame, started)
 
         weak = [
             Dropped("min_score", each.detection.label) for each in update.unmatched if not each.is_confident
@@ -152,33 +176,70 @@ class DetectionPipeline(Pipeline):
             position=now,
             result=self._result(frame, found.results),
             snapshots=tuple(snapshots),
-            events=tuple(events),
-            counts=self._rules.counts() if events else None,
+            counts=self._rules.counts() if self._events else None,
             motion=tuple(plan.motion),
             regions=tuple(tile.window for mosaic in plan.mosaics for tile in mosaic),
             inferences=len(found.results),
             dropped=(*found.dropped, *weak),
+            events=self._take_events(),  # last, when nothing more can fail
         )
         self._end_stage("tracking")
         return report
 
     def finish(self, reason: EndReason) -> Report:
-        frame, ended = self._frame, [track for track in self._tracker.tracks if track.id]
+        frame, ended = self._frame, list(self._rules.tracks)
         self._reset()
         if frame is None:
             return Report(counts={})
-        timeout = FILE_REFINE_TIMEOUT if reason == "finished" else STOP_REFINE_TIMEOUT
-        events = self._refine(frame, (), ended, timeout) + self._rules.end(frame, ended, reason)
+        self._end(frame, ended, reason, FILE_REFINE_TIMEOUT if reason == "finished" else STOP_REFINE_TIMEOUT)
         snapshots = self._snapshots.take_due(frame.position, ended)
-        return Report(snapshots=tuple(snapshots), events=tuple(events), counts={})
+        return Report(snapshots=tuple(snapshots), events=self._take_events(), counts={})
 
     def _reset(self) -> None:
-        p, motion = self._parameters, self._new_motion_detector()
-        self._motion = motion
-        self._scheduler = motion and Scheduler(self._config, self._pixels, motion, p.scheduler, p.regions)
-        self._tracker = Tracker(p.tracker, self._ids)
-        self._frame = None
+        self._motion = self._frame = None
+        self._configure_detection()
+        self._tracker = Tracker(self._parameters.tracker, self._ids)
         self._reported: list[tuple[str | None, Box]] = []
+
+    def _configure_detection(self) -> None:
+        config, p = self._config, self._parameters
+        self._configure_motion()
+        self._scheduler = self._motion and Scheduler(
+            config, self._pixels, self._motion, p.scheduler, p.regions
+        )
+        self._detector = RegionDetector(
+            config, self._predictor, self._pixels.size, self._threshold, p.regions, p.tracker
+        )
+
+    def _configure_refine(self, models: Mapping[str, Predictor]) -> None:
+        steps = [(name, step, models[step.model]) for name, step in self._config.refine.items()]
+        if steps != self._refine_steps:
+            self.close()
+            self._refine_steps, self._refiners = steps, {name: Refiner(model) for name, _, model in steps}
+            self._refinement = Refinement(self._config.refine, self._refiners) if steps else None
+
+    def _ended(self) -> list[Track]:
+        return [track for track in self._rules.tracks if track not in self._tracker.tracks]
+
+    def _end(
+        self,
+        frame: Frame,
+        ended: Sequence[Track],
+        reason: EndReason,
+        timeout: float,
+        started: Sequence[Track] = (),
+    ) -> None:
+        """The refine events, which may wait `timeout` seconds for an ended track, and then the ends."""
+        try:
+            if self._refinement:
+                self._events += self._refinement.update(frame, started, ended, timeout)
+        except Exception:  # whatever it was, the tracks must still end
+            log.exception("refine failed")
+        self._events += self._rules.end(frame, ended, reason)
+
+    def _take_events(self) -> tuple[Event, ...]:
+        events, self._events = self._events, []
+        return tuple(events)
 
     def _plan(self, frame: Frame, interval: float) -> Plan:
         """Find the motion, predict the tracks, and choose the model's inputs."""
@@ -186,9 +247,10 @@ class DetectionPipeline(Pipeline):
         if not (motion and self._scheduler):
             tracker.predict(frame.position, {})
             return WHOLE_FRAME_PLAN
+        had_reference = motion.has_reference  # if not, `motion` was only just switched on
         motion.update(picture)
         changes = {track: motion.share_changed(track.observed_box) for track in tracker.tracks}
-        tracker.predict(frame.position, changes, new_scene=motion.is_new_scene)
+        tracker.predict(frame.position, changes, new_scene=motion.is_new_scene and had_reference)
         if motion.is_new_scene:
             self._scheduler.begin_scene((picture.width, picture.height))
         return self._scheduler.plan(
@@ -210,11 +272,6 @@ class DetectionPipeline(Pipeline):
             if self._motion and each.is_confident and each.is_marginal:
                 each.is_background = self._motion.is_background(each.detection.box)
         return found
-
-    def _refine(
-        self, frame: Frame, started: Sequence[Track], ended: Sequence[Track], timeout: float
-    ) -> list[Event]:
-        return self._refinement.update(frame, started, ended, timeout) if self._refinement else []
 
     def _result(self, frame: Frame, results: Sequence[Result]) -> Result | None:
         """The visible tracks, unless no model ran and none of them moved."""
@@ -249,6 +306,12 @@ class WholeFramePipeline(Pipeline):
         super().__init__(config, predictor, parameters, "motion", "inference")
         self._labels = LabelFilter(config.labels)
         self._reset()
+
+    def configure(self, config: CameraConfig, models: Mapping[str, Predictor]) -> Report:
+        self._config, self._labels = config, LabelFilter(config.labels)
+        self._configure_motion()
+        self._scan = PeriodicScan(self._parameters.scheduler.scan_interval)
+        return Report()
 
     def process(self, frame: Frame) -> Report:
         now, self._stage_began = frame.position, time.perf_counter()
@@ -287,9 +350,10 @@ class WholeFramePipeline(Pipeline):
         return Report()
 
     def _reset(self) -> None:
-        self._motion = self._new_motion_detector()
+        self._motion = None
+        self._configure_motion()
         self._steady: SteadyClass = SteadyClass(self._parameters.rules)
-        self._scan: PeriodicScan = PeriodicScan(self._parameters.scheduler.scan_interval)
+        self._scan = PeriodicScan(self._parameters.scheduler.scan_interval)
         self._backoff = MotionBackoff(self._parameters.scheduler)
 
     def _filter(self, result: Result) -> tuple[Result, tuple[Dropped, ...]]:

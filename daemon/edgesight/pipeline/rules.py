@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -62,9 +62,9 @@ def anchor_of(box: Box, p: RuleParameters, frame_interval: float = 0.0) -> Ancho
 class ZoneState:
     """One track and one zone. It enters at the edge, but leaves only beyond the anchor's margin."""
 
-    def __init__(self, zone: ZoneConfig, anchor: Anchor) -> None:
+    def __init__(self, zone: ZoneConfig, anchor: Anchor, was_inside: bool = False) -> None:
         self._polygon = np.array(zone.polygon, np.float32)
-        self.is_inside = self._depth(anchor) >= -ROUNDING
+        self.is_inside = self._depth(anchor) >= -(anchor.margin if was_inside else ROUNDING)
         self.is_pending = False  # one observation has said otherwise
 
     def update(self, anchor: Anchor) -> bool:
@@ -84,7 +84,7 @@ class LineState:
     """One track and one line. A crossing passes between the line's ends, and stays clear of it after."""
 
     def __init__(self, line: LineConfig, anchor: Anchor) -> None:
-        self._line = line
+        self.line = line
         self._along, self._across = self._locate(anchor.point)
         self._is_right = self._across > 0
         self._went_through = False  # between the ends, when it last changed sides
@@ -108,7 +108,7 @@ class LineState:
 
     def _locate(self, point: Point) -> tuple[float, float]:
         """How far along the line (0 to 1 between its ends), and how far to its right."""
-        (x0, y0), (x1, y1) = self._line.start, self._line.end
+        (x0, y0), (x1, y1) = self.line.start, self.line.end
         dx, dy, x, y = x1 - x0, y1 - y0, point[0] - x0, point[1] - y0
         length = math.hypot(dx, dy)
         return (dx * x + dy * y) / length**2, (dx * y - dy * x) / length
@@ -119,9 +119,31 @@ class Rules:
 
     def __init__(self, config: CameraConfig, parameters: RuleParameters) -> None:
         self._parameters = parameters
+        self._states: dict[Track, tuple[dict[str, ZoneState], dict[str, LineState]]] = {}
+        self.configure(config, None)
+
+    @property
+    def tracks(self) -> Collection[Track]:
+        """Those that have had their `start` and not their `end`."""
+        return self._states.keys()
+
+    def configure(self, config: CameraConfig, frame: Frame | None) -> list[Event]:
+        """Change the zones and lines. A track enters or leaves only a zone that moved onto or off it."""
         self._zones = [(name, zone, LabelFilter(zone.labels)) for name, zone in config.zones.items()]
         self._lines = [(name, line, LabelFilter(line.labels)) for name, line in config.lines.items()]
-        self._states: dict[Track, tuple[dict[str, ZoneState], dict[str, LineState]]] = {}
+        events = []
+        for track, (_, old_lines) in list(self._states.items()):
+            assert frame
+            before, anchor = self.zones_of(track), anchor_of(track.observed_box, self._parameters)
+            zones, lines = self._new_states(track, anchor, before)
+            lines |= {
+                name: old for name, old in old_lines.items() if name in lines and old.line == lines[name].line
+            }
+            self._states[track] = zones, lines
+            after = self.zones_of(track)
+            events += [event_of("leave", track, frame, zone=zone) for zone in before if zone not in after]
+            events += [event_of("enter", track, frame, zone=zone) for zone in after if zone not in before]
+        return events
 
     def update(
         self, frame: Frame, interval: float, started: Sequence[Track], tracks: Sequence[Track]
@@ -172,13 +194,22 @@ class Rules:
 
     def _start(self, track: Track, frame: Frame) -> list[Event]:
         # Lines go by where it was first seen, since it may have crossed before it was confirmed.
-        first, latest = (anchor_of(box, self._parameters) for box in (track.first_box, track.observed_box))
-        self._states[track] = (
-            {name: ZoneState(zone, latest) for name, zone, labels in self._zones if track.label in labels},
-            {name: LineState(line, first) for name, line, labels in self._lines if track.label in labels},
-        )
+        self._states[track] = self._new_states(track, anchor_of(track.first_box, self._parameters))
         entries = [event_of("enter", track, frame, zone=zone) for zone in self.zones_of(track)]
         return [event_of("start", track, frame), *entries]
+
+    def _new_states(
+        self, track: Track, origin: Anchor, inside: Collection[str] = ()
+    ) -> tuple[dict[str, ZoneState], dict[str, LineState]]:
+        latest, label = anchor_of(track.observed_box, self._parameters), track.label
+        return (
+            {
+                name: ZoneState(zone, latest, name in inside)
+                for name, zone, labels in self._zones
+                if label in labels
+            },
+            {name: LineState(line, origin) for name, line, labels in self._lines if label in labels},
+        )
 
 
 class SteadyClass:

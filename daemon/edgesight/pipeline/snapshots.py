@@ -1,6 +1,7 @@
 """Pictures with findings drawn on them, and the best frame of each label's latest track."""
 
 import colorsys
+import logging
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,8 @@ from edgesight.geometry import Point, shrunk
 from edgesight.results import Classification, Detection, Finding, Pose, Segment, Snapshot
 from edgesight.tensors import Array
 from edgesight.tracking.track import Track
+
+log = logging.getLogger(__name__)
 
 Colour = tuple[int, int, int]  # blue first
 
@@ -136,14 +139,14 @@ class Snapshots:
                 and best.track.quality > MIN_QUALITY_GAIN * best.quality
             ):
                 best.quality, best.unsent = best.track.quality, (frame.picture, _detection_of(best.track))
-        return [_render(frame.picture, _detection_of(track)) for track in started]
+        return [each for track in started for each in _render(frame.picture, _detection_of(track))]
 
     def take_due(self, now: float, ended: Sequence[Track]) -> list[Snapshot]:
         """The better views that have waited long enough, or whose track has ended."""
-        due = []
+        due: list[Snapshot] = []
         for best in self._best.values():
             if best.unsent and (now - best.sent_at >= RESEND_SECONDS or best.track in ended):
-                due.append(_render(*best.unsent))
+                due += _render(*best.unsent)
                 best.sent_at, best.unsent = now, None
         return due
 
@@ -152,7 +155,11 @@ def _detection_of(track: Track) -> Detection:
     return replace(track.detection, label=track.label, track=track.id)
 
 
-def _render(picture: Picture, detection: Detection) -> Snapshot:
-    pixels = picture.rgb(shrunk((picture.width, picture.height), MAX_SIDE))
+def _render(picture: Picture, detection: Detection) -> list[Snapshot]:
     assert detection.track
-    return Snapshot(detection.track, detection.label, encode_jpeg(pixels, [detection]))
+    try:
+        pixels = picture.rgb(shrunk((picture.width, picture.height), MAX_SIDE))
+        return [Snapshot(detection.track, detection.label, encode_jpeg(pixels, [detection]))]
+    except Exception:  # whatever it was, the event must not wait for its picture
+        log.exception("track %s gets no snapshot", detection.track)
+        return []

@@ -94,8 +94,12 @@ class Tracker:
             self.tracks.append(track)
 
         if removed := [track for track in self.tracks if self._has_expired(track, time)]:
-            self.tracks = [track for track in self.tracks if track not in removed]
+            self.remove(removed)
         return TrackerUpdate(started, removed, unmatched)
+
+    def remove(self, tracks: Sequence[Track]) -> None:
+        """Stop following these."""
+        self.tracks = [track for track in self.tracks if track not in tracks]
 
     def _try_to_confirm(self, track: Track, now: float) -> bool:
         """A proven track gets an id, unless it turns out to be a known object or a part of one."""
