@@ -1,5 +1,6 @@
 """Where the daemon's files go, and how a file is read within a limit and written whole."""
 
+import hashlib
 import os
 import secrets
 from collections.abc import Iterator
@@ -8,9 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from edgesight.errors import InputError
-from edgesight.limits import (
-    describe_size,
-)
+from edgesight.limits import describe_size
 
 
 def state_folder() -> Path:
@@ -80,3 +79,28 @@ def file_fingerprint(path: Path | str) -> str:
     except OSError:
         return str(path)
     return f"{path}:{status.st_size}:{status.st_mtime_ns}"
+
+
+def checksum_path(path: Path) -> Path:
+    """Where the SHA-256 of a file that was made for the cache is kept."""
+    return path.with_name(f"{path.name}.sha256")
+
+
+def record_checksum(path: Path) -> None:
+    """For a file that has just been made. Raises OSError."""
+    with write_atomically(checksum_path(path)) as file:
+        file.write(_sha256(path).encode())
+
+
+def verified_checksum(path: Path) -> str | None:
+    """The file's recorded SHA-256, or None if the file is absent, damaged or has none."""
+    try:
+        digest = _sha256(path)
+        return digest if checksum_path(path).read_bytes() == digest.encode() else None
+    except OSError:
+        return None
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -204,10 +204,11 @@ def call_isolated(
     timeout: float,
     python: Path | None = None,
     scope: CancelScope | None = None,
+    descriptors: Sequence[int] = (),
     capture_output: bool = True,
 ) -> Any:
     """Call "module:function" in a temporary process. Arguments and result travel as JSON."""
-    child = ChildProcess("call", python, (), capture_output)
+    child = ChildProcess("call", python, descriptors, capture_output)
     try:
         if scope:
             scope.adopt(child)

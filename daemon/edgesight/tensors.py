@@ -64,7 +64,7 @@ class SharedTensors:
     """Shared memory that grows to fit. One process writes and sends the layout; the other then reads."""
 
     def __init__(self, descriptor: int | None = None) -> None:
-        self._file = os.fdopen(_memory_file() if descriptor is None else descriptor, "r+b", 0)
+        self._file = os.fdopen(memory_file("edgesight") if descriptor is None else descriptor, "r+b", 0)
         self._memory: mmap.mmap | bytes = b""
         self._layout: Layout = []
         self._views: list[Array] = []
@@ -98,9 +98,9 @@ class SharedTensors:
         self._file.close()
 
 
-def _memory_file() -> int:
+def memory_file(name: str) -> int:
     """From the C library: a Python built against an old one, as conda-forge's is, has no os.memfd_create."""
-    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"edgesight", _MFD_CLOEXEC)
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor

@@ -1,11 +1,15 @@
 """The rewritten copy of a model is one more candidate, kept only if it is right and faster."""
 
+import os
 import shutil
+import signal
+import threading
 from dataclasses import replace
 
 import pytest
 
-from edgesight.inference import selection
+from edgesight.files import record_checksum
+from edgesight.inference import selection, validation
 from edgesight.inference.candidate import rewritten_path
 from edgesight.models.reading import read_model
 from tests.inference.parts import CLASSIFIER, sees_the_cat
@@ -38,6 +42,7 @@ def botched_rewrite():
     path = rewritten_path(read_model(sample(CLASSIFIER)))
     path.parent.mkdir()
     path.write_bytes(content.replace(weights, weights[::-1]))
+    record_checksum(path)
 
 
 def test_a_good_rewrite_is_made_once_and_trusted_after_real_frames(start, rewrite_takes, children, tmp_path):
@@ -85,13 +90,41 @@ def test_a_rewrite_that_is_no_faster_is_not_used(start, rewrite_takes):
     assert "it is no faster" in stats.reason
 
 
-def test_a_damaged_rewrite_leaves_the_original_at_work(start):
-    path = rewritten_path(read_model(sample(CLASSIFIER)))
-    path.parent.mkdir()
-    path.write_bytes(sample(CLASSIFIER).read_bytes()[:1000])
+@pytest.mark.parametrize("damage", ["zeroed block", "emptied"])
+def test_a_damaged_rewrite_is_noticed_and_made_again(start, rewrite_takes, caplog, damage):
+    rewrite_takes(0.5)
+    running = start("xnnpack", optimize=True)
+    path = rewritten_path(running.model)
+    sound, status = path.read_bytes(), path.stat()
+    with path.open("r+b") as file:
+        file.seek(len(sound) // 2)
+        file.write(bytes(4096)) if damage == "zeroed block" else file.truncate(0)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    os.kill(running.worker_pids()[0], signal.SIGKILL)
+    sees_the_cat(running)
+
+    restarted = start("xnnpack", optimize=True)
+    sees_the_cat(restarted)
+    assert restarted.stats().optimized
+    assert path.read_bytes() == sound
+    assert "is damaged" in caplog.text
+
+
+def test_no_caller_waits_for_the_check_against_the_cpu_to_start(start, rewrite_takes, monkeypatch):
+    rewrite_takes(0.5)
+    monkeypatch.setattr(validation, "IDLE_SECONDS", 0)
     predictor = start("xnnpack", optimize=True)
-    sees_the_cat(predictor)
-    assert not predictor.stats().optimized
+    wait_for(lambda: len(predictor.worker_pids()) == 1)
+    may_start, warm_up = threading.Event(), validation.warm_up
+    monkeypatch.setattr(validation, "IDLE_SECONDS", 60)
+    monkeypatch.setattr(validation, "warm_up", lambda *arguments: may_start.wait(60) and warm_up(*arguments))
+    assert {sees_the_cat(predictor) for _ in range(8)} == {"xnnpack"}
+    assert len(predictor.worker_pids()) == 1
+    may_start.set()
+    wait_for(lambda: len(predictor.worker_pids()) == 2)
+    for _ in range(validation.FRAMES_TO_TRUST):
+        sees_the_cat(predictor)
+    assert len(predictor.worker_pids()) == 1
 
 
 def test_nothing_is_rewritten_unless_allowed(start, cache, children):

@@ -2,7 +2,6 @@
 
 import itertools
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +26,7 @@ from edgesight.inference.candidate import REWRITE_SECONDS, REWRITER, Absent, Can
 from edgesight.inference.launcher import START_TIMEOUT, warm_up
 from edgesight.inference.probing import make_request, probe_backend
 from edgesight.isolation import call_isolated
+from edgesight.models.file import ModelFile
 
 MAX_SAMPLES = 64
 SHARE_THAT_MAY_DIFFER = 0.1
@@ -79,7 +79,8 @@ def _best_file(original: Candidate, scratch: Path, pictures: list[Picture]) -> t
     applied = ", ".join(call_isolated(REWRITER, source, scratch, labels, timeout=REWRITE_SECONDS))
     if not applied:
         return source, "a plain copy, as no rewrite applies"
-    before, after = (_try(original, path, pictures) for path in (source, scratch))
+    rewrite = ModelFile(scratch, scratch.read_bytes())
+    before, after = _try(original, pictures), _try(original.with_rewrite(rewrite), pictures)
     found = differences(original.model, before, after)
     if len(found) > SHARE_THAT_MAY_DIFFER * len(pictures):
         where = f"{len(found)} of {len(pictures)} pictures"
@@ -92,6 +93,6 @@ def _best_file(original: Candidate, scratch: Path, pictures: list[Picture]) -> t
     return scratch, f"{applied}: {times}, {gain:.1f} times as fast; {agreement}"
 
 
-def _try(candidate: Candidate, path: Path, pictures: list[Picture]) -> Trial:
-    warm = warm_up(candidate, replace(candidate.specs[0], model=str(path)), START_TIMEOUT)
+def _try(candidate: Candidate, pictures: list[Picture]) -> Trial:
+    warm = warm_up(candidate, candidate.specs[0], START_TIMEOUT)
     return run_trial(candidate, warm, pictures, TRIAL_LIMITS, ModelConfig(deadline=START_TIMEOUT))

@@ -6,12 +6,13 @@ import logging
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from edgesight import __version__
+from edgesight import __version__, limits
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import EdgesightError
-from edgesight.files import cache_folder, file_fingerprint
+from edgesight.files import cache_folder, checksum_path, read_limited, record_checksum, verified_checksum
 from edgesight.inference.tpus import TpuAllocator
 from edgesight.isolation import CancelScope, call_isolated
+from edgesight.models.file import ModelFile, inherited_path
 from edgesight.models.model import Model, ModelVariants
 from edgesight.tensors import TensorSpec
 from edgesight.worker.backends import WorkerSpec
@@ -55,7 +56,21 @@ class Candidate:
     specs: tuple[WorkerSpec, ...]  # a worker each, and frames are spread over them
     python: Path | None = None  # for its workers; None: the daemon's own
     fingerprint: str = ""  # of the libraries and hardware behind it: a change voids its cached benchmark
-    optimized: bool = False  # it runs a rewritten copy of the model
+    rewrite: ModelFile | None = None  # a rewritten copy of the model, which it runs in its place
+
+    @property
+    def optimized(self) -> bool:
+        return self.rewrite is not None
+
+    @property
+    def file(self) -> ModelFile | None:
+        """What its workers load."""
+        return self.rewrite or self.model.file
+
+    def with_rewrite(self, rewrite: ModelFile) -> "Candidate":
+        """The same backend on a rewritten copy."""
+        specs = tuple(replace(spec, model=str(rewrite.path)) for spec in self.specs)
+        return replace(self, specs=specs, fingerprint=f"{self.fingerprint} {rewrite.digest}", rewrite=rewrite)
 
     @property
     def label(self) -> str:
@@ -101,30 +116,28 @@ def rewritten_candidate(original: Candidate, scope: CancelScope) -> Candidate | 
     """The same backend on a rewritten copy, made if need be. None if no rewrite applies."""
     path = rewritten_path(original.model)
     try:
-        if not path.exists():
-            if not importlib.util.find_spec(WRITER_PACKAGE):
+        if not verified_checksum(path):
+            if not (original.file and importlib.util.find_spec(WRITER_PACKAGE)):
                 return None
-            _rewrite(original.model.path, path, scope)
-        if path.stat().st_size == 0:
-            return None
+            if checksum_path(path).exists():
+                log.warning("%s is damaged, so it is made again", path)
+            _rewrite(original.file, path, scope)
+        content = read_limited(path, limits.MODEL_BYTES)
     except (OSError, EdgesightError) as error:
         log.info("%s stays as it is, as it can't be rewritten: %s", original.model.path.name, error)
         return None
-    return replace(
-        original,
-        specs=tuple(replace(spec, model=str(path)) for spec in original.specs),
-        fingerprint=f"{original.fingerprint} {file_fingerprint(path)}",
-        optimized=True,
-    )
+    return original.with_rewrite(ModelFile(path, content)) if content else None
 
 
-def _rewrite(source: Path, target: Path, scope: CancelScope) -> None:
+def _rewrite(original: ModelFile, target: Path, scope: CancelScope) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    for from_older_release in target.parent.glob(f"{target.name.partition('-')[0]}-*"):
-        if from_older_release != target:
-            from_older_release.unlink(missing_ok=True)
-    if not call_isolated(REWRITER, source, target, timeout=REWRITE_SECONDS, scope=scope):
-        target.touch()
+    for damaged_or_outdated in target.parent.glob(f"{target.name.partition('-')[0]}-*"):
+        damaged_or_outdated.unlink(missing_ok=True)
+    with original.open() as source:
+        arguments = REWRITER, inherited_path(source), target
+        if not call_isolated(*arguments, timeout=REWRITE_SECONDS, scope=scope, descriptors=[source.fileno()]):
+            target.touch()
+    record_checksum(target)
 
 
 def staged(candidate: Candidate, request: ModelRequest) -> Candidate:

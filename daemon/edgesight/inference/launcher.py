@@ -66,7 +66,7 @@ def warm_up(
     import_timeout: float = IMPORT_TIMEOUT,
 ) -> WarmWorker:
     """Start a worker and have it make one real inference, since loading alone proves little."""
-    worker = start_worker(spec, candidate.python, timeout, scope, import_timeout)
+    worker = start_worker(spec, candidate.python, timeout, scope, import_timeout, candidate.file)
     try:
         return WarmWorker(worker, _first_inference(candidate, worker, timeout))
     except BaseException:

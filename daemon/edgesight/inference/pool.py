@@ -6,15 +6,16 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, BinaryIO, Self
 
 from edgesight.cameras.frame import Picture
-from edgesight.errors import Unavailable
+from edgesight.errors import EdgesightError, Unavailable
 from edgesight.inference.candidate import Candidate
 from edgesight.isolation import IMPORT_TIMEOUT, CancelScope, ChildProcess, WorkerFailed
+from edgesight.models.file import ModelFile, inherited_path
 from edgesight.tensors import Array, SharedTensors
 from edgesight.worker.backends import Placement, WorkerSpec
 
@@ -37,18 +38,21 @@ class Reply:
 class WorkerProcess:
     """One worker, for one thread at a time. A failure ends it, so a late reply can reach nobody."""
 
-    def __init__(self, spec: WorkerSpec, python: Path | None = None) -> None:
+    def __init__(self, spec: WorkerSpec, python: Path | None = None, file: ModelFile | None = None) -> None:
+        """With `file`, the worker loads that, and not what is now at the path in `spec`."""
         self.spec = spec
         self.placement: Placement  # once it has started
-        self._inputs, self._outputs = SharedTensors(), SharedTensors()
-        descriptors = self._inputs.fileno(), self._outputs.fileno()
-        self.child = ChildProcess("serve", python, descriptors)
+        with _opened(file) as model:
+            self._model_path = inherited_path(model) if model else spec.model
+            self._inputs, self._outputs = SharedTensors(), SharedTensors()
+            descriptors = [each.fileno() for each in (self._inputs, self._outputs, model) if each]
+            self.child = ChildProcess("serve", python, descriptors)
 
     def start(self, timeout: float, import_timeout: float = IMPORT_TIMEOUT) -> Placement:
         """Load the model. `timeout` starts once Python and the runtime are up."""
         shared = {"inputs": self._inputs.fileno(), "outputs": self._outputs.fileno()}
         self.child.receive(import_timeout)
-        self.child.ask({"spec": asdict(self.spec), **shared}, import_timeout)
+        self.child.ask({"spec": asdict(self.spec) | {"model": self._model_path}, **shared}, import_timeout)
         with self._running_model():
             self.placement = Placement(**self.child.receive(timeout))
         return self.placement
@@ -82,16 +86,24 @@ class WorkerProcess:
             raise
 
 
+def _opened(file: ModelFile | None) -> AbstractContextManager[BinaryIO | None]:
+    try:
+        return file.open() if file else nullcontext()
+    except EdgesightError as error:
+        raise WorkerFailed(str(error)) from None
+
+
 def start_worker(
     spec: WorkerSpec,
     python: Path | None,
     timeout: float,
     scope: CancelScope | None = None,
     import_timeout: float = IMPORT_TIMEOUT,
+    file: ModelFile | None = None,
 ) -> WorkerProcess:
     """A worker with its model loaded, for the caller to close. Raises WorkerFailed."""
     with ExitStack() as on_failure:
-        worker = on_failure.enter_context(WorkerProcess(spec, python))
+        worker = on_failure.enter_context(WorkerProcess(spec, python, file))
         if scope:
             scope.adopt(worker.child)
         worker.start(timeout, import_timeout)

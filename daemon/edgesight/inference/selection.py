@@ -71,6 +71,13 @@ class BackendSelector:
         self.ranking = ranking
         return ranking.usable
 
+    def close(self) -> None:
+        """Free the memory that holds the model's files."""
+        variants = self._request.variants
+        for holder in (variants.cpu, variants.edgetpu, *self._rewrites.values()):
+            if holder and holder.file:
+                holder.file.close()
+
     def admit(self, candidate: Candidate, placement: Placement) -> bool:
         """Whether a worker that has just started may serve. A listed accelerator has had no trial before."""
         if candidate.is_accelerator:

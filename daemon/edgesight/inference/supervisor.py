@@ -94,6 +94,8 @@ class Supervisor:
             self.settled.set()
             if not (self._closed.is_set() or self.fatal):
                 self._wakeup.wait(self._seconds_to_next_round() if self.model else backoff.next_delay())
+        if self.model:
+            self._selector.close()
         self.settled.set()
 
     def _open(self) -> None:
@@ -168,6 +170,8 @@ class Supervisor:
         moved, old_validator = candidate != self.active, self.validator
         if moved:
             self.active, self.validator = candidate, self._selector.validator_for(candidate, self._wake)
+            if self.validator and self.state is State.STARTING:  # so that the very first frames are checked
+                self.validator.start_worker()
         self._explain(candidate, moved=moved)
         self.state = State.RUNNING
         timeout = first_seconds and inference_timeout(self._request.settings, first_seconds)

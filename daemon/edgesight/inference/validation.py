@@ -45,7 +45,10 @@ def is_settled(record: BenchmarkRecord) -> bool:
 
 
 class ShadowValidator:
-    """Repeats a backend's first frames on the CPU. With `use_cpu`, it corrects any that differ."""
+    """Repeats a backend's first frames on the CPU. With `use_cpu`, it corrects any that differ.
+
+    No caller waits for the CPU worker to start, nor for another's check unless the backend is in doubt.
+    """
 
     def __init__(
         self,
@@ -67,31 +70,37 @@ class ShadowValidator:
         self._first_frames = 0 if self._record.spot_checked else FIRST_FRAMES
         self._frames = 0
         self._used_at = 0.0
+        self._is_starting = False
+        self._is_owed = False  # a spot check fell due while the CPU worker was away
         self.worker: WorkerProcess | None = None
         self.finished = False
 
+    def start_worker(self) -> None:
+        """Blocks until the CPU worker is up. Without this call, it starts in the background when needed."""
+        reference = self._reference
+        try:
+            worker = warm_up(reference, reference.specs[0], START_TIMEOUT, self._scope).worker
+        except (WorkerFailed, Cancelled) as error:
+            log.debug("no check against the CPU until the next start: %s", error)
+            worker = None
+        with self._lock:
+            self.worker, self._used_at, self._is_starting = worker, time.monotonic(), False
+            if self.finished or not worker:
+                self._finish()
+
     def check(self, picture: Picture, inference: Inference) -> Inference | None:
         """The inference to use. None: the backend was rejected meanwhile, so run the picture again."""
-        with self._lock:
-            if self.finished:
-                return self._unchecked(inference)
-            self._frames += 1
-            findings = inference.raw_findings()
-            if not (holds_something(findings) or self._record.disagreed_frames or self._is_spot_check()):
-                return inference
-            try:
-                expected = self._ask_cpu(picture)
-            except (WorkerFailed, Cancelled) as error:
-                log.debug("no check against the CPU until the next start: %s", error)
-                self._finish()
-                return self._unchecked(inference)
-            comparison = compare(self._candidate.model.task, expected.raw_findings(), findings)
-            if not is_settled(self._record):
-                self._count(comparison)
-            return expected if comparison.difference and self._use_cpu else inference
+        if self.finished or not self._lock.acquire(blocking=self._is_in_doubt):
+            return self._unchecked(inference)
+        try:
+            return self._unchecked(inference) if self.finished else self._check(picture, inference)
+        finally:
+            self._lock.release()
 
     def release_if_idle(self) -> None:
-        if time.monotonic() - self._used_at > IDLE_SECONDS and self._lock.acquire(blocking=False):
+        """Close the CPU worker if it has had no work lately."""
+        is_idle = time.monotonic() - self._used_at > IDLE_SECONDS and not self._is_in_doubt
+        if is_idle and self._lock.acquire(blocking=False):
             try:
                 self._close_worker()
             finally:
@@ -102,6 +111,33 @@ class ShadowValidator:
         with self._lock:
             self._finish()
 
+    @property
+    def _is_in_doubt(self) -> bool:
+        return self._record.disagreed_frames > 0
+
+    def _check(self, picture: Picture, inference: Inference) -> Inference | None:
+        findings = inference.raw_findings()
+        self._frames += 1
+        self._is_owed |= self._is_spot_check()
+        if not (holds_something(findings) or self._is_in_doubt or self._is_owed):
+            return inference
+        if self.worker is None:
+            if not self._is_starting:
+                self._is_starting = True
+                threading.Thread(target=self.start_worker, name="validator", daemon=True).start()
+            return self._unchecked(inference)
+        self._is_owed = False
+        try:
+            expected = self._ask_cpu(self.worker, picture)
+        except (WorkerFailed, Cancelled) as error:
+            log.debug("no check against the CPU until the next start: %s", error)
+            self._finish()
+            return self._unchecked(inference)
+        comparison = compare(self._candidate.model.task, expected.raw_findings(), findings)
+        if not is_settled(self._record):
+            self._count(comparison)
+        return expected if comparison.difference and self._use_cpu else inference
+
     def _unchecked(self, inference: Inference) -> Inference | None:
         return None if self._record.difference and self._use_cpu else inference
 
@@ -109,12 +145,10 @@ class ShadowValidator:
         """A broken backend may find nothing at all, so empty results are checked too, ever more rarely."""
         return self._frames <= self._first_frames or math.sqrt(self._frames) % FIRST_FRAMES == 0
 
-    def _ask_cpu(self, picture: Picture) -> Inference:
+    def _ask_cpu(self, worker: WorkerProcess, picture: Picture) -> Inference:
         reference = self._reference
-        if self.worker is None:
-            self.worker = warm_up(reference, reference.specs[0], START_TIMEOUT, self._scope).worker
         tensors, window, _, _ = preprocess(reference.model, picture)
-        reply = self.worker.invoke(tensors, START_TIMEOUT)
+        reply = worker.invoke(tensors, START_TIMEOUT)
         self._used_at = time.monotonic()
         return Inference(reference, reply, window)
 

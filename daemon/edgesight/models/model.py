@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from edgesight.config.schema import Resize, Task
 from edgesight.geometry import WHOLE, Box, Size, box_from, clip_box
+from edgesight.models.file import ModelFile
 from edgesight.models.metadata import Metadata
 from edgesight.models.structure import EDGETPU_OP, Structure
 from edgesight.results import Detection, Finding
@@ -93,6 +94,7 @@ class Model:
 
     path: Path
     digest: str  # SHA-256 of the file
+    file: ModelFile | None = field(default=None, compare=False)  # None: too large, so loaded by path
     input: TensorSpec
     pixels: PixelFormat
     family: Family

@@ -1,9 +1,8 @@
 """From a model's settings to its `Model`s: one for the CPU, and its twin for an Edge TPU."""
 
 import functools
-import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from edgesight.errors import InputError
 from edgesight.files import read_limited, read_text
 from edgesight.models.catalogue import catalogue_files, export_advice, known_labels
 from edgesight.models.decoders import FAMILIES, recognise
+from edgesight.models.file import ModelFile
 from edgesight.models.labels import parse_labels, without_unused
 from edgesight.models.metadata import Metadata, read_metadata
 from edgesight.models.model import Family, Model, ModelInfo, ModelVariants, OutputLayout
@@ -40,8 +40,10 @@ _warn_once = functools.lru_cache(maxsize=64)(log.warning)
 EDGETPU_SUFFIX = "_edgetpu"
 
 
-def read_model(path: Path, settings: ModelConfig = DEFAULTS) -> Model:
-    """Read one .tflite with no runtime. Raises InputError with the cause."""
+def read_model(
+    path: Path, settings: ModelConfig = DEFAULTS, fetch: Callable[[], Path | None] | None = None
+) -> Model:
+    """Read one .tflite with no runtime. Raises InputError with the cause. `fetch` is as for `ModelFile`."""
     if (advice := export_advice(path.name)) and not _starts_as_tflite(path):
         raise InputError(f"{path}: it is {advice}")
     content = read_limited(path, limits.MODEL_BYTES)
@@ -51,9 +53,11 @@ def read_model(path: Path, settings: ModelConfig = DEFAULTS) -> Model:
     except UnreadableModel as error:
         raise InputError(f"{path}: {error}") from None
     family, layout = _recognise(path, structure, metadata, settings)
+    file = ModelFile(path, content, fetch)
     model = Model(
         path=path,
-        digest=hashlib.sha256(content).hexdigest(),
+        digest=file.digest,
+        file=file,
         input=structure.inputs[0],
         outputs=structure.outputs,
         custom_ops=structure.custom_ops,
@@ -123,10 +127,14 @@ def _assumptions(model: Model, metadata: Metadata, settings: ModelConfig) -> Ite
 def open_variants(settings: ModelConfig, *, download: bool = True) -> ModelVariants:
     """With `download` off, a catalogue model that isn't here yet raises Unavailable."""
     cpu_path, edgetpu_path = settings.path, settings.edgetpu_path
+    fetchers: dict[Path | None, Callable[[], Path | None]] = {}
     if settings.name or not (cpu_path or edgetpu_path):
         cpu_path, listed_twin = catalogue_files(settings, download=download)
+        fetchers[cpu_path] = lambda: catalogue_files(settings)[0]
+        fetchers[listed_twin] = lambda: catalogue_files(settings)[1]
         edgetpu_path = edgetpu_path or listed_twin
-    models = [read_model(path, settings) for path in dict.fromkeys([cpu_path, edgetpu_path]) if path]
+    paths = filter(None, dict.fromkeys([cpu_path, edgetpu_path]))
+    models = [read_model(path, settings, fetchers.get(path)) for path in paths]
     if edgetpu_path and not models[-1].needs_edgetpu:
         raise InputError(f"{edgetpu_path}: edgetpu_path needs a model that is compiled for the Edge TPU")
     if len(models) == 1 and (twin := _twin_beside(models[0], settings)):

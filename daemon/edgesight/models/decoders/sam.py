@@ -91,7 +91,7 @@ def outlines_the_disc(outputs: Sequence[Array]) -> bool:
 
 
 def describe(path: Path, side: int) -> Model:
-    """The model in a file that was built from a checkpoint. It is too large to hash at each start."""
+    """The model in a file that was built from a checkpoint. It is too large for a copy in memory."""
     return Model(
         path=path,
         digest=hashlib.sha256(ascii(file_fingerprint(path)).encode()).hexdigest(),
