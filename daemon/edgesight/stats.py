@@ -3,11 +3,15 @@
 import threading
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import InitVar, dataclass, field
+from typing import Literal, NamedTuple
 
 WINDOW_SECONDS = 10.0
 SPACING_SECONDS = 1.0
+
+State = Literal["off", "ok", "starting", "degraded", "failed"]
+WORKING: tuple[State, ...] = ("ok", "degraded")
+WORST_FIRST: tuple[State, ...] = ("failed", "degraded", "starting")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +24,10 @@ class CameraStats:
     fps: float  # frames analysed a second, lately
     frames: int  # analysed so far
     drops: int  # due for analysis, but replaced by a newer frame first
+    skipped: int = 0  # passed over undecoded, to catch up with the camera
+    lag: float | None = None  # seconds from the latest frame's capture to the end of its analysis
     stage_ms: dict[str, float]  # mean per analysed frame, lately
+    ended: bool | None = None  # a file has played to its end
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +36,7 @@ class ModelStats:
 
     backend: str | None  # None while no backend works
     reason: str  # why this backend, or why none
+    problem: str | None = None
     latency_ms: float = 0.0
     inferences: int = 0
     workers: int = 0
@@ -42,6 +50,7 @@ class MqttStats:
     """The broker connection's part of `stats`."""
 
     connected: bool
+    protocol: str | None = None  # of the present connection: "5" or "3.1.1"
     problem: str | None = None
     dropped_messages: int = 0
 
@@ -52,7 +61,58 @@ class OutboxStats:
 
     depth: int
     dropped: int
+    stranded: int | None = None  # unsent events in the files of other device names
     problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    """The state of a camera, a model, the broker, the outbox or the config, and its cause."""
+
+    kind: Literal["camera", "model", "broker", "outbox", "config"]
+    name: str | None
+    state: State
+    cause: str | None
+
+
+@dataclass(frozen=True)
+class Health:
+    """The one verdict that MQTT, Home Assistant, the metrics, the page and systemd all show."""
+
+    state: State
+    problem: str | None  # every cause, with its part's name
+    parts: tuple[Part, ...]
+
+
+def assess(
+    cameras: Mapping[str, CameraStats],
+    models: Mapping[str, ModelStats],
+    mqtt: MqttStats,
+    outbox: OutboxStats,
+    refused_reload: str | None = None,
+) -> Health:
+    """The health of a daemon whose parts report this."""
+    parts = (
+        *(
+            Part("camera", name, _state(each.online, each.problem), each.problem)
+            if each.enabled and not (each.ended and not each.problem)
+            else Part("camera", name, "off", None)
+            for name, each in cameras.items()
+        ),
+        *(Part("model", name, _state(bool(m.backend), m.problem), m.problem) for name, m in models.items()),
+        Part("broker", None, _state(mqtt.connected, mqtt.problem), mqtt.problem),
+        Part("outbox", None, _state(True, outbox.problem), outbox.problem),
+        Part("config", None, _state(True, refused_reload), refused_reload),
+    )
+    states = {part.state for part in parts}
+    causes = [f"{' '.join(filter(None, (p.kind, p.name)))}: {p.cause}" for p in parts if p.cause]
+    return Health(next((s for s in WORST_FIRST if s in states), "ok"), "; ".join(causes) or None, parts)
+
+
+def _state(is_working: bool, problem: str | None) -> State:
+    if is_working:
+        return "degraded" if problem else "ok"
+    return "failed" if problem else "starting"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +128,12 @@ class Stats:
     models: dict[str, ModelStats] = field(default_factory=dict)
     mqtt: MqttStats
     outbox: OutboxStats
+    health: Health = field(init=False)
+    refused_reload: InitVar[str | None] = None
+
+    def __post_init__(self, refused_reload: str | None) -> None:
+        health = assess(self.cameras, self.models, self.mqtt, self.outbox, refused_reload)
+        object.__setattr__(self, "health", health)
 
 
 class Totals(NamedTuple):

@@ -51,8 +51,10 @@ class Device(Publisher):
 
     def tell(self, *events, **rest):
         self.report("porch", Report(events=events, **rest))
+        assert self.wait_saved(30)
 
     def count(self, people, zone=None):
+        self.camera_status("porch", True)
         self.tell(counts={Place(zone, "person"): people})
 
     def settle(self):

@@ -7,7 +7,7 @@ import logging
 import math
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from functools import partial
 from typing import Any, Protocol
@@ -20,6 +20,7 @@ from edgesight.cameras.frame import (
     BT601,
     BT709,
     BT2020,
+    Arrival,
     BrokenFrame,
     Capture,
     Colours,
@@ -121,6 +122,7 @@ class VideoDecoder:
         self._whole_from: float | None = None  # the pts from which frames can be trusted
         self._colours = ColourReader()
         self._unanswered = 0
+        self._is_skipping = False
         if hardware != "none" and self._software.name != "mjpeg":
             try:
                 self._codec = open_hardware_decoder(hardware, stream)
@@ -147,6 +149,19 @@ class VideoDecoder:
                 yield from self._skipped_before(frame)
                 load = partial(self._load, frame) if self._is_whole(frame) else _load_broken
                 yield Capture(self._stamp(frame.pts), load)
+
+    def live_captures(self, packet: av.Packet[Any], arrival: Arrival) -> Iterator[Capture]:
+        """The same, but a late packet is skipped, and so are those up to the next key frame."""
+        self._is_skipping = arrival.is_late or (self._is_skipping and not packet.is_keyframe)
+        if self._is_skipping:
+            self._whole_from = None
+            captures: Iterable[Capture] = [Capture(self._stamp(packet.pts), None)]
+        else:
+            captures = self.captures(packet)
+        # Raw video has no timestamps, and the rate that it declares need not be the one that it has.
+        is_timed = self._timed and packet.pts is not None
+        for timestamp, load, *_ in captures:
+            yield Capture(timestamp if is_timed else None, load, Arrival(arrival.at, self._is_skipping))
 
     def _decode(self, packet: av.Packet[Any]) -> list[av.VideoFrame] | list[None]:
         """The frames that came out, or a None for the one that was lost."""

@@ -235,11 +235,20 @@ class _ScaledPicture(Picture):
         return self._original.luma(size)
 
 
+class Arrival(NamedTuple):
+    """When a live source's packet was received."""
+
+    at: float  # on the monotonic clock
+    is_late: bool  # it is to be skipped, to catch up
+
+
 class Capture(NamedTuple):
     """One of a source's frames. Its picture is made only if `fps` keeps it, and before the next is read."""
 
-    timestamp: float | None  # seconds on the source's own clock; None: it was taken just now
+    timestamp: float | None  # seconds on the source's own clock; None: it was taken as it arrived
     load: Callable[[], Picture] | None  # None: passed over undecoded. Raises BrokenFrame
+    arrival: Arrival | None = None  # None: just now
+    content: bytes | None = None  # where a frame's bytes stand alone, as a JPEG's do
 
 
 Captures = Generator[Capture, None, None]

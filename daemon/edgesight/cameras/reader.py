@@ -1,11 +1,9 @@
 """A camera's thread: reads its source, gives each frame a position, applies `fps`, and reconnects."""
 
 import logging
-import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -14,17 +12,12 @@ from edgesight.cameras.frame import BrokenFrame, Capture, Frame, Picture, scaled
 from edgesight.cameras.network import LoginRefused, parse_address
 from edgesight.cameras.sources import Kind, kind_of, open_source, picture_interval
 from edgesight.cameras.sources.files import FileTimeline
+from edgesight.cameras.timing import REPEAT_SECONDS, LiveTimeline, Sampler, StreamMonitor
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import EdgesightError, InputError, Unavailable
 from edgesight.redaction import redact
 
 log = logging.getLogger(__name__)
-
-
-_ROUNDING = 0.002  # containers round timestamps to the millisecond
-_CREEP = 0.001  # a frame; lets the estimate of delay follow a camera whose clock runs slow
-_MAX_DELAY = 2.0  # beyond this, the camera's clock has jumped
-_MIN_STEP = 0.001
 
 
 # A waiting sender is woken for a batch of frames: each waking costs a good part of decoding a small one.
@@ -38,59 +31,14 @@ _FIRST_RETRY, _MAX_RETRY = 0.5, 10.0
 _FIRST_LOGIN_RETRY, _MAX_LOGIN_RETRY = 600.0, 3600.0
 _TIMEOUTS_TO_RECONNECT = 6  # while data flows a key frame may yet come, and some cameras send them rarely
 _STALL_MARGIN = 60.0  # name look-ups ignore our timeouts, and can take half of this
+_CLOSE_SECONDS = 1.0
+_MAX_GAP, _GAP_PAUSE = 10.0, 1.0  # a longer gap in a recording is played as a short pause
 
-
-class LiveTimeline:
-    """Seconds since a live camera started, spaced as the camera took the frames, not as they arrived.
-
-    The camera's clock is tied to ours by the frame that was delayed least.
-    """
-
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
-        self._began = clock()
-        self._position = 0.0
-        self._offset = math.inf
-
-    def now(self) -> float:
-        return self._clock() - self._began
-
-    def restart(self) -> None:
-        self._offset = math.inf
-
-    def estimate(self, timestamp: float) -> float:
-        return self.now() if math.isinf(self._offset) else timestamp + self._offset
-
-    def advance(self, timestamp: float | None) -> float:
-        position = self.now()
-        if timestamp is not None:
-            offset = position - timestamp
-            jumped = offset > self._offset + _MAX_DELAY
-            self._offset = offset if jumped else min(offset, self._offset + _CREEP)
-            position = timestamp + self._offset
-        self._position = max(position, self._position + _MIN_STEP)
-        return self._position
-
-
-class Sampler:
-    """Cuts stream time into `fps` slots a second, and keeps the first frame of each."""
-
-    def __init__(self, fps: float) -> None:
-        self._interval = 1 / fps if fps else 0.0
-        self._due: float | None = None
-
-    def is_due(self, position: float) -> bool:
-        return self._due is None or not self._interval or self.slot_of(position) >= 0
-
-    def slot_of(self, position: float) -> int:
-        """0 for the next slot, 1 for the one after; negative if its slot is filled."""
-        return math.floor((position + _ROUNDING - (self._due or 0.0)) / self._interval)
-
-    def keep(self, position: float) -> None:
-        due = position if self._due is None else self._due
-        # After a gap the slots move, so that a camera which itself runs at `fps` sits in the middle of them.
-        late = position - due >= 0.9 * self._interval
-        self._due = position + self._interval / 2 if late else due + self._interval
+# A reader is opened anew when one of these changes.
+SOURCE_KEYS = (
+    "source", "username", "password", "fps", "width", "height", "rotate", "flip", "realtime", "loop",
+    "timeout", "transport", "ca_file", "verify", "pixel_format", "hardware_decoder",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -195,6 +143,7 @@ class CameraReader:
         self._queue = FrameQueue(lossless=lossless)
         self._timeline = LiveTimeline() if kind.is_live else FileTimeline(picture_interval(config))
         self._sampler = Sampler(0 if kind is Kind.PICTURES else config.fps)
+        self._monitor = StreamMonitor()
         self._backoff = Backoff(_FIRST_RETRY, _MAX_RETRY)
         self._login_backoff = Backoff(_FIRST_LOGIN_RETRY, _MAX_LOGIN_RETRY)
         self._refusals = 0
@@ -203,7 +152,7 @@ class CameraReader:
         self._online: bool | None = None
         self._progress = progress if progress and not self.is_finite else Progress()
         self._index, self._first_position = -1, 0.0
-        self._playback_began = 0.0
+        self._position = self._playback_began = 0.0
         self._busy_since: float | None = None  # None while it waits by choice
         self._thread = threading.Thread(target=self._run, name=f"camera {name}", daemon=True)
 
@@ -216,8 +165,13 @@ class CameraReader:
         """The thread closes the source when its read in progress ends. This waits `timeout` for that."""
         self._stopping.set()
         self._queue.close()
-        if timeout:
+        if timeout and self._thread.is_alive():
             self._thread.join(timeout)
+
+    @property
+    def close_timeout(self) -> float:
+        """The wait before the source is opened again. A local camera can't be open twice."""
+        return _CLOSE_SECONDS + self._config.timeout * (self._kind in (Kind.V4L2, Kind.PICAMERA))
 
     def take(self, timeout: float | None) -> Item | None:
         """The next frame or change of status. None after `timeout` seconds, or once stopped."""
@@ -230,6 +184,23 @@ class CameraReader:
     def drops(self) -> int:
         """Frames that `fps` kept, but that a newer one replaced before they were taken."""
         return self._queue.drops
+
+    @property
+    def skipped(self) -> int:
+        """Frames that were passed over undecoded, to catch up with the camera."""
+        return self._monitor.skipped
+
+    @property
+    def problem(self) -> str | None:
+        """What is wrong, though frames come."""
+        if self._monitor.is_behind:
+            return (
+                "this board can't decode the stream as fast as it comes, so it skips ahead; use the camera's "
+                "sub-stream, lower its size or frame rate, or set hardware_decoder"
+            )
+        if self._monitor.is_repeating:
+            return f"it has sent the very same picture for over {REPEAT_SECONDS:g} s; it may need a restart"
+        return None
 
     @property
     def stalled(self) -> bool:
@@ -309,8 +280,9 @@ class CameraReader:
 
     def _handle(self, capture: Capture) -> None:
         self._index += 1
-        position = self._timeline.advance(capture.timestamp)
-        if capture.load is None or not self._sampler.is_due(position):
+        position, is_late = self._advance(capture), bool(capture.arrival and capture.arrival.is_late)
+        self._monitor.record(capture.content, is_late=is_late)
+        if capture.load is None or is_late or not self._sampler.is_due(position):
             return
         picture = self._arrange(capture.load())
         self._sampler.keep(position)
@@ -320,6 +292,14 @@ class CameraReader:
             log.info("camera %s is online (%dx%d)", self._name, picture.width, picture.height)
             self._send(Online())
         self._send(frame)
+
+    def _advance(self, capture: Capture) -> float:
+        if isinstance(self._timeline, LiveTimeline):
+            return self._timeline.advance(capture.timestamp, capture.arrival and capture.arrival.at)
+        before, self._position = self._position, self._timeline.advance(capture.timestamp)
+        if self._kind is Kind.VIDEO and (gap := self._position - before) > _MAX_GAP:
+            self._playback_began -= gap - _GAP_PAUSE
+        return self._position
 
     def _arrange(self, picture: Picture) -> Picture:
         if self._kind not in (Kind.V4L2, Kind.PICAMERA):  # those were asked for the size

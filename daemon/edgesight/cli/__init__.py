@@ -3,6 +3,7 @@
 import importlib
 import logging
 import os
+import signal
 import sys
 from contextlib import suppress
 from typing import NoReturn
@@ -30,6 +31,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        if cmd_name == "run":  # a reload may come during the imports, and the config is read after them
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)
         with freezing_imports():
             module = importlib.import_module(f"{__name__}.{COMMANDS[cmd_name]}")
         command: click.Command = getattr(module, cmd_name)

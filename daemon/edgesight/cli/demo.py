@@ -128,7 +128,7 @@ def demo(seconds: float, source: str | None, raw: bool) -> None:
         page = f"127.0.0.1:{free_port()}"
         table = {
             "device": {"name": "demo", "state_dir": folder},
-            "mqtt": {"host": "127.0.0.1", "port": port, "home_assistant": False},
+            "mqtt": {"host": "127.0.0.1", "port": port, "protocol": "3.1.1", "home_assistant": False},
             "web": {"listen": page},
             **demo_tables(Path(folder), source, click.echo),
         }

@@ -98,6 +98,7 @@ class MqttConfig(Login):
     port: Annotated[int, Between(1, 65_535)] = 1883
     transport: Literal["tcp", "websockets"] = "tcp"
     websocket_path: str = "/mqtt"
+    protocol: Literal["auto", "5", "3.1.1"] = "auto"
     prefix: str = "edgesight"
     tls: TlsConfig | None = None
     keepalive: Annotated[int, Between(2, 3600)] = 30

@@ -52,6 +52,17 @@ class Predictor:
         """Why the model can never run."""
         return self._supervisor.fatal
 
+    @property
+    def problem(self) -> str | None:
+        """Why no backend works. None too while the first is being started, or a worker replaced."""
+        supervisor = self._supervisor
+        return supervisor.pool.problem if supervisor.settled.is_set() else None
+
+    @property
+    def can_predict(self) -> bool:
+        """A worker serves, or is being replaced."""
+        return self._supervisor.pool.problem is None
+
     def start(self) -> None:
         """Returns at once. Downloads, trials and retries go on in the background until `close`."""
         self._supervisor.start()
@@ -139,6 +150,7 @@ class Predictor:
         return ModelStats(
             backend=slots[0].candidate.backend if slots else None,
             reason=supervisor.reason if slots or supervisor.pool.problem else "replacing a worker",
+            problem=supervisor.reason if slots and supervisor.is_degraded else self.problem,
             latency_ms=self._latency * 1000,
             inferences=self._inferences,
             workers=len(slots),

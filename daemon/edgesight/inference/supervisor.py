@@ -39,6 +39,7 @@ class Supervisor:
     def __init__(self, name: str, make_request: Callable[[], ModelRequest]) -> None:
         self.state = State.STARTING
         self.reason = "starting"  # why this backend, or why none
+        self.is_degraded = False  # something that the user listed or plugged in is out of use
         self.model: Model | None = None  # None until the file is there and read
         self.fatal: InputError | None = None  # the model itself is bad, and the thread has ended
         self.active: Candidate | None = None  # the latest to have served
@@ -184,7 +185,7 @@ class Supervisor:
         if moved or reason != self.reason:
             level = logging.WARNING if is_degraded else logging.INFO
             log.log(level, "model %s runs on %s: %s", self._name, chosen.label, reason)
-        self.reason = reason
+        self.reason, self.is_degraded = reason, is_degraded
 
     def _refuse(self, problem: str) -> None:
         if not self.pool.slots and not self._closed.is_set():

@@ -34,8 +34,9 @@ log = logging.getLogger(__name__)
 
 STALL_SECONDS = 120.0  # a name look-up alone can block for half a minute
 STEADY_SECONDS = 5.0  # a connection that ends sooner doesn't reset the back-off
-# Some older brokers, amqtt among them, never answer an MQTT 5 login, so that try is kept short.
-LOGIN_SECONDS = {MQTTProtocolVersion.MQTTv5: 1.0, MQTTProtocolVersion.MQTTv311: ANSWER_SECONDS}
+MQTT_5, MQTT_3 = MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311
+# Some older brokers, amqtt among them, never answer an MQTT 5 login, so those tries are kept short.
+FIRST_LOGIN_SECONDS, SECOND_LOGIN_SECONDS = 2.5, 0.5
 TEMPORARY_REFUSALS = ("Server unavailable", "Server busy", "Quota exceeded", "Connection rate exceeded")
 
 
@@ -80,12 +81,16 @@ def _client_id(seed: str) -> str:
     return f"edgesight{hashlib.sha256(seed.encode()).hexdigest()[:14]}"  # every broker takes 23 characters
 
 
+def _is_accepted(connection: Connection) -> bool:
+    return connection.connack is not None and not connection.connack.is_failure
+
+
 class Listener(Protocol):
     """What the client reports to. All of it is called on the client's thread."""
 
     def connected(self, connection: Connection, *, after_outage: bool) -> None: ...
 
-    def disconnected(self) -> None: ...
+    def disconnected(self, connection: Connection) -> None: ...
 
     def received(self, message: Message) -> None: ...
 
@@ -143,18 +148,33 @@ class MqttClient:
                 self._stopping.wait(self._backoff.next_delay())
 
     def _connect(self) -> Connection:
-        """MQTT 5 if the broker has it, since it tells its limits and its refusals."""
-        for protocol, timeout in LOGIN_SECONDS.items():
-            connection = self._log_in(protocol, timeout)
-            if connection.connack is not None and not connection.connack.is_failure:
-                return connection
-            connection.close()
-            if connection.connack is not None and connection.connack != "Unsupported protocol version":
-                break
+        if self._mqtt.protocol == "auto":
+            connection = self._negotiate()
+        else:
+            connection = self._log_in(MQTT_5 if self._mqtt.protocol == "5" else MQTT_3, ANSWER_SECONDS)
+        if _is_accepted(connection):
+            return connection
         if connection.connack is None:
             raise Unavailable(describe_silence(self._mqtt))
         kind = Unavailable if connection.connack.getName() in TEMPORARY_REFUSALS else BrokerRefused
         raise kind(describe_refusal(self._mqtt, connection.connack))
+
+    def _negotiate(self) -> Connection:
+        """MQTT 5, which tells of limits and refusals, unless the broker refuses it or ignores it twice."""
+        connection = self._log_in(MQTT_5, FIRST_LOGIN_SECONDS)
+        if connection.connack is None:
+            # A broker that was only slow or frozen answers MQTT 5 about as soon as it answers 3.1.1.
+            began, probe = time.monotonic(), self._log_in(MQTT_3, ANSWER_SECONDS)
+            probe.close()
+            if not _is_accepted(probe):
+                return probe
+            connection = self._log_in(MQTT_5, SECOND_LOGIN_SECONDS + 2 * (time.monotonic() - began))
+        if connection.connack is not None and connection.connack != "Unsupported protocol version":
+            return connection
+        verb = "ignores" if connection.connack is None else "refuses"
+        if _is_accepted(connection := self._log_in(MQTT_3, ANSWER_SECONDS)):
+            log.warning("The broker %s MQTT 5, so 3.1.1 is used, in which refused events go uncounted", verb)
+        return connection
 
     def _log_in(self, protocol: MQTTProtocolVersion, timeout: float) -> Connection:
         # A new client each time: an old one would resend its messages with their old `age`.
@@ -173,6 +193,8 @@ class MqttClient:
             and (left := deadline - time.monotonic()) > 0
         ):
             connection.exchange(self._wakeup, left)
+        if not _is_accepted(connection):
+            connection.close()
         return connection
 
     def _serve(self, connection: Connection) -> None:
@@ -180,7 +202,8 @@ class MqttClient:
         began = time.monotonic()
         after_outage, self.problem, self.refusal = self.problem is not None, None, None
         try:
-            self._listener.connected(connection, after_outage=after_outage)
+            if self._is_wanted(connection):
+                self._listener.connected(connection, after_outage=after_outage)
             timeout = 0.0
             while self._is_wanted(connection):
                 acks, messages = connection.exchange(self._wakeup, timeout)
@@ -189,7 +212,7 @@ class MqttClient:
                 timeout = self._tick(acks)
         finally:
             connection.close()
-            self._listener.disconnected()
+            self._listener.disconnected(connection)
         if time.monotonic() - began > STEADY_SECONDS:
             self._backoff.reset()
         raise Unavailable(f"lost the connection to the broker at {address(self._mqtt)}")

@@ -1,5 +1,6 @@
 """One connection to the broker: its login, its TLS, its bounded queue, and its failures in words."""
 
+import math
 import os
 import secrets
 import select
@@ -7,13 +8,14 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from paho.mqtt.client import Client, MQTTMessage, WebsocketConnectionError
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
+from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edgesight import limits
@@ -31,13 +33,27 @@ MAX_UNSENT_MESSAGES = 500  # QoS 0 messages that the socket hasn't taken; paho i
 MAX_UNSENT_BYTES = 2 * limits.MIB
 PACKET_OVERHEAD = 16
 
+UNSPECIFIED_ERROR, PACKET_TOO_LARGE = 0x80, 0x95
+PUBACK_ERRORS = (0x83, 0x87, 0x90, 0x91, 0x97, 0x99)  # the others that MQTT 5 allows there
+TOO_LARGE = "Packet too large"
+
 OnAck = Callable[[bool], None]  # told whether the broker accepted the message
 
 
 class _PatchedClient(Client):
-    """Two fixes that paho has no public API for. Every use of its internals is here."""
+    """Three fixes that paho has no public API for. Every use of its internals is here."""
 
     largest_packet: int
+    puback_code: int | None = None  # of the latest PUBACK, as the broker sent it
+
+    def _packet_handle(self) -> MQTTErrorCode:
+        """paho hangs up on a code that isn't meant for a PUBACK, as Mosquitto's for a large message isn't."""
+        packet = self._in_packet["packet"]
+        if self._in_packet["command"] == PacketTypes.PUBACK << 4:
+            self.puback_code = packet[2] if len(packet) > 2 else None
+            if (self.puback_code or 0) > UNSPECIFIED_ERROR and self.puback_code not in PUBACK_ERRORS:
+                packet[2] = UNSPECIFIED_ERROR
+        return super()._packet_handle()
 
     def _sock_recv(self, bufsize: int) -> bytes:
         """paho would hold a whole incoming message, of up to 256 MB."""
@@ -188,12 +204,14 @@ class Connection:
 
     def __init__(self, client: Client, wake: Callable[[], None]) -> None:
         self.connack: ReasonCode | None = None
+        self.one_at_a_time = False  # each message is acknowledged before the next goes
+        self.blocked: Mapping[str, int] = {}  # on these topics, a message of this size or more isn't sent
         self._client = client
         self.wake = wake
         self._lock = threading.Condition()
         self._window = MAX_UNACKNOWLEDGED
-        self._largest_packet = float("inf")
-        self._unacknowledged: dict[int, tuple[str, OnAck]] = {}
+        self._largest_packet = math.inf
+        self._unacknowledged: dict[int, tuple[str, int, OnAck]] = {}
         self._unsent_messages = self._unsent_bytes = 0  # since paho's queue was last empty
         self._acks: list[Ack] = []
         self._received: list[Message] = []
@@ -225,9 +243,21 @@ class Connection:
     def is_idle(self) -> bool:
         return not (self._unacknowledged or self._client.want_write())
 
+    @property
+    def protocol(self) -> str:
+        """The version of MQTT."""
+        return "5" if self._client.protocol == MQTTProtocolVersion.MQTTv5 else "3.1.1"
+
+    @property
+    def unacknowledged(self) -> list[tuple[str, int]]:
+        """The topic and size of each message that awaits the broker's reply."""
+        return [(topic, size) for topic, size, _ in self._unacknowledged.values()]
+
     def room(self, qos: int) -> int:
         """How many more messages it takes just now."""
         with self._lock:
+            if self.one_at_a_time:
+                return int(not self._unacknowledged)
             if qos:
                 return self._window - len(self._unacknowledged)
             if not self._client.want_write():
@@ -247,9 +277,11 @@ class Connection:
                 return False
             size = len(message.topic.encode()) + len(message.payload) + PACKET_OVERHEAD
             if size > self._largest_packet:  # the broker would hang up, at every try
-                self._acks.append(Ack(message.topic, "Packet too large", on_ack))
-            elif message.qos:
-                self._unacknowledged[self._publish(message)] = message.topic, on_ack
+                self._acks.append(Ack(message.topic, TOO_LARGE, on_ack))
+            elif size >= self.blocked.get(message.topic, math.inf):
+                self._acks.append(Ack(message.topic, f"it hangs up on these {size} bytes", on_ack))
+            elif message.qos or self.one_at_a_time:
+                self._unacknowledged[self._publish(message._replace(qos=1))] = message.topic, size, on_ack
             else:
                 self._publish(message)
                 self._unsent_messages += 1
@@ -295,5 +327,9 @@ class Connection:
 
     def _on_publish(self, _client: Client, _data: None, mid: int, answer: ReasonCode, _terms: Any) -> None:
         if mid in self._unacknowledged:
-            topic, callback = self._unacknowledged.pop(mid)
-            self._acks.append(Ack(topic, str(answer) if answer.is_failure else None, callback))
+            topic, size, callback = self._unacknowledged.pop(mid)
+            refusal = str(answer) if answer.is_failure else None
+            if refusal and getattr(self._client, "puback_code", None) == PACKET_TOO_LARGE:
+                # Remembered, since a larger message with QoS 0 would be dropped without a word.
+                refusal, self._largest_packet = TOO_LARGE, min(self._largest_packet, size - 1)
+            self._acks.append(Ack(topic, refusal, callback))

@@ -1,24 +1,24 @@
-"""The discovery message from which Home Assistant builds the device and its entities."""
+"""The device and its entities, as Home Assistant is told of them."""
 
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, get_args
 
 from edgesight import __version__
 from edgesight.config.schema import Config
-from edgesight.mqtt.topics import CameraTopics, DeviceTopics, Message
+from edgesight.mqtt.topics import CameraTopics, DeviceTopics
 from edgesight.results import Direction, EventType
 
 FRESH_SECONDS = 10  # an event that has waited longer fires nothing
-REMOVALS_REMEMBERED = 500  # and repeated, for a Home Assistant that was away when they happened
 EVENT_TEMPLATE = (
     f"{{% if value_json.age <= {FRESH_SECONDS} %}}"
     "{{ dict(value_json, event_type=value_json.type) | to_json }}"
     "{% endif %}"
 )
-PROBLEM_TEMPLATE = "{{ 'ON' if 'problem' in value_json.mqtt or 'problem' in value_json.outbox else 'OFF' }}"
+PROBLEM_TEMPLATE = "{{ 'ON' if 'problem' in value_json.get('health', {}) else 'OFF' }}"
+CAUSE_TEMPLATE = "{{ {'cause': value_json.get('health', {}).get('problem')} | to_json }}"
 MEASURED = {"state_class": "measurement"}
 
 
@@ -30,6 +30,7 @@ class Entity:
         self._settings = {"platform": platform, "name": " ".join(filter(None, words)), **settings}
 
     def as_component(self, node: str) -> tuple[str, dict[str, Any]]:
+        """Its key and its settings in a discovery message."""
         key = _identifier(*self._words)
         return key, {**self._settings, "unique_id": f"{node}_{key}"}
 
@@ -39,31 +40,28 @@ def birth_topic(config: Config) -> str:
     return f"{config.mqtt.discovery_prefix}/status"
 
 
-def discovery(config: Config, cameras: Mapping[str, CameraTopics], announced: dict[str, str]) -> Message:
-    """`announced` holds each past entity's platform, and is brought up to date."""
-    device = DeviceTopics(config)
-    node = _identifier(device.base)
-    entities = list(_device_entities(config, device))
-    for name, topics in cameras.items():
-        entities += [*_camera_entities(name, topics, device), *_tracking_entities(name, topics, device)]
-    components = dict(entity.as_component(node) for entity in entities)
-    # Leaving an entity out removes nothing: that takes a component with only its platform.
-    gone = [key for key in announced if key not in components][-REMOVALS_REMEMBERED:]
-    components = {key: {"platform": announced[key]} for key in gone} | components
-    announced.clear()
-    announced.update({key: component["platform"] for key, component in components.items()})
-    payload = {
+def node_id(device: DeviceTopics) -> str:
+    """The device's identifier, which also starts each entity's."""
+    return _identifier(device.base)
+
+
+def common_settings(config: Config, device: DeviceTopics) -> dict[str, Any]:
+    """What each discovery message holds besides its entities."""
+    return {
         "device": {
-            "identifiers": [node],
+            "identifiers": [node_id(device)],
             "name": config.device.name,
             "model": "edgesight",
             "sw_version": __version__,
         },
         "origin": {"name": "edgesight", "sw_version": __version__},
         **_available_with(device.status),
-        "components": components,
     }
-    return Message(f"{config.mqtt.discovery_prefix}/device/{node}/config", json.dumps(payload).encode())
+
+
+def camera_entities(camera: str, topics: CameraTopics, device: DeviceTopics) -> list[Entity]:
+    """Those of one camera, its zones and its lines."""
+    return [*_camera_entities(camera, topics, device), *_tracking_entities(camera, topics, device)]
 
 
 def _available_with(*status_topics: str) -> dict[str, Any]:
@@ -76,7 +74,8 @@ def _identifier(*words: str) -> str:
     return f"{readable}_{hashlib.sha256(json.dumps(words).encode()).hexdigest()[:6]}"
 
 
-def _device_entities(config: Config, device: DeviceTopics) -> Iterator[Entity]:
+def device_entities(config: Config, device: DeviceTopics) -> Iterator[Entity]:
+    """Those of the device as a whole, and of its models."""
     megabytes = {"device_class": "data_size", "unit_of_measurement": "MB", **MEASURED}
     celsius = {"device_class": "temperature", "unit_of_measurement": "°C", **MEASURED}
     milliseconds = {"device_class": "duration", "unit_of_measurement": "ms", **MEASURED}
@@ -91,6 +90,8 @@ def _device_entities(config: Config, device: DeviceTopics) -> Iterator[Entity]:
         entity_category="diagnostic",
         state_topic=device.stats,
         value_template=PROBLEM_TEMPLATE,
+        json_attributes_topic=device.stats,
+        json_attributes_template=CAUSE_TEMPLATE,
     )
     for model in config.models:
         yield Entity("sensor", model, "backend", **_statistic(device, "models", model, "backend"))
@@ -124,7 +125,8 @@ def _camera_entities(camera: str, topics: CameraTopics, device: DeviceTopics) ->
     rate = _statistic(device, "cameras", camera, "fps")
     yield Entity("sensor", camera, "frame rate", **rate, unit_of_measurement="fps", **MEASURED)
     if topics.is_classifier:
-        yield Entity("sensor", camera, "class", state_topic=topics.steady_class)
+        seeing = _available_with(device.status, topics.status)
+        yield Entity("sensor", camera, "class", state_topic=topics.steady_class, **seeing)
 
 
 def _tracking_entities(camera: str, topics: CameraTopics, device: DeviceTopics) -> Iterator[Entity]:

@@ -72,6 +72,12 @@ class CameraTopics:
             label: f"{base}/snapshot/{level}" for label, level in labels.items() if camera.snapshots
         }
 
+    @property
+    def retained(self) -> list[str]:
+        """Those on which the broker keeps a message."""
+        values = [*self.counts.values(), *self.lines.values(), *self.snapshots.values()]
+        return [self.status, self.enabled, *values, *[self.steady_class] * self.is_classifier]
+
 
 class Switch(NamedTuple):
     """The command to turn a camera on or off."""

@@ -1,19 +1,22 @@
 """The thread that takes one camera's frames through its pipeline to the publisher, and obeys its switch."""
 
 import logging
+import math
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from queue import SimpleQueue
 
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.reader import CameraReader, Ended, Offline, Online, Progress
+from edgesight.cameras.reader import SOURCE_KEYS, CameraReader, Ended, Offline, Online, Progress
 from edgesight.cameras.sources import kind_of
-from edgesight.config.schema import Config
+from edgesight.config.schema import CameraConfig, Config
 from edgesight.errors import EdgesightError, Unavailable
 from edgesight.inference.predictor import Predictor
 from edgesight.mqtt.publisher import Publisher
 from edgesight.pipeline.pipeline import Pipeline, make_pipeline
+from edgesight.redaction import redact
 from edgesight.results import EndReason, Report
 from edgesight.stats import CameraStats, RateMeter, Totals
 
@@ -23,13 +26,26 @@ Observer = Callable[[str, Frame | None, Report], None]
 
 POLL_SECONDS = 0.2
 BROKER_GRACE_SECONDS = 5.0
-NO_MODEL_TIMEOUT = 10.0  # after this, nobody can still be said to be in view
+ANALYSIS_TIMEOUT = 5.0  # without an analysed frame for this long, nobody can still be said to be in view
+SLOW_FRAME_SECONDS = 15.0  # beyond its inferences; replacing a hung worker takes a third of this
+FAULT_SECONDS = 60.0  # for which a frame that raised an exception stays a problem
 STALL_SECONDS = 120.0
 STALL_INFERENCES = 50
+SCENE_KEYS = (
+    "source",
+    "width",
+    "height",
+    "rotate",
+    "flip",
+    "model",
+)  # tracks can't outlive a change of these
 
 
 class CameraLoop:
-    """One camera in the daemon. Other threads only start it, stop it and read its figures."""
+    """One camera in the daemon. It is online only while its frames are being analysed.
+
+    Other threads only start it, stop it, hand it a new config and read its figures.
+    """
 
     def __init__(
         self,
@@ -44,16 +60,19 @@ class CameraLoop:
         self.ended: Ended | None = None  # set once a file or folder without `loop` is done
         self._name, self._device = name, config.device.name
         self._publisher, self._observer, self._progress = publisher, observer, progress
-        self._models = {model: models[model] for model in camera.model_names}
-        self._predictor = models[camera.model]
+        self._models, self._predictor = models, models[camera.model]
+        self._adopted: SimpleQueue[tuple[CameraConfig, Mapping[str, Predictor]]] = SimpleQueue()
+        self._in_force = camera  # `config`, once the thread has taken that on
         self._reader = CameraReader(name, camera, progress)
+        self._must_reopen = False
         self._pipeline: Pipeline | None = None  # until the model has been read
-        self._is_lossless = not (camera.realtime or kind_of(camera.source).is_live)
-        self._online = False
-        self._problem: str | None = None
-        self._frames = self._earlier_drops = 0
-        self._publish_seconds = 0.0
-        self._processed_at = time.monotonic()
+        self._is_analysing = self._said_online = False
+        self._status_lock = threading.Lock()
+        self._source_problem: str | None = None
+        self._fault, self._fault_at = "", -math.inf  # the latest exception from the pipeline
+        self._failing_since: float | None = None
+        self._frames = self._earlier_drops = self._earlier_skips = 0
+        self._lag = self._publish_seconds = 0.0
         self._busy_since: float | None = None
         self._meter = RateMeter(time.monotonic())
         self._end_reason: EndReason = "finished"
@@ -81,27 +100,71 @@ class CameraLoop:
         busy = time.monotonic() - since if (since := self._busy_since) is not None else 0
         return died or self._reader.stalled or busy > STALL_SECONDS + STALL_INFERENCES * inference
 
-    @property
-    def login_refused(self) -> bool:
-        return self._reader.login_refused
+    def can_adopt(self, config: CameraConfig) -> bool:
+        """Whether tracks can live on under `config`. A file without `loop` starts over if reopened."""
+        if self.ended:
+            return config == self.config
+        plays_once = not (kind_of(config.source).is_live or (config.loop and self.config.loop))
+        return not _differ(self.config, config, SCENE_KEYS + SOURCE_KEYS * plays_once)
+
+    def adopt(self, config: CameraConfig, models: Mapping[str, Predictor]) -> None:
+        """Returns at once. The thread takes it on before its next frame."""
+        self.config = config
+        if not self.ended:
+            self._adopted.put((config, models))
+
+    def update_status(self) -> None:
+        """Publish a change between online and offline. Call it often: a stuck thread can't."""
+        with self._status_lock:
+            if (online := self._is_analysing and not self._is_held_up) != self._said_online:
+                self._said_online = online
+                self._publisher.camera_status(self._name, online)
 
     def stats(self) -> CameraStats:
         frames, stages = self._frames, self._pipeline.stage_seconds if self._pipeline else {}
         seconds = {"decode": self._reader.decode_seconds, **stages, "publish": self._publish_seconds}
         rates = self._meter.read(Totals(time.monotonic(), frames, seconds))
         return CameraStats(
-            online=self._online,
+            online=self._said_online,
             enabled=self._is_enabled,
             problem=self._problem,
             fps=rates.fps,
             frames=frames,
             drops=self._earlier_drops + self._reader.drops,
+            skipped=self._earlier_skips + self._reader.skipped,
+            lag=self._lag if self._said_online else None,
             stage_ms=rates.stage_ms,
+            ended=True if self.ended else None,
         )
+
+    @property
+    def _problem(self) -> str | None:
+        if self._source_problem or not self._is_enabled:
+            return self._source_problem
+        if self._predictor.problem:
+            return f"its model, {self.config.model}, isn't running"
+        if self._is_held_up:
+            return f"its model, {self.config.model}, doesn't answer"
+        return self._fault if time.monotonic() - self._fault_at < FAULT_SECONDS else self._reader.problem
+
+    @property
+    def _is_held_up(self) -> bool:
+        if (since := self._busy_since) is None:
+            return False
+        inferences = self.config.max_inferences * self._predictor.stats().latency_ms / 1000
+        return time.monotonic() - since > SLOW_FRAME_SECONDS + 2 * inferences
+
+    @property
+    def _is_lossless(self) -> bool:
+        return not (self._in_force.realtime or kind_of(self._in_force.source).is_live)
 
     @property
     def _is_enabled(self) -> bool:
         return self._publisher.is_enabled(self._name)
+
+    @property
+    def _is_wanted(self) -> bool:
+        return self._is_enabled or self._reader.is_finite
 
     def _run(self) -> None:
         ended = None
@@ -109,23 +172,24 @@ class CameraLoop:
             if not kind_of(self.config.source).is_live:
                 self._wait_for_model_and_broker()
             while not (ended or self._stopping.is_set()):
-                if self._is_enabled or self._reader.is_finite:
+                if self._is_wanted:
                     ended = self._read()
                 else:
                     self._prepare()
                     self._stopping.wait(POLL_SECONDS)
         finally:
-            self._go_offline(self._end_reason, None)
+            self._go_offline(self._end_reason)
             if self._pipeline:
                 self._pipeline.close()
+        if self._end_reason == "reloaded":
+            self._reader.stop(self._reader.close_timeout)
+        self._source_problem = str(ended.error) if ended and ended.error else None
         self.ended = ended
 
     def _wait_for_model_and_broker(self) -> None:
         """Unlike a live camera, a file loses nothing by waiting for its model, and briefly for the broker."""
-        self._problem = "waiting for its model"
         while not self._is_model_ready() and not self._stopping.wait(0.01):
             self._prepare()
-        self._problem = None
         deadline = time.monotonic() + BROKER_GRACE_SECONDS
         while not self._publisher.wait_connected(POLL_SECONDS):
             if self._publisher.mqtt_stats().problem or self._stopping.is_set() or time.monotonic() > deadline:
@@ -139,79 +203,106 @@ class CameraLoop:
         return True
 
     def _prepare(self) -> None:
-        """Once the model is read, the camera gets its topics, whether or not a frame ever comes."""
+        """Take on a reload. Once the model is read, the camera gets its topics, with or without a frame."""
+        while not self._adopted.empty():
+            before, (self._in_force, self._models) = self._in_force, self._adopted.get()
+            # After a refused login, the password may have been changed in the camera instead.
+            self._must_reopen |= _differ(before, self._in_force, SOURCE_KEYS) or self._reader.login_refused
+            if self._pipeline:
+                self._send(None, self._pipeline.configure(self._in_force, self._models))
         if self._pipeline is None and (model := self._predictor.model):
             self._publisher.set_task(self._name, model.task)
-            self._pipeline = make_pipeline(self.config, self._models)
+            self._pipeline = make_pipeline(self._in_force, self._models)
 
     def _read(self) -> Ended | None:
-        """Until the source ends, or the camera is stopped or switched off. Off, it closes the source."""
+        """Until the source ends, or is closed: by a stop, by the switch, or to be opened with other keys."""
+        self._earlier_drops += self._reader.drops
+        self._earlier_skips += self._reader.skipped
+        self._reader, self._must_reopen = CameraReader(self._name, self._in_force, self._progress), False
         self._reader.start()
         try:
-            while not self._stopping.is_set() and (self._is_enabled or self._reader.is_finite):
+            while not (self._stopping.is_set() or self._must_reopen) and self._is_wanted:
                 if ended := self._take_next():
                     return ended
         finally:
             self._reader.stop()
         if not self._stopping.is_set():
-            self._go_offline("disabled", None)
-            self._earlier_drops += self._reader.drops
-            self._reader = CameraReader(self._name, self.config, self._progress)
+            if not self._is_wanted:
+                self._source_problem = None
+                self._go_offline("disabled")
+            self._reader.stop(self._reader.close_timeout)
         return None
 
     def _take_next(self) -> Ended | None:
+        item = self._reader.take(POLL_SECONDS)
         self._prepare()
-        match self._reader.take(POLL_SECONDS):
+        match item:
             case Frame() as frame if self._is_enabled:
                 while (
                     not self._process(frame) and self._is_lossless and not self._stopping.wait(POLL_SECONDS)
                 ):
-                    pass
+                    self._prepare()
             case Frame():  # a file that is switched off plays on unseen, so that its run still ends
-                self._finish("disabled")
+                self._go_offline("disabled")
             case Online():
-                self._online, self._problem = True, None
-                self._publisher.camera_status(self._name, True)
+                self._source_problem = None
             case Offline(reason):
-                self._go_offline("offline", reason)
+                self._source_problem = reason
+                self._go_offline("offline")
             case Ended() as ended:
                 return ended
+            case None if self._predictor.problem:  # frames may be minutes apart
+                self._record_failure()
         return None
 
     def _process(self, frame: Frame) -> bool:
         """False if no backend could take the frame."""
-        if self._pipeline is None:
+        # A still frame needs no inference, but nobody could be found in the next either.
+        if not (self._pipeline and self._predictor.can_predict):
+            self._record_failure()
             return False
         self._busy_since = time.monotonic()
         try:
             report = self._pipeline.process(frame)
-        except Unavailable:
-            if time.monotonic() - self._processed_at > NO_MODEL_TIMEOUT and not self._is_lossless:
-                self._finish("offline")
-            return False
-        except Exception:  # one strange frame must not end a year's run
-            log.exception("camera %s: passing over frame %d", self._name, frame.index)
-            return True
+        except Exception as error:  # one strange frame must not end a year's run
+            is_unavailable = isinstance(error, Unavailable)
+            if not is_unavailable:
+                log.exception("camera %s: passing over frame %d", self._name, frame.index)
+            if not (self._predictor.problem or self._stopping.is_set()):
+                cause = str(error) if is_unavailable else f"{type(error).__name__}; see the log"
+                self._fault, self._fault_at = (
+                    redact(f"a frame could not be analysed: {cause}"),
+                    time.monotonic(),
+                )
+            self._record_failure()
+            return not is_unavailable
         finally:
             self._busy_since = None
         self._frames += 1
-        self._processed_at = time.monotonic()
+        self._is_analysing, self._failing_since, self._lag = True, None, max(time.time() - frame.time, 0.0)
+        began = time.monotonic()
+        self.update_status()
         self._send(frame, report)
-        self._publish_seconds += time.monotonic() - self._processed_at
+        self._publish_seconds += time.monotonic() - began
         return True
 
-    def _finish(self, reason: EndReason) -> None:
-        self._processed_at = time.monotonic()
-        if self._pipeline:
-            self._send(None, self._pipeline.finish(reason))
+    def _record_failure(self) -> None:
+        self._failing_since = self._failing_since or time.monotonic()
+        if self._is_analysing and time.monotonic() - self._failing_since > ANALYSIS_TIMEOUT:
+            self._go_offline(None if self._is_lossless else "offline")  # a file waits, and misses nothing
 
-    def _go_offline(self, reason: EndReason, problem: str | None) -> None:
-        self._finish(reason)
-        self._online, self._problem = False, problem
-        self._publisher.camera_status(self._name, False)
+    def _go_offline(self, reason: EndReason | None) -> None:
+        if self._pipeline and reason:
+            self._send(None, self._pipeline.finish(reason))
+        self._is_analysing = False
+        self.update_status()
 
     def _send(self, frame: Frame | None, report: Report) -> None:
         if report.result:
             report = replace(report, result=replace(report.result, device=self._device, camera=self._name))
         self._publisher.report(self._name, report, wait=self._is_lossless and frame is not None)
         self._observer(self._name, frame, report)
+
+
+def _differ(first: CameraConfig, second: CameraConfig, keys: Iterable[str]) -> bool:
+    return any(getattr(first, key) != getattr(second, key) for key in keys)

@@ -22,7 +22,7 @@ from edgesight.models.catalogue import is_promptable
 from edgesight.mqtt.publisher import Publisher
 from edgesight.results import Report
 from edgesight.service.camera import CameraLoop
-from edgesight.stats import ModelStats, Stats
+from edgesight.stats import WORKING, CameraStats, Health, ModelStats, MqttStats, OutboxStats, Stats, assess
 
 if TYPE_CHECKING:
     from edgesight.remote.server import ModelServer
@@ -66,7 +66,8 @@ class ModelRegistry:
     def open_missing(self, config: Config) -> None:
         wanted = _model_keys(config)
         self._tpus.configure(config)
-        for model in self.by_name.values():
+        for name, model in self.by_name.items():
+            model.settings = config.models[name]
             model.review_corals()
         missing = [name for name in wanted if name not in self.by_name]
         opened = {name: Predictor(name, config.models[name], config, self._tpus) for name in missing}
@@ -90,7 +91,8 @@ def _model_key(name: str, config: Config) -> ModelKey:
     files = filter(None, (settings.path, settings.edgetpu_path, settings.labels_file))
     hardware = (config.edgetpu, config.gpu, config.capi, config.plugins)
     broker = (config.mqtt, config.device) if "remote" in settings.backends else None
-    return settings, hardware, broker, name in config.first_stage_models, *map(file_fingerprint, files)
+    loaded = replace(settings, threshold=0, top_k=1)  # those two are read at each inference
+    return loaded, hardware, broker, name in config.first_stage_models, *map(file_fingerprint, files)
 
 
 class Daemon:
@@ -101,6 +103,7 @@ class Daemon:
         self.models = ModelRegistry(config)
         self.cameras: dict[str, CameraLoop] = {}
         self.publisher = Publisher(config)
+        self.refused_reload: str | None = None  # why the config that runs isn't the one in the file
         self._leaving: list[CameraLoop] = []  # stopped by a reload, and perhaps not ended yet
         self._progress: defaultdict[str, Progress] = defaultdict(Progress)  # it outlasts a reload
         self._server: ModelServer | None = None
@@ -114,15 +117,14 @@ class Daemon:
         self._start_missing()
 
     def retire(self, config: Config) -> None:
-        """A reload's first half: stop what `config` changes. `adopt` follows once it `has_retired`."""
+        """A reload's first half: stop what can't change in place. `adopt` follows once it `has_retired`."""
         outdated, moving = self.models.outdated_by(config), self._moves_broker(config)
         leaving = {
             name: loop
             for name, loop in self.cameras.items()
-            if moving
-            or config.cameras.get(name) != loop.config
-            or loop.config.model_names & outdated
-            or loop.login_refused  # the password may have been changed in the camera instead
+            if config.device != self.config.device
+            or loop.config.model in outdated
+            or not (name in config.cameras and loop.can_adopt(config.cameras[name]))
         }
         for loop in leaving.values():
             loop.stop("reloaded")
@@ -138,10 +140,7 @@ class Daemon:
     def adopt(self, config: Config) -> None:
         self._leaving = []
         new_page = config.web != self.config.web
-        if self._moves_broker(config):
-            self.publisher.move(config)
-        else:
-            self.publisher.configure(config)
+        self.publisher.configure(config)
         self.config = config
         self._start_missing()
         if new_page:
@@ -173,6 +172,7 @@ class Daemon:
         return next((model for model in self.models.by_name.values() if is_promptable(model.settings)), None)
 
     def stats(self) -> Stats:
+        cameras, models, mqtt, outbox = self._part_stats()
         workers = [pid for model in self.models.by_name.values() for pid in model.worker_pids()]
         return Stats(
             device=self.config.device.name,
@@ -180,11 +180,20 @@ class Daemon:
             uptime=round(time.monotonic() - self._began, 1),
             memory_mb=system.memory_mb([os.getpid(), *workers]),
             temperatures=system.temperatures(),
-            cameras={name: loop.stats() for name, loop in self.cameras.items()},
-            models=self.model_stats(),
-            mqtt=self.publisher.mqtt_stats(),
-            outbox=self.publisher.outbox_stats(),
+            cameras=cameras,
+            models=models,
+            mqtt=mqtt,
+            outbox=outbox,
+            refused_reload=self.refused_reload,
         )
+
+    def health(self) -> Health:
+        """That part of `stats` alone, which costs far less."""
+        return assess(*self._part_stats(), self.refused_reload)
+
+    def _part_stats(self) -> tuple[dict[str, CameraStats], dict[str, ModelStats], MqttStats, OutboxStats]:
+        cameras = {name: loop.stats() for name, loop in self.cameras.items()}
+        return cameras, self.model_stats(), self.publisher.mqtt_stats(), self.publisher.outbox_stats()
 
     def model_stats(self) -> dict[str, ModelStats]:
         server = self._server
@@ -202,6 +211,8 @@ class Daemon:
 
     def _start_missing(self) -> None:
         self.models.open_missing(self.config)
+        for name, loop in self.cameras.items():
+            loop.adopt(self.config.cameras[name], self.models.by_name)
         started = {name: self._start_camera(name) for name in self.config.cameras if name not in self.cameras}
         running = self.cameras | started
         self.cameras = {name: running[name] for name in self.config.cameras}
@@ -242,15 +253,18 @@ class Daemon:
 
 def status_line(daemon: Daemon) -> str:
     """The line that `systemctl status` shows."""
-    cameras = {name: loop.stats() for name, loop in daemon.cameras.items()}
+    health = daemon.health()
+    cameras = [part for part in health.parts if part.kind == "camera"]
     absent = [
-        name if camera.enabled else f"{name} (off)" for name, camera in cameras.items() if not camera.online
+        f"{c.name} (off)" if c.state == "off" else f"{c.name}" for c in cameras if c.state not in WORKING
     ]
-    parts = [f"{len(cameras) - len(absent)} of {len(cameras)} cameras online"] if cameras else []
+    words = [f"{len(cameras) - len(absent)} of {len(cameras)} cameras online"] if cameras else []
     if absent:
-        parts[0] += f" (not {', '.join(absent)})"
+        words[0] += f" (not {', '.join(absent)})"
     for name, model in daemon.model_stats().items():
-        parts.append(f"{name} on {model.backend}" if model.backend else f"{name}: {model.reason}")
-    mqtt, outbox = daemon.publisher.mqtt_stats(), daemon.publisher.outbox_stats()
-    parts.append(mqtt.problem or ("broker connected" if mqtt.connected else "connecting to the broker"))
-    return "; ".join(filter(None, [*parts, outbox.problem]))
+        if model.backend or not model.problem:
+            words.append(f"{name} on {model.backend}" if model.backend else f"{name}: {model.reason}")
+    broker = next(part.state for part in health.parts if part.kind == "broker")
+    if broker != "failed":
+        words.append("broker connected" if broker in WORKING else "connecting to the broker")
+    return "; ".join(filter(None, [*words, health.problem]))

@@ -11,6 +11,7 @@ from edgesight import __version__
 from edgesight.config.schema import Config
 from edgesight.errors import EdgesightError
 from edgesight.memory import release_free_memory
+from edgesight.redaction import redact
 from edgesight.service import systemd
 from edgesight.service.daemon import Daemon, status_line
 
@@ -75,6 +76,8 @@ class Service:
             self._report(daemon)
 
     def _report(self, daemon: Daemon) -> None:
+        for loop in daemon.cameras.values():
+            loop.update_status()
         now, status = time.monotonic(), status_line(daemon)
         if status != self._status:
             systemd.notify_status(status)
@@ -115,6 +118,7 @@ class Service:
             except EdgesightError as error:
                 refusal = error
                 self._roll_back(daemon, error)
+        daemon.refused_reload = _refused(refusal) if refusal else None
         systemd.notify_reloaded(status_line(daemon), refusal)
 
     def _roll_back(self, daemon: Daemon, error: EdgesightError) -> None:
@@ -126,6 +130,7 @@ class Service:
             log.error("a model is out of use until the next reload: %s", error)
         else:
             log.error("the new config is refused, and the old one is put back: %s", error)
+            daemon.refused_reload = _refused(error)
             self._switch(daemon, self._fallback)
 
     def _switch(self, daemon: Daemon, config: Config) -> bool:
@@ -137,3 +142,7 @@ class Service:
             return False
         daemon.adopt(config)
         return True
+
+
+def _refused(error: EdgesightError) -> str:
+    return redact(f"the last reload was refused, so the old config still runs: {error}")

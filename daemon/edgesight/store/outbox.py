@@ -7,39 +7,33 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count, islice
+from pathlib import Path
+from typing import Any
 
 from edgesight.config.schema import DeviceConfig, safe_level
 from edgesight.errors import Unavailable
 from edgesight.results import Event, to_plain
 from edgesight.stats import OutboxStats
-from edgesight.store.state import (
-    DamagedFile,
-    Database,
-    ForeignFile,
-    LineTotals,
-    PersistentState,
-    StoredEvent,
-    now,
-)
+from edgesight.store.database import DamagedFile, Database, ForeignFile
+from edgesight.store.state import COUNTERS, LineTotals, PersistentState, StoredEvent, Timestamp, now
 
 log = logging.getLogger(__name__)
 
-
 MAX_UNSAVED_EVENTS = 2000  # in memory, while the disk fails; past this the oldest of them go
 READ_EVENTS = 100
+LOCK_SECONDS = 0.5  # another daemon may be looking into the file, or about to exit
 
 
 class Outbox:
     """A queue of at most `capacity` events, which drops the oldest, and the `state` that they add up to.
 
-    Changes are made in memory, and `save` writes them in one transaction. If it fails they stay in memory
-    for the next. Hold `lock` from a change to its `save`. `cached_after`, `remove` and `stats` need no lock,
-    and never wait for the disk.
+    Changes are made in memory under `lock`, which is never held across the disk. `save` writes them in one
+    transaction; if it fails they stay for the next. Only `save`, `events_after` and `close` touch the disk,
+    and only one thread at a time may call those.
     """
 
     def __init__(self, device: DeviceConfig, capacity: int) -> None:
         self.lock = threading.RLock()
-        self._queue_lock = threading.RLock()  # for the fields below; never held across the disk
         self.state = PersistentState()
         self.depth = 0
         self.needs_saving = False
@@ -47,8 +41,8 @@ class Outbox:
         self.capacity = capacity
         self._run = secrets.token_hex(6)  # keeps ids unique even if `seq` has to start again
         self._unsaved: deque[StoredEvent] = deque()
-        self._cached: list[StoredEvent] = []  # a stretch of the file: what was last written or read
-        self._removed_up_to = 0
+        self._cached: list[StoredEvent] = []  # what was last written or read: all that follows `_cached_from`
+        self._cached_from = self._removed_up_to = self._last_on_disk = self._writing_up_to = 0
         self._database: Database | None = None
         self._fault: str | None = None  # until a save works
         self._notice: str | None = None  # until the daemon stops
@@ -56,57 +50,78 @@ class Outbox:
         with self._surviving_faults():
             self._open(resume=True)
 
+    @property
+    def path(self) -> Path | None:
+        """The state file, once one could be opened."""
+        return self._database.path if self._database else None
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether the last save worked."""
+        return self._fault is None
+
     def add(self, camera: str, event: Event) -> int:
         """Queue an event, and count it in the line totals and open tracks. Returns its `seq`."""
-        if known := self.state.cameras.get(camera):
-            known.apply(event)
-        with self._queue_lock:
-            self.state.last_seq = seq = self.state.last_seq + 1
+        with self.lock:
+            if known := self.state.cameras.get(camera):
+                known.apply(event)
+                self.state.touch("cameras", camera)
+            seq = self.state.last_seq + 1
             header = {"id": f"{self._run}-{seq}", "seq": seq, "device": self.device.name, "camera": camera}
-            self._unsaved.append(StoredEvent(seq, now(), header | to_plain(event)))
-            self.depth += 1
+            self.adopt(now(), header | to_plain(event))
         return seq
 
-    def end_open_tracks(self) -> None:
-        """At a start, those are the ones that a crash left without an `end`."""
-        for camera, known in self.state.cameras.items():
+    def adopt(self, made: Timestamp, payload: dict[str, Any]) -> None:
+        """Queue an event that has its `id` already. It gets the next `seq`."""
+        with self.lock:
+            self.state.last_seq = seq = self.state.last_seq + 1
+            self._unsaved.append(StoredEvent(seq, made, payload | {"seq": seq}))
+            self.depth += 1
+
+    def end_open_tracks(self, state: PersistentState) -> None:
+        """End the tracks that a crash left open in `state`, which is this outbox's or another file's."""
+        for camera, known in state.cameras.items():
             for track_id, track in list(known.tracks.items()):
                 for event in track.closing_events(track_id):
                     self.add(camera, event)
+            known.tracks.clear()
 
     def set_enabled(self, camera: str, enabled: bool) -> None:
+        """Switch a camera on or off."""
         self.state.cameras[camera].enabled = enabled
-        self.save()
+        self.state.touch("cameras", camera)
 
     def reset_line(self, camera: str, line: str) -> None:
+        """Zero a line's totals."""
         self.state.cameras[camera].lines[line] = LineTotals()
-        self.save()
+        self.state.touch("cameras", camera)
 
     def cached_after(self, seq: int, limit: int) -> list[StoredEvent] | None:
         """The next few events in order, or None if they would have to be read from the disk."""
-        with self._queue_lock:
+        with self.lock:
             seq = max(seq, self._removed_up_to)
-            if self._cached and self._cached[0].seq <= seq + 1 <= self._cached[-1].seq:
-                return _first_after(self._cached, seq, limit)
-            is_on_disk = self._database and self.depth > len(self._unsaved) and seq < self._last_on_disk
-            return None if is_on_disk else _first_after(self._unsaved, seq, limit)
+            if seq >= self._last_on_disk:
+                return _first_after(self._unsaved, seq, limit)
+            return (_first_after(self._cached, seq, limit) or None) if seq >= self._cached_from else None
 
     def events_after(self, seq: int, limit: int) -> list[StoredEvent]:
         """The next few, in order. Only an empty list means that there is nothing more to send just now."""
         if (events := self.cached_after(seq, limit)) is not None:
             return events
-        with self.lock, self._surviving_faults():
+        with self._surviving_faults():
             assert self._database
             seq = max(seq, self._removed_up_to)
             read = self._database.events_after(seq, READ_EVENTS)
-            with self._queue_lock:
-                self._cached = read
+            with self.lock:
+                self._cached, self._cached_from = read, seq
+                if not read:
+                    self._last_on_disk = seq
                 return _first_after(read or self._unsaved, seq, limit)
         return []  # nothing may overtake what can't be read just now
 
     def remove(self, seq: int, *, delivered: bool) -> None:
         """Take out the oldest event, unless it has been dropped meanwhile."""
-        with self._queue_lock:
+        with self.lock:
             if seq <= self._removed_up_to:
                 return
             self._removed_up_to = seq
@@ -117,46 +132,56 @@ class Outbox:
             self._overflowing &= self.depth > 0
             self.needs_saving = True
 
-    def save(self, *, blocking: bool = True) -> None:
-        """With `blocking` off, it does nothing while another thread holds `lock`."""
-        if not self.lock.acquire(blocking):
-            return
-        try:
-            self._drop_excess()
-            with self._surviving_faults():
-                database = self._database or self._open(resume=False)
-                try:
-                    self._write(database)
-                except DamagedFile as damage:
-                    self._abandon(database, damage)
-                    self._write(database)
-            with self._queue_lock:
-                while len(self._unsaved) > MAX_UNSAVED_EVENTS:
-                    self._unsaved.popleft()
-                    self.depth -= 1
-                    self.state.dropped += 1
-        finally:
-            self.lock.release()
+    def save(self) -> None:
+        """Write what has changed. A fault is not raised, but shown in `stats`."""
+        self._drop_excess()
+        with self._surviving_faults():
+            database = self._database or self._open(resume=False)
+            try:
+                self._write(database)
+            except DamagedFile as damage:
+                self._abandon(database, damage)
+                self._write(database)
+        if self._fault:
+            self.limit_unsaved()
+
+    def limit_unsaved(self) -> None:
+        """While the disk fails or hangs, drop the oldest events past the bound that aren't being written."""
+        with self.lock:
+            if len(self._unsaved) <= MAX_UNSAVED_EVENTS:
+                return
+            writing = sum(event.seq <= self._writing_up_to for event in self._unsaved)
+            while len(self._unsaved) - writing > MAX_UNSAVED_EVENTS:
+                del self._unsaved[writing]
+                self.depth -= 1
+                self.state.dropped += 1
 
     def stats(self) -> OutboxStats:
+        """The outbox's part of `stats`."""
         return OutboxStats(depth=self.depth, dropped=self.state.dropped, problem=self._fault or self._notice)
 
     def close(self) -> None:
+        """Save, and let go of the file."""
         self.save()
         if self._database:
             self._database.close()
 
-    @property
-    def _last_on_disk(self) -> int:
-        return self.state.last_seq - len(self._unsaved)
-
     def _write(self, database: Database) -> None:
-        with self._queue_lock:
-            events, removed_up_to, self.needs_saving = list(self._unsaved), self._removed_up_to, False
-        database.save(self.state, events, removed_up_to)
-        with self._queue_lock:
-            self._cached = events
-            self._unsaved.clear()
+        with self.lock:
+            state, events, removed_up_to = self.state, list(self._unsaved), self._removed_up_to
+            groups = state.groups() if database.needs_all_rows else [COUNTERS, *state.touched]
+            rows = {group: state.rows(group) for group in groups}
+            state.touched, self.needs_saving, self._writing_up_to = {}, False, state.last_seq
+        try:
+            database.save(rows, events, removed_up_to)
+            with self.lock:
+                if events:
+                    self._cached, self._cached_from = events[:READ_EVENTS], self._last_on_disk
+                    self._last_on_disk = events[-1].seq
+                while self._unsaved and self._unsaved[0].seq <= self._last_on_disk:
+                    self._unsaved.popleft()
+        finally:
+            self._writing_up_to = 0
         if self._fault:
             log.info("The outbox is on disk again")
             self._fault = None
@@ -175,7 +200,7 @@ class Outbox:
         for number in count(1):
             path = self.device.state_dir / f"{name}{f'#{number}' if number > 1 else ''}.sqlite3"
             try:
-                self._database = self._load(Database(path), resume=resume)
+                self._database = self._load(Database(path, LOCK_SECONDS), resume=resume)
                 return self._database
             except ForeignFile as refusal:
                 self._notify(f"{refusal}; this daemon keeps its events and totals in another file")
@@ -188,6 +213,7 @@ class Outbox:
                 raise ForeignFile(f"{database.path} could not be read at start, and waits for a restart")
             if state:
                 self.state, self.depth = state, depth
+                self._last_on_disk = self._cached_from = state.last_seq
                 self._removed_up_to = 0 if depth else state.last_seq
         except DamagedFile as damage:
             with self._surviving_faults():
@@ -198,10 +224,10 @@ class Outbox:
         return database
 
     def _abandon(self, database: Database, damage: DamagedFile) -> None:
-        with self._queue_lock:
+        with self.lock:
             self.state.dropped += self.depth - len(self._unsaved)
             self.depth = len(self._unsaved)
-            self._removed_up_to = self._last_on_disk
+            self._removed_up_to = max(self._removed_up_to, self._last_on_disk)
             self.needs_saving = True
         self._notify(f"{database.path} was damaged ({damage}), and is kept as {database.put_aside().name}")
 

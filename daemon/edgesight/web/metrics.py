@@ -16,17 +16,24 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 DEVICE: Table[Stats] = {
     "uptime_seconds": ("Time since the daemon started.", lambda s: s.uptime),
     "memory_bytes": ("PSS of the daemon and its workers.", lambda s: s.memory_mb * 2**20),
+    "healthy": ("Whether every part is well, or switched off.", lambda s: s.health.state == "ok"),
     "mqtt_connected": ("Whether the broker is connected.", lambda s: s.mqtt.connected),
     "mqtt_dropped_messages_total": ("Messages, not events, left unsent.", lambda s: s.mqtt.dropped_messages),
     "outbox_events": ("Events that the broker has yet to acknowledge.", lambda s: s.outbox.depth),
     "outbox_dropped_events_total": ("Events lost to a full outbox.", lambda s: s.outbox.dropped),
+    "outbox_stranded_events": ("Unsent events under other device names.", lambda s: s.outbox.stranded or 0),
 }
 CAMERA: Table[CameraStats] = {
-    "camera_online": ("Whether the camera delivers frames.", lambda c: c.online),
+    "camera_online": ("Whether its frames are being analysed.", lambda c: c.online),
     "camera_enabled": ("Whether the camera is switched on.", lambda c: c.enabled),
     "camera_fps": ("Frames analysed a second, lately.", lambda c: c.fps),
     "camera_frames_total": ("Frames analysed.", lambda c: c.frames),
     "camera_dropped_frames_total": ("Frames that were due, but overtaken by newer ones.", lambda c: c.drops),
+    "camera_skipped_frames_total": ("Frames passed over to catch up with the camera.", lambda c: c.skipped),
+    "camera_lag_seconds": (
+        "From the latest frame's capture to the end of its analysis.",
+        lambda c: c.lag or 0,
+    ),
 }
 MODEL: Table[ModelStats] = {
     "model_up": ("Whether some backend runs the model.", lambda m: m.backend is not None),
@@ -56,6 +63,8 @@ class _Collector:
         )
         for name, (text, of_device) in DEVICE.items():
             yield _family(name, text, [({}, of_device(stats))])
+        parts = [({"kind": p.kind, "name": p.name or "", "state": p.state}, 1.0) for p in stats.health.parts]
+        yield _family("part_state_info", "The state of each part.", parts)
         sensors = [({"sensor": sensor}, celsius) for sensor, celsius in stats.temperatures.items()]
         yield _family("temperature_celsius", "Of the CPU and each TPU that tells.", sensors)
         yield from _families(CAMERA, "camera", stats.cameras)

@@ -231,8 +231,9 @@ def _is_same(given: bytes, wanted: str) -> bool:
 def describe(daemon: DaemonView) -> dict[str, Any]:
     """The body of /api/state, less its events. Addresses are withheld."""
     stats, outliner = to_plain(daemon.stats()), daemon.outliner()
-    for part in (*stats["cameras"].values(), *stats["models"].values(), stats["mqtt"], stats["outbox"]):
-        for key in part.keys() & {"problem", "reason"}:
+    sections = stats["mqtt"], stats["outbox"], stats["health"], *stats["health"]["parts"]
+    for part in (*stats["cameras"].values(), *stats["models"].values(), *sections):
+        for key in part.keys() & {"problem", "reason", "cause"}:
             part[key] = _URL.sub("(address withheld)", redact(part[key]))  # its path can be a key, too
     return {
         "stats": stats,

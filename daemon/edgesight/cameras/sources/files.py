@@ -108,7 +108,7 @@ def _video_frames(path: Path) -> Iterator[Frame]:
 
     timeline = FileTimeline()
     whole = broken = 0
-    for index, (timestamp, load) in enumerate(video_captures(path)):
+    for index, (timestamp, load, *_) in enumerate(video_captures(path)):
         position = timeline.advance(timestamp)
         assert load, "nothing is skipped without `fps`"
         try:

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from email.message import Message
 from functools import partial
 from http.client import HTTPException
+from itertools import repeat
 from typing import Any
 
 import requests
@@ -25,6 +26,7 @@ from edgesight.cameras.network import (
     check_certificate,
     must_verify,
 )
+from edgesight.cameras.receiver import receive
 from edgesight.cameras.stills import JPEG_START, JpegPicture, decode_still
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import Unavailable
@@ -287,12 +289,14 @@ def _fetch(
         body = BodyReader(response.raw.read1, config.timeout)
         if content_type.startswith("image/") or body.starts_with(JPEG_START):
             # Some cameras call a lone JPEG multipart, and some leave out the first part's headers.
-            yield Capture(None, partial(_decode, body.read_to(boundary)))
+            content = body.read_to(boundary)
+            yield Capture(None, partial(_decode, content), content=content)
             if body.has_ended:
                 return True
         if content_type.startswith("multipart/"):
-            while True:
-                yield Capture(None, partial(_decode, body.next_part(boundary)))
+            with closing(receive(map(body.next_part, repeat(boundary)), len)) as parts:
+                for content, arrival in parts:
+                    yield Capture(None, partial(_decode, content), arrival, content)
         if content_type == "text/html":
             raise Unavailable(f"{address.host} sent a web page; use the URL of the stream or picture in it")
         # HLS, FLV and the like. Only these need FFmpeg loaded.

@@ -12,6 +12,7 @@ import av
 from edgesight.cameras.decoder import LIVE_OPTIONS, ColourReader, open_container, picture_of, video_stream
 from edgesight.cameras.discovery import explain_device_error
 from edgesight.cameras.frame import BrokenFrame, Capture, Captures, Picture
+from edgesight.cameras.receiver import receive
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import Unavailable
 from edgesight.geometry import Size
@@ -31,9 +32,10 @@ def v4l2_captures(config: CameraConfig, size: Size | None) -> Captures:
             codec = stream.codec_context
             codec.thread_count = 1
             colours = ColourReader()
-            while True:
-                timestamp, content = _read(container, config)
-                yield Capture(timestamp, partial(_load, codec, colours, content))
+            frames = iter(partial(_read, container, config), None)
+            with closing(receive(frames, lambda frame: len(frame[1]))) as received:
+                for (timestamp, content), arrival in received:
+                    yield Capture(timestamp, partial(_load, codec, colours, content), arrival, content)
     except av.FFmpegError as error:
         raise Unavailable(f"{config.source}: {explain_device_error(error.errno, error.strerror)}") from None
 

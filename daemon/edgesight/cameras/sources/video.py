@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import closing
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import av
 
 from edgesight.cameras.decoder import LIVE_OPTIONS, Readable, VideoDecoder, open_container, video_stream
 from edgesight.cameras.frame import Captures, SlotOf
 from edgesight.cameras.network import Address, LoginRefused, ffmpeg_tls_options
+from edgesight.cameras.receiver import receive
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import InputError, Unavailable
 
@@ -73,22 +79,39 @@ def stream_captures(
     address: Address, config: CameraConfig, slot_of: SlotOf | None, body: Readable | None = None
 ) -> Captures:
     """From `body` if the camera has answered already."""
+    is_silent = False
     try:
-        with open_container(body, LIVE_OPTIONS) if body else _connect(address, config) as container:
+        container = open_container(body, LIVE_OPTIONS) if body else _connect(address, config)
+        try:
             stream = video_stream(container)
             decoder = VideoDecoder(stream, slot_of, config.hardware_decoder)
-            last_video = time.monotonic()
-            # Every stream is read, since sound that goes on would keep FFmpeg's own timeout from passing.
-            for packet in container.demux():
-                if packet.size and packet.stream.index == stream.index:
-                    yield from decoder.captures(packet)
-                    last_video = time.monotonic()
-                elif time.monotonic() - last_video > config.timeout:
-                    raise _Silent(address, config)
+            with closing(receive(_packets(stream, config.timeout), attrgetter("size"))) as packets:
+                for packet, arrival in packets:
+                    yield from decoder.live_captures(packet, arrival)
+        except (av.error.ExitError, av.error.TimeoutError, TimeoutError):
+            is_silent = not body
+            raise _Silent(address, config) from None
+        finally:
+            if is_silent:  # RTSP's goodbye would wait for a second timeout
+                threading.Thread(target=container.close, name="close stream", daemon=True).start()
+            else:
+                container.close()
     except (av.error.ExitError, av.error.TimeoutError):
         raise _Silent(address, config) from None
     except av.FFmpegError as error:  # its full text repeats the URL
         raise Unavailable(f"{address.host}: {error.strerror}") from None
+
+
+def _packets(stream: av.VideoStream, timeout: float) -> Iterator[av.Packet[Any]]:
+    assert isinstance(stream.container, av.container.InputContainer)
+    deadline = time.monotonic() + timeout
+    # Every stream is read, since sound that goes on would keep FFmpeg's own timeout from passing.
+    for packet in stream.container.demux():
+        if packet.size and packet.stream.index == stream.index:
+            yield packet
+            deadline = time.monotonic() + timeout
+        elif time.monotonic() > deadline:
+            raise TimeoutError
 
 
 def _connect(address: Address, config: CameraConfig) -> av.container.InputContainer:

@@ -46,9 +46,10 @@ function draw() {
 
 function troubleWith(camera, stats) {
   if (!camera) return "No camera is configured.";
-  const { enabled = true, online, problem } = stats.cameras[camera.name] ?? {};
+  const { enabled = true, online, problem, ended } = stats.cameras[camera.name] ?? {};
   const model = stats.models[camera.model];
   if (!enabled) return `${camera.name} is switched off.`;
   if (model && !model.backend) return `The model ${camera.model} isn't running: ${model.reason}`;
-  return online ? "" : `${camera.name} is offline${problem ? `: ${problem}` : "."}`;
+  if (online) return "";
+  return problem ? `${camera.name} is offline: ${problem}` : `${camera.name} ${ended ? "has ended" : "is starting"}.`;
 }

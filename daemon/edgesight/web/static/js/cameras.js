@@ -26,7 +26,7 @@ export function drawCameras({ cameras, stats }, chosen) {
   }
   strip.hidden = names.length < 2;
   for (const [name, element] of buttons) {
-    const { word, tone } = cameraStatus(stats.cameras[name]);
+    const { word, tone } = cameraStatus(stats, name);
     const status = element.querySelector(".status");
     element.setAttribute("aria-current", name === chosen.name);
     status.className = `status ${tone}`;

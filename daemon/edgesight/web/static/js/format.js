@@ -18,8 +18,17 @@ export function clock(unixSeconds) {
   return isToday ? time.toLocaleTimeString() : time.toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 }
 
-/** A camera's state in a word, and the class that colours it. */
-export function cameraStatus(stats) {
-  if (!stats?.enabled) return { word: "Off", tone: "" };
-  return stats.online ? { word: "Live", tone: "good" } : { word: "Offline", tone: "bad" };
+const TONES = { off: "", starting: "", ok: "good", degraded: "warn", failed: "bad" };
+const CAMERA_WORDS = { off: "Off", starting: "Starting", ok: "Live", degraded: "Live", failed: "Offline" };
+
+/** One part of the daemon's health: its state, its cause, and the class that colours it. */
+export function partOf({ health }, kind, name) {
+  const part = health.parts.find((each) => each.kind === kind && each.name === name) ?? { state: "starting" };
+  return { ...part, tone: TONES[part.state] };
+}
+
+/** A camera's state, and that in a word. */
+export function cameraStatus(stats, name) {
+  const part = partOf(stats, "camera", name);
+  return { ...part, word: stats.cameras[name]?.ended && !part.cause ? "Ended" : CAMERA_WORDS[part.state] };
 }

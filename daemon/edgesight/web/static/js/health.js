@@ -1,19 +1,20 @@
 // A card for each camera and model, the broker and the device, and one verdict over them all.
 
 import { byId, html, setText } from "./dom.js";
-import { cameraStatus, count, duration, milliseconds } from "./format.js";
+import { cameraStatus, count, duration, milliseconds, partOf } from "./format.js";
 
 export function drawHealth(stats) {
   const cards = [
-    ...Object.entries(stats.cameras).map(cameraCard),
-    ...Object.entries(stats.models).map(modelCard),
+    ...Object.keys(stats.cameras).map((name) => cameraCard(stats, name)),
+    ...Object.keys(stats.models).map((name) => modelCard(stats, name)),
     brokerCard(stats),
     deviceCard(stats),
   ];
   const isBeingCopied = byId("health").contains(getSelection().anchorNode) && !getSelection().isCollapsed;
   if (!isBeingCopied) byId("health").replaceChildren(...cards);
-  const troubles = cards.filter((element) => element.querySelector(".bad")).length;
+  const troubles = stats.health.parts.filter(({ cause }) => cause).length;
   if (troubles) showVerdict(troubles === 1 ? "1 problem" : `${troubles} problems`, "warn");
+  else if (stats.health.state === "starting") showVerdict("Starting", "");
   else showVerdict("All is well", "good");
 }
 
@@ -22,48 +23,61 @@ export function showVerdict(text, tone) {
   setText(byId("verdict"), text);
 }
 
-function cameraCard([name, camera]) {
+function cameraCard(stats, name) {
+  const camera = stats.cameras[name];
+  const status = cameraStatus(stats, name);
   return card(
     ["Camera", name],
-    cameraStatus(camera),
-    figures({ fps: camera.fps.toFixed(1), frames: count(camera.frames), dropped: count(camera.drops) }),
+    status,
+    figures({
+      fps: camera.fps.toFixed(1),
+      frames: count(camera.frames),
+      dropped: count(camera.drops + camera.skipped),
+      ...(camera.online && { lag: `${camera.lag.toFixed(1)} s` }),
+    }),
     camera.online && stages(camera.stage_ms),
-    problem(camera),
+    problem(status),
   );
 }
 
-function modelCard([name, model]) {
+function modelCard(stats, name) {
+  const model = stats.models[name];
+  const part = partOf(stats, "model", name);
   return card(
     ["Model", name],
-    model.backend ? { word: model.backend, tone: "good" } : { word: "No backend", tone: "bad" },
+    { ...part, word: model.backend ?? (part.cause ? "No backend" : "Starting") },
     figures({
       latency: milliseconds(model.latency_ms),
       inferences: count(model.inferences),
       failures: count(model.failures),
       ...(model.served && { served: count(model.served) }),
     }),
-    html("p", { class: "reason" }, `Why: ${model.reason}`),
+    html("p", { class: part.cause ? part.tone : "reason" }, `Why: ${model.reason}`),
   );
 }
 
-function brokerCard({ mqtt, outbox }) {
+function brokerCard(stats) {
+  const { mqtt, outbox } = stats;
+  const part = partOf(stats, "broker");
   return card(
     ["MQTT", "broker"],
-    mqtt.connected ? { word: "Connected", tone: "good" } : { word: "Not connected", tone: "bad" },
+    { ...part, word: mqtt.connected ? "Connected" : "Not connected" },
     figures({ "events in the outbox": count(outbox.depth), lost: count(outbox.dropped) }),
     html("p", { class: "reason" }, `Other messages dropped: ${count(mqtt.dropped_messages)}`),
-    problem(mqtt),
-    problem(outbox),
+    problem(part),
+    problem(partOf(stats, "outbox")),
   );
 }
 
-function deviceCard({ device, version, uptime, memory_mb, temperatures }) {
+function deviceCard(stats) {
+  const { device, version, uptime, memory_mb, temperatures } = stats;
   const heat = Object.entries(temperatures).map(([sensor, celsius]) => [sensor, `${Math.round(celsius)} °C`]);
   return card(
     ["Device", device],
     null,
     figures({ running: duration(uptime), memory: `${Math.round(memory_mb)} MB`, ...Object.fromEntries(heat) }),
     html("p", { class: "reason" }, `edgesight ${version}${heat.length ? "" : " · no temperature sensor found"}`),
+    problem(partOf(stats, "config")),
   );
 }
 
@@ -88,4 +102,4 @@ function stages(msByStage) {
   return html("div", { class: "stages" }, cells);
 }
 
-const problem = (part) => part.problem && html("p", { class: "bad" }, part.problem);
+const problem = (part) => part.cause && html("p", { class: part.tone }, part.cause);

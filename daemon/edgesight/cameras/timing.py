@@ -1,0 +1,117 @@
+"""When a live camera took each frame, which frames `fps` keeps, and whether the stream is keeping up."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+
+_ROUNDING = 0.002  # containers round timestamps to the millisecond
+_MIN_STEP = 0.001
+_MAX_STEP_BACK = 0.5  # beyond this, the camera's clock has jumped
+_OFFSET_WINDOW = 1.0
+_MAX_GAP = 0.25  # the most that one wait uses of that window, so that the burst after a stall is seen as old
+
+BEHIND_SECONDS = 60.0
+REPEAT_SECONDS = 120.0  # some cameras renew their picture only once a minute
+
+
+class LiveTimeline:
+    """Seconds since a live camera started, spaced as the camera took the frames, not as they arrived.
+
+    The camera's clock is tied to ours by the recent frame that was delayed least. So a clock that drifts, or
+    runs at quite another rate than it declares, is followed.
+    """
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._began = clock()
+        self._position = self._arrived = self._window_time = 0.0
+        self._timestamp = -math.inf
+        self._offsets: deque[tuple[float, float]] = deque()  # window times and offsets, both rising
+
+    def now(self) -> float:
+        """The present, as a position."""
+        return self._clock() - self._began
+
+    def restart(self) -> None:
+        """The next timestamps have nothing to do with the last."""
+        self._offsets.clear()
+
+    def estimate(self, timestamp: float) -> float:
+        """The position that a frame with this timestamp will get."""
+        return timestamp + self._offsets[0][1] if self._offsets else self.now()
+
+    def advance(self, timestamp: float | None, arrived: float | None = None) -> float:
+        """The position of the next frame, which `arrived` on the monotonic clock, or else just now."""
+        position = self.now() if arrived is None else arrived - self._began
+        if timestamp is not None:
+            self._add_offset(timestamp, position)
+            position = self.estimate(timestamp)
+        self._position = max(position, self._position + _MIN_STEP)
+        return self._position
+
+    def _add_offset(self, timestamp: float, arrived: float) -> None:
+        offsets, offset = self._offsets, arrived - timestamp
+        if timestamp < self._timestamp - _MAX_STEP_BACK:
+            offsets.clear()
+        self._window_time += min(arrived - self._arrived, _MAX_GAP)
+        self._arrived, self._timestamp = arrived, timestamp
+        while offsets and offsets[-1][1] >= offset:
+            offsets.pop()
+        offsets.append((self._window_time, offset))
+        while offsets[0][0] < self._window_time - _OFFSET_WINDOW:
+            offsets.popleft()
+
+
+class Sampler:
+    """Cuts stream time into `fps` slots a second, and keeps the first frame of each."""
+
+    def __init__(self, fps: float) -> None:
+        self._interval = 1 / fps if fps else 0.0
+        self._due: float | None = None
+
+    def is_due(self, position: float) -> bool:
+        return self._due is None or not self._interval or self.slot_of(position) >= 0
+
+    def slot_of(self, position: float) -> int:
+        """0 for the next slot, 1 for the one after; negative if its slot is filled."""
+        return math.floor((position + _ROUNDING - (self._due or 0.0)) / self._interval)
+
+    def keep(self, position: float) -> None:
+        due = position if self._due is None else self._due
+        # After a gap the slots move, so that a camera which itself runs at `fps` sits in the middle of them.
+        late = position - due >= 0.9 * self._interval
+        self._due = position + self._interval / 2 if late else due + self._interval
+
+
+class StreamMonitor:
+    """Notices what is wrong with a stream that still gives frames. Any thread may read it."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.skipped = 0  # frames
+        self._clock = clock
+        self._skips: tuple[float, float] = (-math.inf, -math.inf)  # when the last two ended
+        self._is_skipping = False
+        self._content: bytes | None = None
+        self._changed_at = self._seen_at = 0.0
+
+    @property
+    def is_behind(self) -> bool:
+        """It has had to skip again and again. Once is no fault: a model's benchmark can cause that."""
+        before, last = (self._clock() - at for at in self._skips)
+        return last < BEHIND_SECONDS and before < 2 * BEHIND_SECONDS
+
+    @property
+    def is_repeating(self) -> bool:
+        """Its pictures have long been the same to the byte, which no working sensor's are."""
+        return self._seen_at - self._changed_at >= REPEAT_SECONDS
+
+    def record(self, content: bytes | None, *, is_late: bool) -> None:
+        """Each frame, with its bytes where they stand alone."""
+        now = self._clock()
+        if is_late:
+            self.skipped += 1
+            self._skips = self._skips[0 if self._is_skipping else 1], now
+        if content is None or content != self._content:
+            self._changed_at = now
+        self._is_skipping, self._content, self._seen_at = is_late, content, now

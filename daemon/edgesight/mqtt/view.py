@@ -1,0 +1,208 @@
+"""The device as its retained topics show it: counts, totals, switches, snapshots and discovery."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from edgesight.config.schema import Config, Task, safe_level
+from edgesight.mqtt.discovery import MIGRATE, Discovery, Owner
+from edgesight.mqtt.home_assistant import Entity, camera_entities, device_entities
+from edgesight.mqtt.topics import CameraTopics, DeviceTopics, assign_levels
+from edgesight.results import Place, Report, to_json
+from edgesight.store.outbox import Outbox
+from edgesight.store.state import PersistentState
+
+
+class PictureMessage(NamedTuple):
+    """A snapshot, and its place among the events."""
+
+    before_seq: int  # 0: before none in particular
+    topic: str
+    jpeg: bytes
+
+
+@dataclass
+class Update:
+    """What a change has for the broker."""
+
+    payloads: dict[str, bytes] = field(default_factory=dict)  # an empty one clears its topic
+    pictures: list[PictureMessage] = field(default_factory=list)
+    needs_saving: bool = False  # before the broker may have it
+
+
+class DeviceView:
+    """Turns changes into the outbox's state and an `Update`. Use it under the outbox's lock."""
+
+    def __init__(self, config: Config, outbox: Outbox) -> None:
+        self._outbox, self._state = outbox, outbox.state
+        self._online: set[str] = set()
+        self._is_leaving = False
+        self._counts: dict[str, Mapping[Place, int]] = {}
+        self._wanted: set[str] = set()
+        self._held_back: dict[str, bytes] = {}  # discovery, until Home Assistant has acted on MIGRATE
+        self._update = Update()
+        outbox.end_open_tracks(outbox.state)
+        self.configure(config)
+
+    def take_update(self) -> Update:
+        """All that has changed since the last call."""
+        update, self._update = self._update, Update()
+        return update
+
+    def configure(self, config: Config) -> None:
+        """Lay out every topic anew, and clear those that this run or an earlier one no longer needs."""
+        self._config, self.device, self._is_leaving = config, DeviceTopics(config), False
+        self._online &= config.cameras.keys()
+        self._counts = {name: counts for name, counts in self._counts.items() if name in config.cameras}
+        self._state.fit_to(config)
+        _assign_label_levels(self._state, config)
+        self._levels = assign_levels(config.cameras)
+        self.cameras = {name: self._topics_of(name) for name in config.cameras}
+        self._wanted = set()
+        self._want([self.device.status, self.device.stats, self.device.instance])
+        for name, topics in self.cameras.items():
+            self._want(topics.retained)
+            self._show(name)
+        self._discovery = None
+        if config.mqtt.home_assistant:
+            entities: dict[Owner, Iterable[Entity]] = {None: device_entities(config, self.device)}
+            entities |= {
+                name: camera_entities(name, each, self.device) for name, each in self.cameras.items()
+            }
+            self._discovery = Discovery(config, self._state, entities)
+            self._announce(self._discovery)
+        self._clear([topic for topic in self._state.retained if topic not in self._wanted])
+
+    def leave(self) -> None:
+        """Show every camera as offline, until the next `configure`."""
+        self._is_leaving = True
+        for camera in self.cameras:
+            self._show(camera)
+
+    def forget(self, topic: str) -> None:
+        """The broker has cleared this topic."""
+        if topic not in self._wanted and self._state.retained.pop(topic, False):
+            self._state.touch("retained", topic)
+
+    @property
+    def is_migrating(self) -> bool:
+        """Entities are moving to another discovery message, which waits for `finish_migration`."""
+        return bool(self._held_back)
+
+    def finish_migration(self) -> None:
+        """Call once Home Assistant has had time to unload them, or it would take them for duplicates."""
+        self._update.payloads |= self._held_back
+        self._held_back = {}
+
+    def event_topic(self, camera: str) -> str:
+        """The outbox can hold events of a camera that the config no longer has."""
+        topics = self.cameras.get(camera)
+        return topics.event if topics else f"{self.device.base}/{safe_level(camera)}/event"
+
+    def set_task(self, camera: str, task: Task) -> None:
+        """Give a camera the topics and entities for its model's task."""
+        if camera in self.cameras and self._state.cameras[camera].task != task:
+            self._state.cameras[camera].task = task
+            self._lay_out(camera)
+
+    def set_online(self, camera: str, online: bool) -> None:
+        """An offline camera counts nothing."""
+        if camera not in self.cameras:
+            return
+        if online:
+            self._online.add(camera)
+        else:
+            self._online.discard(camera)
+        self._show(camera)
+
+    def set_enabled(self, camera: str, enabled: bool) -> None:
+        """Obey a camera's switch."""
+        self._outbox.set_enabled(camera, enabled)
+        self._update.needs_saving = True
+        self._show(camera)
+
+    def reset_line(self, camera: str, line: str) -> None:
+        """Zero a line's totals."""
+        self._outbox.reset_line(camera, line)
+        self._update.needs_saving = True
+        self._show(camera)
+
+    def record(self, camera: str, report: Report) -> None:
+        """Take in all of a report but its result."""
+        numbers = [self._outbox.add(camera, event) for event in report.events]
+        self._update.needs_saving |= bool(numbers)
+        if camera not in self.cameras:
+            return
+        known = self._state.cameras[camera]
+        labels = [*(place.label for place in report.counts or ()), *(shot.label for shot in report.snapshots)]
+        if (wanted := self._config.cameras[camera].labels) is not None:  # a report can be older than a reload
+            labels = [label for label in labels if label.casefold() in map(str.casefold, wanted)]
+        if new := [label for label in labels if label not in known.labels]:
+            known.labels = assign_levels([*known.labels, *new], known.labels)
+            self._lay_out(camera)
+        if report.counts is not None:
+            self._counts[camera] = report.counts
+        self._show(camera)
+        topics = self.cameras[camera]
+        if report.steady_class is not None and topics.is_classifier:
+            self._update.payloads[topics.steady_class] = report.steady_class.encode()
+        starts = {e.track: seq for e, seq in zip(report.events, numbers, strict=True) if e.type == "start"}
+        for snapshot in report.snapshots:
+            if topic := topics.snapshots.get(snapshot.label):
+                self._update.pictures.append(
+                    PictureMessage(starts.get(snapshot.track, 0), topic, snapshot.jpeg)
+                )
+
+    def _topics_of(self, camera: str) -> CameraTopics:
+        base = f"{self.device.base}/{self._levels[camera]}"
+        return CameraTopics(base, self._config.cameras[camera], self._state.cameras[camera])
+
+    def _lay_out(self, camera: str) -> None:
+        before = self.cameras[camera].retained
+        self.cameras[camera] = topics = self._topics_of(camera)
+        self._state.touch("cameras", camera)
+        self._want(topics.retained)
+        self._clear(set(before).difference(topics.retained))
+        self._show(camera)
+        if self._discovery:
+            self._discovery.update(camera, camera_entities(camera, topics, self.device))
+            self._announce(self._discovery)
+
+    def _announce(self, discovery: Discovery) -> None:
+        payloads, left = discovery.take_changes()
+        self._want(payloads)
+        if left or self._held_back:
+            self._held_back |= payloads
+            payloads = dict.fromkeys(left, MIGRATE)
+        self._update.payloads |= payloads
+
+    def _want(self, topics: Collection[str]) -> None:
+        """They are on disk before the broker has them, so that a later run can clear them."""
+        self._update.needs_saving = True
+        self._wanted.update(topics)
+        for topic in topics:
+            self._state.retained[topic] = True
+            self._state.touch("retained", topic)
+
+    def _clear(self, topics: Iterable[str]) -> None:
+        for topic in topics:
+            self._wanted.discard(topic)
+            self._held_back.pop(topic, None)
+            self._update.payloads[topic] = b""
+
+    def _show(self, camera: str) -> None:
+        topics, known, payloads = self.cameras[camera], self._state.cameras[camera], self._update.payloads
+        is_online = camera in self._online and not self._is_leaving
+        counts = self._counts.get(camera, {}) if known.enabled and is_online else {}
+        payloads |= {topic: b"%d" % counts.get(place, 0) for place, topic in topics.counts.items()}
+        payloads |= {topic: to_json(known.lines[line]).encode() for line, topic in topics.lines.items()}
+        payloads[topics.enabled] = b"ON" if known.enabled else b"OFF"
+        payloads[topics.status] = b"online" if is_online else b"offline"
+
+
+def _assign_label_levels(state: PersistentState, config: Config) -> None:
+    for name, camera in config.cameras.items():
+        known = state.cameras[name]
+        of_zones = [label for zone in camera.zones.values() for label in zone.labels or ()]
+        of_camera = known.labels if camera.labels is None else camera.labels
+        known.labels = assign_levels([*of_camera, *of_zones], known.labels)
