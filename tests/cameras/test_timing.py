@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.reader import FrameQueue, LiveTimeline, Offline, Online, Sampler
+from edgesight.cameras.reader import FrameQueue, Offline, Online
 from edgesight.cameras.sources.files import FileTimeline
+from edgesight.cameras.timing import BEHIND_SECONDS, LiveTimeline, Sampler, StreamMonitor
 
 
 def kept(fps, positions):
@@ -53,6 +54,30 @@ def test_live_frames_that_arrive_in_a_burst_keep_the_cameras_spacing():
 def test_a_jump_of_the_cameras_clock_is_not_followed(jump):
     positions = live_positions([(1.0, 0.0), (1.1, jump), (1.2, jump + 0.1)])
     assert list(positions) == pytest.approx([1.0, 1.1, 1.2])
+
+
+@given(st.floats(0.1, 10), st.sampled_from([1, 5, 30]))
+def test_a_clock_at_the_wrong_rate_is_followed(speed, rate):
+    positions = list(live_positions((1 + i / rate, speed * i / rate) for i in range(20 * rate)))
+    settled = range(10 * rate, 19 * rate)
+    assert all(positions[i + rate] - positions[i] == pytest.approx(1, abs=0.2) for i in settled)
+
+
+def test_the_burst_after_a_long_stall_is_as_old_as_it_is():
+    burst = [(31 + i / 1000, i) for i in range(1, 31)]
+    assert list(live_positions([(1.0, 0), *burst])) == pytest.approx(range(1, 32), abs=0.05)
+
+
+def test_only_repeated_skips_are_a_problem_and_only_for_a_while():
+    now = 0.0
+    monitor = StreamMonitor(lambda: now)
+    for is_late in (True, True, False):
+        monitor.record(None, is_late=is_late)
+    assert not monitor.is_behind
+    monitor.record(None, is_late=True)
+    assert (monitor.is_behind, monitor.skipped) == (True, 3)
+    now = BEHIND_SECONDS
+    assert not monitor.is_behind
 
 
 def test_news_that_nobody_collects_is_bounded_and_stays_in_step():

@@ -19,6 +19,14 @@ CAMERA = {
     "zones": {"steps": {"polygon": [[0, 0], [1, 0], [1, 1]]}},
     "lines": {"gate": {"start": [0.5, 1], "end": [0.5, 0]}},
 }
+MANY_CAMERAS = {
+    f"camera {number}": {
+        "source": "clip.mp4",
+        "labels": [f"label {label}" for label in range(20)],
+        "zones": dict.fromkeys("abcde", CAMERA["zones"]["steps"]),
+    }
+    for number in range(8)
+}
 RESULT = Result(width=64, height=48, model="m", backend="xnnpack", inference_ms=1.0, detections=())
 
 

@@ -3,7 +3,7 @@ import tracemalloc
 import pytest
 
 from edgesight import limits
-from edgesight.mqtt.retained import DeviceView
+from edgesight.mqtt.view import DeviceView
 from tests.mqtt.device import EVENTS, PORCH, crossing, event, retained
 from tests.support.broker import Broker, Subscriber
 from tests.support.system import wait_for

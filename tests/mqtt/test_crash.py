@@ -1,8 +1,5 @@
 """The real daemon, killed during a broker outage."""
 
-import sqlite3
-from contextlib import closing
-
 import cv2
 import pytest
 
@@ -11,6 +8,7 @@ from tests.mqtt.device import CAMERA, EVENTS, PORCH, SHED, retained
 from tests.support.broker import Broker, Subscriber
 from tests.support.daemon import Daemon
 from tests.support.scene import still_life
+from tests.support.state_file import query
 from tests.support.system import wait_for
 
 
@@ -26,8 +24,8 @@ def clip(tmp_path_factory):
 
 
 def saved_ids(folder):
-    with closing(sqlite3.connect(folder / "state/shed.sqlite3")) as database:
-        return {row[0] for row in database.execute("SELECT json_extract(payload, '$.id') FROM events")}
+    rows = query(folder / "state/shed.sqlite3", "SELECT json_extract(payload, '$.id') FROM events")
+    return {row[0] for row in rows}
 
 
 def events_until_now(listener):

@@ -1,9 +1,11 @@
 """Discovery as the broker holds it. check_home_assistant.py gives it to the real thing."""
 
+import math
 import re
 
+from edgesight.mqtt import discovery, session
 from edgesight.results import Place
-from tests.mqtt.device import CAMERA, make_config, retained
+from tests.mqtt.device import CAMERA, MANY_CAMERAS, make_config, retained
 
 
 def announcements(broker):
@@ -87,3 +89,40 @@ def test_all_is_sent_again_when_home_assistant_starts(broker, subscriber, start_
     subscriber.publish("homeassistant/status", "online")
     for topic, count in zip(topics, before, strict=True):
         assert subscriber.wait_count(topic, count + 1)[-1].payload
+
+
+def components(broker):
+    """The topic of each entity, by its id."""
+    parts = announcements(broker)
+    assert all(len(part.payload) < 128_000 for part in parts)
+    found = [(each["unique_id"], part.topic) for part in parts for each in part.json["components"].values()]
+    assert len(dict(found)) == len(found)
+    return dict(found)
+
+
+def test_many_entities_come_in_parts_and_stay_in_them(broker, start_device, tmp_path):
+    device = start_device(broker, cameras=MANY_CAMERAS).settle()
+    before = components(broker)
+    assert len(before) > 8 * 6 * 20 * 2
+    more = {"attic": MANY_CAMERAS["camera 0"], **MANY_CAMERAS}
+    device.configure(make_config(broker.port, tmp_path, cameras=more))
+    device.settle().close()
+    start_device(broker, cameras=more).settle()
+    assert components(broker).items() > before.items()
+
+
+def test_one_large_message_of_format_1_is_migrated_before_it_is_split(
+    broker, subscriber, start_device, tmp_path, monkeypatch
+):
+    with monkeypatch.context() as unlimited:
+        unlimited.setattr(discovery, "FULL_BYTES", math.inf)
+        unlimited.setattr(discovery, "MAX_BYTES", math.inf)
+        start_device(broker, cameras=MANY_CAMERAS).settle().close()
+    (whole,) = announcements(broker)
+    subscriber.catch_up()
+    subscriber.messages.clear()
+    monkeypatch.setattr(session, "MIGRATION_SECONDS", 0.1)
+    start_device(broker, cameras=MANY_CAMERAS).settle()
+    first = subscriber.wait("homeassistant/#")
+    assert (first.topic, first.json) == (whole.topic, {"migrate_discovery": True})
+    assert components(broker).keys() == {each["unique_id"] for each in whole.json["components"].values()}

@@ -6,20 +6,12 @@ import time
 import tracemalloc
 
 import pytest
-from paho.mqtt.client import MQTTv5
 
 from edgesight import limits
-from edgesight.mqtt import client
 from edgesight.results import Report, Snapshot
 from tests.mqtt.device import EVENTS, PORCH, RESULT, SHED, crossing, event, retained
 from tests.support.broker import Broker, Subscriber
 from tests.support.system import wait_for
-
-
-@pytest.fixture
-def mqtt5(monkeypatch):
-    """No falling back to 3.1.1, however slow the machine."""
-    monkeypatch.setattr(client, "LOGIN_SECONDS", {MQTTv5: 30})
 
 
 def stop(broker, device):
@@ -127,21 +119,19 @@ def test_the_will_speaks_for_a_device_that_stops_on_a_blocked_connection(broker,
     wait_for(lambda: len({got.json["id"] for got in subscriber.received(EVENTS)}) == 50)
 
 
-@pytest.mark.usefixtures("mqtt5")
 def test_a_message_too_large_for_the_broker_is_reported_and_skipped(start_device):
     with Broker("allow_anonymous true\nmax_packet_size 2000") as broker, Subscriber(broker.port) as listener:
-        device = start_device(broker, home_assistant=False).settle()
+        device = start_device(broker, home_assistant=False, protocol="5").settle()
         device.tell(event(), snapshots=(Snapshot("a", "person", bytes(3000)),))
         listener.wait(EVENTS)
         assert "snapshot/person (Packet too large)" in wait_for(lambda: device.mqtt_stats().problem)
 
 
-@pytest.mark.usefixtures("mqtt5")
 def test_an_event_that_the_broker_forbids_is_counted_and_reported(start_device, tmp_path):
     rules = tmp_path / "acl"
     rules.write_text(f"topic deny {EVENTS}\ntopic readwrite #\n")
     with Broker(f"allow_anonymous true\nacl_file {rules}") as broker:
-        device = start_device(broker)
+        device = start_device(broker, protocol="5")
         device.tell(event())
         assert device.settle().outbox_stats().dropped == 1
         assert f"{EVENTS} (Not authorized)" in device.mqtt_stats().problem

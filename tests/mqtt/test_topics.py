@@ -124,6 +124,7 @@ def test_labels_get_topics_as_they_are_seen_and_keep_them(broker, subscriber, st
     topic = f"{PORCH}/count/traffic_light"
     with start_device(broker, cameras=ANY_LABEL).settle() as device:
         assert not subscriber.received(f"{PORCH}/count/+")
+        device.camera_status("porch", True)
         device.tell(counts={Place(None, "traffic light"): 1})
         subscriber.wait_latest(topic, "1")
     subscriber.wait_latest(f"{SHED}/status", "offline")

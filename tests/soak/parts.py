@@ -1,21 +1,13 @@
-"""A disk, a clock and a network that can go wrong for the daemon alone."""
+"""A disk and a clock that can go wrong for the daemon alone."""
 
-import random
-import select
-import socket
-import socketserver
 import struct
 import subprocess
-import threading
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from tests.support.plugins import compile_c
 from tests.support.system import tool
-
-DAMAGED_SHARE = 0.3  # of reads
 
 
 class SmallDisk:
@@ -55,42 +47,3 @@ class WallClock:
     def set_offset(self, seconds):
         with self._path.open("r+b") as file:
             file.write(struct.pack("q", seconds))
-
-
-class Relay(socketserver.ThreadingTCPServer):
-    """Stands before a camera, at `url`. While `damaging`, it garbles and cuts short what the camera sends."""
-
-    daemon_threads = True
-
-    def __init__(self, camera, seed):
-        super().__init__(("127.0.0.1", 0), None)
-        self.url = camera.url.replace(str(camera.port), str(self.server_address[1]))
-        self.damaging = False
-        self.damaged = 0
-        self._port = camera.port
-        self._random = random.Random(seed)
-        threading.Thread(target=self.serve_forever, daemon=True).start()
-
-    def finish_request(self, viewer, _address):
-        with suppress(OSError), socket.create_connection(("127.0.0.1", self._port)) as camera:
-            while True:
-                source = select.select([viewer, camera], [], [])[0][0]
-                if not (data := source.recv(65536)):
-                    return
-                if source is viewer:
-                    camera.sendall(data)
-                else:
-                    viewer.sendall(self._damage(data) if self.damaging else data)
-
-    def close(self):
-        self.shutdown()
-        self.server_close()
-
-    def _damage(self, data):
-        if self._random.random() > DAMAGED_SHARE:
-            return data
-        self.damaged += 1
-        start = self._random.randrange(len(data))
-        length = self._random.choice((1, 8, 200))
-        replacement = self._random.choice((self._random.randbytes(length), b""))
-        return data[:start] + replacement + data[start + length :]

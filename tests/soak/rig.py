@@ -1,7 +1,5 @@
 """The daemon with its broker and three RTSP cameras, and what can be seen of it from outside."""
 
-import json
-import sqlite3
 import subprocess
 import time
 from contextlib import ExitStack, closing, suppress
@@ -10,11 +8,13 @@ from typing import NamedTuple
 import psutil
 
 from edgesight.graph.networks import self_test
-from tests.soak.parts import Relay, SmallDisk, WallClock
+from tests.soak.parts import SmallDisk, WallClock
 from tests.support.broker import Broker, Subscriber
 from tests.support.daemon import BASE, DEVICE, Daemon
+from tests.support.relay import Relay
 from tests.support.rtsp import RtspCamera
 from tests.support.samples import SSD, sample
+from tests.support.state_file import query
 from tests.support.system import tool
 
 CAMERAS = ("street", "porch", "yard")
@@ -93,10 +93,8 @@ class Rig(ExitStack):
 
     def events_recorded(self):
         """By the state file of a daemon that has stopped."""
-        copy = self._folder / "state.sqlite3"
-        copy.write_bytes((self.disk.outside / f"{DEVICE}.sqlite3").read_bytes())
-        with closing(sqlite3.connect(copy)) as database:
-            return json.loads(dict(database.execute("SELECT name, value FROM facts"))["last_seq"])
+        path = self.disk.outside / f"{DEVICE}.sqlite3"
+        return int(dict(query(path, "SELECT name, value FROM facts"))['["last_seq"]'])
 
     def _troubles(self, earlier, stats):
         parts = {**stats["cameras"], "mqtt": stats["mqtt"], "outbox": stats["outbox"]}
@@ -125,7 +123,7 @@ class Rig(ExitStack):
             clips["street"] = _encode_people(self._folder / "people.mp4")
         self.cameras = {name: self.enter_context(RtspCamera(self._folder, clips[name])) for name in CAMERAS}
         self.relays = {
-            name: self.enter_context(closing(Relay(self.cameras[name], self._seed))) for name in RELAYED
+            name: self.enter_context(closing(Relay(self.cameras[name].port, self._seed))) for name in RELAYED
         }
 
     def _start_daemon(self):
@@ -142,7 +140,7 @@ class Rig(ExitStack):
         models = {"shapes": {"path": detector, "backends": ["xnnpack"], "optimize": False, "deadline": 3}}
         cameras = {
             name: {
-                "source": (self.relays.get(name) or camera).url,
+                "source": camera.url.replace(str(camera.port), str(self.relays.get(name, camera).port)),
                 "model": "shapes",
                 "timeout": 3,
                 "zones": {"left": {"polygon": [[0, 0], [0.4, 0], [0.4, 1], [0, 1]]}},

@@ -48,7 +48,7 @@ def reload_while_the_worker_hangs(daemon, subscriber, tables):
     (worker,) = daemon.children()
     worker.send_signal(signal.SIGSTOP)
     wait_for_more(subscriber, f"{BASE}/stats", 4)  # time for a frame to reach it
-    tables["cameras"]["c"]["fps"] = 5
+    tables["cameras"]["c"]["flip"] = "both"
     daemon.reload(**tables)
     subscriber.wait(f"{BASE}/stats", lambda got: not got.json["cameras"])
     return worker
@@ -82,7 +82,7 @@ def test_a_camera_that_is_stuck_in_a_reload_stops_the_watchdog_pings(broker, tab
         monkeypatch.setattr(camera_module, "STALL_SECONDS", 1)
         monkeypatch.setattr(camera_module, "STALL_INFERENCES", 0)
         wait_for(daemon.is_stalled)
-        tables["cameras"]["c"]["fps"] = 5
+        tables["cameras"]["c"]["flip"] = "both"
         daemon.retire(config_from_table(tables, tmp_path))
         assert daemon.is_stalled()
 
@@ -119,6 +119,7 @@ def test_new_broker_keys_on_a_full_disk_lose_no_event(run_daemon, broker, subscr
         daemon = run_daemon(**tables, prefix=disk.prefix)
         subscriber.wait(EVENTS)
         disk.fill()
+        tables["cameras"]["c"]["flip"] = "both"
         daemon.reload(**tables, mqtt={"keepalive": 20})
         events = [got.json for got in subscriber.wait_count(EVENTS, 3)]
     story = [(event["seq"], event.get("reason", "start")) for event in events]
@@ -136,7 +137,7 @@ def test_closed_decoders_are_given_back(run_daemon, subscriber, tables, tmp_path
         subscriber.wait(EVENTS)
         at_first = memory_mb()
         for reloads in range(1, 6):
-            tables["cameras"]["c"]["fps"] = 5 + reloads
+            tables["cameras"]["c"]["rotate"] = 180 * (reloads % 2)
             daemon.reload(**tables)
             subscriber.wait_count(EVENTS, 1 + 2 * reloads)
         wait_for(lambda: memory_mb() < at_first + 10)

@@ -1,7 +1,10 @@
 """The queue of events on a disk that fills, breaks or is shared."""
 
 import random
+import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing, nullcontext
 
 import pytest
@@ -10,6 +13,15 @@ from edgesight.config.schema import DeviceConfig
 from edgesight.store import outbox as outbox_module
 from edgesight.store.outbox import Outbox
 from tests.mqtt.device import event, full_disk
+from tests.support.system import tool
+
+PRINT_EVENTS = """
+import pathlib, sys
+from edgesight.config.schema import DeviceConfig
+from edgesight.store.outbox import Outbox
+outbox = Outbox(DeviceConfig(name="shed", state_dir=pathlib.Path(sys.argv[1])), 10)
+print(*(event.seq for event in outbox.events_after(0, 10)))
+"""
 
 
 @pytest.fixture
@@ -44,7 +56,8 @@ def run_sql(path, statement):
 def test_past_the_bound_the_oldest_go_and_are_counted(path, caplog):
     with opened(path, 100) as outbox:
         add(outbox, 100)
-        size = path.stat().st_size
+    size = path.stat().st_size
+    with opened(path, 100) as outbox:
         for _ in range(30):
             add(outbox, 30)
     assert path.stat().st_size < 1.5 * size
@@ -57,7 +70,8 @@ def test_past_the_bound_the_oldest_go_and_are_counted(path, caplog):
 def test_the_file_shrinks_and_seq_goes_on(path):
     with opened(path) as outbox:
         add(outbox, 1000)
-        size = path.stat().st_size
+    size = path.stat().st_size
+    with opened(path) as outbox:
         deliver(outbox)
     assert path.stat().st_size < size / 5
     with opened(path) as outbox:
@@ -86,6 +100,19 @@ def test_a_full_disk_at_start_still_gives_up_its_events(path):
         assert deliver(outbox) == [1, 2, 3]
 
 
+def test_a_read_only_disk_at_start_still_gives_up_its_events(path):
+    with opened(path) as outbox:
+        add(outbox, 2)
+        crashed = shutil.copytree(path.parent, path.parent.with_name("crashed"))  # with its log
+    for folder in (path.parent, crashed):
+        script = 'mount --bind "$0" "$0" && mount -o remount,bind,ro "$0" && exec "$@"'
+        read_only = [tool("unshare"), "--map-root-user", "--mount", "sh", "-c", script, folder]
+        if subprocess.run([*read_only, "true"], check=False).returncode:
+            pytest.skip("this system allows no private mount namespace")
+        output = subprocess.check_output([*read_only, sys.executable, "-c", PRINT_EVENTS, folder], text=True)
+        assert output.split() == ["1", "2"]
+
+
 def test_a_state_folder_that_cannot_be_made_yet(path):
     path.parent.write_text("a file is in the way")
     with opened(path) as outbox:
@@ -105,19 +132,20 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("while_running", [False, True])
+@pytest.mark.parametrize(
+    ("damage", "while_running"),
+    [*((damage, False) for damage in DAMAGE), *((damage, True) for damage in list(DAMAGE)[:3])],
+)  # a running daemon's lock keeps out other programs' SQL
 def test_a_damaged_file_is_kept_aside_and_events_go_on(path, damage, while_running):
-    with opened(path) as outbox:
-        add(outbox, 200)
+    with opened(path, 3000) as outbox:
+        add(outbox, 2000)
         add(outbox, 1)
-        if while_running:
-            DAMAGE[damage](path)
-            check_recovery(outbox, path)
     if not while_running:
         DAMAGE[damage](path)
-        with opened(path) as outbox:
-            check_recovery(outbox, path)
+    with opened(path, 3000) as outbox:
+        if while_running:
+            DAMAGE[damage](path)
+        check_recovery(outbox, path)
     with opened(path) as outbox:
         assert (outbox.stats().problem, len(deliver(outbox))) == (None, 3)
 
@@ -133,7 +161,7 @@ def check_recovery(outbox, path):
 def test_garbled_facts_count_as_damage(path):
     with opened(path) as outbox:
         add(outbox, 1)
-    run_sql(path, "UPDATE facts SET value = '7' WHERE name = 'cameras'")
+    run_sql(path, "UPDATE facts SET value = '[' WHERE id = 1")
     with opened(path) as outbox:
         check_recovery(outbox, path)
 

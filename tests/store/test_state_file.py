@@ -1,23 +1,20 @@
 """What a device takes from one run to the next."""
 
 import shutil
-import sqlite3
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from pathlib import Path
 
-from edgesight.results import Snapshot
+from edgesight.results import Report, Snapshot
 from edgesight.stats import Stats
-from edgesight.store import state
+from edgesight.store import state, writer
+from edgesight.store.database import Database
 from tests.mqtt.device import EVENTS, PORCH, RESULT, SHED, crossing, event, full_disk, retained
+from tests.support.state_file import write_format_1
 from tests.support.system import wait_for
 
 
 def test_format_1_opens(broker, subscriber, start_device, tmp_path):
-    with closing(sqlite3.connect(tmp_path / "shed.sqlite3")) as database:
-        database.executescript(Path(__file__).with_name("format-1.sql").read_text())
+    write_format_1(tmp_path / "shed.sqlite3")
     subscriber.publish(f"{SHED}/garage/status", "online", retain=True)
     stats = start_device(broker).settle().outbox_stats()
     events = [got.json for got in subscriber.wait_count(EVENTS, 4)]
@@ -55,7 +52,7 @@ def test_tracks_that_a_crash_left_open_end_once(broker, subscriber, start_device
 
 def test_an_idle_device_writes_nothing(broker, start_device, tmp_path):
     def written():
-        return {path: path.stat().st_mtime_ns for path in [tmp_path, *tmp_path.iterdir()]}
+        return {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()}
 
     with start_device(broker) as device:
         device.tell(crossing())
@@ -115,16 +112,16 @@ def test_a_slow_disk_holds_up_no_other_message_and_nothing_unsaved_is_sent(
 ):
     device = start_device(broker).settle()
     wait_for(lambda: not device._session.outbox.needs_saving)
-    writing, may_finish, save = threading.Event(), threading.Event(), state.Database.save
+    writing, may_finish, save = threading.Event(), threading.Event(), Database.save
 
     def slow_save(*arguments):
         writing.set()
         assert may_finish.wait(60)
         save(*arguments)
 
-    monkeypatch.setattr(state.Database, "save", slow_save)
-    with ThreadPoolExecutor() as camera:
-        camera.submit(device.tell, crossing())
+    monkeypatch.setattr(Database, "save", slow_save)
+    try:
+        device.report("porch", Report(events=(crossing(),)))
         assert writing.wait(30)
         parts = {"mqtt": device.mqtt_stats(), "outbox": device.outbox_stats()}
         device.publish_stats(Stats(device="shed", version="1", uptime=1, memory_mb=1, **parts))
@@ -133,6 +130,21 @@ def test_a_slow_disk_holds_up_no_other_message_and_nothing_unsaved_is_sent(
         subscriber.wait_count(f"{SHED}/stats", 2)
         assert subscriber.received(EVENTS) == []
         assert subscriber.received(f"{PORCH}/line/gate/count")[-1].json["left_to_right"] == 0
+        assert not device.stalled
+    finally:
         may_finish.set()
     subscriber.wait(EVENTS)
     subscriber.wait(f"{PORCH}/line/gate/count", lambda got: got.json["left_to_right"] == 1)
+
+
+def test_a_disk_that_hangs_is_reported_and_events_go_on(broker, subscriber, start_device, monkeypatch):
+    device, may_finish, save = start_device(broker).settle(), threading.Event(), Database.save
+    monkeypatch.setattr(writer, "DISK_TIMEOUT", 0.2)
+    monkeypatch.setattr(Database, "save", lambda *arguments: may_finish.wait(60) and save(*arguments))
+    try:
+        device.report("porch", Report(events=(crossing(),)))
+        subscriber.wait(EVENTS)
+        assert "has not answered" in device.outbox_stats().problem
+    finally:
+        may_finish.set()
+    wait_for(lambda: device.outbox_stats().problem is None)

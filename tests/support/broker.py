@@ -112,13 +112,14 @@ class Subscriber:
         self._client.on_connect = lambda client, *_: client.subscribe(topic_filter, qos=1)
         self._client.on_subscribe = lambda *_: self._subscribed.set()
         self._client.on_disconnect = lambda *_: self._subscribed.clear()
-        self._client.on_message = lambda _client, _data, got: self.messages.append(
-            Message(got.topic, got.payload, got.qos, bool(got.retain), time.time())
-        )
+        self._client.on_message = lambda _client, _data, got: self._keep(got)
         self._client.reconnect_delay_set(0.1, 0.1)
         self._client.connect("127.0.0.1", port)
         self._client.loop_start()
         self.wait_subscribed()
+
+    def _keep(self, got):
+        self.messages.append(Message(got.topic, got.payload, got.qos, bool(got.retain), time.time()))
 
     def wait_subscribed(self):
         assert self._subscribed.wait(30), "the broker did not accept the subscription"

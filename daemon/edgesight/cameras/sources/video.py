@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -79,39 +78,29 @@ def stream_captures(
     address: Address, config: CameraConfig, slot_of: SlotOf | None, body: Readable | None = None
 ) -> Captures:
     """From `body` if the camera has answered already."""
-    is_silent = False
     try:
-        container = open_container(body, LIVE_OPTIONS) if body else _connect(address, config)
-        try:
+        with open_container(body, LIVE_OPTIONS) if body else _connect(address, config) as container:
             stream = video_stream(container)
             decoder = VideoDecoder(stream, slot_of, config.hardware_decoder)
-            with closing(receive(_packets(stream, config.timeout), attrgetter("size"))) as packets:
+            video = _packets(container, stream.index, config.timeout)
+            with closing(receive(video, attrgetter("size"))) as packets:
                 for packet, arrival in packets:
                     yield from decoder.live_captures(packet, arrival)
-        except (av.error.ExitError, av.error.TimeoutError, TimeoutError):
-            is_silent = not body
-            raise _Silent(address, config) from None
-        finally:
-            if is_silent:  # RTSP's goodbye would wait for a second timeout
-                threading.Thread(target=container.close, name="close stream", daemon=True).start()
-            else:
-                container.close()
-    except (av.error.ExitError, av.error.TimeoutError):
+    except (av.error.ExitError, av.error.TimeoutError, TimeoutError):
         raise _Silent(address, config) from None
     except av.FFmpegError as error:  # its full text repeats the URL
         raise Unavailable(f"{address.host}: {error.strerror}") from None
 
 
-def _packets(stream: av.VideoStream, timeout: float) -> Iterator[av.Packet[Any]]:
-    assert isinstance(stream.container, av.container.InputContainer)
+def _packets(container: av.container.InputContainer, index: int, timeout: float) -> Iterator[av.Packet[Any]]:
+    """FFmpeg's own timeout isn't enough: sound renews it, and at the first it gives what its parser held."""
     deadline = time.monotonic() + timeout
-    # Every stream is read, since sound that goes on would keep FFmpeg's own timeout from passing.
-    for packet in stream.container.demux():
-        if packet.size and packet.stream.index == stream.index:
+    for packet in container.demux():
+        if time.monotonic() >= deadline:
+            raise TimeoutError
+        if packet.size and packet.stream.index == index:
             yield packet
             deadline = time.monotonic() + timeout
-        elif time.monotonic() > deadline:
-            raise TimeoutError
 
 
 def _connect(address: Address, config: CameraConfig) -> av.container.InputContainer:
