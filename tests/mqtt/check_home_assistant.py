@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -12,13 +13,16 @@ import pytest
 from edgesight.mqtt.home_assistant import FRESH_SECONDS
 from edgesight.results import Place, Snapshot
 from edgesight.stats import CameraStats, ModelStats, Stats
-from tests.mqtt.device import EVENTS, crossing, event
+from tests.mqtt.device import CAMERA, EVENTS, crossing, event
+from tests.support.daemon import Daemon
+from tests.support.scene import still_life
 from tests.support.system import ROOT, wait_for
 
 PAGE = (ROOT / "docs/home-assistant.md").read_text()
 EXAMPLES = dict(re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL))
 CAMERAS = tomllib.loads(EXAMPLES["toml"])["cameras"]
 ENTITIES = set(re.findall(r"`(\w+\.shed_\w+)`", PAGE))
+RELEASE = "b88f4fa"
 RING = "A person is on the steps"
 
 
@@ -141,3 +145,35 @@ def test_entities_that_the_config_lost_are_removed(broker, start_device, device,
     device.close()
     start_device(broker, cameras=CAMERAS)
     wait_for(lambda: hass.states.keys() >= ENTITIES and not [name for name in hass.states if "tur_" in name])
+
+
+@pytest.mark.parametrize("count", [1, 3], ids=["one message", "split into parts"])
+def test_an_upgrade_keeps_every_entity(broker, subscriber, hass, colour_model, tmp_path, count):
+    def wait_all_available():
+        wait_for(lambda: (states := hass.states) and "unavailable" not in states.values(), 180)
+
+    archive = subprocess.check_output(["git", "archive", RELEASE, "daemon"], cwd=ROOT)
+    subprocess.run(["tar", "x"], input=archive, cwd=tmp_path, check=True)
+    camera = {"source": still_life(tmp_path / "red.jpg"), "loop": True, "labels": ["red", "green", "blue"]}
+    zone = CAMERA["zones"]["steps"]
+    camera["zones"] = {f"zone {number}": zone for number in range(2 if count == 1 else 25)}
+    tables = {"models": {"m": colour_model}, "cameras": {f"c{number}": camera for number in range(count)}}
+    program = [sys.executable, "-c", "from edgesight.cli import main; main()"]
+    env = {"PYTHONPATH": str(tmp_path / "daemon")}
+    with Daemon(tmp_path / "run", broker.port, program=program, env=env, **tables) as released:
+        hass.wait("sensor.shed_c0_red_count", "1")
+        wait_all_available()
+        assert "health" not in subscriber.wait("+/+/stats").json
+        before = hass.ask()["registry"]
+        assert released.stop() == 0
+    hass.wait("sensor.shed_c0_red_count", "unavailable")
+    with Daemon(tmp_path / "run", broker.port, **tables):
+        subscriber.wait("+/+/stats", lambda got: "health" in got.json)
+        if count > 1:
+            subscriber.wait("homeassistant/device/+/config", lambda got: got.topic.endswith("_2/config"))
+        hass.wait(f"sensor.shed_c{count - 1}_red_count", "1")
+        wait_for(lambda: hass.states.keys() >= before.keys(), 120)
+        wait_all_available()
+        assert hass.ask()["registry"] == before
+        hass.wait("binary_sensor.shed_problem", "off")
+    print(f"{len(before)} entities")

@@ -12,6 +12,7 @@ from unittest.mock import Mock
 
 from homeassistant import auth, bootstrap, config, config_entries, core, loader
 from homeassistant.core_config import async_process_ha_core_config
+from homeassistant.helpers import entity_registry
 from homeassistant.setup import async_setup_component
 
 
@@ -45,7 +46,8 @@ async def main(folder, port):
         await hass.async_block_till_done()
         states = {state.entity_id: state.state for state in hass.states.async_all()}
         messages = [call["service_data"]["message"] for call in calls if call["service"] == "create"]
-        print(json.dumps({"states": states, "notifications": messages}), flush=True)
+        entries = {entry.entity_id: entry.id for entry in entity_registry.async_get(hass).entities.values()}
+        print(json.dumps({"states": states, "notifications": messages, "registry": entries}), flush=True)
     await hass.async_stop()
 
 

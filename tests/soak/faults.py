@@ -9,6 +9,7 @@ import psutil
 
 from tests.soak.rig import CAMERAS, RECOVERY_TIMEOUT, RELAYED
 from tests.support.system import wait_for
+from tests.support.throttle import throttled
 
 HOUR, YEAR = 3600, 365 * 86_400
 
@@ -97,6 +98,30 @@ def freeze_the_broker(rig, dice):
     rig.broker.thaw()
 
 
+@fault("broker")
+def limit_the_size_of_messages(rig, dice):
+    usual = rig.broker.config_path.read_text()
+    _restart_broker(rig, f"{usual}{dice.choice(('message_size_limit', 'max_packet_size'))} 4096\n")
+    yield
+    _restart_broker(rig, usual)
+
+
+@fault("daemon")
+def starve_the_daemon(rig, dice):
+    with throttled(rig.daemon.process.pid, dice.uniform(0.02, 0.05)):
+        yield
+
+
+@fault("workers", "config", "daemon")
+def overwrite_a_model(rig, dice):
+    path = rig.tables["models"]["shapes"]["path"]
+    sound = path.read_bytes()
+    path.write_bytes(dice.randbytes(len(sound)))
+    _signal_workers(rig, signal.SIGKILL)
+    yield
+    path.write_bytes(sound)
+
+
 @fault("camera")
 def kill_a_camera(rig, dice):
     camera = rig.cameras[dice.choice(CAMERAS)]
@@ -121,8 +146,17 @@ def reload_a_camera(rig, dice):
 
 
 @fault("config")
+def reload_a_cameras_geometry(rig, dice):
+    camera = rig.tables["cameras"][dice.choice(CAMERAS)]
+    camera["flip"] = "none" if camera.get("flip") == "horizontal" else "horizontal"
+    rig.daemon.reload(**rig.tables)
+    yield
+
+
+@fault("config")
 def reload_a_model(rig, dice):
-    dice.choice(list(rig.tables["models"].values()))["threshold"] = dice.uniform(0.45, 0.55)
+    model = dice.choice(list(rig.tables["models"].values()))
+    model |= {"threshold": dice.uniform(0.45, 0.55), "deadline": dice.uniform(3, 4)}
     rig.daemon.reload(**rig.tables)
     yield
 
@@ -138,7 +172,7 @@ def reload_the_broker_keys(rig, dice):
 def reload_a_bad_config(rig, dice):
     rig.daemon.reload(cameras={"street": {"sauce": "none"}})
     yield
-    rig.daemon.configure(**rig.tables)
+    rig.daemon.reload(**rig.tables)
 
 
 # What a full disk couldn't take dies with the daemon, so these two wait for a disk that works.
@@ -172,6 +206,13 @@ def _leaving_no_process(rig):
     workers = rig.daemon.children()
     yield
     wait_for(lambda: not any(map(_is_alive, workers)))
+
+
+def _restart_broker(rig, settings):
+    rig.broker.stop()
+    rig.broker.config_path.write_text(settings)
+    rig.broker.start()
+    rig.logger.wait_subscribed()
 
 
 def _is_alive(process):

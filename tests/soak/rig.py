@@ -97,12 +97,14 @@ class Rig(ExitStack):
         return int(dict(query(path, "SELECT name, value FROM facts"))['["last_seq"]'])
 
     def _troubles(self, earlier, stats):
-        parts = {**stats["cameras"], "mqtt": stats["mqtt"], "outbox": stats["outbox"]}
-        troubles = [f"{name}: {part['problem']}" for name, part in parts.items() if part.get("problem")]
+        causes = [part["cause"] for part in stats["health"]["parts"] if "cause" in part]
+        troubles = [cause for cause in causes if "skips ahead" not in cause]  # that is said for a minute more
         for name in CAMERAS:
             before, now = (each["cameras"].get(name, {}) for each in (earlier, stats))
             if not (now.get("online") and before and now["frames"] > before["frames"]):
                 troubles.append(f"{name} analyses nothing")
+            elif now["skipped"] > before["skipped"]:
+                troubles.append(f"{name} is behind")
         troubles += [model["reason"] for model in stats["models"].values() if not model.get("backend")]
         if stats["outbox"]["depth"] > 10:
             troubles.append("the outbox is backed up")

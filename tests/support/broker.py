@@ -40,7 +40,7 @@ class Broker:
         if embedded or not mosquitto:
             self._command = [sys.executable, "-c", RUN_EMBEDDED, str(self.port)]
             return
-        path = Path(self._folder.name, "mosquitto.conf")
+        self.config_path = path = Path(self._folder.name, "mosquitto.conf")
         path.write_text(
             f"user {getpass.getuser()}\nlog_dest none\nset_tcp_nodelay true\nmax_queued_messages 100000\n"
             f"persistence {str(persistent).lower()}\npersistence_location {self._folder.name}/\n"

@@ -33,7 +33,7 @@ function cameraCard(stats, name) {
       fps: camera.fps.toFixed(1),
       frames: count(camera.frames),
       dropped: count(camera.drops + camera.skipped),
-      ...(camera.online && { lag: `${camera.lag.toFixed(1)} s` }),
+      ...("lag" in camera && { lag: `${camera.lag.toFixed(1)} s` }),
     }),
     camera.online && stages(camera.stage_ms),
     problem(status),
