@@ -1,4 +1,4 @@
-"""`python -m benchmarks.overload`: a 1080p RTSP camera, and a daemon with half the CPU that decoding needs."""
+"""`python -m benchmarks.overload`: a 1080p RTSP camera, and half the CPU that decoding it needs."""
 
 import tempfile
 import time
