@@ -135,11 +135,11 @@ class Fit(NamedTuple):
 
 
 def fit(resize: str, picture: Size, size: Size) -> Fit:
-    """Place a picture on an input of `size`, by "stretch", "letterbox" or "crop"."""
+    """Place a picture on an input of `size`, by "stretch", "letterbox", "pad" (at the top left) or "crop"."""
     zooms = size[0] / picture[0], size[1] / picture[1]
-    if resize == "letterbox":
+    if resize in ("letterbox", "pad"):
         width, height = (max(round(side * min(zooms)), 1) for side in picture)
-        left, top = (size[0] - width) // 2, (size[1] - height) // 2
+        left, top = (0, 0) if resize == "pad" else ((size[0] - width) // 2, (size[1] - height) // 2)
         right, bottom = size[0] - width - left, size[1] - height - top
         window = (-left / width, -top / height, 1 + right / width, 1 + bottom / height)
         return Fit(WHOLE, (width, height), (top, bottom, left, right), window)

@@ -22,7 +22,8 @@ HARDWARE_ID_FILES = (Path("/sys/firmware/devicetree/base/serial-number"), Path("
 Options = dict[str, str | int | float | bool]
 
 Task = Literal["detection", "classification", "pose", "segmentation"]
-Resize = Literal["stretch", "letterbox", "crop"]
+Resize = Literal["stretch", "letterbox", "pad", "crop"]
+ChannelOrder = Literal["rgb", "bgr"]
 Flip = Literal["none", "horizontal", "vertical", "both"]
 
 

@@ -12,7 +12,7 @@ from edgesight.errors import EdgesightError
 from edgesight.files import cache_folder, file_fingerprint
 from edgesight.inference.tpus import TpuAllocator
 from edgesight.isolation import CancelScope, call_isolated
-from edgesight.models.model import Model, ModelVariants
+from edgesight.models.model import RAW, Model, ModelVariants, PixelFormat
 from edgesight.tensors import TensorSpec
 from edgesight.worker.backends import WorkerSpec
 
@@ -138,7 +138,7 @@ def staged(candidate: Candidate, request: ModelRequest) -> Candidate:
     chain = replace(
         model,
         input=TensorSpec("frame", (1, height, width, 3), "uint8"),
-        pixels=replace(model.pixels, channels=3, channels_first=False, mean=(0.0,), std=(1.0,)),
+        pixels=PixelFormat(model.pixels.size, 3, False, *RAW, model.pixels.resize),
         takes_frames=not request.refine_only,  # crops differ in size, and each size would be compiled
     )
     scores, *others = model.outputs

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from edgesight.config.schema import Resize, Task
+from edgesight.config.schema import ChannelOrder, Resize, Task
 from edgesight.geometry import WHOLE, Box, Size, box_from, clip_box
 from edgesight.models.metadata import Metadata
 from edgesight.models.structure import EDGETPU_OP, Structure
@@ -45,6 +45,7 @@ class PixelFormat:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     resize: Resize
+    channel_order: ChannelOrder = "rgb"  # which `mean` and `std` are in too
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ class Family:
     decode: Callable[[Model, Sequence[Array], Box, float], Sequence[Finding]]  # outputs, window, threshold
     recognise: Callable[[ModelInfo], OutputLayout | None] = lambda _: None
     normalisation: Normalisation | None = None  # where the file doesn't tell
+    channel_order: ChannelOrder = "rgb"
     resize: Resize = "stretch"
     encode: Callable[[Model, Picture], list[Array]] | None = None  # in place of the usual preprocessing
     condense: Callable[[Model], Model | None] = lambda _: None  # as it looks once a GPU shrinks its output

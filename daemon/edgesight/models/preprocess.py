@@ -59,7 +59,7 @@ def pixel_format(spec: TensorSpec, family: Family, metadata: Metadata, settings:
     if layout.channels == 1:
         mean, std = (sum(mean) / len(mean),), (sum(std) / len(std),)
     resize = settings.resize or metadata.resize or family.resize
-    return PixelFormat(*layout, mean, std, resize)
+    return PixelFormat(*layout, mean, std, resize, family.channel_order)
 
 
 def normalisation(spec: TensorSpec, family: Family, metadata: Metadata) -> Normalisation | None:
@@ -127,6 +127,8 @@ def preprocess(model: Model, picture: Picture) -> ModelInput:
         shown = cv2.copyMakeBorder(rgb, *margins, cv2.BORDER_CONSTANT, value=(LETTERBOX_GREY,) * 3)
     if pixels.channels == 1:
         shown = cv2.cvtColor(shown, cv2.COLOR_RGB2GRAY)
+    elif pixels.channel_order == "bgr":
+        shown = cv2.cvtColor(shown, cv2.COLOR_RGB2BGR)
     if (table := _table(model.input, pixels)) is not None:
         shown = cv2.LUT(shown, table)
     if pixels.channels_first and pixels.channels == 3:

@@ -1,7 +1,7 @@
 """The families of models, a file each. To add one, write its `Family` and list it here."""
 
 from edgesight.config.schema import Task
-from edgesight.models.decoders import classifier, movenet, segmentation, ssd, yolo
+from edgesight.models.decoders import classifier, movenet, segmentation, ssd, yolo, yolox
 from edgesight.models.model import Family, ModelInfo, OutputLayout
 from edgesight.models.structure import UnreadableModel
 
@@ -12,6 +12,7 @@ _IN_ORDER = (
     classifier.CLASSIFIER,
     yolo.V8,
     yolo.V5,
+    yolox.YOLOX,
     yolo.NMS,
     segmentation.SEMANTIC,
 )

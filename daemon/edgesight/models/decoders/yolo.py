@@ -72,7 +72,7 @@ def _decode_v5(model: Model, outputs: Sequence[Array], window: Box, threshold: f
     spec = model.outputs[0]
     stored = outputs[0][0].T if model.transposed else outputs[0][0]
     rows = spec.dequantise(stored[stored[:, 4] >= spec.stored_level(threshold)])
-    return _from_centres(model, rows[:, :4], *_best(rows[:, 5:] * rows[:, 4:5]), window, threshold)
+    return from_centres(model, rows[:, :4], *_best(rows[:, 5:] * rows[:, 4:5]), window, threshold)
 
 
 def _decode_v8(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Detection]:
@@ -80,7 +80,7 @@ def _decode_v8(model: Model, outputs: Sequence[Array], window: Box, threshold: f
     spec = model.outputs[0]
     stored = outputs[0][0].T if model.transposed else outputs[0][0]
     rows = spec.dequantise(stored[:, stored[4:].max(axis=0) >= spec.stored_level(threshold)]).T
-    return _from_centres(model, rows[:, :4], *_best(rows[:, 4:]), window, threshold)
+    return from_centres(model, rows[:, :4], *_best(rows[:, 4:]), window, threshold)
 
 
 def _decode_nms(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Detection]:
@@ -93,7 +93,7 @@ def _decode_nms(model: Model, outputs: Sequence[Array], window: Box, threshold: 
 def _decode_best(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Detection]:
     """What a GPU returns of v5 or v8. A row is a box's centre and size, its best score and that class."""
     rows = outputs[0][0]
-    return _from_centres(model, rows[:, :4], rows[:, 4], rows[:, 5].astype(int), window, threshold)
+    return from_centres(model, rows[:, :4], rows[:, 4], rows[:, 5].astype(int), window, threshold)
 
 
 def _condense(model: Model) -> Model:
@@ -105,9 +105,10 @@ def _best(class_scores: Array) -> tuple[Array, Array]:
     return class_scores.max(axis=1), class_scores.argmax(axis=1)
 
 
-def _from_centres(
+def from_centres(
     model: Model, boxes: Array, scores: Array, class_ids: Array, window: Box, threshold: float
 ) -> list[Detection]:
+    """Detections from rows of centre and size, after non-maximum suppression."""
     sound = (scores >= threshold) & np.isfinite(boxes).all(axis=1)
     boxes, scores, class_ids = _as_fractions(model, boxes[sound]), scores[sound], class_ids[sound]
     corners = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])

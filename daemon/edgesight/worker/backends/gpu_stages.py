@@ -72,6 +72,7 @@ def frame_to_input(
     mean: Sequence[float],
     std: Sequence[float],
     resize: str,
+    channel_order: str = "rgb",
 ) -> g.Graph:
     """RGB bytes to what a model takes. The keywords are a PixelFormat's. A frame to crop comes cropped."""
     rgb = g.placeholder("frame", (1, frame[1], frame[0], 3), "uint8")
@@ -81,6 +82,8 @@ def frame_to_input(
         x = g.pad(x - LETTERBOX_GREY, [(0, 0), (top, bottom), (left, right), (0, 0)]) + LETTERBOX_GREY
     if channels == 1:
         x = g.conv2d(x, np.reshape(LUMA, (1, 1, 1, 3)))
+    elif channel_order == "bgr":
+        x = g.conv2d(x, np.eye(3)[::-1].reshape(3, 1, 1, 3))
     x = (x - np.resize(mean, channels)) * (1 / np.resize(std, channels))
     if dtype != "float32":
         x = g.cast(g.floor(g.clip(x, np.iinfo(dtype).min, np.iinfo(dtype).max) + 0.5), dtype)
