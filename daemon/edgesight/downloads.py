@@ -23,9 +23,17 @@ class Download:
     checksum: str  # SHA-256, or git's blob id
 
     def matches(self, content: bytes) -> bool:
-        if len(self.checksum) == GIT_BLOB_ID_LENGTH:
-            return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest() == self.checksum
-        return hashlib.sha256(content).hexdigest() == self.checksum
+        return (git_blob_id if len(self.checksum) == GIT_BLOB_ID_LENGTH else sha256)(content) == self.checksum
+
+
+def sha256(content: bytes) -> str:
+    """In hexadecimal."""
+    return hashlib.sha256(content).hexdigest()
+
+
+def git_blob_id(content: bytes) -> str:
+    """The name that git gives these bytes."""
+    return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()
 
 
 def from_github(name: str, repository: str, commit: str, path: str, checksum: str) -> Download:

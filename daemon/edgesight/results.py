@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, Literal, NamedTuple
 
-from edgesight.geometry import Box, Polygon
+from edgesight.geometry import Box, Point, Polygon, box_within, clip_point, point_from
 
 DIGITS = 5
 
@@ -33,6 +33,16 @@ class Classification:
 
 
 @dataclass(frozen=True)
+class Keypoint:
+    """One joint of a pose, or one landmark of a face."""
+
+    name: str
+    x: float
+    y: float
+    score: float
+
+
+@dataclass(frozen=True)
 class Detection:
     """One object. A pipeline adds its track and zones, and whether the box was only predicted."""
 
@@ -43,16 +53,22 @@ class Detection:
     track: str | None = None
     zones: tuple[str, ...] = ()
     predicted: bool = False
+    keypoints: tuple[Keypoint, ...] | None = None  # from a pose detector
+    polygons: tuple[Polygon, ...] | None = None  # from a mask detector
 
+    def with_shapes_of(self, other: "Detection", source: Box, target: Box) -> "Detection":
+        """With another's keypoints and polygons, moved and scaled by what takes `source` to `target`."""
+        if other.keypoints is None and other.polygons is None:
+            return self
 
-@dataclass(frozen=True)
-class Keypoint:
-    """One joint of a pose."""
+        def moved(x: float, y: float) -> Point:
+            return clip_point(point_from(target, box_within(source, (x, y, x, y))[:2]))
 
-    name: str
-    x: float
-    y: float
-    score: float
+        keypoints = other.keypoints and tuple(
+            Keypoint(k.name, *moved(k.x, k.y), k.score) for k in other.keypoints
+        )
+        polygons = other.polygons and tuple(tuple(moved(*point) for point in each) for each in other.polygons)
+        return replace(self, keypoints=keypoints, polygons=polygons)
 
 
 @dataclass(frozen=True)
@@ -127,6 +143,9 @@ def _plain_detection(found: Detection) -> dict[str, Any]:
     }
     if not found.predicted:
         del plain["predicted"]
+    for shapes in ("keypoints", "polygons"):
+        if (value := plain.pop(shapes)) is not None:
+            plain[shapes] = to_plain(value)
     return plain
 
 

@@ -36,6 +36,21 @@ class TensorSpec:
     def nbytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
+    @property
+    def holds_integers(self) -> bool:
+        return "int" in self.dtype and not self.scale
+
+    @property
+    def real_range(self) -> tuple[float, float]:
+        """The lowest and highest values that a quantised tensor can stand for."""
+        stored = np.iinfo(self.dtype)
+        return (stored.min - self.zero_point) * self.scale, (stored.max - self.zero_point) * self.scale
+
+    @property
+    def holds_probabilities(self) -> bool:
+        """Whether it is quantised as TFLite quantises a sigmoid or a softmax: from 0, in steps of 1/256."""
+        return self.scale == 1 / 256 and self.real_range[0] == 0
+
     def dequantise(self, stored: Array) -> Array:
         real = stored.astype(np.float32)
         return (real - self.zero_point) * np.float32(self.scale) if self.scale else real

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from edgesight.cli.models import check_support
+from edgesight.cli.inspect import check_support
 from edgesight.config.schema import ModelConfig
 from edgesight.inference.probing import make_request
 from tests.inference.parts import CLASSIFIER, COMPILED_CLASSIFIER

@@ -10,8 +10,8 @@ from hypothesis.extra.numpy import arrays
 
 from edgesight.cameras.frame import RgbPicture
 from edgesight.geometry import box_from, overlaps
+from edgesight.models.decoders.boxes import suppress
 from edgesight.models.decoders.segmentation import segment_from_mask
-from edgesight.models.decoders.yolo import suppress
 from edgesight.models.preprocess import preprocess
 from edgesight.models.reading import read_model
 

@@ -8,11 +8,15 @@ from edgesight import limits
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import InputError
 from edgesight.models.catalogue import COCO_80
-from edgesight.models.labels import parse_labels
+from edgesight.models.labels import LabelFile
 from edgesight.models.reading import read_model
 from tests.support.networks import fixed_answers
 
 PETS = {0: "cat", 1: "guinea pig", 2: "dog"}
+
+
+def parse_labels(text, class_count, origin="f", **layout):
+    return LabelFile(text, origin).by_class(class_count, **layout)
 
 
 @pytest.fixture

@@ -26,6 +26,7 @@ from edgesight.inference.candidate import REWRITE_SECONDS, REWRITER, Absent, Can
 from edgesight.inference.launcher import START_TIMEOUT, warm_up
 from edgesight.inference.probing import make_request, probe_backend
 from edgesight.isolation import call_isolated
+from edgesight.models.archive import is_zip
 from edgesight.models.file import ModelFile
 
 MAX_SAMPLES = 64
@@ -55,6 +56,9 @@ def optimize(model: str, output: Path, samples: tuple[Path, ...], **keys: Any) -
     request = make_request(*choose_model(model, config, keys), config)
     if request.variants.edgetpu and request.variants.edgetpu.path == request.settings.path:
         raise InputError(f"{model}: it is compiled for the Edge TPU, and rewrites are for the CPU")
+    with request.variants.primary.path.open("rb") as source:
+        if is_zip(source.read(4)):
+            raise InputError(f"{model}: unzip it first, and name its .tflite")
     if isinstance(original := probe_backend("xnnpack", request), Absent):
         raise InputError(original.reason)
     if output.exists() and output.samefile(original.model.path):

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from edgesight.config.schema import Config, Resize, Task
+from edgesight.config.schema import ChannelOrder, Config, Resize, Task
 from edgesight.errors import InputError
 from edgesight.models.catalogue import DEFAULT_DETECTOR
 
@@ -50,10 +50,12 @@ def reading_options(command: Command) -> Command:
                 ("task", get_args(Task)),
                 ("decoder", [*FAMILIES]),
                 ("resize", get_args(Resize)),
+                ("channels", get_args(ChannelOrder)),
             )
         ),
         click.option("--mean", type=_numbers, metavar="N[,N,N]", help="The model gets (pixel - mean) / std."),
         click.option("--std", type=_numbers, metavar="N[,N,N]"),
+        click.option("--trial/--no-trial", default=None, help="Try it on plain pictures first. Default: on."),
     ]
     for option in reversed(options):
         command = option(command)

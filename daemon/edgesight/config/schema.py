@@ -131,6 +131,8 @@ class ModelConfig:
     resize: Resize | None = None
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
+    channels: ChannelOrder | None = None
+    trial: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,7 +24,8 @@ from edgesight.config.schema import (
     safe_level,
 )
 from edgesight.errors import BadKey, suggest
-from edgesight.models.catalogue import CATALOGUE, export_advice, is_promptable
+from edgesight.models.catalogue import CATALOGUE, is_promptable
+from edgesight.models.exports import export_advice
 from edgesight.models.labels import suggest_label
 
 BACKENDS = ("auto", "edgetpu", "gpu", "xnnpack", "builtin", "capi", "numpy", "remote")
@@ -119,7 +120,7 @@ def check_model(key: str, model: ModelConfig, config: Config) -> Iterator[BadKey
         yield BadKey(f"{key}.name", f'no "{model.name}" in the catalogue{hint}')
     for name, values in (("mean", model.mean), ("std", model.std)):
         if values is not None and len(values) not in (1, 3):
-            yield BadKey(f"{key}.{name}", "expected one number, or three for red, green and blue")
+            yield BadKey(f"{key}.{name}", "expected one number, or three: one for each channel")
     if model.serve and is_promptable(model):
         yield BadKey(f"{key}.serve", f"{model.name} can't be served")
     if model.decoder is not None:

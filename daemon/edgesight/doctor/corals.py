@@ -89,7 +89,8 @@ def _try_coral(coral: Coral, settings: EdgeTpuConfig, runtime: str, model: Model
     """A mismatched library crashes as it is attached to any model, so even the probe shows that."""
     blank = np.zeros(model.input.shape, model.input.dtype)
     try:
-        with start_worker(edgetpu_spec(coral, model.path, settings), settings.python, TIMEOUT) as worker:
+        spec = edgetpu_spec(coral, model.path, settings)
+        with start_worker(spec, settings.python, TIMEOUT, file=model.file) as worker:
             worker.invoke([blank], TIMEOUT)
     except WorkerFailed as failure:
         return _explain(failure, coral, runtime, settings.python)

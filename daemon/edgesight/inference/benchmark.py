@@ -14,9 +14,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
-import cv2
-import numpy as np
-
 from edgesight import __version__
 from edgesight.cameras.frame import Picture, RgbPicture
 from edgesight.config.schema import ModelConfig
@@ -28,15 +25,14 @@ from edgesight.inference.probing import runtime_fingerprint
 from edgesight.models.decoders import sam
 from edgesight.models.model import Model
 from edgesight.models.preprocess import preprocess
+from edgesight.models.trial import draw_shapes
 from edgesight.results import Finding
-from edgesight.tensors import Array
 from edgesight.worker.backends import Placement
 
 log = logging.getLogger(__name__)
 
 
 DRAWN_PICTURES = 3
-DRAWN_SIDE = 320
 
 
 FORMAT = 1
@@ -99,19 +95,10 @@ def differences(model: Model, reference: Trial, trial: Trial) -> list[str]:
 
 
 def drawn_pictures(model: Model) -> list[Picture]:
-    """Soft shapes, to which a network responds far more than to noise. They are the same every time."""
+    """They are the same every time."""
     if model.promptable:
         return [sam.disc_picture()]
-    return [RgbPicture(_draw(np.random.default_rng(seed))) for seed in range(DRAWN_PICTURES)]
-
-
-def _draw(random: "np.random.Generator") -> Array:
-    canvas = cv2.resize(random.integers(40, 216, (4, 4, 3), np.uint8), (DRAWN_SIDE, DRAWN_SIDE))
-    for _ in range(6):
-        x, y, width, height, angle = random.integers(20, DRAWN_SIDE - 20, 5).tolist()
-        colour = random.integers(0, 256, 3).tolist()
-        cv2.ellipse(canvas, (x, y), (width // 4, height // 4), angle, 0, 360, colour, cv2.FILLED)
-    return cv2.blur(canvas, (3, 3))
+    return [RgbPicture(draw_shapes(seed)) for seed in range(DRAWN_PICTURES)]
 
 
 @dataclass(frozen=True, kw_only=True)

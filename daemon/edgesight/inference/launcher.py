@@ -11,6 +11,7 @@ from edgesight.backoff import Backoff
 from edgesight.config.schema import ModelConfig
 from edgesight.inference.candidate import Candidate, ModelRequest
 from edgesight.inference.pool import WorkerProcess, start_worker
+from edgesight.inference.trial import require_trial
 from edgesight.isolation import IMPORT_TIMEOUT, CancelScope, WorkerFailed
 from edgesight.models.decoders import sam
 from edgesight.models.preprocess import preprocess
@@ -191,6 +192,12 @@ class Launcher:
             timeout = min(timeout, import_timeout)
         warm = warm_up(candidate, spec, timeout, self.scope, import_timeout)
         self._start_seconds[candidate.label] = time.monotonic() - began
+        try:
+            each_timeout = inference_timeout(self._request.settings, warm.first_seconds)
+            require_trial(candidate, warm.worker, each_timeout, is_only=self._request.variants.cpu is None)
+        except BaseException:
+            warm.worker.close()
+            raise
         return warm
 
     def record_failed_start(

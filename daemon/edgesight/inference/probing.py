@@ -28,8 +28,9 @@ from edgesight.inference.candidate import (
 from edgesight.inference.tpus import TpuAllocator
 from edgesight.models.catalogue import CATALOGUE, CORAL_DETECTOR, SAM_SIDES, catalogue_files, is_promptable
 from edgesight.models.decoders import sam
-from edgesight.models.model import ModelVariants
+from edgesight.models.model import Model, ModelVariants
 from edgesight.models.reading import open_variants, twin_path
+from edgesight.models.structure import ETHOS_U_OP
 from edgesight.worker.backends import WorkerSpec
 from edgesight.worker.backends.edgetpu import LIBRARY
 from edgesight.worker.backends.interpreter import NO_RUNTIME, RUNTIMES
@@ -55,6 +56,7 @@ def make_request(
         variants, threads = ModelVariants(model, None), system.spare_cores()
     else:
         variants, threads = open_variants(settings), system.default_threads()
+        require_plugin(variants.primary, config)
     return ModelRequest(
         name=name,
         variants=variants,
@@ -64,6 +66,15 @@ def make_request(
         tpus=tpus or TpuAllocator(config),
         refine_only=tpus is not None and name not in config.first_stage_models,
     )
+
+
+def require_plugin(model: Model, config: Config) -> None:
+    """Raises InputError for a model that is compiled for an NPU, if no plugin is there to run it."""
+    if ETHOS_U_OP in model.custom_ops and not find_plugins(config):
+        raise InputError(
+            f"{model.path}: Vela has compiled it for an Arm Ethos-U NPU, so it needs the Ethos-U plugin. "
+            "Name libethosu_delegate.so in a [plugins] table, or use the .tflite that Vela was given"
+        )
 
 
 def accelerator_names(config: Config) -> list[str]:

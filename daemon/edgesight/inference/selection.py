@@ -117,7 +117,7 @@ class BackendSelector:
         elif self._records.get(chosen):
             lead = f"the best measured ({', '.join(times)})"
         else:
-            lead = "no Python runtime works here"
+            lead = "no Python runtime can run it here"
         if objection := ranking.kept_despite.get(chosen.label):
             lead += f", though {objection}"
         wanted = {"edgetpu", *request.settings.backends, *request.config.plugins}
@@ -131,7 +131,7 @@ class BackendSelector:
             return InputError(missing_cpu_twin(request))
         on_cpu = [self._launcher.failure(each) for each in self.ranking.present if each.is_plain]
         if on_cpu and all(each and each.bad_input for each in on_cpu) and not self._plugin_may_help():
-            return InputError(f"{path}: the runtime can't run this model: {on_cpu[-1]}")
+            return InputError(f"{path}: the runtime can't run this model: {on_cpu[0]}")
         problems = self._problems(None)
         if lacks_cpu_twin and request.auto:
             problems |= {
@@ -153,8 +153,7 @@ class BackendSelector:
     def _rank_by_cost(self, ranking: Ranking) -> None:
         runtimes = self._probe(PYTHON_RUNTIME_BACKENDS, ranking)
         passed = [each for each in runtimes if self._passes(each, ranking)]
-        failures = [self._launcher.failure(each) for each in runtimes]
-        no_runtime_works = all(failure and not failure.bad_input for failure in failures)
+        no_runtime_works = all(self._launcher.failure(each) for each in runtimes)
         fallbacks = self._probe(["capi", "numpy"], ranking) if no_runtime_works else []
         if native := next((each for each in passed + fallbacks if each.backend in NATIVE_CPU_BACKENDS), None):
             passed += self._faster_rewrite(native, ranking)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from edgesight import limits
 from edgesight.errors import VERY_CLOSE, InputError, nearest, suggestion
 from edgesight.models.catalogue import COCO_80, COCO_IDS
+from edgesight.models.label_formats import StructuredLabels, parse_structured
 
 NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,;]\s*|\s+)(\S.*)")
 UNUSED = frozenset({"", "???", "n/a"})
@@ -27,22 +28,58 @@ SYNONYMS = {
 }
 
 
-def parse_labels(
-    text: str, class_count: int | None, origin: str, counts_background: bool = False
-) -> dict[int, str]:
-    """Names by class id. `class_count` is None where the model doesn't tell."""
-    lines = [" ".join(line.split()) for line in text.splitlines()]
-    names = [line for line in lines if line]
-    if not names:
-        raise InputError(f"{origin}: holds no labels")
-    if len(names) > limits.CLASSES:
-        raise InputError(f"{origin}: more labels than the limit of {limits.CLASSES}")
-    if numbered := _numbered(names, class_count, origin):
-        return without_unused(numbered)
-    if class_count is not None:
-        return without_unused(_plain(lines, class_count, origin))
-    skipped = is_background(names[0]) and not counts_background
-    return without_unused(dict(enumerate(names[1:] if skipped else names)))
+class LabelFile:
+    """A label file's names, before they are matched to a model. Raises InputError."""
+
+    def __init__(self, text: str, origin: str) -> None:
+        self._origin, self._structured = origin, parse_structured(text, origin)
+        self._lines = [] if self._structured else [" ".join(line.split()) for line in text.splitlines()]
+        self.count = len(self._structured.names) if self._structured else sum(map(bool, self._lines))
+        if not self.count:
+            raise InputError(f"{origin}: holds no labels")
+        if self.count > limits.CLASSES:
+            raise InputError(f"{origin}: more labels than the limit of {limits.CLASSES}")
+
+    def by_class(self, class_count: int | None, *, has_background: bool = False) -> dict[int, str]:
+        """`class_count` is None where the model doesn't tell. It includes any background, at class 0."""
+        if self._structured:
+            return without_unused(self._fit_structured(self._structured, class_count, has_background))
+        names = [line for line in self._lines if line]
+        if numbered := _numbered(names, class_count, self._origin):
+            lacks_background = has_background and not is_background(numbered.get(0, "???"))
+            if lacks_background and class_count == len(numbered) + 1 == max(numbered) + 2:
+                numbered = {class_id + 1: name for class_id, name in numbered.items()}
+            return without_unused(numbered)
+        # A blank line is mostly nothing, but it can hold an unused id's place, or come before a footnote.
+        with_gaps = "\n".join(self._lines).strip("\n").split("\n")
+        first_paragraph = with_gaps[: with_gaps.index("")] if "" in with_gaps else names
+        for reading in (names, with_gaps, first_paragraph):
+            if fitted := _fit(reading, class_count, has_background):
+                return without_unused(fitted)
+        advice = 'If it is the right file, start each line with its class id, as in "0 person"'
+        raise InputError(f"{self._mismatch(class_count)}. {advice}")
+
+    def _fit_structured(
+        self, found: StructuredLabels, class_count: int | None, has_background: bool
+    ) -> dict[int, str]:
+        by_id = found.names if isinstance(found.names, dict) else dict(enumerate(found.names))
+        first, last, in_order = min(by_id), max(by_id), [by_id[class_id] for class_id in sorted(by_id)]
+        if found.counts_from_one and not has_background and is_background(by_id.get(0, "")):
+            by_id = {class_id - 1: name for class_id, name in by_id.items() if class_id}
+        if class_count is None:
+            return by_id if found.counts_from_one or first else _fit(in_order, None, has_background) or by_id
+        is_unbroken = first <= 1 and last - first + 1 == len(in_order)
+        if fitted := (_fit(in_order, class_count, has_background) if is_unbroken else None):
+            return fitted
+        if fitted := _fit_coco(in_order, class_count):
+            return fitted
+        # Ids with gaps show a choice of the classes. Without gaps, it is another model's list.
+        if is_unbroken or max(by_id) >= class_count:
+            raise InputError(self._mismatch(class_count))
+        return by_id
+
+    def _mismatch(self, class_count: int | None) -> str:
+        return f"{self._origin}: has {self.count} labels, but the model has {class_count} classes"
 
 
 def without_unused(labels: dict[int, str]) -> dict[int, str]:
@@ -78,26 +115,15 @@ def _numbered(names: list[str], class_count: int | None, origin: str) -> dict[in
     return labels
 
 
-def _plain(lines: list[str], class_count: int, origin: str) -> dict[int, str]:
-    names = [line for line in lines if line]
-    # A blank line is mostly nothing, but it can hold an unused id's place, or come before a footnote.
-    with_gaps = "\n".join(lines).strip("\n").split("\n")
-    first_paragraph = with_gaps[: with_gaps.index("")] if "" in with_gaps else names
-    for reading in (names, with_gaps, first_paragraph):
-        if fitted := _fit(reading, class_count):
-            return fitted
-    raise InputError(
-        f"{origin}: has {len(names)} labels, but the model has {class_count} classes. "
-        'If it is the right file, start each line with its class id, as in "0 person"'
-    )
-
-
-def _fit(names: Sequence[str], class_count: int) -> dict[int, str] | None:
+def _fit(names: Sequence[str], class_count: int | None, has_background: bool) -> dict[int, str] | None:
+    if class_count is None:
+        return dict(enumerate(names[1:] if is_background(names[0]) and not has_background else names))
     if len(names) == class_count:
         return dict(enumerate(names))
     if len(names) == class_count + 1 and is_background(names[0]):
         return dict(enumerate(names[1:]))
-    if len(names) + 1 == class_count == IMAGENET_WITH_BACKGROUND and not is_background(names[0]):
+    has_background = has_background or class_count == IMAGENET_WITH_BACKGROUND
+    if len(names) + 1 == class_count and has_background and not is_background(names[0]):
         return dict(enumerate(["background", *names]))
     return _fit_coco(names, class_count)
 

@@ -5,17 +5,19 @@ import io
 import json
 import math
 import zipfile
-import zlib
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
+import numpy as np
 from flatbuffers import encode, packer
-from flatbuffers.number_types import Float32Flags
+from flatbuffers.number_types import Float32Flags, Int32Flags, Uint8Flags
 from flatbuffers.table import Table
 
 from edgesight import limits
-from edgesight.config.schema import Resize, Task
+from edgesight.config.schema import ChannelOrder, Resize, Task
+from edgesight.models.archive import ZIP_DAMAGE, open_zip, unpack
 from edgesight.models.structure import DAMAGE, MAX_ENDPOINTS, UnreadableModel
+from edgesight.tensors import Array
 
 OUR_NOTES = "edgesight.json"
 ULTRALYTICS_NOTES = ("metadata.json", "temp_meta.txt", "TFLITE_ULTRALYTICS_METADATA.json")
@@ -23,11 +25,29 @@ NOTES_BYTES = 256 * limits.KIB  # parsing a Python literal takes hundreds of tim
 
 # Field numbers and enum values in TensorFlow Lite's metadata schema, which has no light Python package.
 MODEL_SUBGRAPHS = 3
-SUBGRAPH_INPUTS, SUBGRAPH_OUTPUTS = 2, 3
+SUBGRAPH_INPUTS, SUBGRAPH_OUTPUTS, SUBGRAPH_CUSTOM = 2, 3, 9
 TENSOR_NAME, TENSOR_PROCESS_UNITS, TENSOR_FILES = 0, 4, 6
 UNIT_KIND, UNIT_OPTIONS, NORMALISATION = 0, 1, 1
 MEAN, STD = 0, 1
 FILE_NAME, FILE_KIND, LABEL_FILE_KINDS = 0, 2, (2, 3)
+CUSTOM_NAME, CUSTOM_DATA = 0, 1
+
+# The same for MediaPipe's object detector schema.
+DETECTOR_METADATA = "DETECTOR_METADATA"
+DETECTOR_ANCHORS, DETECTOR_DECODING = 1, 2
+DECODING_CLASSES, DECODING_VALUES, DECODING_SCALES, DECODING_EXPONENTIAL, DECODING_SIGMOID = 0, 2, 6, 10, 11
+
+
+@dataclass(frozen=True, eq=False)
+class DetectorOptions:
+    """How MediaPipe decodes a detector that has no post-process op."""
+
+    anchors: Array  # a row for each: its centre's x and y, its width and its height
+    class_count: int
+    values: int  # for each anchor
+    scales: tuple[float, ...]  # by which the offsets of x, y, width and height are divided
+    exponential_sizes: bool
+    logits: bool
 
 
 @dataclass(frozen=True)
@@ -37,32 +57,31 @@ class Metadata:
     task: Task | None = None
     decoder: str | None = None
     resize: Resize | None = None
+    channel_order: ChannelOrder | None = None
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     output_names: tuple[str, ...] = ()
     label_file: str | None = None
     labels: dict[int, str] = field(default_factory=dict)
     ultralytics_task: str | None = None
+    lists_boxes: bool = False  # it was exported with NMS, or needs none
+    keypoint_shape: tuple[int, int] | None = None  # how many, and the values of each
+    keypoint_names: tuple[str, ...] = ()
+    detector: DetectorOptions | None = None
 
 
-def read_metadata(content: bytes, flatbuffer: bytes) -> Metadata:
-    """From a whole file and its TFLITE_METADATA buffer. Raises UnreadableModel."""
+def read_metadata(content: bytes, flatbuffer: bytes, *, is_compiled: bool = False) -> Metadata:
+    """From a whole file and its TFLITE_METADATA buffer. Raises UnreadableModel.
+
+    An accelerator's compiler keeps that buffer, but drops the packed files that it names.
+    """
     try:
         metadata = _from_flatbuffer(flatbuffer) if flatbuffer else Metadata()
         if zipfile.is_zipfile(io.BytesIO(content)):
-            return _with_packed_files(metadata, zipfile.ZipFile(io.BytesIO(content)))
-    except (
-        *DAMAGE,
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        OSError,
-        RuntimeError,
-        SyntaxError,
-        MemoryError,
-    ):
+            return _with_packed_files(metadata, open_zip(content))
+    except (*DAMAGE, *ZIP_DAMAGE, SyntaxError, MemoryError):
         raise UnreadableModel("the metadata in the model file is damaged; fetch it again") from None
-    if metadata.label_file:
+    if metadata.label_file and not is_compiled:
         raise UnreadableModel(
             f"the model file is truncated: its {metadata.label_file} is missing; fetch it again"
         )
@@ -81,6 +100,27 @@ class _Node:
     def byte(self, number: int) -> int:
         return int(self._table.Bytes[self._table.Pos + at]) if (at := self._offset(number)) else 0
 
+    def integer(self, number: int) -> int:
+        return int(self._table.GetSlot(4 + 2 * number, 0, Int32Flags))
+
+    def real(self, number: int) -> float:
+        return float(self._table.GetSlot(4 + 2 * number, 0.0, Float32Flags))
+
+    def data(self, number: int) -> bytes:
+        return bytes(self._table.GetVectorAsNumpy(Uint8Flags, at)) if (at := self._offset(number)) else b""
+
+    def float_tables(self, number: int, fields: int) -> Array:
+        """A row for each child. There are tens of thousands, which are too slow to read one by one."""
+        at, content = self._offset(number), self._table.Bytes
+        words, shorts = (np.frombuffer(content, f"<i{size}", len(content) // size) for size in (4, 2))
+        slots = self._table.Vector(at) + 4 * np.arange(min(self._table.VectorLen(at), len(words)))
+        tables = slots + words[slots // 4]
+        vtables = ((tables - words[tables // 4]) // 2)[:, None]
+        entries = 2 + np.arange(fields)
+        offsets = shorts.take(vtables + entries, mode="clip") * (2 * entries < shorts[vtables])
+        rows: Array = np.where(offsets, words.view("<f4")[(tables[:, None] + offsets) // 4], 0)
+        return rows
+
     def text(self, number: int) -> str:
         return str(self._table.String(self._table.Pos + at).decode()) if (at := self._offset(number)) else ""
 
@@ -98,8 +138,12 @@ class _Node:
         return [_Node(self._table.Bytes, self._table.Indirect(start + 4 * n)) for n in range(count)]
 
 
+def _root(buffer: bytes) -> _Node:
+    return _Node(buffer, encode.Get(packer.uoffset, buffer, 0))
+
+
 def _from_flatbuffer(buffer: bytes) -> Metadata:
-    subgraphs = _Node(buffer, encode.Get(packer.uoffset, buffer, 0)).children(MODEL_SUBGRAPHS)
+    subgraphs = _root(buffer).children(MODEL_SUBGRAPHS)
     if not subgraphs:
         return Metadata()
     outputs = subgraphs[0].children(SUBGRAPH_OUTPUTS)
@@ -108,12 +152,30 @@ def _from_flatbuffer(buffer: bytes) -> Metadata:
         output_names=tuple(output.text(TENSOR_NAME) for output in outputs),
         label_file=next((f.text(FILE_NAME) for f in files if f.byte(FILE_KIND) in LABEL_FILE_KINDS), None),
     )
+    for custom in subgraphs[0].children(SUBGRAPH_CUSTOM):
+        if custom.text(CUSTOM_NAME) == DETECTOR_METADATA:
+            metadata = replace(metadata, detector=_detector_options(_root(custom.data(CUSTOM_DATA))))
     for tensor in subgraphs[0].children(SUBGRAPH_INPUTS)[:1]:
         for unit in tensor.children(TENSOR_PROCESS_UNITS):
             if unit.byte(UNIT_KIND) == NORMALISATION:
                 options = unit.child(UNIT_OPTIONS)
                 return _with_normalisation(metadata, options.floats(MEAN), options.floats(STD))
     return metadata
+
+
+def _detector_options(root: _Node) -> DetectorOptions:
+    decoding = root.child(DETECTOR_DECODING)
+    scales = tuple(decoding.real(DECODING_SCALES + axis) for axis in range(4))
+    if not all(scales) or decoding.integer(DECODING_VALUES) < 4:
+        raise ValueError
+    return DetectorOptions(
+        anchors=root.child(DETECTOR_ANCHORS).child(0).float_tables(0, 4),
+        class_count=decoding.integer(DECODING_CLASSES),
+        values=decoding.integer(DECODING_VALUES),
+        scales=scales,
+        exponential_sizes=bool(decoding.byte(DECODING_EXPONENTIAL)),
+        logits=bool(decoding.byte(DECODING_SIGMOID)),
+    )
 
 
 def _with_normalisation(metadata: Metadata, mean: Any, std: Any) -> Metadata:
@@ -146,10 +208,7 @@ def _looks_unlike_labels(name: str) -> bool:
 
 
 def _unpack(archive: zipfile.ZipFile, name: str, limit: int) -> str:
-    if archive.getinfo(name).file_size > limit:
-        raise UnreadableModel(f"its packed {name} is larger than the limit of {limits.describe_size(limit)}")
-    with archive.open(name) as file:
-        return file.read(limit).decode("utf-8-sig")
+    return unpack(archive, name, limit).decode("utf-8-sig")
 
 
 def _literal(text: str) -> Any:
@@ -158,11 +217,12 @@ def _literal(text: str) -> Any:
 
 
 def _with_our_notes(metadata: Metadata, notes: dict[str, Any]) -> Metadata:
-    for key, kind in (("task", Task), ("resize", Resize)):
+    for key, kind in (("task", Task), ("resize", Resize), ("channels", ChannelOrder)):
         if notes.get(key) not in (None, *get_args(kind)):
             raise UnreadableModel(f"its {OUR_NOTES} has an unknown {key}")
     decoder = str(notes["decoder"]) if notes.get("decoder") is not None else None
     metadata = replace(metadata, task=notes.get("task"), decoder=decoder, resize=notes.get("resize"))
+    metadata = replace(metadata, channel_order=notes.get("channels"))
     if notes.get("mean") is None and notes.get("std") is None:
         return metadata
     return _with_normalisation(metadata, notes.get("mean") or 0, notes.get("std") or 1)
@@ -172,10 +232,17 @@ def _with_ultralytics_notes(metadata: Metadata, notes: dict[str, Any]) -> Metada
     names = notes["names"]
     pairs = names.items() if isinstance(names, dict) else enumerate(names)
     task = str(notes.get("task", "detect"))
+    count, values = notes.get("kpt_shape") or (0, 3)
+    if values not in (2, 3):
+        raise ValueError
+    keypoint_names = next(iter((notes.get("kpt_names") or {}).values()), ())  # they are listed for each class
     return replace(
         metadata,
         labels={int(class_id): str(name) for class_id, name in pairs},
         ultralytics_task=task,
+        lists_boxes=bool(notes.get("end2end") or notes.get("nms") or (notes.get("args") or {}).get("nms")),
+        keypoint_shape=(int(count), values) if count else None,
+        keypoint_names=tuple(map(str, keypoint_names)),
         mean=(0.0,),
         std=(255.0,),
         resize="crop" if task == "classify" else "letterbox",

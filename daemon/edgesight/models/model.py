@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,8 @@ ZERO_TO_ONE = Normalisation((0.0,), (255.0,))
 MINUS_ONE_TO_ONE = Normalisation((127.5,), (127.5,))
 IMAGENET = Normalisation((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 
+ScalingSource = Literal["config", "metadata", "family", "quantisation", "guess"]
+
 
 @dataclass(frozen=True)
 class PixelFormat:
@@ -56,6 +58,9 @@ class ModelInfo:
     structure: Structure
     metadata: Metadata
     input_size: Size
+    origins: Sequence[Array]  # for each output, the `Origin` of each of its values
+    last_ops: Sequence[str]  # for each output
+    label_count: int | None  # in the user's label file, else in the model
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -70,9 +75,25 @@ class OutputLayout:
 
     class_count: int | None
     sure: bool = True
+    confirmed: bool = False  # by the last ops or the metadata, and not only by shapes
+    has_background: bool = False  # at class 0, which label files often leave out
+    labels: dict[int, str] = field(default_factory=dict, compare=False)  # where nothing else gives any
     output_order: tuple[int, ...] = (0,)  # the outputs that it reads, in the order that it takes them
     transposed: bool = False  # the output's axes are swapped from what is usual
     warning: str | None = None
+
+
+class Proposals(NamedTuple):
+    """A detector's boxes before suppression, as corners in fractions of the input."""
+
+    boxes: Array
+    scores: Array
+    class_ids: Array
+    rows: Array  # of the output that each came from
+
+    def only(self, chosen: Array) -> Proposals:
+        """Those that a mask or a list of positions picks."""
+        return Proposals(*(part[chosen] for part in self))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,9 +102,15 @@ class Family:
 
     name: str  # the value of `decoder`
     task: Task
+    also_does: Task | None = None  # a value of `task` that picks it too, for what rides on its detections
     decode: Callable[[Model, Sequence[Array], Box, float], Sequence[Finding]]  # outputs, window, threshold
     recognise: Callable[[ModelInfo], OutputLayout | None] = lambda _: None
+    propose: Callable[[Model, Sequence[Array], float], Proposals] | None = None  # a detector's
+    # Why the outputs for a plain RGB picture can't be this family's, beyond what proposals show.
+    find_fault: Callable[[Model, Sequence[Array], Array], str | None] | None = None
     normalisation: Normalisation | None = None  # where the file doesn't tell
+    has_one_normalisation: bool = False  # so an input that is quantised for a wider range says nothing
+    takes_crops: bool = True  # False: it knows objects only at the size that they have in a whole frame
     channel_order: ChannelOrder = "rgb"
     resize: Resize = "stretch"
     encode: Callable[[Model, Picture], list[Array]] | None = None  # in place of the usual preprocessing
@@ -102,8 +129,10 @@ class Model:
     family: Family
     labels: dict[int, str]
     outputs: tuple[TensorSpec, ...] = ()
-    output_order: tuple[int, ...] = (0,)
-    transposed: bool = False
+    layout: OutputLayout = field(default_factory=lambda: OutputLayout(None))
+    scaling_source: ScalingSource = "family"
+    warnings: tuple[str, ...] = ()  # what had to be assumed in reading it
+    needs_trial: bool = False  # on plain pictures; a catalogue file with no keys is known to pass
     custom_ops: frozenset[str] = frozenset()
     op_count: int = 0
     takes_frames: bool = False  # of any size, as it resizes them itself
@@ -116,6 +145,14 @@ class Model:
     @property
     def decoder(self) -> str:
         return self.family.name
+
+    @property
+    def output_order(self) -> tuple[int, ...]:
+        return self.layout.output_order
+
+    @property
+    def transposed(self) -> bool:
+        return self.layout.transposed
 
     @property
     def needs_edgetpu(self) -> bool:
@@ -132,15 +169,15 @@ class Model:
             findings = self.family.decode(self, outputs, window, threshold)
         return tuple(findings[:top_k] if self.task == "classification" else findings)
 
-    def to_detections(self, rows: Iterable[tuple[Box, float, float]], window: Box) -> list[Detection]:
-        """A row is corners in fractions of the input, a score and a class. Empty or NaN boxes are dropped."""
+    def to_detections(self, proposals: Proposals, window: Box) -> dict[int, Detection]:
+        """By row, best first. Empty or NaN boxes are dropped."""
         found = []
-        for corners, score, number in rows:
+        for corners, score, number, row in zip(*(part.tolist() for part in proposals), strict=True):
             box = clip_box(box_from(window, corners))
             if box[0] < box[2] and box[1] < box[3] and score > 0 and -0.5 < number < 2**31:
                 class_id = round(number)
-                found.append(Detection(self.label(class_id), class_id, min(score, 1.0), box))
-        return sorted(found, key=lambda detection: -detection.score)[:MAX_DETECTIONS]
+                found.append((row, Detection(self.label(class_id), class_id, min(score, 1.0), box)))
+        return dict(sorted(found, key=lambda each: -each[1].score)[:MAX_DETECTIONS])
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """A picture into a model's input: which size and scaling the model takes, and the conversion itself."""
 
 import functools
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from edgesight.cameras.frame import Picture, cut
-from edgesight.config.schema import ModelConfig
+from edgesight.config.schema import ChannelOrder, ModelConfig
 from edgesight.geometry import LETTERBOX_GREY, WHOLE, Box, Size, box_within, fit
+from edgesight.models.first_layer import guess_normalisation
 from edgesight.models.metadata import Metadata
 from edgesight.models.model import (
     IMAGENET,
@@ -19,12 +21,23 @@ from edgesight.models.model import (
     Model,
     Normalisation,
     PixelFormat,
+    ScalingSource,
 )
+from edgesight.models.operators import OperatorGraph
 from edgesight.models.structure import UnreadableModel
 from edgesight.tensors import Array, TensorSpec
 
 INPUT_TYPES = ("uint8", "int8", "int16", "int32", "float32")
-
+MIN_SHARE_OF_RANGE, MIN_SHARE_OF_WIDE_RANGE = 0.45, 0.1  # that normalised pixels use of a quantised input's
+USUAL_SCALINGS = {
+    "-1 to 1": MINUS_ONE_TO_ONE,
+    "0 to 1": ZERO_TO_ONE,
+    "0 to 255": RAW,
+    "ImageNet's": IMAGENET,
+}
+# A detector with so small an input loses objects to aliasing. For a larger one the filter costs too much.
+MAX_ANTIALIASED_SIDE = 256
+MIN_FILTERED_STEP = 1.5
 
 # A larger frame is cheaper to shrink as the camera gave it than to convert and send.
 MAX_GPU_RESIZE_PIXELS = 1280 * 720
@@ -51,47 +64,83 @@ def picture_layout(inputs: tuple[TensorSpec, ...]) -> InputLayout:
     raise UnreadableModel("its input is not one picture of a fixed size")
 
 
-def pixel_format(spec: TensorSpec, family: Family, metadata: Metadata, settings: ModelConfig) -> PixelFormat:
-    """Each part comes from the config, else the file, else the family."""
+def pixel_format(
+    spec: TensorSpec, family: Family, metadata: Metadata, settings: ModelConfig, graph: OperatorGraph
+) -> tuple[PixelFormat, ScalingSource]:
+    """Each part comes from the config, else the file, else the family. Also what told the scaling."""
     layout = picture_layout((spec,))
-    mean, std = normalisation(spec, family, metadata) or MINUS_ONE_TO_ONE
+    found, source = _normalisation(spec, family, metadata)
+    # A file that isn't scaled as its family's are wasn't trained by its family's code.
+    usual_order = family.channel_order if found == family.normalisation else "rgb"
+    if settings.mean or settings.std:
+        found, source = found or MINUS_ONE_TO_ONE, "config"
+    mean, std = found or guess_normalisation(graph)
     mean, std = settings.mean or mean, settings.std or std
     if layout.channels == 1:
         mean, std = (sum(mean) / len(mean),), (sum(std) / len(std),)
     resize = settings.resize or metadata.resize or family.resize
-    return PixelFormat(*layout, mean, std, resize, family.channel_order)
+    order = settings.channels or metadata.channel_order or usual_order
+    return PixelFormat(*layout, mean, std, resize, order), source
 
 
-def normalisation(spec: TensorSpec, family: Family, metadata: Metadata) -> Normalisation | None:
+def describe_scaling(pixels: PixelFormat) -> str:
+    """Its usual name, such as "0 to 1", or else its numbers."""
+    names = (name for name, usual in USUAL_SCALINGS.items() if _is_near(usual, pixels))
+    mean, std = (",".join(f"{value:.5g}" for value in values) for values in (pixels.mean, pixels.std))
+    return next(names, f"mean {mean}, std {std}")
+
+
+def usual_formats(model: Model) -> list[PixelFormat]:
+    """The model's own, and then each usual scaling that its input can hold, in both channel orders."""
+    own, spec = model.pixels, model.input
+    scalings = [own]
+    for usual in USUAL_SCALINGS.values() if spec.scale or spec.dtype == "float32" else ():
+        is_held = not spec.scale or _share_of_range(spec, usual) > MIN_SHARE_OF_WIDE_RANGE
+        if is_held and len(usual.mean) <= own.channels and not _is_near(usual, own):
+            scalings.append(replace(own, mean=usual.mean, std=usual.std))
+    orders: list[ChannelOrder] = [own.channel_order, "bgr" if own.channel_order == "rgb" else "rgb"]
+    return [replace(each, channel_order=order) for order in orders[: own.channels] for each in scalings]
+
+
+def _is_near(usual: Normalisation, pixels: PixelFormat) -> bool:
+    """To within one step of a byte."""
+    return all(
+        np.allclose(a, b, rtol=0.005, atol=0.01)
+        for a, b in zip(usual, (pixels.mean, pixels.std), strict=True)
+    )
+
+
+def _normalisation(
+    spec: TensorSpec, family: Family, metadata: Metadata
+) -> tuple[Normalisation | None, ScalingSource]:
     """None where the file doesn't tell."""
     stated = Normalisation(metadata.mean, metadata.std) if metadata.mean and metadata.std else None
-    if spec.dtype == "float32":
-        return stated or family.normalisation
+    if spec.dtype != "float32" and not spec.scale:
+        return Normalisation((128.0,), (1.0,)) if spec.dtype == "int8" else RAW, "quantisation"
+    # A quantised input was calibrated on real pictures, so its range gives the normalisation away. But
+    # Ultralytics' exporter has calibrated on pictures that were scaled as for ImageNet, and never runs so.
+    is_fixed = family.has_one_normalisation or metadata.ultralytics_task
+    least = MIN_SHARE_OF_WIDE_RANGE if is_fixed else MIN_SHARE_OF_RANGE
+    choices: dict[ScalingSource, Normalisation | None] = {"metadata": stated, "family": family.normalisation}
+    for source, choice in choices.items():
+        if choice and (not spec.scale or _share_of_range(spec, choice) > least):
+            return choice, source
     if not spec.scale:
-        return Normalisation((128.0,), (1.0,)) if spec.dtype == "int8" else RAW
-    # A quantised input was calibrated on real pictures, so its range gives the normalisation away.
-    for choice in (stated, family.normalisation):
-        if choice and _share_of_range(spec, choice) > 0.45:
-            return choice
+        return None, "guess"
     if _share_of_range(spec, IMAGENET) > 0.99:
-        return IMAGENET
-    if spec.dtype != "uint8" and _share_of_range(spec, ZERO_TO_ONE) > 0.45 and spec.zero_point == 0:
-        return None  # symmetric, so 0 to 1 and -1 to 1 look alike
-    lowest, highest = _real_range(spec)
+        return IMAGENET, "quantisation"
+    if spec.dtype != "uint8" and spec.zero_point == 0 and _share_of_range(spec, ZERO_TO_ONE) > least:
+        return None, "guess"  # symmetric, so 0 to 1 and -1 to 1 look alike
+    lowest, highest = spec.real_range
     std = 255 / (highest - lowest)
-    return Normalisation((-lowest * std,), (std,))
-
-
-def _real_range(spec: TensorSpec) -> tuple[float, float]:
-    stored = np.iinfo(spec.dtype)
-    return (stored.min - spec.zero_point) * spec.scale, (stored.max - spec.zero_point) * spec.scale
+    return Normalisation((-lowest * std,), (std,)), "quantisation"
 
 
 def _share_of_range(spec: TensorSpec, choice: Normalisation) -> float:
     """How much of the tensor's range the normalised pixels use; 0 if they overflow it."""
     mean, std = np.array(choice.mean), np.array(choice.std)
     darkest, brightest = float(np.min(-mean / std)), float(np.max((255 - mean) / std))
-    lowest, highest = _real_range(spec)
+    lowest, highest = spec.real_range
     slack = 0.02 * (highest - lowest)
     if darkest < lowest - slack or brightest > highest + slack:
         return 0.0
@@ -122,7 +171,8 @@ def preprocess(model: Model, picture: Picture) -> ModelInput:
         rgb = picture.rgb(None, part)
         return ModelInput([rgb[None]], window, rgb, part)
 
-    shown = rgb = picture.rgb(size, part)
+    is_small = model.task == "detection" and max(pixels.size) <= MAX_ANTIALIASED_SIDE
+    shown = rgb = _antialiased(picture, size, part) if is_small else picture.rgb(size, part)
     if any(margins):
         shown = cv2.copyMakeBorder(rgb, *margins, cv2.BORDER_CONSTANT, value=(LETTERBOX_GREY,) * 3)
     if pixels.channels == 1:
@@ -134,6 +184,19 @@ def preprocess(model: Model, picture: Picture) -> ModelInput:
     if pixels.channels_first and pixels.channels == 3:
         shown = shown.transpose(2, 0, 1)
     return ModelInput([shown.reshape(model.input.shape)], window, rgb, part)
+
+
+def _antialiased(picture: Picture, size: Size, part: Box) -> Array:
+    """Only the last step down has the costly filter."""
+    width, height = picture.size_of(part)
+    if width <= size[0] and height <= size[1]:
+        return picture.rgb(size, part)
+    from PIL import Image
+
+    across = max(int(width / (MIN_FILTERED_STEP * size[0])), 1)
+    down = max(int(height / (MIN_FILTERED_STEP * size[1])), 1)
+    larger = Image.fromarray(picture.rgb((width // across, height // down), part))
+    return np.asarray(larger.resize(size, Image.Resampling.BILINEAR))
 
 
 @functools.lru_cache(maxsize=32)

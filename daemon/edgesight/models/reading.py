@@ -2,25 +2,33 @@
 
 import functools
 import logging
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
+import numpy as np
+
 from edgesight import limits
 from edgesight.config.schema import ModelConfig, Task
 from edgesight.errors import InputError
 from edgesight.files import read_limited, read_text
-from edgesight.models.catalogue import catalogue_files, export_advice, known_labels
-from edgesight.models.decoders import FAMILIES, recognise
+from edgesight.models.archive import ZippedModel, is_zip, read_zipped_model
+from edgesight.models.catalogue import catalogue_files, entry_of
+from edgesight.models.decoders import FAMILIES, UnknownOutputs, recognise
+from edgesight.models.exports import advice_by_content, export_advice
 from edgesight.models.file import ModelFile
-from edgesight.models.labels import parse_labels, without_unused
+from edgesight.models.labels import LabelFile, without_unused
 from edgesight.models.metadata import Metadata, read_metadata
-from edgesight.models.model import Family, Model, ModelInfo, ModelVariants, OutputLayout
-from edgesight.models.preprocess import normalisation, picture_layout, pixel_format
+from edgesight.models.model import MINUS_ONE_TO_ONE, Model, ModelInfo, ModelVariants
+from edgesight.models.operators import OperatorGraph, Origin
+from edgesight.models.preprocess import describe_scaling, picture_layout, pixel_format
 from edgesight.models.structure import (
+    DAMAGE,
     EDGETPU_OP,
+    ETHOS_U_OP,
     SSD_OP,
     Structure,
     UnreadableModel,
@@ -30,29 +38,45 @@ from edgesight.models.structure import (
 
 log = logging.getLogger(__name__)
 
-
 DEFAULTS = ModelConfig()
-
-
-_warn_once = functools.lru_cache(maxsize=64)(log.warning)
-
-
 EDGETPU_SUFFIX = "_edgetpu"
+TEACHABLE_MACHINE_MODEL = "model_unquant.tflite"  # the float one in its zip, which states no scaling
+NO_LABELS = "it holds no labels, so classes go by number (set labels_file, or --labels)"
+
+warn_once = functools.lru_cache(maxsize=64)(log.warning)
 
 
 def read_model(
     path: Path, settings: ModelConfig = DEFAULTS, fetch: Callable[[], Path | None] | None = None
 ) -> Model:
-    """Read one .tflite with no runtime. Raises InputError with the cause. `fetch` is as for `ModelFile`."""
+    """Read one .tflite, or a zip that holds one, with no runtime. Raises InputError with the cause.
+
+    `fetch` is as for `ModelFile`.
+    """
     if (advice := export_advice(path.name)) and not _starts_as_tflite(path):
         raise InputError(f"{path}: it is {advice}")
     content = read_limited(path, limits.MODEL_BYTES)
+    if advice := advice_by_content(content):
+        raise InputError(f"{path}: whatever its name, it is {advice}")
     try:
+        zipped = read_zipped_model(content) if is_zip(content) else None
+        content = zipped.content if zipped else content
         structure = read_structure(content)
-        metadata = read_metadata(content, structure.metadata)
+        metadata = _metadata(content, structure, zipped)
     except UnreadableModel as error:
         raise InputError(f"{path}: {error}") from None
-    family, layout = _recognise(path, structure, metadata, settings)
+    graph, entry, label_file = OperatorGraph(content), entry_of(content), _label_file(path, settings, zipped)
+    try:
+        info = _describe(structure, metadata, graph, label_file)
+        asked = settings if settings.task or settings.decoder else metadata
+        family, layout = recognise(info, asked.task, asked.decoder)
+    except UnreadableModel as error:
+        raise InputError(_explain(path, structure, error)) from None
+    if label_file:
+        labels = label_file.by_class(layout.class_count, has_background=layout.has_background)
+    else:
+        labels = without_unused(metadata.labels) or (entry and entry.labels) or layout.labels
+    pixels, scaling_source = pixel_format(structure.inputs[0], family, metadata, settings, graph)
     file = ModelFile(path, content, fetch)
     model = Model(
         path=path,
@@ -62,16 +86,16 @@ def read_model(
         outputs=structure.outputs,
         custom_ops=structure.custom_ops,
         op_count=structure.op_count,
-        pixels=pixel_format(structure.inputs[0], family, metadata, settings),
+        pixels=pixels,
+        scaling_source=scaling_source,
         family=family,
-        output_order=layout.output_order,
-        transposed=layout.transposed,
-        labels=_given_labels(settings, family, layout)
-        or without_unused(metadata.labels)
-        or known_labels(content),
+        layout=layout,
+        labels=labels,
+        needs_trial=settings.trial and not (entry and scaling_source != "config" and asked is metadata),
     )
-    for warning in filter(None, [layout.warning, *_assumptions(model, metadata, settings)]):
-        _warn_once(f"{path}: {warning}")
+    model = replace(model, warnings=tuple(_assumptions(model)))
+    for warning in model.warnings:
+        warn_once(f"{path}: {warning}")
     return model
 
 
@@ -81,47 +105,65 @@ def _starts_as_tflite(path: Path) -> bool:
     return False
 
 
-def _recognise(
-    path: Path, structure: Structure, metadata: Metadata, settings: ModelConfig
-) -> tuple[Family, OutputLayout]:
-    asked = settings.task or settings.decoder
-    task, decoder = (settings.task, settings.decoder) if asked else (metadata.task, metadata.decoder)
-    try:
-        return recognise(ModelInfo(structure, metadata, picture_layout(structure.inputs).size), task, decoder)
-    except UnreadableModel as error:
-        raise InputError(_explain(path, structure, str(error))) from None
+def _metadata(content: bytes, structure: Structure, zipped: ZippedModel | None) -> Metadata:
+    is_compiled = bool(structure.custom_ops & {EDGETPU_OP, ETHOS_U_OP})
+    metadata = read_metadata(content, structure.metadata, is_compiled=is_compiled)
+    if zipped and zipped.name == TEACHABLE_MACHINE_MODEL and not metadata.mean:
+        return replace(metadata, mean=MINUS_ONE_TO_ONE.mean, std=MINUS_ONE_TO_ONE.std)
+    return metadata
 
 
-def _explain(path: Path, structure: Structure, cause: str) -> str:
+def _label_file(path: Path, settings: ModelConfig, zipped: ZippedModel | None) -> LabelFile | None:
+    if settings.labels_file:
+        return LabelFile(read_text(settings.labels_file, limits.LABEL_BYTES), str(settings.labels_file))
+    return LabelFile(zipped.labels, f"{path}: labels.txt") if zipped and zipped.labels else None
+
+
+def _describe(
+    structure: Structure, metadata: Metadata, graph: OperatorGraph, label_file: LabelFile | None
+) -> ModelInfo:
+    size = picture_layout(structure.inputs).size
+    origins, last_ops = [], []
+    for position, spec in enumerate(structure.outputs):
+        origin, last_op = np.broadcast_to(np.uint8(Origin.UNKNOWN), spec.shape), ""
+        with suppress(*DAMAGE, RecursionError):  # the runtime reports a graph that is really damaged
+            origin = np.broadcast_to(graph.output_origins(position), spec.shape)
+            last_op = graph.last_op(position)
+        origins.append(origin)
+        last_ops.append(last_op)
+    label_count = label_file.count if label_file else len(metadata.labels) or None
+    return ModelInfo(structure, metadata, size, origins, last_ops, label_count)
+
+
+def _explain(path: Path, structure: Structure, error: UnreadableModel) -> str:
+    cause = str(error)
     if strange := sorted(structure.custom_ops - {EDGETPU_OP, SSD_OP}):
         cause = f"it needs the custom op {', '.join(strange)}, and {cause}"
+    keys = [
+        "If it is of a supported family, these keys of its [models] table (or flags) may settle it:",
+        f"  task = {' | '.join(get_args(Task))}",
+        f"  decoder = {' | '.join(FAMILIES)}",
+    ]
     return "\n".join(
         [
             f"{path}: {cause}",
             *(f"  input   {spec}" for spec in structure.inputs),
             *(f"  output  {spec}" for spec in structure.outputs),
-            "If it takes a picture, these keys of its [models] table (or flags) may settle it:",
-            f"  task = {' | '.join(get_args(Task))}",
-            f"  decoder = {' | '.join(FAMILIES)}",
-            "  resize, mean and std",
+            *(keys if isinstance(error, UnknownOutputs) else ()),
         ]
     )
 
 
-def _given_labels(settings: ModelConfig, family: Family, layout: OutputLayout) -> dict[int, str]:
-    if settings.labels_file is None:
-        return {}
-    text = read_text(settings.labels_file, limits.LABEL_BYTES)
-    # In a class map, the background is a class like the others.
-    counts_background = family.task == "segmentation"
-    return parse_labels(text, layout.class_count, str(settings.labels_file), counts_background)
-
-
-def _assumptions(model: Model, metadata: Metadata, settings: ModelConfig) -> Iterator[str]:
-    if not (settings.mean or settings.std or normalisation(model.input, model.family, metadata)):
-        yield "it doesn't say how to scale pixels; assuming -1 to 1 (set mean and std to be sure)"
+def _assumptions(model: Model) -> Iterator[str]:
+    if model.layout.warning:
+        yield model.layout.warning
+    if model.scaling_source == "guess":
+        yield (
+            f"it doesn't say how to scale pixels, so {describe_scaling(model.pixels)} is a guess; "
+            f"`edgesight inspect {shlex.quote(str(model.path))} --try PICTURE` shows the keys that settle it"
+        )
     if not model.labels and model.task != "pose":
-        yield "it holds no labels, so classes go by number (set labels_file, or --labels)"
+        yield NO_LABELS
 
 
 def open_variants(settings: ModelConfig, *, download: bool = True) -> ModelVariants:
@@ -141,8 +183,13 @@ def open_variants(settings: ModelConfig, *, download: bool = True) -> ModelVaria
         models.append(twin)
     # The Edge TPU compiler can drop the packed labels.
     labels = models[0].labels or models[-1].labels
-    by_kind = {model.needs_edgetpu: replace(model, labels=labels) for model in models}
+    by_kind = {model.needs_edgetpu: _with_labels(model, labels) for model in models}
     return ModelVariants(cpu=by_kind.get(False), edgetpu=by_kind.get(True))
+
+
+def _with_labels(model: Model, labels: dict[int, str]) -> Model:
+    warnings = tuple(each for each in model.warnings if not (labels and each == NO_LABELS))
+    return replace(model, labels=labels, warnings=warnings)
 
 
 def twin_path(model: Model) -> Path:

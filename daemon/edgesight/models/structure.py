@@ -12,6 +12,7 @@ from edgesight import limits
 from edgesight.tensors import TensorSpec
 
 EDGETPU_OP = "edgetpu-custom-op"
+ETHOS_U_OP = "ethos-u"
 SSD_OP = "TFLite_Detection_PostProcess"
 DTYPES = {
     TensorType.FLOAT32: "float32",
@@ -75,6 +76,8 @@ def _guess_kind(content: bytes) -> str:
         return " but a web page; download the raw file"
     if start.startswith(b"version https://git-lfs"):
         return " but a Git LFS pointer; run `git lfs pull`"
+    if content.startswith(b"PK\x03\x04"):
+        return " but a zip; unzip it first"
     return "" if content else ": the file is empty"
 
 

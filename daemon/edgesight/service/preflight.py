@@ -8,15 +8,12 @@ from edgesight import limits
 from edgesight.cameras.sources import check_source, kind_of
 from edgesight.config.document import ConfigErrors
 from edgesight.config.loading import load_config
-from edgesight.config.schema import (
-    CameraConfig,
-    Config,
-    ModelConfig,
-)
+from edgesight.config.schema import CameraConfig, Config
 from edgesight.config.validation import ModelSummary, fit_to_model
 from edgesight.errors import Unavailable
+from edgesight.inference.probing import make_request, require_plugin
 from edgesight.models.catalogue import CATALOGUE, is_promptable
-from edgesight.models.reading import open_variants
+from edgesight.models.reading import open_variants, warn_once
 from edgesight.mqtt.connection import check_tls
 from edgesight.tls import client_context
 
@@ -37,7 +34,7 @@ def check_files(config: Config, errors: ConfigErrors) -> Config:
         errors.add("cameras", "there is nothing to do; add a [cameras.NAME] table with a source")
     with errors.catching("mqtt.tls"):
         check_tls(config.mqtt)
-    models = {name: _summarise(name, settings, errors) for name, settings in config.models.items()}
+    models = {name: _summarise(name, config, errors) for name in config.models}
     cameras = {}
     for name, camera in config.cameras.items():
         key = f"cameras.{name}"
@@ -47,12 +44,25 @@ def check_files(config: Config, errors: ConfigErrors) -> Config:
     return replace(config, cameras=cameras)
 
 
-def _summarise(name: str, settings: ModelConfig, errors: ConfigErrors) -> ModelSummary | None:
+def try_models(config: Config) -> None:
+    """Give each of the user's own files its trial on the CPU now. The daemon does so as it starts each."""
+    from edgesight.inference.preview import try_on_cpu
+
+    for name, settings in config.models.items():
+        if settings.path:
+            request = make_request(name, settings, config)
+            for warning in try_on_cpu(request) or ():
+                warn_once(f"{request.variants.primary.path}: {warning}")
+
+
+def _summarise(name: str, config: Config, errors: ConfigErrors) -> ModelSummary | None:
+    settings = config.models[name]
     if is_promptable(settings) or errors.concern(*(f"models.{name}.{key}" for key in READING_KEYS)):
         return None
     try:
         with errors.catching(f"models.{name}"):
             model = open_variants(settings, download=False).primary
+            require_plugin(model, config)
             return ModelSummary(model.path.name, model.task, model.labels)
     except Unavailable:
         errors.note(logging.INFO, f"model {name} is not here yet, and will be fetched at its first use")

@@ -12,36 +12,104 @@ from edgesight.cameras.frame import cut
 from edgesight.geometry import WHOLE, Box, Polygon, area, box_from, clip_box, clip_point, point_from
 from edgesight.models.labels import is_background
 from edgesight.models.model import Family, Model, ModelInfo, OutputLayout
+from edgesight.models.operators import Origin
 from edgesight.results import Segment
 from edgesight.tensors import Array, TensorSpec
 
 MIN_AREA = 0.001
 MAX_SEGMENTS = 64
-
-
 MAX_POLYGONS = 32
 TOLERANCE_PIXELS = 0.75
 
+# In input pixels for each of the output's. With no softmax and no labels, a map outside these is refused.
+MIN_STRIDE, MAX_STRIDE = 0.9, 1.9
+MIN_GRID_STRIDE = 7.0
+MIN_LOGIT = 1.1  # a segmenter's largest, on any picture
+MIN_LIKENESS = 0.4
+ROUNDING = 0.01
+PICTURE = "a model that gives a picture, such as an enhancer or an upscaler"
+HEATMAPS = "a model that gives heatmaps, as of keypoints or centres"
+_PICTURE_ORIGINS = (Origin.SIGMOID, Origin.ARITHMETIC, Origin.FEATURE)
+
+
+def is_map(info: ModelInfo, rows: int, columns: int) -> bool:
+    """Whether a grid has the proportions of the model's input."""
+    width, height = info.input_size
+    return min(rows, columns) > 1 and abs(rows * width / height - columns) <= 1.5
+
 
 def _recognise(info: ModelInfo) -> OutputLayout | None:
-    shape, (width, height) = info.shape, info.input_size
-
-    def is_map(rows: int, columns: int) -> bool:
-        return min(rows, columns) > 1 and abs(rows * width / height - columns) <= 1.5
-
-    if len(shape) == 2:
-        sure = is_map(*shape) and (_holds_class_ids(info.structure.outputs[0]) or shape == (height, width))
-        return OutputLayout(None, sure)
-    if len(shape) != 3:
+    if len(info.shape) not in (2, 3):
         return None
-    channels_first = is_map(*shape[1:]) and not is_map(*shape[:2])
-    planes = shape[0] if channels_first else shape[2]
-    sure = channels_first or is_map(*shape[:2])
-    return OutputLayout(planes if planes > 1 else None, sure, transposed=channels_first)
+    channels_first, (rows, columns, planes) = _as_map(info)
+    spec = info.structure.outputs[0]
+    fits = is_map(info, rows, columns) and describe_other(info) is None
+    if len(info.shape) == 2:
+        fits = fits and (spec.holds_integers or (columns, rows) == info.input_size)
+    confirmed = spec.holds_integers or info.origins[0].flat[0] == Origin.SOFTMAX or planes == info.label_count
+    count = planes if planes > 1 else None
+    return OutputLayout(count, fits, confirmed=confirmed, has_background=True, transposed=channels_first)
 
 
-def _holds_class_ids(spec: TensorSpec) -> bool:
-    return "int" in spec.dtype and not spec.scale
+def _as_map(info: ModelInfo) -> tuple[bool, tuple[int, ...]]:
+    """Whether the planes come first, and the rows, columns and planes."""
+    shape = (*info.shape, 1)[:3]
+    channels_first = is_map(info, *shape[1:]) and not is_map(info, *shape[:2])
+    return channels_first, (*shape[1:], shape[0]) if channels_first else shape
+
+
+def describe_other(info: ModelInfo) -> str | None:
+    """What a model with one map for an output seems to be, if not a segmenter."""
+    if len(info.shape) not in (2, 3):
+        return None
+    _, (rows, columns, planes) = _as_map(info)
+    origin, stride = Origin(info.origins[0].flat[0]), info.input_size[0] / columns
+    is_named = planes == info.label_count or (planes == 1 and info.label_count is not None)
+    is_class_map = origin is Origin.SOFTMAX or (planes == 1 and info.structure.outputs[0].holds_integers)
+    if is_named or is_class_map or not is_map(info, rows, columns):
+        return None
+    if stride < MIN_STRIDE or (planes == 3 and stride < MAX_STRIDE and origin in _PICTURE_ORIGINS):
+        return PICTURE
+    if planes == 1 and origin is Origin.FEATURE:
+        return "a depth or density map, whose values are no classes"
+    return _describe_planes(planes, origin, stride)
+
+
+def _describe_planes(planes: int, origin: Origin, stride: float) -> str | None:
+    if origin is Origin.FEATURE and stride >= MAX_STRIDE:
+        return "a backbone, which gives a feature map and no classes"
+    if stride >= MIN_GRID_STRIDE and planes >= 5:
+        return "a detector with a raw grid, such as YOLOv2 or YOLO-LC, whose anchors are not in the file"
+    if stride >= MAX_STRIDE or (planes > 1 and origin is Origin.SIGMOID):
+        return HEATMAPS
+    return None
+
+
+def _find_fault(model: Model, outputs: Sequence[Array], rgb: Array) -> str | None:
+    spec = model.outputs[0]
+    if model.layout.confirmed or spec.holds_integers:
+        return None
+    values = np.nan_to_num(spec.dequantise(outputs[0][0]))
+    planes = np.atleast_3d(values.transpose(1, 2, 0) if model.transposed else values)
+    if planes.shape[2] == 1:
+        is_ids = (planes == planes.round()).all()
+        is_depth = planes.min() >= 0 and planes.max() > 1 + ROUNDING and not is_ids
+        return "its values are all positive, and pass 1, as a depth map's do" if is_depth else None
+    if planes.shape[2] == 3 and rgb.min() < rgb.max() and _follows(planes, rgb):
+        return f"its output follows the picture's colours, so it seems to be {PICTURE}"
+    sum_to_one = np.abs(planes.sum(axis=2) - 1).max() < 10 * ROUNDING
+    if planes.shape[2] > 3 and planes.any() and np.abs(planes).max() < MIN_LOGIT and not sum_to_one:
+        return f"its values are neither probabilities nor logits, so it seems to be {HEATMAPS}"
+    return None
+
+
+def _follows(planes: Array, rgb: Array) -> bool:
+    """Whether each plane rises and falls with the picture's brightness."""
+    light = cv2.resize(rgb, planes.shape[1::-1]).mean(axis=2).ravel()
+    with np.errstate(all="ignore"):
+        return all(
+            np.corrcoef(light, plane.ravel())[0, 1] > MIN_LIKENESS for plane in planes.transpose(2, 0, 1)
+        )
 
 
 def _condense(model: Model) -> Model | None:
@@ -69,7 +137,7 @@ def _class_map(model: Model, stored: Array, threshold: float) -> Array:
         winners: Array = stored.argmax(class_axis)
         return winners
     plane = stored.squeeze(class_axis) if stored.ndim == 3 else stored
-    if _holds_class_ids(model.outputs[0]):
+    if model.outputs[0].holds_integers:
         return plane
     values = np.nan_to_num(model.outputs[0].dequantise(plane))
     if values.min() >= 0 and (values == values.round()).all():
@@ -92,10 +160,11 @@ def segment_from_mask(mask: Array, label: str, class_id: int, window: Box = WHOL
     x, y, box_width, box_height = cv2.boundingRect(filled)
     box = (x / width, y / height, (x + box_width) / width, (y + box_height) / height)
     share = cv2.countNonZero(filled) / filled.size * area(window)
-    return Segment(label, class_id, share, clip_box(box_from(window, box)), _polygons(filled, window))
+    return Segment(label, class_id, share, clip_box(box_from(window, box)), polygons_of(filled, window))
 
 
-def _polygons(filled: Array, window: Box) -> tuple[Polygon, ...]:
+def polygons_of(filled: Array, window: Box) -> tuple[Polygon, ...]:
+    """The outer edges in a uint8 mask that covers `window` of the picture, the largest first."""
     # Contours pass through pixel centres. With a row and a column added, they trace the pixels' corners.
     padded = cv2.copyMakeBorder(filled, 0, 1, 0, 1, cv2.BORDER_CONSTANT, value=(0,))
     corners = cv2.dilate(padded, np.ones((2, 2), np.uint8))
@@ -110,5 +179,10 @@ def _polygons(filled: Array, window: Box) -> tuple[Polygon, ...]:
 
 
 SEMANTIC = Family(
-    name="segmentation", task="segmentation", recognise=_recognise, decode=_decode, condense=_condense
+    name="segmentation",
+    task="segmentation",
+    recognise=_recognise,
+    decode=_decode,
+    find_fault=_find_fault,
+    condense=_condense,
 )

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from edgesight.geometry import Box
-from edgesight.models.model import MINUS_ONE_TO_ONE, Family, Model, ModelInfo, OutputLayout
+from edgesight.models.model import MINUS_ONE_TO_ONE, Family, Model, ModelInfo, OutputLayout, Proposals
 from edgesight.results import Detection
 from edgesight.tensors import Array
 
@@ -12,7 +14,7 @@ from edgesight.tensors import Array
 def _recognise(info: ModelInfo) -> OutputLayout | None:
     """The op itself, or else its four outputs: boxes, classes, scores and a count."""
     if head := info.structure.ssd:
-        return OutputLayout(head.class_count, output_order=head.output_order)
+        return OutputLayout(head.class_count, confirmed=True, output_order=head.output_order)
     outputs = info.structure.outputs
     boxes = [n for n, spec in enumerate(outputs) if len(spec.shape) == 3 and spec.shape[2] == 4]
     if len(outputs) != 4 or len(boxes) != 1:
@@ -35,17 +37,24 @@ def _classes_then_scores(info: ModelInfo, columns: list[int], *, boxes_first: bo
     return columns if boxes_first else columns[::-1]
 
 
-def _decode(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Detection]:
+def _propose(model: Model, outputs: Sequence[Array], threshold: float) -> Proposals:
     boxes, classes, scores, count = (
         model.outputs[n].dequantise(outputs[n]).ravel() for n in model.output_order
     )
-    filled = count.item(0) - 0.5  # rows past the count hold whatever an earlier frame left there
-    rows = zip(boxes.reshape(-1, 4)[:, [1, 0, 3, 2]].tolist(), scores.tolist(), classes.tolist(), strict=True)
-    return model.to_detections(
-        (row for at, row in enumerate(rows) if at < filled and row[1] >= threshold), window
-    )
+    found = Proposals(boxes.reshape(-1, 4)[:, [1, 0, 3, 2]], scores, classes, np.arange(len(scores)))
+    # Rows past the count hold whatever an earlier frame left there.
+    return found.only((found.rows < count.item(0) - 0.5) & (scores >= threshold))
+
+
+def _decode(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Detection]:
+    return list(model.to_detections(_propose(model, outputs, threshold), window).values())
 
 
 SSD = Family(
-    name="ssd", task="detection", recognise=_recognise, decode=_decode, normalisation=MINUS_ONE_TO_ONE
+    name="ssd",
+    task="detection",
+    recognise=_recognise,
+    propose=_propose,
+    decode=_decode,
+    normalisation=MINUS_ONE_TO_ONE,
 )

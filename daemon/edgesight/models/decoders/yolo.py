@@ -1,146 +1,153 @@
-"""YOLOv5, YOLOv8 and 11, and YOLO exports with built-in non-maximum suppression."""
+"""YOLO's detection heads: YOLOv5's rows, YOLOv8's columns, and the list that built-in NMS leaves."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-import cv2
-import numpy as np
-
-from edgesight.geometry import Box, Size
-from edgesight.models.model import ZERO_TO_ONE, Family, Model, ModelInfo, OutputLayout
-from edgesight.results import Detection
+from edgesight.models.decoders import boxes
+from edgesight.models.decoders.boxes import PROBABILITIES, UNTOLD, BoxLayout, Columns
+from edgesight.models.model import ZERO_TO_ONE, Family, Model, ModelInfo, Proposals
+from edgesight.models.operators import Origin
 from edgesight.tensors import Array, TensorSpec
 
-STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
-NMS_IOU = 0.5
-MAX_CANDIDATES = 2000
-MAX_NMS_ROWS = 1000
-MAX_FRACTION = 3.0  # an unclipped box can overhang the input, but not by this much
-MAX_SCORE_STEP = 0.1
+MAX_LIST_ROWS = 1000
+COCO_CLASSES = 80
+
+# From the columns that follow the box and any objectness, how many are class scores. None: not this family.
+CountClasses = Callable[[ModelInfo, Columns], int | None]
 
 
-def _recognise_v5(info: ModelInfo) -> OutputLayout | None:
-    """Usually three rows for each cell of the grids, and 5 + classes columns."""
-    if len(info.shape) != 2:
+def v8_head(info: ModelInfo, output: int, count_classes: CountClasses) -> BoxLayout | None:
+    """A box's centre and size, class scores and any extras: usually a column of those for each cell."""
+    _, first, second = info.structure.outputs[output].shape
+    is_grid = partial(boxes.grid_strides, info.input_size)
+    transposed = bool(is_grid(second)) or not is_grid(first)
+    places, columns = boxes.table(info, output, transposed=transposed)
+    if (layout := _dense_head(info, columns, 4, count_classes)) is None:
         return None
-    rows = {3 * count for count in _grid_cells(info.input_size)}
-    transposed = info.shape[1] in rows and info.shape[0] not in rows
-    anchors, features = info.shape[::-1] if transposed else info.shape
-    sure = anchors in rows or (features > 6 and features - 5 == len(info.metadata.labels))
-    layout = OutputLayout(features - 5, sure, transposed=transposed, warning=_coarse_scores(info))
-    return layout if features > 5 else None
+    count, is_named = layout.scores.count, layout.scores.count == info.label_count
+    if not transposed:  # as YOLOX and YOLOv6 have it too, with objectness
+        has_objectness = layout.scores.count - 1 == info.label_count
+        return replace(
+            layout, sure=is_named or count == COCO_CLASSES or (layout.confirmed and not has_objectness)
+        )
+    return replace(layout, sure=is_named or bool(is_grid(places)) or count == COCO_CLASSES < places)
 
 
-def _recognise_v8(info: ModelInfo) -> OutputLayout | None:
-    """Usually 4 + classes rows, and a column for each cell of the grids."""
-    if len(info.shape) != 2:
+def v5_head(info: ModelInfo, output: int, count_classes: CountClasses) -> BoxLayout | None:
+    """A box's centre and size, objectness, class scores and any extras: usually three rows for each cell."""
+    _, first, second = info.structure.outputs[output].shape
+    is_grid = partial(boxes.grid_strides, info.input_size, anchors=3)
+    places, columns = boxes.table(info, output, transposed=bool(is_grid(second) and not is_grid(first)))
+    if (layout := _dense_head(info, columns, 5, count_classes)) is None:
         return None
-    cells = _grid_cells(info.input_size)
-    transposed = info.shape[0] in cells and info.shape[1] not in cells
-    features, anchors = info.shape[::-1] if transposed else info.shape
-    named = features - 4 == len(info.metadata.labels)
-    # YOLOX has the same cells, transposed, with an objectness column and boxes that are not yet decoded.
-    sure = named or (features == 84 if transposed else anchors in cells or features == 84 < anchors)
-    layout = OutputLayout(features - 4, sure, transposed=transposed, warning=_coarse_scores(info))
-    return layout if features > 4 else None
-
-
-def _recognise_nms(info: ModelInfo) -> OutputLayout | None:
-    if len(info.shape) != 2 or info.shape[1] != 6:
+    objectness = columns.part(4, 5)
+    (origin,) = objectness.origins(info)
+    if origin not in {*PROBABILITIES, *UNTOLD, Origin.CONSTANT}:
         return None
-    return OutputLayout(None, info.shape[0] <= MAX_NMS_ROWS, warning=_coarse_scores(info))
+    is_v6 = origin is Origin.CONSTANT and bool(boxes.grid_strides(info.input_size, places))
+    is_named = 1 < layout.scores.count == info.label_count
+    return replace(layout, objectness=objectness, sure=bool(is_grid(places)) or is_v6 or is_named)
 
 
-def _grid_cells(size: Size) -> set[int]:
-    width, height = size
-    return {sum(math.ceil(width / s) * math.ceil(height / s) for s in strides) for strides in STRIDES}
-
-
-def _coarse_scores(info: ModelInfo) -> str | None:
-    if (step := info.structure.outputs[0].scale) <= MAX_SCORE_STEP:
+def _dense_head(
+    info: ModelInfo, columns: Columns, start: int, count_classes: CountClasses
+) -> BoxLayout | None:
+    if columns.count <= start or not (count := count_classes(info, columns.part(start))):
         return None
-    return (
-        f"its scores share a quantisation step of {step:.2g} with its boxes in pixels, so they are "
-        "all but lost; export the model again, with normalised boxes"
+    box, scores, extras = columns.part(0, 4), columns.part(start, start + count), columns.part(start + count)
+    box_origins, score_origins = set(box.origins(info)), set(scores.origins(info))
+    if box_origins & {Origin.LINEAR, Origin.FEATURE} or (start == 4 and Origin.EXPONENTIAL in box_origins):
+        return None  # as YOLOX's are
+    if not any(score_origins <= kinds for kinds in (PROBABILITIES, UNTOLD, {Origin.CONSTANT})):
+        return None  # logits, or keypoints among them
+    return BoxLayout(
+        count,
+        confirmed=score_origins <= PROBABILITIES or bool(info.metadata.ultralytics_task),
+        transposed=columns.transposed,
+        output_order=(columns.output,),
+        boxes=box,
+        scores=scores,
+        extras=extras if extras.count else None,
+        warning=boxes.coarse_scores(info, scores),
     )
 
 
-def _decode_v5(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Detection]:
-    """A row is a box's centre and size, its objectness, and a score for each class."""
-    spec = model.outputs[0]
-    stored = outputs[0][0].T if model.transposed else outputs[0][0]
-    rows = spec.dequantise(stored[stored[:, 4] >= spec.stored_level(threshold)])
-    return from_centres(model, rows[:, :4], *_best(rows[:, 5:] * rows[:, 4:5]), window, threshold)
+def list_head(info: ModelInfo, output: int) -> BoxLayout | None:
+    """A box's corners, its score, its class and any extras, in rows that are best first or padded."""
+    rows, columns = boxes.table(info, output)
+    if columns.count < 6:
+        return None
+    score, class_id = columns.part(4, 5), columns.part(5, 6)
+    if class_id.origins(info)[0] in {*PROBABILITIES, Origin.LINEAR, Origin.FEATURE}:
+        return None
+    is_grid = any(boxes.grid_strides(info.input_size, rows, anchors) for anchors in (1, 3))
+    return BoxLayout(
+        len(info.metadata.labels) if info.metadata.ultralytics_task else None,
+        sure=rows <= MAX_LIST_ROWS and (info.metadata.lists_boxes or not is_grid),
+        confirmed=bool(info.metadata.ultralytics_task),
+        output_order=(output,),
+        boxes=columns.part(0, 4),
+        scores=score,
+        class_ids=class_id,
+        extras=columns.part(6) if columns.count > 6 else None,
+        is_suppressed=True,
+        warning=boxes.coarse_scores(info, score),
+    )
 
 
-def _decode_v8(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Detection]:
-    """A column is a box's centre and size, and a score for each class."""
-    spec = model.outputs[0]
-    stored = outputs[0][0].T if model.transposed else outputs[0][0]
-    rows = spec.dequantise(stored[:, stored[4:].max(axis=0) >= spec.stored_level(threshold)]).T
-    return from_centres(model, rows[:, :4], *_best(rows[:, 4:]), window, threshold)
+def propose(model: Model, outputs: Sequence[Array], threshold: float) -> Proposals:
+    """For any of the three heads."""
+    layout = boxes.layout_of(model)
+    rows, scores, class_ids = boxes.best_classes(model, outputs, threshold)
+    found = boxes.as_fractions(model, layout.boxes.read(model, outputs, rows))
+    if len(rows) and not (layout.is_suppressed or boxes.holds_corners(layout.boxes, outputs)):
+        found = boxes.corners(found[:, :2], found[:, 2:])
+    return Proposals(found, scores, class_ids, rows)
 
 
-def _decode_nms(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Detection]:
-    """A row is a box's corners, its score and its class. Rows of zeros pad the list."""
-    spec, stored = model.outputs[0], outputs[0][0]
-    rows = spec.dequantise(stored[stored[:, 4] >= spec.stored_level(threshold)])
-    return _from_corners(model, _as_fractions(model, rows[:, :4]), rows[:, 4], rows[:, 5], window)
+def _all_classes(info: ModelInfo, columns: Columns) -> int:
+    return columns.count
 
 
-def _decode_best(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Detection]:
-    """What a GPU returns of v5 or v8. A row is a box's centre and size, its best score and that class."""
-    rows = outputs[0][0]
-    return from_centres(model, rows[:, :4], rows[:, 4], rows[:, 5].astype(int), window, threshold)
+def _is_plain(info: ModelInfo) -> bool:
+    return len(info.shape) == 2 and info.metadata.ultralytics_task in (None, "detect")
+
+
+def _recognise_v5(info: ModelInfo) -> BoxLayout | None:
+    return v5_head(info, 0, _all_classes) if _is_plain(info) else None
+
+
+def _recognise_v8(info: ModelInfo) -> BoxLayout | None:
+    return v8_head(info, 0, _all_classes) if _is_plain(info) else None
+
+
+def _recognise_list(info: ModelInfo) -> BoxLayout | None:
+    return list_head(info, 0) if _is_plain(info) and info.shape[1] == 6 else None
 
 
 def _condense(model: Model) -> Model:
-    places = model.outputs[0].shape[1 if (model.family is V5) != model.transposed else 2]
-    return replace(model, family=_BEST, outputs=(TensorSpec("best", (1, places, 6), "float32"),))
+    """A GPU returns a row for each place: its box, its best score and that class."""
+    places, row = model.outputs[0].shape[2 if model.transposed else 1], Columns(0, 0, 6)
+    layout = replace(
+        boxes.layout_of(model),
+        boxes=row.part(0, 4),
+        scores=row.part(4, 5),
+        class_ids=row.part(5),
+        objectness=None,
+    )
+    return replace(model, layout=layout, outputs=(TensorSpec("best", (1, places, 6), "float32"),))
 
 
-def _best(class_scores: Array) -> tuple[Array, Array]:
-    return class_scores.max(axis=1), class_scores.argmax(axis=1)
-
-
-def from_centres(
-    model: Model, boxes: Array, scores: Array, class_ids: Array, window: Box, threshold: float
-) -> list[Detection]:
-    """Detections from rows of centre and size, after non-maximum suppression."""
-    sound = (scores >= threshold) & np.isfinite(boxes).all(axis=1)
-    boxes, scores, class_ids = _as_fractions(model, boxes[sound]), scores[sound], class_ids[sound]
-    corners = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
-    kept = suppress(corners, scores, class_ids)
-    return _from_corners(model, corners[kept], scores[kept], class_ids[kept], window)
-
-
-def _from_corners(
-    model: Model, boxes: Array, scores: Array, class_ids: Array, window: Box
-) -> list[Detection]:
-    return model.to_detections(zip(boxes.tolist(), scores.tolist(), class_ids.tolist(), strict=True), window)
-
-
-def _as_fractions(model: Model, boxes: Array) -> Array:
-    """Some exports give pixels and some fractions, and the file doesn't say which."""
-    return boxes / (model.pixels.size * 2) if (boxes > MAX_FRACTION).any() else boxes
-
-
-def suppress(boxes: Array, scores: Array, class_ids: Array, iou: float = NMS_IOU) -> Array:
-    """The rows that survive non-maximum suppression, each class on its own."""
-    best = np.argsort(-scores, kind="stable")[:MAX_CANDIDATES]
-    # OpenCV takes x, y, width, height. Moving each class to its own place keeps classes apart.
-    spacing = 2 * np.abs(np.nan_to_num(boxes[best])).max(initial=0.0).astype(np.float64) + 1
-    corners = boxes[best, :2] + class_ids[best, None] * spacing
-    rectangles = np.hstack([corners, boxes[best, 2:] - boxes[best, :2]])
-    kept = cv2.dnn.NMSBoxes(rectangles.tolist(), scores[best].tolist(), 0.0, iou)
-    rows: Array = best[np.array(kept, dtype=int).ravel()]
-    return rows
-
-
-_family = partial(Family, task="detection", normalisation=ZERO_TO_ONE, resize="letterbox")
-V5 = _family(name="yolov5", recognise=_recognise_v5, decode=_decode_v5, condense=_condense)
-V8 = _family(name="yolov8", recognise=_recognise_v8, decode=_decode_v8, condense=_condense)
-NMS = _family(name="yolo_nms", recognise=_recognise_nms, decode=_decode_nms)
-_BEST = _family(name="yolo_best", decode=_decode_best)
+family = partial(
+    Family,
+    task="detection",
+    propose=propose,
+    decode=boxes.decode,
+    normalisation=ZERO_TO_ONE,
+    has_one_normalisation=True,
+    resize="letterbox",
+)
+V5 = family(name="yolov5", recognise=_recognise_v5, condense=_condense)
+V8 = family(name="yolov8", recognise=_recognise_v8, condense=_condense)
+NMS = family(name="yolo_nms", recognise=_recognise_list)

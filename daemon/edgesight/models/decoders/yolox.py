@@ -1,52 +1,66 @@
-"""YOLOX: a row for each cell of its grids, with a box that is still relative to that cell."""
+"""YOLOX: a row for each cell of its grids, with a box that is usually still relative to that cell."""
 
-import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from edgesight.geometry import Box, Size
-from edgesight.models.decoders.yolo import STRIDES, from_centres
-from edgesight.models.model import RAW, Family, Model, ModelInfo, OutputLayout
-from edgesight.results import Detection
+from edgesight.models.decoders import boxes
+from edgesight.models.decoders.boxes import UNTOLD, BoxLayout
+from edgesight.models.model import RAW, Family, Model, ModelInfo, Proposals
+from edgesight.models.operators import Origin
 from edgesight.tensors import Array
 
 
-def _recognise(info: ModelInfo) -> OutputLayout | None:
-    if len(info.shape) != 2 or info.shape[1] < 6 or _cells(info.input_size, info.shape[0]) is None:
+@dataclass(frozen=True, kw_only=True)
+class _Layout(BoxLayout):
+    strides: tuple[int, ...] | None  # None: the graph has turned the boxes into pixels
+
+
+def _recognise(info: ModelInfo) -> _Layout | None:
+    if len(info.shape) != 2 or info.metadata.ultralytics_task:
         return None
-    return OutputLayout(info.shape[1] - 5)
+    rows, columns = boxes.table(info, 0, transposed=not boxes.grid_strides(info.input_size, info.shape[0]))
+    if columns.count < 6 or not (strides := boxes.grid_strides(info.input_size, rows)):
+        return None
+    box, scores = columns.part(0, 4), columns.part(5)
+    box_origins, score_origins = set(box.origins(info)), set(columns.part(4).origins(info))
+    is_decoded = Origin.EXPONENTIAL in box_origins
+    confirmed = score_origins == {Origin.SIGMOID} and (is_decoded or box_origins == {Origin.LINEAR})
+    if not (confirmed or (score_origins <= UNTOLD and box_origins <= UNTOLD)):
+        return None
+    return _Layout(
+        scores.count,
+        sure=confirmed or not columns.transposed,
+        confirmed=confirmed,
+        boxes=box,
+        objectness=columns.part(4, 5),
+        scores=scores,
+        strides=None if is_decoded else strides,
+        warning=boxes.coarse_scores(info, scores),
+    )
 
 
-@functools.lru_cache(maxsize=8)
-def _cells(size: Size, count: int) -> Array | None:
-    """The column, row and stride of each cell, if some grids have `count` in all."""
-    for strides in STRIDES:
-        shapes = [(-(-size[1] // stride), -(-size[0] // stride), stride) for stride in strides]
-        if sum(rows * columns for rows, columns, _ in shapes) == count:
-            cells = [(x, y, stride) for *shape, stride in shapes for y, x in np.ndindex(*shape)]
-            return np.array(cells, np.float32)
-    return None
-
-
-def _decode(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Detection]:
-    """A row is the centre's offset and the size's logarithm, in cells; objectness; and class scores."""
-    spec, stored = model.outputs[0], outputs[0][0]
-    passing = np.flatnonzero(stored[:, 4] >= spec.stored_level(threshold))
-    cells = _cells(model.pixels.size, len(stored))
-    assert cells is not None
-    rows, cells = spec.dequantise(stored[passing]), cells[passing]
-    pixels = np.hstack([rows[:, :2] + cells[:, :2], np.exp(rows[:, 2:4])]) * cells[:, 2:]
-    scores = rows[:, 5:] * rows[:, 4:5]
-    boxes = pixels / (model.pixels.size * 2)
-    return from_centres(model, boxes, scores.max(axis=1), scores.argmax(axis=1), window, threshold)
+def _propose(model: Model, outputs: Sequence[Array], threshold: float) -> Proposals:
+    """A box is its centre's offset from the cell and its size's logarithm, both in cells."""
+    layout, size = model.layout, model.pixels.size
+    assert isinstance(layout, _Layout)
+    rows, scores, class_ids = boxes.best_classes(model, outputs, threshold)
+    found = layout.boxes.read(model, outputs, rows)
+    if layout.strides:
+        cells = boxes.grid_cells(size, layout.strides)[rows]
+        found = np.hstack([found[:, :2] + cells[:, :2], np.exp(found[:, 2:])]) * cells[:, 2:] / (size * 2)
+    else:
+        found = boxes.as_fractions(model, found)
+    return Proposals(boxes.corners(found[:, :2], found[:, 2:]), scores, class_ids, rows)
 
 
 YOLOX = Family(
     name="yolox",
     task="detection",
     recognise=_recognise,
-    decode=_decode,
+    propose=_propose,
+    decode=boxes.decode,
     normalisation=RAW,
     channel_order="bgr",
     resize="pad",

@@ -99,6 +99,8 @@ def _explain(error: Exception, *, delegated: bool) -> Exception:
     text = " ".join(str(error).split()) or "the runtime refused the model and gave no reason"
     if custom := re.search(r"unresolved custom op: ([^\s.]+)", text):
         text = f"it needs the custom op {custom[1]}, which the runtime doesn't have"
+    elif first := re.match(r".*?Tensor \d+ [^.]*\.(?=.*Tensor \d+ )", text):
+        text = f"{first[0]} Other tensors fail too."  # it repeats the fault for each tensor that has it
     return Unavailable(text) if delegated else InputError(text)
 
 

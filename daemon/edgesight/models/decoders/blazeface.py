@@ -1,0 +1,102 @@
+"""BlazeFace: for each anchor a logit, and a box and six keypoints in pixels from the anchor's centre."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgesight.geometry import Box, Size
+from edgesight.models.decoders import boxes
+from edgesight.models.decoders.boxes import UNTOLD
+from edgesight.models.decoders.movenet import to_keypoints
+from edgesight.models.model import MINUS_ONE_TO_ONE, Family, Model, ModelInfo, OutputLayout, Proposals
+from edgesight.models.operators import Origin
+from edgesight.results import Detection
+from edgesight.tensors import Array
+
+KEYPOINTS = ("right_eye", "left_eye", "nose", "mouth", "right_ear", "left_ear")
+VALUES = 4 + 2 * len(KEYPOINTS)
+NMS_IOU = 0.3
+
+Grids = tuple[tuple[int, int], ...]  # the stride of each, and its anchors in a cell
+GRIDS: tuple[Grids, ...] = (((8, 2), (16, 6)), ((16, 2), (32, 6)), ((4, 1),))  # short range, back, full range
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Layout(OutputLayout):
+    grids: Grids
+    logits: bool
+
+
+def _recognise(info: ModelInfo) -> _Layout | None:
+    """Two outputs, or two for each grid. `output_order` has the offsets, and then the scores."""
+    shapes = [spec.shape for spec in info.structure.outputs]
+    for grids in GRIDS:
+        counts = [anchors * boxes.cell_count(info.input_size, stride) for stride, anchors in grids]
+        for parts in ([sum(counts)], counts):
+            wanted = [(1, rows, columns) for columns in (VALUES, 1) for rows in parts]
+            if sorted(wanted) == sorted(shapes):
+                return _layout(info, grids, tuple(map(shapes.index, wanted)))
+    return None
+
+
+def _layout(info: ModelInfo, grids: Grids, order: tuple[int, ...]) -> _Layout | None:
+    offsets, scores = (Origin(info.origins[output].flat[0]) for output in (order[0], order[-1]))
+    if offsets not in {Origin.LINEAR, *UNTOLD} or scores not in {Origin.LINEAR, Origin.SIGMOID, *UNTOLD}:
+        return None
+    logits = scores is not Origin.SIGMOID and not info.structure.outputs[order[-1]].holds_probabilities
+    confirmed = offsets is Origin.LINEAR
+    return _Layout(1, confirmed=confirmed, output_order=order, labels={0: "face"}, grids=grids, logits=logits)
+
+
+@functools.lru_cache(maxsize=4)
+def _anchors(size: Size, grids: Grids) -> Array:
+    """The centre of each, in pixels."""
+    cells = np.vstack([boxes.grid_cells(size, (stride,)).repeat(count, axis=0) for stride, count in grids])
+    centres: Array = (cells[:, :2] + 0.5) * cells[:, 2:]
+    return centres
+
+
+def _joined(model: Model, outputs: Sequence[Array], *, scores: bool) -> Array:
+    half = len(model.output_order) // 2
+    order = model.output_order[half:] if scores else model.output_order[:half]
+    return np.vstack([model.outputs[output].dequantise(outputs[output][0]) for output in order])
+
+
+def _points(model: Model, outputs: Sequence[Array], rows: Array) -> Array:
+    """For each row, in fractions of the input: the box's centre, its size, and the keypoints."""
+    assert isinstance(model.layout, _Layout)
+    points = _joined(model, outputs, scores=False)[rows].reshape(len(rows), VALUES // 2, 2)
+    points[:, [0, *range(2, VALUES // 2)]] += _anchors(model.pixels.size, model.layout.grids)[rows, None]
+    return points / model.pixels.size
+
+
+def _propose(model: Model, outputs: Sequence[Array], threshold: float) -> Proposals:
+    assert isinstance(model.layout, _Layout)
+    scores = _joined(model, outputs, scores=True)[:, 0]
+    scores = boxes.sigmoid(scores) if model.layout.logits else scores
+    rows = np.flatnonzero(scores >= threshold)
+    points = _points(model, outputs, rows)
+    return Proposals(boxes.corners(points[:, 0], points[:, 1]), scores[rows], np.zeros(len(rows), int), rows)
+
+
+def _decode(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Detection]:
+    faces = _propose(model, outputs, threshold)
+    found = model.to_detections(boxes.suppressed(faces, NMS_IOU), window)
+    keypoints = _points(model, outputs, np.array(list(found), int))[:, 2:]
+    return [
+        replace(face, keypoints=to_keypoints(KEYPOINTS, points, np.full(len(points), face.score), window))
+        for face, points in zip(found.values(), keypoints, strict=True)
+    ]
+
+
+BLAZEFACE = Family(
+    name="blazeface",
+    task="detection",
+    recognise=_recognise,
+    propose=_propose,
+    decode=_decode,
+    normalisation=MINUS_ONE_TO_ONE,
+    resize="letterbox",
+)

@@ -1,0 +1,54 @@
+"""What a model that no family reads seems to be, in words that go after "it is"."""
+
+import math
+
+from edgesight.models.decoders import classifier, segmentation
+from edgesight.models.model import ModelInfo
+from edgesight.models.operators import Origin
+
+ULTRALYTICS_TASKS = ("detect", "classify", "pose", "segment")
+MIN_ANCHORS = 100
+_MEDIAPIPE_DETECTORS = {18: "palm", 12: "pose"}  # by the values for each anchor
+
+
+def stated_kind(info: ModelInfo) -> str | None:
+    """If its metadata names a task that no family does."""
+    task = info.metadata.ultralytics_task
+    if task in (None, *ULTRALYTICS_TASKS):
+        return None
+    return f'an Ultralytics "{task}" model; of their tasks, only {", ".join(ULTRALYTICS_TASKS)} are supported'
+
+
+def likely_kind(info: ModelInfo) -> str | None:
+    """By its shapes and last ops. None if they resemble nothing."""
+    if len(info.structure.outputs) == 1:
+        return classifier.describe_other(info) or segmentation.describe_other(info) or _one_table(info)
+    shapes = [spec.shape for spec in info.structure.outputs]
+    if all(len(shape) == 4 and min(shape[1:3]) > 1 for shape in shapes):
+        if len({shape[1:3] for shape in shapes}) == 1:
+            return f"{segmentation.HEATMAPS}, like PoseNet or CenterNet"
+        return "a detector with raw grids, whose decoding is not in the file; export it with its whole head"
+    if all(math.prod(shape) == max(shape, default=1) for shape in shapes):
+        return "a landmark model or a regression, which needs a crop of its subject and gives no classes"
+    return _several_tables(shapes) if all(len(shape) == 3 for shape in shapes) else None
+
+
+def _one_table(info: ModelInfo) -> str | None:
+    if info.shape == (6, 56):
+        return "MoveNet MultiPose; for several people, use a YOLO pose model"
+    if len(info.shape) == 2 and max(info.shape) >= MIN_ANCHORS and (info.origins[0] == Origin.LINEAR).any():
+        return "a detector with a raw head, whose decoding is not in the file; export it with its whole head"
+    return None
+
+
+def _several_tables(shapes: list[tuple[int, ...]]) -> str | None:
+    widths = sorted(shape[2] for shape in shapes)
+    if max(shape[1] for shape in shapes) < MIN_ANCHORS:
+        return None
+    if len(shapes) == 2 and widths[0] == 1 and widths[1] in _MEDIAPIPE_DETECTORS:
+        return (
+            f"MediaPipe's {_MEDIAPIPE_DETECTORS[widths[1]]} detector, the first stage of a landmark pipeline"
+        )
+    if len(shapes) == 2 and 4 in widths and shapes[0][1] == shapes[1][1]:
+        return "an SSD whose anchors are not in the file; export it with its post-process op"
+    return "a detector with a raw head, whose decoding is not in the file; export it with its whole head"
