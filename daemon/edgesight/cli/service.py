@@ -8,7 +8,7 @@ import click
 from edgesight.cli import exit_at_once
 from edgesight.cli.options import service_config_option
 from edgesight.service.lifecycle import Service
-from edgesight.service.preflight import load_checked
+from edgesight.service.preflight import load_checked, try_models
 
 
 @click.command()
@@ -24,5 +24,6 @@ def run(config_path: Path) -> None:
 def check(config_path: Path) -> None:
     """Validate a config file and the models and labels that it names. Touches no network."""
     config = load_checked(config_path)
+    try_models(config)
     cameras, models = (", ".join(names) or "none" for names in (config.cameras, config.models))
     click.echo(f"{config_path} is ok. Device: {config.device.name}. Cameras: {cameras}. Models: {models}.")
