@@ -23,22 +23,31 @@ def finds_the_visits(events):
     )
 
 
-def mot_scores(labels_path, results):
-    """{"mota", "idf1"} of parsed results of pets09_s2l1.avi. A result stands until the next one."""
+def read_labels(path, size=PETS_SIZE):
+    """A MOTChallenge file as each person's box on each frame, in fractions of the frame."""
+    rows = np.loadtxt(path, delimiter=",")
+    frames = [{} for _ in range(int(rows[:, 0].max()))]
+    for number, person, x, y, width, height, *_ in rows[rows[:, 6] == 1]:
+        # The file counts frames from 1.
+        frames[int(number) - 1][int(person)] = np.array([x, y, x + width, y + height]) / (size * 2)
+    return frames
+
+
+def mot_scores(labels, results):
+    """{"mota", "idf1"} of parsed results, each of which stands until the next.
+
+    `labels` is what `read_labels` gives, or the path of those of pets09_s2l1.avi.
+    """
     import motmetrics
 
-    labels = np.loadtxt(labels_path, delimiter=",")
-    labels = labels[labels[:, 6] == 1]
-    corners = np.hstack([labels[:, 2:4], labels[:, 2:4] + labels[:, 4:6]]) / (PETS_SIZE * 2)
     scenes = {result["frame"]: _people(result) for result in results}
     numbers, people = {}, {}
     tally = motmetrics.MOTAccumulator(auto_id=True)
-    for frame in range(int(labels[:, 0].max())):
+    for frame, truth in enumerate(labels if isinstance(labels, list) else read_labels(labels)):
         people = scenes.get(frame, people)
-        rows = labels[:, 0] == frame + 1  # the labels count frames from 1
-        fits = overlaps(corners[rows], np.reshape(list(people.values()), (-1, 4)))
+        fits = overlaps(*(np.reshape(list(boxes.values()), (-1, 4)) for boxes in (truth, people)))
         tracks = [numbers.setdefault(track, len(numbers)) for track in people]
-        tally.update(labels[rows, 1], tracks, np.where(fits >= MATCHING_IOU, 1 - fits, np.nan))
+        tally.update(list(truth), tracks, np.where(fits >= MATCHING_IOU, 1 - fits, np.nan))
     scores = motmetrics.metrics.create().compute(tally, metrics=["mota", "idf1"], return_dataframe=False)
     return {name: float(scores[name]) for name in ("mota", "idf1")}
 

@@ -18,7 +18,7 @@ from edgesight.config.validation import ModelSummary, fit_to_model
 from edgesight.errors import InputError
 from edgesight.inference.predictor import Predictor
 from edgesight.inference.tpus import TpuAllocator
-from edgesight.pipeline.pipeline import Parameters, make_pipeline
+from edgesight.pipeline.pipeline import DEFAULTS, Parameters, make_pipeline
 from edgesight.results import Report
 
 STOP_SECONDS = 5.0
@@ -28,7 +28,12 @@ class Replay:
     """Reads a clip as the daemon reads a file with `realtime = false`, so the events are the same."""
 
     def __init__(
-        self, clip: str | os.PathLike[str], config: Config, camera: str | None = None, seed: int | None = None
+        self,
+        clip: str | os.PathLike[str],
+        config: Config,
+        camera: str | None = None,
+        seed: int | None = None,
+        parameters: Parameters = DEFAULTS,
     ) -> None:
         path = Path(clip).absolute()
         # Not quoted, as a URL can hold a password.
@@ -37,7 +42,7 @@ class Replay:
         self._config = with_one_camera(config, camera, source=str(path), realtime=False, loop=False)
         ((self.name, self.camera),) = self._config.cameras.items()
         self.device = config.device.name
-        self._parameters = Parameters(seed=seed)
+        self._parameters = replace(parameters, seed=seed)
         check_source(self.camera)
 
     def duration(self) -> float | None:
