@@ -37,6 +37,7 @@ class Scene:
     size: tuple[int, int]
     rate: float
     copies: tuple[Copy, ...] = (CLEAN, *ALTERED[:7])
+    copies_fps: float = 5  # the rate at which the copies run, unless all are asked for
     labels: tuple[str, ...] | None = None
     line: tuple[tuple[float, float], tuple[float, float]] | None = None  # it is the same in a mirror
     is_empty: bool = False  # the clip's median frame takes its place
@@ -59,13 +60,19 @@ SCENES = {
     "pets": Scene(
         **STREET,
         copies=(CLEAN, *ALTERED),
+        copies_fps=0,
         labels=("person",),
         line=UPRIGHT,
         boxes="pets09_s2l1_gt.txt",
         crossings=(PETS_CROSSINGS["left_to_right"], PETS_CROSSINGS["right_to_left"]),
     ),
     "campus": Scene(
-        clip="tud_campus.mp4", size=(640, 480), rate=25.0, labels=("person",), boxes="tud_campus_gt.txt"
+        clip="tud_campus.mp4",
+        size=(640, 480),
+        rate=25.0,
+        copies_fps=0,
+        labels=("person",),
+        boxes="tud_campus_gt.txt",
     ),
     "parked": Scene(
         **STREET,

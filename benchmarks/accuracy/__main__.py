@@ -1,0 +1,86 @@
+"""Replays the scenes, prints their figures as a Markdown table, and saves a plot."""
+
+import ast
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import click
+import pytest
+
+from benchmarks.accuracy import suites
+from benchmarks.accuracy.report import HEADER, Row, save_plot
+from benchmarks.accuracy.runs import MODELS
+from benchmarks.accuracy.scenes import SCENES
+from edgesight.pipeline.pipeline import DEFAULTS
+
+BUILD = Path("build/accuracy")
+
+
+def parse_changes(_context, _option, changes):
+    """The default parameters, with each `path.to.field=value` applied."""
+    parameters = DEFAULTS
+    for change in changes:
+        path, _, value = change.partition("=")
+        try:
+            parameters = with_field(parameters, path, ast.literal_eval(value))
+        except (AttributeError, SyntaxError, TypeError, ValueError):
+            raise click.BadParameter(f"{change} doesn't set a field of Parameters to a number") from None
+    return parameters
+
+
+def with_field(parameters, path, value):
+    name, _, rest = path.partition(".")
+    return replace(
+        parameters, **{name: with_field(getattr(parameters, name), rest, value) if rest else value}
+    )
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("scenes", nargs=-1, type=click.Choice(list(SCENES)))
+@click.option("--model", "models", multiple=True, type=click.Choice(list(MODELS)), help="Only this model.")
+@click.option(
+    "--fps", "rates", multiple=True, type=click.FloatRange(0), help="Only this rate; 0: every frame."
+)
+@click.option("--every-copy", is_flag=True, help="Run the altered copies with every model and rate.")
+@click.option("--short", is_flag=True, help="Run CI's few rows, and exit 1 if one is out of its bounds.")
+@click.option(
+    "--set",
+    "parameters",
+    multiple=True,
+    metavar="FIELD=VALUE",
+    callback=parse_changes,
+    help="Change a constant, as in tracker.occluded_timeout=2.",
+)
+@click.option("--copies", "folder", default=BUILD, type=Path, help="Where altered copies are kept.")
+@click.option("--plot", default=BUILD / "accuracy.png", type=Path, help="Where the plot is saved.")
+def main(scenes, models, rates, every_copy, short, parameters, folder, plot):
+    """Measure tracking and counting on the scenes named, or on all."""
+    if short and (scenes or models or rates or every_copy):
+        raise click.UsageError("--short has its own scenes, models, rates and copies")
+    folder.mkdir(parents=True, exist_ok=True)
+    click.echo(HEADER)
+    rows = []
+    for runs in [[run] for run in suites.SHORT] if short else suites.rows(scenes, models, rates, every_copy):
+        rows.append(Row(runs, [run.measure(folder, parameters) for run in runs]))
+        click.echo(rows[-1].markdown())
+    if not rows:
+        raise click.UsageError("the empty scenes have no run at --fps 0")
+    save_plot(rows, plot)
+    click.echo(f"Saved {plot}", err=True)
+    if short and (faults := [fault for row in rows for fault in out_of_bounds(row)]):
+        sys.exit("\n".join(faults))
+
+
+def out_of_bounds(row):
+    (run,), (figures,) = row
+    for name, (low, high) in suites.SHORT[run].items():
+        if not low <= figures[name] <= high:
+            yield f"{' '.join(row.names)}: {name} is {figures[name]:.3g}, outside {low} to {high}"
+
+
+if __name__ == "__main__":
+    try:
+        main(prog_name="scripts/accuracy")
+    except pytest.skip.Exception as missing:
+        sys.exit(f"A sample is missing: {missing}")
