@@ -9,11 +9,12 @@ import cv2
 import numpy as np
 
 from edgesight.cameras.frame import Picture, cut
-from edgesight.geometry import WHOLE, Box, Polygon, Size
+from edgesight.geometry import WHOLE, Box, Point, Polygon, Size, clip_box, grown
 from edgesight.tensors import Array
 
 SAMPLE = np.s_[2::5, 2::5]  # enough pixels to estimate noise and exposure by
 JOIN = np.ones((5, 5), np.uint8)
+GRID = (12, 9)  # the cells by which a change is judged to be widespread
 VARIANCE_FLOOR = 4.0  # keeps a blank picture from dividing by zero
 
 
@@ -35,7 +36,13 @@ class MotionParameters:
     max_exposure_gain: float = 2.5
     max_exposure_offset: float = 48  # levels
     same_scene_correlation: float = 0.5
+    clutter_share: float = 0.2  # of the grid's cells; specks in this many are weather or a shaking camera
+    clutter_radii: tuple[int, ...] = (2, 3, 4)  # pixels; a speck or a shift is within one of these
+    max_flow_scatter: float = 0.25  # pixels; with more, the picture didn't move as one
     background_share: float = 0.2  # an object that has arrived changes more of its box than this
+    surround_margin: float = 0.25  # of a box's sides
+    max_surround_share: float = 0.4  # something that hides an object changes more than this around it
+    vacated_edge_share: float = 0.5  # of its edges; a place that an object has left keeps less
 
 
 class MotionDetector:
@@ -46,9 +53,11 @@ class MotionDetector:
 
     def __init__(self, masks: Sequence[Polygon], sensitivity: float, parameters: MotionParameters) -> None:
         self.is_new_scene = False
+        self.shift: Point = (0.0, 0.0)  # of a shaking picture since the frame before, in fractions of it
         self._parameters = parameters
         self._frame_size: Size | None = None
         self._changed: Array | None = None
+        self._solid: Array | None = None  # the same less any clutter
         self._backgrounds: deque[Array] = deque(maxlen=2)
         self.configure(masks, sensitivity)
 
@@ -71,26 +80,35 @@ class MotionDetector:
         if self.is_new_scene:
             self._fit((picture.width, picture.height))
         # In floats, or the many small corrections of a dusk would add up their rounding errors.
-        self._current = cv2.boxFilter(picture.luma(self._size), cv2.CV_32F, (3, 3))
+        current = cv2.boxFilter(picture.luma(self._size), cv2.CV_32F, (3, 3))
+        self.shift = (0.0, 0.0)
         if self.is_new_scene:
             self._backgrounds.clear()
-            self._reference = self._current
-            self._changed = np.ones(self._current.shape, np.uint8)
-        else:
-            self._changed = self._compare()
+            self._reference, self.current = current.copy(), current
+            self._changed = self._solid = np.ones(current.shape, np.uint8)
+            return
+        previous, self.current = self.current, current
+        self._changed = self._solid = self._compare()
+        if self._changed is not None and not self.is_new_scene:
+            self._solid = self._without_clutter(self._changed)
+            if self._solid is not self._changed:
+                self.shift = self._shift_since(previous)
 
-    def share_changed(self, box: Box) -> float:
-        """Masks don't apply: they stop searches for new objects, not the following of known ones."""
-        if self._changed is None:
+    def share_changed(self, box: Box, *, with_clutter: bool = True) -> float:
+        """Masks don't apply: they stop searches for new objects, not the following of known ones.
+
+        Leaving out clutter also leaves out an object's first few pixels of movement.
+        """
+        if (changed := self._changed if with_clutter else self._solid) is None:
             return 0.0
-        part = cut(self._changed, box)
+        part = cut(changed, box)
         return cv2.countNonZero(part) / part.size
 
     def blobs(self, explained: Iterable[Box] = ()) -> list[Box]:
         """The changed places outside the masks and the `explained` boxes, largest first."""
-        if self._changed is None:
+        if self._solid is None:
             return []
-        changed = self._changed & self._unmasked
+        changed = self._solid & self._unmasked
         for box in explained:
             cut(changed, box)[:] = 0
         if cv2.countNonZero(changed) < self._min_blob:
@@ -105,17 +123,41 @@ class MotionDetector:
 
     def update_reference(self, window: Box = WHOLE) -> None:
         """The model has seen `window`, so it no longer counts as changed."""
-        cut(self._reference, window)[:] = cut(self._current, window)
+        cut(self._reference, window)[:] = cut(self.current, window)
 
     def save_background(self) -> None:
-        self._backgrounds.append(self._current.copy())
+        self._backgrounds.append(self.current)
+
+    @property
+    def background(self) -> Array | None:
+        """The picture at the last `save_background` but one, or at the only one."""
+        return self._backgrounds[0] if self._backgrounds else None
 
     def is_background(self, box: Box) -> bool:
         """True if it looks as it did at the last `save_background` but one."""
-        if len(self._backgrounds) < 2:
+        return len(self._backgrounds) == 2 and self._looks_like(self._backgrounds[0], box)
+
+    def is_vacated(self, box: Box, seen: Array, before: Array | None) -> bool:
+        """Whether the object that `seen` shows in `box` has plainly gone, and isn't just hidden.
+
+        Its place must look as it did `before` it came, or have lost its edges amid unchanged surroundings.
+        """
+        if seen.shape != self.current.shape or self._looks_like(seen, box):
             return False
-        difference = cv2.absdiff(cut(self._current, box), cut(self._backgrounds[0], box))
-        return bool((difference > self._threshold_in_this_light()).mean() < self._parameters.background_share)
+        if before is not None and before.shape == seen.shape and self._looks_like(before, box):
+            return True
+        p = self._parameters
+        around = clip_box(grown(box, p.surround_margin))
+        outer, inner = self._differs_from(seen, around), self._differs_from(seen, box)
+        if int(outer.sum()) - int(inner.sum()) >= p.max_surround_share * (outer.size - inner.size):
+            return False
+        return _edges(cut(self.current, box)) < p.vacated_edge_share * _edges(cut(seen, box))
+
+    def _looks_like(self, other: Array, box: Box) -> bool:
+        return bool(self._differs_from(other, box).mean() < self._parameters.background_share)
+
+    def _differs_from(self, other: Array, box: Box) -> Array:
+        return cv2.absdiff(cut(self.current, box), cut(other, box)) > self._threshold_in_this_light()
 
     def _fit(self, frame_size: Size) -> None:
         self._frame_size = frame_size
@@ -129,28 +171,80 @@ class MotionDetector:
 
     def _threshold_in_this_light(self) -> float:
         p = self._parameters
-        return self._threshold * min(max(cv2.mean(self._current)[0] / p.good_light, p.min_light_share), 1)
+        return self._threshold * min(max(cv2.mean(self.current)[0] / p.good_light, p.min_light_share), 1)
 
     def _compare(self) -> Array | None:
         p, threshold = self._parameters, self._threshold_in_this_light()
         changed, median = self._difference(threshold)
         if median > p.exposure_drift or cv2.countNonZero(changed) > p.exposure_share * changed.size:
-            before, now = self._reference[SAMPLE], self._current[SAMPLE]
-            self.is_new_scene = median > p.threshold and _correlation(before, now) < p.same_scene_correlation
-            if not self.is_new_scene and (exposure := _fit_exposure(before, now, p)):
+            before, now = self._reference[SAMPLE], self.current[SAMPLE]
+            reference, may_be_new = self._reference, median > p.threshold
+            if exposure := _fit_exposure(before, now, p):
                 gain, offset = exposure
-                self._reference = (self._reference * gain + offset).clip(0, 255)
+                self._reference = (reference * gain + offset).clip(0, 255)
+                changed, median = self._difference(threshold)
+            # One bright object can decide the correlation of a plain scene, so exposure is tried first.
+            if may_be_new and median > p.threshold / 2 and _correlation(before, now) < p.same_scene_correlation:
+                self.is_new_scene, self._reference = True, reference
                 changed, _ = self._difference(threshold)
         return changed if cv2.countNonZero(changed) >= self._min_blob else None
 
+    def _without_clutter(self, changed: Array) -> Array:
+        """`changed` itself, unless specks are all over it. Then only the changes that are wider than they.
+
+        A pixel's change is clutter if either picture has the other's level nearby. That is so of a flake or
+        a streak in one of them, and of an edge that has shifted.
+        """
+        p, threshold, solid = self._parameters, self._threshold_in_this_light(), changed
+        for radius in p.clutter_radii:
+            if _spread(solid) < p.clutter_share:
+                break
+            near = np.ones((2 * radius + 1,) * 2, np.uint8)
+            gaps = _beyond(self.current, self._reference, near), _beyond(self._reference, self.current, near)
+            cores = (cv2.min(*gaps) > threshold).view(np.uint8)
+            if _spread(solid & ~cv2.dilate(cores, near, iterations=3)) < p.clutter_share / 2:
+                break
+            solid = changed & cores
+        return changed if solid is changed else changed & cv2.dilate(solid, JOIN[1:-1, 1:-1])
+
+    def _shift_since(self, previous: Array) -> Point:
+        """The median flow at the grid's cells, most of which show the background."""
+        cells = (np.array(list(np.ndindex(GRID))) + 0.5) / GRID * self._size
+        points, pictures = cells.astype(np.float32), (previous.astype(np.uint8), self.current.astype(np.uint8))
+        moved, is_found, _ = cv2.calcOpticalFlowPyrLK(*pictures, points, points.copy(), winSize=(11, 11), maxLevel=1)
+        flows = (moved - points)[is_found.ravel() > 0]
+        if len(flows) < len(points) / 2:
+            return 0.0, 0.0
+        median = np.median(flows, axis=0)
+        if np.median(np.abs(flows - median)) > self._parameters.max_flow_scatter:
+            return 0.0, 0.0
+        return float(median[0]) / self._size[0], float(median[1]) / self._size[1]
+
     def _difference(self, threshold: float) -> tuple[Array, float]:
         """The pixels that differ by more than `threshold` and more than noise, and the median difference."""
-        p, difference = self._parameters, cv2.absdiff(self._current, self._reference)
+        p, difference = self._parameters, cv2.absdiff(self.current, self._reference)
         sample = difference[SAMPLE].flatten()
         sample.partition(sample.size // 2)
         median = float(sample[sample.size // 2])
         noise = min(p.noise_factor * median, p.max_noise_factor * p.threshold)
         return (difference > max(threshold, noise)).view(np.uint8), median
+
+
+def _edges(levels: Array) -> float:
+    """The root of the summed squared gradient, in which an object's outline outweighs a surface's grain."""
+    return math.hypot(*(float(np.linalg.norm(np.diff(levels, axis=axis))) for axis in (0, 1)))
+
+
+def _spread(changed: Array) -> float:
+    """The share of the grid's cells that hold any change."""
+    cell = np.ones((-(-changed.shape[0] // GRID[1]), -(-changed.shape[1] // GRID[0])), np.uint8)
+    cells = cv2.dilate(changed, cell, anchor=(0, 0))[:: cell.shape[0], :: cell.shape[1]]
+    return np.count_nonzero(cells) / cells.size
+
+
+def _beyond(levels: Array, other: Array, near: Array) -> Array:
+    """How far each level lies outside the range of those near it in `other`."""
+    return cv2.max(levels - cv2.dilate(other, near), cv2.erode(other, near) - levels)
 
 
 def _correlation(before: Array, now: Array) -> float:

@@ -10,6 +10,7 @@ from edgesight.cameras.frame import Frame
 from edgesight.config.schema import CameraConfig, RefineConfig
 from edgesight.geometry import WHOLE, Box, area
 from edgesight.inference.predictor import Predictor
+from edgesight.pipeline.history import History, HistoryParameters
 from edgesight.pipeline.motion import MotionDetector, MotionParameters
 from edgesight.pipeline.refine import Refinement, Refiner
 from edgesight.pipeline.regions import WHOLE_FRAME, Detections, RegionDetector, RegionParameters
@@ -44,6 +45,7 @@ class Parameters:
     scheduler: SchedulerParameters = field(default_factory=SchedulerParameters)
     regions: RegionParameters = field(default_factory=RegionParameters)
     tracker: TrackerParameters = field(default_factory=TrackerParameters)
+    history: HistoryParameters = field(default_factory=HistoryParameters)
     rules: RuleParameters = field(default_factory=RuleParameters)
     seed: int | None = None  # of track ids; None: random
 
@@ -133,7 +135,7 @@ class DetectionPipeline(Pipeline):
         self._config, labels = config, LabelFilter(config.labels)
         tracks = self._tracker.tracks
         self._tracker.remove(
-            [t for t in tracks if t.label not in labels or area_filter(config, area(t.observed_box))]
+            [t for t in tracks if not t.id or t.label not in labels or area_filter(config, area(t.observed_box))]
         )
         if frame := self._frame:
             self._end(frame, self._ended(), "reloaded", STOP_REFINE_TIMEOUT)
@@ -160,7 +162,8 @@ class DetectionPipeline(Pipeline):
         update = tracker.update(found.observations, plan.coverage, now)
         # Taken from what the rules know, so that no `start` or `end` is lost with a frame that failed.
         started, ended = [t for t in tracker.tracks if t.id and t not in self._rules.tracks], self._ended()
-        self._events += self._rules.update(frame, interval, started, tracker.tracks)
+        origins = self._consult_history(started, plan, now)
+        self._events += self._rules.update(frame, interval, origins, tracker.tracks)
         self._end(frame, ended, "gone", 0.0 if self._config.realtime else FILE_REFINE_TIMEOUT, started)
         if self._scheduler and plan.mosaics:
             self._scheduler.record(plan, found.cut_boxes, [*tracker.tracks, *update.removed], now)
@@ -169,7 +172,9 @@ class DetectionPipeline(Pipeline):
             snapshots += self._snapshots.update(frame, started)
 
         weak = [
-            Dropped("min_score", each.detection.label) for each in update.unmatched if not each.is_confident
+            Dropped("min_score", each.detection.label)
+            for each in update.unmatched
+            if each.is_wanted and not each.is_confident
         ]
         report = Report(
             frame=frame.index,
@@ -197,6 +202,7 @@ class DetectionPipeline(Pipeline):
 
     def _reset(self) -> None:
         self._motion = self._frame = None
+        self._history: History | None = None
         self._configure_detection()
         self._tracker = Tracker(self._parameters.tracker, self._ids)
         self._reported: list[tuple[str | None, Box]] = []
@@ -204,6 +210,8 @@ class DetectionPipeline(Pipeline):
     def _configure_detection(self) -> None:
         config, p = self._config, self._parameters
         self._configure_motion()
+        if not (self._history and self._history.motion is self._motion):
+            self._history = self._motion and History(self._motion, p.history)
         self._scheduler = self._motion and Scheduler(
             config, self._pixels, self._motion, p.scheduler, p.regions
         )
@@ -249,8 +257,12 @@ class DetectionPipeline(Pipeline):
             return WHOLE_FRAME_PLAN
         had_reference = motion.has_reference  # if not, `motion` was only just switched on
         motion.update(picture)
-        changes = {track: motion.share_changed(track.observed_box) for track in tracker.tracks}
-        tracker.predict(frame.position, changes, new_scene=motion.is_new_scene and had_reference)
+        changes = {
+            track: motion.share_changed(track.observed_box, with_clutter=not track.is_stationary)
+            for track in tracker.tracks
+        }
+        is_new_scene = motion.is_new_scene and had_reference
+        tracker.predict(frame.position, changes, new_scene=is_new_scene, shift=motion.shift)
         if motion.is_new_scene:
             self._scheduler.begin_scene((picture.width, picture.height))
         return self._scheduler.plan(
@@ -269,9 +281,20 @@ class DetectionPipeline(Pipeline):
             return Detections()
         found = self._detector.detect(frame.picture, plan.mosaics, self._tracker.tracks)
         for each in found.observations:
-            if self._motion and each.is_confident and each.is_marginal:
-                each.is_background = self._motion.is_background(each.detection.box)
+            is_doubtful = each.is_confident and each.is_marginal
+            if self._motion and is_doubtful and self._motion.is_background(each.detection.box):
+                each.mark_background()
         return found
+
+    def _consult_history(self, started: Sequence[Track], plan: Plan, now: float) -> dict[Track, Box]:
+        """Tell the tracker which standing objects have gone, and find where each new track came from."""
+        if not (history := self._history):
+            return {track: track.first_box for track in started}
+        history.record(self._tracker.tracks, plan.motion, now)
+        for track in self._tracker.tracks:
+            if track.id and track.misses and track.is_stationary and history.has_left(track):
+                self._tracker.mark_vacated(track)
+        return {track: history.origin(track) for track in started}
 
     def _result(self, frame: Frame, results: Sequence[Result]) -> Result | None:
         """The visible tracks, unless no model ran and none of them moved."""

@@ -68,6 +68,7 @@ class Target(NamedTuple):
     box: Box
     is_due: bool = True  # if not, it only fills spare room
     reach: tuple[float, float] = (0.0, 0.0)  # how far from the box the object may be
+    zoom: float = 1.0  # times the usual magnification; above 1, even a large object is cropped
 
 
 class _Crop(NamedTuple):
@@ -97,8 +98,8 @@ class RegionPlanner:
         """`targets` come most urgent first. Those that `budget` inputs can't hold are left out."""
         due = [target for target in targets if target.is_due]
         # With one input to spend, large and small objects take turns by urgency.
-        is_whole = any(self._is_large(target.box) for target in (due if budget > 1 else due[:1]))
-        small = [target for target in targets if not self._is_large(target.box)]
+        is_whole = any(self._is_large(target) for target in (due if budget > 1 else due[:1]))
+        small = [target for target in targets if not self._is_large(target)]
         crops = [self._crop_around(target) for target in small[: 2 * self._parameters.max_tiles * budget]]
         inputs: list[list[_Crop]] = []
         for crop in self._merge(crops):
@@ -108,8 +109,9 @@ class RegionPlanner:
                 inputs.append([crop])
         return [WHOLE_FRAME] * is_whole + [self._lay_out(each) for each in inputs]
 
-    def _is_large(self, box: Box) -> bool:
-        return box[2] - box[0] >= self.large_sides[0] or box[3] - box[1] >= self.large_sides[1]
+    def _is_large(self, target: Target) -> bool:
+        width, height = sides(target.box)
+        return target.zoom <= 1 and (width >= self.large_sides[0] or height >= self.large_sides[1])
 
     def _pixels_of(self, box: Box) -> tuple[float, float]:
         width, height = sides(box)
@@ -119,7 +121,7 @@ class RegionPlanner:
         side = max(*self._pixels_of(target.box), self._parameters.min_object_pixels)
         margin_x, margin_y = (self._parameters.margin_share * side / length for length in self._frame)
         window = clip_box(geometry.padded(target.box, margin_x + target.reach[0], margin_y + target.reach[1]))
-        crop = self._crop(window, self._object_pixels / side, target.is_due)
+        crop = self._crop(window, target.zoom * self._object_pixels / side, target.is_due)
         excess = max(crop.width, crop.height) * 1.001
         return crop if excess <= 1 else self._crop(window, crop.zoom / excess, target.is_due)
 
@@ -259,21 +261,27 @@ class RegionDetector:
             result, given = self.predictor.predict_with_input(view, p.low_threshold_share * threshold)
             found.results.append(result)
             for detection in result.detections or ():
-                if detection.label not in labels:
-                    found.dropped += [Dropped("labels", detection.label)] * (detection.score >= threshold)
-                elif (placed := place(detection, mosaic, p)) and not placed.is_cut:
+                is_wanted, is_confident = detection.label in labels, detection.score >= threshold
+                found.dropped += [Dropped("labels", detection.label)] * (is_confident and not is_wanted)
+                if (placed := place(detection, mosaic, p)) and not placed.is_cut:
                     candidates.append((placed, given.pixels_under(detection.box)))
-                elif placed and detection.score >= threshold and len(found.cut_boxes) < p.max_cut_boxes:
+                elif placed and is_wanted and is_confident and len(found.cut_boxes) < p.max_cut_boxes:
                     found.cut_boxes.append(clip_box(geometry.grown(placed.detection.box, p.cut_box_margin)))
 
-        observe = partial(Observation, aspect=picture.width / picture.height)
+        observe = partial(
+            Observation,
+            threshold=threshold,
+            parameters=self.tracker_parameters,
+            aspect=picture.width / picture.height,
+        )
         for (detection, window, _), pixels in _deduplicate(candidates, tracks, p):
+            is_wanted = detection.label in labels
             if key := area_filter(self.config, geometry.area(detection.box)):
-                found.dropped += [Dropped(key, detection.label)] * (detection.score >= threshold)
+                found.dropped += [Dropped(key, detection.label)] * (is_wanted and detection.score >= threshold)
                 continue
             appearance, in_crop = partial(_appearance, pixels), window != WHOLE
             found.observations.append(
-                observe(detection, threshold, self.tracker_parameters, appearance=appearance, in_crop=in_crop)
+                observe(detection, appearance=appearance, in_crop=in_crop, wanted=is_wanted)
             )
         return found
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -101,7 +101,11 @@ class LineState:
         if not (is_over and (self.is_pending or anchor.is_decisive)):
             self.is_pending = is_over
             return None
-        self._is_right, self.is_pending = across > 0, False
+        return self.settle()
+
+    def settle(self) -> Direction | None:
+        """Take it to be on the side where it was last observed."""
+        self._is_right, self.is_pending = self._across > 0, False
         if not self._went_through:
             return None
         return "left_to_right" if self._is_right else "right_to_left"
@@ -146,10 +150,13 @@ class Rules:
         return events
 
     def update(
-        self, frame: Frame, interval: float, started: Sequence[Track], tracks: Sequence[Track]
+        self, frame: Frame, interval: float, started: Mapping[Track, Box], tracks: Sequence[Track]
     ) -> list[Event]:
-        """Call on every frame. Only an observed box enters or crosses; a predicted one never does."""
-        events = [event for track in started for event in self._start(track, frame)]
+        """Call on every frame. Only an observed box enters or crosses; a predicted one never does.
+
+        `started` has where each new track came from, since it may have crossed before it was confirmed.
+        """
+        events = [event for track, origin in started.items() for event in self._start(track, origin, frame)]
         for track in tracks if self._zones or self._lines else ():
             if track.id and track.is_observed:
                 anchor, (zones, lines) = (
@@ -169,6 +176,9 @@ class Rules:
     def end(self, frame: Frame, ended: Sequence[Track], reason: EndReason) -> list[Event]:
         events = []
         for track in ended:
+            for name, line in self._states[track][1].items() if reason == "gone" else ():
+                if line.is_pending and (direction := line.settle()):  # it left before a second observation
+                    events.append(event_of("cross", track, frame, line=name, direction=direction))
             events += [event_of("leave", track, frame, zone=zone) for zone in self.zones_of(track)]
             events.append(event_of("end", track, frame, reason=reason))
             del self._states[track]
@@ -192,9 +202,8 @@ class Rules:
             Place(zone, track.label) for track in self._states for zone in (None, *self.zones_of(track))
         )
 
-    def _start(self, track: Track, frame: Frame) -> list[Event]:
-        # Lines go by where it was first seen, since it may have crossed before it was confirmed.
-        self._states[track] = self._new_states(track, anchor_of(track.first_box, self._parameters))
+    def _start(self, track: Track, origin: Box, frame: Frame) -> list[Event]:
+        self._states[track] = self._new_states(track, anchor_of(origin, self._parameters))
         entries = [event_of("enter", track, frame, zone=zone) for zone in self.zones_of(track)]
         return [event_of("start", track, frame), *entries]
 

@@ -21,7 +21,7 @@ class SchedulerParameters:
     """Intervals are seconds between inferences. Sizes are the tracker's. Shares are from 0 to 1."""
 
     scan_interval: float = 30.0  # of the whole frame, for what is there without moving
-    motion_interval: float = 0.19  # for motion that no track explains
+    motion_interval: float = 0.15  # for motion that no track explains
     max_motion_wait: float = 1.0  # seconds; it gains no more urgency after this, or it would starve tracks
     explained_margin: float = 0.15  # of a track's sides; it explains the motion this far around it
     same_place_share: float = 0.5  # of one box, inside another
@@ -31,6 +31,7 @@ class SchedulerParameters:
     stride_alone: float = 0.4  # sizes that a track may move between inferences
     stride_in_company: float = 0.2
     max_reach: float = 0.6  # sizes around a track that its crop shows, for an uncertain prediction
+    zooms: tuple[float, ...] = (1.0, 1.6, 0.65, 2.0)  # in turn, for a still object that is in doubt
     max_tentative_hits: int = 8  # after these a tentative track is no longer hurried
     resting_interval_share: float = 0.1  # of the time that it has stood, for one whose pixels change
     min_resting_interval: float = 1.0
@@ -51,6 +52,7 @@ class SchedulerParameters:
     backoff_share: float = 0.7  # of a later blob, inside that place...
     max_backoff_area_ratio: float = 20  # ...which is at most this many times as large
     max_backoff_places: int = 32
+    max_fruitless_searches: int = 8  # places in a row; after these, motion alone gets one input a frame
 
 
 class Plan(NamedTuple):
@@ -152,12 +154,13 @@ class Scheduler:
         self._planner, self._scan = planner, PeriodicScan(self._parameters.scan_interval, parts)
         self._backoff = MotionBackoff(self._parameters)
         self._cut_boxes: list[Box] = []
+        self._fruitless = 0
 
     def plan(self, tracks: Sequence[Track], pending: Collection[Track], budget: int, now: float) -> Plan:
         """At most `budget` inputs. `pending` tracks need an observation to settle a zone or a line."""
         if not self._scan.has_begun:
             return Plan([WHOLE_FRAME], self._coverage([WHOLE_FRAME]))
-        margin = self._parameters.explained_margin
+        margin, tracks = self._parameters.explained_margin, [track for track in tracks if track.is_wanted]
         visible = [track for track in tracks if track.is_visible or not track.id]
         explained = (clip_box(grown(union(t.observed_box, t.box), margin)) for t in visible if not t.misses)
         motion = self._motion.blobs(explained)
@@ -166,7 +169,8 @@ class Scheduler:
 
         mosaics = []
         if any(target.is_due for target in targets):
-            mosaics = self._planner.plan(targets, budget) if self._planner else [WHOLE_FRAME]
+            is_fruitless = self._fruitless >= self._parameters.max_fruitless_searches and sum(t.is_due for t in targets) <= len(searches)
+            mosaics = self._planner.plan(targets, 1 if is_fruitless else budget) if self._planner else [WHOLE_FRAME]
         if len(mosaics) < budget and (part := self._scan.next_part):
             mosaics.append(part)
         return Plan(mosaics, self._coverage(mosaics), motion, searches)
@@ -174,15 +178,17 @@ class Scheduler:
     def record(self, plan: Plan, cut_boxes: Sequence[Box], tracks: Sequence[Track], now: float) -> None:
         """The plan has been run, and the tracker updated."""
         share, is_whole = self._parameters.same_place_share, WHOLE_FRAME in plan.mosaics
-        observed = [track.observed_box for track in tracks if track.is_observed]
+        observed = [track.observed_box for track in tracks if track.is_observed and track.is_wanted]
         for box in filter(plan.coverage.covers, plan.searches):
             self._searched_at = now
             if any(share_inside(found, box) > share for found in observed):
                 self._backoff.record_found(box)
+                self._fruitless = 0
             else:
                 self._backoff.record_nothing_found(box, now)
+                self._fruitless += 1
         self._cut_boxes = [
-            box for box in cut_boxes if not any(share_inside(box, t.box) > share for t in tracks)
+            box for box in cut_boxes if not any(share_inside(box, t.box) > share for t in tracks if t.is_wanted)
         ]
 
         if is_whole and self._scan.is_due(now):
@@ -219,12 +225,20 @@ class Scheduler:
             urgency = (now - track.checked_at) / self._interval(track, track in pending, alone)
             if urgency >= 1 or not track.is_unchanged:
                 reach, (width, height) = min(track.kalman.uncertainty, p.max_reach), track.kalman.size
-                ranked.append(
-                    (urgency, Target(track.search_box, urgency >= 1, (reach * width, reach * height)))
-                )
+                target = Target(track.search_box, urgency >= 1, (reach * width, reach * height))
+                ranked.append((urgency, target._replace(zoom=self._zoom(track))))
         if self._scan.is_due(now):
             ranked.append((1.0, Target(WHOLE)))
         return [target for _, target in sorted(ranked, key=lambda pair: -pair[0])]
+
+    def _zoom(self, track: Track) -> float:
+        """The same crop of the same pixels would only get the same answer again."""
+        zooms = self._parameters.zooms
+        if track.id:
+            return zooms[track.misses % len(zooms)] if track.is_stationary else 1.0
+        if track.has_moved or not (track.is_unchanged or track.misses or track.hits > 1):
+            return 1.0
+        return zooms[(track.hits + track.misses) % len(zooms)]
 
     def _interval(self, track: Track, is_pending: bool, is_alone: bool) -> float:
         """How long prediction may carry a track before the model sees it again."""

@@ -17,6 +17,20 @@ class _Pair(NamedTuple):
     uncertainty: float
 
 
+def merge_aliases(observations: Sequence[Observation], min_iou: float) -> list[Observation]:
+    """One observation for each box that the model gave under several labels."""
+    if len({each.detection.label for each in observations}) < 2:
+        return list(observations)
+    kept: list[Observation] = []
+    for each in sorted(observations, key=lambda each: -each.detection.score):
+        box, label = each.detection.box, each.detection.label
+        if best := next((k for k in kept if iou(k.detection.box, box) > min_iou and not k.under(label)), None):
+            best.aliases.append(each)
+        else:
+            kept.append(each)
+    return kept
+
+
 def associate(
     tracks: Sequence[Track], observations: Sequence[Observation], p: AssociationParameters
 ) -> dict[Track, Observation]:
@@ -68,8 +82,8 @@ def _gate(track: Track, observations: Sequence[Observation], p: AssociationParam
         if x0 > right or x1 < left or y0 > bottom or y1 < top:
             continue
         overlap = iou(box, found.box)
-        if found.label != track.label:
-            is_possible = overlap >= p.close_iou
+        if not observation.under(track.label):
+            is_possible = overlap >= (p.close_iou if track.is_stationary else p.other_label_iou)
         elif observation.evidence < 0:
             is_possible = overlap >= p.weak_iou
         else:
@@ -82,15 +96,16 @@ def _cost(pair: _Pair, p: AssociationParameters) -> float | None:
     """Twice the negative log likelihood of the match, or None if it is ruled out."""
     track, observation, overlap, uncertainty = pair
     found, is_weak = observation.detection, observation.evidence < 0
+    is_other = not observation.under(track.label)
     appearance = appearance_distance(track.appearance, observation.appearance)
-    if is_weak and appearance > p.weak_appearance_distance:
+    if (is_weak or is_other) and appearance > p.weak_appearance_distance:
         return None
     position_error = track.kalman.distance(found.box) / uncertainty
     errors = position_error, _size_error(track, observation, p), appearance / p.appearance_noise
     cost = sum(map(_robust_square, errors)) + p.weak_cost * is_weak
     if overlap < p.sure_iou and cost > p.max_cost:
         return None
-    cost += p.tentative_cost * (not track.id) + p.other_label_cost * (found.label != track.label)
+    cost += p.tentative_cost * (not track.id) + p.other_label_cost * is_other
     # The Gaussian's normalising term: an uncertain prediction is near everything, and mustn't win by that.
     return cost + 4 * math.log(uncertainty)
 

@@ -36,7 +36,8 @@ class AssociationParameters:
     other_label_cost: float = 6.0
     rival_iou: float = 0.3  # above this, two pairs compete
     sure_iou: float = 0.5  # this much can match at any cost
-    close_iou: float = 0.65  # this much can match under another label, and with no rival needs no cost
+    close_iou: float = 0.65  # with no rival, this much needs no cost
+    other_label_iou: float = 0.35  # a stationary track needs `close_iou`
     # Most observations with negative evidence are background or parts of things, so one must fit well.
     weak_iou: float = 0.35
     weak_appearance_distance: float = 0.12
@@ -66,6 +67,8 @@ class TrackerParameters:
     confirm_hits: int = 3
     confirm_seconds: float = 0.35
     confirm_evidence: float = 0.45
+    confirm_streak: int = 5  # a still object's crops vary, and background doesn't pass in them all
+    sure_evidence: float = 0.9
     confirm_travel: float = 1.5  # sizes; background doesn't go this far
     nested_share: float = 0.7  # a box this far inside another may be a part of that object...
     nested_hits: int = 5  # ...and needs this many confident observations
@@ -87,6 +90,8 @@ class TrackerParameters:
     misses_to_end: int = 2
     leaving_timeout: float = 0.7  # seconds, as are the rest
     occluded_timeout: float = 3.0
+    vacated_timeout: float = 0.7
+    unwanted_timeout: float = 1.0  # unobserved; no inference is spent on a track whose label is left out
     stationary_timeout: float = 6.0
     stationary_timeout_share: float = 0.1  # of the time that it has stood, added to that
     max_stationary_timeout: float = 15.0

@@ -1,14 +1,15 @@
-"""One object through time: what was observed of it, and a Kalman filter for where it is going."""
+"""One object through time: what was observed of it, and what that proves."""
 
 import math
-from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
-from edgesight.geometry import Box, area, centre, clip_box, iou, sides
+from edgesight.geometry import Box, Point, area, iou
 from edgesight.results import Detection
-from edgesight.tracking.parameters import KalmanParameters, TrackerParameters
+from edgesight.tracking.kalman import BoxKalmanFilter
+from edgesight.tracking.parameters import TrackerParameters
 
 Appearance = tuple[float, ...]  # levels from 0 to 255, such as the colours down the middle of a box
 
@@ -19,7 +20,8 @@ CUT_QUALITY = 0.6
 class Observation:
     """A detection, with the evidence that its score gives for a real object.
 
-    `appearance` is called only if needed. `aspect` is the frame's width over its height.
+    `appearance` is called only if needed. `aspect` is the frame's width over its height. One that isn't
+    `wanted` has a label that the camera leaves out. It can still be of an object that the camera wants.
     """
 
     def __init__(
@@ -31,15 +33,30 @@ class Observation:
         appearance: Callable[[], Appearance] = lambda: (0.0,),
         aspect: float = 1.0,
         in_crop: bool = False,
+        wanted: bool = True,
     ) -> None:
-        margin = (detection.score - threshold) / max(1 - threshold, 0.01)
-        self.detection, self.aspect, self._appearance = detection, aspect, appearance
+        self._margin = margin = (detection.score - threshold) / max(1 - threshold, 0.01)
+        self.detection, self.aspect, self.is_wanted = detection, aspect, wanted
+        self._appearance, self._parameters = appearance, parameters
+        self.aliases: list[Observation] = []  # the same box under other labels, with lower scores
         self.is_confident = detection.score >= threshold  # if not, it can continue a track but not begin one
         self.is_marginal = margin < parameters.marginal_margin
-        self.is_background = False  # set where a marginal one lies on pixels that have long been the same
         self.evidence = margin - parameters.crop_margin
         if self.is_confident and not in_crop:
             self.evidence = max(self.evidence, parameters.whole_frame_evidence)
+
+    @property
+    def readings(self) -> list["Observation"]:
+        """This and its aliases."""
+        return [self, *self.aliases]
+
+    def under(self, label: str) -> "Observation | None":
+        """The reading that has this label."""
+        return next((each for each in self.readings if each.detection.label == label), None)
+
+    def mark_background(self) -> None:
+        """Its pixels have long been the same, so the model has passed over them before."""
+        self.evidence = self._margin - self._parameters.crop_margin
 
     @cached_property
     def appearance(self) -> Appearance:
@@ -56,98 +73,6 @@ def edges_touched(box: Box) -> tuple[int, int]:
     return (box[2] > 1 - EDGE) - (box[0] < EDGE), (box[3] > 1 - EDGE) - (box[1] < EDGE)
 
 
-class _Axis:
-    """A constant-velocity Kalman filter for one coordinate. Floats are far quicker than 2 x 2 matrices."""
-
-    def __init__(self, value: float, noise: float, speed_noise: float) -> None:
-        self.value, self.speed = value, 0.0
-        self.variance, self._covariance, self._speed_variance = noise**2, 0.0, speed_noise**2
-
-    def predict_covariance(self, seconds: float, process_noise: float) -> None:
-        noise = process_noise**2 * seconds
-        self.variance += seconds * (2 * self._covariance + seconds * (self._speed_variance + noise / 3))
-        self._covariance += seconds * (self._speed_variance + noise / 2)
-        self._speed_variance += noise
-
-    def update(self, measured: float, noise: float) -> None:
-        total = self.variance + noise**2
-        gain, speed_gain = self.variance / total, self._covariance / total
-        error = measured - self.value
-        self.value += gain * error
-        self.speed += speed_gain * error
-        self._speed_variance -= speed_gain * self._covariance
-        self._covariance *= 1 - gain
-        self.variance *= 1 - gain
-
-
-class BoxKalmanFilter:
-    """Filters a box's centre, and smooths its width and height."""
-
-    def __init__(self, box: Box, aspect: float, parameters: KalmanParameters) -> None:
-        self.box = box
-        self._aspect, self._parameters = aspect, parameters
-        self._resize(*sides(box))
-        self._x, self._y = (
-            _Axis(value, parameters.measurement_noise * size, parameters.initial_speed_noise * size)
-            for value, size in zip(centre(box), self.size, strict=True)
-        )
-        self._since_update = 0.0
-
-    @property
-    def velocity(self) -> tuple[float, float]:
-        """In sizes a second."""
-        return self._x.speed / self.size[0], self._y.speed / self.size[1]
-
-    @property
-    def speed(self) -> float:
-        return math.hypot(*self.velocity)
-
-    @property
-    def uncertainty(self) -> float:
-        """How far from the prediction a detection is likely to be, in sizes."""
-        return math.sqrt(self._x.variance / self.size[0] ** 2 + self._parameters.measurement_noise**2)
-
-    def distance(self, box: Box) -> float:
-        """Between centres, in sizes."""
-        x, y = centre(box)
-        return math.hypot((x - self._x.value) / self.size[0], (y - self._y.value) / self.size[1])
-
-    def predict(self, seconds: float) -> None:
-        p = self._parameters
-        moving = min(seconds, max(p.max_coast_seconds - self._since_update, 0.0))
-        self._since_update += seconds
-        self._x.predict_covariance(seconds, p.process_noise * self.size[0])
-        self._y.predict_covariance(seconds, p.process_noise * self.size[1])
-        if moving and self.speed > p.min_speed:
-            self._x.value += self._x.speed * moving
-            self._y.value += self._y.speed * moving
-            self._place()
-
-    def update(self, box: Box) -> None:
-        p, (width, height), (x, y) = self._parameters, sides(box), centre(box)
-        gain = 1 - math.exp(-max(self._since_update, p.min_resize_step_seconds) / p.resize_seconds)
-        self._resize(
-            self._width + gain * (width - self._width), self._height + gain * (height - self._height)
-        )
-        self._x.update(x, p.measurement_noise * self.size[0])
-        self._y.update(y, p.measurement_noise * self.size[1])
-        self._since_update = 0.0
-        self._place()
-
-    def halt(self) -> None:
-        self._x.speed = self._y.speed = 0.0
-
-    def _resize(self, width: float, height: float) -> None:
-        self._width, self._height = width, height
-        side = math.sqrt(width * height * self._aspect)
-        self.size = side / self._aspect, side  # one size, as fractions of the frame's width and height
-
-    def _place(self) -> None:
-        x, y, dx, dy = self._x.value, self._y.value, self._width / 2, self._height / 2
-        box = x - dx, y - dy, x + dx, y + dy
-        self.box = box if dx < x < 1 - dx and dy < y < 1 - dy else clip_box(box)
-
-
 class TrackState(Enum):
     """Only a track that has been confirmed has an id, and events."""
 
@@ -156,13 +81,21 @@ class TrackState(Enum):
     LOST = auto()  # confirmed, but missed since its latest observation
 
 
+@dataclass
+class _Votes:
+    class_id: int
+    is_wanted: bool
+    total: float = 0.0  # of the scores under one label
+    confident: int = 0
+
+
 class Track:
     """One object. Its times are stream time, in seconds. Only the tracker changes it."""
 
     def __init__(self, first: Observation, now: float, parameters: TrackerParameters) -> None:
         found = self.detection = first.detection  # the latest
         self.id: str | None = None
-        self.label, self.class_id = found.label, found.class_id
+        self.label, self.class_id, self.is_wanted = found.label, found.class_id, first.is_wanted
         self.score = found.score  # of the latest confident observation
         self.appearance, self.evidence = first.appearance, first.evidence
         self.kalman = BoxKalmanFilter(found.box, first.aspect, parameters.kalman)
@@ -172,12 +105,15 @@ class Track:
         self.present_at = now  # observed, or its pixels were the same as when it was
         self.change = 0.0  # the share of its pixels that have changed since it was observed
         self.hits = self.confident_hits = 1
+        self.streak = 1  # inferences in a row that found it confidently
         self.misses = 0  # inferences in a row that should have found it
         self.is_single_marginal = first.is_marginal  # one miss then ends it
         self.is_hidden = False  # the whole scene has changed since it was observed
+        self.is_vacated = False  # its place is plainly empty
         self.duplicate_of: Track | None = None  # it began nested with that one, and may be the same object
         self._parameters = parameters
-        self._label_votes = Counter({(found.label, found.class_id): round(100 * found.score)})
+        self._votes: dict[str, _Votes] = {}
+        self._vote(first)
 
     @property
     def state(self) -> TrackState:
@@ -212,6 +148,11 @@ class Track:
         return self.resting_seconds >= self._parameters.stationary_seconds
 
     @property
+    def has_moved(self) -> bool:
+        """Since it was first observed."""
+        return iou(self.first_box, self.observed_box) < self._parameters.stationary_iou
+
+    @property
     def is_leaving(self) -> bool:
         """It was heading out of the frame, and should be at its edge or beyond by now."""
         (edge_x, edge_y), (speed_x, speed_y) = edges_touched(self.box), self.kalman.velocity
@@ -221,8 +162,8 @@ class Track:
     def is_visible(self) -> bool:
         """Whether its box belongs in the frame's result."""
         if not self.id:
-            return self.is_observed
-        if self.is_hidden or not area(self.box):
+            return self.is_observed and self.is_wanted
+        if self.is_hidden or self.is_vacated or not area(self.box):
             return False
         if not self.misses or self.is_stationary:
             return True
@@ -240,7 +181,9 @@ class Track:
         box = self.detection.box
         return self.detection.score * math.sqrt(area(box)) * (CUT_QUALITY if any(edges_touched(box)) else 1.0)
 
-    def predict(self, now: float, change: float) -> None:
+    def predict(self, now: float, change: float, shift: Point) -> None:
+        if any(shift) and not self.is_stationary:  # its errors would add up between the rare looks at one
+            self.kalman.move(shift)
         self.change = max(self.change, change)
         if self.is_unchanged:
             self.present_at = now
@@ -251,16 +194,17 @@ class Track:
         self._now = now
 
     def update(self, observation: Observation) -> None:
-        found, p = observation.detection, self._parameters
-        self.kalman.update(found.box)
+        p = self._parameters
+        self.kalman.update(observation.detection.box)
         if not self.id:
-            self._label_votes[found.label, found.class_id] += round(100 * found.score)
-            (self.label, self.class_id), _ = self._label_votes.most_common(1)[0]
+            self._vote(observation)
         self.evidence += max(observation.evidence, p.min_evidence) - p.evidence_decay * self.evidence
+        own = observation.under(self.label) or observation
         if observation.is_confident:
-            self.score = found.score
+            self.score = (own if own.is_confident else observation).detection.score
         self.hits, self.confident_hits = self.hits + 1, self.confident_hits + observation.is_confident
-        self._mark_observed(found)
+        self.streak = self.streak + 1 if observation.is_confident else 0
+        self._mark_observed(own.detection)
 
     def update_appearance(self, observation: Observation) -> None:
         pairs = zip(self.appearance, observation.appearance, strict=True)
@@ -273,7 +217,7 @@ class Track:
         self._mark_observed(newer.detection)
 
     def mark_missed(self) -> None:
-        self.misses += 1
+        self.misses, self.streak = self.misses + 1, 0
         self.checked_at = self._now
         if self.is_stationary:
             self.kalman.halt()
@@ -281,8 +225,21 @@ class Track:
     def mark_hidden(self) -> None:
         self.change, self.is_hidden = 1.0, True
 
+    def _vote(self, observation: Observation) -> None:
+        """It takes the leading label, unless that isn't wanted and a wanted one was twice found confidently."""
+        for each in observation.readings:
+            votes = self._votes.setdefault(each.detection.label, _Votes(each.detection.class_id, each.is_wanted))
+            votes.total += each.detection.score
+            votes.confident += each.is_confident
+        self.label, votes = max(self._votes.items(), key=lambda item: item[1].total)
+        if not votes.is_wanted:
+            rivals = (item for item in self._votes.items() if item[1].is_wanted and item[1].confident >= 2)
+            self.label, votes = max(rivals, key=lambda item: item[1].total, default=(self.label, votes))
+        self.class_id, self.is_wanted = votes.class_id, votes.is_wanted
+
     def _mark_observed(self, found: Detection) -> None:
         self.detection, self.misses, self.is_single_marginal, self.is_hidden = found, 0, False, False
+        self.is_vacated = False
         self.observed_box, self.change = self.box if area(self.box) else found.box, 0.0
         self.observed_at = self.checked_at = self.present_at = self._now
         if iou(self.observed_box, self._resting_box) < self._parameters.stationary_iou:

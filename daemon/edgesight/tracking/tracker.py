@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from edgesight.geometry import Box, Point, iou, share_inside, sides
-from edgesight.tracking.association import associate, find_lost_track
+from edgesight.tracking.association import associate, find_lost_track, merge_aliases
 from edgesight.tracking.parameters import TrackerParameters
 from edgesight.tracking.track import Observation, Track
 
@@ -56,28 +56,31 @@ class Tracker:
         self._ids = ids or track_ids()
         self._now: float | None = None
 
-    def predict(self, time: float, changes: Mapping[Track, float], *, new_scene: bool = False) -> None:
+    def predict(self, time: float, changes: Mapping[Track, float], *, new_scene: bool = False, shift: Point = (0.0, 0.0)) -> None:
         """Move the tracks on to `time`. `update` does this itself; call it first to plan by the new boxes.
 
-        `changes` has the share of each track's pixels that have changed, where that is known.
+        `changes` has the share of each track's pixels that have changed, where that is known. `shift` is how
+        far a shaking picture has moved.
         """
         if new_scene:  # observations in unrelated pictures must not add up to a track
             self.tracks = [track for track in self.tracks if track.id]
             for track in self.tracks:
                 track.mark_hidden()
         for track in self.tracks:
-            track.predict(time, changes.get(track, 1.0))
+            track.predict(time, changes.get(track, 1.0), shift)
         self._now = time
 
     def update(self, observations: Sequence[Observation], coverage: Coverage, time: float) -> TrackerUpdate:
         """Take in what the model found on the frame at `time`. For one that it skipped, pass NOWHERE."""
         if time != self._now:
             self.predict(time, {})
+        observations = merge_aliases(observations, self._parameters.duplicate_iou)
         matches = associate(self.tracks, observations, self._parameters.association) if observations else {}
         for track in self.tracks:
             if observation := matches.get(track):
                 track.update(observation)
-                if track.needs_appearance and observation.evidence >= 0 and not self._is_occluded(track):
+                is_clear = observation.evidence >= 0 and observation.under(track.label)
+                if track.needs_appearance and is_clear and not self._is_occluded(track):
                     track.update_appearance(observation)
             elif coverage is not NOWHERE and coverage.covers(track.search_box):
                 track.mark_missed()
@@ -85,7 +88,7 @@ class Tracker:
 
         taken = set(matches.values())
         unmatched = [observation for observation in observations if observation not in taken]
-        new = [each for each in unmatched if each.is_confident and not each.is_background]
+        new = sorted((each for each in unmatched if each.is_confident), key=lambda each: not each.is_wanted)
         for observation in new[: self._parameters.max_tracks - len(self.tracks)]:
             track = Track(observation, time, self._parameters)
             track.duplicate_of = next(
@@ -96,6 +99,10 @@ class Tracker:
         if removed := [track for track in self.tracks if self._has_expired(track, time)]:
             self.remove(removed)
         return TrackerUpdate(started, removed, unmatched)
+
+    def mark_vacated(self, track: Track) -> None:
+        """The place of a missed track is plainly empty, so it needn't be waited for as if it were hidden."""
+        track.is_vacated = True
 
     def remove(self, tracks: Sequence[Track]) -> None:
         """Stop following these."""
@@ -117,10 +124,12 @@ class Tracker:
     def _is_proven(self, track: Track, now: float) -> bool:
         p = self._parameters
         is_young = track.hits < p.confirm_hits and now - track.created_at < p.confirm_seconds
-        if track.confident_hits < 2 or is_young:
+        if not track.is_wanted or track.confident_hits < 2 or (is_young and track.evidence < p.sure_evidence):
             return False
         return (
-            track.evidence >= p.confirm_evidence or track.kalman.distance(track.first_box) >= p.confirm_travel
+            track.evidence >= p.confirm_evidence
+            or (track.streak >= p.confirm_streak and track.evidence > 0 and not track.has_moved)
+            or track.kalman.distance(track.first_box) >= p.confirm_travel
         )
 
     def _may_be_duplicate(self, track: Track, now: float) -> bool:
@@ -146,13 +155,17 @@ class Tracker:
 
     def _has_expired(self, track: Track, now: float) -> bool:
         p = self._parameters
+        if not track.is_wanted and now - track.observed_at > p.unwanted_timeout:
+            return True
         if track.misses < p.misses_to_end:
             return track.misses > 0 and track.is_single_marginal
         if not track.id:
             return True
         if track.is_unchanged:
             return now - track.observed_at > p.unchanged_timeout
-        if track.is_stationary:
+        if track.is_vacated:
+            timeout = p.vacated_timeout
+        elif track.is_stationary:
             extra = p.stationary_timeout_share * track.resting_seconds
             timeout = min(p.stationary_timeout + extra, p.max_stationary_timeout)
         else:
