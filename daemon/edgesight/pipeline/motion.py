@@ -40,8 +40,7 @@ class MotionParameters:
     clutter_radii: tuple[int, ...] = (2, 3, 4)  # pixels; a speck or a shift is within one of these
     max_flow_scatter: float = 0.25  # pixels; with more, the picture didn't move as one
     background_share: float = 0.2  # an object that has arrived changes more of its box than this
-    surround_margin: float = 0.25  # of a box's sides
-    max_surround_share: float = 0.4  # something that hides an object changes more than this around it
+    surround_margin: float = 0.5  # of a box's sides
     vacated_edge_share: float = 0.5  # of its edges; a place that an object has left keeps less
 
 
@@ -146,12 +145,17 @@ class MotionDetector:
             return False
         if before is not None and before.shape == seen.shape and self._looks_like(before, box):
             return True
-        p = self._parameters
-        around = clip_box(grown(box, p.surround_margin))
-        outer, inner = self._differs_from(seen, around), self._differs_from(seen, box)
-        if int(outer.sum()) - int(inner.sum()) >= p.max_surround_share * (outer.size - inner.size):
+        p, around = self._parameters, clip_box(grown(box, self._parameters.surround_margin))
+        now, then = _gradient(self.current), _gradient(seen)
+        if np.linalg.norm(cut(now, box)) >= p.vacated_edge_share * np.linalg.norm(cut(then, box)):
             return False
-        return _edges(cut(self.current, box)) < p.vacated_edge_share * _edges(cut(seen, box))
+        cut(now, box)[:] = 0
+        now, then = cut(now, around), cut(then, around)
+        # A shadow or a change of exposure alters the levels around it, but leaves the edges there.
+        if (now * then).sum() > p.vacated_edge_share * ((now * now).sum() + VARIANCE_FLOOR * now.size):
+            return True
+        outer, inner = self._differs_from(seen, around), self._differs_from(seen, box)
+        return int(outer.sum()) - int(inner.sum()) < p.background_share * (outer.size - inner.size)
 
     def _looks_like(self, other: Array, box: Box) -> bool:
         return bool(self._differs_from(other, box).mean() < self._parameters.background_share)
@@ -230,9 +234,9 @@ class MotionDetector:
         return (difference > max(threshold, noise)).view(np.uint8), median
 
 
-def _edges(levels: Array) -> float:
-    """The root of the summed squared gradient, in which an object's outline outweighs a surface's grain."""
-    return math.hypot(*(float(np.linalg.norm(np.diff(levels, axis=axis))) for axis in (0, 1)))
+def _gradient(levels: Array) -> Array:
+    """For each pixel, the difference between its neighbours in x and in y."""
+    return cv2.merge([cv2.Sobel(levels, -1, x, 1 - x, ksize=1) for x in (1, 0)])
 
 
 def _spread(changed: Array) -> float:

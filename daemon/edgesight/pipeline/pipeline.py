@@ -47,6 +47,7 @@ class Parameters:
     tracker: TrackerParameters = field(default_factory=TrackerParameters)
     history: HistoryParameters = field(default_factory=HistoryParameters)
     rules: RuleParameters = field(default_factory=RuleParameters)
+    small_doubt: bool = True
     seed: int | None = None  # of track ids; None: random
 
 
@@ -281,9 +282,10 @@ class DetectionPipeline(Pipeline):
             return Detections()
         found = self._detector.detect(frame.picture, plan.mosaics, self._tracker.tracks)
         for each in found.observations:
-            is_doubtful = each.is_confident and each.is_marginal
-            if self._motion and is_doubtful and self._motion.is_background(each.detection.box):
-                each.mark_background()
+            if self._motion and self._scheduler and each.is_confident and each.is_marginal:
+                box = each.detection.box
+                if (self._parameters.small_doubt and self._scheduler.can_magnify(box)) or self._motion.is_background(box):
+                    each.mark_background()
         return found
 
     def _consult_history(self, started: Sequence[Track], plan: Plan, now: float) -> dict[Track, Box]:
@@ -292,8 +294,8 @@ class DetectionPipeline(Pipeline):
             return {track: track.first_box for track in started}
         history.record(self._tracker.tracks, plan.motion, now)
         for track in self._tracker.tracks:
-            if track.id and track.misses and track.is_stationary and history.has_left(track):
-                self._tracker.mark_vacated(track)
+            if track.id and track.misses and track.is_stationary:
+                self._tracker.mark_vacated(track, history.has_left(track))
         return {track: history.origin(track) for track in started}
 
     def _result(self, frame: Frame, results: Sequence[Result]) -> Result | None:

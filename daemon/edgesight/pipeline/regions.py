@@ -98,8 +98,8 @@ class RegionPlanner:
         """`targets` come most urgent first. Those that `budget` inputs can't hold are left out."""
         due = [target for target in targets if target.is_due]
         # With one input to spend, large and small objects take turns by urgency.
-        is_whole = any(self._is_large(target) for target in (due if budget > 1 else due[:1]))
-        small = [target for target in targets if not self._is_large(target)]
+        is_whole = any(self._wants_whole(target) for target in (due if budget > 1 else due[:1]))
+        small = [target for target in targets if not self._wants_whole(target)]
         crops = [self._crop_around(target) for target in small[: 2 * self._parameters.max_tiles * budget]]
         inputs: list[list[_Crop]] = []
         for crop in self._merge(crops):
@@ -109,9 +109,12 @@ class RegionPlanner:
                 inputs.append([crop])
         return [WHOLE_FRAME] * is_whole + [self._lay_out(each) for each in inputs]
 
-    def _is_large(self, target: Target) -> bool:
-        width, height = sides(target.box)
-        return target.zoom <= 1 and (width >= self.large_sides[0] or height >= self.large_sides[1])
+    def is_large(self, box: Box) -> bool:
+        """Whether the whole frame shows it as well as a crop would."""
+        return box[2] - box[0] >= self.large_sides[0] or box[3] - box[1] >= self.large_sides[1]
+
+    def _wants_whole(self, target: Target) -> bool:
+        return target.zoom <= 1 and self.is_large(target.box)
 
     def _pixels_of(self, box: Box) -> tuple[float, float]:
         width, height = sides(box)

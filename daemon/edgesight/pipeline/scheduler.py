@@ -197,6 +197,10 @@ class Scheduler:
         for window in [WHOLE] if is_whole else plan.coverage.crops:
             self._motion.update_reference(window)
 
+    def can_magnify(self, box: Box) -> bool:
+        """Whether a crop would show it better than the whole frame does."""
+        return bool(self._planner and self._planner.loses_detail and not self._planner.is_large(box))
+
     def _coverage(self, mosaics: Sequence[Mosaic]) -> Coverage:
         """The scan's quarters don't count, as they weren't sized for any object."""
         if not mosaics or self._planner is None:
@@ -236,7 +240,11 @@ class Scheduler:
         zooms = self._parameters.zooms
         if track.id:
             return zooms[track.misses % len(zooms)] if track.is_stationary else 1.0
-        if track.has_moved or not (track.is_unchanged or track.misses or track.hits > 1):
+        if track.has_moved:
+            return 1.0
+        if self._planner and self._planner.is_large(track.box):
+            return 1.0 if track.streak == track.hits else max(zooms)
+        if not (track.is_unchanged or track.misses or track.hits > 1):
             return 1.0
         return zooms[(track.hits + track.misses) % len(zooms)]
 

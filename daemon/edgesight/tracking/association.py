@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from edgesight.geometry import centre, iou, padded, sides
+from edgesight.geometry import centre, iou, padded, share_inside, sides
+from edgesight.tracking.kalman import edges_touched
 from edgesight.tracking.parameters import AssociationParameters
-from edgesight.tracking.track import Observation, Track, TrackState, appearance_distance, edges_touched
+from edgesight.tracking.track import Observation, Track, TrackState, appearance_distance
 
 
 class _Pair(NamedTuple):
@@ -29,6 +30,20 @@ def merge_aliases(observations: Sequence[Observation], min_iou: float) -> list[O
         else:
             kept.append(each)
     return kept
+
+
+def without_parts(observations: Sequence[Observation], min_share: float) -> list[Observation]:
+    """Less the weak ones that lie inside a confident one of their label."""
+    wholes = [each.detection for each in observations if each.is_confident]
+    return [
+        each
+        for each in observations
+        if each.is_confident
+        or not any(
+            whole.label == each.detection.label and share_inside(each.detection.box, whole.box) > min_share
+            for whole in wholes
+        )
+    ]
 
 
 def associate(
@@ -60,7 +75,7 @@ def find_lost_track(new: Track, tracks: Sequence[Track], p: AssociationParameter
     jumps = {
         track: jump
         for track in tracks
-        if track.state is TrackState.LOST and track.label == new.label and track.observed_at < new.created_at
+        if track.state is TrackState.LOST and track.answers_to(new.label) and track.observed_at < new.created_at
         if (jump := _jump(track, new, p)) < (p.short_jump if track.is_stationary else p.max_jump)
         if jump < p.short_jump
         or appearance_distance(track.appearance, new.appearance) < p.weak_appearance_distance
@@ -82,7 +97,7 @@ def _gate(track: Track, observations: Sequence[Observation], p: AssociationParam
         if x0 > right or x1 < left or y0 > bottom or y1 < top:
             continue
         overlap = iou(box, found.box)
-        if not observation.under(track.label):
+        if not any(track.answers_to(each.detection.label) for each in observation.readings):
             is_possible = overlap >= (p.close_iou if track.is_stationary else p.other_label_iou)
         elif observation.evidence < 0:
             is_possible = overlap >= p.weak_iou

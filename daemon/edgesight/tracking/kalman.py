@@ -5,6 +5,13 @@ import math
 from edgesight.geometry import Box, Point, centre, clip_box, sides
 from edgesight.tracking.parameters import KalmanParameters
 
+EDGE = 0.01  # a box this near to the frame's edge is taken to be cut by it
+
+
+def edges_touched(box: Box) -> tuple[int, int]:
+    """For x and y: -1 at the frame's low edge, 1 at its high edge, 0 at neither or both."""
+    return (box[2] > 1 - EDGE) - (box[0] < EDGE), (box[3] > 1 - EDGE) - (box[1] < EDGE)
+
 
 class _Axis:
     """A constant-velocity Kalman filter for one coordinate. Floats are far quicker than 2 x 2 matrices."""
@@ -31,7 +38,10 @@ class _Axis:
 
 
 class BoxKalmanFilter:
-    """Filters a box's centre, and smooths its width and height."""
+    """Filters a box's centre, and smooths its width and height.
+
+    It follows the whole object. Of a box that the frame cuts, only the far side tells where that is.
+    """
 
     def __init__(self, box: Box, aspect: float, parameters: KalmanParameters) -> None:
         self.box = box
@@ -59,7 +69,7 @@ class BoxKalmanFilter:
 
     def distance(self, box: Box) -> float:
         """Between centres, in sizes."""
-        x, y = centre(box)
+        x, y = self._centre_of(box)
         return math.hypot((x - self._x.value) / self.size[0], (y - self._y.value) / self.size[1])
 
     def predict(self, seconds: float) -> None:
@@ -74,11 +84,15 @@ class BoxKalmanFilter:
             self._place()
 
     def update(self, box: Box) -> None:
-        p, (width, height), (x, y) = self._parameters, sides(box), centre(box)
-        gain = 1 - math.exp(-max(self._since_update, p.min_resize_step_seconds) / p.resize_seconds)
-        self._resize(
-            self._width + gain * (width - self._width), self._height + gain * (height - self._height)
-        )
+        p, (width, height), (edge_x, edge_y) = self._parameters, sides(box), edges_touched(box)
+        seconds = max(self._since_update, p.min_resize_step_seconds)
+        gain, width_gain = (1 - math.exp(-seconds / each) for each in (p.resize_seconds, p.width_seconds))
+        more_height = max(height - self._height, 0) if edge_y else gain * (height - self._height)
+        more_width = max(width - self._width, 0) if edge_x else width_gain * (width - self._width)
+        self._x.value += edge_x * more_width / 2
+        self._y.value += edge_y * more_height / 2
+        self._resize(self._width + more_width, self._height + more_height)
+        x, y = self._centre_of(box)
         self._x.update(x, p.measurement_noise * self.size[0])
         self._y.update(y, p.measurement_noise * self.size[1])
         self._since_update = 0.0
@@ -91,6 +105,11 @@ class BoxKalmanFilter:
 
     def halt(self) -> None:
         self._x.speed = self._y.speed = 0.0
+
+    def _centre_of(self, box: Box) -> Point:
+        """Of this object, if `box` is as much of it as the frame shows."""
+        (x, y), (width, height), (edge_x, edge_y) = centre(box), sides(box), edges_touched(box)
+        return x + edge_x * (self._width - width) / 2, y + edge_y * (self._height - height) / 2
 
     def _resize(self, width: float, height: float) -> None:
         self._width, self._height = width, height

@@ -17,6 +17,7 @@ class KalmanParameters:
     min_speed: float = 0.15  # sizes a second; less is taken for noise
     max_coast_seconds: float = 1.5  # a prediction goes no further
     resize_seconds: float = 0.3  # the time constant of width and height
+    width_seconds: float = 0.3
     min_resize_step_seconds: float = 0.05
 
 
@@ -42,6 +43,7 @@ class AssociationParameters:
     weak_iou: float = 0.35
     weak_appearance_distance: float = 0.12
     weak_cost: float = 4.0
+    known_labels: bool = True
     # A new track may be a lost one that has jumped this far.
     short_jump: float = 0.6  # sizes
     max_jump: float = 1.5  # sizes; beyond a short jump it must also look alike
@@ -72,6 +74,9 @@ class TrackerParameters:
     confirm_travel: float = 1.5  # sizes; background doesn't go this far
     nested_share: float = 0.7  # a box this far inside another may be a part of that object...
     nested_hits: int = 5  # ...and needs this many confident observations
+    part_share: float = 0.8
+    nest_tentative: bool = True
+    evidence_floor: float = -0.2
     duplicate_seconds: float = 1.5  # a model can give one object two boxes for about this long
     duplicate_iou: float = 0.7  # one object under two labels
 
@@ -90,7 +95,7 @@ class TrackerParameters:
     misses_to_end: int = 2
     leaving_timeout: float = 0.7  # seconds, as are the rest
     occluded_timeout: float = 3.0
-    vacated_timeout: float = 0.7
+    vacated_timeout: float = 0.55
     unwanted_timeout: float = 1.0  # unobserved; no inference is spent on a track whose label is left out
     stationary_timeout: float = 6.0
     stationary_timeout_share: float = 0.1  # of the time that it has stood, added to that

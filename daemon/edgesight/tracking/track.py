@@ -8,12 +8,11 @@ from functools import cached_property
 
 from edgesight.geometry import Box, Point, area, iou
 from edgesight.results import Detection
-from edgesight.tracking.kalman import BoxKalmanFilter
+from edgesight.tracking.kalman import BoxKalmanFilter, edges_touched
 from edgesight.tracking.parameters import TrackerParameters
 
 Appearance = tuple[float, ...]  # levels from 0 to 255, such as the colours down the middle of a box
 
-EDGE = 0.01  # a box this near to the frame's edge is taken to be cut by it
 CUT_QUALITY = 0.6
 
 
@@ -68,11 +67,6 @@ def appearance_distance(a: Appearance, b: Appearance) -> float:
     return sum(abs(x - y) for x, y in zip(a, b, strict=True)) / (255 * len(a))
 
 
-def edges_touched(box: Box) -> tuple[int, int]:
-    """For x and y: -1 at the frame's low edge, 1 at its high edge, 0 at neither or both."""
-    return (box[2] > 1 - EDGE) - (box[0] < EDGE), (box[3] > 1 - EDGE) - (box[1] < EDGE)
-
-
 class TrackState(Enum):
     """Only a track that has been confirmed has an id, and events."""
 
@@ -109,7 +103,7 @@ class Track:
         self.misses = 0  # inferences in a row that should have found it
         self.is_single_marginal = first.is_marginal  # one miss then ends it
         self.is_hidden = False  # the whole scene has changed since it was observed
-        self.is_vacated = False  # its place is plainly empty
+        self.vacated_at: float | None = None  # since then its place has been plainly empty
         self.duplicate_of: Track | None = None  # it began nested with that one, and may be the same object
         self._parameters = parameters
         self._votes: dict[str, _Votes] = {}
@@ -163,7 +157,7 @@ class Track:
         """Whether its box belongs in the frame's result."""
         if not self.id:
             return self.is_observed and self.is_wanted
-        if self.is_hidden or self.is_vacated or not area(self.box):
+        if self.is_hidden or self.vacated_at is not None or not area(self.box):
             return False
         if not self.misses or self.is_stationary:
             return True
@@ -181,6 +175,10 @@ class Track:
         box = self.detection.box
         return self.detection.score * math.sqrt(area(box)) * (CUT_QUALITY if any(edges_touched(box)) else 1.0)
 
+    def answers_to(self, label: str) -> bool:
+        """A moving object is also known by the other labels that it has been given."""
+        return label == self.label or (label in self._votes and not self.is_stationary and self._parameters.association.known_labels)
+
     def predict(self, now: float, change: float, shift: Point) -> None:
         if any(shift) and not self.is_stationary:  # its errors would add up between the rare looks at one
             self.kalman.move(shift)
@@ -196,9 +194,9 @@ class Track:
     def update(self, observation: Observation) -> None:
         p = self._parameters
         self.kalman.update(observation.detection.box)
-        if not self.id:
-            self._vote(observation)
+        self._vote(observation)
         self.evidence += max(observation.evidence, p.min_evidence) - p.evidence_decay * self.evidence
+        self.evidence = max(self.evidence, p.evidence_floor)
         own = observation.under(self.label) or observation
         if observation.is_confident:
             self.score = (own if own.is_confident else observation).detection.score
@@ -222,6 +220,10 @@ class Track:
         if self.is_stationary:
             self.kalman.halt()
 
+    def mark_vacated(self, is_vacated: bool) -> None:
+        if not is_vacated or self.vacated_at is None:
+            self.vacated_at = self._now if is_vacated else None
+
     def mark_hidden(self) -> None:
         self.change, self.is_hidden = 1.0, True
 
@@ -231,6 +233,8 @@ class Track:
             votes = self._votes.setdefault(each.detection.label, _Votes(each.detection.class_id, each.is_wanted))
             votes.total += each.detection.score
             votes.confident += each.is_confident
+        if self.id:
+            return
         self.label, votes = max(self._votes.items(), key=lambda item: item[1].total)
         if not votes.is_wanted:
             rivals = (item for item in self._votes.items() if item[1].is_wanted and item[1].confident >= 2)
@@ -239,7 +243,7 @@ class Track:
 
     def _mark_observed(self, found: Detection) -> None:
         self.detection, self.misses, self.is_single_marginal, self.is_hidden = found, 0, False, False
-        self.is_vacated = False
+        self.vacated_at = None
         self.observed_box, self.change = self.box if area(self.box) else found.box, 0.0
         self.observed_at = self.checked_at = self.present_at = self._now
         if iou(self.observed_box, self._resting_box) < self._parameters.stationary_iou:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from edgesight.geometry import Box, Point, iou, share_inside, sides
-from edgesight.tracking.association import associate, find_lost_track, merge_aliases
+from edgesight.tracking.association import associate, find_lost_track, merge_aliases, without_parts
 from edgesight.tracking.parameters import TrackerParameters
 from edgesight.tracking.track import Observation, Track
 
@@ -74,6 +74,7 @@ class Tracker:
         """Take in what the model found on the frame at `time`. For one that it skipped, pass NOWHERE."""
         if time != self._now:
             self.predict(time, {})
+        observations = without_parts(observations, self._parameters.part_share)
         observations = merge_aliases(observations, self._parameters.duplicate_iou)
         matches = associate(self.tracks, observations, self._parameters.association) if observations else {}
         for track in self.tracks:
@@ -92,7 +93,7 @@ class Tracker:
         for observation in new[: self._parameters.max_tracks - len(self.tracks)]:
             track = Track(observation, time, self._parameters)
             track.duplicate_of = next(
-                (old for old in matches if old.id and self._are_nested(track, old)), None
+                (old for old in self.tracks if old.is_observed and (old.id or (self._parameters.nest_tentative and old.is_wanted)) and self._are_nested(track, old)), None
             )
             self.tracks.append(track)
 
@@ -100,9 +101,9 @@ class Tracker:
             self.remove(removed)
         return TrackerUpdate(started, removed, unmatched)
 
-    def mark_vacated(self, track: Track) -> None:
-        """The place of a missed track is plainly empty, so it needn't be waited for as if it were hidden."""
-        track.is_vacated = True
+    def mark_vacated(self, track: Track, is_vacated: bool) -> None:
+        """Whether a missed track's place is plainly empty. If so, it isn't waited for as if it were hidden."""
+        track.mark_vacated(is_vacated)
 
     def remove(self, tracks: Sequence[Track]) -> None:
         """Stop following these."""
@@ -114,6 +115,8 @@ class Tracker:
             track.duplicate_of = None
         if not self._is_proven(track, now) or (track.duplicate_of and not track.duplicate_of.misses):
             return False
+        if track.duplicate_of and not track.duplicate_of.id:
+            track.duplicate_of = None
         if earlier := track.duplicate_of or find_lost_track(track, self.tracks, self._parameters.association):
             earlier.merge(track)
             self.tracks.remove(track)
@@ -147,7 +150,7 @@ class Tracker:
 
     def _are_nested(self, a: Track, b: Track) -> bool:
         share = max(share_inside(a.box, b.box), share_inside(b.box, a.box))
-        return a.label == b.label and share > self._parameters.nested_share
+        return b.answers_to(a.label) and share > self._parameters.nested_share
 
     def _is_occluded(self, track: Track) -> bool:
         box, limit = track.box, self._parameters.occlusion_iou
@@ -163,9 +166,9 @@ class Tracker:
             return True
         if track.is_unchanged:
             return now - track.observed_at > p.unchanged_timeout
-        if track.is_vacated:
-            timeout = p.vacated_timeout
-        elif track.is_stationary:
+        if track.vacated_at is not None and now - track.vacated_at > p.vacated_timeout:
+            return True
+        if track.is_stationary:
             extra = p.stationary_timeout_share * track.resting_seconds
             timeout = min(p.stationary_timeout + extra, p.max_stationary_timeout)
         else:
