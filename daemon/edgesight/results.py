@@ -18,7 +18,7 @@ RESULT_FIELD = {
 }
 
 
-EventType = Literal["start", "end", "enter", "leave", "cross", "refine"]
+EventType = Literal["start", "end", "enter", "leave", "cross", "refine", "dwell"]
 Direction = Literal["left_to_right", "right_to_left"]
 EndReason = Literal["gone", "offline", "disabled", "reloaded", "stopped", "finished", "crashed"]
 
@@ -53,6 +53,7 @@ class Detection:
     track: str | None = None
     zones: tuple[str, ...] = ()
     predicted: bool = False
+    stationary: bool = False
     keypoints: tuple[Keypoint, ...] | None = None  # from a pose detector
     polygons: tuple[Polygon, ...] | None = None  # from a mask detector
 
@@ -141,8 +142,9 @@ def _plain_detection(found: Detection) -> dict[str, Any]:
         "box": [round(edge, DIGITS) for edge in found.box],
         "zones": list(found.zones),
     }
-    if not found.predicted:
-        del plain["predicted"]
+    for flag in ("predicted", "stationary"):
+        if not plain[flag]:
+            del plain[flag]
     for shapes in ("keypoints", "polygons"):
         if (value := plain.pop(shapes)) is not None:
             plain[shapes] = to_plain(value)
@@ -168,20 +170,37 @@ class Event:
     zone: str | None = None
     line: str | None = None
     direction: Direction | None = None
-    reason: EndReason | None = None
+    name: str | None = None  # of the direction
+    reason: EndReason | Literal["moved"] | None = None
+    arrived: bool | None = None
+    duration: float | None = None
     refine: str | None = None
     classes: tuple[Classification, ...] | None = None
     segments: tuple[Segment, ...] | None = None
     poses: tuple[Pose, ...] | None = None
+    refined: dict[str, str] | None = None  # on `end`: each refine step's top label
+    source: str | None = None  # the picture's path within a watched folder
+    picture: str | None = None
+    crop: str | None = None
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A track's annotated frame."""
+    """A track's annotated frame: its label's, or that of its event at a zone or a line."""
 
     track: str
     label: str
     jpeg: bytes
+    zone: str | None = None
+    line: str | None = None
+
+
+class Receipt(NamedTuple):
+    """Saved with a picture's events, it keeps that file of a watched folder from being analysed again."""
+
+    path: str  # within the folder
+    key: str
+    forgotten: tuple[str, ...]  # the keys of files that have long gone
 
 
 class Place(NamedTuple):
@@ -194,7 +213,7 @@ class Place(NamedTuple):
 class Dropped(NamedTuple):
     """A finding that one of the camera's filters left out."""
 
-    key: str  # the config key: labels, min_score, min_area or max_area
+    key: str  # the config key: labels, min_score, min_area, max_area or ignore
     label: str
 
 
@@ -208,8 +227,10 @@ class Report:
     snapshots: tuple[Snapshot, ...] = ()  # sent before the events
     events: tuple[Event, ...] = ()
     counts: Mapping[Place, int] | None = None  # None: unchanged; a place that is left out holds nothing
+    moving: Mapping[Place, int] | None = None  # those of `counts` that aren't stationary; it comes with that
     steady_class: str | None = None  # None: unchanged
     motion: tuple[Box, ...] = ()
     regions: tuple[Box, ...] = ()  # the crops that the model saw
     inferences: int = 0
     dropped: tuple[Dropped, ...] = ()
+    receipt: Receipt | None = None

@@ -65,11 +65,21 @@ class OutboxStats:
     problem: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class PictureStats:
+    """The saved pictures' part of `stats`."""
+
+    saved: int
+    dropped: int
+    megabytes: float
+    problem: str | None = None
+
+
 @dataclass(frozen=True)
 class Part:
-    """The state of a camera, a model, the broker, the outbox or the config, and its cause."""
+    """The state of one part of the daemon, and its cause."""
 
-    kind: Literal["camera", "model", "broker", "outbox", "config"]
+    kind: Literal["camera", "model", "broker", "outbox", "pictures", "config"]
     name: str | None
     state: State
     cause: str | None
@@ -89,6 +99,7 @@ def assess(
     models: Mapping[str, ModelStats],
     mqtt: MqttStats,
     outbox: OutboxStats,
+    pictures: PictureStats | None = None,
     refused_reload: str | None = None,
 ) -> Health:
     """The health of a daemon whose parts report this."""
@@ -102,6 +113,7 @@ def assess(
         *(Part("model", name, _state(bool(m.backend), m.problem), m.problem) for name, m in models.items()),
         Part("broker", None, _state(mqtt.connected, mqtt.problem), mqtt.problem),
         Part("outbox", None, _state(True, outbox.problem), outbox.problem),
+        *([Part("pictures", None, _state(True, pictures.problem), pictures.problem)] if pictures else []),
         Part("config", None, _state(True, refused_reload), refused_reload),
     )
     states = {part.state for part in parts}
@@ -128,11 +140,12 @@ class Stats:
     models: dict[str, ModelStats] = field(default_factory=dict)
     mqtt: MqttStats
     outbox: OutboxStats
+    pictures: PictureStats | None = None
     health: Health = field(init=False)
     refused_reload: InitVar[str | None] = None
 
     def __post_init__(self, refused_reload: str | None) -> None:
-        health = assess(self.cameras, self.models, self.mqtt, self.outbox, refused_reload)
+        health = assess(self.cameras, self.models, self.mqtt, self.outbox, self.pictures, refused_reload)
         object.__setattr__(self, "health", health)
 
 

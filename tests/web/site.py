@@ -50,6 +50,8 @@ class Site:
         self.server = WebServer(self.config.web, self)
         self.server.start()
 
+    pictures = None
+
     def stats(self):
         return Stats(
             device="shed",

@@ -17,6 +17,7 @@ from edgesight import limits
 from edgesight.config.schema import Flip
 from edgesight.errors import InputError
 from edgesight.geometry import WHOLE, Box, Size
+from edgesight.results import Receipt
 from edgesight.tensors import Array
 
 # The shares of red and of blue in brightness, which are all that tell the standards' matrices apart.
@@ -107,6 +108,7 @@ class Frame:
     index: int  # counts the source's frames from 0, skipped ones too
     time: float  # of capture, in Unix seconds
     position: float  # stream time in seconds; never goes back
+    receipt: Receipt | None = None  # from a watched folder
 
 
 @dataclass(frozen=True)
@@ -249,6 +251,7 @@ class Capture(NamedTuple):
     load: Callable[[], Picture] | None  # None: passed over undecoded. Raises BrokenFrame
     arrival: Arrival | None = None  # None: just now
     content: bytes | None = None  # where a frame's bytes stand alone, as a JPEG's do
+    receipt: Receipt | None = None
 
 
 Captures = Generator[Capture, None, None]

@@ -4,14 +4,18 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
 from edgesight.backoff import Backoff
 from edgesight.cameras.frame import BrokenFrame, Capture, Frame, Picture, scaled, turned
 from edgesight.cameras.network import LoginRefused, parse_address
+from edgesight.cameras.privacy import MaskedPicture
 from edgesight.cameras.sources import Kind, kind_of, open_source, picture_interval
 from edgesight.cameras.sources.files import FileTimeline
+from edgesight.cameras.sources.watch import watch_captures
 from edgesight.cameras.timing import REPEAT_SECONDS, LiveTimeline, Sampler, StreamMonitor
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import EdgesightError, InputError, Unavailable
@@ -37,7 +41,8 @@ _MAX_GAP, _GAP_PAUSE = 10.0, 1.0  # a longer gap in a recording is played as a s
 # A reader is opened anew when one of these changes.
 SOURCE_KEYS = (
     "source", "username", "password", "fps", "width", "height", "rotate", "flip", "realtime", "loop",
-    "timeout", "transport", "ca_file", "verify", "pixel_format", "hardware_decoder",
+    "watch", "privacy_masks", "timeout", "transport", "ca_file", "verify", "pixel_format",
+    "hardware_decoder",
 )  # fmt: skip
 
 
@@ -131,9 +136,17 @@ class Progress:
 class CameraReader:
     """Reads one source on a thread of its own. One consumer takes its frames and its changes of status."""
 
-    def __init__(self, name: str, config: CameraConfig, progress: Progress | None = None) -> None:
-        kind = kind_of(config.source)
-        self.is_finite = not kind.is_live and not config.loop
+    def __init__(
+        self,
+        name: str,
+        config: CameraConfig,
+        progress: Progress | None = None,
+        analysed: Collection[str] | None = None,
+    ) -> None:
+        """`analysed` has a watched folder's earlier receipts. Without it, the folder is read just once."""
+        kind = Kind.PICTURES if config.watch else kind_of(config.source)
+        self.is_finite = analysed is None if config.watch else not (kind.is_live or config.loop)
+        self._analysed = None if analysed is None else dict.fromkeys(analysed)
         self.decode_seconds = 0.0  # the CPU time of this camera's thread
         self.login_refused = False  # it is waiting for minutes, so as not to be locked out
         self._name = name
@@ -256,7 +269,11 @@ class CameraReader:
         slot_of = self._slot_of if self._config.fps else None
         began = last_whole = time.monotonic()
         damage: BrokenFrame | None = None
-        with closing(open_source(self._config, slot_of, self._pause, self._refusals)) as captures:
+        if self._config.watch:
+            source = watch_captures(Path(self._config.source), self._analysed, self._pause)
+        else:
+            source = open_source(self._config, slot_of, self._pause, self._refusals)
+        with closing(source) as captures:
             for capture in captures:
                 if self._stopping.is_set():
                     return
@@ -279,6 +296,9 @@ class CameraReader:
         return self._sampler.slot_of(self._timeline.estimate(timestamp))
 
     def _handle(self, capture: Capture) -> None:
+        if self._config.watch and capture.load is None:  # an empty folder works too
+            self._go_online("watching its folder")
+            return
         self._index += 1
         position, is_late = self._advance(capture), bool(capture.arrival and capture.arrival.is_late)
         self._monitor.record(capture.content, is_late=is_late)
@@ -286,12 +306,15 @@ class CameraReader:
             return
         picture = self._arrange(capture.load())
         self._sampler.keep(position)
-        frame = Frame(picture, self._index, self._capture_time(position), self._first_position + position)
+        taken = self._capture_time(position)
+        self._go_online(f"{picture.width}x{picture.height}")
+        self._send(Frame(picture, self._index, taken, self._first_position + position, capture.receipt))
+
+    def _go_online(self, detail: str) -> None:
         if not self._online:
             self._online = True
-            log.info("camera %s is online (%dx%d)", self._name, picture.width, picture.height)
+            log.info("camera %s is online (%s)", self._name, detail)
             self._send(Online())
-        self._send(frame)
 
     def _advance(self, capture: Capture) -> float:
         if isinstance(self._timeline, LiveTimeline):
@@ -302,15 +325,21 @@ class CameraReader:
         return self._position
 
     def _arrange(self, picture: Picture) -> Picture:
+        config, native = self._config, (picture.width, picture.height)
         if self._kind not in (Kind.V4L2, Kind.PICAMERA):  # those were asked for the size
-            picture = scaled(picture, self._config.width, self._config.height)
-        return turned(picture, self._config.rotate, self._config.flip)
+            picture = scaled(picture, config.width, config.height)
+        picture = turned(picture, config.rotate, config.flip)
+        if config.privacy_masks:
+            return MaskedPicture(
+                picture, config.privacy_masks, native[::-1] if config.rotate % 180 else native
+            )
+        return picture
 
     def _capture_time(self, position: float) -> float:
         """A file that plays in real time waits here for its frame's moment."""
         if isinstance(self._timeline, LiveTimeline):
             return time.time() - max(self._timeline.now() - position, 0.0)
-        if self._config.realtime:
+        if self._config.realtime and not self._config.watch:
             now = time.monotonic()
             # After a hold-up it goes on from where it was, and doesn't race to catch up.
             if self._playback_began + position < now - 1 or not self._online:

@@ -13,8 +13,9 @@ from typing import Any, get_args
 import click
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from edgesight.cameras.frame import Frame
 from edgesight.cli.options import PATH, config_option, load_or_default
-from edgesight.config.schema import CameraConfig
+from edgesight.config.schema import CameraConfig, Config, LineConfig
 from edgesight.errors import InputError
 from edgesight.pipeline.replay import Replay
 from edgesight.progress import ProgressBar
@@ -22,10 +23,12 @@ from edgesight.results import Direction, Report, to_json, to_plain
 
 COLUMNS = (
     "seq", "position", "frame", "camera", "type", "track", "label", "score", "x0", "y0", "x1", "y1",
-    "zone", "line", "direction", "reason", "refine", "class",
+    "zone", "line", "direction", "reason", "refine", "class", "name", "duration", "arrived", "source",
+    "picture",
 )  # fmt: skip
 # What a spreadsheet would read as a formula, or as a number, a date or a truth value.
 _NOT_TEXT = re.compile(r"(?is)\s*(?:[=+\-@].*|[\d.,:/%\s-]+(?:e[+-]?\d+)?|true|false)|[\t\r].*")
+Reports = Iterator[tuple[Frame | None, Report]]
 PROGRESS = "{percentage:3.0f}%|{bar}| {n:.0f} of {total:.0f} s [{elapsed}<{remaining}]"
 
 
@@ -45,26 +48,39 @@ def replay(
     Events go to standard output as JSON lines, and a summary to standard error. It needs no broker, and
     touches no saved state. With no -c, it uses the defaults.
     """
-    run = Replay(clip, load_or_default(config_path), camera, seed)
+    config = load_or_default(config_path)
+    run = Replay(clip, config, camera, seed)
     _check_outputs([path for path in outputs.values() if path], [Path(clip), *filter(None, [config_path])])
     summary = Summary(run.camera)
     try:
         with ExitStack() as stack:
-            _play(run, summary, stack, **outputs)
+            reports = stack.enter_context(closing(run.reports()))
+            _play(run, _saving_pictures(reports, run, config, stack), summary, stack, **outputs)
     finally:
         if summary.frames:
             click.echo("\n".join(summary.lines()), err=True)
 
 
+def _saving_pictures(reports: Reports, run: Replay, config: Config, stack: ExitStack) -> Reports:
+    """In a subfolder, so that they can't push out the daemon's."""
+    if config.pictures is None:
+        return reports
+    from edgesight.pictures.archive import PictureArchive
+
+    archive = PictureArchive(config, "replay")
+    stack.callback(archive.close, None)
+    return ((frame, archive.add(run.name, frame, report, wait=True)) for frame, report in reports)
+
+
 def _play(
     run: Replay,
+    reports: Reports,
     summary: "Summary",
     stack: ExitStack,
     video: Path | None,
     table: Path | None,
     results: Path | None,
 ) -> None:
-    reports = stack.enter_context(closing(run.reports()))
     first = next(reports)  # a bad model or label is refused before any file is replaced
     rows = lines = writer = None
     if table:  # the byte order mark is how Excel knows UTF-8
@@ -132,6 +148,7 @@ class Summary:
         self.frames = self.last_frame = self._inferences = 0
         self.crossings: dict[str, Counter[str]] = {line: Counter() for line in camera.lines}  # by direction
         self._visits: dict[str, Counter[str]] = {zone: Counter() for zone in camera.zones}  # by label
+        self._lines = camera.lines
         self._dropped: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._tracks: Counter[str] = Counter()
         self._classes: Counter[str] = Counter()
@@ -166,12 +183,18 @@ class Summary:
         for zone, visits in self._visits.items():
             yield f"Visits to zone {zone}: {_totals(visits)}"
         for line, crossings in self.crossings.items():
-            ways = (f"{crossings[way]} {way.replace('_', ' ')}" for way in get_args(Direction))
-            yield f"Crossings of line {line}: {', '.join(ways)}"
+            yield f"Crossings of line {line}: {describe_crossings(self._lines[line], crossings)}"
         for key, labels in sorted(self._dropped.items()):
             yield f"Detections dropped by {key}: {_totals(labels)}"
         if not self._dropped:
             yield "Detections dropped by filters: 0"
+
+
+def describe_crossings(line: LineConfig, crossings: Counter[str]) -> str:
+    """A line's totals in words. With names for its directions, their difference means something too."""
+    ways = [f"{crossings[way]} {line.name_of(way) or way.replace('_', ' ')}" for way in get_args(Direction)]
+    net = crossings["left_to_right"] - crossings["right_to_left"]
+    return ", ".join([*ways, f"net {net}"] if line.names else ways)
 
 
 def _totals(counts: Counter[str]) -> str:

@@ -10,10 +10,11 @@ import av
 import cv2
 
 from edgesight.cameras.frame import Frame
+from edgesight.cli.replay import describe_crossings
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import EdgesightError
 from edgesight.geometry import Point, Size, fit, point_from
-from edgesight.pipeline.rules import RuleParameters, anchor_of
+from edgesight.pipeline.filters import anchor_point
 from edgesight.pipeline.snapshots import Canvas, Colour, colour_of
 from edgesight.results import Detection, Finding, Place, Report
 from edgesight.tensors import Array
@@ -88,17 +89,14 @@ class ReplayVideo:
         for name, line in self._camera.lines.items():
             canvas.path([line.start, line.end], LINE)
             canvas.tag(name, point_from((*line.start, *line.end), (0.5, 0.5)), LINE)
-            totals = crossings[name]
-            panel.append(
-                f"{name}: {totals['left_to_right']} left to right, {totals['right_to_left']} right to left"
-            )
+            panel.append(f"{name}: {describe_crossings(line, crossings[name])}")
 
         tracked = {
             found.track: found for found in self._findings if isinstance(found, Detection) and found.track
         }
         self._trails = {track: self._trails.get(track, deque()) for track in tracked}
         for track, trail in self._trails.items():
-            trail.append((now, anchor_of(tracked[track].box, RuleParameters()).point))
+            trail.append((now, anchor_point(tracked[track].box, self._camera.anchor)))
             while now - trail[0][0] > TRAIL_SECONDS:
                 trail.popleft()
             canvas.path([point for _, point in trail], colour_of(track))

@@ -84,6 +84,8 @@ def _complete(config: Config, folder: Path, errors: ConfigErrors) -> Config:
         cameras=cameras,
         models=models,
         mqtt=_with_password("mqtt", config.mqtt, folder, errors),
+        pictures=config.pictures
+        and replace(config.pictures, folder=config.pictures.folder or config.device.state_dir / "pictures"),
         web=config.web and _with_password("web", config.web, folder, errors),
     )
 

@@ -24,6 +24,7 @@ Options = dict[str, str | int | float | bool]
 Task = Literal["detection", "classification", "pose", "segmentation"]
 Resize = Literal["stretch", "letterbox", "pad", "crop"]
 ChannelOrder = Literal["rgb", "bgr"]
+Anchor = Literal["foot", "centre"]
 Flip = Literal["none", "horizontal", "vertical", "both"]
 
 
@@ -174,6 +175,15 @@ class ZoneConfig:
 
     polygon: Polygon
     labels: tuple[str, ...] | None = None
+    dwell: Annotated[float, Between(0.1, 30 * 86_400)] | None = None  # seconds
+
+
+@dataclass(frozen=True, kw_only=True)
+class DirectionNames:
+    """A line's `names`."""
+
+    left_to_right: str | None = None
+    right_to_left: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,6 +193,11 @@ class LineConfig:
     start: Point
     end: Point
     labels: tuple[str, ...] | None = None
+    names: DirectionNames | None = None
+
+    def name_of(self, direction: str) -> str | None:
+        """The user's word for a direction, if it has one."""
+        return vars(self.names)[direction] if self.names else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -206,6 +221,8 @@ class CameraConfig(Login):
     flip: Flip = "none"
     realtime: bool = True
     loop: bool = False
+    watch: bool = False
+    privacy_masks: tuple[Polygon, ...] = ()
     timeout: Seconds = 10.0
     transport: Literal["tcp", "udp"] = "tcp"
     ca_file: Path | None = None
@@ -214,9 +231,12 @@ class CameraConfig(Login):
     hardware_decoder: Literal["none", "v4l2m2m", "vaapi"] = "none"
 
     labels: tuple[str, ...] | None = None
-    min_score: Fraction | None = None  # None: the model's threshold
-    min_area: Area = 0.0
-    max_area: Area = 1.0
+    groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    min_score: Fraction | dict[str, Fraction] | None = None  # None: the model's threshold
+    min_area: Area | dict[str, Area] = 0.0
+    max_area: Area | dict[str, Area] = 1.0
+    ignore: tuple[Polygon, ...] = ()
+    anchor: Anchor = "foot"
     motion: bool = True
     motion_sensitivity: Fraction = 0.5
     motion_masks: tuple[Polygon, ...] = ()
@@ -230,6 +250,14 @@ class CameraConfig(Login):
     @property
     def model_names(self) -> set[str]:
         return {self.model, *(step.model for step in self.refine.values())}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PicturesConfig:
+    """The [pictures] table. Once loaded, it has a `folder`."""
+
+    folder: Path | None = None
+    megabytes: Annotated[float, Between(0.1, 10_000_000)] = 500.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -253,6 +281,7 @@ class Config:
     capi: CapiConfig = field(default_factory=CapiConfig)
     plugins: dict[str, PluginConfig] = field(default_factory=dict)
     cameras: dict[str, CameraConfig] = field(default_factory=dict)
+    pictures: PicturesConfig | None = None
     web: WebConfig | None = None
 
     @property
@@ -267,6 +296,20 @@ class Config:
     @property
     def models_in_use(self) -> set[str]:
         return self.served_models.union(*(camera.model_names for camera in self.cameras.values()))
+
+
+class ByLabel:
+    """A key that is one number, or a table by label with `default` for the labels that it leaves out."""
+
+    def __init__(self, value: float | dict[str, float] | None, default: float) -> None:
+        table = value if isinstance(value, dict) else {}
+        self._table = {label.casefold(): number for label, number in table.items()}
+        self._default = default if value is None or isinstance(value, dict) else value
+        self.labels = list(table)
+        self.lowest = min([self._default, *table.values()])
+
+    def __getitem__(self, label: str) -> float:
+        return self._table.get(label.casefold(), self._default)
 
 
 class Listen(NamedTuple):

@@ -13,7 +13,7 @@ import cattrs
 from cattrs.gen import make_dict_structure_fn
 
 from edgesight.config.document import ConfigErrors
-from edgesight.config.schema import Flip
+from edgesight.config.schema import Anchor, Flip
 from edgesight.errors import VERY_CLOSE, BadKey, nearest, suggest
 from edgesight.redaction import Secret
 
@@ -141,6 +141,8 @@ def _choose(value: Any, kind: Any) -> Any:
         return "horizontal" if value else "none"
     _expect(value, type(choices[0]))
     choice = value.strip().lower() if isinstance(value, str) else value
+    if kind == Anchor and choice == "center":
+        return "centre"
     if choice not in choices:
         raise BadKey("", f"{value!r} is not one of {', '.join(map(str, choices))}")
     return choice
@@ -182,7 +184,8 @@ def _union_hook(kind: Any, converter: cattrs.Converter) -> Hook:
     members = [member for member in get_args(kind) if member is not NoneType]
 
     def hook(value: Any, _: Any) -> Any:
-        return converter.structure(value, type(value) if type(value) in members else members[0])
+        fitting = (member for member in members if type(value) in (member, get_origin(member)))
+        return converter.structure(value, next(fitting, members[0]))
 
     return hook
 

@@ -4,13 +4,15 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 from edgesight import limits
 from edgesight.boards.coral import SELECTOR
 from edgesight.boards.system import KNOWN_PLUGINS
 from edgesight.config.document import ConfigErrors
 from edgesight.config.schema import (
+    ByLabel,
     CameraConfig,
     Config,
     LineConfig,
@@ -35,7 +37,7 @@ Filtered = TypeVar("Filtered", CameraConfig, ZoneConfig, LineConfig, RefineConfi
 
 
 def validate(config: Config) -> Iterator[BadKey]:
-    """Every broken rule of a whole config. It reads no file."""
+    """Every broken rule of a whole config. It opens no file."""
     yield from _check_name("device.name", config.device.name)
     yield from _check_mqtt(config.mqtt)
     if config.web:
@@ -152,15 +154,61 @@ def _check_camera(key: str, camera: CameraConfig, config: Config) -> Iterator[Ba
         yield from _check_names(f"{key}.{table}", getattr(camera, table))
     if camera.ca_file and camera.verify is False:
         yield BadKey(f"{key}.ca_file", "has no use with verify = false; give one or the other")
-    if camera.min_area >= camera.max_area:
-        yield BadKey(f"{key}.min_area", "must be less than max_area")
-    for mask in camera.motion_masks:
-        yield from _check_polygon(f"{key}.motion_masks", mask)
+    yield from _check_areas(key, camera)
+    yield from _check_groups(f"{key}.groups", camera.groups)
+    if camera.watch:
+        yield from _check_watch(key, camera, config)
+    for polygons in ("motion_masks", "privacy_masks", "ignore"):
+        for polygon in getattr(camera, polygons):
+            yield from _check_polygon(f"{key}.{polygons}", polygon)
     for name, zone in camera.zones.items():
         yield from _check_polygon(f"{key}.zones.{name}.polygon", zone.polygon)
     for name, line in camera.lines.items():
-        if line.start == line.end:
-            yield BadKey(f"{key}.lines.{name}.end", "is the same point as start")
+        yield from _check_line(f"{key}.lines.{name}", line)
+
+
+def _check_line(key: str, line: LineConfig) -> Iterator[BadKey]:
+    if line.start == line.end:
+        yield BadKey(f"{key}.end", "is the same point as start")
+    words = {way: word for way, word in vars(line.names).items() if word is not None} if line.names else {}
+    for way, word in words.items():
+        if not (word.strip() and word.isprintable() and len(word) <= limits.NAME_LENGTH):
+            yield BadKey(f"{key}.names.{way}", f"a name has 1 to {limits.NAME_LENGTH} characters")
+    if len(set(words.values())) < len(words):
+        yield BadKey(f"{key}.names", "the two directions need different names")
+
+
+def _check_areas(key: str, camera: CameraConfig) -> Iterator[BadKey]:
+    lowest, highest = ByLabel(camera.min_area, 0.0), ByLabel(camera.max_area, 1.0)
+    for label in ("", *lowest.labels, *highest.labels):
+        if lowest[label] >= highest[label]:
+            yield BadKey(f"{key}.min_area", f"must be less than max_area{f' for {label}' if label else ''}")
+            return
+
+
+def _check_groups(key: str, groups: Mapping[str, tuple[str, ...]]) -> Iterator[BadKey]:
+    yield from _check_names(key, groups)
+    owners: dict[str, str] = {}
+    for name, labels in groups.items():
+        if not labels:
+            yield BadKey(f"{key}.{name}", "name at least one label")
+        for label in labels:
+            if (owner := owners.setdefault(_loosely(label), name)) != name:
+                yield BadKey(f"{key}.{name}", f'"{label}" is in the group "{owner}" already')
+
+
+def _check_watch(key: str, camera: CameraConfig, config: Config) -> Iterator[BadKey]:
+    source = Path(camera.source)
+    if not source.is_absolute() or source.is_file() or source.is_char_device():
+        yield BadKey(f"{key}.watch", "only a folder can be watched")
+    elif camera.loop:
+        yield BadKey(f"{key}.watch", "analyses each picture once, so it can't go with loop")
+    elif (saved := config.pictures and config.pictures.folder) and saved.resolve().is_relative_to(
+        source.resolve()
+    ):
+        yield BadKey(
+            "pictures.folder", f"lies in the folder that {key} watches, so its pictures would be analysed"
+        )
 
 
 def _check_model_is_known(key: str, name: str, config: Config) -> Iterator[BadKey]:
@@ -194,34 +242,65 @@ class ModelSummary(NamedTuple):
 
 def fit_to_model(key: str, camera: CameraConfig, model: ModelSummary, errors: ConfigErrors) -> CameraConfig:
     """The camera with each label spelt as its model spells it. Unknown labels go to `errors`."""
-    if model.task != "detection" and (camera.zones or camera.lines or camera.refine):
-        doubt = f"zones, lines and refine need a detector, and {camera.model} does {model.task}"
-        errors.note(logging.WARNING, f"{key}: {doubt}")
+    if model.task != "detection":
+        if camera.zones or camera.lines or camera.refine:
+            doubt = f"zones, lines and refine need a detector, and {camera.model} does {model.task}"
+            errors.note(logging.WARNING, f"{key}: {doubt}")
+        for name in filter(lambda name: getattr(camera, name), ("groups", "ignore")):
+            errors.add(f"{key}.{name}", f"needs a detector, and {camera.model} does {model.task}")
+    if not model.labels:
+        return camera
+    speller = _Speller(model, errors)
+    groups = {name: speller.all_of(f"{key}.groups.{name}", labels) for name, labels in camera.groups.items()}
+    speller.add_groups(groups)
 
-    def respell_each(kind: str, tables: Mapping[str, Filtered]) -> dict[str, Filtered]:
-        return {name: _respell(f"{key}.{kind}.{name}", each, model, errors) for name, each in tables.items()}
+    def respell(key: str, table: Filtered) -> Filtered:
+        return (
+            table
+            if table.labels is None
+            else replace(table, labels=speller.all_of(f"{key}.labels", table.labels))
+        )
 
-    return replace(
-        _respell(key, camera, model, errors),
-        zones=respell_each("zones", camera.zones),
-        lines=respell_each("lines", camera.lines),
-        refine=respell_each("refine", camera.refine),
-    )
+    changes: dict[str, Any] = {
+        kind: {name: respell(f"{key}.{kind}.{name}", each) for name, each in getattr(camera, kind).items()}
+        for kind in ("zones", "lines", "refine")
+    }
+    for name in ("min_score", "min_area", "max_area"):
+        if isinstance(table := getattr(camera, name), dict):
+            spelt = {speller.one(f"{key}.{name}.{label}", label): value for label, value in table.items()}
+            changes[name] = {label: value for label, value in spelt.items() if label}
+    return replace(respell(key, camera), groups=groups, **changes)
 
 
-def _respell(key: str, table: Filtered, model: ModelSummary, errors: ConfigErrors) -> Filtered:
+class _Speller:
     """A filter that names no label of the model would stay silent for ever, so it is refused."""
-    if table.labels is None or not model.labels:
-        return table
-    exact = set(model.labels.values())
-    loose = {_loosely(label): label for label in exact}
-    labels = []
-    for label in table.labels:
-        if label in exact or _loosely(label) in loose:
-            labels.append(label if label in exact else loose[_loosely(label)])
-        else:
-            errors.add(f"{key}.labels", f'{model.name} has no label "{label}"{suggest_label(label, exact)}')
-    return replace(table, labels=tuple(dict.fromkeys(labels)))
+
+    def __init__(self, model: ModelSummary, errors: ConfigErrors) -> None:
+        self._model, self._errors = model, errors
+        self._exact = set(model.labels.values())
+        self._loose = {_loosely(label): label for label in self._exact}
+        self._groups: dict[str, str] = {}  # of each label that is in one
+
+    def add_groups(self, groups: Mapping[str, Iterable[str]]) -> None:
+        self._groups = {
+            label: name for name, labels in groups.items() for label in labels if label not in groups
+        }
+        self._exact |= groups.keys()
+        self._loose |= {_loosely(name): name for name in groups}
+
+    def one(self, key: str, label: str) -> str | None:
+        spelt = label if label in self._exact else self._loose.get(_loosely(label))
+        if spelt is None:
+            self._errors.add(
+                key, f'{self._model.name} has no label "{label}"{suggest_label(label, self._exact)}'
+            )
+        elif spelt in self._groups:
+            self._errors.add(key, f'"{label}" is counted as "{self._groups[spelt]}", so name that group')
+            return None
+        return spelt
+
+    def all_of(self, key: str, labels: Iterable[str]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(filter(None, (self.one(key, label) for label in labels))))
 
 
 def _loosely(label: str) -> str:

@@ -19,6 +19,7 @@ EVENT_TEMPLATE = (
 )
 PROBLEM_TEMPLATE = "{{ 'ON' if 'problem' in value_json.get('health', {}) else 'OFF' }}"
 CAUSE_TEMPLATE = "{{ {'cause': value_json.get('health', {}).get('problem')} | to_json }}"
+ANY = "{{ 'ON' if value | int(0) else 'OFF' }}"
 MEASURED = {"state_class": "measurement"}
 
 
@@ -150,21 +151,48 @@ def _tracking_entities(camera: str, topics: CameraTopics, device: DeviceTopics) 
             "occupancy",
             device_class="occupancy",
             state_topic=topic,
-            value_template="{{ 'ON' if value | int(0) else 'OFF' }}",
+            value_template=ANY,
             **seeing,
         )
-    for label, topic in topics.snapshots.items():
-        yield Entity("image", camera, label, "snapshot", image_topic=topic, content_type="image/jpeg")
+    for (zone, label), topic in topics.moving.items():
+        words = camera, zone or "", label
+        yield Entity(
+            "sensor", *words, "moving count", state_topic=topic, icon="mdi:run", **MEASURED, **seeing
+        )
+        yield Entity(
+            "binary_sensor",
+            *words,
+            "motion",
+            device_class="motion",
+            state_topic=topic,
+            value_template=ANY,
+            **seeing,
+        )
+    for kind, table in (
+        ("", topics.snapshots),
+        ("zone ", topics.zone_snapshots),
+        ("line ", topics.line_snapshots),
+    ):
+        for name, topic in table.items():
+            yield Entity(
+                "image", camera, name, f"{kind}snapshot", image_topic=topic, content_type="image/jpeg"
+            )
+    for step, topic in topics.answers.items():
+        yield Entity("sensor", camera, step, "answer", state_topic=topic, icon="mdi:magnify")
     for line, topic in topics.lines.items():
         yield Entity(
             "button", camera, line, "reset", command_topic=f"{topic}/reset", entity_category="config"
         )
+        net = "{{ value_json.get('net') if value else None }}"
+        yield Entity("sensor", camera, line, "net", state_topic=topic, value_template=net, **MEASURED)
         for direction in get_args(Direction):
+            word = topics.line_configs[line].name_of(direction)
             yield Entity(
                 "sensor",
                 camera,
                 line,
                 direction.replace("_", " "),
+                **({"name": f"{camera} {line} {word}"} if word else {}),  # its id stays as it was
                 state_class="total_increasing",
                 state_topic=topic,
                 value_template=f"{{{{ value_json.{direction} if value else None }}}}",  # empty when removed

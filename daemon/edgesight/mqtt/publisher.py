@@ -55,6 +55,11 @@ class Publisher:
         """The position of a camera's switch."""
         return self._session.outbox.state.is_enabled(camera)
 
+    def receipts(self, camera: str) -> list[str]:
+        """The keys of the files that a watching camera has analysed."""
+        with (session := self._session).lock:
+            return session.outbox.state.receipts(camera)
+
     def report(self, camera: str, report: Report, *, wait: bool = False) -> None:
         """Its events are saved and then sent, in the background. A result that finds no room is dropped.
 
@@ -66,7 +71,8 @@ class Publisher:
             message = connection and topics and Message(topics.result, to_json(report.result).encode())
             if not (connection and message and connection.send(message, wait=wait)):
                 self._dropped_results += 1
-        if report.events or report.snapshots or report.counts is not None or report.steady_class is not None:
+        has_news = report.events or report.snapshots or report.receipt
+        if has_news or report.counts is not None or report.steady_class is not None:
             if wait:  # or a count could be replaced before it was sent
                 with session.lock:
                     session.lock.wait_for(lambda: session.retained.all_sent or not session.connection)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from edgesight import limits
 from edgesight.config.schema import CameraConfig, Config, safe_level
-from edgesight.results import Place
+from edgesight.results import Place, Snapshot
 from edgesight.store.state import CameraState
 
 log = logging.getLogger(__name__)
@@ -59,24 +59,39 @@ class CameraTopics:
         self.has_events, self.is_classifier = known.task == "detection", known.task == "classification"
 
         labels = known.labels if self.has_events else {}
-        self.counts = {Place(None, label): f"{base}/count/{level}" for label, level in labels.items()}
-        for zone, zone_level in assign_levels(camera.zones).items():
+        zones = {zone: f"{base}/zone/{level}" for zone, level in assign_levels(camera.zones).items()}
+        lines = {line: f"{base}/line/{level}" for line, level in assign_levels(camera.lines).items()}
+        places = {Place(None, label): base for label in labels}
+        for zone, topic in zones.items():
             wanted = camera.zones[zone].labels
-            for label, level in labels.items():
+            for label in labels:
                 if wanted is None or label.casefold() in map(str.casefold, wanted):
-                    self.counts[Place(zone, label)] = f"{base}/zone/{zone_level}/count/{level}"
-        self.lines = {
-            line: f"{base}/line/{level}/count" for line, level in assign_levels(camera.lines).items()
-        }
-        self.snapshots = {
-            label: f"{base}/snapshot/{level}" for label, level in labels.items() if camera.snapshots
-        }
+                    places[Place(zone, label)] = topic
+        self.counts = {place: f"{topic}/count/{labels[place.label]}" for place, topic in places.items()}
+        self.moving = {place: f"{topic}/moving/{labels[place.label]}" for place, topic in places.items()}
+        self.lines = {line: f"{topic}/count" for line, topic in lines.items()}
+        self.line_configs = camera.lines
+        steps = assign_levels(camera.refine) if self.has_events else {}
+        self.answers = {step: f"{base}/refine/{level}" for step, level in steps.items()}
+
+        is_pictured = camera.snapshots and self.has_events
+        self.snapshots = {label: f"{base}/snapshot/{level}" for label, level in labels.items() if is_pictured}
+        self.zone_snapshots = {zone: f"{topic}/snapshot" for zone, topic in zones.items() if is_pictured}
+        self.line_snapshots = {line: f"{topic}/snapshot" for line, topic in lines.items() if is_pictured}
 
     @property
     def retained(self) -> list[str]:
         """Those on which the broker keeps a message."""
-        values = [*self.counts.values(), *self.lines.values(), *self.snapshots.values()]
+        pictures = self.snapshots, self.zone_snapshots, self.line_snapshots
+        tables = self.counts, self.moving, self.lines, self.answers, *pictures
+        values = [topic for table in tables for topic in table.values()]
         return [self.status, self.enabled, *values, *[self.steady_class] * self.is_classifier]
+
+    def snapshot_topic(self, snapshot: Snapshot) -> str | None:
+        """Where it goes, if anywhere."""
+        if snapshot.zone:
+            return self.zone_snapshots.get(snapshot.zone)
+        return self.line_snapshots.get(snapshot.line) if snapshot.line else self.snapshots.get(snapshot.label)
 
 
 class Switch(NamedTuple):

@@ -37,7 +37,7 @@ class DeviceView:
         self._outbox, self._state = outbox, outbox.state
         self._online: set[str] = set()
         self._is_leaving = False
-        self._counts: dict[str, Mapping[Place, int]] = {}
+        self._counts: dict[str, tuple[Mapping[Place, int], Mapping[Place, int]]] = {}  # all, and moving
         self._wanted: set[str] = set()
         self._held_back: dict[str, bytes] = {}  # discovery, until Home Assistant has acted on MIGRATE
         self._update = Update()
@@ -130,9 +130,11 @@ class DeviceView:
     def record(self, camera: str, report: Report) -> None:
         """Take in all of a report but its result."""
         numbers = [self._outbox.add(camera, event) for event in report.events]
-        self._update.needs_saving |= bool(numbers)
+        self._update.needs_saving |= bool(numbers or report.receipt)
         if camera not in self.cameras:
             return
+        if report.receipt:
+            self._state.keep_receipt(camera, report.receipt)
         known = self._state.cameras[camera]
         labels = [*(place.label for place in report.counts or ()), *(shot.label for shot in report.snapshots)]
         if (wanted := self._config.cameras[camera].labels) is not None:  # a report can be older than a reload
@@ -141,17 +143,21 @@ class DeviceView:
             known.labels = assign_levels([*known.labels, *new], known.labels)
             self._lay_out(camera)
         if report.counts is not None:
-            self._counts[camera] = report.counts
+            self._counts[camera] = report.counts, report.moving or {}
         self._show(camera)
         topics = self.cameras[camera]
         if report.steady_class is not None and topics.is_classifier:
             self._update.payloads[topics.steady_class] = report.steady_class.encode()
-        starts = {e.track: seq for e, seq in zip(report.events, numbers, strict=True) if e.type == "start"}
+        pictured: dict[tuple[str, str | None, str | None], int] = {}  # the `seq` of each snapshot's event
+        for event, seq in zip(report.events, numbers, strict=True):
+            if event.type in ("start", "enter", "dwell", "cross"):
+                pictured.setdefault((event.track, event.zone, event.line), seq)
+            elif event.type == "refine" and event.classes and event.refine in topics.answers:
+                self._update.payloads[topics.answers[event.refine]] = event.classes[0].label.encode()
         for snapshot in report.snapshots:
-            if topic := topics.snapshots.get(snapshot.label):
-                self._update.pictures.append(
-                    PictureMessage(starts.get(snapshot.track, 0), topic, snapshot.jpeg)
-                )
+            if topic := topics.snapshot_topic(snapshot):
+                seq = pictured.get((snapshot.track, snapshot.zone, snapshot.line), 0)
+                self._update.pictures.append(PictureMessage(seq, topic, snapshot.jpeg))
 
     def _topics_of(self, camera: str) -> CameraTopics:
         base = f"{self.device.base}/{self._levels[camera]}"
@@ -193,9 +199,14 @@ class DeviceView:
     def _show(self, camera: str) -> None:
         topics, known, payloads = self.cameras[camera], self._state.cameras[camera], self._update.payloads
         is_online = camera in self._online and not self._is_leaving
-        counts = self._counts.get(camera, {}) if known.enabled and is_online else {}
+        counts, moving = self._counts.get(camera, ({}, {})) if known.enabled and is_online else ({}, {})
         payloads |= {topic: b"%d" % counts.get(place, 0) for place, topic in topics.counts.items()}
-        payloads |= {topic: to_json(known.lines[line]).encode() for line, topic in topics.lines.items()}
+        payloads |= {topic: b"%d" % moving.get(place, 0) for place, topic in topics.moving.items()}
+        for line, topic in topics.lines.items():
+            totals = known.lines[line]
+            payloads[topic] = to_json(
+                vars(totals) | {"net": totals.left_to_right - totals.right_to_left}
+            ).encode()
         payloads[topics.enabled] = b"ON" if known.enabled else b"OFF"
         payloads[topics.status] = b"online" if is_online else b"offline"
 

@@ -10,11 +10,12 @@ from edgesight.cameras.frame import Frame
 from edgesight.config.schema import CameraConfig, RefineConfig
 from edgesight.geometry import WHOLE, Box, area
 from edgesight.inference.predictor import Predictor
+from edgesight.pipeline.filters import Filters
 from edgesight.pipeline.history import History, HistoryParameters
 from edgesight.pipeline.motion import MotionDetector, MotionParameters
 from edgesight.pipeline.refine import Refinement, Refiner
 from edgesight.pipeline.regions import WHOLE_FRAME, Detections, RegionDetector, RegionParameters
-from edgesight.pipeline.rules import LabelFilter, RuleParameters, Rules, SteadyClass, area_filter
+from edgesight.pipeline.rules import RuleParameters, Rules, SteadyClass
 from edgesight.pipeline.scheduler import (
     WHOLE_FRAME_PLAN,
     MotionBackoff,
@@ -24,7 +25,7 @@ from edgesight.pipeline.scheduler import (
     SchedulerParameters,
 )
 from edgesight.pipeline.snapshots import Snapshots
-from edgesight.results import Detection, Dropped, EndReason, Event, Report, Result
+from edgesight.results import Detection, Dropped, EndReason, Event, Report, Result, Snapshot
 from edgesight.tracking.parameters import TrackerParameters
 from edgesight.tracking.track import Track
 from edgesight.tracking.tracker import Tracker, track_ids
@@ -61,7 +62,8 @@ class Pipeline(ABC):
         self, config: CameraConfig, predictor: Predictor, parameters: Parameters, *stages: str
     ) -> None:
         self.stage_seconds = dict.fromkeys(stages, 0.0)
-        self._config, self._predictor, self._parameters = config, predictor, parameters
+        self._predictor, self._parameters = predictor, parameters
+        self._take_config(config)
         self._motion: MotionDetector | None = None
         self._refiners: Mapping[str, Refiner] = {}
         self._stage_began = 0.0
@@ -82,15 +84,12 @@ class Pipeline(ABC):
         for refiner in self._refiners.values():
             refiner.close()
 
-    @property
-    def _threshold(self) -> float:
-        return (
-            self._predictor.settings.threshold if self._config.min_score is None else self._config.min_score
-        )
+    def _take_config(self, config: CameraConfig) -> None:
+        self._config, self._filters = config, Filters(config, self._predictor.settings.threshold)
 
     def _configure_motion(self) -> None:
         masks, sensitivity = self._config.motion_masks, self._config.motion_sensitivity
-        if not self._config.motion:
+        if self._config.watch or not self._config.motion:
             self._motion = None
         elif self._motion:
             self._motion.configure(masks, sensitivity)
@@ -111,7 +110,22 @@ def make_pipeline(
     assert predictor.model
     if predictor.model.task != "detection":
         return WholeFramePipeline(config, predictor, parameters)
+    if config.watch:
+        from edgesight.pipeline.stills import StillsPipeline
+
+        return StillsPipeline(config, models, parameters)
     return DetectionPipeline(config, models, parameters)
+
+
+def with_origin(report: Report, frame: Frame | None, device: str, camera: str) -> Report:
+    """The report with where its frame came from."""
+    receipt = frame.receipt if frame else None
+    if not (report.result or receipt):
+        return report
+    source = receipt.path if receipt else None
+    result = report.result and replace(report.result, device=device, camera=camera, source=source)
+    events = tuple(replace(event, source=source) for event in report.events) if source else report.events
+    return replace(report, result=result, events=events, receipt=receipt)
 
 
 class DetectionPipeline(Pipeline):
@@ -133,11 +147,8 @@ class DetectionPipeline(Pipeline):
         self._configure_refine(models)
 
     def configure(self, config: CameraConfig, models: Mapping[str, Predictor]) -> Report:
-        self._config, labels = config, LabelFilter(config.labels)
-        tracks = self._tracker.tracks
-        self._tracker.remove(
-            [t for t in tracks if not t.id or t.label not in labels or area_filter(config, area(t.observed_box))]
-        )
+        self._take_config(config)
+        self._tracker.remove([track for track in self._tracker.tracks if not self._is_still_wanted(track)])
         if frame := self._frame:
             self._end(frame, self._ended(), "reloaded", STOP_REFINE_TIMEOUT)
         self._events += self._rules.configure(config, frame)
@@ -146,7 +157,8 @@ class DetectionPipeline(Pipeline):
         if self._scheduler and self._motion and frame and self._motion.has_reference:
             # It scans the whole frame, for whatever the old filters left out.
             self._scheduler.begin_scene((frame.picture.width, frame.picture.height))
-        return Report(events=self._take_events(), counts=self._rules.counts() if frame else None)
+        counts, moving = self._rules.counts() if frame else (None, None)
+        return Report(events=self._take_events(), counts=counts, moving=moving)
 
     def process(self, frame: Frame) -> Report:
         now, tracker = frame.position, self._tracker
@@ -159,6 +171,8 @@ class DetectionPipeline(Pipeline):
         found = self._detect(frame, plan)
         self._end_stage("inference")
 
+        if self._frame is None:
+            self._rules.begin_scene(frame)
         self._frame = frame
         update = tracker.update(found.observations, plan.coverage, now)
         # Taken from what the rules know, so that no `start` or `end` is lost with a frame that failed.
@@ -168,21 +182,21 @@ class DetectionPipeline(Pipeline):
         self._end(frame, ended, "gone", 0.0 if self._config.realtime else FILE_REFINE_TIMEOUT, started)
         if self._scheduler and plan.mosaics:
             self._scheduler.record(plan, found.cut_boxes, [*tracker.tracks, *update.removed], now)
-        snapshots = self._snapshots.take_due(now, ended)
-        if self._config.snapshots:
-            snapshots += self._snapshots.update(frame, started)
+        snapshots = self._take_snapshots(frame, started, ended)
+        counts, moving = self._rules.counts() if self._events or self._rules.has_changed else (None, None)
 
         weak = [
-            Dropped("min_score", each.detection.label)
+            Dropped("ignore" if each.is_confident else "min_score", each.detection.label)
             for each in update.unmatched
-            if each.is_wanted and not each.is_confident
+            if each.is_wanted and (each.is_ignored or not each.is_confident)
         ]
         report = Report(
             frame=frame.index,
             position=now,
             result=self._result(frame, found.results),
             snapshots=tuple(snapshots),
-            counts=self._rules.counts() if self._events else None,
+            counts=counts,
+            moving=moving,
             motion=tuple(plan.motion),
             regions=tuple(tile.window for mosaic in plan.mosaics for tile in mosaic),
             inferences=len(found.results),
@@ -196,10 +210,10 @@ class DetectionPipeline(Pipeline):
         frame, ended = self._frame, list(self._rules.tracks)
         self._reset()
         if frame is None:
-            return Report(counts={})
+            return Report(counts={}, moving={})
         self._end(frame, ended, reason, FILE_REFINE_TIMEOUT if reason == "finished" else STOP_REFINE_TIMEOUT)
         snapshots = self._snapshots.take_due(frame.position, ended)
-        return Report(snapshots=tuple(snapshots), events=self._take_events(), counts={})
+        return Report(snapshots=tuple(snapshots), events=self._take_events(), counts={}, moving={})
 
     def _reset(self) -> None:
         self._motion = self._frame = None
@@ -217,7 +231,7 @@ class DetectionPipeline(Pipeline):
             config, self._pixels, self._motion, p.scheduler, p.regions
         )
         self._detector = RegionDetector(
-            config, self._predictor, self._pixels.size, self._threshold, p.regions, p.tracker
+            self._filters, self._predictor, self._pixels.size, p.regions, p.tracker
         )
 
     def _configure_refine(self, models: Mapping[str, Predictor]) -> None:
@@ -228,7 +242,27 @@ class DetectionPipeline(Pipeline):
             self._refinement = Refinement(self._config.refine, self._refiners) if steps else None
 
     def _ended(self) -> list[Track]:
-        return [track for track in self._rules.tracks if track not in self._tracker.tracks]
+        living = set(self._tracker.tracks)
+        return [track for track in self._rules.tracks if track not in living]
+
+    def _is_still_wanted(self, track: Track) -> bool:
+        filters, box = self._filters, track.observed_box
+        return not (
+            track.id is None
+            or track.label not in filters.labels
+            or filters.group_of(track.label) != track.label
+            or filters.wrong_size(track.label, area(box))
+            or (filters.ignores(box) and filters.ignores(track.first_box))
+        )
+
+    def _take_snapshots(
+        self, frame: Frame, started: Sequence[Track], ended: Sequence[Track]
+    ) -> list[Snapshot]:
+        snapshots = self._snapshots.take_due(frame.position, ended)
+        if self._config.snapshots:
+            snapshots += self._snapshots.update(frame, started)
+            snapshots += self._snapshots.of_events(frame, self._events, self._rules.pending(frame.position))
+        return snapshots
 
     def _end(
         self,
@@ -241,7 +275,9 @@ class DetectionPipeline(Pipeline):
         """The refine events, which may wait `timeout` seconds for an ended track, and then the ends."""
         try:
             if self._refinement:
-                self._events += self._refinement.update(frame, started, ended, timeout)
+                answers = self._refinement.update(frame, started, ended, timeout)
+                self._rules.note_answers(answers)
+                self._events += answers
         except Exception:  # whatever it was, the tracks must still end
             log.exception("refine failed")
         self._events += self._rules.end(frame, ended, reason)
@@ -267,7 +303,7 @@ class DetectionPipeline(Pipeline):
         if motion.is_new_scene:
             self._scheduler.begin_scene((picture.width, picture.height))
         return self._scheduler.plan(
-            tracker.tracks, self._rules.pending(), self._budget(interval), frame.position
+            tracker.tracks, self._rules.pending(frame.position), self._budget(interval), frame.position
         )
 
     def _budget(self, interval: float) -> int:
@@ -284,7 +320,9 @@ class DetectionPipeline(Pipeline):
         for each in found.observations:
             if self._motion and self._scheduler and each.is_confident and each.is_marginal:
                 box = each.detection.box
-                if (self._parameters.small_doubt and self._scheduler.can_magnify(box)) or self._motion.is_background(box):
+                if (
+                    self._parameters.small_doubt and self._scheduler.can_magnify(box)
+                ) or self._motion.is_background(box):
                     each.mark_background()
         return found
 
@@ -320,8 +358,10 @@ class DetectionPipeline(Pipeline):
         is_predicted = not track.is_observed
         # With `motion = false` a result is the model's own output, so its boxes aren't smoothed.
         box = track.box if is_predicted or self._config.motion else track.detection.box
-        zones = self._rules.zones_of(track)
-        return Detection(track.label, track.class_id, track.score, box, track.id, zones, is_predicted)
+        zones, is_still = self._rules.zones_of(track), self._rules.is_stationary(track)
+        return Detection(
+            track.label, track.class_id, track.score, box, track.id, zones, is_predicted, is_still
+        )
 
 
 class WholeFramePipeline(Pipeline):
@@ -329,17 +369,18 @@ class WholeFramePipeline(Pipeline):
 
     def __init__(self, config: CameraConfig, predictor: Predictor, parameters: Parameters) -> None:
         super().__init__(config, predictor, parameters, "motion", "inference")
-        self._labels = LabelFilter(config.labels)
         self._reset()
 
     def configure(self, config: CameraConfig, models: Mapping[str, Predictor]) -> Report:
-        self._config, self._labels = config, LabelFilter(config.labels)
+        self._take_config(config)
         self._configure_motion()
         self._scan = PeriodicScan(self._parameters.scheduler.scan_interval)
         return Report()
 
     def process(self, frame: Frame) -> Report:
         now, self._stage_began = frame.position, time.perf_counter()
+        if self._config.watch:  # each picture stands alone
+            self._reset()
         blobs: tuple[Box, ...] = ()
         if self._motion:
             self._motion.update(frame.picture)
@@ -348,7 +389,8 @@ class WholeFramePipeline(Pipeline):
         if self._motion and not (blobs or self._scan.is_due(now) or self._steady.rival is not None):
             return Report(frame=frame.index, position=now)
 
-        result, dropped = self._filter(self._predictor.predict(frame.picture, threshold=self._threshold))
+        threshold = self._filters.min_score.lowest
+        result, dropped = self._filter(self._predictor.predict(frame.picture, threshold=threshold))
         self._end_stage("inference")
         if self._motion:
             self._motion.update_reference()
@@ -382,16 +424,19 @@ class WholeFramePipeline(Pipeline):
         self._backoff = MotionBackoff(self._parameters.scheduler)
 
     def _filter(self, result: Result) -> tuple[Result, tuple[Dropped, ...]]:
-        dropped = []
+        dropped, filters = [], self._filters
 
-        def passes(label: str, size: float | None = None) -> bool:
-            key = None if size is None else area_filter(self._config, size)
-            if key := key if label in self._labels else "labels":
+        def passes(label: str, key: str | None) -> bool:
+            if key := key if label in filters.labels else "labels":
                 dropped.append(Dropped(key, label))
             return key is None
 
-        classes = result.classes and tuple(each for each in result.classes if passes(each.label))
+        classes = result.classes and tuple(
+            each
+            for each in result.classes
+            if passes(each.label, "min_score" if each.score < filters.min_score[each.label] else None)
+        )
         segments = result.segments and tuple(
-            each for each in result.segments if passes(each.label, each.area)
+            each for each in result.segments if passes(each.label, filters.wrong_size(each.label, each.area))
         )
         return replace(result, classes=classes, segments=segments), tuple(dropped)

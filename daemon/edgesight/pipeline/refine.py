@@ -27,7 +27,8 @@ from edgesight.geometry import (
 )
 from edgesight.inference.predictor import Predictor
 from edgesight.models.catalogue import is_promptable
-from edgesight.pipeline.rules import LabelFilter, event_of
+from edgesight.pipeline.filters import LabelFilter
+from edgesight.pipeline.rules import event_of
 from edgesight.results import Classification, Detection, Event, Keypoint, Result
 from edgesight.tracking.track import Track
 

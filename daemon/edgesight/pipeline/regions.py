@@ -10,11 +10,10 @@ import numpy as np
 
 from edgesight import geometry
 from edgesight.cameras.frame import Picture, RgbPicture, cut
-from edgesight.config.schema import CameraConfig
 from edgesight.geometry import WHOLE, Box, Size, box_from, box_within, clip_box, share_inside, sides
 from edgesight.inference.predictor import Predictor
 from edgesight.models.model import PixelFormat
-from edgesight.pipeline.rules import LabelFilter, area_filter
+from edgesight.pipeline.filters import Filters
 from edgesight.results import Detection, Dropped, Result
 from edgesight.tensors import Array
 from edgesight.tracking.parameters import TrackerParameters
@@ -248,22 +247,23 @@ class Detections:
 class RegionDetector:
     """Runs the model on each mosaic, applies the camera's filters, and keeps one box for each object."""
 
-    config: CameraConfig
+    filters: Filters
     predictor: Predictor
     input_size: Size
-    threshold: float
     parameters: RegionParameters
     tracker_parameters: TrackerParameters
 
     def detect(self, picture: Picture, mosaics: Sequence[Mosaic], tracks: Sequence[Track]) -> Detections:
-        p, threshold, found = self.parameters, self.threshold, Detections()
-        labels = LabelFilter(self.config.labels)
+        p, filters, found = self.parameters, self.filters, Detections()
+        labels, thresholds = filters.labels, filters.min_score
         candidates: list[tuple[Placed, Array]] = []
         for mosaic in mosaics:
             view = compose(picture, mosaic, self.input_size)
-            result, given = self.predictor.predict_with_input(view, p.low_threshold_share * threshold)
+            result, given = self.predictor.predict_with_input(view, p.low_threshold_share * thresholds.lowest)
             found.results.append(result)
-            for detection in result.detections or ():
+            for detection in filters.grouped(result.detections or ()):
+                if detection.score < p.low_threshold_share * (threshold := thresholds[detection.label]):
+                    continue
                 is_wanted, is_confident = detection.label in labels, detection.score >= threshold
                 found.dropped += [Dropped("labels", detection.label)] * (is_confident and not is_wanted)
                 if (placed := place(detection, mosaic, p)) and not placed.is_cut:
@@ -273,19 +273,21 @@ class RegionDetector:
 
         observe = partial(
             Observation,
-            threshold=threshold,
             parameters=self.tracker_parameters,
             aspect=picture.width / picture.height,
         )
         for (detection, window, _), pixels in _deduplicate(candidates, tracks, p):
-            is_wanted = detection.label in labels
-            if key := area_filter(self.config, geometry.area(detection.box)):
-                found.dropped += [Dropped(key, detection.label)] * (is_wanted and detection.score >= threshold)
+            is_wanted, threshold = detection.label in labels, thresholds[detection.label]
+            if key := filters.wrong_size(detection.label, geometry.area(detection.box)):
+                found.dropped += [Dropped(key, detection.label)] * (
+                    is_wanted and detection.score >= threshold
+                )
                 continue
             appearance, in_crop = partial(_appearance, pixels), window != WHOLE
             found.observations.append(
-                observe(detection, appearance=appearance, in_crop=in_crop, wanted=is_wanted)
+                observe(detection, threshold, appearance=appearance, in_crop=in_crop, wanted=is_wanted)
             )
+            found.observations[-1].is_ignored = filters.ignores(detection.box)
         return found
 
 

@@ -18,7 +18,7 @@ from edgesight.config.validation import ModelSummary, fit_to_model
 from edgesight.errors import InputError
 from edgesight.inference.predictor import Predictor
 from edgesight.inference.tpus import TpuAllocator
-from edgesight.pipeline.pipeline import DEFAULTS, Parameters, make_pipeline
+from edgesight.pipeline.pipeline import DEFAULTS, Parameters, make_pipeline, with_origin
 from edgesight.results import Report
 
 STOP_SECONDS = 5.0
@@ -39,15 +39,21 @@ class Replay:
         # Not quoted, as a URL can hold a password.
         if (re.match(r"\w+:", os.fspath(clip)) and not path.exists()) or kind_of(str(path)).is_live:
             raise InputError("replay takes a video file or a folder of pictures, not a live camera")
-        self._config = with_one_camera(config, camera, source=str(path), realtime=False, loop=False)
+        keys = {"source": str(path), "realtime": False, "loop": False} | (
+            {} if path.is_dir() else {"watch": False}
+        )
+        self._config = with_one_camera(config, camera, **keys)
         ((self.name, self.camera),) = self._config.cameras.items()
         self.device = config.device.name
         self._parameters = replace(parameters, seed=seed)
-        check_source(self.camera)
+        if not self.camera.watch:
+            check_source(self.camera)
 
     def duration(self) -> float | None:
         """In seconds, if the file tells."""
         path = Path(self.camera.source)
+        if self.camera.watch:
+            return None
         if kind_of(self.camera.source) is Kind.PICTURES:
             return (len(list_pictures(path)) if path.is_dir() else 1) * picture_interval(self.camera)
         from edgesight.cameras.sources.video import video_duration
@@ -69,7 +75,7 @@ class Replay:
             while True:
                 match reader.take(None):
                     case Frame() as frame:
-                        yield frame, self._named(pipeline.process(frame))
+                        yield frame, with_origin(pipeline.process(frame), frame, self.device, self.name)
                     case Offline(reason):
                         yield None, pipeline.finish("offline")
                         raise InputError(reason)
@@ -92,8 +98,3 @@ class Replay:
         camera = fit_to_model(f"cameras.{self.name}", self.camera, summary, errors)
         errors.raise_first()
         return camera, models
-
-    def _named(self, report: Report) -> Report:
-        return replace(
-            report, result=report.result and replace(report.result, device=self.device, camera=self.name)
-        )

@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import cv2
@@ -12,6 +12,8 @@ import numpy as np
 from edgesight.cameras.frame import Frame
 from edgesight.config.schema import CameraConfig, LineConfig, ZoneConfig
 from edgesight.geometry import Box, Point
+from edgesight.pipeline.filters import LabelFilter, anchor_point
+from edgesight.pipeline.stays import OpeningScene, StayParameters, Stillness
 from edgesight.results import Direction, EndReason, Event, EventType, Place
 from edgesight.tracking.track import Track
 
@@ -27,36 +29,22 @@ class RuleParameters:
     max_margin: float = 0.025
     slow_frame_seconds: float = 1.5  # with frames this far apart, one observation settles a change
     class_hold_seconds: float = 1.0  # that another label must lead before it takes over
-
-
-class LabelFilter:
-    """Holds the given labels in any letter case, or every label if given None."""
-
-    def __init__(self, labels: Iterable[str] | None) -> None:
-        self._labels = None if labels is None else {label.casefold() for label in labels}
-
-    def __contains__(self, label: str) -> bool:
-        return self._labels is None or label.casefold() in self._labels
-
-
-def area_filter(config: CameraConfig, area: float) -> str | None:
-    """The key that rules out a finding of this area, if any does."""
-    return "min_area" if area < config.min_area else "max_area" if area > config.max_area else None
+    stays: StayParameters = field(default_factory=StayParameters)
 
 
 class Anchor(NamedTuple):
-    """The point of a box that zones and lines go by: the middle of its bottom edge."""
+    """The point of a box that zones and lines go by."""
 
     point: Point
     margin: float
     is_decisive: bool  # frames are so far apart that a second one can't be waited for
 
 
-def anchor_of(box: Box, p: RuleParameters, frame_interval: float = 0.0) -> Anchor:
+def anchor_of(box: Box, p: RuleParameters, frame_interval: float = 0.0, kind: str = "foot") -> Anchor:
     """`frame_interval` is the time since the frame before."""
     x0, y0, x1, y1 = box
     margin = min(max(p.margin_share * min(x1 - x0, y1 - y0), p.min_margin), p.max_margin)
-    return Anchor(((x0 + x1) / 2, y1), margin, frame_interval >= p.slow_frame_seconds)
+    return Anchor(anchor_point(box, kind), margin, frame_interval >= p.slow_frame_seconds)
 
 
 class ZoneState:
@@ -118,12 +106,34 @@ class LineState:
         return (dx * x + dy * y) / length**2, (dx * y - dy * x) / length
 
 
+@dataclass
+class _Visit:
+    """A track's stay in a zone, from its first sighting there to its latest."""
+
+    first: float
+    latest: float
+    has_dwelt: bool = False
+
+
+@dataclass
+class _Standing:
+    """Where one confirmed track stands with the rules."""
+
+    stillness: Stillness
+    zones: dict[str, ZoneState] = field(default_factory=dict)
+    lines: dict[str, LineState] = field(default_factory=dict)
+    visits: dict[str, _Visit] = field(default_factory=dict)  # to the zones that it is in, or about to enter
+    answers: dict[str, Event] = field(default_factory=dict)  # the latest from each refine step
+
+
 class Rules:
     """A camera's zones and lines, and where each confirmed track stands with them."""
 
     def __init__(self, config: CameraConfig, parameters: RuleParameters) -> None:
+        self.has_changed = False  # since `counts` was last called
         self._parameters = parameters
-        self._states: dict[Track, tuple[dict[str, ZoneState], dict[str, LineState]]] = {}
+        self._states: dict[Track, _Standing] = {}
+        self._opening: OpeningScene | None = None
         self.configure(config, None)
 
     @property
@@ -131,22 +141,33 @@ class Rules:
         """Those that have had their `start` and not their `end`."""
         return self._states.keys()
 
+    def begin_scene(self, frame: Frame) -> None:
+        """What is in this frame didn't arrive."""
+        self._opening = OpeningScene(frame, self._parameters.stays)
+
     def configure(self, config: CameraConfig, frame: Frame | None) -> list[Event]:
         """Change the zones and lines. A track enters or leaves only a zone that moved onto or off it."""
+        is_same_anchor = not self._states or config.anchor == self._config.anchor
+        self._config: CameraConfig = config
         self._zones = [(name, zone, LabelFilter(zone.labels)) for name, zone in config.zones.items()]
         self._lines = [(name, line, LabelFilter(line.labels)) for name, line in config.lines.items()]
         events = []
-        for track, (_, old_lines) in list(self._states.items()):
+        for track, state in self._states.items():
             assert frame
-            before, anchor = self.zones_of(track), anchor_of(track.observed_box, self._parameters)
-            zones, lines = self._new_states(track, anchor, before)
-            lines |= {
-                name: old for name, old in old_lines.items() if name in lines and old.line == lines[name].line
+            before, old_lines = self.zones_of(track), state.lines if is_same_anchor else {}
+            self._place(track, track.observed_box, before)
+            state.lines |= {
+                name: old
+                for name, old in old_lines.items()
+                if name in state.lines
+                and (old.line.start, old.line.end) == (config.lines[name].start, config.lines[name].end)
             }
-            self._states[track] = zones, lines
             after = self.zones_of(track)
-            events += [event_of("leave", track, frame, zone=zone) for zone in before if zone not in after]
-            events += [event_of("enter", track, frame, zone=zone) for zone in after if zone not in before]
+            events += [self._leave(track, frame, zone, "reloaded") for zone in before if zone not in after]
+            entered = [zone for zone in after if zone not in before]
+            state.visits = {zone: state.visits[zone] for zone in after if zone in before}
+            state.visits |= {zone: _Visit(track.present_at, track.present_at) for zone in entered}
+            events += [event_of("enter", track, frame, zone=zone) for zone in entered]
         return events
 
     def update(
@@ -157,68 +178,132 @@ class Rules:
         `started` has where each new track came from, since it may have crossed before it was confirmed.
         """
         events = [event for track, origin in started.items() for event in self._start(track, origin, frame)]
-        for track in tracks if self._zones or self._lines else ():
-            if track.id and track.is_observed:
-                anchor, (zones, lines) = (
-                    anchor_of(track.observed_box, self._parameters, interval),
-                    self._states[track],
-                )
-                for name, zone in zones.items():
-                    if zone.update(anchor):
-                        events.append(
-                            event_of("enter" if zone.is_inside else "leave", track, frame, zone=name)
-                        )
-                for name, line in lines.items():
-                    if direction := line.update(anchor):
-                        events.append(event_of("cross", track, frame, line=name, direction=direction))
+        for track in tracks:
+            if state := self._states.get(track):
+                was_stationary = state.stillness.is_stationary
+                state.stillness.update(track)
+                self.has_changed |= state.stillness.is_stationary != was_stationary
+                if track.is_observed and (state.zones or state.lines):
+                    events += self._observe(track, frame, self._anchor(track.observed_box, interval))
+                events += self._follow_visits(track, frame) if state.visits else ()
         return events
 
+    def note_answers(self, events: Sequence[Event]) -> None:
+        """A second model's labels, to be repeated on `end`."""
+        by_id = {track.id: state for track, state in self._states.items()} if events else {}
+        for event in events:
+            if event.classes and event.refine and event.track in by_id:
+                by_id[event.track].answers[event.refine] = event
+
     def end(self, frame: Frame, ended: Sequence[Track], reason: EndReason) -> list[Event]:
+        """Each leaves its zones first."""
         events = []
         for track in ended:
-            for name, line in self._states[track][1].items() if reason == "gone" else ():
+            state = self._states[track]
+            for name, line in state.lines.items() if reason == "gone" else ():
                 if line.is_pending and (direction := line.settle()):  # it left before a second observation
-                    events.append(event_of("cross", track, frame, line=name, direction=direction))
-            events += [event_of("leave", track, frame, zone=zone) for zone in self.zones_of(track)]
-            events.append(event_of("end", track, frame, reason=reason))
+                    events.append(self._cross(track, frame, name, direction))
+            events += [self._leave(track, frame, zone, reason) for zone in self.zones_of(track)]
+            details: dict[str, Any] = {"reason": reason, "duration": track.present_at - track.created_at}
+            if answers := [state.answers[step] for step in self._config.refine if step in state.answers]:
+                details |= {"refine": answers[0].refine, "classes": answers[0].classes}
+                details["refined"] = {each.refine: each.classes[0].label for each in answers if each.classes}
+            events.append(event_of("end", track, frame, **details))
             del self._states[track]
         return events
 
     def zones_of(self, track: Track) -> tuple[str, ...]:
-        zones = self._states[track][0] if track.id else {}
+        """Those that it is in."""
+        zones = self._states[track].zones if track.id else {}
         return tuple(name for name, zone in zones.items() if zone.is_inside)
 
-    def pending(self) -> list[Track]:
-        """The tracks for which one more observation would settle an entry, a leaving or a crossing."""
+    def is_stationary(self, track: Track) -> bool:
+        """Whether it is confirmed, and stands still."""
+        return bool(track.id) and self._states[track].stillness.is_stationary
+
+    def pending(self, now: float) -> list[Track]:
+        """The tracks for which one more observation would settle an event at a zone or a line."""
         return [
             track
-            for track, (zones, lines) in (self._states.items() if self._zones or self._lines else ())
-            if any(zone.is_pending for zone in zones.values())
-            or any(line.is_pending for line in lines.values())
+            for track, state in (self._states.items() if self._zones or self._lines else ())
+            if any(zone.is_pending for zone in state.zones.values())
+            or any(line.is_pending for line in state.lines.values())
+            or (
+                not (track.misses or track.is_unchanged)
+                and any(self._dwells(*v, now) for v in state.visits.items())
+            )
         ]
 
-    def counts(self) -> Counter[Place]:
-        return Counter(
-            Place(zone, track.label) for track in self._states for zone in (None, *self.zones_of(track))
-        )
+    def counts(self) -> tuple[Counter[Place], Counter[Place]]:
+        """Of all tracks, and of those that aren't stationary."""
+        counts, moving, self.has_changed = Counter[Place](), Counter[Place](), False
+        for track, state in self._states.items():
+            places = [Place(zone, track.label) for zone in (None, *self.zones_of(track))]
+            counts.update(places)
+            moving.update(() if state.stillness.is_stationary else places)
+        return counts, moving
+
+    def _anchor(self, box: Box, interval: float = 0.0) -> Anchor:
+        return anchor_of(box, self._parameters, interval, self._config.anchor)
 
     def _start(self, track: Track, origin: Box, frame: Frame) -> list[Event]:
-        self._states[track] = self._new_states(track, anchor_of(origin, self._parameters))
-        entries = [event_of("enter", track, frame, zone=zone) for zone in self.zones_of(track)]
-        return [event_of("start", track, frame), *entries]
+        arrived = not (self._opening and self._opening.holds(track, frame))
+        self._states[track] = state = _Standing(Stillness(track, self._parameters.stays, arrived=arrived))
+        self._place(track, origin)
+        first = self._anchor(track.first_box)
+        for name in self.zones_of(track):
+            began_inside = ZoneState(self._config.zones[name], first).is_inside
+            state.visits[name] = _Visit(track.created_at if began_inside else frame.position, frame.position)
+        entries = [event_of("enter", track, frame, zone=zone) for zone in state.visits]
+        return [event_of("start", track, frame, arrived=arrived), *entries]
 
-    def _new_states(
-        self, track: Track, origin: Anchor, inside: Collection[str] = ()
-    ) -> tuple[dict[str, ZoneState], dict[str, LineState]]:
-        latest, label = anchor_of(track.observed_box, self._parameters), track.label
-        return (
-            {
-                name: ZoneState(zone, latest, name in inside)
-                for name, zone, labels in self._zones
-                if label in labels
-            },
-            {name: LineState(line, origin) for name, line, labels in self._lines if label in labels},
-        )
+    def _place(self, track: Track, origin: Box, inside: Collection[str] = ()) -> None:
+        state, label, latest = self._states[track], track.label, self._anchor(track.observed_box)
+        state.zones = {
+            name: ZoneState(zone, latest, name in inside)
+            for name, zone, labels in self._zones
+            if label in labels
+        }
+        first = self._anchor(origin)
+        state.lines = {name: LineState(line, first) for name, line, labels in self._lines if label in labels}
+
+    def _observe(self, track: Track, frame: Frame, anchor: Anchor) -> Iterator[Event]:
+        state = self._states[track]
+        for name, zone in state.zones.items():
+            has_changed = zone.update(anchor)
+            if zone.is_inside or zone.is_pending:
+                if name not in state.visits:
+                    state.visits[name] = _Visit(frame.position, frame.position)
+                if has_changed:
+                    yield event_of("enter", track, frame, zone=name)
+            elif has_changed:
+                yield self._leave(track, frame, name, "moved")
+            else:
+                state.visits.pop(name, None)
+        for name, line in state.lines.items():
+            if direction := line.update(anchor):
+                yield self._cross(track, frame, name, direction)
+
+    def _follow_visits(self, track: Track, frame: Frame) -> Iterator[Event]:
+        state = self._states[track]
+        for name, visit in state.visits.items():
+            if state.zones[name].is_inside and not state.zones[name].is_pending:
+                visit.latest = track.present_at
+                if self._dwells(name, visit, visit.latest):
+                    visit.has_dwelt = True
+                    yield event_of("dwell", track, frame, zone=name, duration=visit.latest - visit.first)
+
+    def _dwells(self, zone: str, visit: _Visit, now: float) -> bool:
+        seconds = self._config.zones[zone].dwell
+        return seconds is not None and not visit.has_dwelt and now - visit.first >= seconds - ROUNDING
+
+    def _leave(self, track: Track, frame: Frame, zone: str, reason: str) -> Event:
+        visit = self._states[track].visits.pop(zone)
+        return event_of("leave", track, frame, zone=zone, reason=reason, duration=visit.latest - visit.first)
+
+    def _cross(self, track: Track, frame: Frame, line: str, direction: Direction) -> Event:
+        name = self._config.lines[line].name_of(direction)
+        return event_of("cross", track, frame, line=line, direction=direction, name=name)
 
 
 class SteadyClass:

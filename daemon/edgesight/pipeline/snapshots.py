@@ -11,7 +11,7 @@ import numpy as np
 
 from edgesight.cameras.frame import Frame, Picture
 from edgesight.geometry import Point, shrunk
-from edgesight.results import Classification, Detection, Finding, Pose, Segment, Snapshot
+from edgesight.results import Classification, Detection, Event, Finding, Pose, Segment, Snapshot
 from edgesight.tensors import Array
 from edgesight.tracking.track import Track
 
@@ -33,6 +33,7 @@ BONES = (
 MAX_SIDE = 1280
 MIN_QUALITY_GAIN = 1.15  # times the quality of the best so far
 RESEND_SECONDS = 3.0
+PICTURED_EVENTS = ("enter", "dwell", "cross")
 
 
 def encode_jpeg(rgb: Array, findings: Sequence[Finding] = (), *, quality: int = 80) -> bytes:
@@ -41,6 +42,15 @@ def encode_jpeg(rgb: Array, findings: Sequence[Finding] = (), *, quality: int = 
     canvas.findings(findings)
     _, jpeg = cv2.imencode(".jpg", canvas.pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])
     return jpeg.tobytes()
+
+
+def event_jpeg(picture: Picture, event: Event) -> bytes:
+    """The frame with the event's track boxed, and no other."""
+    return _annotated(picture, Detection(event.label, 0, event.score, event.box, event.track))
+
+
+def _annotated(picture: Picture, detection: Detection) -> bytes:
+    return encode_jpeg(picture.rgb(shrunk((picture.width, picture.height), MAX_SIDE)), [detection])
 
 
 def colour_of(label: str) -> Colour:
@@ -125,10 +135,11 @@ class _BestFrame:
 
 
 class Snapshots:
-    """Holds at most one frame for each label, and encodes only what it sends."""
+    """Holds a frame for each label and each unsettled crossing, and encodes only what it sends."""
 
     def __init__(self) -> None:
         self._best: dict[str, _BestFrame] = {}
+        self._unsettled: dict[str | None, Picture] = {}  # by track: where it was observed just over a line
 
     def update(self, frame: Frame, started: Sequence[Track]) -> list[Snapshot]:
         """A snapshot of each track that has just started. A better view of another is kept for later."""
@@ -140,6 +151,26 @@ class Snapshots:
             ):
                 best.quality, best.unsent = best.track.quality, (frame.picture, _detection_of(best.track))
         return [each for track in started for each in _render(frame.picture, _detection_of(track))]
+
+    def of_events(self, frame: Frame, events: Sequence[Event], pending: Sequence[Track]) -> list[Snapshot]:
+        """One for each `enter`, `dwell` and `cross`. A `pending` track may cross only once it has gone."""
+        ending = {event.track for event in events if event.type == "end"}
+        by_track: dict[str, list[Snapshot]] = {}
+        snapshots = []
+        for event in events:
+            if event.type in PICTURED_EVENTS:
+                if event.track not in by_track:
+                    earlier = self._unsettled.get(event.track) if event.track in ending else None
+                    found = Detection(event.label, 0, event.score, event.box, event.track)
+                    by_track[event.track] = _render(earlier or frame.picture, found)
+                snapshots += [
+                    replace(each, zone=event.zone, line=event.line) for each in by_track[event.track]
+                ]
+        self._unsettled = {
+            track.id: frame.picture if track.is_observed else self._unsettled.get(track.id, frame.picture)
+            for track in pending
+        }
+        return snapshots
 
     def take_due(self, now: float, ended: Sequence[Track]) -> list[Snapshot]:
         """The better views that have waited long enough, or whose track has ended."""
@@ -158,8 +189,7 @@ def _detection_of(track: Track) -> Detection:
 def _render(picture: Picture, detection: Detection) -> list[Snapshot]:
     assert detection.track
     try:
-        pixels = picture.rgb(shrunk((picture.width, picture.height), MAX_SIDE))
-        return [Snapshot(detection.track, detection.label, encode_jpeg(pixels, [detection]))]
+        return [Snapshot(detection.track, detection.label, _annotated(picture, detection))]
     except Exception:  # whatever it was, the event must not wait for its picture
         log.exception("track %s gets no snapshot", detection.track)
         return []

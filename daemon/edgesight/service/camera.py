@@ -5,7 +5,6 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from queue import SimpleQueue
 
 from edgesight.cameras.frame import Frame
@@ -15,13 +14,14 @@ from edgesight.config.schema import CameraConfig, Config
 from edgesight.errors import EdgesightError, Unavailable
 from edgesight.inference.predictor import Predictor
 from edgesight.mqtt.publisher import Publisher
-from edgesight.pipeline.pipeline import Pipeline, make_pipeline
+from edgesight.pipeline.pipeline import Pipeline, make_pipeline, with_origin
 from edgesight.redaction import redact
 from edgesight.results import EndReason, Report
 from edgesight.stats import CameraStats, RateMeter, Totals
 
 log = logging.getLogger(__name__)
 
+Archiver = Callable[[str, Frame | None, Report, bool], Report]
 Observer = Callable[[str, Frame | None, Report], None]
 
 POLL_SECONDS = 0.2
@@ -31,14 +31,8 @@ SLOW_FRAME_SECONDS = 15.0  # beyond its inferences; replacing a hung worker take
 FAULT_SECONDS = 60.0  # for which a frame that raised an exception stays a problem
 STALL_SECONDS = 120.0
 STALL_INFERENCES = 50
-SCENE_KEYS = (
-    "source",
-    "width",
-    "height",
-    "rotate",
-    "flip",
-    "model",
-)  # tracks can't outlive a change of these
+# Tracks can't outlive a change of these.
+SCENE_KEYS = ("source", "width", "height", "rotate", "flip", "model", "watch")
 
 
 class CameraLoop:
@@ -55,16 +49,18 @@ class CameraLoop:
         publisher: Publisher,
         observer: Observer,
         progress: Progress,
+        archiver: Archiver,
     ) -> None:
         self.config = camera = config.cameras[name]
         self.ended: Ended | None = None  # set once a file or folder without `loop` is done
         self._name, self._device = name, config.device.name
         self._publisher, self._observer, self._progress = publisher, observer, progress
+        self._archiver = archiver
         self._models, self._predictor = models, models[camera.model]
         self._adopted: SimpleQueue[tuple[CameraConfig, Mapping[str, Predictor]]] = SimpleQueue()
         self._in_force = camera  # `config`, once the thread has taken that on
-        self._reader = CameraReader(name, camera, progress)
-        self._must_reopen = False
+        self._reader = self._new_reader()
+        self._must_reopen = self._has_source = False
         self._pipeline: Pipeline | None = None  # until the model has been read
         self._is_analysing = self._said_online = False
         self._status_lock = threading.Lock()
@@ -104,7 +100,9 @@ class CameraLoop:
         """Whether tracks can live on under `config`. A file without `loop` starts over if reopened."""
         if self.ended:
             return config == self.config
-        plays_once = not (kind_of(config.source).is_live or (config.loop and self.config.loop))
+        plays_once = not (
+            kind_of(config.source).is_live or config.watch or (config.loop and self.config.loop)
+        )
         return not _differ(self.config, config, SCENE_KEYS + SOURCE_KEYS * plays_once)
 
     def adopt(self, config: CameraConfig, models: Mapping[str, Predictor]) -> None:
@@ -156,7 +154,8 @@ class CameraLoop:
 
     @property
     def _is_lossless(self) -> bool:
-        return not (self._in_force.realtime or kind_of(self._in_force.source).is_live)
+        config = self._in_force
+        return config.watch or not (config.realtime or kind_of(config.source).is_live)
 
     @property
     def _is_enabled(self) -> bool:
@@ -165,6 +164,10 @@ class CameraLoop:
     @property
     def _is_wanted(self) -> bool:
         return self._is_enabled or self._reader.is_finite
+
+    def _new_reader(self) -> CameraReader:
+        analysed = self._publisher.receipts(self._name) if self._in_force.watch else None
+        return CameraReader(self._name, self._in_force, self._progress, analysed)
 
     def _run(self) -> None:
         ended = None
@@ -218,7 +221,7 @@ class CameraLoop:
         """Until the source ends, or is closed: by a stop, by the switch, or to be opened with other keys."""
         self._earlier_drops += self._reader.drops
         self._earlier_skips += self._reader.skipped
-        self._reader, self._must_reopen = CameraReader(self._name, self._in_force, self._progress), False
+        self._reader, self._must_reopen = self._new_reader(), False
         self._reader.start()
         try:
             while not (self._stopping.is_set() or self._must_reopen) and self._is_wanted:
@@ -245,14 +248,17 @@ class CameraLoop:
             case Frame():  # a file that is switched off plays on unseen, so that its run still ends
                 self._go_offline("disabled")
             case Online():
-                self._source_problem = None
+                self._source_problem, self._has_source = None, True
             case Offline(reason):
-                self._source_problem = reason
+                self._source_problem, self._has_source = reason, False
                 self._go_offline("offline")
             case Ended() as ended:
                 return ended
             case None if self._predictor.problem:  # frames may be minutes apart
                 self._record_failure()
+            case None if self._in_force.watch and self._has_source and self._predictor.can_predict:
+                self._is_analysing, self._failing_since = True, None  # no news is no fault there
+                self.update_status()
         return None
 
     def _process(self, frame: Frame) -> bool:
@@ -298,9 +304,9 @@ class CameraLoop:
         self.update_status()
 
     def _send(self, frame: Frame | None, report: Report) -> None:
-        if report.result:
-            report = replace(report, result=replace(report.result, device=self._device, camera=self._name))
-        self._publisher.report(self._name, report, wait=self._is_lossless and frame is not None)
+        wait = self._is_lossless and frame is not None
+        report = self._archiver(self._name, frame, with_origin(report, frame, self._device, self._name), wait)
+        self._publisher.report(self._name, report, wait=wait)
         self._observer(self._name, frame, report)
 
 

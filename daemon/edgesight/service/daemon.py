@@ -22,9 +22,20 @@ from edgesight.models.catalogue import is_promptable
 from edgesight.mqtt.publisher import Publisher
 from edgesight.results import Report
 from edgesight.service.camera import CameraLoop
-from edgesight.stats import WORKING, CameraStats, Health, ModelStats, MqttStats, OutboxStats, Stats, assess
+from edgesight.stats import (
+    WORKING,
+    CameraStats,
+    Health,
+    ModelStats,
+    MqttStats,
+    OutboxStats,
+    PictureStats,
+    Stats,
+    assess,
+)
 
 if TYPE_CHECKING:
+    from edgesight.pictures.archive import PictureArchive
     from edgesight.remote.server import ModelServer
     from edgesight.web.server import WebServer
 
@@ -106,6 +117,7 @@ class Daemon:
         self.refused_reload: str | None = None  # why the config that runs isn't the one in the file
         self._leaving: list[CameraLoop] = []  # stopped by a reload, and perhaps not ended yet
         self._progress: defaultdict[str, Progress] = defaultdict(Progress)  # it outlasts a reload
+        self.pictures: PictureArchive | None = None
         self._server: ModelServer | None = None
         self._web: WebServer | None = None
         self._began = time.monotonic()
@@ -141,6 +153,8 @@ class Daemon:
         self._leaving = []
         new_page = config.web != self.config.web
         self.publisher.configure(config)
+        if config.pictures != self.config.pictures:
+            self._close_pictures()
         self.config = config
         self._start_missing()
         if new_page:
@@ -156,6 +170,7 @@ class Daemon:
         for loop in self._loops:
             loop.join(give_up - time.monotonic())
         self._close_web()
+        self._close_pictures()
         self.publisher.close()
 
     def endings(self) -> list[Ended]:
@@ -172,7 +187,7 @@ class Daemon:
         return next((model for model in self.models.by_name.values() if is_promptable(model.settings)), None)
 
     def stats(self) -> Stats:
-        cameras, models, mqtt, outbox = self._part_stats()
+        cameras, models, mqtt, outbox, pictures = self._part_stats()
         workers = [pid for model in self.models.by_name.values() for pid in model.worker_pids()]
         return Stats(
             device=self.config.device.name,
@@ -184,6 +199,7 @@ class Daemon:
             models=models,
             mqtt=mqtt,
             outbox=outbox,
+            pictures=pictures,
             refused_reload=self.refused_reload,
         )
 
@@ -191,9 +207,12 @@ class Daemon:
         """That part of `stats` alone, which costs far less."""
         return assess(*self._part_stats(), self.refused_reload)
 
-    def _part_stats(self) -> tuple[dict[str, CameraStats], dict[str, ModelStats], MqttStats, OutboxStats]:
+    def _part_stats(
+        self,
+    ) -> tuple[dict[str, CameraStats], dict[str, ModelStats], MqttStats, OutboxStats, PictureStats | None]:
         cameras = {name: loop.stats() for name, loop in self.cameras.items()}
-        return cameras, self.model_stats(), self.publisher.mqtt_stats(), self.publisher.outbox_stats()
+        publisher, pictures = self.publisher, archive.stats() if (archive := self.pictures) else None
+        return cameras, self.model_stats(), publisher.mqtt_stats(), publisher.outbox_stats(), pictures
 
     def model_stats(self) -> dict[str, ModelStats]:
         server = self._server
@@ -211,6 +230,10 @@ class Daemon:
 
     def _start_missing(self) -> None:
         self.models.open_missing(self.config)
+        if self.pictures is None and self.config.pictures:
+            from edgesight.pictures.archive import PictureArchive
+
+            self.pictures = PictureArchive(self.config)
         for name, loop in self.cameras.items():
             loop.adopt(self.config.cameras[name], self.models.by_name)
         started = {name: self._start_camera(name) for name in self.config.cameras if name not in self.cameras}
@@ -224,7 +247,9 @@ class Daemon:
 
     def _start_camera(self, name: str) -> CameraLoop:
         models = self.models.by_name
-        loop = CameraLoop(name, self.config, models, self.publisher, self._observe, self._progress[name])
+        loop = CameraLoop(
+            name, self.config, models, self.publisher, self._observe, self._progress[name], self._archive
+        )
         loop.start()
         return loop
 
@@ -235,6 +260,14 @@ class Daemon:
             web = WebServer(self.config.web, self)
             web.start()
             self._web = web
+
+    def _archive(self, camera: str, frame: Frame | None, report: Report, wait: bool) -> Report:
+        return archive.add(camera, frame, report, wait=wait) if (archive := self.pictures) else report
+
+    def _close_pictures(self) -> None:
+        archive, self.pictures = self.pictures, None
+        if archive:
+            archive.close()
 
     def _observe(self, camera: str, frame: Frame | None, report: Report) -> None:
         if web := self._web:

@@ -84,5 +84,5 @@ def _check_source(key: str, camera: CameraConfig, errors: ConfigErrors) -> None:
             check_source(camera)
         elif not path.exists():  # like any absent camera: its disk may not be mounted yet
             errors.note(logging.WARNING, f"{key}.source: {path} is not there; the daemon will wait for it")
-        elif not (camera.loop and path.is_dir()):  # such a folder may be filled later
+        elif not (camera.watch or (camera.loop and path.is_dir())):  # such a folder may be filled later
             check_source(camera)

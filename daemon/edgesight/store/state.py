@@ -9,13 +9,13 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from edgesight.config.schema import Config, Task
 from edgesight.geometry import Box
-from edgesight.results import Direction, Event
+from edgesight.results import Direction, Event, Receipt
 
 MIN_AGE_AFTER_REBOOT = 60.0
 
 Key = tuple[str, ...]  # a value's path through the fields and dicts of `PersistentState`
 Rows = dict[Key, Any]
-Table = Literal["cameras", "entities", "retained"]
+Table = Literal["cameras", "entities", "retained", "analysed"]
 COUNTERS: Key = ()  # the group of rows that is compared at every save
 
 
@@ -83,7 +83,7 @@ class OpenTrack:
             score=self.score,
             box=self.box,
         )
-        return [*(replace(end, type="leave", reason=None, zone=zone) for zone in self.zones), end]
+        return [*(replace(end, type="leave", zone=zone) for zone in self.zones), end]
 
 
 @dataclass(kw_only=True)
@@ -112,7 +112,7 @@ class CameraState:
         earlier = self.tracks.pop(event.track, None)
         if event.type == "start" or (earlier and event.type != "end"):
             zones = tuple(zone for zone in (earlier.zones if earlier else ()) if zone != event.zone)
-            if event.type == "enter" and event.zone:
+            if event.type != "leave" and event.zone:
                 zones += (event.zone,)
             self.tracks[event.track] = OpenTrack(event.label, event.score, event.box, event.position, zones)
 
@@ -136,6 +136,7 @@ class PersistentState:
     cameras: dict[str, CameraState] = field(default_factory=dict)
     entities: dict[str, AnnouncedEntity] = field(default_factory=dict)
     retained: dict[str, bool] = field(default_factory=dict)  # topics on which the broker may hold something
+    analysed: dict[str, bool] = field(default_factory=dict)  # watched files, as "<camera>/<key>"
     touched: dict[Key, None] = field(default_factory=dict, init=False)  # an ordered set of groups
 
     def touch(self, table: Table, name: str) -> None:
@@ -156,6 +157,17 @@ class PersistentState:
             return {(*group, *key): value for key, value in item.rows().items()}
         return {} if item is None else {group: item}
 
+    def keep_receipt(self, camera: str, receipt: Receipt) -> None:
+        """Remember that a watched folder's file has been analysed."""
+        for key in (*receipt.forgotten, receipt.key):
+            self.analysed.pop(f"{camera}/{key}", None)
+            self.touch("analysed", f"{camera}/{key}")
+        self.analysed[f"{camera}/{receipt.key}"] = True
+
+    def receipts(self, camera: str) -> list[str]:
+        """The keys of its analysed files, oldest first."""
+        return [name.rpartition("/")[2] for name in self.analysed if name.startswith(f"{camera}/")]
+
     def is_enabled(self, camera: str) -> bool:
         known = self.cameras.get(camera)
         return known is None or known.enabled
@@ -164,6 +176,9 @@ class PersistentState:
         """Keep a state for each camera and line of the config, and for no others."""
         for name in (*self.cameras, *config.cameras):
             self.touch("cameras", name)
+        for name in [name for name in self.analysed if name.partition("/")[0] not in config.cameras]:
+            del self.analysed[name]
+            self.touch("analysed", name)
         self.cameras = {name: self.cameras.get(name, CameraState()) for name in config.cameras}
         for name, known in self.cameras.items():
             known.lines = {line: known.lines.get(line, LineTotals()) for line in config.cameras[name].lines}

@@ -36,6 +36,7 @@ class Observation:
     ) -> None:
         self._margin = margin = (detection.score - threshold) / max(1 - threshold, 0.01)
         self.detection, self.aspect, self.is_wanted = detection, aspect, wanted
+        self.is_ignored = False  # it stands where no track may start
         self._appearance, self._parameters = appearance, parameters
         self.aliases: list[Observation] = []  # the same box under other labels, with lower scores
         self.is_confident = detection.score >= threshold  # if not, it can continue a track but not begin one

@@ -89,7 +89,7 @@ class Tracker:
 
         taken = set(matches.values())
         unmatched = [observation for observation in observations if observation not in taken]
-        new = sorted((each for each in unmatched if each.is_confident), key=lambda each: not each.is_wanted)
+        new = sorted((each for each in unmatched if each.is_confident and not each.is_ignored), key=lambda each: not each.is_wanted)
         for observation in new[: self._parameters.max_tracks - len(self.tracks)]:
             track = Track(observation, time, self._parameters)
             track.duplicate_of = next(
@@ -104,6 +104,15 @@ class Tracker:
     def mark_vacated(self, track: Track, is_vacated: bool) -> None:
         """Whether a missed track's place is plainly empty. If so, it isn't waited for as if it were hidden."""
         track.mark_vacated(is_vacated)
+
+    def confirm_at_once(self, observations: Sequence[Observation], time: float) -> list[Track]:
+        """For a picture that stands alone: a confirmed track for each thing that is wanted."""
+        usable = [o for o in observations if o.is_confident and o.is_wanted and not o.is_ignored]
+        distinct = merge_aliases(usable, self._parameters.duplicate_iou)[: self._parameters.max_tracks]
+        self.tracks = [Track(each, time, self._parameters) for each in distinct]
+        for track in self.tracks:
+            track.id = next(self._ids)
+        return self.tracks
 
     def remove(self, tracks: Sequence[Track]) -> None:
         """Stop following these."""

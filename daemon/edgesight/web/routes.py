@@ -6,6 +6,7 @@ import hmac
 import re
 import socket
 import threading
+from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,6 +19,7 @@ from falcon import Request, Response
 from edgesight.config.schema import CameraConfig, Config, WebConfig
 from edgesight.errors import Unavailable
 from edgesight.inference.predictor import Predictor
+from edgesight.pictures.archive import PictureArchive
 from edgesight.redaction import redact
 from edgesight.results import to_plain
 from edgesight.stats import Stats
@@ -50,6 +52,9 @@ class DaemonView(Protocol):
     @property
     def config(self) -> Config: ...
 
+    @property
+    def pictures(self) -> PictureArchive | None: ...
+
     def stats(self) -> Stats: ...
 
     def is_stalled(self) -> bool: ...
@@ -72,6 +77,7 @@ def make_app(
     app.add_route("/api/live", pictures, suffix="live")
     app.add_route("/api/preview", pictures, suffix="preview")
     app.add_route("/api/snapshot/{serial:int}", pictures, suffix="snapshot")
+    app.add_route("/pictures/{name:path}", _SavedPictures(daemon))
     app.add_route("/api/outline", _Outlines(daemon, views))
     return app
 
@@ -122,6 +128,19 @@ class _Pictures:
     def on_get_snapshot(self, req: Request, resp: Response, serial: int) -> None:
         cutout = self._events.cutout(serial)
         _answer(resp, falcon.MEDIA_JPEG, cutout.jpeg if cutout else None)
+
+
+class _SavedPictures:
+    def __init__(self, daemon: DaemonView) -> None:
+        self._daemon = daemon
+
+    def on_get(self, req: Request, resp: Response, name: str) -> None:
+        archive = self._daemon.pictures
+        with suppress(OSError):
+            if path := archive and archive.find(name, WAIT_SECONDS):
+                resp.content_type, resp.data = falcon.MEDIA_JPEG, path.read_bytes()
+                return
+        raise falcon.HTTPNotFound(description="No such picture. The oldest are deleted to make room.")
 
 
 class _Outlines:

@@ -69,7 +69,12 @@ def list_pictures(folder: Path) -> list[Path]:
         raise InputError(f"{folder}: {error.strerror}") from None
     if not paths:
         raise InputError(f"{folder}: no pictures in this folder ({' '.join(sorted(_PICTURE_SUFFIXES))})")
-    return sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))
+    return sorted(paths, key=lambda path: counting_order(path.name))
+
+
+def counting_order(name: str) -> str:
+    """A key that sorts the numbers in names by their value."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
 def picture_captures(path: Path, interval: float) -> Captures:
@@ -78,10 +83,11 @@ def picture_captures(path: Path, interval: float) -> Captures:
         yield Capture(0.0, partial(read_picture, path))
         return
     for number, member in enumerate(list_pictures(path)):
-        yield Capture(number * interval, partial(_read_member, member))
+        yield Capture(number * interval, partial(read_member, member))
 
 
-def _read_member(path: Path) -> Picture:
+def read_member(path: Path) -> Picture:
+    """A folder's picture. A bad one is logged, and raises BrokenFrame."""
     try:
         return read_picture(path)
     except InputError as error:

@@ -2,13 +2,14 @@
 
 import { snapshotUrl } from "./api.js";
 import { byId, html } from "./dom.js";
-import { clock, percent } from "./format.js";
+import { clock, duration, percent } from "./format.js";
 
 const DEEDS = {
-  start: () => "appeared",
+  start: ({ arrived }) => (arrived === false ? "was already there" : "appeared"),
   end: ({ reason }) => (reason === "gone" ? "went out of sight" : `is no longer tracked (${reason})`),
   enter: ({ zone }) => `entered ${zone}`,
-  leave: ({ zone }) => `left ${zone}`,
+  dwell: ({ zone, duration: seconds }) => `has been in ${zone} for ${duration(seconds)}`,
+  leave: ({ zone, duration: seconds }) => `left ${zone}${seconds >= 1 ? ` after ${duration(seconds)}` : ""}`,
   cross: ({ line }) => `crossed ${line}`,
   refine: ({ refine, classes }) =>
     classes?.length ? `is ${classes[0].label} (${percent(classes[0].score)})` : `was examined by ${refine}`,
@@ -30,12 +31,13 @@ export function drawEvents(events) {
 }
 
 function row(event) {
-  const { type, label, camera, time, track, direction, snapshot } = event;
-  const details = [clock(time), camera, direction?.replaceAll("_", " ")].filter(Boolean);
+  const { type, label, camera, time, track, direction, name, snapshot, picture } = event;
+  const details = [clock(time), camera, name ?? direction?.replaceAll("_", " ")].filter(Boolean);
+  const link = picture && [" · ", html("a", { href: `pictures/${picture}`, target: "_blank" }, "picture")];
   return html(
     "li",
     { class: type, title: `Track ${track}` },
     snapshot ? html("img", { loading: "lazy", alt: "", src: snapshotUrl(snapshot) }) : html("span", { class: "blank" }),
-    html("p", {}, html("b", {}, label), ` ${DEEDS[type](event)}`, html("small", {}, details.join(" · "))),
+    html("p", {}, html("b", {}, label), ` ${DEEDS[type](event)}`, html("small", {}, details.join(" · "), link)),
   );
 }

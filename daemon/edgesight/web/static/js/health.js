@@ -77,6 +77,7 @@ function deviceCard(stats) {
     null,
     figures({ running: duration(uptime), memory: `${Math.round(memory_mb)} MB`, ...Object.fromEntries(heat) }),
     html("p", { class: "reason" }, `edgesight ${version}${heat.length ? "" : " · no temperature sensor found"}`),
+    problem(partOf(stats, "pictures")),
     problem(partOf(stats, "config")),
   );
 }

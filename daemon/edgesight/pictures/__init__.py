@@ -1,0 +1,1 @@
+"""The saved pictures of events."""

@@ -1,0 +1,108 @@
+"""The folder of saved pictures: bounded, oldest out first, and touching only the files that it wrote."""
+
+import os
+import re
+import secrets
+import shutil
+import time
+import zlib
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+from edgesight.errors import Unavailable
+from edgesight.limits import describe_size
+
+# Format 1: <UTC date>/<time>-<words>-<random><checksum of all before it>[-crop].jpg. The checksum is how its
+# own files are told from the user's, with no index to keep.
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_NAME = re.compile(r"(\d{4}-\d\d-\d\d/\d{9}-[a-z0-9-]*-[0-9a-f]{4})([0-9a-f]{8})(-crop)?\.jpg")
+_PARTIAL = ".edgesight-picture.part"
+
+
+def new_name(moment: float, *words: str) -> str:
+    """A path within the folder, which sorts by time."""
+    readable = re.sub(r"[^a-z0-9]+", "-", " ".join(words).lower())[:64].strip("-")
+    clock = time.strftime("%Y-%m-%d/%H%M%S", time.gmtime(moment)) + f"{int(moment % 1 * 1000):03}"
+    stem = f"{clock}-{readable}-{secrets.token_hex(2)}"
+    return f"{stem}{zlib.crc32(stem.encode()):08x}.jpg"
+
+
+def crop_name(name: str) -> str:
+    """That of the clean crop which goes with a picture."""
+    return f"{name.removesuffix('.jpg')}-crop.jpg"
+
+
+def is_own_name(name: str) -> bool:
+    """Whether `new_name` or `crop_name` made it."""
+    return bool((parts := _NAME.fullmatch(name)) and int(parts[2], 16) == zlib.crc32(parts[1].encode()))
+
+
+class PictureFolder:
+    """For one thread. It never lets its disk's free space fall under `reserve` bytes."""
+
+    def __init__(self, path: Path, capacity: int, reserve: int) -> None:
+        self.size = 0  # bytes, on the disk
+        self._path, self._capacity, self._reserve = path, capacity, reserve
+        self._counted_at: float | None = None
+        self._oldest: deque[str] = (
+            deque()
+        )  # the files of one day, so that memory doesn't grow with the folder
+
+    def save(self, files: dict[str, bytes]) -> None:
+        """Make room, and write each file whole. Raises Unavailable."""
+        try:
+            self._path.mkdir(parents=True, exist_ok=True)
+            self._make_room(sum(map(len, files.values())))
+            for name, content in files.items():
+                path, partial = self._path / name, self._path / _PARTIAL
+                path.parent.mkdir(exist_ok=True)
+                partial.write_bytes(content)
+                partial.replace(path)
+                self.size += len(content)
+        except OSError as error:
+            self._counted_at = None
+            raise Unavailable(f"{error.filename or self._path}: {error.strerror}") from None
+
+    def _make_room(self, needed: int) -> None:
+        if needed > self._capacity:
+            raise Unavailable("one picture is larger than pictures.megabytes")
+        # Counted again now and then, since the user may delete some.
+        if self._counted_at is None or time.monotonic() - self._counted_at > 600:
+            self.size = sum(self._size_of(name) for day in self._days() for name in self._names_in(day))
+            self._counted_at = time.monotonic()
+        # On a disk that others have filled, it stops growing, but doesn't throw all away.
+        is_tight = shutil.disk_usage(self._path).free - needed < self._reserve
+        limit = min(self._capacity, self.size) if is_tight else self._capacity
+        if needed > limit:
+            reserve = describe_size(self._reserve)
+            raise Unavailable(f"{self._path}: its disk is full, but for {reserve} that are kept for events")
+        while self.size + needed > limit:
+            self._delete_oldest()
+
+    def _delete_oldest(self) -> None:
+        if not self._oldest:
+            self._oldest = deque(next(filter(None, map(self._names_in, self._days())), ()))
+        if not self._oldest:
+            self.size = 0
+            return
+        name = self._oldest.popleft()
+        self.size -= self._size_of(name)
+        (self._path / name).unlink(missing_ok=True)
+        if not self._oldest:
+            with suppress(OSError):  # it holds newer pictures, or files of the user's
+                (self._path / name).parent.rmdir()
+
+    def _days(self) -> list[str]:
+        with os.scandir(self._path) as entries:
+            return sorted(
+                e.name for e in entries if _DAY.fullmatch(e.name) and e.is_dir(follow_symlinks=False)
+            )
+
+    def _names_in(self, day: str) -> list[str]:
+        return sorted(filter(is_own_name, (f"{day}/{path.name}" for path in (self._path / day).iterdir())))
+
+    def _size_of(self, name: str) -> int:
+        with suppress(FileNotFoundError):
+            return (self._path / name).lstat().st_size
+        return 0
