@@ -125,6 +125,10 @@ def test_a_message_too_large_for_the_broker_is_reported_and_skipped(start_device
         device.tell(event(), snapshots=(Snapshot("a", "person", bytes(3000)),))
         listener.wait(EVENTS)
         assert "snapshot/person (Packet too large)" in wait_for(lambda: device.mqtt_stats().problem)
+        stop(broker, device)
+        broker.config_path.write_text(broker.config_path.read_text().replace("size 2000", "size 9000"))
+        broker.start()
+        wait_for(lambda: not device.mqtt_stats().problem)
 
 
 def test_an_event_that_the_broker_forbids_is_counted_and_reported(start_device, tmp_path):

@@ -147,6 +147,7 @@ class BrokerSession:
             connection.subscribe(
                 [device.status, device.instance, *command_filters(device), *self._birth_topics]
             )
+            self._refusals.clear()  # its limits may have changed, and all that is retained is offered again
             self._sent_up_to, self._accepted = 0, {}  # whatever wasn't acknowledged goes again
             # Subscribers that shared the outage need time to return.
             delay = self._backlog_delay if after_outage or self._found_backlog else 0.0
