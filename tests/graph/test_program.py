@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 from edgesight import graph as g
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import InputError
+from edgesight.graph.writer import unpack
 from edgesight.models.reading import read_model
 
 X = g.placeholder("x", (2, 3))
@@ -110,3 +111,49 @@ def test_unreadable_weights_are_refused_by_name(tmp_path, content):
 def test_the_daemon_does_not_import_the_graph_api():
     code = "import sys, edgesight.service.daemon; sys.exit('edgesight.graph' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_labels_must_be_as_many_as_the_classes(tmp_path):
+    image = g.placeholder("image", (1, 8, 8, 3))
+    light = g.reduce_mean(image).reshape(1, 1)
+    two = g.Graph(image, g.softmax(g.concatenate([light, 1 - light], 1)))
+    for graph in (two, g.Graph(image, g.sigmoid(light))):
+        with pytest.raises(g.GraphError, match=r"5 labels, but the graph has [12] class"):
+            graph.save(tmp_path / "m.tflite", labels=list("abcde"))
+        assert not (tmp_path / "m.tflite").exists()
+        graph.save(tmp_path / "m.tflite", labels=["dark", "light"]).unlink()
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda x: g.select(x == 0, x, 1.0),
+        lambda x: g.select(x != np.zeros(3), x, 1.0),
+        lambda x: g.select(np.zeros(3) == x, x, 1.0),
+        lambda x: g.select(x == x + 1, x, 1.0),
+        lambda x: x * (x != x + 1),
+    ],
+)
+def test_python_s_equality_is_never_taken_for_a_value(mistake):
+    x = g.placeholder("x", (3,))
+    with pytest.raises(g.GraphError, match=r"use equal\(\)"):
+        mistake(x)
+    assert x in [x + 1, x] and x not in [None, x + 1]
+
+
+@pytest.mark.parametrize("side", [None, 2.5, "batch"])
+def test_a_side_must_be_a_whole_number(side):
+    with pytest.raises(g.GraphError, match="fixed whole number"):
+        g.placeholder("x", (side, 3))
+    with pytest.raises(g.GraphError, match="fixed whole number"):
+        g.placeholder("x", (2, 3)).reshape(side, 3)
+
+
+def test_no_two_tensors_of_a_file_share_a_name(tmp_path):
+    x = g.placeholder("x", (3,))
+    path = g.save(
+        tmp_path / "m.tflite", {"a": g.Graph(x, x + 1), "b": g.Graph(x, {"a/2": x * 2, "output": -x})}
+    )
+    names = [tensor.name for graph in unpack(path.read_bytes()).subgraphs for tensor in graph.tensors]
+    assert len(set(names)) == len(names)
+    assert Interpreter(str(path)).get_signature_runner("b")(x=np.ones(3, "f"))["a/2"].tolist() == [2, 2, 2]

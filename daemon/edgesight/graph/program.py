@@ -30,6 +30,7 @@ class Description(TypedDict, total=False):
     task: str
     decoder: str
     resize: str
+    channels: str
     mean: Sequence[float]
     std: Sequence[float]
 
@@ -86,7 +87,10 @@ def save(
 ) -> Path:
     """Write graphs as the signatures of one .tflite. A camera runs the first."""
     require(signatures, "a model needs at least one signature")
-    write_model(Path(path), serialise(signatures), _packed_files(description))
+    flatbuffer, files = serialise(signatures), _packed_files(description)
+    if labels := description.get("labels"):
+        _check_label_count(flatbuffer, len(labels), description)
+    write_model(Path(path), flatbuffer, files)
     return Path(path)
 
 
@@ -99,11 +103,19 @@ def fitted(name: str, value: ArrayLike, tensor: Tensor) -> Array:
     return array.astype(tensor.dtype, order="C", copy=False)
 
 
+def _check_label_count(flatbuffer: bytes, count: int, description: Description) -> None:
+    from edgesight.models.reading import count_classes  # only here, as it loads OpenCV
+
+    classes = count_classes(flatbuffer, count, description.get("task"), description.get("decoder"))
+    require(classes in (None, count), f"save was given {count} labels, but the graph has {classes} classes")
+
+
 def _packed_files(description: Description) -> dict[str, bytes]:
     unknown = sorted(description.keys() - Description.__annotations__.keys())
     require(not unknown, f"save takes {', '.join(Description.__annotations__)}, not {', '.join(unknown)}")
     files = {}
     if labels := description.get("labels"):
+        require(not isinstance(labels, str), "labels is a list of names, not one text")
         require(all(len(label.splitlines()) == 1 for label in labels), "each label must be one line of text")
         files["labels.txt"] = "".join(f"{label}\n" for label in labels)
     if settings := {key: value for key, value in description.items() if key != "labels"}:

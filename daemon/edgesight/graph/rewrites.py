@@ -81,7 +81,7 @@ class Editor:
         """A tensor with the shape of another. Several `scales` are one for each place along `axis`."""
         schema, original = self._schema, self.tensors[like]
         tensor = schema.TensorT(
-            name=b"%b/%b" % (original.name or b"", dtype.encode()),
+            name=b"%b/%b/%d" % (original.name or b"", dtype.encode(), len(self.tensors)),  # unique
             shape=original.shape,
             shapeSignature=original.shapeSignature,
             type=getattr(schema.TensorType, dtype.upper()),

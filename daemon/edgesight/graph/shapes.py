@@ -11,6 +11,7 @@ from edgesight.graph.tensor import (
     apply,
     as_tensor,
     axis_of,
+    fixed_shape,
     integers,
     require,
     typed,
@@ -19,7 +20,7 @@ from edgesight.graph.tensor import (
 
 def reshape(x: Operand, shape: Sequence[int]) -> Tensor:
     """One side may be -1: whatever is left."""
-    x = as_tensor(x)
+    x, shape = as_tensor(x), fixed_shape("reshape", shape)
     known = math.prod(side for side in shape if side != -1)
     sides = tuple(x.size // max(known, 1) if side == -1 else side for side in shape)
     fits = math.prod(sides) == x.size and list(shape).count(-1) <= 1

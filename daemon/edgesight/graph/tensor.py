@@ -25,6 +25,8 @@ Index: TypeAlias = int | slice | EllipsisType | None
 FLOAT = ("float32",)
 NUMBERS = ("float32", "int32")
 BOOL = ("bool",)
+NOT_ELEMENTWISE = "== and != don't compare a tensor's elements: use equal() or not_equal()"
+_VALUES = (int, float, np.generic, np.ndarray, list, tuple)
 
 
 class GraphError(InputError):
@@ -35,6 +37,10 @@ def require(condition: object, message: str) -> None:
     """Raises GraphError with `message` unless the condition holds."""
     if not condition:
         raise GraphError(message)
+
+
+class _Identity(int):
+    """What == gives for two tensors. Lists and dicts can use it, but no op takes it as a value."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +91,15 @@ class Tensor:
 
     def __bool__(self) -> bool:
         raise GraphError("a tensor has no value until its graph runs: choose with select(), not `if`")
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        require(not isinstance(other, _VALUES), NOT_ELEMENTWISE)
+        return _Identity(self is other)
+
+    def __ne__(self, other: object) -> Any:
+        return _Identity(not self == other)
 
     def __add__(self, other: Operand) -> Tensor:
         return graph.add(self, other)
@@ -166,11 +181,19 @@ def placeholder(
     name: str, shape: Sequence[int], dtype: str = "float32", *, scale: float = 0.0, zero_point: int = 0
 ) -> Tensor:
     """An input of a graph. With a `scale`, a stored value v stands for (v - zero_point) * scale."""
-    return Tensor(tuple(map(int, shape)), np.dtype(dtype).name, scale, zero_point, name=name)
+    return Tensor(fixed_shape("placeholder", shape), np.dtype(dtype).name, scale, zero_point, name=name)
+
+
+def fixed_shape(name: str, shape: Sequence[Any]) -> Shape:
+    """A shape whose sides are whole numbers. `name` is the op's, for the error."""
+    is_whole = all(isinstance(side, int | float | np.number) and float(side).is_integer() for side in shape)
+    require(is_whole, f"{name}: every side must be a fixed whole number, as 1 is for a batch: {list(shape)}")
+    return tuple(map(int, shape))
 
 
 def constant(value: Any, dtype: str | None = None, *, scale: float = 0.0, zero_point: int = 0) -> Tensor:
     """A copy of `value`, stored in the model. Floats become float32, and Python's integers int32."""
+    require(not isinstance(value, _Identity), NOT_ELEMENTWISE)
     array = np.asarray(value)
     narrowed = {"float64": "float32", "float16": "float32", "int64": "int32"}
     array = array.astype(dtype or narrowed.get(array.dtype.name, array.dtype.name), order="C")

@@ -99,6 +99,7 @@ class _Writer:
     def __init__(self) -> None:
         self._schema = schema = load_schema()
         self._buffers: dict[Tensor, int] = {}  # signatures share their constants
+        self._names: set[str] = set()
         self.model = schema.ModelT(
             version=SCHEMA_VERSION,
             description="edgesight.graph",
@@ -126,7 +127,8 @@ class _Writer:
         subgraph = schema.SubGraphT(
             name=name,
             tensors=[
-                self._tensor(tensor, names.get(tensor, f"{name}/{at}")) for tensor, at in places.items()
+                self._tensor(tensor, self._unused(names.get(tensor, f"{name}/{at}"), name))
+                for tensor, at in places.items()
             ],
             inputs=[places[tensor] for tensor in signature.inputs.values()],
             outputs=[places[tensor] for tensor in signature.outputs.values()],
@@ -134,6 +136,13 @@ class _Writer:
         )
         self.model.signatureDefs.append(definition)
         self.model.subgraphs.append(subgraph)
+
+    def _unused(self, name: str, signature: str) -> str:
+        """Google's quantizer needs each name to be unique in the whole file."""
+        while name in self._names:
+            name = f"{signature}/{name}"
+        self._names.add(name)
+        return name
 
     def _tensor(self, tensor: Tensor, name: str) -> Any:
         schema = self._schema
