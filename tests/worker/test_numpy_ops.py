@@ -67,6 +67,17 @@ FUNCTIONS = {
     "moves": lambda x: [g.tile(x, (1, 2, 1, 3)), g.gather(x, [2, 0], 1), g.transpose(x, (3, 0, 2, 1))],
     "expand": lambda x: apply("EXPAND_DIMS", [x, integers(1)], (2, 1, 5, 6, 4)),
     "casts": lambda x: [g.cast(x * 9, "int32"), g.dequantise(g.quantise(x, "int8", 0.01, -30))],
+    "top k": lambda x: [*g.top_k(x, 3), g.less(x, 0.3), apply("FLOOR_MOD", [x, g.constant(0.7)], x.shape)],
+    "prelu": lambda x: apply("PRELU", [x, g.constant(noise(1, 1, 4))], x.shape),
+    "shape": lambda x: result_of(Node("SHAPE", (x,), "ShapeOptions", {"outType": 2}), (4,), "int32"),
+    "groups": lambda x: apply(
+        "CONV_2D",
+        [x, g.constant(noise(6, 3, 3, 2)), g.constant(noise(6))],
+        (2, 5, 6, 6),
+        "Conv2DOptions",
+        strideH=1,
+        strideW=1,
+    ),
     "an output that is read again": lambda x: [y := g.relu(x), g.quantise(y, "uint8", 0.5), y + 1],
 }
 
@@ -87,6 +98,7 @@ def test_sliding_windows(compare, sides, size, stride, dilation, padding):
         return [
             g.conv2d(x, noise(5, *size, 3), noise(5), dilation=dilation, **sliding),
             g.depthwise_conv2d(x, noise(1, *size, 6), noise(6), dilation=dilation, **sliding),
+            g.transposed_conv2d(x, noise(5, *size, 3), noise(5), **sliding),
             g.max_pool(x, size, **sliding),
             g.average_pool(x, size, **sliding),
         ]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from edgesight.tensors import Array
+from edgesight.worker.backends.numpy_ssd import post_process
 
 UNBOUNDED = (-math.inf, math.inf)
 ACTIVATION_BOUNDS = {0: UNBOUNDED, 1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}  # none, RELU, RELU_N1_TO_1, RELU6
@@ -26,11 +27,14 @@ ELEMENTWISE: dict[str, Kernel] = {
     "DIV": np.divide,
     "EXP": np.exp,
     "FLOOR_DIV": np.floor_divide,
+    "FLOOR_MOD": np.mod,
     "HARD_SWISH": lambda x: x * (x + 3).clip(0, 6) / 6,
+    "LESS": np.less,
     "LOGISTIC": lambda x: 1 / (1 + np.exp(-x)),
     "MAXIMUM": np.maximum,
     "MINIMUM": np.minimum,
     "MUL": np.multiply,
+    "PRELU": lambda x, slope: np.where(x < 0, x * slope, x),
     "QUANTIZE": np.asarray,  # every result is rounded to its tensor's steps
     "RELU": lambda x: np.maximum(x, 0),
     "RELU6": lambda x: x.clip(0, 6),
@@ -48,10 +52,6 @@ PATCH_VALUES = 1 << 18  # unfolded at a time: 1 MiB
 
 
 SSD_OP = "TFLite_Detection_PostProcess"
-DETECTIONS_PER_CLASS = 100  # the op's default
-
-Settings = Mapping[str, Any]
-Pick = tuple[int, int]  # an anchor and a class
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,6 +180,12 @@ def multiply_matrices(op: Op, left: Array, right: Array) -> Array:
     return np.asarray(left @ (right.swapaxes(-1, -2) if op.options.adj_y else right))
 
 
+def top_k(op: Op, values: Array, count: Array) -> list[Array]:
+    """The largest along the last axis, and their places. Of equals, the earlier comes first."""
+    places = np.argsort(-values, kind="stable")[..., : count.item()]
+    return [np.take_along_axis(values, places, -1), places]
+
+
 _ARITHMETIC_KERNELS: dict[str, Kernel] = {
     **dict.fromkeys(ELEMENTWISE, elementwise),
     **dict.fromkeys(REDUCTIONS, reduce),
@@ -189,6 +195,7 @@ _ARITHMETIC_KERNELS: dict[str, Kernel] = {
     "FULLY_CONNECTED": fully_connected,
     "LEAKY_RELU": lambda op, values: np.where(values < 0, values * op.options.alpha, values),
     "SOFTMAX": softmax,
+    "TOPK_V2": top_k,
 }
 
 
@@ -238,6 +245,7 @@ _SHAPE_KERNELS: dict[str, Kernel] = {
     "PACK": lambda op, *parts: np.stack(parts, op.options.axis),
     "PAD": lambda op, values, margins: np.pad(values, margins),
     "RESHAPE": reshape,
+    "SHAPE": lambda op, values: np.array(values.shape),
     "SLICE": plain_slice,
     "SPLIT": lambda op, axis, values: np.split(values, len(op.outputs), axis.item()),
     "SQUEEZE": reshape,
@@ -251,8 +259,9 @@ _SHAPE_KERNELS: dict[str, Kernel] = {
 def convolve(op: Op, images: Array, filters: Array, bias: Array | None = None) -> Array:
     """As matrix products over a few rows at a time, to bound the memory."""
     count, height, width, channels = filters.shape
-    if channels != images.shape[-1]:
-        raise ValueError("it is a grouped convolution")
+    if (groups := images.shape[-1] // channels) > 1:
+        pairs = zip(np.split(images, groups, -1), np.split(filters, groups), strict=True)
+        return _biased(np.concatenate([convolve(op, *pair) for pair in pairs], -1), bias)
     windows = _windows(images, (height, width), op.options)
     matrix = filters.reshape(count, -1).T
     result = np.empty((*windows.shape[:3], count), np.float32)
@@ -270,6 +279,20 @@ def convolve_depthwise(op: Op, images: Array, filters: Array, bias: Array | None
         images = images.repeat(multiplier, axis=-1)
     windows = _windows(images, filters.shape[1:3], op.options)
     return _biased(np.einsum("nhwijc,ijc->nhwc", windows, filters[0]), bias)
+
+
+def convolve_transposed(
+    op: Op, shape: Array, filters: Array, images: Array, bias: Array | None = None
+) -> Array:
+    """Each pixel adds a weighted copy of the filters to the larger picture."""
+    count, height, width, _ = filters.shape
+    (batch, rows, columns, _), down, across = images.shape, op.options.stride_h, op.options.stride_w
+    wanted, reach = shape.tolist()[1:3], ((rows - 1) * down + height, (columns - 1) * across + width)
+    result = np.zeros((batch, *np.maximum(reach, wanted), count), np.float32)
+    for y, x in np.ndindex(height, width):
+        result[:, y::down, x::across][:, :rows, :columns] += images @ filters[:, y, x].T
+    top, left = np.subtract(result.shape[1:3], wanted) // 2
+    return _biased(result[:, top : top + wanted[0], left : left + wanted[1]], bias)
 
 
 def max_pool(op: Op, images: Array) -> Array:
@@ -343,63 +366,13 @@ _IMAGE_KERNELS: dict[str, Kernel] = {
     "MAX_POOL_2D": max_pool,
     "RESIZE_BILINEAR": resize_bilinear,
     "RESIZE_NEAREST_NEIGHBOR": resize_nearest,
+    "TRANSPOSE_CONV": convolve_transposed,
 }
 
 
-def post_process(op: Op, offsets: Array, scores: Array, anchors: Array) -> list[Array]:
-    """Boxes, classes and scores, best first and padded with zeros, and their count."""
-    settings = op.options.custom
-    boxes = _corners(offsets[0], anchors, settings)
-    scores = scores[0, :, -settings["num_classes"] :]  # without the background, if it has a column
-    choose = _pick_in_each_class if settings.get("use_regular_nms") else _pick_across_classes
-    picks = choose(boxes, scores, settings)
-    rows = np.zeros((1, settings["max_detections"] * settings["max_classes_per_detection"], 6), np.float32)
-    for row, (anchor, class_id) in enumerate(picks):
-        rows[0, row] = *boxes[anchor], class_id, scores[anchor, class_id]
-    return [rows[..., :4], rows[..., 4], rows[..., 5], np.array([len(picks)])]
+def detect(op: Op, offsets: Array, scores: Array, anchors: Array) -> list[Array]:
+    """SSD's post-process op."""
+    return post_process(op.options.custom, offsets, scores, anchors)
 
 
-def _corners(offsets: Array, anchors: Array, settings: Settings) -> Array:
-    scaled = offsets[:, :4] / np.array([settings[f"{part}_scale"] for part in "yxhw"], np.float32)
-    centres = scaled[:, :2] * anchors[:, 2:] + anchors[:, :2]
-    halves = np.exp(scaled[:, 2:]) * anchors[:, 2:] / 2
-    return np.hstack([centres - halves, centres + halves])
-
-
-def _pick_across_classes(boxes: Array, scores: Array, settings: Settings) -> list[Pick]:
-    kept = _suppress(boxes, scores.max(axis=1), settings["max_detections"], settings)
-    limit = settings["max_classes_per_detection"]
-    return [(anchor, class_id) for anchor in kept for class_id in _best_first(scores[anchor])[:limit]]
-
-
-def _pick_in_each_class(boxes: Array, scores: Array, settings: Settings) -> list[Pick]:
-    limit = min(settings.get("detections_per_class", DETECTIONS_PER_CLASS), settings["max_detections"])
-    picks = [
-        (anchor, class_id)
-        for class_id, column in enumerate(scores.T)
-        for anchor in _suppress(boxes, column, limit, settings)
-    ]
-    return sorted(picks, key=lambda pick: -scores[pick])[: settings["max_detections"]]
-
-
-def _suppress(boxes: Array, scores: Array, limit: int, settings: Settings) -> list[int]:
-    waiting = _best_first(scores)
-    waiting = waiting[scores[waiting] >= settings["nms_score_threshold"]]
-    areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-    kept: list[int] = []
-    while len(waiting) and len(kept) < limit:
-        best, waiting = waiting[0], waiting[1:]
-        kept.append(best)
-        sides = np.minimum(boxes[waiting, 2:], boxes[best, 2:]) - np.maximum(
-            boxes[waiting, :2], boxes[best, :2]
-        )
-        shared = sides.clip(min=0).prod(axis=1)
-        waiting = waiting[shared <= settings["nms_iou_threshold"] * (areas[waiting] + areas[best] - shared)]
-    return kept
-
-
-def _best_first(scores: Array) -> Array:
-    return np.argsort(-scores, kind="stable")
-
-
-KERNELS: dict[str, Kernel] = _ARITHMETIC_KERNELS | _SHAPE_KERNELS | _IMAGE_KERNELS | {SSD_OP: post_process}
+KERNELS: dict[str, Kernel] = _ARITHMETIC_KERNELS | _SHAPE_KERNELS | _IMAGE_KERNELS | {SSD_OP: detect}
