@@ -11,7 +11,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from edgesight.config.document import ConfigErrors
 from edgesight.config.loading import config_from_table
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import BadKey, InputError, Unavailable
+from edgesight.inference.sizing import first_detector
 from edgesight.models.catalogue import DEFAULT_DETECTOR, catalogue_files
 from edgesight.pipeline.snapshots import encode_jpeg
 from edgesight.progress import ProgressBar
@@ -187,8 +188,7 @@ def demo_tables(folder: Path, source: str | None, say: Callable[[str], None]) ->
     """The config's `models` and `cameras` tables."""
     camera: Table = {"source": source}
     try:
-        catalogue_files(ModelConfig(name=DEFAULT_DETECTOR))
-        models: Table = {DEFAULT_DETECTOR: {}}
+        models: Table = {_fetch_detector(): {}}
         if not source:
             camera = {"source": str(downloads.fetch(SAMPLE_CLIP)), "loop": True, "labels": ["person"]}
     except Unavailable:
@@ -200,6 +200,16 @@ def demo_tables(folder: Path, source: str | None, say: Callable[[str], None]) ->
         if not source:
             camera = {"source": str(_write_scene(folder / "scene")), "loop": True, "fps": 10}
     return {"models": models, "cameras": {"camera": camera | PLACES}}
+
+
+def _fetch_detector() -> str:
+    """Its name. SSD may still be in the cache when the better one can't be had. Raises Unavailable."""
+    if (name := first_detector()) != DEFAULT_DETECTOR:
+        with suppress(Unavailable):
+            catalogue_files(ModelConfig(name=name))
+            return name
+    catalogue_files(ModelConfig(name=DEFAULT_DETECTOR))
+    return DEFAULT_DETECTOR
 
 
 def _write_scene(folder: Path) -> Path:

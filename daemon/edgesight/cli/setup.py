@@ -17,7 +17,8 @@ from edgesight.config.schema import Config, default_device_name
 from edgesight.doctor.checks import Check
 from edgesight.doctor.report import diagnose
 from edgesight.errors import InputError
-from edgesight.models.catalogue import CATALOGUE, CORAL_DETECTOR, DEFAULT_DETECTOR
+from edgesight.inference.sizing import first_detector
+from edgesight.models.catalogue import CATALOGUE, CORAL_DETECTOR
 
 COLOURS = {"ok": "green", "absent": None, "warning": "yellow", "problem": "red"}
 STATUS_WIDTH, NAME_WIDTH = 8, 15
@@ -158,7 +159,7 @@ def _write(path: Path, text: str, *, replace: bool) -> None:
 def first_config(cameras: Sequence[FoundCamera]) -> str:
     """The commented TOML for these cameras and this board's accelerators."""
     corals = find_corals()
-    model = CORAL_DETECTOR if corals else DEFAULT_DETECTOR
+    model = CORAL_DETECTOR if corals else first_detector()
     return _TEMPLATE.format(
         device=_quoted(default_device_name()),
         model=model,
