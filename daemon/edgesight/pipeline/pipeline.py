@@ -118,6 +118,7 @@ class DetectionPipeline(Pipeline):
         super().__init__(config, models[config.model], parameters, "motion", "inference", "tracking")
         assert self._predictor.model
         self._pixels = self._predictor.model.pixels
+        self._takes_crops = self._predictor.model.family.takes_crops
         self._rules = Rules(config, parameters.rules)
         self._snapshots = Snapshots()
         self._refinement: Refinement | None = None
@@ -203,6 +204,7 @@ class DetectionPipeline(Pipeline):
 
     def _configure_detection(self) -> None:
         config, p = self._config, self._parameters
+        config = config if self._takes_crops else replace(config, regions=False)
         self._configure_motion()
         self._scheduler = self._motion and Scheduler(
             config, self._pixels, self._motion, p.scheduler, p.regions
@@ -296,7 +298,9 @@ class DetectionPipeline(Pipeline):
         # With `motion = false` a result is the model's own output, so its boxes aren't smoothed.
         box = track.box if is_predicted or self._config.motion else track.detection.box
         zones = self._rules.zones_of(track)
-        return Detection(track.label, track.class_id, track.score, box, track.id, zones, is_predicted)
+        found = Detection(track.label, track.class_id, track.score, box, track.id, zones, is_predicted)
+        seen = track.detection
+        return found.with_shapes_of(seen, seen.box, box if is_predicted else seen.box)
 
 
 class WholeFramePipeline(Pipeline):

@@ -225,7 +225,8 @@ def place(found: Detection, mosaic: Mosaic, p: RegionParameters) -> Placed | Non
             gaps = x0 - left, y0 - top, right - x1, bottom - y1
             is_cut = any(gap < p.seam_share and 0 < edge < 1 for gap, edge in zip(gaps, window, strict=True))
             box = box_from(window, clip_box(box_within(slot, found.box)))
-            return Placed(Detection(found.label, found.class_id, found.score, box), window, is_cut)
+            moved = Detection(found.label, found.class_id, found.score, box)
+            return Placed(moved.with_shapes_of(found, slot, window), window, is_cut)
     return None
 
 
