@@ -43,6 +43,7 @@ class ModelStats:
     failures: int = 0
     optimized: bool = False
     served: int = 0  # requests answered for other devices
+    warnings: tuple[str, ...] | None = None  # what was assumed in reading it, such as its scaling
 
 
 @dataclass(frozen=True, kw_only=True)

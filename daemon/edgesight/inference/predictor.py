@@ -156,6 +156,7 @@ class Predictor:
             workers=len(slots),
             failures=supervisor.failures,
             optimized=bool(slots) and slots[0].candidate.optimized,
+            warnings=supervisor.warnings or None,
         )
 
     def worker_pids(self) -> list[int]:

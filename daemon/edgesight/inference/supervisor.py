@@ -12,6 +12,7 @@ from edgesight.inference.launcher import Launcher, inference_timeout
 from edgesight.inference.pool import Slot, WorkerPool
 from edgesight.inference.probing import probe_backend
 from edgesight.inference.selection import BackendSelector
+from edgesight.inference.trial import trial_warnings
 from edgesight.inference.validation import IDLE_SECONDS, ShadowValidator
 from edgesight.isolation import Cancelled, CancelScope, WorkerFailed
 from edgesight.models.model import Model
@@ -45,6 +46,7 @@ class Supervisor:
         self.active: Candidate | None = None  # the latest to have served
         self.validator: ShadowValidator | None = None
         self.failures = 0
+        self.warnings: tuple[str, ...] = ()  # from reading the model, and from its trial
         self.settled = threading.Event()  # the first try is over, whether or not it worked
         self.pool = WorkerPool(on_failure=self._wake)
         self.pool.refuse(f"model {name} is starting")
@@ -168,6 +170,7 @@ class Supervisor:
         if not self._selector.admit(candidate, worker.placement):
             worker.close()
             return
+        self.warnings = (*candidate.model.warnings, *(trial_warnings(candidate.model) or ()))
         moved, old_validator = candidate != self.active, self.validator
         if moved:
             self.active, self.validator = candidate, self._selector.validator_for(candidate, self._wake)

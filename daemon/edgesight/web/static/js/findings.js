@@ -54,26 +54,31 @@ const foot = ([x0, , x1, y1]) => [(x0 + x1) / 2, y1];
 
 const colour = (classId) => ({ "--colour": PALETTE[classId % PALETTE.length] });
 
-function detection({ label, class_id, score, box, track }) {
+function detection({ label, class_id, score, box, track, keypoints, polygons }) {
   const trail = trails.get(track)?.map(({ point }) => point);
   return svg(
     "g",
     { class: classes("detection", !track && "unconfirmed"), ...colour(class_id) },
     trail && [svg("path", { class: "trail", d: pathThrough(trail) }), circle(foot(box), 3.5, "foot")],
+    polygons && area({ polygons }),
+    keypoints && skeleton(keypoints),
     rectangle(box, "box"),
     tag(`${label} ${percent(score)}`, box, { quiet: !track }),
   );
 }
 
 function pose({ keypoints }, rank) {
+  return svg("g", colour(rank), skeleton(keypoints));
+}
+
+function skeleton(keypoints) {
   const joints = keypoints.map(({ x, y, score }) => score >= FAINTEST_KEYPOINT && [x, y]);
-  const bones = BONES.map((ends) => ends.map((index) => joints[index])).filter((ends) => ends.every(Boolean));
-  return svg(
-    "g",
-    colour(rank),
-    bones.map((ends) => svg("path", { class: "bone", d: pathThrough(ends) })),
-    joints.filter(Boolean).map((point) => circle(point, 3, "joint")),
-  );
+  const pairs = joints.length === 17 ? BONES : [];
+  const bones = pairs.map((ends) => ends.map((index) => joints[index])).filter((ends) => ends.every(Boolean));
+  return [
+    ...bones.map((ends) => svg("path", { class: "bone", d: pathThrough(ends) })),
+    ...joints.filter(Boolean).map((point) => circle(point, 3, "joint")),
+  ];
 }
 
 function segment(found) {

@@ -53,6 +53,7 @@ function modelCard(stats, name) {
       ...(model.served && { served: count(model.served) }),
     }),
     html("p", { class: part.cause ? part.tone : "reason" }, `Why: ${model.reason}`),
+    ...(model.warnings ?? []).map((warning) => html("p", { class: "reason" }, `Note: ${warning}`)),
   );
 }
 
