@@ -1,5 +1,6 @@
 from dataclasses import asdict
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -57,7 +58,8 @@ def test_the_first_stage_does_what_opencv_does(frame, size, resize, channels, ch
     picture = RgbPicture(random.integers(0, 256, (*frame[::-1], 3), np.uint8))
     (sent,), sent_window, *_ = preprocess(model, picture)
     model.takes_frames = False
-    (expected,), window, *_ = preprocess(model, picture)
+    with patch("edgesight.models.preprocess.MAX_ANTIALIASED_SIDE", 0):  # as on a GPU
+        (expected,), window, *_ = preprocess(model, picture)
     got = gpu_stages.frame_to_input(sent.shape[2:0:-1], dtype, **asdict(pixels))(sent)
     assert (got.dtype, sent_window) == (expected.dtype, window)
     np.testing.assert_allclose(got.astype(float), expected, atol=1.5 / std[0])
@@ -71,9 +73,9 @@ def test_the_last_stage_keeps_each_places_best_class(transposed):
         return gpu_stages.condense(scores.shape, decoder, transposed=transposed)(scores)
 
     v5, v8 = rows[..., 5:] * rows[..., 4:5], rows[..., 4:]
-    for decoder, scores, as_columns in (("yolov5", v5, transposed), ("yolov8", v8, not transposed)):
+    for decoder, scores in (("yolov5", v5), ("yolov8", v8)):
         expected = np.dstack([rows[..., :4], scores.max(-1), scores.argmax(-1)])
-        np.testing.assert_allclose(condensed(decoder, rows.swapaxes(1, 2) if as_columns else rows), expected)
+        np.testing.assert_allclose(condensed(decoder, rows.swapaxes(1, 2) if transposed else rows), expected)
     planes = rows.reshape(1, 4, 5, 9)
     got = condensed("segmentation", planes.transpose(0, 3, 1, 2) if transposed else planes)
     np.testing.assert_array_equal(got, planes.argmax(-1))

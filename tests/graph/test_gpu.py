@@ -21,7 +21,10 @@ def test_a_chain_hands_its_buffers_on(on_gpu):
         ("deeplabv3_257_float_metadata.tflite", "segmentation_input_rotation0.jpg", [1, 257, 257]),
     ],
 )
-def test_the_stages_match_the_cpu_with_no_read_back_between_them(on_gpu, model, picture, answer_shape):
+def test_the_stages_match_the_cpu_with_no_read_back_between_them(
+    on_gpu, monkeypatch, model, picture, answer_shape
+):
+    monkeypatch.setattr("edgesight.models.preprocess.MAX_ANTIALIASED_DETECTOR_SIDE", 0)  # as on a GPU
     rgb = sample_rgb(picture)
     with edgesight.load(sample(model), backend="xnnpack", threshold=0.4, optimize=False) as on_cpu:
         expected = to_plain(on_cpu(rgb).findings)

@@ -13,6 +13,8 @@ REFERENCE_AP50 = {
     "yolov8n_416_int8.tflite": 0.525,
     "yolov8n_224_float_io.tflite": 0.374,
     "yolov5n_640_uint8.tflite": 0.459,
+    "yolov8n_640_wide_input_scale.tflite": 0.519,
+    "yolox_nano_416.tflite": 0.501,
 }
 
 

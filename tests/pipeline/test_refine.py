@@ -83,3 +83,17 @@ def test_requests_past_the_backlog_are_refused_and_closing_answers_the_rest(colo
     refiner.go.set()
     assert answers[-1] is None
     assert answers[BACKLOG - 1].result(30) is None
+
+
+def test_a_pose_or_mask_detector_adds_its_shapes_to_the_event(ssd, open_model):
+    pixels = draw(size=(1280, 720))
+    pixels[200:700, 700:1200] = cv2.resize(sample_rgb("squat.bmp"), (500, 500))
+    events = []
+    for name in ("yolov8n_pose_256_bare.tflite", "yolov8n_seg_256.tflite"):
+        with closing(Refiner(open_model(sample(name)))) as refiner:
+            events += refining(ssd, refiner, ("person",)).hold(pixels, 0.5).finish().events("refine")
+    posed, masked = events
+    nose = posed.poses[0].keypoints[0]
+    assert (nose.x * 1280, nose.y * 720) == pytest.approx((700 + 0.59 * 500, 200 + 0.33 * 500), abs=20)
+    assert masked.segments[0].box == pytest.approx(masked.box, abs=0.08)
+    assert posed.classes[0].label == masked.classes[0].label == "person"

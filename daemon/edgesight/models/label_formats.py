@@ -60,6 +60,16 @@ def _yaml(text: str) -> Any:
     import yaml
 
     class Loader(yaml.BaseLoader):  # it keeps all as text: a class named `no` or `007` stays as it is
+        depth = 0
+
+        def compose_node(self, parent: Any, index: Any) -> Any:
+            if self.depth > limits.CONFIG_NESTING:
+                raise _Fault(f"it is nested too deeply: the limit is {limits.CONFIG_NESTING}")
+            self.depth += 1
+            node = super().compose_node(parent, index)
+            self.depth -= 1
+            return node
+
         def construct_mapping(self, node: Any, deep: bool = False) -> Any:
             mapping = super().construct_mapping(node, deep)
             _without_repeats([(key.value, None) for key, _ in node.value])

@@ -1,12 +1,13 @@
 """A model's operators as a graph, and what its last ones tell of the values in its outputs."""
 
 import functools
+import importlib
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
-import tflite
 from tflite.Model import Model
+from tflite.utils import BUILTIN_OPCODE2NAME
 
 from edgesight import limits
 from edgesight.models.structure import DTYPES
@@ -128,7 +129,7 @@ class OperatorGraph:
         table = self._graph.Operators(number)
         code = self._model.OperatorCodes(table.OpcodeIndex())
         custom = (code.CustomCode() or b"")[:200].decode(errors="replace")
-        name = custom or tflite.BUILTIN_OPCODE2NAME.get(code.BuiltinCode(), "")
+        name = custom or BUILTIN_OPCODE2NAME.get(code.BuiltinCode(), "")
         return Operator(name, _numbers(table.InputsAsNumpy()), _numbers(table.OutputsAsNumpy()), table)
 
     def _trace(self, tensor: int) -> Array:
@@ -212,6 +213,8 @@ def _numbers(vector: Array | int) -> list[int]:
 
 
 def _options(operator: Operator, kind: str) -> Any:
-    table, options = operator.table.BuiltinOptions(), getattr(tflite, kind)()
+    # By its module: the command line doesn't run the package's __init__.
+    options = getattr(importlib.import_module(f"tflite.{kind}"), kind)()
+    table = operator.table.BuiltinOptions()
     options.Init(table.Bytes, table.Pos)
     return options

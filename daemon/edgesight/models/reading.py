@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -35,6 +35,7 @@ from edgesight.models.structure import (
     is_tflite,
     read_structure,
 )
+from edgesight.tensors import TensorSpec
 
 log = logging.getLogger(__name__)
 
@@ -66,12 +67,15 @@ def read_model(
     except UnreadableModel as error:
         raise InputError(f"{path}: {error}") from None
     graph, entry, label_file = OperatorGraph(content), entry_of(content), _label_file(path, settings, zipped)
+    label_count = label_file.count if label_file else len(metadata.labels) or None
     try:
-        info = _describe(structure, metadata, graph, label_file)
+        info = _describe(structure, metadata, graph, label_count)
         asked = settings if settings.task or settings.decoder else metadata
         family, layout = recognise(info, asked.task, asked.decoder)
     except UnreadableModel as error:
         raise InputError(_explain(path, structure, error)) from None
+    if metadata.decoder == family.name:
+        layout = replace(layout, sure=True, confirmed=True)
     if label_file:
         labels = label_file.by_class(layout.class_count, has_background=layout.has_background)
     else:
@@ -93,10 +97,23 @@ def read_model(
         labels=labels,
         needs_trial=settings.trial and not (entry and scaling_source != "config" and asked is metadata),
     )
-    model = replace(model, warnings=tuple(_assumptions(model)))
+    model = replace(model, warnings=tuple(_assumptions(model, None if label_file else label_count)))
     for warning in model.warnings:
         warn_once(f"{path}: {warning}")
     return model
+
+
+def count_classes(content: bytes, label_count: int, task: Any, decoder: str | None) -> int | None:
+    """The classes of a .tflite as it would be read with that many labels. None if it doesn't show."""
+    with suppress(UnreadableModel):
+        structure = read_structure(content)
+        with suppress(UnreadableModel):
+            info = _describe(structure, Metadata(), OperatorGraph(content), label_count)
+            return recognise(info, task, decoder)[1].class_count
+        match structure.outputs:
+            case [TensorSpec(shape=(1, count))] if count > 1:
+                return count
+    return None
 
 
 def _starts_as_tflite(path: Path) -> bool:
@@ -120,7 +137,7 @@ def _label_file(path: Path, settings: ModelConfig, zipped: ZippedModel | None) -
 
 
 def _describe(
-    structure: Structure, metadata: Metadata, graph: OperatorGraph, label_file: LabelFile | None
+    structure: Structure, metadata: Metadata, graph: OperatorGraph, label_count: int | None
 ) -> ModelInfo:
     size = picture_layout(structure.inputs).size
     origins, last_ops = [], []
@@ -131,7 +148,6 @@ def _describe(
             last_op = graph.last_op(position)
         origins.append(origin)
         last_ops.append(last_op)
-    label_count = label_file.count if label_file else len(metadata.labels) or None
     return ModelInfo(structure, metadata, size, origins, last_ops, label_count)
 
 
@@ -154,7 +170,9 @@ def _explain(path: Path, structure: Structure, error: UnreadableModel) -> str:
     )
 
 
-def _assumptions(model: Model) -> Iterator[str]:
+def _assumptions(model: Model, packed_labels: int | None) -> Iterator[str]:
+    if packed_labels and (classes := model.layout.class_count) not in (None, packed_labels):
+        yield f"it holds {packed_labels} labels for {classes} classes, so names may be off (set labels_file)"
     if model.layout.warning:
         yield model.layout.warning
     if model.scaling_source == "guess":

@@ -10,6 +10,9 @@ from concurrent.futures import Future, wait
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import cv2
+import numpy as np
+
 from edgesight.cameras.frame import Frame, Picture, RgbPicture
 from edgesight.config.schema import RefineConfig
 from edgesight.errors import EdgesightError
@@ -28,7 +31,7 @@ from edgesight.geometry import (
 from edgesight.inference.predictor import Predictor
 from edgesight.models.catalogue import is_promptable
 from edgesight.pipeline.rules import LabelFilter, event_of
-from edgesight.results import Classification, Detection, Event, Keypoint, Result
+from edgesight.results import Classification, Detection, Event, Keypoint, Pose, Result, Segment
 from edgesight.tracking.track import Track
 
 log = logging.getLogger(__name__)
@@ -105,6 +108,10 @@ def _square_around(box: Box, picture: Picture, context: float) -> Box:
 
 def _in_frame(result: Result, window: Box) -> Result:
     """Outlines and keypoints, from fractions of the crop to fractions of the frame."""
+    found = result.detections or ()
+    masks = tuple(map(_as_segment, (each for each in found if each.polygons)))
+    bodies = tuple(Pose(each.score, each.keypoints) for each in found if each.keypoints)
+    result = replace(result, segments=masks or result.segments, poses=bodies or result.poses)
     segments = result.segments and tuple(
         replace(
             segment,
@@ -124,6 +131,12 @@ def _in_frame(result: Result, window: Box) -> Result:
         for pose in result.poses
     )
     return replace(result, segments=segments, poses=poses)
+
+
+def _as_segment(found: Detection) -> Segment:
+    polygons = found.polygons or ()
+    share = sum(cv2.contourArea(np.array(polygon, np.float32)) for polygon in polygons)
+    return Segment(found.label, found.class_id, share, found.box, polygons)
 
 
 class Refinement:
@@ -205,8 +218,9 @@ def tally(votes: list[tuple[float, Result]]) -> tuple[str | None, dict[str, Any]
     if not answered:
         return None, {}
     _, best = max(answered, key=lambda vote: vote[0])
-    if best.segments or best.poses:
-        return "shape", {"segments": best.segments, "poses": best.poses}
+    shapes = {"segments": best.segments, "poses": best.poses} if best.segments or best.poses else {}
+    if shapes and not best.detections:
+        return "shape", shapes
     total = sum(quality for quality, _ in answered)
     scores: dict[tuple[str, int], float] = defaultdict(float)
     for quality, result in answered:
@@ -215,4 +229,4 @@ def tally(votes: list[tuple[float, Result]]) -> tuple[str | None, dict[str, Any]
         for key, score in {(f.label, f.class_id): f.score for f in reversed(found)}.items():
             scores[key] += score * quality / total
     classes = sorted((Classification(*key, score) for key, score in scores.items()), key=lambda c: -c.score)
-    return classes[0].label, {"classes": tuple(classes)}
+    return classes[0].label, {"classes": tuple(classes), **shapes}

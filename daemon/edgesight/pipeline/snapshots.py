@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 
 from edgesight.cameras.frame import Frame, Picture
-from edgesight.geometry import Point, shrunk
-from edgesight.results import Classification, Detection, Finding, Pose, Segment, Snapshot
+from edgesight.geometry import Point, Polygon, shrunk
+from edgesight.results import Classification, Detection, Finding, Keypoint, Pose, Segment, Snapshot
 from edgesight.tensors import Array
 from edgesight.tracking.track import Track
 
@@ -24,6 +24,7 @@ INK: Colour = (16, 16, 16)
 TENTATIVE: Colour = (170, 170, 170)
 SHOWN_ID_LENGTH = 4
 MIN_KEYPOINT_SCORE = 0.2
+COCO_KEYPOINTS = 17
 BONES = (
     (0, 1), (0, 2), (1, 3), (2, 4), (5, 6), (5, 7), (7, 9), (6, 8), (8, 10),
     (5, 11), (6, 12), (11, 12), (11, 13), (13, 15), (12, 14), (14, 16),
@@ -68,9 +69,10 @@ class Canvas:
                 case Classification():
                     self.tag(f"{found.label} {found.score:.0%}", (0, 0), colour_of(found.label), rows=rank)
                 case Pose():
-                    self._pose(found)
+                    self._keypoints(found.keypoints, colour_of("person"))
                 case Segment():
-                    self._segment(found)
+                    self._mask(found.polygons, colour_of(found.label))
+                    self.tag(found.label, found.box[:2], colour_of(found.label))
 
     def path(self, points: Sequence[Point], colour: Colour, *, closed: bool = False) -> None:
         corners = np.array([self._at(*point) for point in points], np.int32)
@@ -93,24 +95,25 @@ class Canvas:
                 if found.track
                 else (text, TENTATIVE)
             )
+        if found.polygons:
+            self._mask(found.polygons, colour)
+        self._keypoints(found.keypoints or (), colour)
         cv2.rectangle(self.pixels, self._at(*found.box[:2]), self._at(*found.box[2:]), colour, self._stroke)
         self.tag(text, found.box[:2], colour, rows=-1)
 
-    def _pose(self, found: Pose) -> None:
-        seen = {n: self._at(p.x, p.y) for n, p in enumerate(found.keypoints) if p.score >= MIN_KEYPOINT_SCORE}
-        for start, end in BONES:
+    def _keypoints(self, keypoints: Sequence[Keypoint], colour: Colour) -> None:
+        seen = {n: self._at(p.x, p.y) for n, p in enumerate(keypoints) if p.score >= MIN_KEYPOINT_SCORE}
+        for start, end in BONES if len(keypoints) == COCO_KEYPOINTS else ():
             if start in seen and end in seen:
-                cv2.line(self.pixels, seen[start], seen[end], colour_of("person"), self._stroke, cv2.LINE_AA)
+                cv2.line(self.pixels, seen[start], seen[end], colour, self._stroke, cv2.LINE_AA)
         for point in seen.values():
             cv2.circle(self.pixels, point, 2 * self._stroke, (255, 255, 255), cv2.FILLED, cv2.LINE_AA)
 
-    def _segment(self, found: Segment) -> None:
-        colour = colour_of(found.label)
-        outlines = [np.array([self._at(*point) for point in polygon], np.int32) for polygon in found.polygons]
+    def _mask(self, polygons: Sequence[Polygon], colour: Colour) -> None:
+        outlines = [np.array([self._at(*point) for point in polygon], np.int32) for polygon in polygons]
         tinted = cv2.fillPoly(self.pixels.copy(), outlines, colour)
         cv2.addWeighted(tinted, 0.4, self.pixels, 0.6, 0, dst=self.pixels)
         cv2.polylines(self.pixels, outlines, True, colour, self._stroke, cv2.LINE_AA)
-        self.tag(found.label, found.box[:2], colour)
 
     def _at(self, x: float, y: float) -> tuple[int, int]:
         return round(x * (self._width - 1)), round(y * (self._height - 1))

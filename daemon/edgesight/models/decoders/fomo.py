@@ -54,12 +54,17 @@ def _decode(model: Model, outputs: Sequence[Array], window: Box, threshold: floa
         count, groups = cv2.connectedComponents(mask)
         for group in range(1, count):
             one = own.only(groups.flat[own.rows] == group)
-            objects.append(
-                [*one.boxes[:, :2].min(axis=0), *one.boxes[:, 2:].max(axis=0), one.scores.max(), class_id]
-            )
+            objects.append([*_box_of(one), one.scores.max(), class_id])
     table = np.reshape(objects, (-1, 6))
     found = Proposals(table[:, :4], table[:, 4], table[:, 5], np.arange(len(table)))
     return list(model.to_detections(found, window).values())
+
+
+def _box_of(cells: Proposals) -> Array:
+    """The size of the cells, around their centre weighted by score, which moves by less than a cell."""
+    centre = np.average((cells.boxes[:, :2] + cells.boxes[:, 2:]) / 2, 0, cells.scores)
+    size = cells.boxes[:, 2:].max(axis=0) - cells.boxes[:, :2].min(axis=0)
+    return boxes.corners(centre, size)
 
 
 FOMO = Family(

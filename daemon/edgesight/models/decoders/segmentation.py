@@ -25,7 +25,7 @@ TOLERANCE_PIXELS = 0.75
 MIN_STRIDE, MAX_STRIDE = 0.9, 1.9
 MIN_GRID_STRIDE = 7.0
 MIN_LOGIT = 1.1  # a segmenter's largest, on any picture
-MIN_LIKENESS = 0.4
+MIN_LIKENESS = 0.7
 ROUNDING = 0.01
 PICTURE = "a model that gives a picture, such as an enhancer or an upscaler"
 HEATMAPS = "a model that gives heatmaps, as of keypoints or centres"
@@ -104,12 +104,10 @@ def _find_fault(model: Model, outputs: Sequence[Array], rgb: Array) -> str | Non
 
 
 def _follows(planes: Array, rgb: Array) -> bool:
-    """Whether each plane rises and falls with the picture's brightness."""
-    light = cv2.resize(rgb, planes.shape[1::-1]).mean(axis=2).ravel()
-    with np.errstate(all="ignore"):
-        return all(
-            np.corrcoef(light, plane.ravel())[0, 1] > MIN_LIKENESS for plane in planes.transpose(2, 0, 1)
-        )
+    """Whether each plane rises and falls with one of the picture's colours, or with its brightness."""
+    colours = cv2.resize(rgb, planes.shape[1::-1]).reshape(-1, 3).T
+    likeness = np.corrcoef([*planes.reshape(-1, 3).T, *colours, colours.mean(axis=0)])[:3, 3:]
+    return bool((likeness.max(axis=1) > MIN_LIKENESS).all())
 
 
 def _condense(model: Model) -> Model | None:

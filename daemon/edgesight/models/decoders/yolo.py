@@ -61,9 +61,10 @@ def _dense_head(
         return None  # as YOLOX's are
     if not any(score_origins <= kinds for kinds in (PROBABILITIES, UNTOLD, {Origin.CONSTANT})):
         return None  # logits, or keypoints among them
+    is_usual = score_origins <= PROBABILITIES and box_origins == {Origin.ARITHMETIC}
     return BoxLayout(
         count,
-        confirmed=score_origins <= PROBABILITIES or bool(info.metadata.ultralytics_task),
+        confirmed=is_usual or bool(info.metadata.ultralytics_task),
         transposed=columns.transposed,
         output_order=(columns.output,),
         boxes=box,

@@ -96,7 +96,7 @@ def condense(shape: Sequence[int], decoder: str, *, transposed: bool) -> g.Graph
     if decoder == "segmentation":
         return g.Graph(scores, g.arg_max(scores, 1 if transposed else 3))
     is_v5 = decoder == "yolov5"
-    rows = scores if is_v5 != transposed else scores.transpose(0, 2, 1)
+    rows = scores.transpose(0, 2, 1) if transposed else scores
     by_class = rows[..., 5:] if is_v5 else rows[..., 4:]
     best = g.reduce_max(by_class, -1, keepdims=True)
     class_ids = g.cast(g.arg_max(by_class), "float32")[..., None]
