@@ -7,7 +7,10 @@ import edgesight
 from edgesight import graph as g
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import InputError
-from edgesight.models.reading import read_model
+from edgesight.graph.tensor import Node, result_of
+from edgesight.graph.writer import pack, unpack
+from edgesight.models.reading import open_variants, read_model
+from edgesight.models.structure import EDGETPU_OP
 
 SIDE = 192
 CELLS = 24 * 24 + 12 * 12 + 6 * 6
@@ -141,3 +144,25 @@ def test_logits_that_look_like_an_embedding_are_read_when_asked_for(tmp_path, im
     with pytest.raises(InputError, match='set task = "classification"'):
         read_model(path)
     assert read_model(path, ModelConfig(task="classification")).decoder == "classifier"
+
+
+def test_one_label_names_the_foreground_of_one_plane(tmp_path, image):
+    plane = np.full((SIDE, SIDE, 1), -5.0)
+    plane[: SIDE // 4] = 5
+    (found,) = run(tmp_path, image, g.sigmoid(dense(image, plane, -5)), labels=["selfie"]).segments
+    assert (found.label, found.class_id, found.area) == ("selfie", 1, 0.25)
+
+
+def test_a_compiled_twin_is_read_as_the_cpu_file_is(tmp_path, image):
+    keypoints = [dense(image, one_row(2, 7, 80, 9)) * 1.0, g.sigmoid(sure_at(image, 7))] * 5
+    output = g.concatenate([boxes_at(image, 7), g.sigmoid(sure_at(image, 7)), *keypoints], 2).transpose(
+        0, 2, 1
+    )
+    g.Graph(image, output).save(tmp_path / "m.tflite")
+    compiled = unpack(g.Graph(image, result_of(Node("CUSTOM", (image,)), output.shape, "float32")).to_bytes())
+    compiled.operatorCodes[0].customCode = EDGETPU_OP
+    (tmp_path / "m_edgetpu.tflite").write_bytes(pack(compiled))
+    assert read_model(tmp_path / "m_edgetpu.tflite").decoder == "yolov8"  # by its shape alone
+    for name in ("m.tflite", "m_edgetpu.tflite"):
+        twin = open_variants(ModelConfig(path=tmp_path / name)).edgetpu
+        assert (twin.decoder, twin.layout.class_count) == ("yolo_pose", 1)

@@ -23,8 +23,14 @@ _DEVICE_TREE_MODEL = Path("/sys/firmware/devicetree/base/model")
 
 WHEEL_ARCHITECTURES = ("x86_64", "aarch64")  # PyPI has the libraries below for these
 WHEEL_GLIBC = (2, 27)
-LIBRARY_WHEELS = ("numpy>=1.24,<3", "opencv-python-headless>=4.6,<6", "av>=10,<20", "pillow>=9.4,<14")
-LIBRARY_PACKAGES = ("python3-numpy", "python3-opencv", "python3-av", "python3-pil")
+LIBRARY_WHEELS = (
+    "numpy>=1.24,<3",
+    "opencv-python-headless>=4.6,<6",
+    "av>=10,<20",
+    "pillow>=9.4,<14",
+    "pyyaml>=6",
+)
+LIBRARY_PACKAGES = ("python3-numpy", "python3-opencv", "python3-av", "python3-pil", "python3-yaml")
 LIBEDGETPU_RELEASES = "https://github.com/feranick/libedgetpu/releases"
 
 
@@ -155,7 +161,7 @@ class Build:
 
     runtime: Runtime | None  # None leaves the capi, numpy and remote backends
     why_no_runtime: str | None
-    system_libraries: bool  # numpy, OpenCV, PyAV and Pillow come from the system's packages, not from PyPI
+    system_libraries: bool  # LIBRARY_PACKAGES take the place of LIBRARY_WHEELS
 
     def __str__(self) -> str:
         runtime = self.runtime.name if self.runtime else f"the numpy backend ({self.why_no_runtime})"

@@ -82,6 +82,10 @@ class OutputLayout:
     transposed: bool = False  # the output's axes are swapped from what is usual
     warning: str | None = None
 
+    def takes_labels(self, count: int) -> bool:
+        """Whether that many name its classes, with or without any background."""
+        return self.class_count in (None, count, count + self.has_background)
+
 
 class Proposals(NamedTuple):
     """A detector's boxes before suppression, as corners in fractions of the input."""

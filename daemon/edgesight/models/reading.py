@@ -22,7 +22,7 @@ from edgesight.models.exports import advice_by_content, export_advice
 from edgesight.models.file import ModelFile
 from edgesight.models.labels import LabelFile, without_unused
 from edgesight.models.metadata import Metadata, read_metadata
-from edgesight.models.model import MINUS_ONE_TO_ONE, Model, ModelInfo, ModelVariants
+from edgesight.models.model import MINUS_ONE_TO_ONE, Model, ModelInfo, ModelVariants, OutputLayout
 from edgesight.models.operators import OperatorGraph, Origin
 from edgesight.models.preprocess import describe_scaling, picture_layout, pixel_format
 from edgesight.models.structure import (
@@ -48,11 +48,14 @@ warn_once = functools.lru_cache(maxsize=64)(log.warning)
 
 
 def read_model(
-    path: Path, settings: ModelConfig = DEFAULTS, fetch: Callable[[], Path | None] | None = None
+    path: Path,
+    settings: ModelConfig = DEFAULTS,
+    fetch: Callable[[], Path | None] | None = None,
+    stated_decoder: str | None = None,
 ) -> Model:
     """Read one .tflite, or a zip that holds one, with no runtime. Raises InputError with the cause.
 
-    `fetch` is as for `ModelFile`.
+    `fetch` is as for `ModelFile`. `stated_decoder` counts as if the file's own notes named it.
     """
     if (advice := export_advice(path.name)) and not _starts_as_tflite(path):
         raise InputError(f"{path}: it is {advice}")
@@ -66,6 +69,7 @@ def read_model(
         metadata = _metadata(content, structure, zipped)
     except UnreadableModel as error:
         raise InputError(f"{path}: {error}") from None
+    metadata = replace(metadata, decoder=stated_decoder or metadata.decoder)
     graph, entry, label_file = OperatorGraph(content), entry_of(content), _label_file(path, settings, zipped)
     label_count = label_file.count if label_file else len(metadata.labels) or None
     try:
@@ -75,11 +79,11 @@ def read_model(
     except UnreadableModel as error:
         raise InputError(_explain(path, structure, error)) from None
     if metadata.decoder == family.name:
-        layout = replace(layout, sure=True, confirmed=True)
+        layout = replace(family.recognise(info) or layout, sure=True, confirmed=True)
     if label_file:
         labels = label_file.by_class(layout.class_count, has_background=layout.has_background)
     else:
-        labels = without_unused(metadata.labels) or (entry and entry.labels) or layout.labels
+        labels = without_unused(_packed_labels(metadata, layout)) or (entry and entry.labels) or layout.labels
     pixels, scaling_source = pixel_format(structure.inputs[0], family, metadata, settings, graph)
     file = ModelFile(path, content, fetch)
     model = Model(
@@ -109,7 +113,8 @@ def count_classes(content: bytes, label_count: int, task: Any, decoder: str | No
         structure = read_structure(content)
         with suppress(UnreadableModel):
             info = _describe(structure, Metadata(), OperatorGraph(content), label_count)
-            return recognise(info, task, decoder)[1].class_count
+            _, layout = recognise(info, task, decoder)
+            return label_count if layout.takes_labels(label_count) else layout.class_count
         match structure.outputs:
             case [TensorSpec(shape=(1, count))] if count > 1:
                 return count
@@ -134,6 +139,11 @@ def _label_file(path: Path, settings: ModelConfig, zipped: ZippedModel | None) -
     if settings.labels_file:
         return LabelFile(read_text(settings.labels_file, limits.LABEL_BYTES), str(settings.labels_file))
     return LabelFile(zipped.labels, f"{path}: labels.txt") if zipped and zipped.labels else None
+
+
+def _packed_labels(metadata: Metadata, layout: OutputLayout) -> dict[int, str]:
+    is_short = layout.has_background and len(metadata.labels) + 1 == layout.class_count
+    return {class_id + is_short: name for class_id, name in metadata.labels.items()}
 
 
 def _describe(
@@ -171,7 +181,8 @@ def _explain(path: Path, structure: Structure, error: UnreadableModel) -> str:
 
 
 def _assumptions(model: Model, packed_labels: int | None) -> Iterator[str]:
-    if packed_labels and (classes := model.layout.class_count) not in (None, packed_labels):
+    if packed_labels and not model.layout.takes_labels(packed_labels):
+        classes = model.layout.class_count
         yield f"it holds {packed_labels} labels for {classes} classes, so names may be off (set labels_file)"
     if model.layout.warning:
         yield model.layout.warning
@@ -199,10 +210,20 @@ def open_variants(settings: ModelConfig, *, download: bool = True) -> ModelVaria
         raise InputError(f"{edgetpu_path}: edgetpu_path needs a model that is compiled for the Edge TPU")
     if len(models) == 1 and (twin := _twin_beside(models[0], settings)):
         models.append(twin)
+    models = [_read_as_its_twin(model, models, settings) for model in models]
     # The Edge TPU compiler can drop the packed labels.
     labels = models[0].labels or models[-1].labels
     by_kind = {model.needs_edgetpu: _with_labels(model, labels) for model in models}
     return ModelVariants(cpu=by_kind.get(False), edgetpu=by_kind.get(True))
+
+
+def _read_as_its_twin(model: Model, models: list[Model], settings: ModelConfig) -> Model:
+    """The Edge TPU compiler hides the last ops, so the CPU file tells the family better."""
+    cpu = next((each for each in models if not each.needs_edgetpu), model)
+    shapes = [sorted(spec.shape for spec in each.outputs) for each in (cpu, model)]
+    if not model.needs_edgetpu or cpu.decoder == model.decoder or shapes[0] != shapes[1]:
+        return model
+    return read_model(model.path, settings, stated_decoder=cpu.decoder)
 
 
 def _with_labels(model: Model, labels: dict[int, str]) -> Model:

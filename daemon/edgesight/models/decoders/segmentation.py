@@ -47,7 +47,7 @@ def _recognise(info: ModelInfo) -> OutputLayout | None:
     if len(info.shape) == 2:
         fits = fits and (spec.holds_integers or (columns, rows) == info.input_size)
     confirmed = spec.holds_integers or info.origins[0].flat[0] == Origin.SOFTMAX or planes == info.label_count
-    count = planes if planes > 1 else None
+    count = planes if planes > 1 else 2 if info.label_count == 1 else None  # one label names the foreground
     return OutputLayout(count, fits, confirmed=confirmed, has_background=True, transposed=channels_first)
 
 
