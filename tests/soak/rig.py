@@ -1,7 +1,5 @@
 """The daemon with its broker and three RTSP cameras, and what can be seen of it from outside."""
 
-import json
-import sqlite3
 import subprocess
 import time
 from contextlib import ExitStack, closing, suppress
@@ -10,11 +8,13 @@ from typing import NamedTuple
 import psutil
 
 from edgesight.graph.networks import self_test
-from tests.soak.parts import Relay, SmallDisk, WallClock
+from tests.soak.parts import SmallDisk, WallClock
 from tests.support.broker import Broker, Subscriber
 from tests.support.daemon import BASE, DEVICE, Daemon
+from tests.support.relay import Relay
 from tests.support.rtsp import RtspCamera
 from tests.support.samples import SSD, sample
+from tests.support.state_file import query
 from tests.support.system import tool
 
 CAMERAS = ("street", "porch", "yard")
@@ -93,18 +93,18 @@ class Rig(ExitStack):
 
     def events_recorded(self):
         """By the state file of a daemon that has stopped."""
-        copy = self._folder / "state.sqlite3"
-        copy.write_bytes((self.disk.outside / f"{DEVICE}.sqlite3").read_bytes())
-        with closing(sqlite3.connect(copy)) as database:
-            return json.loads(dict(database.execute("SELECT name, value FROM facts"))["last_seq"])
+        path = self.disk.outside / f"{DEVICE}.sqlite3"
+        return int(dict(query(path, "SELECT name, value FROM facts"))['["last_seq"]'])
 
     def _troubles(self, earlier, stats):
-        parts = {**stats["cameras"], "mqtt": stats["mqtt"], "outbox": stats["outbox"]}
-        troubles = [f"{name}: {part['problem']}" for name, part in parts.items() if part.get("problem")]
+        causes = [part["cause"] for part in stats["health"]["parts"] if "cause" in part]
+        troubles = [cause for cause in causes if "skips ahead" not in cause]  # that is said for a minute more
         for name in CAMERAS:
             before, now = (each["cameras"].get(name, {}) for each in (earlier, stats))
             if not (now.get("online") and before and now["frames"] > before["frames"]):
                 troubles.append(f"{name} analyses nothing")
+            elif now["skipped"] > before["skipped"]:
+                troubles.append(f"{name} is behind")
         troubles += [model["reason"] for model in stats["models"].values() if not model.get("backend")]
         if stats["outbox"]["depth"] > 10:
             troubles.append("the outbox is backed up")
@@ -125,7 +125,7 @@ class Rig(ExitStack):
             clips["street"] = _encode_people(self._folder / "people.mp4")
         self.cameras = {name: self.enter_context(RtspCamera(self._folder, clips[name])) for name in CAMERAS}
         self.relays = {
-            name: self.enter_context(closing(Relay(self.cameras[name], self._seed))) for name in RELAYED
+            name: self.enter_context(closing(Relay(self.cameras[name].port, self._seed))) for name in RELAYED
         }
 
     def _start_daemon(self):
@@ -142,7 +142,7 @@ class Rig(ExitStack):
         models = {"shapes": {"path": detector, "backends": ["xnnpack"], "optimize": False, "deadline": 3}}
         cameras = {
             name: {
-                "source": (self.relays.get(name) or camera).url,
+                "source": camera.url.replace(str(camera.port), str(self.relays.get(name, camera).port)),
                 "model": "shapes",
                 "timeout": 3,
                 "zones": {"left": {"polygon": [[0, 0], [0.4, 0], [0.4, 1], [0, 1]]}},

@@ -40,7 +40,7 @@ class Broker:
         if embedded or not mosquitto:
             self._command = [sys.executable, "-c", RUN_EMBEDDED, str(self.port)]
             return
-        path = Path(self._folder.name, "mosquitto.conf")
+        self.config_path = path = Path(self._folder.name, "mosquitto.conf")
         path.write_text(
             f"user {getpass.getuser()}\nlog_dest none\nset_tcp_nodelay true\nmax_queued_messages 100000\n"
             f"persistence {str(persistent).lower()}\npersistence_location {self._folder.name}/\n"
@@ -112,13 +112,14 @@ class Subscriber:
         self._client.on_connect = lambda client, *_: client.subscribe(topic_filter, qos=1)
         self._client.on_subscribe = lambda *_: self._subscribed.set()
         self._client.on_disconnect = lambda *_: self._subscribed.clear()
-        self._client.on_message = lambda _client, _data, got: self.messages.append(
-            Message(got.topic, got.payload, got.qos, bool(got.retain), time.time())
-        )
+        self._client.on_message = lambda _client, _data, got: self._keep(got)
         self._client.reconnect_delay_set(0.1, 0.1)
         self._client.connect("127.0.0.1", port)
         self._client.loop_start()
         self.wait_subscribed()
+
+    def _keep(self, got):
+        self.messages.append(Message(got.topic, got.payload, got.qos, bool(got.retain), time.time()))
 
     def wait_subscribed(self):
         assert self._subscribed.wait(30), "the broker did not accept the subscription"
