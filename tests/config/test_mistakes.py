@@ -169,3 +169,41 @@ def test_any_slips_of_the_hand_end_in_a_refusal(tmp_path_factory, slips):
     (path := tmp_path_factory.getbasetemp() / "slips.toml").write_text(text)
     with pytest.raises(InputError, match=r"slips\.toml: .* \(line \d+\)"):
         load_checked(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "words"),
+    [
+        ("zones.a = {polygon = [[0, 0], [1, 0], [1, 1]], dwell = -1}", "zones.a.dwell", "not between"),
+        ('groups = {vehicle = ["car", "lorry"]}', "groups.vehicle", 'no label "lorry"'),
+        ("groups = {vehicle = []}", "groups.vehicle", "at least one"),
+        ('groups = {a = ["car"], b = ["Car"]}', "groups.b", 'in the group "a"'),
+        ('groups = {vehicle = ["car"]}\nlabels = ["car"]', "labels", 'counted as "vehicle"'),
+        ("min_score = {people = 0.7}", "min_score.people", "person"),
+        ("min_score = {person = 70}", "min_score.person", "fraction"),
+        ('min_score = "high"', "min_score", "expected a number"),
+        ("min_area = {cat = 0.5}\nmax_area = 0.2", "min_area", "for cat"),
+        ("ignore = [[[0, 0], [1, 1]]]", "ignore", "3 to"),
+        ("privacy_masks = [[[0, 0], [640, 0], [0, 480]]]", "privacy_masks", "not pixels"),
+        ('anchor = "head"', "anchor", "foot, centre"),
+        ('lines.a = {start = [0, 0], end = [1, 1], names = {up = "in"}}', "lines.a.names.up", "unknown key"),
+        ('lines.a = {start = [0, 0], end = [1, 1], names.left_to_right = ""}', "names.left_to_right", "1 to"),
+        ("watch = true", "watch", "only a folder"),
+        ("[pictures]\nmegabytes = 0", "pictures.megabytes", "not between"),
+    ],
+)
+def test_a_bad_value_gets_one_message_that_names_its_key(tmp_path, text, key, words):
+    (path := tmp_path / "edgesight.toml").write_text(f"{CAMERA}{text}\n")
+    with pytest.raises(InputError) as refusal:
+        load_checked(path)
+    (message,) = str(refusal.value).splitlines()
+    assert f"{key}: " in message and words in message
+
+
+def test_groups_and_tables_by_label_are_spelt_as_the_model_spells_them(tmp_path):
+    text = 'groups.Vehicle = ["CAR", "truck"]\nlabels = ["vehicle"]\n'
+    text += 'min_score.Traffic_Light = 1\nanchor = "Center"'
+    (path := tmp_path / "edgesight.toml").write_text(CAMERA + text)
+    camera = load_checked(path).cameras["porch"]
+    assert (camera.groups, camera.labels) == ({"Vehicle": ("car", "truck")}, ("Vehicle",))
+    assert (camera.min_score, camera.anchor) == ({"traffic light": 1.0}, "centre")

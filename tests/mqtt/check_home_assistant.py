@@ -3,15 +3,17 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
 from edgesight.mqtt.home_assistant import FRESH_SECONDS
-from edgesight.results import Place, Snapshot
+from edgesight.results import Classification, Place, Snapshot
 from edgesight.stats import CameraStats, ModelStats, Stats
 from tests.mqtt.device import CAMERA, EVENTS, crossing, event
 from tests.support.daemon import Daemon
@@ -21,6 +23,7 @@ from tests.support.system import ROOT, wait_for
 PAGE = (ROOT / "docs/home-assistant.md").read_text()
 EXAMPLES = dict(re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL))
 CAMERAS = tomllib.loads(EXAMPLES["toml"])["cameras"]
+CAMERAS["porch"]["refine"] = {"who": {"model": "inat-birds"}}
 ENTITIES = set(re.findall(r"`(\w+\.shed_\w+)`", PAGE))
 RELEASE = "b88f4fa"
 RING = "A person is on the steps"
@@ -42,12 +45,25 @@ class HomeAssistant:
         wait_for(lambda: self.states.get(entity) == state, 120)
 
 
+def notifying():
+    """Automations from the blueprint: all day, for a dwell within these hours, and for other hours."""
+    now, hour = datetime.now(UTC), timedelta(hours=1)
+    usual = {"events": "event.shed_porch_event", "picture": "image.shed_porch_steps_zone_snapshot"}
+    usual |= {"zone": "Steps", "notify": "notify.phone"}
+    within = {"after": f"{now - hour:%H:%M:%S}", "before": f"{now + hour:%H:%M:%S}"}
+    dwelling = within | {"event_type": "dwell", "label": "", "page": "http://shed.example:8080/"}
+    for inputs in ({}, dwelling, {"after": within["before"], "before": within["after"]}):
+        yield {"use_blueprint": {"path": "edgesight/notify_with_picture.yaml", "input": usual | inputs}}
+
+
 @pytest.fixture
 def hass(broker, tmp_path):
     folder = tmp_path / "hass"
     folder.mkdir()
     (folder / "doorbell.yaml").write_text(EXAMPLES["yaml"])
-    (folder / "configuration.yaml").write_text("automation: !include doorbell.yaml\n")
+    shutil.copytree(ROOT / "blueprints", folder / "blueprints/automation/edgesight")
+    settings = f"automation: !include doorbell.yaml\nautomation phone: {json.dumps(list(notifying()))}\n"
+    (folder / "configuration.yaml").write_text(settings)
     python = Path(os.environ["HOME_ASSISTANT_VENV"], "bin/python")
     command = [python, "-P", Path(__file__).with_name("home_assistant_host.py"), folder, str(broker.port)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -96,7 +112,7 @@ def test_entities_follow_the_device_and_command_it(device, hass):
         "binary_sensor.shed_porch_steps_person_occupancy": "on",
         "binary_sensor.shed_problem": "off",
         "sensor.shed_porch_person_count": "2",
-        "sensor.shed_porch_gate_left_to_right": "1",
+        "sensor.shed_porch_gate_in": "1",
         "sensor.shed_porch_frame_rate": "4.5",
         "sensor.shed_memory": "99.5",
         "sensor.shed_cpu_temperature": "unknown",
@@ -107,7 +123,7 @@ def test_entities_follow_the_device_and_command_it(device, hass):
         hass.wait(entity, state)
     wait_for(lambda: hass.states["image.shed_porch_person_snapshot"] != "unknown")
     hass.ask("button", "press", {"entity_id": "button.shed_porch_gate_reset"})
-    hass.wait("sensor.shed_porch_gate_left_to_right", "0")
+    hass.wait("sensor.shed_porch_gate_in", "0")
     hass.ask("switch", "turn_off", {"entity_id": "switch.shed_porch_enabled"})
     hass.wait("switch.shed_porch_enabled", "off")
     hass.wait("binary_sensor.shed_porch_person_occupancy", "off")
@@ -134,6 +150,33 @@ def test_the_doorbell_rings_once_and_never_for_the_past(broker, subscriber, star
     subscriber.wait(EVENTS, lambda got: got.json["age"] > FRESH_SECONDS)
     assert notifications_after(device, hass, 4) == [RING] * 2
     assert step_up(device, hass, 5) == [RING] * 3
+
+
+def test_stays_directions_and_answers_have_their_entities(device, hass):
+    counts, moving = {Place(None, "person"): 2, Place("steps", "person"): 1}, {Place(None, "person"): 1}
+    pictures = Snapshot("a", "person", b"in", zone="steps"), Snapshot("a", "person", b"over", line="gate")
+    answer = event("refine", refine="who", classes=(Classification("postman", 0, 0.9),))
+    device.tell(crossing("right_to_left"), answer, counts=counts, moving=moving, snapshots=pictures)
+    for entity, state in {
+        "sensor.shed_porch_person_moving_count": "1",
+        "binary_sensor.shed_porch_person_motion": "on",
+        "binary_sensor.shed_porch_steps_person_motion": "off",
+        "sensor.shed_porch_gate_out": "1",
+        "sensor.shed_porch_gate_net": "-1",
+        "sensor.shed_porch_who_answer": "postman",
+    }.items():
+        hass.wait(entity, state)
+    for image in ("image.shed_porch_steps_zone_snapshot", "image.shed_porch_gate_line_snapshot"):
+        assert hass.states[image] != "unknown"
+
+
+def test_the_blueprint_sends_the_picture_for_its_zone_label_and_hours(device, hass):
+    device.tell(event("enter", zone="lawn"), event("dwell", zone="steps", label="cat", picture="day/1.jpg"))
+    step_up(device, hass, 1)
+    dwelt, entered = sorted(hass.ask()["phone"], key=lambda call: call["message"])
+    assert (dwelt["message"], entered["message"]) == ("Cat is still in steps", "Person entered steps")
+    assert dwelt["data"]["image"] == "http://shed.example:8080/pictures/day/1.jpg"
+    assert entered["data"]["image"].startswith("/api/image_proxy/image.shed_porch_steps_zone_snapshot?")
 
 
 def test_entities_that_the_config_lost_are_removed(broker, start_device, device, hass):
@@ -174,6 +217,7 @@ def test_an_upgrade_keeps_every_entity(broker, subscriber, hass, colour_model, t
         hass.wait(f"sensor.shed_c{count - 1}_red_count", "1")
         wait_for(lambda: hass.states.keys() >= before.keys(), 120)
         wait_all_available()
-        assert hass.ask()["registry"] == before
+        assert hass.ask()["registry"].items() >= before.items()
+        assert not [name for name in hass.states if name.endswith("_2")]
         hass.wait("binary_sensor.shed_problem", "off")
     print(f"{len(before)} entities")

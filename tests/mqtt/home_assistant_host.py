@@ -28,6 +28,7 @@ async def start(folder, port):
     hass.config.components.add("http")
     for name in ("homeassistant", "persistent_notification", "automation"):
         assert await async_setup_component(hass, name, settings), name
+    await hass.config.async_set_time_zone("UTC")
     await hass.async_start()
     broker = {"broker": "127.0.0.1", "port": port, "protocol": "5"}
     blank = {"options": {}, "discovery_keys": {}, "subentries_data": None, "unique_id": None}
@@ -39,6 +40,7 @@ async def start(folder, port):
 async def main(folder, port):
     hass = await start(folder, int(port))
     calls = []
+    hass.services.async_register("notify", "phone", core.callback(lambda call: None))
     hass.bus.async_listen("call_service", core.callback(lambda event: calls.append(event.data)))
     while line := await asyncio.to_thread(sys.stdin.readline):
         if call := json.loads(line):
@@ -47,7 +49,9 @@ async def main(folder, port):
         states = {state.entity_id: state.state for state in hass.states.async_all()}
         messages = [call["service_data"]["message"] for call in calls if call["service"] == "create"]
         entries = {entry.entity_id: entry.id for entry in entity_registry.async_get(hass).entities.values()}
-        print(json.dumps({"states": states, "notifications": messages, "registry": entries}), flush=True)
+        phone = [call["service_data"] for call in calls if call["service"] == "phone"]
+        answer = {"states": states, "notifications": messages, "registry": entries, "phone": phone}
+        print(json.dumps(answer), flush=True)
     await hass.async_stop()
 
 

@@ -10,9 +10,10 @@ import pytest
 from tests.support.daemon import BASE
 from tests.support.samples import SSD, sample
 from tests.support.scene import still_life
-from tests.support.scoring import PETS_CROSSINGS, finds_the_visits, mot_scores
+from tests.support.scoring import PETS_CROSSINGS, VISITS, finds_the_visits, mot_scores
 
 pytestmark = pytest.mark.timeout(600)
+ROOM = [[0, 0], [1, 0], [1, 1], [0, 1]]
 
 
 @pytest.fixture
@@ -33,7 +34,17 @@ def play(run_daemon, subscriber):
 
 @pytest.mark.parametrize("fps", [0, 5])
 def test_six_visits_are_six_tracks(play, fps):
-    events, _, inferences = play("one_by_one.mp4", fps=fps)
+    events, _, inferences = play("one_by_one.mp4", fps=fps, zones={"room": {"polygon": ROOM, "dwell": 16}})
+    stays = [(e["type"], e["duration"]) for e in events if e["type"] in ("dwell", "leave", "end")]
+    print(stays)
+    expected = [
+        (kind, pytest.approx(16 if kind == "dwell" else left - came, abs=2.5))
+        for came, left in VISITS
+        for kind in ["dwell"] * (left - came > 16) + ["leave", "end"]
+    ]
+    assert stays == expected
+    assert all(event["arrived"] for event in events if event["type"] == "start")
+    events = [event for event in events if event["type"] in ("start", "end")]
     assert finds_the_visits(events), [(event["type"], event["position"]) for event in events]
     assert inferences <= 320
 

@@ -198,8 +198,10 @@ def _check_groups(key: str, groups: Mapping[str, tuple[str, ...]]) -> Iterator[B
 
 
 def _check_watch(key: str, camera: CameraConfig, config: Config) -> Iterator[BadKey]:
+    from edgesight.cameras.sources import kind_of  # only here, as it loads OpenCV
+
     source = Path(camera.source)
-    if not source.is_absolute() or source.is_file() or source.is_char_device():
+    if kind_of(camera.source).is_live or source.is_file():
         yield BadKey(f"{key}.watch", "only a folder can be watched")
     elif camera.loop:
         yield BadKey(f"{key}.watch", "analyses each picture once, so it can't go with loop")

@@ -361,7 +361,9 @@ class DetectionPipeline(Pipeline):
         # With `motion = false` a result is the model's own output, so its boxes aren't smoothed.
         box = track.box if is_predicted or self._config.motion else track.detection.box
         zones, is_still = self._rules.zones_of(track), self._rules.is_stationary(track)
-        found = Detection(track.label, track.class_id, track.score, box, track.id, zones, is_predicted, is_still)
+        found = Detection(
+            track.label, track.class_id, track.score, box, track.id, zones, is_predicted, is_still
+        )
         seen = track.detection
         return found.with_shapes_of(seen, seen.box, box if is_predicted else seen.box)
 
