@@ -47,7 +47,6 @@ class Parameters:
     tracker: TrackerParameters = field(default_factory=TrackerParameters)
     history: HistoryParameters = field(default_factory=HistoryParameters)
     rules: RuleParameters = field(default_factory=RuleParameters)
-    small_doubt: bool = True
     seed: int | None = None  # of track ids; None: random
 
 
@@ -284,7 +283,7 @@ class DetectionPipeline(Pipeline):
         for each in found.observations:
             if self._motion and self._scheduler and each.is_confident and each.is_marginal:
                 box = each.detection.box
-                if (self._parameters.small_doubt and self._scheduler.can_magnify(box)) or self._motion.is_background(box):
+                if self._scheduler.can_magnify(box) or self._motion.is_background(box):
                     each.mark_background()
         return found
 

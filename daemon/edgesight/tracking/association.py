@@ -1,12 +1,10 @@
 """Which observation continues which track."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from edgesight.geometry import centre, iou, padded, share_inside, sides
-from edgesight.tracking.kalman import edges_touched
 from edgesight.tracking.parameters import AssociationParameters
 from edgesight.tracking.track import Observation, Track, TrackState, appearance_distance
 
@@ -49,17 +47,11 @@ def without_parts(observations: Sequence[Observation], min_share: float) -> list
 def associate(
     tracks: Sequence[Track], observations: Sequence[Observation], p: AssociationParameters
 ) -> dict[Track, Observation]:
-    """Match the pairs that have no rival, and then the rest greedily, lowest cost first."""
-    pairs = [pair for track in tracks for pair in _gate(track, observations, p)]
-    rivals = Counter(one for pair in pairs if pair.iou > p.rival_iou for one in pair[:2])
-    matches = {
-        track: observation
-        for track, observation, overlap, _ in pairs
-        if overlap >= p.close_iou and rivals[track] == rivals[observation] == 1
-    }
-    taken = set(matches.values())
-    open_pairs = (pair for pair in pairs if pair.track not in matches and pair.observation not in taken)
-    costs = {pair: cost for pair in open_pairs if (cost := _cost(pair, p)) is not None}
+    """Match greedily, lowest cost first."""
+    pairs = (pair for track in tracks for pair in _gate(track, observations, p))
+    costs = {pair: cost for pair in pairs if (cost := _cost(pair, p)) is not None}
+    matches: dict[Track, Observation] = {}
+    taken: set[Observation] = set()
     for track, observation, _, _ in sorted(costs, key=costs.__getitem__):
         if track not in matches and observation not in taken:
             matches[track] = observation
@@ -86,9 +78,7 @@ def find_lost_track(new: Track, tracks: Sequence[Track], p: AssociationParameter
 def _gate(track: Track, observations: Sequence[Observation], p: AssociationParameters) -> Iterator[_Pair]:
     """The observations that are near enough to be worth a cost."""
     kalman, box = track.kalman, track.box
-    uncertainty = min(kalman.uncertainty, p.max_lost_uncertainty) if track.misses else kalman.uncertainty
-    if edges_touched(track.observed_box) != (0, 0):
-        uncertainty = max(uncertainty, p.min_edge_uncertainty)
+    uncertainty = kalman.uncertainty
     reach = uncertainty * math.sqrt(p.max_cost)
     left, top, right, bottom = padded(box, reach * kalman.size[0], reach * kalman.size[1])
     for observation in observations:
@@ -98,7 +88,7 @@ def _gate(track: Track, observations: Sequence[Observation], p: AssociationParam
             continue
         overlap = iou(box, found.box)
         if not any(track.answers_to(each.detection.label) for each in observation.readings):
-            is_possible = overlap >= (p.close_iou if track.is_stationary else p.other_label_iou)
+            is_possible = overlap >= (p.stationary_other_label_iou if track.is_stationary else p.other_label_iou)
         elif observation.evidence < 0:
             is_possible = overlap >= p.weak_iou
         else:
@@ -127,8 +117,7 @@ def _cost(pair: _Pair, p: AssociationParameters) -> float | None:
 
 def _size_error(track: Track, observation: Observation, p: AssociationParameters) -> float:
     before, now = track.observed_box, observation.detection.box
-    is_cut = any(edges_touched(before) + edges_touched(now))
-    factor = p.cut_size_noise_factor if is_cut else min(1 + track.kalman.uncertainty, p.max_size_noise_factor)
+    factor = min(1 + track.kalman.uncertainty, p.max_size_noise_factor)
     (width, height), (old_width, old_height) = sides(now), sides(before)
     error = math.hypot(math.log(height / old_height), math.log(width / old_width) / p.width_noise_factor)
     return error / (p.size_noise * factor)

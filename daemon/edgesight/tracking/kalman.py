@@ -78,17 +78,16 @@ class BoxKalmanFilter:
         self._since_update += seconds
         self._x.predict_covariance(seconds, p.process_noise * self.size[0])
         self._y.predict_covariance(seconds, p.process_noise * self.size[1])
-        if moving and self.speed > p.min_speed:
+        if moving:
             self._x.value += self._x.speed * moving
             self._y.value += self._y.speed * moving
             self._place()
 
     def update(self, box: Box) -> None:
         p, (width, height), (edge_x, edge_y) = self._parameters, sides(box), edges_touched(box)
-        seconds = max(self._since_update, p.min_resize_step_seconds)
-        gain, width_gain = (1 - math.exp(-seconds / each) for each in (p.resize_seconds, p.width_seconds))
+        gain = 1 - math.exp(-self._since_update / p.resize_seconds)
         more_height = max(height - self._height, 0) if edge_y else gain * (height - self._height)
-        more_width = max(width - self._width, 0) if edge_x else width_gain * (width - self._width)
+        more_width = max(width - self._width, 0) if edge_x else gain * (width - self._width)
         self._x.value += edge_x * more_width / 2
         self._y.value += edge_y * more_height / 2
         self._resize(self._width + more_width, self._height + more_height)

@@ -11,14 +11,11 @@ from dataclasses import dataclass
 class KalmanParameters:
     """How boxes move and how noisy detections are. Noises are standard deviations."""
 
-    measurement_noise: float = 0.06  # of a detection's centre, in sizes
+    measurement_noise: float = 0.08  # of a detection's centre, in sizes
     initial_speed_noise: float = 2.5  # sizes a second
-    process_noise: float = 1.0  # the change of speed in a second, in sizes a second
-    min_speed: float = 0.15  # sizes a second; less is taken for noise
+    process_noise: float = 0.6  # the change of speed in a second, in sizes a second
     max_coast_seconds: float = 1.5  # a prediction goes no further
     resize_seconds: float = 0.3  # the time constant of width and height
-    width_seconds: float = 0.3
-    min_resize_step_seconds: float = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,23 +24,18 @@ class AssociationParameters:
 
     size_noise: float = 0.15  # of the logarithm of the height
     width_noise_factor: float = 2.0  # the width varies more, with a stride or a turn
-    cut_size_noise_factor: float = 3.0  # for a box that the frame's edge cuts
     max_size_noise_factor: float = 3.0  # for an uncertain prediction
     appearance_noise: float = 0.06  # share of the range of brightness
-    max_lost_uncertainty: float = 0.6  # sizes, for a track that has been missed
-    min_edge_uncertainty: float = 0.25  # sizes; the centre moves as more or less of the object shows
     max_cost: float = 12.0
     tentative_cost: float = 4.0
     other_label_cost: float = 6.0
-    rival_iou: float = 0.3  # above this, two pairs compete
     sure_iou: float = 0.5  # this much can match at any cost
-    close_iou: float = 0.65  # with no rival, this much needs no cost
-    other_label_iou: float = 0.35  # a stationary track needs `close_iou`
+    other_label_iou: float = 0.5  # this much can match under another label
+    stationary_other_label_iou: float = 0.65
     # Most observations with negative evidence are background or parts of things, so one must fit well.
     weak_iou: float = 0.35
     weak_appearance_distance: float = 0.12
     weak_cost: float = 4.0
-    known_labels: bool = True
     # A new track may be a lost one that has jumped this far.
     short_jump: float = 0.6  # sizes
     max_jump: float = 1.5  # sizes; beyond a short jump it must also look alike
@@ -70,13 +62,9 @@ class TrackerParameters:
     confirm_seconds: float = 0.35
     confirm_evidence: float = 0.45
     confirm_streak: int = 5  # a still object's crops vary, and background doesn't pass in them all
-    sure_evidence: float = 0.9
     confirm_travel: float = 1.5  # sizes; background doesn't go this far
-    nested_share: float = 0.7  # a box this far inside another may be a part of that object...
-    nested_hits: int = 5  # ...and needs this many confident observations
-    part_share: float = 0.8
-    nest_tentative: bool = True
-    evidence_floor: float = -0.2
+    nested_share: float = 0.7  # a box this far inside another may be a part of that object
+    part_share: float = 0.8  # a weak one this far inside a confident one is taken for that
     duplicate_seconds: float = 1.5  # a model can give one object two boxes for about this long
     duplicate_iou: float = 0.7  # one object under two labels
 
@@ -87,9 +75,6 @@ class TrackerParameters:
     stationary_seconds: float = 1.5
 
     appearance_gain: float = 0.3  # the share of a new observation
-    appearance_seconds: float = 0.25  # between updates
-    stationary_appearance_seconds: float = 2.0
-    occlusion_iou: float = 0.15  # with another track; above this, its appearance isn't updated
 
     # Ending takes this many misses, and then a time without any sign of the object.
     misses_to_end: int = 2
@@ -101,4 +86,4 @@ class TrackerParameters:
     stationary_timeout_share: float = 0.1  # of the time that it has stood, added to that
     max_stationary_timeout: float = 15.0
     unchanged_timeout: float = 120.0  # the model no longer finds it, though its pixels are the same
-    visible_timeout: float = 0.6  # a moving track's predicted box is soon too wrong to show
+    visible_timeout: float = 0.35  # a moving track's predicted box is soon too wrong to show

@@ -94,7 +94,7 @@ class Track:
         self.appearance, self.evidence = first.appearance, first.evidence
         self.kalman = BoxKalmanFilter(found.box, first.aspect, parameters.kalman)
         self.first_box = self.observed_box = self._resting_box = found.box
-        self.created_at = self.observed_at = self._resting_since = self._appearance_at = self._now = now
+        self.created_at = self.observed_at = self._resting_since = self._now = now
         self.checked_at = now  # observed or missed
         self.present_at = now  # observed, or its pixels were the same as when it was
         self.change = 0.0  # the share of its pixels that have changed since it was observed
@@ -164,12 +164,6 @@ class Track:
         return self._now - self.present_at <= self._parameters.visible_timeout and not self.is_leaving
 
     @property
-    def needs_appearance(self) -> bool:
-        p = self._parameters
-        interval = p.stationary_appearance_seconds if self.is_stationary else p.appearance_seconds
-        return self._now - self._appearance_at > interval
-
-    @property
     def quality(self) -> float:
         """How good a picture the latest observation makes: sure, large, and not cut off by the frame."""
         box = self.detection.box
@@ -177,7 +171,7 @@ class Track:
 
     def answers_to(self, label: str) -> bool:
         """A moving object is also known by the other labels that it has been given."""
-        return label == self.label or (label in self._votes and not self.is_stationary and self._parameters.association.known_labels)
+        return label == self.label or (label in self._votes and not self.is_stationary)
 
     def predict(self, now: float, change: float, shift: Point) -> None:
         if any(shift) and not self.is_stationary:  # its errors would add up between the rare looks at one
@@ -196,18 +190,15 @@ class Track:
         self.kalman.update(observation.detection.box)
         self._vote(observation)
         self.evidence += max(observation.evidence, p.min_evidence) - p.evidence_decay * self.evidence
-        self.evidence = max(self.evidence, p.evidence_floor)
         own = observation.under(self.label) or observation
         if observation.is_confident:
             self.score = (own if own.is_confident else observation).detection.score
         self.hits, self.confident_hits = self.hits + 1, self.confident_hits + observation.is_confident
         self.streak = self.streak + 1 if observation.is_confident else 0
+        if observation.evidence >= 0 and own.detection.label == self.label:
+            pairs = zip(self.appearance, observation.appearance, strict=True)
+            self.appearance = tuple(old + p.appearance_gain * (new - old) for old, new in pairs)
         self._mark_observed(own.detection)
-
-    def update_appearance(self, observation: Observation) -> None:
-        pairs = zip(self.appearance, observation.appearance, strict=True)
-        self.appearance = tuple(old + self._parameters.appearance_gain * (new - old) for old, new in pairs)
-        self._appearance_at = self._now
 
     def merge(self, newer: "Track") -> None:
         """`newer` has turned out to be this object."""

@@ -80,9 +80,6 @@ class Tracker:
         for track in self.tracks:
             if observation := matches.get(track):
                 track.update(observation)
-                is_clear = observation.evidence >= 0 and observation.under(track.label)
-                if track.needs_appearance and is_clear and not self._is_occluded(track):
-                    track.update_appearance(observation)
             elif coverage is not NOWHERE and coverage.covers(track.search_box):
                 track.mark_missed()
         started = [track for track in matches if not track.id and self._try_to_confirm(track, time)]
@@ -93,7 +90,7 @@ class Tracker:
         for observation in new[: self._parameters.max_tracks - len(self.tracks)]:
             track = Track(observation, time, self._parameters)
             track.duplicate_of = next(
-                (old for old in self.tracks if old.is_observed and (old.id or (self._parameters.nest_tentative and old.is_wanted)) and self._are_nested(track, old)), None
+                (old for old in self.tracks if old.is_observed and old.is_wanted and self._are_nested(track, old)), None
             )
             self.tracks.append(track)
 
@@ -127,7 +124,7 @@ class Tracker:
     def _is_proven(self, track: Track, now: float) -> bool:
         p = self._parameters
         is_young = track.hits < p.confirm_hits and now - track.created_at < p.confirm_seconds
-        if not track.is_wanted or track.confident_hits < 2 or (is_young and track.evidence < p.sure_evidence):
+        if not track.is_wanted or track.confident_hits < 2 or is_young:
             return False
         return (
             track.evidence >= p.confirm_evidence
@@ -142,19 +139,12 @@ class Tracker:
         return other.misses > 0 or self._are_nested(track, other)
 
     def _is_distinct(self, track: Track) -> bool:
-        p = self._parameters
-        others = [other for other in self.tracks if other.id and other.is_visible]
-        if any(iou(track.box, other.box) > p.duplicate_iou for other in others):
-            return False
-        return track.confident_hits >= p.nested_hits or not any(self._are_nested(track, o) for o in others)
+        others = (other for other in self.tracks if other.id and other.is_visible)
+        return all(iou(track.box, other.box) <= self._parameters.duplicate_iou for other in others)
 
     def _are_nested(self, a: Track, b: Track) -> bool:
         share = max(share_inside(a.box, b.box), share_inside(b.box, a.box))
         return b.answers_to(a.label) and share > self._parameters.nested_share
-
-    def _is_occluded(self, track: Track) -> bool:
-        box, limit = track.box, self._parameters.occlusion_iou
-        return any(other.id and other is not track and iou(other.box, box) > limit for other in self.tracks)
 
     def _has_expired(self, track: Track, now: float) -> bool:
         p = self._parameters
