@@ -145,16 +145,21 @@ class MotionDetector:
             return False
         if before is not None and before.shape == seen.shape and self._looks_like(before, box):
             return True
-        p, around = self._parameters, clip_box(grown(box, self._parameters.surround_margin))
-        now, then = _gradient(self.current), _gradient(seen)
-        if np.linalg.norm(cut(now, box)) >= p.vacated_edge_share * np.linalg.norm(cut(then, box)):
+        now, then = (np.linalg.norm(_gradient(cut(each, box))) for each in (self.current, seen))
+        if now >= self._parameters.vacated_edge_share * then:
             return False
+        # Whatever took it away may be in `seen`, and hide the surroundings there.
+        return any(self._has_surroundings_of(other, box) for other in (seen, *self._backgrounds))
+
+    def _has_surroundings_of(self, other: Array, box: Box) -> bool:
+        """By their edges, which a shadow or a change of exposure leaves in place, or else by their levels."""
+        p, around = self._parameters, clip_box(grown(box, self._parameters.surround_margin))
+        now = _gradient(self.current)
         cut(now, box)[:] = 0
-        now, then = cut(now, around), cut(then, around)
-        # A shadow or a change of exposure alters the levels around it, but leaves the edges there.
-        if (now * then).sum() > p.vacated_edge_share * ((now * now).sum() + VARIANCE_FLOOR * now.size):
+        now, then = cut(now, around), cut(_gradient(other), around)
+        if (now * then).sum() > p.vacated_edge_share * ((now * now).sum() + now.size):
             return True
-        outer, inner = self._differs_from(seen, around), self._differs_from(seen, box)
+        outer, inner = self._differs_from(other, around), self._differs_from(other, box)
         return int(outer.sum()) - int(inner.sum()) < p.background_share * (outer.size - inner.size)
 
     def _looks_like(self, other: Array, box: Box) -> bool:

@@ -165,17 +165,14 @@ class DetectionPipeline(Pipeline):
         origins = self._consult_history(started, plan, now)
         self._events += self._rules.update(frame, interval, origins, tracker.tracks)
         self._end(frame, ended, "gone", 0.0 if self._config.realtime else FILE_REFINE_TIMEOUT, started)
+        weak = [each.detection for each in update.unmatched if each.is_wanted and not each.is_confident]
         if self._scheduler and plan.mosaics:
             self._scheduler.record(plan, found.cut_boxes, [*tracker.tracks, *update.removed], now)
+            self._scheduler.look_closer([each.box for each in weak], now)
         snapshots = self._snapshots.take_due(now, ended)
         if self._config.snapshots:
             snapshots += self._snapshots.update(frame, started)
 
-        weak = [
-            Dropped("min_score", each.detection.label)
-            for each in update.unmatched
-            if each.is_wanted and not each.is_confident
-        ]
         report = Report(
             frame=frame.index,
             position=now,
@@ -185,7 +182,7 @@ class DetectionPipeline(Pipeline):
             motion=tuple(plan.motion),
             regions=tuple(tile.window for mosaic in plan.mosaics for tile in mosaic),
             inferences=len(found.results),
-            dropped=(*found.dropped, *weak),
+            dropped=(*found.dropped, *(Dropped("min_score", each.label) for each in weak)),
             events=self._take_events(),  # last, when nothing more can fail
         )
         self._end_stage("tracking")

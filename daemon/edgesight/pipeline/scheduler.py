@@ -3,12 +3,12 @@
 import math
 from collections import deque
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import NamedTuple
 
 from edgesight.config.schema import CameraConfig
-from edgesight.geometry import WHOLE, Box, Size, area, clip_box, grown, share_inside, union
+from edgesight.geometry import WHOLE, Box, Size, area, clip_box, grown, share_inside, sides, union
 from edgesight.models.model import PixelFormat
 from edgesight.pipeline.motion import MotionDetector
 from edgesight.pipeline.regions import QUARTERS, WHOLE_FRAME, Mosaic, RegionParameters, RegionPlanner, Target
@@ -32,6 +32,7 @@ class SchedulerParameters:
     stride_in_company: float = 0.2
     max_reach: float = 0.6  # sizes around a track that its crop shows, for an uncertain prediction
     zooms: tuple[float, ...] = (1.0, 1.6, 0.65, 2.0)  # in turn, for a still object that is in doubt
+    max_doubt_side: float = 0.7  # of the frame's; a crop would show a larger box no better
     max_tentative_hits: int = 8  # after these a tentative track is no longer hurried
     resting_interval_share: float = 0.1  # of the time that it has stood, for one whose pixels change
     min_resting_interval: float = 1.0
@@ -155,12 +156,15 @@ class Scheduler:
         self._backoff = MotionBackoff(self._parameters)
         self._cut_boxes: list[Box] = []
         self._fruitless = 0
+        p = self._parameters
+        self._doubt_backoff = MotionBackoff(replace(p, max_backoff=p.max_tiny_backoff))
+        self._doubts: list[Box] = []
 
     def plan(self, tracks: Sequence[Track], pending: Collection[Track], budget: int, now: float) -> Plan:
         """At most `budget` inputs. `pending` tracks need an observation to settle a zone or a line."""
         if not self._scan.has_begun:
             return Plan([WHOLE_FRAME], self._coverage([WHOLE_FRAME]))
-        margin, tracks = self._parameters.explained_margin, [track for track in tracks if track.is_wanted]
+        margin, tracks = self._parameters.explained_margin, [track for track in tracks if track.may_be_wanted]
         visible = [track for track in tracks if track.is_visible or not track.id]
         explained = (clip_box(grown(union(t.observed_box, t.box), margin)) for t in visible if not t.misses)
         motion = self._motion.blobs(explained)
@@ -201,6 +205,18 @@ class Scheduler:
         """Whether a crop would show it better than the whole frame does."""
         return bool(self._planner and self._planner.loses_detail and not self._planner.is_large(box))
 
+    def look_closer(self, boxes: Sequence[Box], now: float) -> None:
+        """The model was unsure of these. Those that the whole frame showed get a crop on the next frame."""
+        planner, p = self._planner, self._parameters
+        self._doubts = [
+            box
+            for box in boxes
+            if planner and planner.is_large(box) and max(sides(box)) < p.max_doubt_side
+            if not self._doubt_backoff.ignores(box, now)
+        ][:1]
+        for box in self._doubts:
+            self._doubt_backoff.record_nothing_found(box, now)
+
     def _coverage(self, mosaics: Sequence[Mosaic]) -> Coverage:
         """The scan's quarters don't count, as they weren't sized for any object."""
         if not mosaics or self._planner is None:
@@ -231,6 +247,7 @@ class Scheduler:
                 reach, (width, height) = min(track.kalman.uncertainty, p.max_reach), track.kalman.size
                 target = Target(track.search_box, urgency >= 1, (reach * width, reach * height))
                 ranked.append((urgency, target._replace(zoom=self._zoom(track))))
+        ranked += [(1.0, Target(box, zoom=max(p.zooms))) for box in self._doubts]
         if self._scan.is_due(now):
             ranked.append((1.0, Target(WHOLE)))
         return [target for _, target in sorted(ranked, key=lambda pair: -pair[0])]
@@ -243,7 +260,7 @@ class Scheduler:
         if track.has_moved:
             return 1.0
         if self._planner and self._planner.is_large(track.box):
-            return 1.0 if track.streak == track.hits else max(zooms)
+            return 1.0 if track.streak == track.hits and not track.began_in_crop else max(zooms)
         if not (track.is_unchanged or track.misses or track.hits > 1):
             return 1.0
         return zooms[(track.hits + track.misses) % len(zooms)]

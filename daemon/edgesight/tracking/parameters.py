@@ -13,7 +13,7 @@ class KalmanParameters:
 
     measurement_noise: float = 0.08  # of a detection's centre, in sizes
     initial_speed_noise: float = 2.5  # sizes a second
-    process_noise: float = 0.6  # the change of speed in a second, in sizes a second
+    process_noise: float = 0.7  # the change of speed in a second, in sizes a second
     max_coast_seconds: float = 1.5  # a prediction goes no further
     resize_seconds: float = 0.3  # the time constant of width and height
 

@@ -35,7 +35,7 @@ class Observation:
         wanted: bool = True,
     ) -> None:
         self._margin = margin = (detection.score - threshold) / max(1 - threshold, 0.01)
-        self.detection, self.aspect, self.is_wanted = detection, aspect, wanted
+        self.detection, self.aspect, self.in_crop, self.is_wanted = detection, aspect, in_crop, wanted
         self._appearance, self._parameters = appearance, parameters
         self.aliases: list[Observation] = []  # the same box under other labels, with lower scores
         self.is_confident = detection.score >= threshold  # if not, it can continue a track but not begin one
@@ -99,6 +99,7 @@ class Track:
         self.present_at = now  # observed, or its pixels were the same as when it was
         self.change = 0.0  # the share of its pixels that have changed since it was observed
         self.hits = self.confident_hits = 1
+        self.began_in_crop = first.in_crop
         self.streak = 1  # inferences in a row that found it confidently
         self.misses = 0  # inferences in a row that should have found it
         self.is_single_marginal = first.is_marginal  # one miss then ends it
@@ -140,6 +141,11 @@ class Track:
     @property
     def is_stationary(self) -> bool:
         return self.resting_seconds >= self._parameters.stationary_seconds
+
+    @property
+    def may_be_wanted(self) -> bool:
+        """Whether it is worth inferences."""
+        return self.is_wanted or any(votes.is_wanted and votes.confident for votes in self._votes.values())
 
     @property
     def has_moved(self) -> bool:
@@ -195,7 +201,7 @@ class Track:
             self.score = (own if own.is_confident else observation).detection.score
         self.hits, self.confident_hits = self.hits + 1, self.confident_hits + observation.is_confident
         self.streak = self.streak + 1 if observation.is_confident else 0
-        if observation.evidence >= 0 and own.detection.label == self.label:
+        if observation.evidence >= 0 and (own.detection.label == self.label or not self.is_stationary):
             pairs = zip(self.appearance, observation.appearance, strict=True)
             self.appearance = tuple(old + p.appearance_gain * (new - old) for old, new in pairs)
         self._mark_observed(own.detection)

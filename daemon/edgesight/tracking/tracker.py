@@ -148,7 +148,7 @@ class Tracker:
 
     def _has_expired(self, track: Track, now: float) -> bool:
         p = self._parameters
-        if not track.is_wanted and now - track.observed_at > p.unwanted_timeout:
+        if not track.may_be_wanted and now - track.observed_at > p.unwanted_timeout:
             return True
         if track.misses < p.misses_to_end:
             return track.misses > 0 and track.is_single_marginal
