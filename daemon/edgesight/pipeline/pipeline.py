@@ -290,7 +290,7 @@ class DetectionPipeline(Pipeline):
             return {track: track.first_box for track in started}
         history.record(self._tracker.tracks, plan.motion, now)
         for track in self._tracker.tracks:
-            if track.id and track.misses and track.is_stationary:
+            if track.id and track.misses and track.was_stationary:
                 self._tracker.mark_vacated(track, history.has_left(track))
         return {track: history.origin(track) for track in started}
 

@@ -33,6 +33,7 @@ class SchedulerParameters:
     max_reach: float = 0.6  # sizes around a track that its crop shows, for an uncertain prediction
     zooms: tuple[float, ...] = (1.0, 1.6, 0.65, 2.0)  # in turn, for a still object that is in doubt
     max_doubt_side: float = 0.7  # of the frame's; a crop would show a larger box no better
+    miss_zoom: bool = False
     max_tentative_hits: int = 8  # after these a tentative track is no longer hurried
     resting_interval_share: float = 0.1  # of the time that it has stood, for one whose pixels change
     min_resting_interval: float = 1.0
@@ -256,7 +257,7 @@ class Scheduler:
         """The same crop of the same pixels would only get the same answer again."""
         zooms = self._parameters.zooms
         if track.id:
-            return zooms[track.misses % len(zooms)] if track.is_stationary else 1.0
+            return zooms[track.misses % len(zooms)] if track.is_stationary or self._parameters.miss_zoom else 1.0
         if track.has_moved:
             return 1.0
         if self._planner and self._planner.is_large(track.box):

@@ -86,14 +86,18 @@ class BoxKalmanFilter:
     def update(self, box: Box) -> None:
         p, (width, height), (edge_x, edge_y) = self._parameters, sides(box), edges_touched(box)
         gain = 1 - math.exp(-self._since_update / p.resize_seconds)
+        error = 0 if edge_x or edge_y else math.hypot(math.log(height / self._height), math.log(width / self._width) / 2)
+        doubt = 1 + (error / p.robust) ** 2
+        gain = 1 - math.exp(-self._since_update / p.resize_seconds / doubt)
+        noise = p.measurement_noise * doubt ** p.robust_pos
         more_height = max(height - self._height, 0) if edge_y else gain * (height - self._height)
         more_width = max(width - self._width, 0) if edge_x else gain * (width - self._width)
         self._x.value += edge_x * more_width / 2
         self._y.value += edge_y * more_height / 2
         self._resize(self._width + more_width, self._height + more_height)
         x, y = self._centre_of(box)
-        self._x.update(x, p.measurement_noise * self.size[0])
-        self._y.update(y, p.measurement_noise * self.size[1])
+        self._x.update(x, noise * self.size[0])
+        self._y.update(y, noise * self.size[1])
         self._since_update = 0.0
         self._place()
 

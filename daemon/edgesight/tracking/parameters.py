@@ -15,6 +15,8 @@ class KalmanParameters:
     initial_speed_noise: float = 2.5  # sizes a second
     process_noise: float = 0.7  # the change of speed in a second, in sizes a second
     max_coast_seconds: float = 1.5  # a prediction goes no further
+    robust: float = 99
+    robust_pos: float = 0
     resize_seconds: float = 0.3  # the time constant of width and height
 
 
@@ -73,6 +75,7 @@ class TrackerParameters:
     halt_seconds: float = 0.3  # unchanged for this long, its speed is zero
     stationary_iou: float = 0.6  # with the box in which it came to rest
     stationary_seconds: float = 1.5
+    roused_seconds: float = 0.5  # lost this soon after it began to move, its place still says if it has gone
 
     appearance_gain: float = 0.3  # the share of a new observation
 

@@ -95,6 +95,7 @@ class Track:
         self.kalman = BoxKalmanFilter(found.box, first.aspect, parameters.kalman)
         self.first_box = self.observed_box = self._resting_box = found.box
         self.created_at = self.observed_at = self._resting_since = self._now = now
+        self._roused_at = -math.inf  # when it last ceased to be stationary
         self.checked_at = now  # observed or missed
         self.present_at = now  # observed, or its pixels were the same as when it was
         self.change = 0.0  # the share of its pixels that have changed since it was observed
@@ -141,6 +142,11 @@ class Track:
     @property
     def is_stationary(self) -> bool:
         return self.resting_seconds >= self._parameters.stationary_seconds
+
+    @property
+    def was_stationary(self) -> bool:
+        """It stands, or did until just before its latest observation."""
+        return self.is_stationary or self.observed_at - self._roused_at < self._parameters.roused_seconds
 
     @property
     def may_be_wanted(self) -> bool:
@@ -244,4 +250,5 @@ class Track:
         self.observed_box, self.change = self.box if area(self.box) else found.box, 0.0
         self.observed_at = self.checked_at = self.present_at = self._now
         if iou(self.observed_box, self._resting_box) < self._parameters.stationary_iou:
+            self._roused_at = self._now if self.is_stationary else self._roused_at
             self._resting_box, self._resting_since = self.observed_box, self._now
