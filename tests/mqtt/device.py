@@ -19,6 +19,14 @@ CAMERA = {
     "zones": {"steps": {"polygon": [[0, 0], [1, 0], [1, 1]]}},
     "lines": {"gate": {"start": [0.5, 1], "end": [0.5, 0]}},
 }
+MANY_CAMERAS = {
+    f"camera {number}": {
+        "source": "clip.mp4",
+        "labels": [f"label {label}" for label in range(20)],
+        "zones": dict.fromkeys("abcde", CAMERA["zones"]["steps"]),
+    }
+    for number in range(8)
+}
 RESULT = Result(width=64, height=48, model="m", backend="xnnpack", inference_ms=1.0, detections=())
 
 
@@ -51,8 +59,10 @@ class Device(Publisher):
 
     def tell(self, *events, **rest):
         self.report("porch", Report(events=events, **rest))
+        assert self.wait_saved(30)
 
     def count(self, people, zone=None):
+        self.camera_status("porch", True)
         self.tell(counts={Place(zone, "person"): people})
 
     def settle(self):

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
+from contextlib import closing
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import av
 
 from edgesight.cameras.decoder import LIVE_OPTIONS, Readable, VideoDecoder, open_container, video_stream
 from edgesight.cameras.frame import Captures, SlotOf
 from edgesight.cameras.network import Address, LoginRefused, ffmpeg_tls_options
+from edgesight.cameras.receiver import receive
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import InputError, Unavailable
 
@@ -77,18 +82,25 @@ def stream_captures(
         with open_container(body, LIVE_OPTIONS) if body else _connect(address, config) as container:
             stream = video_stream(container)
             decoder = VideoDecoder(stream, slot_of, config.hardware_decoder)
-            last_video = time.monotonic()
-            # Every stream is read, since sound that goes on would keep FFmpeg's own timeout from passing.
-            for packet in container.demux():
-                if packet.size and packet.stream.index == stream.index:
-                    yield from decoder.captures(packet)
-                    last_video = time.monotonic()
-                elif time.monotonic() - last_video > config.timeout:
-                    raise _Silent(address, config)
-    except (av.error.ExitError, av.error.TimeoutError):
+            video = _packets(container, stream.index, config.timeout)
+            with closing(receive(video, attrgetter("size"))) as packets:
+                for packet, arrival in packets:
+                    yield from decoder.live_captures(packet, arrival)
+    except (av.error.ExitError, av.error.TimeoutError, TimeoutError):
         raise _Silent(address, config) from None
     except av.FFmpegError as error:  # its full text repeats the URL
         raise Unavailable(f"{address.host}: {error.strerror}") from None
+
+
+def _packets(container: av.container.InputContainer, index: int, timeout: float) -> Iterator[av.Packet[Any]]:
+    """FFmpeg's own timeout isn't enough: sound renews it, and at the first it gives what its parser held."""
+    deadline = time.monotonic() + timeout
+    for packet in container.demux():
+        if time.monotonic() >= deadline:
+            raise TimeoutError
+        if packet.size and packet.stream.index == index:
+            yield packet
+            deadline = time.monotonic() + timeout
 
 
 def _connect(address: Address, config: CameraConfig) -> av.container.InputContainer:
