@@ -51,6 +51,14 @@ def test_small_people_in_a_crowd_are_tracked_and_counted(play):
     assert crossings == pytest.approx(PETS_CROSSINGS, abs=2)
 
 
+def test_stats_say_what_the_label_filter_dropped(run_daemon, subscriber):
+    camera = {"source": sample("cars_from_above.mp4"), "realtime": False, "labels": ["car"]}
+    assert run_daemon(models={"ssd": {"path": sample(SSD)}}, cameras={"cam": camera}).wait(550) == 0
+    subscriber.catch_up()
+    dropped = subscriber.received(f"{BASE}/stats")[-1].json["cameras"]["cam"]["filtered"]["labels"]
+    assert max(dropped, key=dropped.get) == "cell phone"
+
+
 def test_a_camera_that_dies_ends_its_track_and_zeroes_its_counts(
     run_daemon, subscriber, colour_model, tmp_path
 ):

@@ -200,6 +200,8 @@ def test_every_task_the_motion_layer_and_trouble_are_shown(site, open_page):
 
     for figure in ("xnnpack", "the fastest", "2.0 ms", "52 °C", "Connected"):
         expect(page.locator("#health")).to_contain_text(figure)
+    site.camera_stats = replace(CAMERA, filtered={"labels": {"kite": 2, "cell phone": 31}})
+    expect(page.locator("#health")).to_contain_text("Left out by labels: cell phone (31), kite (2)")
     site.camera_stats = replace(CAMERA, online=False, problem=MARKUP)
     expect(page.locator("#notice")).to_have_text(f"porch is offline: {MARKUP}")
     expect(page.locator("#verdict")).to_have_text("1 problem")

@@ -71,6 +71,7 @@ class CameraLoop:
         self._source_problem: str | None = None
         self._fault, self._fault_at = "", -math.inf  # the latest exception from the pipeline
         self._failing_since: float | None = None
+        self._filtered: dict[str, dict[str, int]] = {}  # replaced, never changed, as other threads read it
         self._frames = self._earlier_drops = self._earlier_skips = 0
         self._lag = self._publish_seconds = 0.0
         self._busy_since: float | None = None
@@ -134,6 +135,7 @@ class CameraLoop:
             skipped=self._earlier_skips + self._reader.skipped,
             lag=self._lag if self._said_online else None,
             stage_ms=rates.stage_ms,
+            filtered=self._filtered or None,
             ended=True if self.ended else None,
         )
 
@@ -279,6 +281,9 @@ class CameraLoop:
         finally:
             self._busy_since = None
         self._frames += 1
+        for key, label in report.dropped:
+            counts = self._filtered.get(key, {})
+            self._filtered = self._filtered | {key: counts | {label: counts.get(label, 0) + 1}}
         self._is_analysing, self._failing_since, self._lag = True, None, max(time.time() - frame.time, 0.0)
         began = time.monotonic()
         self.update_status()

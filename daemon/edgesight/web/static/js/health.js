@@ -36,8 +36,15 @@ function cameraCard(stats, name) {
       ...("lag" in camera && { lag: `${camera.lag.toFixed(1)} s` }),
     }),
     camera.online && stages(camera.stage_ms),
+    ...Object.entries(camera.filtered ?? {}).map(filtered),
     problem(status),
   );
+}
+
+function filtered([key, countByLabel]) {
+  const commonest = Object.entries(countByLabel).sort(([, a], [, b]) => b - a).slice(0, 4);
+  const words = commonest.map(([label, number]) => `${label} (${count(number)})`).join(", ");
+  return html("p", { class: "reason" }, `Left out by ${key}: ${words}`);
 }
 
 function modelCard(stats, name) {
