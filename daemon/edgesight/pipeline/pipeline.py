@@ -48,7 +48,6 @@ class Parameters:
     tracker: TrackerParameters = field(default_factory=TrackerParameters)
     history: HistoryParameters = field(default_factory=HistoryParameters)
     rules: RuleParameters = field(default_factory=RuleParameters)
-    small_doubt: bool = True
     seed: int | None = None  # of track ids; None: random
 
 
@@ -181,16 +180,15 @@ class DetectionPipeline(Pipeline):
         origins = self._consult_history(started, plan, now)
         self._events += self._rules.update(frame, interval, origins, tracker.tracks)
         self._end(frame, ended, "gone", 0.0 if self._config.realtime else FILE_REFINE_TIMEOUT, started)
+        unmatched = [each for each in update.unmatched if each.is_wanted]
+        weak = [each.detection for each in unmatched if not (each.is_confident or each.is_ignored)]
+        ignored = [each.detection for each in unmatched if each.is_confident and each.is_ignored]
         if self._scheduler and plan.mosaics:
             self._scheduler.record(plan, found.cut_boxes, [*tracker.tracks, *update.removed], now)
+            self._scheduler.look_closer([each.box for each in weak], now)
         snapshots = self._take_snapshots(frame, started, ended)
         counts, moving = self._rules.counts() if self._events or self._rules.has_changed else (None, None)
 
-        weak = [
-            Dropped("ignore" if each.is_confident else "min_score", each.detection.label)
-            for each in update.unmatched
-            if each.is_wanted and (each.is_ignored or not each.is_confident)
-        ]
         report = Report(
             frame=frame.index,
             position=now,
@@ -201,7 +199,11 @@ class DetectionPipeline(Pipeline):
             motion=tuple(plan.motion),
             regions=tuple(tile.window for mosaic in plan.mosaics for tile in mosaic),
             inferences=len(found.results),
-            dropped=(*found.dropped, *weak),
+            dropped=(
+                *found.dropped,
+                *(Dropped("min_score", each.label) for each in weak),
+                *(Dropped("ignore", each.label) for each in ignored),
+            ),
             events=self._take_events(),  # last, when nothing more can fail
         )
         self._end_stage("tracking")
@@ -322,9 +324,7 @@ class DetectionPipeline(Pipeline):
         for each in found.observations:
             if self._motion and self._scheduler and each.is_confident and each.is_marginal:
                 box = each.detection.box
-                if (
-                    self._parameters.small_doubt and self._scheduler.can_magnify(box)
-                ) or self._motion.is_background(box):
+                if self._scheduler.can_magnify(box) or self._motion.is_background(box):
                     each.mark_background()
         return found
 
@@ -334,7 +334,7 @@ class DetectionPipeline(Pipeline):
             return {track: track.first_box for track in started}
         history.record(self._tracker.tracks, plan.motion, now)
         for track in self._tracker.tracks:
-            if track.id and track.misses and track.is_stationary:
+            if track.id and track.misses and track.was_stationary:
                 self._tracker.mark_vacated(track, history.has_left(track))
         return {track: history.origin(track) for track in started}
 

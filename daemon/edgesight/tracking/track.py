@@ -35,7 +35,7 @@ class Observation:
         wanted: bool = True,
     ) -> None:
         self._margin = margin = (detection.score - threshold) / max(1 - threshold, 0.01)
-        self.detection, self.aspect, self.is_wanted = detection, aspect, wanted
+        self.detection, self.aspect, self.in_crop, self.is_wanted = detection, aspect, in_crop, wanted
         self.is_ignored = False  # it stands where no track may start
         self._appearance, self._parameters = appearance, parameters
         self.aliases: list[Observation] = []  # the same box under other labels, with lower scores
@@ -95,11 +95,13 @@ class Track:
         self.appearance, self.evidence = first.appearance, first.evidence
         self.kalman = BoxKalmanFilter(found.box, first.aspect, parameters.kalman)
         self.first_box = self.observed_box = self._resting_box = found.box
-        self.created_at = self.observed_at = self._resting_since = self._appearance_at = self._now = now
+        self.created_at = self.observed_at = self._resting_since = self._now = now
+        self._roused_at = -math.inf  # when it last ceased to be stationary
         self.checked_at = now  # observed or missed
         self.present_at = now  # observed, or its pixels were the same as when it was
         self.change = 0.0  # the share of its pixels that have changed since it was observed
         self.hits = self.confident_hits = 1
+        self.began_in_crop = first.in_crop
         self.streak = 1  # inferences in a row that found it confidently
         self.misses = 0  # inferences in a row that should have found it
         self.is_single_marginal = first.is_marginal  # one miss then ends it
@@ -143,6 +145,16 @@ class Track:
         return self.resting_seconds >= self._parameters.stationary_seconds
 
     @property
+    def was_stationary(self) -> bool:
+        """It stands, or did until just before its latest observation."""
+        return self.is_stationary or self.observed_at - self._roused_at < self._parameters.roused_seconds
+
+    @property
+    def may_be_wanted(self) -> bool:
+        """Whether it is worth inferences."""
+        return self.is_wanted or any(votes.is_wanted and votes.confident for votes in self._votes.values())
+
+    @property
     def has_moved(self) -> bool:
         """Since it was first observed."""
         return iou(self.first_box, self.observed_box) < self._parameters.stationary_iou
@@ -165,12 +177,6 @@ class Track:
         return self._now - self.present_at <= self._parameters.visible_timeout and not self.is_leaving
 
     @property
-    def needs_appearance(self) -> bool:
-        p = self._parameters
-        interval = p.stationary_appearance_seconds if self.is_stationary else p.appearance_seconds
-        return self._now - self._appearance_at > interval
-
-    @property
     def quality(self) -> float:
         """How good a picture the latest observation makes: sure, large, and not cut off by the frame."""
         box = self.detection.box
@@ -178,7 +184,7 @@ class Track:
 
     def answers_to(self, label: str) -> bool:
         """A moving object is also known by the other labels that it has been given."""
-        return label == self.label or (label in self._votes and not self.is_stationary and self._parameters.association.known_labels)
+        return label == self.label or (label in self._votes and not self.is_stationary)
 
     def predict(self, now: float, change: float, shift: Point) -> None:
         if any(shift) and not self.is_stationary:  # its errors would add up between the rare looks at one
@@ -197,18 +203,15 @@ class Track:
         self.kalman.update(observation.detection.box)
         self._vote(observation)
         self.evidence += max(observation.evidence, p.min_evidence) - p.evidence_decay * self.evidence
-        self.evidence = max(self.evidence, p.evidence_floor)
         own = observation.under(self.label) or observation
         if observation.is_confident:
             self.score = (own if own.is_confident else observation).detection.score
         self.hits, self.confident_hits = self.hits + 1, self.confident_hits + observation.is_confident
         self.streak = self.streak + 1 if observation.is_confident else 0
+        if observation.evidence >= 0 and (own.detection.label == self.label or not self.is_stationary):
+            pairs = zip(self.appearance, observation.appearance, strict=True)
+            self.appearance = tuple(old + p.appearance_gain * (new - old) for old, new in pairs)
         self._mark_observed(own.detection)
-
-    def update_appearance(self, observation: Observation) -> None:
-        pairs = zip(self.appearance, observation.appearance, strict=True)
-        self.appearance = tuple(old + self._parameters.appearance_gain * (new - old) for old, new in pairs)
-        self._appearance_at = self._now
 
     def merge(self, newer: "Track") -> None:
         """`newer` has turned out to be this object."""
@@ -248,4 +251,5 @@ class Track:
         self.observed_box, self.change = self.box if area(self.box) else found.box, 0.0
         self.observed_at = self.checked_at = self.present_at = self._now
         if iou(self.observed_box, self._resting_box) < self._parameters.stationary_iou:
+            self._roused_at = self._now if self.is_stationary else self._roused_at
             self._resting_box, self._resting_since = self.observed_box, self._now
