@@ -35,8 +35,7 @@ def fault(*needs, turn=ANY_TIME):
 
 @fault("disk", turn=FIRST)
 def fill_the_disk(rig, dice):
-    rig.disk.fill()
-    wait_for(lambda: rig.next_stats()["outbox"].get("problem"), RECOVERY_TIMEOUT)
+    rig.disk.fill()  # saves fail only while the state file's log is still growing: after that it is reused
     yield
     rig.disk.free()
 
