@@ -20,7 +20,9 @@ SIZES = ((5, 10), (50, 10), (5, 100), (50, 100))
 def seconds_a_frame(zones, objects):
     """Each zone is half of the frame, and each object swings in and out of many."""
     halves = np.linspace(0, 0.5, zones)
-    tables = {f"{x}": ZoneConfig(polygon=((x, 0), (x + 0.5, 0), (x + 0.5, 1), (x, 1)), dwell=2) for x in halves}
+    tables = {
+        f"{x}": ZoneConfig(polygon=((x, 0), (x + 0.5, 0), (x + 0.5, 1), (x, 1)), dwell=2) for x in halves
+    }
     rules, parameters = Rules(CameraConfig(source="", zones=tables), RuleParameters()), TrackerParameters()
     picture = RgbPicture(np.zeros((48, 64, 3), np.uint8))
 
@@ -48,10 +50,14 @@ def seconds_a_frame(zones, objects):
 def main():
     """Exits 1 if the time grows faster than zones times objects."""
     times = {size: min(seconds_a_frame(*size) for _ in range(3)) for size in SIZES}
-    shares = {size: each / times[SIZES[0]] / (math.prod(size) / math.prod(SIZES[0])) for size, each in times.items()}
+    shares = {
+        size: each / times[SIZES[0]] / (math.prod(size) / math.prod(SIZES[0])) for size, each in times.items()
+    }
     for (zones, objects), each in times.items():
         share = shares[zones, objects]
-        click.echo(f"{zones} zones, {objects} objects: {each * 1000:.2f} ms a frame, {share:.2f} of linear growth")
+        click.echo(
+            f"{zones} zones, {objects} objects: {each * 1000:.2f} ms a frame, {share:.2f} of linear growth"
+        )
     raise SystemExit(int(shares[SIZES[-1]] > 1))
 
 
