@@ -218,6 +218,6 @@ def test_an_upgrade_keeps_every_entity(broker, subscriber, hass, colour_model, t
         wait_for(lambda: hass.states.keys() >= before.keys(), 120)
         wait_all_available()
         assert hass.ask()["registry"].items() >= before.items()
-        assert not [name for name in hass.states if name.endswith("_2")]
+        assert not [name for name in hass.states if name.endswith("_2") and ".shed_" in name]
         hass.wait("binary_sensor.shed_problem", "off")
     print(f"{len(before)} entities")

@@ -5,8 +5,11 @@ from collections import Counter
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import cv2
+import numpy as np
 import pytest
 
+from edgesight.pipeline.snapshots import colour_of
 from tests.support.daemon import BASE
 from tests.support.samples import SSD, sample
 from tests.support.scene import still_life
@@ -68,6 +71,36 @@ def test_stats_say_what_the_label_filter_dropped(run_daemon, subscriber):
     subscriber.catch_up()
     dropped = subscriber.received(f"{BASE}/stats")[-1].json["cameras"]["cam"]["filtered"]["labels"]
     assert max(dropped, key=dropped.get) == "cell phone"
+
+
+def share_of_box_drawn(jpeg, event):
+    pixels = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR).astype(int)
+    x0, y0, x1, y1 = np.rint(np.multiply(event["box"], np.tile(pixels.shape[1::-1], 2) - 1)).astype(int)
+    edges = np.concatenate([pixels[y0:y1, x0], pixels[y0:y1, x1]])
+    return (np.abs(edges - colour_of(event["label"])).max(axis=1) < 70).mean()
+
+
+def test_each_picture_boxes_its_events_track_and_parked_vehicles_are_not_moving(play, subscriber):
+    events, _, _ = play(
+        "pets09_s2l1.avi",
+        fps=5,
+        groups={"vehicle": ["car", "truck", "bus"]},
+        labels=["person", "vehicle"],
+        zones={"middle": {"polygon": [[0.4, 0.3], [0.7, 0.3], [0.7, 0.7], [0.4, 0.7]]}},
+        lines={"middle": {"start": [0.5, 1], "end": [0.5, 0]}},
+    )
+    latest, shares = {}, []
+    for got in subscriber.messages:
+        latest[got.topic] = got.payload
+        if got.topic.endswith("/event") and (
+            kind := {"enter": "zone", "cross": "line"}.get(got.json["type"])
+        ):
+            shares.append(share_of_box_drawn(latest[f"{BASE}/cam/{kind}/middle/snapshot"], got.json))
+    print(f"{len(shares)} pictures")
+    assert len(shares) > 40 and min(shares) > 0.7
+    assert [e["arrived"] for e in events if (e["type"], e["label"]) == ("start", "vehicle")] == [False, False]
+    assert [got.text for got in subscriber.received(f"{BASE}/cam/count/vehicle")][-2:] == ["2", "0"]
+    assert {got.text for got in subscriber.received(f"{BASE}/cam/moving/vehicle")} == {"0"}
 
 
 def test_a_camera_that_dies_ends_its_track_and_zeroes_its_counts(
