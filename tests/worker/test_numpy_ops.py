@@ -146,3 +146,10 @@ def test_ssd_post_process(compare, regular, columns):
         nms_iou_threshold=0.3,
     )
     compare(model, noise(1, 60, 4), scores)
+
+
+def test_an_op_with_only_the_newer_code_as_google_s_quantizer_writes_it(compare):
+    model = load_schema().ModelT.InitFromPackedBuf(model_of(lambda x: x * g.sigmoid(x), (4,)), 0)
+    for code in model.operatorCodes:
+        code.deprecatedBuiltinCode = 0
+    compare(pack(model), noise(4))

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from tflite.Model import Model
-from tflite.utils import BUILTIN_OPCODE2NAME
 
 from edgesight import limits
 from edgesight.models.structure import DTYPES
+from edgesight.opcodes import op_name
 from edgesight.tensors import Array
 
 MAX_TRACED = 400  # tensors, for all of a model's outputs
@@ -127,9 +127,7 @@ class OperatorGraph:
 
     def _operator(self, number: int) -> Operator:
         table = self._graph.Operators(number)
-        code = self._model.OperatorCodes(table.OpcodeIndex())
-        custom = (code.CustomCode() or b"")[:200].decode(errors="replace")
-        name = custom or BUILTIN_OPCODE2NAME.get(code.BuiltinCode(), "")
+        name = op_name(self._model.OperatorCodes(table.OpcodeIndex()))
         return Operator(name, _numbers(table.InputsAsNumpy()), _numbers(table.OutputsAsNumpy()), table)
 
     def _trace(self, tensor: int) -> Array:

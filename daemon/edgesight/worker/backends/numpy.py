@@ -18,6 +18,7 @@ from flatbuffers import flexbuffers
 
 from edgesight import limits
 from edgesight.errors import InputError
+from edgesight.opcodes import op_name
 from edgesight.tensors import Array
 from edgesight.worker.backends import Placement, Session, WorkerSpec
 from edgesight.worker.backends.numpy_ops import KERNELS, SSD_OP, Op, Options, Program, Tensor
@@ -123,9 +124,7 @@ def _data(buffer: Any, content: mmap.mmap) -> Array | None:
 
 
 def _op(operator: Any, model: Any, tensors: list[Tensor]) -> Op:
-    code = model.OperatorCodes(operator.OpcodeIndex())
-    builtin = tflite.BUILTIN_OPCODE2NAME.get(code.BuiltinCode(), f"number {code.BuiltinCode()}")
-    name = (code.CustomCode() or b"")[:200].decode(errors="replace") or builtin
+    name = op_name(model.OperatorCodes(operator.OpcodeIndex()))
     inputs = tuple(None if n < 0 else tensors[n] for n in _numbers(operator.InputsAsNumpy()))
     outputs = tuple(tensors[n] for n in _numbers(operator.OutputsAsNumpy()))
     return Op(name, inputs, outputs, _options(name, operator))
