@@ -7,7 +7,13 @@ from hypothesis import settings
 
 from edgesight.files import cache_folder
 
-pytest_plugins = ["tests.support.broker", "tests.support.daemon", "tests.support.scene", "tests.mqtt.device"]
+pytest_plugins = [
+    "tests.support.broker",
+    "tests.support.daemon",
+    "tests.support.scene",
+    "tests.mqtt.device",
+    "tests.teaching.doors",
+]
 
 NOT_INSTALLED = re.compile(r"(\S+) is not installed$|could not import '(\w+)")
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from edgesight.geometry import Box, Point, Polygon, box_within, clip_point, point_from
 
 DIGITS = 5
+UNKNOWN = "unknown"  # a state that is like nothing that its model was taught
 
 
 RESULT_FIELD = {
@@ -18,7 +19,7 @@ RESULT_FIELD = {
 }
 
 
-EventType = Literal["start", "end", "enter", "leave", "cross", "refine", "dwell"]
+EventType = Literal["start", "end", "enter", "leave", "cross", "refine", "dwell", "state"]
 Direction = Literal["left_to_right", "right_to_left"]
 EndReason = Literal["gone", "offline", "disabled", "reloaded", "stopped", "finished", "crashed"]
 
@@ -132,7 +133,9 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: to_plain(item) for key, item in value.items()}
     if is_dataclass(value):
-        return {key: to_plain(item) for key, item in vars(value).items() if item is not None}
+        return {
+            key: to_plain(item) for key, item in vars(value).items() if item is not None or key == "track"
+        }
     return value
 
 
@@ -158,12 +161,12 @@ def to_json(value: Any) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
-    """Something that a track did. The outbox adds `id`, `seq`, `age`, `device` and `camera`."""
+    """What a track did, or a state's change. The outbox adds `id`, `seq`, `age`, `device` and `camera`."""
 
     type: EventType
     time: float
     position: float
-    track: str
+    track: str | None  # None for a state
     label: str
     score: float
     box: Box
@@ -178,6 +181,8 @@ class Event:
     classes: tuple[Classification, ...] | None = None
     segments: tuple[Segment, ...] | None = None
     poses: tuple[Pose, ...] | None = None
+    state: str | None = None
+    previous: str | None = None
     refined: dict[str, str] | None = None  # on `end`: each refine step's top label
     source: str | None = None  # the picture's path within a watched folder
     picture: str | None = None

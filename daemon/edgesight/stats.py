@@ -28,6 +28,7 @@ class CameraStats:
     lag: float | None = None  # seconds from the latest frame's capture to the end of its analysis
     stage_ms: dict[str, float]  # mean per analysed frame, lately
     filtered: dict[str, dict[str, int]] | None = None  # findings left out so far, by config key and label
+    states: dict[str, str] | None = None  # each one's steady label
     ended: bool | None = None  # a file has played to its end
 
 

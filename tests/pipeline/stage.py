@@ -38,7 +38,7 @@ def walk(start, stop, frames, colour=RED, **shape):
 
 class Stage:
     def __init__(self, predictor, *, rate=10, **keys):
-        self._config = CameraConfig(source="stage", model="first", **keys)
+        self._config = CameraConfig(source="stage", **{"model": "first"} | keys)
         self._models = {"first": predictor, "second": predictor}
         self.pipeline = make_pipeline(self._config, self._models)
         self.reports = []

@@ -19,12 +19,12 @@ from edgesight.config.schema import CameraConfig, Config, LineConfig
 from edgesight.errors import InputError
 from edgesight.pipeline.replay import Replay
 from edgesight.progress import ProgressBar
-from edgesight.results import Direction, Report, to_json, to_plain
+from edgesight.results import UNKNOWN, Direction, Report, to_json, to_plain
 
 COLUMNS = (
     "seq", "position", "frame", "camera", "type", "track", "label", "score", "x0", "y0", "x1", "y1",
     "zone", "line", "direction", "reason", "refine", "class", "name", "duration", "arrived", "source",
-    "picture",
+    "picture", "state", "previous",
 )  # fmt: skip
 # What a spreadsheet would read as a formula, or as a number, a date or a truth value.
 _NOT_TEXT = re.compile(r"(?is)\s*(?:[=+\-@].*|[\d.,:/%\s-]+(?:e[+-]?\d+)?|true|false)|[\t\r].*")
@@ -149,6 +149,7 @@ class Summary:
         self.crossings: dict[str, Counter[str]] = {line: Counter() for line in camera.lines}  # by direction
         self._visits: dict[str, Counter[str]] = {zone: Counter() for zone in camera.zones}  # by label
         self._lines = camera.lines
+        self._states: dict[str, list[str]] = {name: [] for name in camera.states}
         self._dropped: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._tracks: Counter[str] = Counter()
         self._classes: Counter[str] = Counter()
@@ -173,6 +174,8 @@ class Summary:
                 self._tracks[event.label] += 1
             elif event.type == "enter" and event.zone:
                 self._visits[event.zone][event.label] += 1
+            elif event.state:
+                self._states[event.state].append(event.label)
             elif event.line and event.direction:
                 self.crossings[event.line][event.direction] += 1
 
@@ -184,6 +187,9 @@ class Summary:
             yield f"Visits to zone {zone}: {_totals(visits)}"
         for line, crossings in self.crossings.items():
             yield f"Crossings of line {line}: {describe_crossings(self._lines[line], crossings)}"
+        for name, answers in self._states.items():
+            last = answers[-1] if answers else UNKNOWN
+            yield f"State {name}: {last}, after {max(len(answers) - 1, 0)} changes"
         for key, labels in sorted(self._dropped.items()):
             yield f"Detections dropped by {key}: {_totals(labels)}"
         if not self._dropped:

@@ -16,7 +16,7 @@ from edgesight.errors import EdgesightError
 from edgesight.geometry import Point, Size, fit, point_from
 from edgesight.pipeline.filters import anchor_point
 from edgesight.pipeline.snapshots import Canvas, Colour, colour_of
-from edgesight.results import Detection, Finding, Place, Report
+from edgesight.results import UNKNOWN, Detection, Finding, Place, Report
 from edgesight.tensors import Array
 
 MIN_SIDE, MAX_SIDE = 640, 1920  # of the longer side; text would fill a smaller picture
@@ -38,6 +38,7 @@ class ReplayVideo:
         self._counts: Mapping[Place, int] = {}
         self._trails: dict[str, deque[tuple[float, Point]]] = {}
         self._size: Size | None = None
+        self._states = dict.fromkeys(camera.states, UNKNOWN)
         self._last_pts = -1
         path.open("wb").close()  # FFmpeg opens it only with the first packet
         with self._wording_errors():
@@ -53,6 +54,7 @@ class ReplayVideo:
             self._findings = report.result.findings
         if report.counts is not None:
             self._counts = report.counts
+        self._states |= {event.state: event.label for event in report.events if event.state}
         picture = frame.picture.width, frame.picture.height
         self._size = self._size or self._begin(picture)
         # A folder's pictures can differ in shape, and are then centred on black.
@@ -90,6 +92,10 @@ class ReplayVideo:
             canvas.path([line.start, line.end], LINE)
             canvas.tag(name, point_from((*line.start, *line.end), (0.5, 0.5)), LINE)
             panel.append(f"{name}: {describe_crossings(line, crossings[name])}")
+        for name, label in self._states.items():
+            x0, y0, x1, y1 = self._camera.states[name].box
+            canvas.path([(x0, y0), (x1, y0), (x1, y1), (x0, y1)], colour_of(label), closed=True)
+            canvas.tag(f"{name}: {label}", (x0, y0), colour_of(label))
 
         tracked = {
             found.track: found for found in self._findings if isinstance(found, Detection) and found.track

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from edgesight import limits
 from edgesight.config.document import ConfigErrors, Document
-from edgesight.config.schema import CameraConfig, Config, Login, ModelConfig
+from edgesight.config.schema import NO_MODEL, CameraConfig, Config, Login, ModelConfig
 from edgesight.config.structuring import resolve_path, structure
 from edgesight.config.validation import check_model, validate
 from edgesight.errors import BadKey, InputError, suggest
@@ -50,10 +50,10 @@ def with_one_camera(config: Config, name: str | None, **keys: Any) -> Config:
         raise InputError(f'no camera "{name}"{suggest(name, config.cameras) or "; name its config too"}')
     name = name or next(iter(config.cameras), "camera")
     camera = config.cameras.get(name) or CameraConfig(source="", model=_usual_model(config))
-    if is_promptable(model := config.models.get(camera.model) or ModelConfig(name=camera.model)):
+    if is_promptable(model := config.models.get(camera.main_model) or ModelConfig(name=camera.model)):
         raise InputError(f"{camera.model} only outlines what a detector found; give the config a camera")
     return replace(
-        config, cameras={name: replace(camera, **keys)}, models=config.models | {camera.model: model}
+        config, cameras={name: replace(camera, **keys)}, models=config.models | {camera.main_model: model}
     )
 
 
@@ -76,7 +76,7 @@ def _complete(config: Config, folder: Path, errors: ConfigErrors) -> Config:
         name: _complete_camera(f"cameras.{name}", camera, folder, usual_model, errors)
         for name, camera in config.cameras.items()
     }
-    named = {camera.model for camera in cameras.values()} | _refining_models(config)
+    named = {camera.model for camera in cameras.values()} | _second_models(config)
     models = {name: ModelConfig(name=name) for name in sorted(named) if name in CATALOGUE}
     models |= {name: _complete_model(name, model, config) for name, model in config.models.items()}
     return replace(
@@ -90,12 +90,12 @@ def _complete(config: Config, folder: Path, errors: ConfigErrors) -> Config:
     )
 
 
-def _refining_models(config: Config) -> set[str]:
-    return {refine.model for camera in config.cameras.values() for refine in camera.refine.values()}
+def _second_models(config: Config) -> set[str]:
+    return {model for camera in config.cameras.values() for model in camera.second_models}
 
 
 def _usual_model(config: Config) -> str:
-    first_stage = config.models.keys() - _refining_models(config)
+    first_stage = config.models.keys() - _second_models(config)
     return first_stage.pop() if len(first_stage) == 1 else DEFAULT_DETECTOR
 
 
@@ -115,7 +115,8 @@ def _complete_camera(
             source = str(resolve_path(source, folder))
         except BadKey:
             errors.add(f"{key}.source", "expected a URL, a device, a file or a folder")
-    camera = replace(camera, source=source, model=camera.model or usual_model)
+    model = NO_MODEL if camera.states and camera.model.strip().lower() == NO_MODEL else camera.model
+    camera = replace(camera, source=source, model=model or usual_model)
     return _with_password(key, camera, folder, errors)
 
 

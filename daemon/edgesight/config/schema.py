@@ -19,6 +19,8 @@ STOCK_HOST_NAMES = frozenset(
 # The board's serial number first: cards cloned from one image share a machine id.
 HARDWARE_ID_FILES = (Path("/sys/firmware/devicetree/base/serial-number"), Path("/etc/machine-id"))
 
+NO_MODEL = "none"
+
 Options = dict[str, str | int | float | bool]
 
 Task = Literal["detection", "classification", "pose", "segmentation"]
@@ -209,6 +211,14 @@ class RefineConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
+class StateConfig:
+    """A camera's [states.NAME] table."""
+
+    model: str
+    box: tuple[Coordinate, Coordinate, Coordinate, Coordinate] = (0.0, 0.0, 1.0, 1.0)
+
+
+@dataclass(frozen=True, kw_only=True)
 class CameraConfig(Login):
     """A [cameras.NAME] table. Once loaded, `model` is a key of `Config.models`, and a path is absolute."""
 
@@ -246,10 +256,26 @@ class CameraConfig(Login):
     zones: dict[str, ZoneConfig] = field(default_factory=dict)
     lines: dict[str, LineConfig] = field(default_factory=dict)
     refine: dict[str, RefineConfig] = field(default_factory=dict)
+    states: dict[str, StateConfig] = field(default_factory=dict)
+
+    @property
+    def has_own_model(self) -> bool:
+        """False if it runs its states alone."""
+        return self.model != NO_MODEL or not self.states
+
+    @property
+    def main_model(self) -> str:
+        """The one without which it is offline."""
+        return self.model if self.has_own_model else next(iter(self.states.values())).model
+
+    @property
+    def second_models(self) -> set[str]:
+        """Those of its refine steps and its states."""
+        return {step.model for step in self.refine.values()} | {state.model for state in self.states.values()}
 
     @property
     def model_names(self) -> set[str]:
-        return {self.model, *(step.model for step in self.refine.values())}
+        return {self.main_model, *self.second_models}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -291,7 +317,7 @@ class Config:
     @property
     def first_stage_models(self) -> set[str]:
         """Those that are not only for `refine`."""
-        return self.served_models | {camera.model for camera in self.cameras.values()}
+        return self.served_models | {camera.main_model for camera in self.cameras.values()}
 
     @property
     def models_in_use(self) -> set[str]:

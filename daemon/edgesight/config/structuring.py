@@ -167,8 +167,11 @@ def _list_hook(kind: Any, converter: cattrs.Converter) -> Hook:
         if item is float and type(value) in (int, float):
             value = [value]  # one `mean` or `std` for every channel
         _expect(value, list)
-        if others != [...] and len(value) != 2:
-            raise BadKey("", f"expected a point such as [0.5, 1.0], found {len(value)} values")
+        if others != [...] and len(value) != 1 + len(others):
+            wanted = (
+                "a point such as [0.5, 1.0]" if len(others) == 1 else "a box as [left, top, right, bottom]"
+            )
+            raise BadKey("", f"expected {wanted}, found {len(value)} values")
         return tuple(converter.structure(entry, item) for entry in value)
 
     return hook

@@ -12,6 +12,7 @@ from edgesight.boards.coral import SELECTOR
 from edgesight.boards.system import KNOWN_PLUGINS
 from edgesight.config.document import ConfigErrors
 from edgesight.config.schema import (
+    NO_MODEL,
     ByLabel,
     CameraConfig,
     Config,
@@ -143,7 +144,9 @@ def _check_corals(key: str, selectors: tuple[str, ...]) -> Iterator[BadKey]:
 
 
 def _check_camera(key: str, camera: CameraConfig, config: Config) -> Iterator[BadKey]:
-    yield from _check_model_is_known(f"{key}.model", camera.model, config)
+    if camera.has_own_model:
+        yield from _check_model_is_known(f"{key}.model", camera.model, config)
+    yield from _check_states(key, camera, config)
     if camera.model in config.models and is_promptable(config.models[camera.model]):
         yield BadKey(
             f"{key}.model", f"{camera.model} only outlines what a detector found; name it under refine"
@@ -165,6 +168,31 @@ def _check_camera(key: str, camera: CameraConfig, config: Config) -> Iterator[Ba
         yield from _check_polygon(f"{key}.zones.{name}.polygon", zone.polygon)
     for name, line in camera.lines.items():
         yield from _check_line(f"{key}.lines.{name}", line)
+
+
+def _check_states(key: str, camera: CameraConfig, config: Config) -> Iterator[BadKey]:
+    yield from _check_names(f"{key}.states", camera.states)
+    if len(camera.states) > limits.STATES:
+        yield BadKey(f"{key}.states", f"more than the limit of {limits.STATES}")
+    for name, state in camera.states.items():
+        yield from _check_model_is_known(f"{key}.states.{name}.model", state.model, config)
+        if not (state.box[0] < state.box[2] and state.box[1] < state.box[3]):
+            yield BadKey(
+                f"{key}.states.{name}.box", "is [left, top, right, bottom], and not a width and height"
+            )
+    for table in () if camera.has_own_model else ("zones", "lines", "refine"):
+        if getattr(camera, table):
+            yield BadKey(f"{key}.{table}", 'need a detector, and model is "none"')
+
+
+def check_state_models(
+    key: str, camera: CameraConfig, tasks: Mapping[str, str], errors: ConfigErrors
+) -> None:
+    """`tasks` has that of each model that could be read."""
+    for name, state in camera.states.items():
+        if (task := tasks.get(state.model, "classification")) != "classification":
+            cause = f"a state needs a classifier, and {state.model} does {task}; `edgesight teach` makes one"
+            errors.add(f"{key}.states.{name}.model", cause)
 
 
 def _check_line(key: str, line: LineConfig) -> Iterator[BadKey]:
@@ -216,7 +244,9 @@ def _check_watch(key: str, camera: CameraConfig, config: Config) -> Iterator[Bad
 def _check_model_is_known(key: str, name: str, config: Config) -> Iterator[BadKey]:
     if name in config.models:
         return
-    if name.lower().endswith(".tflite"):
+    if name == NO_MODEL:
+        yield BadKey(key, "only a camera that has [states] can do without a model")
+    elif name.lower().endswith(".tflite"):
         yield BadKey(key, "this takes a name; give the file as `path` in a [models.NAME] table")
     elif advice := export_advice(name):
         yield BadKey(key, f'"{name}" is {advice}, and give that as `path` in a [models.NAME] table')

@@ -77,6 +77,10 @@ class OperatorGraph:
     def input(self) -> int:
         return int(self._graph.Inputs(0))
 
+    @property
+    def output(self) -> int:
+        return int(self._graph.Outputs(0))
+
     def output_origins(self, position: int) -> Array:
         """The `Origin` of each value of an output, in the output's shape."""
         tensor = self._graph.Outputs(position)

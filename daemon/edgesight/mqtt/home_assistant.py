@@ -131,7 +131,7 @@ def _camera_entities(camera: str, topics: CameraTopics, device: DeviceTopics) ->
 
 
 def _tracking_entities(camera: str, topics: CameraTopics, device: DeviceTopics) -> Iterator[Entity]:
-    if topics.has_events:
+    if topics.has_events or topics.states:
         types = get_args(EventType)
         yield Entity(
             "event",
@@ -177,6 +177,8 @@ def _tracking_entities(camera: str, topics: CameraTopics, device: DeviceTopics) 
             yield Entity(
                 "image", camera, name, f"{kind}snapshot", image_topic=topic, content_type="image/jpeg"
             )
+    for name, topic in topics.states.items():
+        yield Entity("sensor", camera, name, "state", state_topic=topic, icon="mdi:eye", **seeing)
     for step, topic in topics.answers.items():
         yield Entity("sensor", camera, step, "answer", state_topic=topic, icon="mdi:magnify")
     for line, topic in topics.lines.items():

@@ -55,6 +55,12 @@ class Publisher:
         """The position of a camera's switch."""
         return self._session.outbox.state.is_enabled(camera)
 
+    def states(self, camera: str) -> dict[str, str]:
+        """The labels that a camera's states last had."""
+        with (session := self._session).lock:
+            known = session.outbox.state.cameras.get(camera)
+            return dict(known.states) if known else {}
+
     def receipts(self, camera: str) -> list[str]:
         """The keys of the files that a watching camera has analysed."""
         with (session := self._session).lock:

@@ -56,7 +56,8 @@ class CameraTopics:
         self.status, self.result, self.event = f"{base}/status", f"{base}/result", f"{base}/event"
         self.enabled, self.set_enabled = f"{base}/enabled", f"{base}/enabled/set"
         self.steady_class = f"{base}/class"
-        self.has_events, self.is_classifier = known.task == "detection", known.task == "classification"
+        task = known.task if camera.has_own_model else None
+        self.has_events, self.is_classifier = task == "detection", task == "classification"
 
         labels = known.labels if self.has_events else {}
         zones = {zone: f"{base}/zone/{level}" for zone, level in assign_levels(camera.zones).items()}
@@ -70,6 +71,7 @@ class CameraTopics:
         self.counts = {place: f"{topic}/count/{labels[place.label]}" for place, topic in places.items()}
         self.moving = {place: f"{topic}/moving/{labels[place.label]}" for place, topic in places.items()}
         self.lines = {line: f"{topic}/count" for line, topic in lines.items()}
+        self.states = {name: f"{base}/state/{level}" for name, level in assign_levels(camera.states).items()}
         self.line_configs = camera.lines
         steps = assign_levels(camera.refine) if self.has_events else {}
         self.answers = {step: f"{base}/refine/{level}" for step, level in steps.items()}
@@ -83,7 +85,7 @@ class CameraTopics:
     def retained(self) -> list[str]:
         """Those on which the broker keeps a message."""
         pictures = self.snapshots, self.zone_snapshots, self.line_snapshots
-        tables = self.counts, self.moving, self.lines, self.answers, *pictures
+        tables = self.counts, self.moving, self.lines, self.answers, self.states, *pictures
         values = [topic for table in tables for topic in table.values()]
         return [self.status, self.enabled, *values, *[self.steady_class] * self.is_classifier]
 

@@ -8,7 +8,7 @@ from edgesight.config.schema import Config, Task, safe_level
 from edgesight.mqtt.discovery import MIGRATE, Discovery, Owner
 from edgesight.mqtt.home_assistant import Entity, camera_entities, device_entities
 from edgesight.mqtt.topics import CameraTopics, DeviceTopics, assign_levels
-from edgesight.results import Place, Report, to_json
+from edgesight.results import UNKNOWN, Place, Report, to_json
 from edgesight.store.outbox import Outbox
 from edgesight.store.state import PersistentState
 
@@ -148,7 +148,7 @@ class DeviceView:
         topics = self.cameras[camera]
         if report.steady_class is not None and topics.is_classifier:
             self._update.payloads[topics.steady_class] = report.steady_class.encode()
-        pictured: dict[tuple[str, str | None, str | None], int] = {}  # the `seq` of each snapshot's event
+        pictured: dict[tuple[str | None, ...], int] = {}  # the `seq` of each snapshot's event
         for event, seq in zip(report.events, numbers, strict=True):
             if event.type in ("start", "enter", "dwell", "cross"):
                 pictured.setdefault((event.track, event.zone, event.line), seq)
@@ -207,6 +207,7 @@ class DeviceView:
             payloads[topic] = to_json(
                 vars(totals) | {"net": totals.left_to_right - totals.right_to_left}
             ).encode()
+        payloads |= {topic: known.states.get(name, UNKNOWN).encode() for name, topic in topics.states.items()}
         payloads[topics.enabled] = b"ON" if known.enabled else b"OFF"
         payloads[topics.status] = b"online" if is_online else b"offline"
 

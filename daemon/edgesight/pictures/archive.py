@@ -11,8 +11,9 @@ from edgesight import limits
 from edgesight.cameras.frame import Frame, Picture
 from edgesight.config.schema import Config
 from edgesight.errors import EdgesightError
-from edgesight.geometry import clip_box, grown, shrunk
+from edgesight.geometry import shrunk
 from edgesight.pictures.folder import PictureFolder, crop_name, is_own_name, new_name
+from edgesight.pipeline.refine import square_around
 from edgesight.pipeline.snapshots import MAX_SIDE, encode_jpeg, event_jpeg
 from edgesight.results import Event, Report
 from edgesight.stats import PictureStats
@@ -20,7 +21,6 @@ from edgesight.stats import PictureStats
 log = logging.getLogger(__name__)
 
 MAX_WAITING_FRAMES, MAX_WAITING_PICTURES = 8, 500
-CROP_MARGIN = 0.1
 CLOSE_SECONDS = 1.0
 RESERVE_BYTES, RESERVE_BYTES_PER_EVENT = 16 * limits.MIB, 600  # of the disk, for the outbox
 
@@ -45,7 +45,9 @@ class PictureArchive:
         self._root, self._prefix = config.pictures.folder / subfolder, subfolder and f"{subfolder}/"
         reserve = RESERVE_BYTES + RESERVE_BYTES_PER_EVENT * min(config.mqtt.outbox_events, 1_000_000)
         self._folder = PictureFolder(self._root, round(config.pictures.megabytes * 1e6), reserve)
-        self._sightings: defaultdict[str, dict[str, _Sighting]] = defaultdict(dict)  # by camera and track
+        self._sightings: defaultdict[str, dict[str | None, _Sighting]] = defaultdict(
+            dict
+        )  # by camera and track
         self._jobs: deque[_Job] = deque()
         self._changed = threading.Condition()
         self._is_closed = False
@@ -73,7 +75,9 @@ class PictureArchive:
             is_over = event.type == "refine" and not (sighting.picture or sighting.name)  # a late answer
             if is_over:
                 ending.add(event.track)
-            elif picture and event.track not in done:  # a track's events on one frame share a picture
+            elif picture and (
+                event.track is None or event.track not in done
+            ):  # a track's events on one frame share a picture
                 sighting.name = self._submit(camera, picture, event, wait=wait)
                 done.add(event.track)
             name = sighting.name
@@ -113,7 +117,9 @@ class PictureArchive:
             if self._is_closed or not self._changed.wait_for(has_room, None if wait else 0):
                 self._dropped += 1
                 return None
-            self._jobs.append(job := _Job(new_name(event.time, camera, event.label), picture, event))
+            self._jobs.append(
+                job := _Job(new_name(event.time, camera, event.state or "", event.label), picture, event)
+            )
             self._changed.notify_all()
         return None if self._problem else self._prefix + job.name  # it is tried, but can't be promised
 
@@ -130,7 +136,7 @@ class PictureArchive:
 
     def _save(self, job: _Job) -> None:
         name, picture, event = job
-        window = clip_box(grown(event.box, CROP_MARGIN))
+        window = square_around(event.box, picture) if event.track else event.box  # as a taught model sees it
         try:
             crop = encode_jpeg(picture.rgb(shrunk(picture.size_of(window), MAX_SIDE), window), quality=90)
             self._folder.save({name: event_jpeg(picture, event), crop_name(name): crop})

@@ -79,6 +79,11 @@ class Pipeline(ABC):
     def finish(self, reason: EndReason) -> Report:
         """End every track and zero the counts. The next frame starts a new scene."""
 
+    @property
+    def labels(self) -> dict[str, str]:
+        """Each state's steady label."""
+        return {}
+
     def close(self) -> None:
         for refiner in self._refiners.values():
             refiner.close()
@@ -102,9 +107,22 @@ class Pipeline(ABC):
 
 
 def make_pipeline(
-    config: CameraConfig, models: Mapping[str, Predictor], parameters: Parameters = DEFAULTS
+    config: CameraConfig,
+    models: Mapping[str, Predictor],
+    parameters: Parameters = DEFAULTS,
+    states: Mapping[str, str] | None = None,
 ) -> Pipeline:
-    """The pipeline for the task of the camera's model, which must have been read."""
+    """The pipeline for the task of the camera's model, which must have been read.
+
+    `states` has the labels that its states last had.
+    """
+    if config.states:
+        from edgesight.pipeline.states import StatesPipeline
+
+        inner = (
+            make_pipeline(replace(config, states={}), models, parameters) if config.has_own_model else None
+        )
+        return StatesPipeline(inner, config, models, states or {})
     predictor = models[config.model]
     assert predictor.model
     if predictor.model.task != "detection":

@@ -73,7 +73,7 @@ class Refiner:
         """Returns at once, with None if too many crops wait. The result is in fractions of `picture`."""
         if self._closed or self._jobs.qsize() >= BACKLOG:
             return None
-        window = _square_around(box, picture, OUTLINE_CONTEXT if self._outlines else CONTEXT)
+        window = square_around(box, picture, OUTLINE_CONTEXT if self._outlines else CONTEXT)
         crop = RgbPicture(picture.rgb(shrunk(picture.size_of(window), MAX_CROP_SIDE), window))
         job = _Job(crop, window, box_within(window, box), Future())
         self._jobs.put(job)
@@ -101,7 +101,8 @@ class Refiner:
         return None
 
 
-def _square_around(box: Box, picture: Picture, context: float) -> Box:
+def square_around(box: Box, picture: Picture, context: float = CONTEXT) -> Box:
+    """The crop that a second model gets of an object."""
     (x, y), (width, height) = centre(box), sides(box)
     half = context * max(width * picture.width, height * picture.height) / 2
     return clip_box(padded((x, y, x, y), half / picture.width, half / picture.height))

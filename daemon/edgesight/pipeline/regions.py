@@ -186,7 +186,7 @@ class RegionPlanner:
         return x0, y0, x1, y1
 
 
-class _CroppedPicture(Picture):
+class CroppedPicture(Picture):
     """Keeps its shape, for the model to stretch or pad as it was trained to."""
 
     def __init__(self, picture: Picture, window: Box) -> None:
@@ -202,7 +202,7 @@ def compose(picture: Picture, mosaic: Mosaic, size: Size) -> Picture:
     if mosaic is WHOLE_FRAME:
         return picture
     if len(mosaic) == 1:
-        return _CroppedPicture(picture, mosaic[0].window)
+        return CroppedPicture(picture, mosaic[0].window)
     width, height = size
     canvas = np.zeros((height, width, 3), np.uint8)
     for window, (x0, y0, x1, y1) in mosaic:

@@ -14,7 +14,7 @@ from edgesight.cameras.sources.files import list_pictures
 from edgesight.config.document import ConfigErrors
 from edgesight.config.loading import with_one_camera
 from edgesight.config.schema import CameraConfig, Config
-from edgesight.config.validation import ModelSummary, fit_to_model
+from edgesight.config.validation import ModelSummary, check_state_models, fit_to_model
 from edgesight.errors import InputError
 from edgesight.inference.predictor import Predictor
 from edgesight.inference.tpus import TpuAllocator
@@ -92,9 +92,11 @@ class Replay:
         }
         for predictor in models.values():
             predictor.wait_ready()
-        model, errors = models[self.camera.model].model, ConfigErrors()
-        assert model is not None
-        summary = ModelSummary(model.path.name, model.task, model.labels)
-        camera = fit_to_model(f"cameras.{self.name}", self.camera, summary, errors)
+        key, camera, errors = f"cameras.{self.name}", self.camera, ConfigErrors()
+        check_state_models(key, camera, {name: m.model.task for name, m in models.items() if m.model}, errors)
+        if camera.has_own_model and (model := models[camera.model].model):
+            camera = fit_to_model(
+                key, camera, ModelSummary(model.path.name, model.task, model.labels), errors
+            )
         errors.raise_first()
         return camera, models

@@ -161,7 +161,7 @@ class Snapshots:
         by_track: dict[str, list[Snapshot]] = {}
         snapshots = []
         for event in events:
-            if event.type in PICTURED_EVENTS:
+            if event.type in PICTURED_EVENTS and event.track:
                 if event.track not in by_track:
                     earlier = self._unsettled.get(event.track) if event.track in ending else None
                     found = Detection(event.label, 0, event.score, event.box, event.track)

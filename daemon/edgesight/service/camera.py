@@ -32,7 +32,7 @@ FAULT_SECONDS = 60.0  # for which a frame that raised an exception stays a probl
 STALL_SECONDS = 120.0
 STALL_INFERENCES = 50
 # Tracks can't outlive a change of these.
-SCENE_KEYS = ("source", "width", "height", "rotate", "flip", "model", "watch")
+SCENE_KEYS = ("source", "width", "height", "rotate", "flip", "model", "main_model", "watch")
 
 
 class CameraLoop:
@@ -56,11 +56,11 @@ class CameraLoop:
         self._name, self._device = name, config.device.name
         self._publisher, self._observer, self._progress = publisher, observer, progress
         self._archiver = archiver
-        self._models, self._predictor = models, models[camera.model]
+        self._models, self._predictor = models, models[camera.main_model]
         self._adopted: SimpleQueue[tuple[CameraConfig, Mapping[str, Predictor]]] = SimpleQueue()
         self._in_force = camera  # `config`, once the thread has taken that on
         self._reader = self._new_reader()
-        self._must_reopen = self._has_source = False
+        self._must_reopen = self._has_source = self._has_states = False
         self._pipeline: Pipeline | None = None  # until the model has been read
         self._is_analysing = self._said_online = False
         self._status_lock = threading.Lock()
@@ -133,6 +133,7 @@ class CameraLoop:
             skipped=self._earlier_skips + self._reader.skipped,
             lag=self._lag if self._said_online else None,
             stage_ms=rates.stage_ms,
+            states=(self._pipeline and self._pipeline.labels) or None,
             filtered=self._filtered or None,
             ended=True if self.ended else None,
         )
@@ -142,9 +143,9 @@ class CameraLoop:
         if self._source_problem or not self._is_enabled:
             return self._source_problem
         if self._predictor.problem:
-            return f"its model, {self.config.model}, isn't running"
+            return f"its model, {self.config.main_model}, isn't running"
         if self._is_held_up:
-            return f"its model, {self.config.model}, doesn't answer"
+            return f"its model, {self.config.main_model}, doesn't answer"
         return self._fault if time.monotonic() - self._fault_at < FAULT_SECONDS else self._reader.problem
 
     @property
@@ -203,9 +204,10 @@ class CameraLoop:
     def _is_model_ready(self) -> bool:
         try:
             self._predictor.wait_ready(POLL_SECONDS)
+            states = (self._models[state.model] for state in self._in_force.states.values())
+            return all(model.can_predict or model.problem for model in states)
         except EdgesightError:  # the predictor reports its own trouble
             return False
-        return True
 
     def _prepare(self) -> None:
         """Take on a reload. Once the model is read, the camera gets its topics, with or without a frame."""
@@ -213,11 +215,19 @@ class CameraLoop:
             before, (self._in_force, self._models) = self._in_force, self._adopted.get()
             # After a refused login, the password may have been changed in the camera instead.
             self._must_reopen |= _differ(before, self._in_force, SOURCE_KEYS) or self._reader.login_refused
+            if self._pipeline and self._in_force.states and not self._has_states:
+                from edgesight.pipeline.states import StatesPipeline
+
+                self._pipeline = StatesPipeline(self._pipeline, self._in_force, self._models, {})
+                self._has_states = True
             if self._pipeline:
                 self._send(None, self._pipeline.configure(self._in_force, self._models))
         if self._pipeline is None and (model := self._predictor.model):
-            self._publisher.set_task(self._name, model.task)
-            self._pipeline = make_pipeline(self._in_force, self._models)
+            if self._in_force.has_own_model:
+                self._publisher.set_task(self._name, model.task)
+            states = self._publisher.states(self._name)
+            self._pipeline = make_pipeline(self._in_force, self._models, states=states)
+            self._has_states = bool(self._in_force.states)
 
     def _read(self) -> Ended | None:
         """Until the source ends, or is closed: by a stop, by the switch, or to be opened with other keys."""

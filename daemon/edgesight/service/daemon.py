@@ -135,7 +135,7 @@ class Daemon:
             name: loop
             for name, loop in self.cameras.items()
             if config.device != self.config.device
-            or loop.config.model in outdated
+            or loop.config.main_model in outdated
             or not (name in config.cameras and loop.can_adopt(config.cameras[name]))
         }
         for loop in leaving.values():

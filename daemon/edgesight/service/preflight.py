@@ -9,7 +9,7 @@ from edgesight.cameras.sources import check_source, kind_of
 from edgesight.config.document import ConfigErrors
 from edgesight.config.loading import load_config
 from edgesight.config.schema import CameraConfig, Config
-from edgesight.config.validation import ModelSummary, fit_to_model
+from edgesight.config.validation import ModelSummary, check_state_models, fit_to_model
 from edgesight.errors import Unavailable
 from edgesight.inference.probing import make_request, require_plugin
 from edgesight.models.catalogue import CATALOGUE, is_promptable
@@ -39,6 +39,7 @@ def check_files(config: Config, errors: ConfigErrors) -> Config:
     for name, camera in config.cameras.items():
         key = f"cameras.{name}"
         _check_source(key, camera, errors)
+        check_state_models(key, camera, {name: each.task for name, each in models.items() if each}, errors)
         model = None if errors.concern(f"{key}.model") else models.get(camera.model)
         cameras[name] = fit_to_model(key, camera, model, errors) if model else camera
     return replace(config, cameras=cameras)

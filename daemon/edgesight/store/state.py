@@ -95,18 +95,23 @@ class CameraState:
     labels: dict[str, str] = field(default_factory=dict)  # each one's topic level
     lines: dict[str, LineTotals] = field(default_factory=dict)
     tracks: dict[str, OpenTrack] = field(default_factory=dict)
+    states: dict[str, str] = field(default_factory=dict)  # each one's label
 
     def rows(self) -> Rows:
         """Divided so finely that an event changes no more than three."""
         rows: Rows = {("enabled",): self.enabled, ("task",): self.task}
         rows |= {("labels", label): level for label, level in self.labels.items()}
+        rows |= {("states", name): label for name, label in self.states.items()}
         for name, line in self.lines.items():
             rows |= {("lines", name, key): value for key, value in vars(line).items() if key != "labels"}
             rows |= {("lines", name, "labels", label): dict(totals) for label, totals in line.labels.items()}
         return rows | {("tracks", track_id): track for track_id, track in self.tracks.items()}
 
     def apply(self, event: Event) -> None:
-        """Follow an event in the line totals and the open tracks."""
+        """Follow an event in the line totals, the open tracks and the states."""
+        if event.track is None:
+            self.states[event.state or ""] = event.label
+            return
         if event.direction and event.line in self.lines:
             self.lines[event.line].add(event.label, event.direction)
         earlier = self.tracks.pop(event.track, None)
@@ -182,6 +187,7 @@ class PersistentState:
         self.cameras = {name: self.cameras.get(name, CameraState()) for name in config.cameras}
         for name, known in self.cameras.items():
             known.lines = {line: known.lines.get(line, LineTotals()) for line in config.cameras[name].lines}
+            known.states = {k: label for k, label in known.states.items() if k in config.cameras[name].states}
 
 
 class StoredEvent(NamedTuple):

@@ -10,6 +10,7 @@ const DEEDS = {
   enter: ({ zone }) => `entered ${zone}`,
   dwell: ({ zone, duration: seconds }) => `has been in ${zone} for ${duration(seconds)}`,
   leave: ({ zone, duration: seconds }) => `left ${zone}${seconds >= 1 ? ` after ${duration(seconds)}` : ""}`,
+  state: ({ state, previous }) => `is the state of ${state}, which was ${previous}`,
   cross: ({ line }) => `crossed ${line}`,
   refine: ({ refine, classes }) =>
     classes?.length ? `is ${classes[0].label} (${percent(classes[0].score)})` : `was examined by ${refine}`,

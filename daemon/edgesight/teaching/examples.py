@@ -1,0 +1,90 @@
+"""A folder of pictures for each class, and the altered copies that make a few go further."""
+
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from edgesight import limits
+from edgesight.cameras.sources.files import list_pictures
+from edgesight.errors import InputError
+from edgesight.results import UNKNOWN
+from edgesight.tensors import Array
+
+MAX_SHIFT = 0.08  # of a side; zoom likewise
+DARK_LEVEL, GREY_SPREAD = 50, 4  # of 255
+THUMBNAIL_SIDE, COPY_DIFFERENCE = 32, 2.0  # root mean square, of 255
+VARIANTS = 8  # the picture, and its copies
+
+
+def list_classes(folder: Path) -> dict[str, list[Path]]:
+    """Each class's pictures, by its label. Raises InputError."""
+    try:
+        folders = sorted(
+            p for p in folder.iterdir() if p.is_dir() and not p.name.startswith((".", "__MACOSX", "@"))
+        )
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}") from None
+    if len(folders) < 2:
+        found = f"only {folders[0].name}" if folders else "none"
+        raise InputError(f"{folder}: it needs a folder for each of two or more classes, and has {found}")
+    if len(folders) > limits.TAUGHT_CLASSES:
+        raise InputError(f"{folder}: more than the limit of {limits.TAUGHT_CLASSES} classes")
+    classes: dict[str, list[Path]] = {}
+    for path in folders:
+        label = unicodedata.normalize(
+            "NFC", path.name.strip()
+        )  # a Mac stores an accent apart from its letter
+        if not (label and label.isprintable() and len(label) <= limits.NAME_LENGTH):
+            raise InputError(
+                f"{str(path)!r}: a class's name has 1 to {limits.NAME_LENGTH} printable characters"
+            )
+        if label.casefold() in (UNKNOWN, *map(str.casefold, classes)):
+            owner = "what is like no class" if label.casefold() == UNKNOWN else "another folder"
+            raise InputError(f'{path}: "{label}" is the name of {owner}; give it another')
+        classes[label] = list_pictures(path)
+    if sum(map(len, classes.values())) > limits.TAUGHT_PICTURES:
+        raise InputError(f"{folder}: more than the limit of {limits.TAUGHT_PICTURES:,} pictures")
+    return classes
+
+
+def variants(rgb: Array, random: np.random.Generator) -> Iterator[Array]:
+    """The picture; then dim, dark and noisy, bright, grey, dark grey, blurred and plain, each shifted."""
+    grey = cv2.cvtColor(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+    yield rgb
+    looks = (rgb, 0.6, 0), (rgb, 0.25, 4), (rgb, 1.4, 0), (grey, 1, 0), (grey, 0.4, 3)
+    for pixels, gain, noise in (*looks, (cv2.GaussianBlur(rgb, (0, 0), 1.5), 1, 0), (rgb, 1, 0)):
+        moved = _shifted(pixels, random)
+        grain = random.integers(0, 4 * noise + 1, moved.shape, np.uint8) if noise else moved
+        yield cv2.addWeighted(moved, gain, grain, min(noise, 1), -2 * noise)
+
+
+def _shifted(rgb: Array, random: np.random.Generator) -> Array:
+    height, width = rgb.shape[:2]
+    zoom, x, y = random.uniform(-MAX_SHIFT, MAX_SHIFT, 3)
+    matrix = np.array([[1 + zoom, 0, (x - zoom / 2) * width], [0, 1 + zoom, (y - zoom / 2) * height]])
+    return cv2.warpAffine(rgb, matrix, (width, height), borderMode=cv2.BORDER_REFLECT)
+
+
+def thumbnail(rgb: Array) -> Array:
+    """Enough of a picture to know its copies by, and whether it was taken at night."""
+    return cv2.resize(rgb, (THUMBNAIL_SIDE, THUMBNAIL_SIDE), interpolation=cv2.INTER_AREA)
+
+
+def is_night(small: Array) -> bool:
+    """Dark, or grey as under infrared light."""
+    return bool(small.mean() < DARK_LEVEL or np.ptp(small, axis=2).mean() < GREY_SPREAD)
+
+
+def group_copies(thumbnails: list[Array]) -> Array:
+    """A number for each picture, the same for those that differ only as saving or resizing makes them."""
+    rows = np.array(thumbnails, np.float32).reshape(len(thumbnails), -1)
+    rows -= rows.mean(axis=0)
+    squares = np.einsum("ij,ij->i", rows, rows)
+    distances = squares[:, None] + squares - 2 * rows @ rows.T
+    groups = np.arange(len(rows))
+    for number, is_near in enumerate(distances < COPY_DIFFERENCE**2 * rows.shape[1]):
+        groups[np.isin(groups, groups[is_near])] = groups[number]
+    return groups
