@@ -45,8 +45,11 @@ def write_classes(folder, classes):
     return folder
 
 
-def darkened(crop, random):
-    return np.clip(0.3 * crop + random.normal(0, 3, crop.shape), 0, 255).astype(np.uint8)
+def darkened(classes, noise, random):
+    def darken(crop):
+        return np.clip(0.3 * crop + random.normal(0, noise, crop.shape), 0, 255).astype(np.uint8)
+
+    return {label: list(map(darken, crops)) for label, crops in classes.items()}
 
 
 def balanced_accuracy(model, classes):
@@ -67,9 +70,9 @@ def across_days(days, folder, random):
         others = {
             k: [crop for other in days if other != day for crop in days[other].get(k, ())] for k in states
         }
-        dark = {label: [darkened(crop, random) for crop in crops] for label, crops in others.items()}
+        tests = others, darkened(others, 0, random), darkened(others, 3, random)
         with edgesight.load(path, backend="xnnpack", threads=1) as model:
-            yield day, balanced_accuracy(model, others), balanced_accuracy(model, dark)
+            yield day, *(balanced_accuracy(model, each) for each in tests)
 
 
 def cpu_seconds(work):
@@ -118,8 +121,8 @@ def main(seed, with_cost):
     """Cost is CPU time in inferences of the base, with the worker's start-up left out of both."""
     days = read_spaces()
     with tempfile.TemporaryDirectory() as name:
-        for day, light, dark in across_days(days, Path(name), np.random.default_rng(seed)):
-            click.echo(f"Taught on {day}: {light:.1%} on the other days, {dark:.1%} darkened")
+        for day, light, dark, noisy in across_days(days, Path(name), np.random.default_rng(seed)):
+            click.echo(f"Taught on {day}: {light:.1%} on other days, {dark:.1%} dark, {noisy:.1%} with noise")
         if with_cost:
             cost(
                 [crop for states in days.values() for crops in states.values() for crop in crops], Path(name)

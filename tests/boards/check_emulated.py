@@ -4,16 +4,20 @@ import compileall
 import shutil
 from dataclasses import replace
 
+import cv2
 import pytest
 from installer.offline import read_description
 
 from edgesight.boards.builds import build_for
+from edgesight.models.catalogue import catalogue_files
+from edgesight.teaching.training import DEFAULT_BASE
 from tests.boards import kit
 from tests.boards.emulation import EmulatedBoard
 from tests.boards.roots import foreign_root
 from tests.support.answers import SCORE_TOLERANCE
 from tests.support.broker import Broker, Subscriber
 from tests.support.samples import SSD
+from tests.teaching.doors import door, write_doors
 
 CONFIG = """
 [mqtt]
@@ -112,6 +116,17 @@ def test_a_board_with_no_runtime_runs_numpy(tmp_path, suite, architecture, cpu, 
     unpack_wheels(board, build)
     assert all(libraries_from_debian(board))
     assert backend_that_sees_the_animals(board) == "numpy"
+
+
+def test_cortex_a7_teaches_a_model_and_runs_it(tmp_path):
+    board, build = board_with_wheels(tmp_path, "bookworm", "armhf", "cortex-a7")
+    unpack_wheels(board, build)
+    shutil.copy(catalogue_files(DEFAULT_BASE)[0], tmp_path / "base.tflite")
+    write_doors(tmp_path / "doors", 2)
+    cv2.imwrite(str(tmp_path / "mirror/door.png"), door("open", 20)[..., ::-1])
+    teach = "teach", "/kit/doors", "-o", "/kit/mirror/door.tflite", "--base", "/kit/base.tflite"
+    assert "accuracy: 100%" in board.run("/kit/venv/bin/python", "-m", "edgesight", *teach)
+    assert result_from(board, "door.tflite", "door.png")["classes"][0]["label"] == "open"
 
 
 def test_armv6_runs_numpy(tmp_path):

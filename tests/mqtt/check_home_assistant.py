@@ -24,6 +24,7 @@ PAGE = (ROOT / "docs/home-assistant.md").read_text()
 EXAMPLES = dict(re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL))
 CAMERAS = tomllib.loads(EXAMPLES["toml"])["cameras"]
 CAMERAS["porch"]["refine"] = {"who": {"model": "inat-birds"}}
+CAMERAS["porch"]["states"] = {"garage": {"model": "inat-birds"}}
 ENTITIES = set(re.findall(r"`(\w+\.shed_\w+)`", PAGE))
 RELEASE = "b88f4fa"
 RING = "A person is on the steps"
@@ -156,7 +157,8 @@ def test_stays_directions_and_answers_have_their_entities(device, hass):
     counts, moving = {Place(None, "person"): 2, Place("steps", "person"): 1}, {Place(None, "person"): 1}
     pictures = Snapshot("a", "person", b"in", zone="steps"), Snapshot("a", "person", b"over", line="gate")
     answer = event("refine", refine="who", classes=(Classification("postman", 0, 0.9),))
-    device.tell(crossing("right_to_left"), answer, counts=counts, moving=moving, snapshots=pictures)
+    opened = event("state", None, label="open", state="garage", previous="closed")
+    device.tell(crossing("right_to_left"), answer, opened, counts=counts, moving=moving, snapshots=pictures)
     for entity, state in {
         "sensor.shed_porch_person_moving_count": "1",
         "binary_sensor.shed_porch_person_motion": "on",
@@ -164,6 +166,7 @@ def test_stays_directions_and_answers_have_their_entities(device, hass):
         "sensor.shed_porch_gate_out": "1",
         "sensor.shed_porch_gate_net": "-1",
         "sensor.shed_porch_who_answer": "postman",
+        "sensor.shed_porch_garage_state": "open",
     }.items():
         hass.wait(entity, state)
     for image in ("image.shed_porch_steps_zone_snapshot", "image.shed_porch_gate_line_snapshot"):

@@ -1,5 +1,6 @@
 """A folder of pictures for each class, and the altered copies that make a few go further."""
 
+import math
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ from edgesight.tensors import Array
 MAX_SHIFT = 0.08  # of a side; zoom likewise
 DARK_LEVEL, GREY_SPREAD = 50, 4  # of 255
 THUMBNAIL_SIDE, COPY_DIFFERENCE = 32, 2.0  # root mean square, of 255
+NOISE_SPREAD = 74  # the standard deviation of random bytes
 VARIANTS = 8  # the picture, and its copies
 
 
@@ -51,14 +53,27 @@ def list_classes(folder: Path) -> dict[str, list[Path]]:
 
 
 def variants(rgb: Array, random: np.random.Generator) -> Iterator[Array]:
-    """The picture; then dim, dark and noisy, bright, grey, dark grey, blurred and plain, each shifted."""
+    """The picture; then shifted copies: dim, dark and noisy, bright, grey, dark grey, and blurred."""
     grey = cv2.cvtColor(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
     yield rgb
-    looks = (rgb, 0.6, 0), (rgb, 0.25, 4), (rgb, 1.4, 0), (grey, 1, 0), (grey, 0.4, 3)
-    for pixels, gain, noise in (*looks, (cv2.GaussianBlur(rgb, (0, 0), 1.5), 1, 0), (rgb, 1, 0)):
+    for pixels, gain, noise, grain in (
+        (rgb, 0.6, 2, 1.0),
+        (rgb, 0.25, 4, 1.3),
+        (rgb, 0.3, 3, 2.7),  # a small box is enlarged, and its noise with it
+        (rgb, 1.4, 0, 1.0),
+        (grey, 1.0, 0, 1.0),
+        (grey, 0.4, 3, 1.6),
+        (cv2.GaussianBlur(rgb, (0, 0), 1.5), 1.0, 0, 1.0),
+    ):
         moved = _shifted(pixels, random)
-        grain = random.integers(0, 4 * noise + 1, moved.shape, np.uint8) if noise else moved
-        yield cv2.addWeighted(moved, gain, grain, min(noise, 1), -2 * noise)
+        speckles = _noise(moved, grain, random) if noise else moved
+        yield cv2.addWeighted(moved, gain, speckles, noise / NOISE_SPREAD, -127.5 * noise / NOISE_SPREAD)
+
+
+def _noise(like: Array, grain: float, random: np.random.Generator) -> Array:
+    height, width = like.shape[:2]
+    shape = math.ceil(height / grain), math.ceil(width / grain), 3
+    return cv2.resize(np.frombuffer(random.bytes(math.prod(shape)), np.uint8).reshape(shape), (width, height))
 
 
 def _shifted(rgb: Array, random: np.random.Generator) -> Array:

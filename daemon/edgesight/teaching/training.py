@@ -25,7 +25,7 @@ BACKENDS = ("xnnpack", "builtin", "numpy")  # the first that works, with no time
 ENOUGH_PICTURES = 5
 SUSPECT_SCORE = 0.8
 MAX_PROTOTYPES = 200
-MIN_COSINE = 0.5
+MIN_COSINE = 0.45  # to the nearest taught picture
 SPREAD_QUANTILE, SPREAD_MARGIN = 0.1, 0.9  # where the pictures themselves are less alike than MIN_COSINE
 
 
