@@ -1,6 +1,5 @@
 from dataclasses import asdict
 from types import SimpleNamespace
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -58,8 +57,7 @@ def test_the_first_stage_does_what_opencv_does(frame, size, resize, channels, ch
     picture = RgbPicture(random.integers(0, 256, (*frame[::-1], 3), np.uint8))
     (sent,), sent_window, *_ = preprocess(model, picture)
     model.takes_frames = False
-    with patch("edgesight.models.preprocess.MAX_ANTIALIASED_SIDE", 0):  # as on a GPU
-        (expected,), window, *_ = preprocess(model, picture)
+    (expected,), window, *_ = preprocess(model, picture)
     got = gpu_stages.frame_to_input(sent.shape[2:0:-1], dtype, **asdict(pixels))(sent)
     assert (got.dtype, sent_window) == (expected.dtype, window)
     np.testing.assert_allclose(got.astype(float), expected, atol=1.5 / std[0])

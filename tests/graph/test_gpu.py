@@ -24,7 +24,7 @@ def test_a_chain_hands_its_buffers_on(on_gpu):
 def test_the_stages_match_the_cpu_with_no_read_back_between_them(
     on_gpu, monkeypatch, model, picture, answer_shape
 ):
-    monkeypatch.setattr("edgesight.models.preprocess.MAX_ANTIALIASED_DETECTOR_SIDE", 0)  # as on a GPU
+    monkeypatch.setattr("edgesight.models.preprocess.MAX_ANTIALIASED_SIDE", 0)  # as on a GPU
     rgb = sample_rgb(picture)
     with edgesight.load(sample(model), backend="xnnpack", threshold=0.4, optimize=False) as on_cpu:
         expected = to_plain(on_cpu(rgb).findings)

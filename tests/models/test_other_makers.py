@@ -129,7 +129,7 @@ def test_wake_words_tells_which_pictures_hold_a_person():
     expected = {each["file_name"]: each["id"] in with_person for each in truth["images"]}
     results = infer("wake_words_96_float.tflite", coco64())
     right = sum(r["classes"][0]["class_id"] == expected[r["source"].rpartition("/")[2]] for r in results)
-    assert right >= 48
+    assert right >= 46  # 46 to 51, by the resize filter
 
 
 def test_auto_goes_on_to_a_backend_that_can_run_the_file():

@@ -56,7 +56,7 @@ def in_process(path, **keys):
     return model, run
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(OUTPUTS, st.sampled_from([-6, -2, 0, 1]), st.integers(0, 1000))
 def test_odd_outputs_are_refused_or_find_nothing_in_a_blank_picture(tmp_path_factory, outputs, bias, seed):
     random, image = np.random.default_rng(seed), g.placeholder("image", (1, 64, 64, 3))

@@ -35,8 +35,8 @@ USUAL_SCALINGS = {
     "0 to 255": RAW,
     "ImageNet's": IMAGENET,
 }
-# So small an input loses detail to aliasing. For a larger one the filter costs more than it gains.
-MAX_ANTIALIASED_SIDE, MAX_ANTIALIASED_DETECTOR_SIDE = 128, 256
+# A detector with so small an input loses objects to aliasing. For a larger one the filter costs too much.
+MAX_ANTIALIASED_SIDE = 256
 MIN_FILTERED_STEP = 1.5
 
 # A larger frame is cheaper to shrink as the camera gave it than to convert and send.
@@ -171,8 +171,7 @@ def preprocess(model: Model, picture: Picture) -> ModelInput:
         rgb = picture.rgb(None, part)
         return ModelInput([rgb[None]], window, rgb, part)
 
-    limit = MAX_ANTIALIASED_DETECTOR_SIDE if model.family.task == "detection" else MAX_ANTIALIASED_SIDE
-    is_small = max(pixels.size) <= limit
+    is_small = model.family.task == "detection" and max(pixels.size) <= MAX_ANTIALIASED_SIDE
     shown = rgb = _antialiased(picture, size, part) if is_small else picture.rgb(size, part)
     if any(margins):
         shown = cv2.copyMakeBorder(rgb, *margins, cv2.BORDER_CONSTANT, value=(LETTERBOX_GREY,) * 3)
