@@ -90,7 +90,7 @@ def _label_map(text: str) -> dict[int, str]:
 
     _check_size(text, "a label map")
     try:
-        items = text_format.Parse(text, _label_map_class()(), allow_unknown_field=True).item
+        items = text_format.Parse(text, _label_map_classes()["LabelMap"](), allow_unknown_field=True).item
     except text_format.ParseError as error:
         line = f"line {error.GetLine()}: " if error.GetLine() else ""
         raise _Fault(f"{line}not a valid label map: {str(error).rpartition(': ')[2][:80]}") from None
@@ -101,7 +101,7 @@ def _label_map(text: str) -> dict[int, str]:
 
 
 @functools.cache
-def _label_map_class() -> Any:
+def _label_map_classes() -> Any:
     """The fields that are read of the Object Detection API's StringIntLabelMap."""
     from google.protobuf import descriptor_pb2, message_factory
 
@@ -114,7 +114,7 @@ def _label_map_class() -> Any:
     schema.message_type.add(name="LabelMap").field.add(
         name="item", number=1, type=field.TYPE_MESSAGE, type_name=".Item", label=field.LABEL_REPEATED
     )
-    return message_factory.GetMessages([schema])["LabelMap"]
+    return message_factory.GetMessages([schema])  # both: protobuf 4 crashes if the item's class is freed
 
 
 def _check_size(text: str, kind: str) -> None:
