@@ -2,11 +2,14 @@
 
 import threading
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from benchmarks.accuracy.runs import Run
+from edgesight.pipeline.replay import Replay
 from tests.support.daemon import BASE
 from tests.support.samples import SSD, sample
 from tests.support.scene import still_life
@@ -49,6 +52,20 @@ def test_small_people_in_a_crowd_are_tracked_and_counted(play):
     assert inferences <= 1000
     crossings = Counter(event["direction"] for event in events if event["type"] == "cross")
     assert crossings == pytest.approx(PETS_CROSSINGS, abs=2)
+
+
+@pytest.mark.parametrize("fps", [0, 5])
+def test_a_label_filter_loses_no_car_that_is_tracked_without_it(fps):
+    def cars(labels):
+        config = Run("cars", "yolov8n", fps).config()
+        config = replace(config, cameras={"camera": replace(config.cameras["camera"], labels=labels)})
+        reports = Replay(sample("cars_from_above.mp4"), config).reports()
+        events = (event for _, report in reports for event in report.events)
+        return [event.position for event in events if (event.type, event.label) == ("start", "car")]
+
+    unfiltered, filtered = cars(None), cars(("car",))
+    assert unfiltered
+    assert all(any(abs(start - other) < 1 for other in filtered) for start in unfiltered)
 
 
 def test_stats_say_what_the_label_filter_dropped(run_daemon, subscriber):

@@ -79,6 +79,42 @@ def test_a_parked_car_hidden_for_a_few_seconds_starts_once(colours, screen):
     assert stage.hold(EMPTY, 10).story[2:] == ["leave", "end"]
 
 
+@pytest.mark.parametrize("was_there", [True, False], ids=["from the start", "set down later"])
+def test_an_object_that_is_lifted_away_goes_within_two_seconds(colours, was_there):
+    stage = Stage(colours).hold(PARKED if was_there else EMPTY, 1).hold(PARKED, 5)
+    assert stage.hold(EMPTY, 2).story == ["start", "end"]
+
+
+def test_a_line_counts_an_object_that_is_only_recognised_beyond_it(colours):
+    unknown, known = (walk(0.1, 0.9, 17, colour) for colour in ((30, 30, 30), RED))
+    stage = Stage(colours, lines=PLACES["lines"]).hold(EMPTY, 1).play(unknown[:10] + known[10:])
+    assert stage.story == ["start", "cross"]
+
+
+def test_a_line_does_not_count_an_object_that_appears_beyond_it(colours):
+    stage = Stage(colours, lines=PLACES["lines"]).hold(EMPTY, 1).play(walk(0.1, 0.9, 17)[10:])
+    assert stage.story == ["start"]
+
+
+def test_a_line_counts_an_object_that_is_seen_beyond_it_only_once(colours):
+    stage = Stage(colours, rate=5, lines=PLACES["lines"]).play(walk(0.15, 0.6, 5)).hold(EMPTY, 4)
+    assert stage.story == ["start", "cross", "end"]
+
+
+def test_a_few_specks_in_ever_new_places_get_one_inference_a_frame_at_most(colours):
+    places = np.random.default_rng(0).uniform(0, 0.95, (60, 12, 2))
+    pictures = [draw(*(((255, 255, 255), (x, y, x + 0.02, y + 0.025)) for x, y in each)) for each in places]
+    stage = Stage(colours, rate=5).play(pictures)
+    assert max(report.inferences for report in stage.reports[10:]) == 1
+
+
+def test_a_label_that_is_left_out_costs_no_inferences_while_it_stands(colours):
+    assert (
+        Stage(colours, labels=("blue",)).hold(PARKED, 10).inferences
+        == Stage(colours).hold(EMPTY, 10).inferences
+    )
+
+
 def test_finishing_leaves_zones_ends_tracks_and_zeroes_counts(colours):
     stage = Stage(colours, **PLACES).hold(PARKED, 1).finish("offline")
     assert stage.story == ["start", "enter", "leave", "end"]

@@ -2,6 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
+from benchmarks.accuracy.copies import Copy, alter
 from edgesight.cameras.frame import RgbPicture, cut
 from edgesight.geometry import iou
 from edgesight.pipeline.motion import MotionDetector, MotionParameters
@@ -61,6 +62,28 @@ def test_dusk_is_not_motion(scene):
 
 def test_motion_shows_in_the_dark(scene):
     assert len(after(exposed(scene, 0.2), exposed(with_spot(scene), 0.2)).blobs()) == 1
+
+
+@pytest.mark.parametrize("effect", ["rain", "snow", "shaken"])
+def test_weather_is_not_motion_and_hides_none(scene, effect):
+    first, *others = (alter(scene, Copy(effect), frame) for frame in range(11))
+    assert sum(len(after(first, pixels).blobs()) for pixels in others) <= 3
+    person = (0.6, 0.5, 0.65, 0.75)
+    blobs = after(first, alter(with_spot(scene, person, levels=90), Copy(effect), 1)).blobs()
+    assert iou(blobs[0], person) > 0.3
+
+
+def test_the_shift_of_a_shaken_picture_is_measured(scene):
+    gate = after(scene, np.roll(scene, (-3, 4), axis=(0, 1)))
+    assert np.multiply(gate.shift, (640, 360)) == pytest.approx((4, -3), abs=0.7)
+    assert after(scene, with_spot(scene)).shift == (0, 0)
+
+
+def test_a_white_car_that_darkens_a_plain_scene_is_no_new_scene():
+    road = noisy(np.full((360, 640, 3), 110, np.uint8), 3, 0)
+    first, second = road.copy(), exposed(road, 0.8)
+    cut(first, (0.2, 0.0, 0.4, 0.4))[:] = cut(second, (0.2, 0.4, 0.4, 0.9))[:] = 250
+    assert not after(first, second).is_new_scene
 
 
 def test_a_slow_change_adds_up_until_it_is_absorbed(scene):

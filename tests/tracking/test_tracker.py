@@ -1,11 +1,12 @@
 """The tracker alone, on lists of boxes."""
 
 import re
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 import pytest
 
+from edgesight.geometry import clip_box
 from edgesight.results import Detection
 from edgesight.tracking.parameters import TrackerParameters
 from edgesight.tracking.track import Observation, TrackState
@@ -13,11 +14,9 @@ from edgesight.tracking.tracker import DEFAULTS, EVERYWHERE, NOWHERE, Coverage, 
 from tests.pipeline.stage import standing
 
 
-def observe(x, score=0.9, label="person", shade=50, in_crop=True, is_background=False, **shape):
-    detection = Detection(label, 0, score, standing(float(x), **shape))
-    observation = Observation(detection, 0.5, DEFAULTS, appearance=lambda: (shade,), in_crop=in_crop)
-    observation.is_background = is_background and observation.is_marginal
-    return observation
+def observe(x, score=0.9, label="person", shade=50, in_crop=True, wanted=True, **shape):
+    detection = Detection(label, 0, score, clip_box(standing(float(x), **shape)))
+    return Observation(detection, 0.5, DEFAULTS, appearance=lambda: (shade,), in_crop=in_crop, wanted=wanted)
 
 
 def follow(frames, rate=10, parameters=DEFAULTS, ids=None):
@@ -99,16 +98,59 @@ def test_one_who_stays_in_front_of_another_gets_a_track():
     assert len(follow([[adult]] * 5 + [[adult, child]] * 20)[0]) == 2
 
 
-def test_a_middling_score_in_crops_counts_only_for_what_travels():
-    assert follow([[observe(0.5, 0.62)]] * 50)[0] == []
-    assert len(follow([[observe(x, 0.62)] for x in np.linspace(0.1, 0.9, 50)])[0]) == 1
+def test_a_part_that_is_found_along_with_the_whole_is_no_second_track():
+    walk = [[observe(x), observe(x, 0.8, foot=0.6, height=0.2)] for x in np.linspace(0.3, 0.6, 10)]
+    assert len(follow(walk)[0]) == 1
+
+
+def test_a_middling_score_in_crops_counts_for_what_travels():
+    assert follow([[observe(0.5, 0.55)]] * 50)[0] == []
+    assert len(follow([[observe(x, 0.55)] for x in np.linspace(0.1, 0.9, 50)])[0]) == 1
+
+
+def test_a_still_object_with_a_middling_score_must_pass_in_every_crop():
+    def tracks(*scores):
+        return len(follow([[observe(0.5, score)] for score in scores * 10])[0])
+
+    assert tracks(0.56, 0.64, 0.69, 0.6) == 1
+    assert tracks(0.45, 0.64, 0.69, 0.6) == 0
 
 
 @pytest.mark.parametrize(
-    ("score", "is_background", "tracks"), [(0.55, True, 0), (0.55, False, 1), (0.8, True, 1)]
+    ("score", "is_doubted", "tracks"), [(0.55, True, 0), (0.55, False, 1), (0.8, True, 1)]
 )
-def test_scenery_needs_a_high_score_to_begin_a_track(score, is_background, tracks):
-    assert len(follow([[observe(0.5, score, in_crop=False, is_background=is_background)]] * 10)[0]) == tracks
+def test_scenery_needs_a_high_score_to_begin_a_track(score, is_doubted, tracks):
+    found = observe(0.5, score, in_crop=False)
+    if is_doubted:
+        found.doubt()
+    assert len(follow([[found]] * 10)[0]) == tracks
+
+
+@pytest.mark.parametrize("labels", list(product(["car", "phone"], repeat=4)), ids="-".join)
+def test_a_label_filter_keeps_every_track_that_has_that_label_without_it(labels):
+    def cars(is_filtered):
+        path = zip(np.linspace(0.2, 0.6, 12), labels + labels[-1:] * 8, strict=True)
+        frames = [[observe(x, label=name, wanted=name == "car" or not is_filtered)] for x, name in path]
+        started, ended = follow(frames)
+        assert not ended and all(track.label == "car" for track in started if is_filtered)
+        return sum(track.label == "car" for track in started)
+
+    assert (
+        cars(is_filtered=False) <= cars(is_filtered=True) == (labels.count("car") > 1 or labels[-1] == "car")
+    )
+
+
+def test_the_chair_that_somebody_leaves_does_not_keep_their_track():
+    chair = observe(0.5, label="chair", shade=160, wanted=False)
+    assert follow([[observe(0.5)]] * 30 + [[chair]] * 100)[1] != {}
+
+
+def test_a_box_that_the_frame_cuts_is_predicted_at_the_objects_speed():
+    tracker = Tracker()
+    for number, x in enumerate(np.linspace(0.6, 0.98, 20)):
+        tracker.update([observe(x)], EVERYWHERE, number / 10)
+    tracker.update([], NOWHERE, 2.1)
+    assert tracker.tracks[0].box == pytest.approx(clip_box(standing(1.02)), abs=0.003)
 
 
 def test_frames_seconds_apart_still_make_and_keep_a_track():

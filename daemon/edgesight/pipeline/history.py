@@ -5,7 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from edgesight.geometry import Box, area, clip_box, share_inside
+import cv2
+import numpy as np
+
+from edgesight.cameras.frame import cut
+from edgesight.geometry import Box, clip_box, grown, share_inside
 from edgesight.pipeline.motion import MotionDetector
 from edgesight.tensors import Array
 from edgesight.tracking.track import Track
@@ -13,11 +17,16 @@ from edgesight.tracking.track import Track
 
 @dataclass(frozen=True, kw_only=True)
 class HistoryParameters:
-    """How far back a track is traced."""
+    """How far back a track is traced, and when its place counts as empty. Shares are from 0 to 1."""
 
     trace_seconds: float = 0.7  # before its first observation
     memory_seconds: float = 3.0  # of motion; a track that takes longer to be confirmed isn't traced
     min_share_in_motion: float = 0.5  # of the box where it would have been
+
+    vacated_edge_share: float = 0.5  # of its edges; a place that an object has left keeps less
+    surround_margin: float = 0.5  # of a box's sides
+    old_edge_share: float = 0.5  # of the edges around it; something that hides it brings new ones...
+    max_changed_share: float = 0.2  # ...or changes more of the pixels around it than this
 
 
 class _Pictures(NamedTuple):
@@ -40,15 +49,26 @@ class History:
         self._blobs.append((now, blobs))
         while now - self._blobs[0][0] > self._parameters.memory_seconds:
             self._blobs.popleft()
-        earlier, self._pictures = self._pictures, {}
+        earlier, self._pictures, current = self._pictures, {}, self.motion.current
         for track in tracks:
-            pictures = earlier.get(track) or _Pictures(self.motion.background, self.motion.current)
-            self._pictures[track] = _Pictures(pictures.before, self.motion.current) if track.is_observed else pictures
+            before, seen = earlier.get(track) or (next(iter(self.motion.backgrounds), None), current)
+            self._pictures[track] = _Pictures(before, current if track.is_observed else seen)
 
     def has_left(self, track: Track) -> bool:
-        """Whether its place is plainly empty."""
-        pictures = self._pictures.get(track)
-        return bool(pictures and self.motion.is_vacated(track.observed_box, pictures.seen, pictures.before))
+        """Whether it has plainly gone from where it was last observed, and isn't just hidden.
+
+        That place must look as it did before it came, or have lost its edges amid unchanged surroundings.
+        """
+        motion, box, (before, seen) = self.motion, track.observed_box, self._pictures[track]
+        if seen.shape != motion.current.shape or motion.looks_like(seen, box):
+            return False
+        if before is not None and before.shape == seen.shape and motion.looks_like(before, box):
+            return True
+        now, then = (np.linalg.norm(_gradient(cut(each, box))) for each in (motion.current, seen))
+        if now >= self._parameters.vacated_edge_share * then:
+            return False
+        # Whatever took it away may be in `seen`, and hide the surroundings there.
+        return any(self._has_surroundings_of(other, box) for other in (seen, *motion.backgrounds))
 
     def origin(self, track: Track) -> Box:
         """Where it was before the model first found it, so that a line that it had already passed counts.
@@ -67,8 +87,26 @@ class History:
                 continue
             x, y = back * speed_x, back * speed_y
             box = clip_box((first[0] - x, first[1] - y, first[2] - x, first[3] - y))
-            share = sum(share_inside(box, blob) for blob in blobs) if area(box) else 0.0
+            share = sum(share_inside(box, blob) for blob in blobs)
             if back > p.trace_seconds or share < p.min_share_in_motion:
                 break
             origin = box
         return origin
+
+    def _has_surroundings_of(self, other: Array, box: Box) -> bool:
+        """By their edges, which a shadow or a change of exposure leaves in place, or else by their levels."""
+        p, around = self._parameters, clip_box(grown(box, self._parameters.surround_margin))
+        now = _gradient(self.motion.current)
+        cut(now, box)[:] = 0
+        now, then = cut(now, around), cut(_gradient(other), around)
+        if (now * then).sum() > p.old_edge_share * (
+            (now * now).sum() + now.size
+        ):  # the size stands for noise
+            return True
+        outer, inner = self.motion.differs_from(other, around), self.motion.differs_from(other, box)
+        return int(outer.sum()) - int(inner.sum()) < p.max_changed_share * (outer.size - inner.size)
+
+
+def _gradient(levels: Array) -> Array:
+    """For each pixel, the difference between its neighbours in x and in y."""
+    return cv2.merge([cv2.Sobel(levels, -1, x, 1 - x, ksize=1) for x in (1, 0)])

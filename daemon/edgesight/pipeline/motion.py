@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from edgesight.cameras.frame import Picture, cut
-from edgesight.geometry import WHOLE, Box, Point, Polygon, Size, clip_box, grown
+from edgesight.geometry import WHOLE, Box, Point, Polygon, Size
 from edgesight.tensors import Array
 
 SAMPLE = np.s_[2::5, 2::5]  # enough pixels to estimate noise and exposure by
@@ -40,14 +40,13 @@ class MotionParameters:
     clutter_radii: tuple[int, ...] = (2, 3, 4)  # pixels; a speck or a shift is within one of these
     max_flow_scatter: float = 0.25  # pixels; with more, the picture didn't move as one
     background_share: float = 0.2  # an object that has arrived changes more of its box than this
-    surround_margin: float = 0.5  # of a box's sides
-    vacated_edge_share: float = 0.5  # of its edges; a place that an object has left keeps less
 
 
 class MotionDetector:
     """Compares frames with a reference that changes only where it is told to.
 
-    So a slow change adds up, and a change that the model had no time for stays until it has.
+    So a slow change adds up, and a change that the model had no time for stays until it has. `current` is
+    the latest frame as a small grey picture, which is never written to.
     """
 
     def __init__(self, masks: Sequence[Polygon], sensitivity: float, parameters: MotionParameters) -> None:
@@ -57,7 +56,7 @@ class MotionDetector:
         self._frame_size: Size | None = None
         self._changed: Array | None = None
         self._solid: Array | None = None  # the same less any clutter
-        self._backgrounds: deque[Array] = deque(maxlen=2)
+        self.backgrounds: deque[Array] = deque(maxlen=2)
         self.configure(masks, sensitivity)
 
     def configure(self, masks: Sequence[Polygon], sensitivity: float) -> None:
@@ -82,7 +81,7 @@ class MotionDetector:
         current = cv2.boxFilter(picture.luma(self._size), cv2.CV_32F, (3, 3))
         self.shift = (0.0, 0.0)
         if self.is_new_scene:
-            self._backgrounds.clear()
+            self.backgrounds.clear()
             self._reference, self.current = current.copy(), current
             self._changed = self._solid = np.ones(current.shape, np.uint8)
             return
@@ -125,47 +124,18 @@ class MotionDetector:
         cut(self._reference, window)[:] = cut(self.current, window)
 
     def save_background(self) -> None:
-        self._backgrounds.append(self.current)
-
-    @property
-    def background(self) -> Array | None:
-        """The picture at the last `save_background` but one, or at the only one."""
-        return self._backgrounds[0] if self._backgrounds else None
+        self.backgrounds.append(self.current)
 
     def is_background(self, box: Box) -> bool:
         """True if it looks as it did at the last `save_background` but one."""
-        return len(self._backgrounds) == 2 and self._looks_like(self._backgrounds[0], box)
+        return len(self.backgrounds) == 2 and self.looks_like(self.backgrounds[0], box)
 
-    def is_vacated(self, box: Box, seen: Array, before: Array | None) -> bool:
-        """Whether the object that `seen` shows in `box` has plainly gone, and isn't just hidden.
+    def looks_like(self, other: Array, box: Box) -> bool:
+        """Whether `box` is much as it was in `other`, an earlier value of `current`."""
+        return bool(self.differs_from(other, box).mean() < self._parameters.background_share)
 
-        Its place must look as it did `before` it came, or have lost its edges amid unchanged surroundings.
-        """
-        if seen.shape != self.current.shape or self._looks_like(seen, box):
-            return False
-        if before is not None and before.shape == seen.shape and self._looks_like(before, box):
-            return True
-        now, then = (np.linalg.norm(_gradient(cut(each, box))) for each in (self.current, seen))
-        if now >= self._parameters.vacated_edge_share * then:
-            return False
-        # Whatever took it away may be in `seen`, and hide the surroundings there.
-        return any(self._has_surroundings_of(other, box) for other in (seen, *self._backgrounds))
-
-    def _has_surroundings_of(self, other: Array, box: Box) -> bool:
-        """By their edges, which a shadow or a change of exposure leaves in place, or else by their levels."""
-        p, around = self._parameters, clip_box(grown(box, self._parameters.surround_margin))
-        now = _gradient(self.current)
-        cut(now, box)[:] = 0
-        now, then = cut(now, around), cut(_gradient(other), around)
-        if (now * then).sum() > p.vacated_edge_share * ((now * now).sum() + now.size):
-            return True
-        outer, inner = self._differs_from(other, around), self._differs_from(other, box)
-        return int(outer.sum()) - int(inner.sum()) < p.background_share * (outer.size - inner.size)
-
-    def _looks_like(self, other: Array, box: Box) -> bool:
-        return bool(self._differs_from(other, box).mean() < self._parameters.background_share)
-
-    def _differs_from(self, other: Array, box: Box) -> Array:
+    def differs_from(self, other: Array, box: Box) -> Array:
+        """The same for each pixel: true where it isn't."""
         return cv2.absdiff(cut(self.current, box), cut(other, box)) > self._threshold_in_this_light()
 
     def _fit(self, frame_size: Size) -> None:
@@ -193,7 +163,11 @@ class MotionDetector:
                 self._reference = (reference * gain + offset).clip(0, 255)
                 changed, median = self._difference(threshold)
             # One bright object can decide the correlation of a plain scene, so exposure is tried first.
-            if may_be_new and median > p.threshold / 2 and _correlation(before, now) < p.same_scene_correlation:
+            if (
+                may_be_new
+                and median > p.threshold / 2
+                and _correlation(before, now) < p.same_scene_correlation
+            ):
                 self.is_new_scene, self._reference = True, reference
                 changed, _ = self._difference(threshold)
         return changed if cv2.countNonZero(changed) >= self._min_blob else None
@@ -219,8 +193,13 @@ class MotionDetector:
     def _shift_since(self, previous: Array) -> Point:
         """The median flow at the grid's cells, most of which show the background."""
         cells = (np.array(list(np.ndindex(GRID))) + 0.5) / GRID * self._size
-        points, pictures = cells.astype(np.float32), (previous.astype(np.uint8), self.current.astype(np.uint8))
-        moved, is_found, _ = cv2.calcOpticalFlowPyrLK(*pictures, points, points.copy(), winSize=(11, 11), maxLevel=1)
+        points, pictures = (
+            cells.astype(np.float32),
+            (previous.astype(np.uint8), self.current.astype(np.uint8)),
+        )
+        moved, is_found, _ = cv2.calcOpticalFlowPyrLK(
+            *pictures, points, points.copy(), winSize=(11, 11), maxLevel=1
+        )
         flows = (moved - points)[is_found.ravel() > 0]
         if len(flows) < len(points) / 2:
             return 0.0, 0.0
@@ -237,11 +216,6 @@ class MotionDetector:
         median = float(sample[sample.size // 2])
         noise = min(p.noise_factor * median, p.max_noise_factor * p.threshold)
         return (difference > max(threshold, noise)).view(np.uint8), median
-
-
-def _gradient(levels: Array) -> Array:
-    """For each pixel, the difference between its neighbours in x and in y."""
-    return cv2.merge([cv2.Sobel(levels, -1, x, 1 - x, ksize=1) for x in (1, 0)])
 
 
 def _spread(changed: Array) -> float:

@@ -135,7 +135,11 @@ class DetectionPipeline(Pipeline):
         self._config, labels = config, LabelFilter(config.labels)
         tracks = self._tracker.tracks
         self._tracker.remove(
-            [t for t in tracks if not t.id or t.label not in labels or area_filter(config, area(t.observed_box))]
+            [
+                t
+                for t in tracks
+                if not t.id or t.label not in labels or area_filter(config, area(t.observed_box))
+            ]
         )
         if frame := self._frame:
             self._end(frame, self._ended(), "reloaded", STOP_REFINE_TIMEOUT)
@@ -279,9 +283,10 @@ class DetectionPipeline(Pipeline):
         found = self._detector.detect(frame.picture, plan.mosaics, self._tracker.tracks)
         for each in found.observations:
             if self._motion and self._scheduler and each.is_confident and each.is_marginal:
+                # A crop can check a small object, and the model has passed over background before.
                 box = each.detection.box
                 if self._scheduler.can_magnify(box) or self._motion.is_background(box):
-                    each.mark_background()
+                    each.doubt()
         return found
 
     def _consult_history(self, started: Sequence[Track], plan: Plan, now: float) -> dict[Track, Box]:
@@ -301,6 +306,14 @@ class DetectionPipeline(Pipeline):
         self._latest = results[-1] if results else self._latest
         if not self._latest or (not results and self._reported == before):
             return None
+        # What the model found under a second label has no track of its own.
+        others = [
+            found
+            for track in self._tracker.tracks
+            if track.is_observed
+            for found in track.findings
+            if found is not track.detection or track not in tracks
+        ]
         return replace(
             self._latest,
             frame=frame.index,
@@ -309,7 +322,7 @@ class DetectionPipeline(Pipeline):
             width=frame.picture.width,
             height=frame.picture.height,
             inference_ms=sum((result.inference_ms for result in results), 0.0),
-            detections=tuple(map(self._describe, sorted(tracks, key=lambda track: -track.score))),
+            detections=tuple(sorted([*map(self._describe, tracks), *others], key=lambda found: -found.score)),
         )
 
     def _describe(self, track: Track) -> Detection:

@@ -28,10 +28,10 @@ APPEARANCE_WINDOW = (0.3, 0.1, 0.7, 0.9)  # of a box; the rest is often backgrou
 class RegionParameters:
     """How crops are sized and packed, and which detections in them are trusted. Shares are from 0 to 1."""
 
-    object_pixels: float = 96  # an object's longer side on the input, at which small detectors are reliable
-    max_object_share: float = 0.33  # of the input's side
+    object_pixels: float = 108  # an object's longer side on the input, at which small detectors are reliable
+    max_object_share: float = 0.36  # of the input's side
     min_object_pixels: float = 32  # on the frame; magnifying a smaller one further shows nothing more
-    margin_share: float = 0.2  # around an object, of its longer side
+    margin_share: float = 0.1  # around an object, of its longer side
     max_spare_zoom: float = 1.5  # spare room magnifies a crop by up to this, and the rest shows context
     max_squeeze: float = 1.2  # crops shrink by up to this factor to spare another input
     max_tiles: int = 8  # many SSD models report ten boxes at most
@@ -280,7 +280,9 @@ class RegionDetector:
         for (detection, window, _), pixels in _deduplicate(candidates, tracks, p):
             is_wanted = detection.label in labels
             if key := area_filter(self.config, geometry.area(detection.box)):
-                found.dropped += [Dropped(key, detection.label)] * (is_wanted and detection.score >= threshold)
+                found.dropped += [Dropped(key, detection.label)] * (
+                    is_wanted and detection.score >= threshold
+                )
                 continue
             appearance, in_crop = partial(_appearance, pixels), window != WHOLE
             found.observations.append(

@@ -33,7 +33,6 @@ class SchedulerParameters:
     max_reach: float = 0.6  # sizes around a track that its crop shows, for an uncertain prediction
     zooms: tuple[float, ...] = (1.0, 1.6, 0.65, 2.0)  # in turn, for a still object that is in doubt
     max_doubt_side: float = 0.7  # of the frame's; a crop would show a larger box no better
-    miss_zoom: bool = False
     max_tentative_hits: int = 8  # after these a tentative track is no longer hurried
     resting_interval_share: float = 0.1  # of the time that it has stood, for one whose pixels change
     min_resting_interval: float = 1.0
@@ -43,6 +42,7 @@ class SchedulerParameters:
     large_change_interval: float = 0.3
     misses_until_lost: int = 2
     lost_interval: float = 1.0
+    just_lost_interval: float = 0.19  # for a moving track, until it has been lost for `lost_interval`
 
     # Motion in which nothing is found is ignored for a time that doubles.
     first_backoff: float = 0.1  # seconds, as are the next three
@@ -174,8 +174,10 @@ class Scheduler:
 
         mosaics = []
         if any(target.is_due for target in targets):
-            is_fruitless = self._fruitless >= self._parameters.max_fruitless_searches and sum(t.is_due for t in targets) <= len(searches)
-            mosaics = self._planner.plan(targets, 1 if is_fruitless else budget) if self._planner else [WHOLE_FRAME]
+            only_searches = sum(target.is_due for target in targets) <= len(searches)
+            if only_searches and self._fruitless >= self._parameters.max_fruitless_searches:
+                budget = 1
+            mosaics = self._planner.plan(targets, budget) if self._planner else [WHOLE_FRAME]
         if len(mosaics) < budget and (part := self._scan.next_part):
             mosaics.append(part)
         return Plan(mosaics, self._coverage(mosaics), motion, searches)
@@ -193,7 +195,9 @@ class Scheduler:
                 self._backoff.record_nothing_found(box, now)
                 self._fruitless += 1
         self._cut_boxes = [
-            box for box in cut_boxes if not any(share_inside(box, t.box) > share for t in tracks if t.is_wanted)
+            box
+            for box in cut_boxes
+            if not any(share_inside(box, t.box) > share for t in tracks if t.is_wanted)
         ]
 
         if is_whole and self._scan.is_due(now):
@@ -257,7 +261,7 @@ class Scheduler:
         """The same crop of the same pixels would only get the same answer again."""
         zooms = self._parameters.zooms
         if track.id:
-            return zooms[track.misses % len(zooms)] if track.is_stationary or self._parameters.miss_zoom else 1.0
+            return zooms[track.misses % len(zooms)] if track.is_stationary else 1.0
         if track.has_moved:
             return 1.0
         if self._planner and self._planner.is_large(track.box):
@@ -276,9 +280,8 @@ class Scheduler:
         if track.is_unchanged:
             return p.unchanged_interval
         if track.misses >= p.misses_until_lost:
-            return (
-                p.large_change_interval if track.is_visible and not track.is_stationary else p.lost_interval
-            )
+            is_recent = track.checked_at - track.observed_at < p.lost_interval and not track.is_leaving
+            return p.just_lost_interval if is_recent and not track.is_stationary else p.lost_interval
         if track.misses:
             return p.min_interval
         stride = p.stride_alone if is_alone else p.stride_in_company

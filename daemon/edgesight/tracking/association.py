@@ -23,7 +23,9 @@ def merge_aliases(observations: Sequence[Observation], min_iou: float) -> list[O
     kept: list[Observation] = []
     for each in sorted(observations, key=lambda each: -each.detection.score):
         box, label = each.detection.box, each.detection.label
-        if best := next((k for k in kept if iou(k.detection.box, box) > min_iou and not k.under(label)), None):
+        if best := next(
+            (k for k in kept if iou(k.detection.box, box) > min_iou and not k.under(label)), None
+        ):
             best.aliases.append(each)
         else:
             kept.append(each)
@@ -67,7 +69,9 @@ def find_lost_track(new: Track, tracks: Sequence[Track], p: AssociationParameter
     jumps = {
         track: jump
         for track in tracks
-        if track.state is TrackState.LOST and track.answers_to(new.label) and track.observed_at < new.created_at
+        if track.state is TrackState.LOST
+        and track.answers_to(new.label)
+        and track.observed_at < new.created_at
         if (jump := _jump(track, new, p)) < (p.short_jump if track.is_stationary else p.max_jump)
         if jump < p.short_jump
         or appearance_distance(track.appearance, new.appearance) < p.weak_appearance_distance
@@ -88,7 +92,9 @@ def _gate(track: Track, observations: Sequence[Observation], p: AssociationParam
             continue
         overlap = iou(box, found.box)
         if not any(track.answers_to(each.detection.label) for each in observation.readings):
-            is_possible = overlap >= (p.stationary_other_label_iou if track.is_stationary else p.other_label_iou)
+            is_possible = overlap >= (
+                p.stationary_other_label_iou if track.is_stationary else p.other_label_iou
+            )
         elif observation.evidence < 0:
             is_possible = overlap >= p.weak_iou
         else:

@@ -85,11 +85,11 @@ class BoxKalmanFilter:
 
     def update(self, box: Box) -> None:
         p, (width, height), (edge_x, edge_y) = self._parameters, sides(box), edges_touched(box)
-        gain = 1 - math.exp(-self._since_update / p.resize_seconds)
-        error = 0 if edge_x or edge_y else math.hypot(math.log(height / self._height), math.log(width / self._width) / 2)
-        doubt = 1 + (error / p.robust) ** 2
-        gain = 1 - math.exp(-self._since_update / p.resize_seconds / doubt)
-        noise = p.measurement_noise * doubt ** p.robust_pos
+        # A box of the wrong size is usually a part of the object, or takes in a neighbour.
+        error = math.hypot(math.log(height / self._height), math.log(width / self._width) / 2)
+        doubt = 1 if edge_x or edge_y else 1 + (error / p.size_noise) ** 2
+        gain = 1 - math.exp(-self._since_update / (p.resize_seconds * doubt))
+        noise = p.measurement_noise * math.sqrt(doubt)
         more_height = max(height - self._height, 0) if edge_y else gain * (height - self._height)
         more_width = max(width - self._width, 0) if edge_x else gain * (width - self._width)
         self._x.value += edge_x * more_width / 2

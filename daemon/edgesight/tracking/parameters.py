@@ -11,12 +11,11 @@ from dataclasses import dataclass
 class KalmanParameters:
     """How boxes move and how noisy detections are. Noises are standard deviations."""
 
-    measurement_noise: float = 0.08  # of a detection's centre, in sizes
+    measurement_noise: float = 0.06  # of a detection's centre, in sizes
     initial_speed_noise: float = 2.5  # sizes a second
-    process_noise: float = 0.7  # the change of speed in a second, in sizes a second
+    process_noise: float = 0.6  # the change of speed in a second, in sizes a second
     max_coast_seconds: float = 1.5  # a prediction goes no further
-    robust: float = 99
-    robust_pos: float = 0
+    size_noise: float = 0.2  # of the logarithm of the height; a box that is further off counts for less
     resize_seconds: float = 0.3  # the time constant of width and height
 
 
@@ -31,7 +30,7 @@ class AssociationParameters:
     max_cost: float = 12.0
     tentative_cost: float = 4.0
     other_label_cost: float = 6.0
-    sure_iou: float = 0.5  # this much can match at any cost
+    sure_iou: float = 0.5  # this much can match at any cost, and a moving object with any looks
     other_label_iou: float = 0.5  # this much can match under another label
     stationary_other_label_iou: float = 0.65
     # Most observations with negative evidence are background or parts of things, so one must fit well.
@@ -59,11 +58,14 @@ class TrackerParameters:
     min_evidence: float = -0.2  # that one observation adds
     evidence_decay: float = 0.2  # the share lost at each observation
 
+    wanted_hits: float = 1.5  # decaying like evidence; with these, a wanted label beats one that is left out
+    candidate_hits: float = 0.3  # with these, the track is worth inferences
+
     # Confirmation takes two confident observations, then hits or seconds, then evidence or travel.
     confirm_hits: int = 3
     confirm_seconds: float = 0.35
     confirm_evidence: float = 0.45
-    confirm_streak: int = 5  # a still object's crops vary, and background doesn't pass in them all
+    confirm_streak: int = 5  # or this: a still object's crops vary, and background doesn't pass in all
     confirm_travel: float = 1.5  # sizes; background doesn't go this far
     nested_share: float = 0.7  # a box this far inside another may be a part of that object
     part_share: float = 0.8  # a weak one this far inside a confident one is taken for that
@@ -83,7 +85,7 @@ class TrackerParameters:
     misses_to_end: int = 2
     leaving_timeout: float = 0.7  # seconds, as are the rest
     occluded_timeout: float = 3.0
-    vacated_timeout: float = 0.55
+    vacated_timeout: float = 0.55  # while its place is plainly empty
     unwanted_timeout: float = 1.0  # unobserved; no inference is spent on a track whose label is left out
     stationary_timeout: float = 6.0
     stationary_timeout_share: float = 0.1  # of the time that it has stood, added to that

@@ -53,8 +53,8 @@ class Observation:
         """The reading that has this label."""
         return next((each for each in self.readings if each.detection.label == label), None)
 
-    def mark_background(self) -> None:
-        """Its pixels have long been the same, so the model has passed over them before."""
+    def doubt(self) -> None:
+        """Trust it no more than if it had been found in a crop."""
         self.evidence = self._margin - self._parameters.crop_margin
 
     @cached_property
@@ -80,7 +80,7 @@ class _Votes:
     class_id: int
     is_wanted: bool
     total: float = 0.0  # of the scores under one label
-    confident: int = 0
+    hits: float = 0.0  # confident ones, of which the older count for less
 
 
 class Track:
@@ -108,6 +108,9 @@ class Track:
         self.vacated_at: float | None = None  # since then its place has been plainly empty
         self.duplicate_of: Track | None = None  # it began nested with that one, and may be the same object
         self._parameters = parameters
+        self.findings: list[
+            Detection
+        ] = []  # of its latest observation, under each label that the camera reports
         self._votes: dict[str, _Votes] = {}
         self._vote(first)
 
@@ -151,7 +154,8 @@ class Track:
     @property
     def may_be_wanted(self) -> bool:
         """Whether it is worth inferences."""
-        return self.is_wanted or any(votes.is_wanted and votes.confident for votes in self._votes.values())
+        least = self._parameters.candidate_hits
+        return self.is_wanted or any(votes.is_wanted and votes.hits > least for votes in self._votes.values())
 
     @property
     def has_moved(self) -> bool:
@@ -215,6 +219,7 @@ class Track:
     def merge(self, newer: "Track") -> None:
         """`newer` has turned out to be this object."""
         self.kalman, self.appearance, self.score = newer.kalman, newer.appearance, newer.score
+        self.findings = newer.findings
         self._mark_observed(newer.detection)
 
     def mark_missed(self) -> None:
@@ -231,17 +236,21 @@ class Track:
         self.change, self.is_hidden = 1.0, True
 
     def _vote(self, observation: Observation) -> None:
-        """It takes the leading label, unless that isn't wanted and a wanted one was twice found confidently."""
-        for each in observation.readings:
-            votes = self._votes.setdefault(each.detection.label, _Votes(each.detection.class_id, each.is_wanted))
-            votes.total += each.detection.score
-            votes.confident += each.is_confident
+        """Until it is confirmed it takes the leading label, or a wanted one that has lately been confident."""
+        p, readings = self._parameters, observation.readings
+        self.findings = [each.detection for each in readings if each.is_wanted and each.is_confident]
+        for votes in self._votes.values():
+            votes.hits *= 1 - p.evidence_decay
+        for each in readings:
+            found = each.detection
+            votes = self._votes.setdefault(found.label, _Votes(found.class_id, each.is_wanted))
+            votes.total += found.score
+            votes.hits += each.is_confident
         if self.id:
             return
-        self.label, votes = max(self._votes.items(), key=lambda item: item[1].total)
-        if not votes.is_wanted:
-            rivals = (item for item in self._votes.items() if item[1].is_wanted and item[1].confident >= 2)
-            self.label, votes = max(rivals, key=lambda item: item[1].total, default=(self.label, votes))
+        ranked = sorted(self._votes.items(), key=lambda item: -item[1].total)
+        wanted = (item for item in ranked if item[1].is_wanted and item[1].hits >= p.wanted_hits)
+        self.label, votes = ranked[0] if ranked[0][1].is_wanted else next(wanted, ranked[0])
         self.class_id, self.is_wanted = votes.class_id, votes.is_wanted
 
     def _mark_observed(self, found: Detection) -> None:

@@ -56,7 +56,14 @@ class Tracker:
         self._ids = ids or track_ids()
         self._now: float | None = None
 
-    def predict(self, time: float, changes: Mapping[Track, float], *, new_scene: bool = False, shift: Point = (0.0, 0.0)) -> None:
+    def predict(
+        self,
+        time: float,
+        changes: Mapping[Track, float],
+        *,
+        new_scene: bool = False,
+        shift: Point = (0.0, 0.0),
+    ) -> None:
         """Move the tracks on to `time`. `update` does this itself; call it first to plan by the new boxes.
 
         `changes` has the share of each track's pixels that have changed, where that is known. `shift` is how
@@ -86,13 +93,11 @@ class Tracker:
 
         taken = set(matches.values())
         unmatched = [observation for observation in observations if observation not in taken]
-        new = sorted((each for each in unmatched if each.is_confident), key=lambda each: not each.is_wanted)
-        for observation in new[: self._parameters.max_tracks - len(self.tracks)]:
-            track = Track(observation, time, self._parameters)
-            track.duplicate_of = next(
-                (old for old in self.tracks if old.is_observed and old.is_wanted and self._are_nested(track, old)), None
-            )
-            self.tracks.append(track)
+        for is_wanted in (True, False):  # each kind has its own room, so a label that is left out takes none
+            new = [each for each in unmatched if each.is_confident and each.is_wanted == is_wanted]
+            room = self._parameters.max_tracks - sum(track.is_wanted == is_wanted for track in self.tracks)
+            for observation in new[: max(room, 0)]:
+                self._begin(observation, time)
 
         if removed := [track for track in self.tracks if self._has_expired(track, time)]:
             self.remove(removed)
@@ -106,15 +111,20 @@ class Tracker:
         """Stop following these."""
         self.tracks = [track for track in self.tracks if track not in tracks]
 
+    def _begin(self, observation: Observation, now: float) -> None:
+        track = Track(observation, now, self._parameters)
+        others = (old for old in self.tracks if old.is_observed and old.is_wanted)
+        track.duplicate_of = next((old for old in others if self._are_nested(track, old)), None)
+        self.tracks.append(track)
+
     def _try_to_confirm(self, track: Track, now: float) -> bool:
         """A proven track gets an id, unless it turns out to be a known object or a part of one."""
         if not self._may_be_duplicate(track, now):
             track.duplicate_of = None
         if not self._is_proven(track, now) or (track.duplicate_of and not track.duplicate_of.misses):
             return False
-        if track.duplicate_of and not track.duplicate_of.id:
-            track.duplicate_of = None
-        if earlier := track.duplicate_of or find_lost_track(track, self.tracks, self._parameters.association):
+        original = track.duplicate_of if track.duplicate_of and track.duplicate_of.id else None
+        if earlier := original or find_lost_track(track, self.tracks, self._parameters.association):
             earlier.merge(track)
             self.tracks.remove(track)
         elif self._is_distinct(track):
