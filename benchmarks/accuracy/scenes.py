@@ -51,7 +51,7 @@ class Scene:
 UPRIGHT, LEVEL = ((0.5, 1.0), (0.5, 0.0)), ((0.0, 0.5), (1.0, 0.5))
 VAN, CAR = (0.84, 0.06, 0.95, 0.19), (0.95, 0.07, 1.0, 0.18)
 LEFT, MIDDLE, RIGHT = (0.0, 0.0, 0.33, 1.0), (0.33, 0.0, 0.67, 1.0), (0.67, 0.0, 1.0, 1.0)
-WEATHER = (CLEAN, *ALTERED[2:7])
+WEATHER = (CLEAN, *ALTERED[2:7], *ALTERED[10:], Copy("snow", mirrored=True))
 STREET = {"clip": "pets09_s2l1.avi", "size": PETS_SIZE, "rate": 10.0}
 ROOM = {"clip": "one_by_one.mp4", "size": (768, 432), "rate": 10.0}
 CAR_PARK = {"clip": "cars_from_above.mp4", "size": (768, 432), "rate": 12.5}

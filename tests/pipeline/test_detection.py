@@ -81,7 +81,8 @@ def test_a_parked_car_hidden_for_a_few_seconds_starts_once(colours, screen):
 
 @pytest.mark.parametrize("was_there", [True, False], ids=["from the start", "set down later"])
 def test_an_object_that_is_lifted_away_goes_within_two_seconds(colours, was_there):
-    stage = Stage(colours).hold(PARKED if was_there else EMPTY, 1).hold(PARKED, 5)
+    standing_there = draw((BLUE, standing(0.5)))
+    stage = Stage(colours).hold(standing_there if was_there else EMPTY, 1).hold(standing_there, 5)
     assert stage.hold(EMPTY, 2).story == ["start", "end"]
 
 
@@ -108,11 +109,12 @@ def test_a_few_specks_in_ever_new_places_get_one_inference_a_frame_at_most(colou
     assert max(report.inferences for report in stage.reports[10:]) == 1
 
 
-def test_a_label_that_is_left_out_costs_no_inferences_while_it_stands(colours):
-    assert (
-        Stage(colours, labels=("blue",)).hold(PARKED, 10).inferences
-        == Stage(colours).hold(EMPTY, 10).inferences
-    )
+def test_a_label_that_is_left_out_costs_no_inferences_once_it_stands(colours):
+    stage = Stage(colours, labels=("blue",)).hold(EMPTY, 1).play(walk(0.1, 0.5, 15)).hold(PARKED, 3)
+    settled = stage.inferences
+    assert stage.hold(PARKED, 20).inferences == settled
+    assert stage.story == []
+    assert not any(result.detections for result in stage.results)
 
 
 def test_finishing_leaves_zones_ends_tracks_and_zeroes_counts(colours):

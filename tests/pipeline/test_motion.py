@@ -6,6 +6,7 @@ from benchmarks.accuracy.copies import Copy, alter
 from edgesight.cameras.frame import RgbPicture, cut
 from edgesight.geometry import iou
 from edgesight.pipeline.motion import MotionDetector, MotionParameters
+from tests.pipeline.stage import backdrop
 from tests.support.samples import sample_rgb
 
 SPOT = (0.6, 0.6, 0.64, 0.75)
@@ -73,7 +74,9 @@ def test_weather_is_not_motion_and_hides_none(scene, effect):
     assert iou(blobs[0], person) > 0.3
 
 
-def test_the_shift_of_a_shaken_picture_is_measured(scene):
+def test_the_shift_of_a_shaken_picture_is_measured():
+    scene = backdrop((640, 360))
+    scene = exposed(scene, 4, -360)
     gate = after(scene, np.roll(scene, (-3, 4), axis=(0, 1)))
     assert np.multiply(gate.shift, (640, 360)) == pytest.approx((4, -3), abs=0.7)
     assert after(scene, with_spot(scene)).shift == (0, 0)

@@ -140,6 +140,13 @@ def test_a_label_filter_keeps_every_track_that_has_that_label_without_it(labels)
     )
 
 
+def test_labels_that_are_left_out_take_no_room_from_a_wanted_one():
+    books = [
+        observe(x, label="book", wanted=False, width=0.002, foot=0.4) for x in np.linspace(0.1, 0.9, 300)
+    ]
+    assert len(follow([books] + [[*books, observe(0.5, height=0.3)]] * 3)[0]) == 1
+
+
 def test_the_chair_that_somebody_leaves_does_not_keep_their_track():
     chair = observe(0.5, label="chair", shade=160, wanted=False)
     assert follow([[observe(0.5)]] * 30 + [[chair]] * 100)[1] != {}

@@ -24,7 +24,8 @@ class HistoryParameters:
     min_share_in_motion: float = 0.5  # of the box where it would have been
 
     vacated_edge_share: float = 0.5  # of its edges; a place that an object has left keeps less
-    surround_margin: float = 0.5  # of a box's sides
+    outline_margin: float = 0.05  # of a box's sides, as is the next
+    surround_margin: float = 0.5
     old_edge_share: float = 0.5  # of the edges around it; something that hides it brings new ones...
     max_changed_share: float = 0.2  # ...or changes more of the pixels around it than this
 
@@ -32,10 +33,11 @@ class HistoryParameters:
 class _Pictures(NamedTuple):
     before: Array | None  # it came
     seen: Array  # at its latest observation
+    backgrounds: tuple[Array, ...]  # as they were then, so that none shows what hides it now
 
 
 class History:
-    """Keeps the latest motion, and two of the motion detector's small pictures for each track."""
+    """Keeps the latest motion, and some of the motion detector's small pictures for each track."""
 
     def __init__(self, motion: MotionDetector, parameters: HistoryParameters) -> None:
         self.motion, self._parameters = motion, parameters
@@ -51,24 +53,28 @@ class History:
             self._blobs.popleft()
         earlier, self._pictures, current = self._pictures, {}, self.motion.current
         for track in tracks:
-            before, seen = earlier.get(track) or (next(iter(self.motion.backgrounds), None), current)
-            self._pictures[track] = _Pictures(before, current if track.is_observed else seen)
+            pictures = earlier.get(track)
+            if track.is_observed or not pictures:
+                before = pictures.before if pictures else next(iter(self.motion.backgrounds), None)
+                pictures = _Pictures(before, current, tuple(self.motion.backgrounds))
+            self._pictures[track] = pictures
 
     def has_left(self, track: Track) -> bool:
         """Whether it has plainly gone from where it was last observed, and isn't just hidden.
 
         That place must look as it did before it came, or have lost its edges amid unchanged surroundings.
         """
-        motion, box, (before, seen) = self.motion, track.observed_box, self._pictures[track]
-        if seen.shape != motion.current.shape or motion.looks_like(seen, box):
+        motion, box, (before, seen, backgrounds) = self.motion, track.observed_box, self._pictures[track]
+        if track.is_hidden or seen.shape != motion.current.shape or motion.looks_like(seen, box):
             return False
         if before is not None and before.shape == seen.shape and motion.looks_like(before, box):
             return True
-        now, then = (np.linalg.norm(_gradient(cut(each, box))) for each in (motion.current, seen))
+        outline = clip_box(grown(box, self._parameters.outline_margin))
+        now, then = (np.linalg.norm(_gradient(cut(each, outline))) for each in (motion.current, seen))
         if now >= self._parameters.vacated_edge_share * then:
             return False
         # Whatever took it away may be in `seen`, and hide the surroundings there.
-        return any(self._has_surroundings_of(other, box) for other in (seen, *motion.backgrounds))
+        return any(self._has_surroundings_of(other, box) for other in (seen, *backgrounds))
 
     def origin(self, track: Track) -> Box:
         """Where it was before the model first found it, so that a line that it had already passed counts.

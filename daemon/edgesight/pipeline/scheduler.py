@@ -4,11 +4,24 @@ import math
 from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import cycle
 from typing import NamedTuple
 
 from edgesight.config.schema import CameraConfig
-from edgesight.geometry import WHOLE, Box, Size, area, clip_box, grown, share_inside, sides, union
+from edgesight.geometry import (
+    WHOLE,
+    Box,
+    Size,
+    area,
+    clip_box,
+    grown,
+    iou,
+    share_inside,
+    shared_area,
+    sides,
+    union,
+)
 from edgesight.models.model import PixelFormat
 from edgesight.pipeline.motion import MotionDetector
 from edgesight.pipeline.regions import QUARTERS, WHOLE_FRAME, Mosaic, RegionParameters, RegionPlanner, Target
@@ -25,6 +38,7 @@ class SchedulerParameters:
     max_motion_wait: float = 1.0  # seconds; it gains no more urgency after this, or it would starve tracks
     explained_margin: float = 0.15  # of a track's sides; it explains the motion this far around it
     same_place_share: float = 0.5  # of one box, inside another
+    mover_iou: float = 0.2  # of a new track, with the motion in which it was found
     slow_frame_seconds: float = 1.0  # with frames this far apart, a frame's inferences may take only this
 
     min_interval: float = 0.09
@@ -33,7 +47,7 @@ class SchedulerParameters:
     max_reach: float = 0.6  # sizes around a track that its crop shows, for an uncertain prediction
     zooms: tuple[float, ...] = (1.0, 1.6, 0.65, 2.0)  # in turn, for a still object that is in doubt
     max_doubt_side: float = 0.7  # of the frame's; a crop would show a larger box no better
-    max_tentative_hits: int = 8  # after these a tentative track is no longer hurried
+    max_tentative_hits: int = 10  # after these a tentative track is no longer hurried
     resting_interval_share: float = 0.1  # of the time that it has stood, for one whose pixels change
     min_resting_interval: float = 1.0
     max_resting_interval: float = 5.0
@@ -160,32 +174,46 @@ class Scheduler:
         p = self._parameters
         self._doubt_backoff = MotionBackoff(replace(p, max_backoff=p.max_tiny_backoff))
         self._doubts: list[Box] = []
+        self._movers: set[Track] = set()  # found by a search, and not yet at rest
+        self._absorbed: list[
+            Box
+        ] = []  # fruitless searches since the whole frame was seen, joined where they meet
 
     def plan(self, tracks: Sequence[Track], pending: Collection[Track], budget: int, now: float) -> Plan:
         """At most `budget` inputs. `pending` tracks need an observation to settle a zone or a line."""
         if not self._scan.has_begun:
             return Plan([WHOLE_FRAME], self._coverage([WHOLE_FRAME]))
-        margin, tracks = self._parameters.explained_margin, [track for track in tracks if track.may_be_wanted]
+        margin, tracks = self._parameters.explained_margin, self._followed(tracks)
         visible = [track for track in tracks if track.is_visible or not track.id]
         explained = (clip_box(grown(union(t.observed_box, t.box), margin)) for t in visible if not t.misses)
         motion = self._motion.blobs(explained)
         searches = [box for box in (*self._cut_boxes, *motion) if not self._backoff.ignores(box, now)]
-        targets = self._targets(searches, tracks, pending, len(visible) < 2, now)
+        followed = self._track_targets(tracks, pending, len(visible) < 2, now)
+        ranked = sorted([*self._search_targets(searches, now), *followed], key=lambda pair: -pair[0])
 
         mosaics = []
-        if any(target.is_due for target in targets):
-            only_searches = sum(target.is_due for target in targets) <= len(searches)
-            if only_searches and self._fruitless >= self._parameters.max_fruitless_searches:
-                budget = 1
-            mosaics = self._planner.plan(targets, budget) if self._planner else [WHOLE_FRAME]
+        if any(target.is_due for _, target in ranked):
+            is_idle = self._fruitless >= self._parameters.max_fruitless_searches
+            is_idle = is_idle and not any(target.is_due for _, target in followed)
+            if self._planner is None or (is_idle and self._needs_whole(now)):
+                mosaics = [WHOLE_FRAME]
+            else:
+                mosaics = self._planner.plan([target for _, target in ranked], 1 if is_idle else budget)
         if len(mosaics) < budget and (part := self._scan.next_part):
             mosaics.append(part)
         return Plan(mosaics, self._coverage(mosaics), motion, searches)
 
     def record(self, plan: Plan, cut_boxes: Sequence[Box], tracks: Sequence[Track], now: float) -> None:
         """The plan has been run, and the tracker updated."""
-        share, is_whole = self._parameters.same_place_share, WHOLE_FRAME in plan.mosaics
-        observed = [track.observed_box for track in tracks if track.is_observed and track.is_wanted]
+        p = self._parameters
+        share, is_whole = p.same_place_share, WHOLE_FRAME in plan.mosaics
+        self._movers = {
+            track
+            for track in tracks
+            if (track in self._movers and not track.is_stationary)
+            or (track.created_at == now and any(iou(track.box, box) > p.mover_iou for box in plan.searches))
+        }
+        observed = [track.observed_box for track in self._followed(tracks) if track.is_observed]
         for box in filter(plan.coverage.covers, plan.searches):
             self._searched_at = now
             if any(share_inside(found, box) > share for found in observed):
@@ -194,10 +222,11 @@ class Scheduler:
             else:
                 self._backoff.record_nothing_found(box, now)
                 self._fruitless += 1
+                self._absorb(box)
+        if is_whole:
+            self._absorbed = []
         self._cut_boxes = [
-            box
-            for box in cut_boxes
-            if not any(share_inside(box, t.box) > share for t in tracks if t.is_wanted)
+            box for box in cut_boxes if not any(share_inside(box, t.box) > share for t in tracks)
         ]
 
         if is_whole and self._scan.is_due(now):
@@ -222,6 +251,16 @@ class Scheduler:
         for box in self._doubts:
             self._doubt_backoff.record_nothing_found(box, now)
 
+    def _followed(self, tracks: Sequence[Track]) -> list[Track]:
+        """What moves is followed whatever its label, so that a filter hardly changes how the model sees it."""
+        return [track for track in tracks if track.may_be_wanted or track in self._movers]
+
+    def _absorb(self, box: Box) -> None:
+        """A large object that comes slowly changes a little at a time, and no crop of that shows it all."""
+        apart = [other for other in self._absorbed if not shared_area(box, other)]
+        joined = reduce(union, (other for other in self._absorbed if shared_area(box, other)), box)
+        self._absorbed = [*apart[-self._parameters.max_backoff_places :], joined]
+
     def _coverage(self, mosaics: Sequence[Mosaic]) -> Coverage:
         """The scan's quarters don't count, as they weren't sized for any object."""
         if not mosaics or self._planner is None:
@@ -234,28 +273,33 @@ class Scheduler:
         ]
         return Coverage(crops, self._planner.large_sides if WHOLE_FRAME in mosaics else None)
 
-    def _targets(
-        self,
-        searches: list[Box],
-        tracks: Sequence[Track],
-        pending: Collection[Track],
-        alone: bool,
-        now: float,
-    ) -> list[Target]:
-        """The most urgent first. Urgency is the time waited over the interval, so 1 or more is due."""
+    def _needs_whole(self, now: float) -> bool:
+        return self._scan.is_due(now) or bool(
+            self._planner and any(map(self._planner.is_large, self._absorbed))
+        )
+
+    def _search_targets(self, searches: list[Box], now: float) -> list[tuple[float, Target]]:
+        """Each with its urgency, which is the time waited over the interval, so 1 or more is due."""
         p = self._parameters
         waited = min(now - self._searched_at, p.max_motion_wait) / p.motion_interval
         ranked = [(waited, Target(box, waited >= 1 or box in self._cut_boxes)) for box in searches]
+        ranked += [(1.0, Target(box, zoom=max(p.zooms))) for box in self._doubts]
+        return ranked + [(1.0, Target(WHOLE))] * self._needs_whole(now)
+
+    def _track_targets(
+        self, tracks: Sequence[Track], pending: Collection[Track], alone: bool, now: float
+    ) -> list[tuple[float, Target]]:
+        """Each with its urgency."""
+        ranked = []
         for track in tracks:
             urgency = (now - track.checked_at) / self._interval(track, track in pending, alone)
             if urgency >= 1 or not track.is_unchanged:
-                reach, (width, height) = min(track.kalman.uncertainty, p.max_reach), track.kalman.size
-                target = Target(track.search_box, urgency >= 1, (reach * width, reach * height))
-                ranked.append((urgency, target._replace(zoom=self._zoom(track))))
-        ranked += [(1.0, Target(box, zoom=max(p.zooms))) for box in self._doubts]
-        if self._scan.is_due(now):
-            ranked.append((1.0, Target(WHOLE)))
-        return [target for _, target in sorted(ranked, key=lambda pair: -pair[0])]
+                reach = min(track.kalman.uncertainty, self._parameters.max_reach)
+                width, height = (reach * side for side in track.kalman.size)
+                ranked.append(
+                    (urgency, Target(track.search_box, urgency >= 1, (width, height), self._zoom(track)))
+                )
+        return ranked
 
     def _zoom(self, track: Track) -> float:
         """The same crop of the same pixels would only get the same answer again."""

@@ -236,7 +236,7 @@ class Track:
         self.change, self.is_hidden = 1.0, True
 
     def _vote(self, observation: Observation) -> None:
-        """Until it is confirmed it takes the leading label, or a wanted one that has lately been confident."""
+        """Until confirmed it takes the leading label, or a wanted one that has lately been confident."""
         p, readings = self._parameters, observation.readings
         self.findings = [each.detection for each in readings if each.is_wanted and each.is_confident]
         for votes in self._votes.values():

@@ -104,7 +104,7 @@ class Tracker:
         return TrackerUpdate(started, removed, unmatched)
 
     def mark_vacated(self, track: Track, is_vacated: bool) -> None:
-        """Whether a missed track's place is plainly empty. If so, it isn't waited for as if it were hidden."""
+        """Say whether a missed track's place is plainly empty. If so, it ends sooner than a hidden one."""
         track.mark_vacated(is_vacated)
 
     def remove(self, tracks: Sequence[Track]) -> None:
