@@ -56,8 +56,8 @@ def test_a_backlog_is_paced_for_a_slow_subscriber_of_a_stock_mosquitto(start_dev
         broker.start()
         with SlowSubscriber(broker.port, EVENTS) as slow:
             start_device(broker)
-            events = slow.wait_count(EVENTS, count, seconds=120)
-    assert [got.json["seq"] for got in events] == list(range(1, count + 1))
+            wait_for(lambda: len(slow.messages) >= count, 120)
+    assert [got.json["seq"] for got in slow.messages] == list(range(1, count + 1))
 
 
 def test_events_of_a_daemon_that_overlapped_are_sent(broker, subscriber, start_device):
