@@ -47,7 +47,8 @@ def test_a_new_label_gets_its_entities(broker, start_device):
     before = entities(broker).keys()
     device.tell(counts={Place(None, "cat"): 1})
     device.settle()
-    assert entities(broker).keys() - before == {f"porch cat {x}" for x in ("count", "occupancy", "snapshot")}
+    kinds = "count", "occupancy", "moving count", "motion", "snapshot"
+    assert entities(broker).keys() - before == {f"porch cat {kind}" for kind in kinds}
 
 
 def test_what_a_reload_removes_is_cleared(broker, start_device, tmp_path):

@@ -141,6 +141,7 @@ def test_line_totals_outlast_a_restart(broker, start_device):
     device.tell(crossing(label="dog"))
     device.settle()
     assert retained(broker)[f"{PORCH}/line/gate/count"].json == {
+        "net": 1,
         "left_to_right": 2,
         "right_to_left": 1,
         "labels": {

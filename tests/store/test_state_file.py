@@ -44,7 +44,7 @@ def test_tracks_that_a_crash_left_open_end_once(broker, subscriber, start_device
     subscriber.catch_up()
     closing_events = [got.json for got in subscriber.received(EVENTS)[7:]]
     assert [(got["type"], got["track"], got.get("zone"), got.get("reason")) for got in closing_events] == [
-        ("leave", "a", "steps", None),
+        ("leave", "a", "steps", "crashed"),
         ("end", "a", None, "crashed"),
         ("end", "b", None, "crashed"),
     ]
