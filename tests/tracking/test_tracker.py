@@ -55,6 +55,13 @@ def test_a_parked_car_hidden_for_a_few_seconds_starts_once():
     assert (len(started), ended) == (1, {})
 
 
+def test_a_parked_car_that_was_last_seen_in_part_is_still_waited_for():
+    parked, part = [[observe(0.5)]] * 30, [[observe(0.5, foot=0.6, height=0.2)]] * 8
+    narrowing = [[observe(0.5, foot=0.4 + height, height=height)] for height in np.linspace(0.4, 0.2, 8)]
+    started, ended = follow(parked + narrowing + part + [[]] * 50 + parked)
+    assert (len(started), ended) == (1, {})
+
+
 def test_a_walker_is_the_same_after_passing_behind_something():
     frames = [[] if 0.4 < x < 0.6 else [observe(x)] for x in np.linspace(0.15, 0.85, 50)]
     assert len(follow(frames)[0]) == 1

@@ -39,6 +39,7 @@ class MotionParameters:
     clutter_share: float = 0.2  # of the grid's cells; specks in this many are weather or a shaking camera
     clutter_radii: tuple[int, ...] = (2, 3, 4)  # pixels; a speck or a shift is within one of these
     max_flow_scatter: float = 0.25  # pixels; with more, the picture didn't move as one
+    clutter_background_share: float = 0.02  # of a box; a moving object changes more, even less the clutter
     background_share: float = 0.2  # an object that has arrived changes more of its box than this
 
 
@@ -127,7 +128,9 @@ class MotionDetector:
         self.backgrounds.append(self.current)
 
     def is_background(self, box: Box) -> bool:
-        """True if it looks as it did at the last `save_background` but one."""
+        """True if it looks as it did at the last `save_background` but one, or only clutter changes it."""
+        if self._solid is not self._changed:
+            return self.share_changed(box, with_clutter=False) < self._parameters.clutter_background_share
         return len(self.backgrounds) == 2 and self.looks_like(self.backgrounds[0], box)
 
     def looks_like(self, other: Array, box: Box) -> bool:

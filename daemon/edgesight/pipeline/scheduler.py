@@ -39,6 +39,7 @@ class SchedulerParameters:
     explained_margin: float = 0.15  # of a track's sides; it explains the motion this far around it
     same_place_share: float = 0.5  # of one box, inside another
     mover_iou: float = 0.2  # of a new track, with the motion in which it was found
+    mover_seconds: float = 2.0  # for which such a track is followed whatever its label
     slow_frame_seconds: float = 1.0  # with frames this far apart, a frame's inferences may take only this
 
     min_interval: float = 0.09
@@ -47,6 +48,7 @@ class SchedulerParameters:
     max_reach: float = 0.6  # sizes around a track that its crop shows, for an uncertain prediction
     zooms: tuple[float, ...] = (1.0, 1.6, 0.65, 2.0)  # in turn, for a still object that is in doubt
     max_doubt_side: float = 0.7  # of the frame's; a crop would show a larger box no better
+    max_close_speed: float = 0.7  # sizes a second; a faster object would leave a close crop
     max_tentative_hits: int = 10  # after these a tentative track is no longer hurried
     resting_interval_share: float = 0.1  # of the time that it has stood, for one whose pixels change
     min_resting_interval: float = 1.0
@@ -174,10 +176,8 @@ class Scheduler:
         p = self._parameters
         self._doubt_backoff = MotionBackoff(replace(p, max_backoff=p.max_tiny_backoff))
         self._doubts: list[Box] = []
-        self._movers: set[Track] = set()  # found by a search, and not yet at rest
-        self._absorbed: list[
-            Box
-        ] = []  # fruitless searches since the whole frame was seen, joined where they meet
+        self._movers: set[Track] = set()  # lately found by a search
+        self._absorbed: list[Box] = []  # fruitless searches since the whole frame was seen
 
     def plan(self, tracks: Sequence[Track], pending: Collection[Track], budget: int, now: float) -> Plan:
         """At most `budget` inputs. `pending` tracks need an observation to settle a zone or a line."""
@@ -210,7 +210,7 @@ class Scheduler:
         self._movers = {
             track
             for track in tracks
-            if (track in self._movers and not track.is_stationary)
+            if (track in self._movers and now - track.created_at < p.mover_seconds)
             or (track.created_at == now and any(iou(track.box, box) > p.mover_iou for box in plan.searches))
         }
         observed = [track.observed_box for track in self._followed(tracks) if track.is_observed]
@@ -222,7 +222,8 @@ class Scheduler:
             else:
                 self._backoff.record_nothing_found(box, now)
                 self._fruitless += 1
-                self._absorb(box)
+                if not any(t.is_observed and share_inside(t.observed_box, box) > share for t in tracks):
+                    self._absorb(box)
         if is_whole:
             self._absorbed = []
         self._cut_boxes = [
@@ -252,7 +253,7 @@ class Scheduler:
             self._doubt_backoff.record_nothing_found(box, now)
 
     def _followed(self, tracks: Sequence[Track]) -> list[Track]:
-        """What moves is followed whatever its label, so that a filter hardly changes how the model sees it."""
+        """What has just come is followed whatever its label, so that a filter hardly changes its views."""
         return [track for track in tracks if track.may_be_wanted or track in self._movers]
 
     def _absorb(self, box: Box) -> None:
@@ -306,11 +307,10 @@ class Scheduler:
         zooms = self._parameters.zooms
         if track.id:
             return zooms[track.misses % len(zooms)] if track.is_stationary else 1.0
-        if track.has_moved:
-            return 1.0
         if self._planner and self._planner.is_large(track.box):
-            return 1.0 if track.streak == track.hits and not track.began_in_crop else max(zooms)
-        if not (track.is_unchanged or track.misses or track.hits > 1):
+            is_proving = track.streak == track.hits and not track.began_in_crop
+            return 1.0 if is_proving or track.kalman.speed > self._parameters.max_close_speed else max(zooms)
+        if track.has_moved or not (track.is_unchanged or track.misses or track.hits > 1):
             return 1.0
         return zooms[(track.hits + track.misses) % len(zooms)]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
-from edgesight.geometry import Box, Point, area, iou
+from edgesight.geometry import Box, Point, area, iou, share_inside
 from edgesight.results import Detection
 from edgesight.tracking.kalman import BoxKalmanFilter, edges_touched
 from edgesight.tracking.parameters import TrackerParameters
@@ -100,7 +100,7 @@ class Track:
         self.present_at = now  # observed, or its pixels were the same as when it was
         self.change = 0.0  # the share of its pixels that have changed since it was observed
         self.hits = self.confident_hits = 1
-        self.began_in_crop = first.in_crop
+        self.began_in_crop = self.in_crop = first.in_crop  # its first observation, and its latest
         self.streak = 1  # inferences in a row that found it confidently
         self.misses = 0  # inferences in a row that should have found it
         self.is_single_marginal = first.is_marginal  # one miss then ends it
@@ -211,6 +211,7 @@ class Track:
             self.score = (own if own.is_confident else observation).detection.score
         self.hits, self.confident_hits = self.hits + 1, self.confident_hits + observation.is_confident
         self.streak = self.streak + 1 if observation.is_confident else 0
+        self.in_crop = observation.in_crop
         if observation.evidence >= 0 and (own.detection.label == self.label or not self.is_stationary):
             pairs = zip(self.appearance, observation.appearance, strict=True)
             self.appearance = tuple(old + p.appearance_gain * (new - old) for old, new in pairs)
@@ -258,6 +259,9 @@ class Track:
         self.vacated_at = None
         self.observed_box, self.change = self.box if area(self.box) else found.box, 0.0
         self.observed_at = self.checked_at = self.present_at = self._now
-        if iou(self.observed_box, self._resting_box) < self._parameters.stationary_iou:
+        p, box = self._parameters, self.observed_box
+        # Of a standing object that is partly hidden, the model gives only the rest.
+        is_part = self.is_stationary and share_inside(box, self._resting_box) > p.part_share
+        if iou(box, self._resting_box) < p.stationary_iou and not is_part:
             self._roused_at = self._now if self.is_stationary else self._roused_at
             self._resting_box, self._resting_since = self.observed_box, self._now

@@ -138,7 +138,12 @@ class Tracker:
             return False
         return (
             track.evidence >= p.confirm_evidence
-            or (track.streak >= p.confirm_streak and track.evidence > 0 and not track.has_moved)
+            or (
+                track.streak >= p.confirm_streak
+                and track.in_crop
+                and track.evidence > 0
+                and not track.has_moved
+            )
             or track.kalman.distance(track.first_box) >= p.confirm_travel
         )
 
