@@ -268,7 +268,7 @@ class RegionDetector:
                 found.dropped += [Dropped("labels", detection.label)] * (is_confident and not is_wanted)
                 if (placed := place(detection, mosaic, p)) and not placed.is_cut:
                     candidates.append((placed, given.pixels_under(detection.box)))
-                elif placed and is_confident and len(found.cut_boxes) < p.max_cut_boxes:
+                elif placed and is_wanted and is_confident and len(found.cut_boxes) < p.max_cut_boxes:
                     found.cut_boxes.append(clip_box(geometry.grown(placed.detection.box, p.cut_box_margin)))
 
         observe = partial(
