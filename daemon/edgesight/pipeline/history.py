@@ -49,7 +49,7 @@ class History:
         if self.motion.is_new_scene:
             self._blobs.clear()
         # A tentative track explains motion too, and may give way to another on the same object.
-        self._blobs.append((now, [*blobs, *(t.box for t in tracks if t.is_observed and not t.id)]))
+        self._blobs.append((now, [*blobs, *(t.box for t in tracks if not t.id)]))
         while now - self._blobs[0][0] > self._parameters.memory_seconds:
             self._blobs.popleft()
         earlier, self._pictures, current = self._pictures, {}, self.motion.current

@@ -188,7 +188,7 @@ class MotionDetector:
             near = np.ones((2 * radius + 1,) * 2, np.uint8)
             gaps = _beyond(self.current, self._reference, near), _beyond(self._reference, self.current, near)
             cores = (cv2.min(*gaps) > threshold).view(np.uint8)
-            if _spread(solid & ~cv2.dilate(cores, near, iterations=3)) < p.clutter_share / 2:
+            if _spread(solid & cv2.bitwise_not(cv2.dilate(cores, near, iterations=3))) < p.clutter_share / 2:
                 break
             solid = changed & cores
         return changed if solid is changed else changed & cv2.dilate(solid, JOIN[1:-1, 1:-1])

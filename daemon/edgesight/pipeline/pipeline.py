@@ -212,7 +212,7 @@ class DetectionPipeline(Pipeline):
         config, p = self._config, self._parameters
         self._configure_motion()
         if not (self._history and self._history.motion is self._motion):
-            self._history = self._motion and History(self._motion, p.history)
+            self._history = History(self._motion, p.history) if self._motion else None
         self._scheduler = self._motion and Scheduler(
             config, self._pixels, self._motion, p.scheduler, p.regions
         )
