@@ -108,7 +108,7 @@ def _cost(pair: _Pair, p: AssociationParameters) -> float | None:
     track, observation, overlap, uncertainty = pair
     found, is_weak = observation.detection, observation.evidence < 0
     is_other = not observation.under(track.label)
-    # A moving object's looks change with the light, and as it comes into the frame.
+    # A moving object's appearance changes with the light, and as it comes into the frame.
     is_sure = overlap >= p.sure_iou and not track.is_stationary
     appearance = appearance_distance(track.appearance, observation.appearance)
     if (is_weak or is_other) and not is_sure and appearance > p.weak_appearance_distance:

@@ -30,7 +30,7 @@ class AssociationParameters:
     max_cost: float = 12.0
     tentative_cost: float = 4.0
     other_label_cost: float = 6.0
-    sure_iou: float = 0.5  # this much can match at any cost, and a moving object with any looks
+    sure_iou: float = 0.5  # this much can match at any cost, and a moving object with any appearance
     other_label_iou: float = 0.5  # this much can match under another label
     stationary_other_label_iou: float = 0.65
     # Most observations with negative evidence are background or parts of things, so one must fit well.
@@ -61,11 +61,11 @@ class TrackerParameters:
     wanted_hits: float = 1.5  # decaying like evidence; with these, a wanted label beats one that is left out
     candidate_hits: float = 0.3  # with these, the track is worth inferences
 
-    # Confirmation takes two confident observations, then hits or seconds, then evidence or travel.
+    # Confirmation takes two confident observations, then hits or seconds, then evidence, a streak or travel.
     confirm_hits: int = 3
     confirm_seconds: float = 0.35
     confirm_evidence: float = 0.45
-    confirm_streak: int = 8  # or this: a still object's crops vary, and background doesn't pass in all
+    confirm_streak: int = 8  # a still object's crops vary, and background doesn't pass in them all
     confirm_travel: float = 1.5  # sizes; background doesn't go this far
     nested_share: float = 0.7  # a box this far inside another may be a part of that object
     part_share: float = 0.8  # a weak one this far inside a confident one is taken for that
@@ -77,7 +77,7 @@ class TrackerParameters:
     halt_seconds: float = 0.3  # unchanged for this long, its speed is zero
     stationary_iou: float = 0.6  # with the box in which it came to rest
     stationary_seconds: float = 1.5
-    roused_seconds: float = 0.5  # lost this soon after it began to move, its place still says if it has gone
+    set_off_seconds: float = 0.5  # lost this soon after it began to move, its place tells if it has gone
 
     appearance_gain: float = 0.3  # the share of a new observation
 
@@ -86,7 +86,7 @@ class TrackerParameters:
     leaving_timeout: float = 0.7  # seconds, as are the rest
     occluded_timeout: float = 3.0
     vacated_timeout: float = 0.55  # while its place is plainly empty
-    unwanted_timeout: float = 1.0  # unobserved; no inference is spent on a track whose label is left out
+    unwanted_timeout: float = 1.0  # unobserved, for a track whose label is left out
     stationary_timeout: float = 6.0
     stationary_timeout_share: float = 0.1  # of the time that it has stood, added to that
     max_stationary_timeout: float = 15.0

@@ -95,7 +95,7 @@ class Track:
         self.kalman = BoxKalmanFilter(found.box, first.aspect, parameters.kalman)
         self.first_box = self.observed_box = self._resting_box = found.box
         self.created_at = self.observed_at = self._resting_since = self._now = now
-        self._roused_at = -math.inf  # when it last ceased to be stationary
+        self._set_off_at = -math.inf  # when it last ceased to be stationary
         self.checked_at = now  # observed or missed
         self.present_at = now  # observed, or its pixels were the same as when it was
         self.change = 0.0  # the share of its pixels that have changed since it was observed
@@ -149,7 +149,7 @@ class Track:
     @property
     def was_stationary(self) -> bool:
         """It stands, or did until just before its latest observation."""
-        return self.is_stationary or self.observed_at - self._roused_at < self._parameters.roused_seconds
+        return self.is_stationary or self.observed_at - self._set_off_at < self._parameters.set_off_seconds
 
     @property
     def may_be_wanted(self) -> bool:
@@ -263,5 +263,5 @@ class Track:
         # Of a standing object that is partly hidden, the model gives only the rest.
         is_part = self.is_stationary and share_inside(box, self._resting_box) > p.part_share
         if iou(box, self._resting_box) < p.stationary_iou and not is_part:
-            self._roused_at = self._now if self.is_stationary else self._roused_at
+            self._set_off_at = self._now if self.is_stationary else self._set_off_at
             self._resting_box, self._resting_since = self.observed_box, self._now
