@@ -154,6 +154,17 @@ def test_labels_that_are_left_out_take_no_room_from_a_wanted_one():
     assert len(follow([books] + [[*books, observe(0.5, height=0.3)]] * 3)[0]) == 1
 
 
+def test_scenery_that_scores_well_in_only_some_crops_is_no_track():
+    def tracks(change):
+        tracker = Tracker()
+        for number, score in enumerate([0.52, 0.8, 0.45, 0.8, 0.8, 0.8] + [0.45, 0.8, 0.8, 0.8] * 5):
+            tracker.predict(number / 5, dict.fromkeys(tracker.tracks, change))
+            tracker.update([observe(0.5, score)], EVERYWHERE, number / 5)
+        return sum(bool(track.id) for track in tracker.tracks)
+
+    assert (tracks(change=0.0), tracks(change=0.5)) == (0, 1)
+
+
 def test_the_chair_that_somebody_leaves_does_not_keep_their_track():
     chair = observe(0.5, label="chair", shade=160, wanted=False)
     assert follow([[observe(0.5)]] * 30 + [[chair]] * 100)[1] != {}

@@ -66,6 +66,7 @@ class TrackerParameters:
     confirm_seconds: float = 0.35
     confirm_evidence: float = 0.45
     confirm_streak: int = 8  # a still object's crops vary, and background doesn't pass in them all
+    scenery_streak: int = 4  # for one whose pixels never change, once it has failed in a crop
     confirm_travel: float = 1.5  # sizes; background doesn't go this far
     nested_share: float = 0.7  # a box this far inside another may be a part of that object
     part_share: float = 0.8  # a weak one this far inside a confident one is taken for that

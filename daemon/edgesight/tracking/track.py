@@ -99,6 +99,7 @@ class Track:
         self.checked_at = now  # observed or missed
         self.present_at = now  # observed, or its pixels were the same as when it was
         self.change = 0.0  # the share of its pixels that have changed since it was observed
+        self.has_changed = False  # at any time since it was first observed
         self.hits = self.confident_hits = 1
         self.began_in_crop = self.in_crop = first.in_crop  # its first observation, and its latest
         self.streak = 1  # inferences in a row that found it confidently
@@ -195,6 +196,8 @@ class Track:
         self.change = max(self.change, change)
         if self.is_unchanged:
             self.present_at = now
+        else:
+            self.has_changed = True
         if self.is_unchanged and now - self.observed_at > self._parameters.halt_seconds:
             self.kalman.halt()
         else:

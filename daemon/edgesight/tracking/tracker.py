@@ -136,14 +136,12 @@ class Tracker:
         is_young = track.hits < p.confirm_hits and now - track.created_at < p.confirm_seconds
         if not track.is_wanted or track.confident_hits < 2 or is_young:
             return False
+        if track.began_in_crop and not track.has_changed and track.streak < min(track.hits, p.scenery_streak):
+            return False
+        is_steady = track.streak >= p.confirm_streak and track.in_crop and not track.has_moved
         return (
             track.evidence >= p.confirm_evidence
-            or (
-                track.streak >= p.confirm_streak
-                and track.in_crop
-                and track.evidence > 0
-                and not track.has_moved
-            )
+            or (is_steady and track.evidence > 0)
             or track.kalman.distance(track.first_box) >= p.confirm_travel
         )
 
