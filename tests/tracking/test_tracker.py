@@ -55,6 +55,13 @@ def test_a_parked_car_hidden_for_a_few_seconds_starts_once():
     assert (len(started), ended) == (1, {})
 
 
+def test_a_parked_car_that_was_last_seen_in_part_is_still_waited_for():
+    parked, part = [[observe(0.5)]] * 30, [[observe(0.5, foot=0.6, height=0.2)]] * 8
+    narrowing = [[observe(0.5, foot=0.4 + height, height=height)] for height in np.linspace(0.4, 0.2, 8)]
+    started, ended = follow(parked + narrowing + part + [[]] * 50 + parked)
+    assert (len(started), ended) == (1, {})
+
+
 def test_a_walker_is_the_same_after_passing_behind_something():
     frames = [[] if 0.4 < x < 0.6 else [observe(x)] for x in np.linspace(0.15, 0.85, 50)]
     assert len(follow(frames)[0]) == 1
@@ -145,6 +152,17 @@ def test_labels_that_are_left_out_take_no_room_from_a_wanted_one():
         observe(x, label="book", wanted=False, width=0.002, foot=0.4) for x in np.linspace(0.1, 0.9, 300)
     ]
     assert len(follow([books] + [[*books, observe(0.5, height=0.3)]] * 3)[0]) == 1
+
+
+def test_scenery_that_scores_well_in_only_some_crops_is_no_track():
+    def tracks(change):
+        tracker = Tracker()
+        for number, score in enumerate([0.52, 0.8, 0.45, 0.8, 0.8, 0.8] + [0.45, 0.8, 0.8, 0.8] * 5):
+            tracker.predict(number / 5, dict.fromkeys(tracker.tracks, change))
+            tracker.update([observe(0.5, score)], EVERYWHERE, number / 5)
+        return sum(bool(track.id) for track in tracker.tracks)
+
+    assert (tracks(change=0.0), tracks(change=0.5)) == (0, 1)
 
 
 def test_the_chair_that_somebody_leaves_does_not_keep_their_track():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
-from edgesight.geometry import Box, Point, area, iou
+from edgesight.geometry import Box, Point, area, iou, share_inside
 from edgesight.results import Detection
 from edgesight.tracking.kalman import BoxKalmanFilter, edges_touched
 from edgesight.tracking.parameters import TrackerParameters
@@ -96,12 +96,13 @@ class Track:
         self.kalman = BoxKalmanFilter(found.box, first.aspect, parameters.kalman)
         self.first_box = self.observed_box = self._resting_box = found.box
         self.created_at = self.observed_at = self._resting_since = self._now = now
-        self._roused_at = -math.inf  # when it last ceased to be stationary
+        self._set_off_at = -math.inf  # when it last ceased to be stationary
         self.checked_at = now  # observed or missed
         self.present_at = now  # observed, or its pixels were the same as when it was
         self.change = 0.0  # the share of its pixels that have changed since it was observed
+        self.has_changed = False  # at any time since it was first observed
         self.hits = self.confident_hits = 1
-        self.began_in_crop = first.in_crop
+        self.began_in_crop = self.in_crop = first.in_crop  # its first observation, and its latest
         self.streak = 1  # inferences in a row that found it confidently
         self.misses = 0  # inferences in a row that should have found it
         self.is_single_marginal = first.is_marginal  # one miss then ends it
@@ -150,7 +151,7 @@ class Track:
     @property
     def was_stationary(self) -> bool:
         """It stands, or did until just before its latest observation."""
-        return self.is_stationary or self.observed_at - self._roused_at < self._parameters.roused_seconds
+        return self.is_stationary or self.observed_at - self._set_off_at < self._parameters.set_off_seconds
 
     @property
     def may_be_wanted(self) -> bool:
@@ -196,6 +197,8 @@ class Track:
         self.change = max(self.change, change)
         if self.is_unchanged:
             self.present_at = now
+        else:
+            self.has_changed = True
         if self.is_unchanged and now - self.observed_at > self._parameters.halt_seconds:
             self.kalman.halt()
         else:
@@ -212,6 +215,7 @@ class Track:
             self.score = (own if own.is_confident else observation).detection.score
         self.hits, self.confident_hits = self.hits + 1, self.confident_hits + observation.is_confident
         self.streak = self.streak + 1 if observation.is_confident else 0
+        self.in_crop = observation.in_crop
         if observation.evidence >= 0 and (own.detection.label == self.label or not self.is_stationary):
             pairs = zip(self.appearance, observation.appearance, strict=True)
             self.appearance = tuple(old + p.appearance_gain * (new - old) for old, new in pairs)
@@ -259,6 +263,9 @@ class Track:
         self.vacated_at = None
         self.observed_box, self.change = self.box if area(self.box) else found.box, 0.0
         self.observed_at = self.checked_at = self.present_at = self._now
-        if iou(self.observed_box, self._resting_box) < self._parameters.stationary_iou:
-            self._roused_at = self._now if self.is_stationary else self._roused_at
+        p, box = self._parameters, self.observed_box
+        # Of a standing object that is partly hidden, the model gives only the rest.
+        is_part = self.is_stationary and share_inside(box, self._resting_box) > p.part_share
+        if iou(box, self._resting_box) < p.stationary_iou and not is_part:
+            self._set_off_at = self._now if self.is_stationary else self._set_off_at
             self._resting_box, self._resting_since = self.observed_box, self._now
