@@ -25,6 +25,13 @@ class Download:
     def matches(self, content: bytes) -> bool:
         return (git_blob_id if len(self.checksum) == GIT_BLOB_ID_LENGTH else sha256)(content) == self.checksum
 
+    def is_at(self, path: Path) -> bool:
+        """Whether that file is this one. A checkpoint may be too large to read whole."""
+        if len(self.checksum) == GIT_BLOB_ID_LENGTH:
+            return self.matches(path.read_bytes())
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == self.checksum
+
 
 def sha256(content: bytes) -> str:
     """In hexadecimal."""
@@ -52,7 +59,7 @@ def find(download: Download) -> Path | None:
     if mirror := mirror_folder():
         names = dict.fromkeys([download.name, download.url.rpartition("/")[2]])
         places[:0] = [path for name in names for path in mirror.rglob(name)]
-    return next((path for path in places if path.is_file() and download.matches(path.read_bytes())), None)
+    return next((path for path in places if path.is_file() and download.is_at(path)), None)
 
 
 def fetch(download: Download) -> Path:

@@ -20,6 +20,7 @@ from edgesight.inference.pool import start_worker
 from edgesight.inference.probing import make_request, probe_backend
 from edgesight.models.catalogue import RESNET, SAM, SAM_SIDES, build_from_checkpoint
 from edgesight.models.decoders import sam
+from tests.graph.compare_words import compare_words
 from tests.support.samples import sample_rgb
 
 LOGIT_TOLERANCE, MIN_IOU = 1e-3, 0.99
@@ -95,7 +96,15 @@ class TheirSam:
 
 
 if __name__ == "__main__":
+    comparisons = {
+        "resnet": compare_resnet,
+        "sam": lambda: (ok for model in ("sam2.1-tiny", "sam2.1-tiny-1024") for ok in compare_sam(model)),
+        "words": compare_words,
+    }
+    if not comparisons.keys() >= set(sys.argv[1:]):
+        sys.exit(f"usage: scripts/compare-networks [{' | '.join(comparisons)}]...")
+    torch.set_num_threads(1)
     with torch.no_grad():
-        agreed = [*compare_resnet(), *(ok for model in SAM_SIDES for ok in compare_sam(model))]
+        agreed = [ok for name in sys.argv[1:] or comparisons for ok in comparisons[name]()]
     print(f"{sum(agreed)} of {len(agreed)} agree")
     sys.exit(not all(agreed))

@@ -157,3 +157,31 @@ def test_no_two_tensors_of_a_file_share_a_name(tmp_path):
     names = [tensor.name for graph in unpack(path.read_bytes()).subgraphs for tensor in graph.tensors]
     assert len(set(names)) == len(names)
     assert Interpreter(str(path)).get_signature_runner("b")(x=np.ones(3, "f"))["a/2"].tolist() == [2, 2, 2]
+
+
+def test_a_graph_called_on_tensors_becomes_part_of_theirs():
+    a, b, x = (g.placeholder(name, (1, 2)) for name in "abx")
+    inner = g.Graph([a, b], {"sum": a * [1, 10] + b, "best": g.top_k(a, 1)[1]})
+    once = inner(x, b=[[1, 1]])
+    outer = g.Graph(x, [inner(once["sum"], x)["sum"], once["best"]])
+    assert [each.tolist() for each in outer([[1, 2]])] == [[[3, 212]], [[1]]]
+    assert inner([[1, 2]], [[0, 0]])["sum"].tolist() == [[1, 20]]
+    with pytest.raises(g.GraphError, match=r"input 'b' is Tensor\(float32\[1, 2\], 'b'\), but was given"):
+        inner(x, x.T)
+
+
+def test_a_repr_says_what_it_is():
+    x = g.placeholder("x", (1, 2))
+    graph = g.Graph(x, x + 1)
+    assert repr(g.relu(x)) == "Tensor(float32[1, 2], from RELU)"
+    assert repr(graph) == "Graph(x: float32[1, 2] -> output: float32[1, 2]; 1 ops, 4 bytes of constants)"
+    assert repr(g.Chain(graph, graph)) == "Chain([float32[1, 2]] -> [float32[1, 2]]; 2 stages)"
+
+
+def test_graphs_and_chains_print_nothing():
+    code = (
+        "from edgesight import graph as g; x = g.placeholder('x', (1, 2)); one = g.Graph(x, x + 1);"
+        "g.Chain(one)([[0, 0]]); kept = g.Chain(one, one); print(kept(one([[1, 2]])))"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == ("[[4. 5.]]\n", "")

@@ -75,6 +75,17 @@ def _celsius(millidegrees: Path) -> float | None:
     return None
 
 
+def memory_limit_mb(sysfs: Path = SYSFS) -> float:
+    """The board's memory, or less if a container or a systemd unit limits this process."""
+    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with suppress(OSError):
+        for name in re.findall(r"(?m)^0::/(.*)", Path("/proc/self/cgroup").read_text()):
+            for group in (Path(name), *Path(name).parents):
+                with suppress(OSError, ValueError):  # "max" is no limit
+                    sizes.append(int((sysfs / "fs/cgroup" / group / "memory.max").read_text()))
+    return min(sizes) / 2**20
+
+
 def memory_mb(pids: Iterable[int]) -> float:
     """Proportional set size, so that the libraries which the processes share are counted once."""
     kibibytes = 0

@@ -17,7 +17,7 @@ from edgesight.config.loading import choose_model
 from edgesight.errors import EdgesightError, InputError
 from edgesight.geometry import Box, Point
 from edgesight.inference.predictor import Predictor
-from edgesight.models.catalogue import is_promptable, model_settings
+from edgesight.models.catalogue import WORD_DETECTOR, is_promptable, model_settings
 from edgesight.models.decoders.sam import check_prompt
 from edgesight.pipeline.snapshots import encode_jpeg
 from edgesight.progress import ProgressBar
@@ -31,7 +31,15 @@ QUALITY = 92
 
 @click.command(short_help="Run a model on pictures, videos or folders.")
 @model_option
-@click.option("--threshold", type=float, metavar="T", help="The lowest score to report. Default: 0.5.")
+@click.option(
+    "--find", multiple=True, metavar="WORDS", help=f"For {WORD_DETECTOR}: a thing to detect. May be repeated."
+)
+@click.option(
+    "--threshold",
+    type=float,
+    metavar="T",
+    help=f"The lowest score to report. Default: 0.5, and lower for {WORD_DETECTOR}.",
+)
 @click.option("--backend", "backends", metavar="B[,B...]", help="Default: auto.")
 @click.option(
     "--annotate", type=PATH, metavar="DIR", help="Save each picture there, with its findings drawn."

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -59,14 +59,28 @@ def with_one_camera(config: Config, name: str | None, **keys: Any) -> Config:
 
 def _normalise_names(model: ModelConfig, config: Config) -> ModelConfig:
     backends = tuple(word if word in config.plugins else word.strip().lower() for word in model.backends)
+    model = replace(model, find=tuple(" ".join(words.split()) for words in model.find))
     return replace(model, backends=backends, decoder=model.decoder and model.decoder.strip().lower())
 
 
 def _build(table: dict[str, Any], folder: Path, errors: ConfigErrors) -> Config:
     config = _complete(structure(table, folder, Config, errors), folder, errors)
+    config = replace(config, models=dict(_with_default_thresholds(config.models, table)))
     for fault in validate(config):
         errors.add(fault.key, fault.cause)
     return config
+
+
+def _with_default_thresholds(
+    models: Mapping[str, ModelConfig], table: dict[str, Any]
+) -> Iterator[tuple[str, ModelConfig]]:
+    """Only the table shows whether a threshold was given."""
+    given = next((value for key, value in table.items() if key.lower() == "models"), None)
+    for name, model in models.items():
+        keys = given.get(name) if isinstance(given, dict) else None
+        has_own = isinstance(keys, dict) and "threshold" in map(str.lower, keys)
+        entry = CATALOGUE.get(model.name or "")
+        yield name, model if has_own or not entry else replace(model, threshold=entry.threshold)
 
 
 def _complete(config: Config, folder: Path, errors: ConfigErrors) -> Config:

@@ -118,10 +118,11 @@ class ModelConfig:
     path: Path | None = None
     name: str | None = None
     checkpoint: Path | None = None
+    find: tuple[str, ...] = ()
     edgetpu_path: Path | None = None
     edgetpu_devices: tuple[str, ...] = ()
     labels_file: Path | None = None
-    threshold: Fraction = 0.5
+    threshold: Fraction = 0.5  # once loaded, a catalogue model has its own default
     top_k: Annotated[int, Between(1, 100)] = 5
     backends: tuple[str, ...] = ("auto",)
     threads: Annotated[int, Between(1, 64)] | None = None

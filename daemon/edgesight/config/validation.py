@@ -26,7 +26,7 @@ from edgesight.config.schema import (
     safe_level,
 )
 from edgesight.errors import BadKey, suggest
-from edgesight.models.catalogue import CATALOGUE, is_promptable
+from edgesight.models.catalogue import CATALOGUE, WORD_DETECTOR, is_promptable
 from edgesight.models.exports import export_advice
 from edgesight.models.labels import suggest_label
 
@@ -132,8 +132,30 @@ def check_model(key: str, model: ModelConfig, config: Config) -> Iterator[BadKey
             yield BadKey(f"{key}.decoder", f"{model.decoder!r} is not one of {', '.join(FAMILIES)}")
     if model.std and 0 in model.std:
         yield BadKey(f"{key}.std", "can't be zero")
+    yield from _check_words(f"{key}.find", model)
     yield from _check_corals(f"{key}.edgetpu_devices", model.edgetpu_devices)
     yield from _check_backends(f"{key}.backends", model.backends, config)
+
+
+def _check_words(key: str, model: ModelConfig) -> Iterator[BadKey]:
+    if model.name == WORD_DETECTOR and not model.find:
+        yield BadKey(
+            key, f'{WORD_DETECTOR} needs words to look for, such as find = ["parcel"], or --find parcel'
+        )
+    elif model.find and model.name != WORD_DETECTOR:
+        yield BadKey(
+            key, f'only the model "{WORD_DETECTOR}" takes words; for another, use a camera\'s `labels`'
+        )
+    elif len(model.find) > limits.FIND_PHRASES:
+        yield BadKey(key, f"more than the limit of {limits.FIND_PHRASES}")
+        return
+    seen: set[str] = set()
+    for words in model.find:
+        if not (any(map(str.isalnum, words)) and words.isprintable() and len(words) <= limits.NAME_LENGTH):
+            yield BadKey(key, f"expected words of up to {limits.NAME_LENGTH} characters, not {words[:80]!r}")
+        elif _loosely(words) in seen:
+            yield BadKey(key, f'"{words}" is there twice')
+        seen.add(_loosely(words))
 
 
 def _check_corals(key: str, selectors: tuple[str, ...]) -> Iterator[BadKey]:

@@ -4,12 +4,14 @@ from edgesight.graph.elementwise import (
     absolute,
     add,
     arg_max,
+    argmax,
     cast,
     ceil,
     clip,
     cos,
     dequantise,
     divide,
+    elu,
     equal,
     exp,
     floor,
@@ -51,6 +53,7 @@ from edgesight.graph.elementwise import (
 from edgesight.graph.layers import (
     attention,
     average_pool,
+    batch_norm,
     conv2d,
     depthwise_conv2d,
     fully_connected,
@@ -59,6 +62,7 @@ from edgesight.graph.layers import (
     max_pool,
     resize,
     rms_norm,
+    rotary,
     transposed_conv2d,
 )
 from edgesight.graph.program import Chain, Graph, save
@@ -70,21 +74,28 @@ from edgesight.graph.shapes import (
     pad,
     reshape,
     split,
+    squeeze,
     stack,
+    swapaxes,
     tile,
     transpose,
 )
 from edgesight.graph.tensor import GraphError, Tensor, constant, placeholder
 from edgesight.graph.weights import Weights
 
+# The names that numpy and MLX use.
+abs, sum, mean, max, min = absolute, reduce_sum, reduce_mean, reduce_max, reduce_min
+where, concat, quantize, dequantize = select, concatenate, quantise, dequantise
+
 __all__ = [
-    "Chain", "Graph", "GraphError", "Tensor", "Weights", "absolute", "add", "arg_max", "attention",
-    "average_pool", "cast", "ceil", "clip", "concatenate", "constant", "conv2d", "cos", "depthwise_conv2d",
-    "dequantise", "divide", "equal", "exp", "expand_dims", "floor", "fully_connected", "gather", "gelu",
-    "greater", "greater_equal", "hard_swish", "index", "layer_norm", "leaky_relu", "less", "less_equal",
-    "log", "logical_and", "logical_not", "logical_or", "matmul", "max_pool", "maximum", "minimum", "multiply",
-    "not_equal", "pad", "placeholder", "power", "quantise", "reduce_max", "reduce_mean", "reduce_min",
-    "reduce_sum", "relu", "relu6", "reshape", "resize", "rms_norm", "rsqrt", "save", "select", "sigmoid",
-    "silu", "sin", "softmax", "split", "sqrt", "square", "stack", "subtract", "tanh", "tile", "top_k",
-    "transpose", "transposed_conv2d",
+    "Chain", "Graph", "GraphError", "Tensor", "Weights", "abs", "absolute", "add", "arg_max", "argmax",
+    "attention", "average_pool", "batch_norm", "cast", "ceil", "clip", "concat", "concatenate", "constant",
+    "conv2d", "cos", "depthwise_conv2d", "dequantise", "dequantize", "divide", "elu", "equal", "exp",
+    "expand_dims", "floor", "fully_connected", "gather", "gelu", "greater", "greater_equal", "hard_swish",
+    "index", "layer_norm", "leaky_relu", "less", "less_equal", "log", "logical_and", "logical_not",
+    "logical_or", "matmul", "max", "max_pool", "maximum", "mean", "min", "minimum", "multiply", "not_equal",
+    "pad", "placeholder", "power", "quantise", "quantize", "reduce_max", "reduce_mean", "reduce_min",
+    "reduce_sum", "relu", "relu6", "reshape", "resize", "rms_norm", "rotary", "rsqrt", "save", "select",
+    "sigmoid", "silu", "sin", "softmax", "split", "sqrt", "square", "squeeze", "stack", "subtract", "sum",
+    "swapaxes", "tanh", "tile", "top_k", "transpose", "transposed_conv2d", "where",
 ]  # fmt: skip

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from edgesight.graph.shapes import transpose
+from edgesight.graph.shapes import reshape, swapaxes
 from edgesight.graph.tensor import (
     BOOL,
     FLOAT,
     NUMBERS,
+    Axes,
     Node,
     Operand,
     Tensor,
@@ -26,8 +28,6 @@ from edgesight.graph.tensor import (
 Unary = Callable[[Operand], Tensor]
 Binary = Callable[[Operand, Operand], Tensor]
 
-
-Axes = int | Sequence[int] | None  # None: all
 INT32 = 2  # the schema's TensorType
 
 
@@ -52,6 +52,7 @@ def _binary(
 absolute = _unary("absolute", "ABS")
 ceil = _unary("ceil", "CEIL")
 cos = _unary("cos", "COS")
+elu = _unary("elu", "ELU")
 exp = _unary("exp", "EXP")
 floor = _unary("floor", "FLOOR")
 gelu = _unary("gelu", "GELU", "GeluOptions")
@@ -111,7 +112,7 @@ def select(condition: Operand, chosen: Operand, otherwise: Operand) -> Tensor:
     return result_of(Node("SELECT_V2", (condition, a, b)), shape, a.dtype)
 
 
-def cast(x: Operand, dtype: str) -> Tensor:
+def cast(x: Operand, dtype: DTypeLike) -> Tensor:
     """The same numbers in another type. Fractions are cut off towards zero."""
     x, dtype = as_tensor(x), np.dtype(dtype).name
     require(not x.scale, f"cast would ignore the scale of {x}: dequantise it instead")
@@ -168,6 +169,11 @@ def arg_max(x: Operand, axis: int = -1) -> Tensor:
     return result_of(node, x.shape[:axis] + x.shape[axis + 1 :], "int32")
 
 
+def argmax(x: Operand, axis: int | None = None) -> Tensor:
+    """As numpy's: with no axis it counts through all elements, where `arg_max` takes the last axis."""
+    return arg_max(reshape(x, [-1])) if axis is None else arg_max(x, axis)
+
+
 def top_k(x: Operand, k: int) -> tuple[Tensor, Tensor]:
     """The largest `k` along the last axis, largest first, and their indices."""
     x = typed("top_k", x, NUMBERS)
@@ -182,6 +188,4 @@ def softmax(x: Operand, axis: int = -1) -> Tensor:
     axis = axis_of("softmax", x, axis)
     if axis == x.rank - 1:
         return apply("SOFTMAX", [x], x.shape, "SoftmaxOptions", beta=1.0)
-    swapped = list(range(x.rank))
-    swapped[axis], swapped[-1] = swapped[-1], axis
-    return transpose(softmax(transpose(x, swapped)), swapped)
+    return swapaxes(softmax(swapaxes(x, axis, -1)), axis, -1)

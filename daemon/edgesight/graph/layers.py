@@ -1,12 +1,15 @@
 """A network's layers: convolutions and pools on batch, height, width and channels, and a transformer's."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from edgesight.graph.elementwise import reduce_mean, rsqrt, softmax
-from edgesight.graph.shapes import pad
+from edgesight.graph.shapes import concatenate, pad, split
 from edgesight.graph.tensor import (
+    GraphError,
     Node,
     Operand,
     Tensor,
@@ -14,14 +17,18 @@ from edgesight.graph.tensor import (
     broadcast,
     constant,
     integers,
+    listing,
     require,
     result_of,
     typed,
 )
+from edgesight.tensors import Array
 
 Pair = int | tuple[int, int]  # down, across
 Padding = Literal["same", "valid"]
 PADDINGS = {"same": 0, "valid": 1}  # the schema's Padding
+INT8_PEAK = 127
+MIN_WEIGHT_SCALE = 1e-20  # XNNPACK refuses 0, which a pruned channel would have
 
 
 def conv2d(
@@ -32,11 +39,24 @@ def conv2d(
     stride: Pair = 1,
     dilation: Pair = 1,
     padding: Padding | int = "same",
+    groups: int = 1,
+    int8: bool = False,
 ) -> Tensor:
-    """`filters` is outputs x height x width x inputs. A number as `padding` adds zeros, as PyTorch does."""
+    """`filters` is outputs x height x width x a group's inputs. A number as `padding` adds zeros, as
+    PyTorch does. `int8` is as for `fully_connected`."""
     x, filters = typed("conv2d", x, rank=4), typed("conv2d", filters, rank=4)
-    require(filters.shape[3] == x.shape[3], f"conv2d: filters {filters} don't end in the channels of {x}")
+    channels = "the channels" if groups == 1 else f"1/{groups} of the channels"
+    fits = filters.shape[3] * groups == x.shape[3]
+    require(fits, f"conv2d: filters {filters} don't end in {channels} of {x}")
+    require(filters.shape[0] % groups == 0, f"conv2d: {groups} groups can't share the outputs of {filters}")
     bias = bias_for("conv2d", bias, filters.shape[0])
+    if int8 and groups > 1:  # the plain kernels run no grouped convolution on int8 weights
+        parts = zip(
+            split(x, groups, 3), *(_split_weights(each, groups) for each in (filters, bias)), strict=True
+        )
+        options: dict[str, Any] = {"stride": stride, "dilation": dilation, "padding": padding, "int8": True}
+        return concatenate([conv2d(*part, **options) for part in parts], 3)
+    filters = _as_int8("conv2d", filters) if int8 else filters
     return _convolve("CONV_2D", "Conv2DOptions", x, filters, bias, stride, dilation, padding)
 
 
@@ -48,6 +68,7 @@ def depthwise_conv2d(
     stride: Pair = 1,
     dilation: Pair = 1,
     padding: Padding | int = "same",
+    int8: bool = False,
 ) -> Tensor:
     """`filters` is 1 x height x width x outputs, with a whole number of outputs for each input channel."""
     name = "depthwise_conv2d"
@@ -56,6 +77,7 @@ def depthwise_conv2d(
     fits = filters.shape[0] == 1 and not left_over
     require(fits, f"{name}: filters for {x} are [1, height, width, n * {x.shape[3]}], not {filters}")
     bias = bias_for(name, bias, filters.shape[3])
+    filters = _as_int8(name, filters, axis=3) if int8 else filters
     op, table = "DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions"
     return _convolve(op, table, x, filters, bias, stride, dilation, padding, depthMultiplier=multiplier)
 
@@ -106,6 +128,22 @@ def bias_for(name: str, bias: Operand | None, outputs: int) -> Tensor:
     tensor = constant(np.zeros(outputs)) if bias is None else typed(name, bias)
     require(tensor.shape == (outputs,), f"{name}: the bias for {outputs} outputs can't be {tensor}")
     return tensor
+
+
+def _as_int8(name: str, weights: Tensor, axis: int = 0) -> Tensor:
+    """Symmetric, with a scale for each output, which `axis` counts."""
+    values = weights.value
+    if values is None or not np.isfinite(values).all():
+        raise GraphError(f"{name}: int8 weights must be constant and finite")
+    peaks = np.abs(values).max(tuple(at for at in range(values.ndim) if at != axis), keepdims=True)
+    scales = np.maximum(peaks / INT8_PEAK, np.float32(MIN_WEIGHT_SCALE))
+    return Tensor(
+        weights.shape, "int8", value=np.rint(values / scales).astype(np.int8), channel_scales=scales
+    )
+
+
+def _split_weights(weights: Tensor, count: int) -> Sequence[Operand]:
+    return split(weights, count) if weights.value is None else np.split(weights.value, count)
 
 
 def _convolve(
@@ -159,14 +197,20 @@ def _pair(value: Pair) -> tuple[int, int]:
     return pair
 
 
-def fully_connected(x: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
-    """Acts on the last axis. `weight` is outputs x inputs, as in PyTorch."""
+def fully_connected(
+    x: Operand, weight: Operand, bias: Operand | None = None, *, int8: bool = False
+) -> Tensor:
+    """Acts on the last axis. `weight` is outputs x inputs, as in PyTorch.
+
+    `int8` stores the weights in a byte each. A CPU then rounds the input to bytes too, as it runs.
+    """
     name = "fully_connected"
     x, weight = typed(name, x), typed(name, weight, rank=2)
     require(x.shape[-1:] == weight.shape[1:], f"{name}: weight {weight} and {x} differ in their last axis")
-    inputs = [x, weight, bias_for(name, bias, weight.shape[0])]
+    inputs = [x, _as_int8(name, weight) if int8 else weight, bias_for(name, bias, weight.shape[0])]
     shape = (*x.shape[:-1], weight.shape[0])
-    return apply("FULLY_CONNECTED", inputs, shape, "FullyConnectedOptions", keepNumDims=True)
+    options = {"keepNumDims": True, "asymmetricQuantizeInputs": int8}
+    return apply("FULLY_CONNECTED", inputs, shape, "FullyConnectedOptions", **options)
 
 
 def matmul(a: Operand, b: Operand, *, transpose_b: bool = False) -> Tensor:
@@ -193,6 +237,56 @@ def layer_norm(
     x = typed("layer_norm", x)
     normalised = rms_norm(x - reduce_mean(x, -1, keepdims=True), weight, epsilon=epsilon)
     return normalised if bias is None else normalised + bias
+
+
+def batch_norm(
+    x: Operand,
+    mean: Operand,
+    variance: Operand,
+    weight: Operand | None = None,
+    bias: Operand | None = None,
+    *,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    """With the statistics of training: each has one number for each channel, which is the last axis."""
+    name, x = "batch_norm", typed("batch_norm", x)
+    ones = np.ones(x.shape[-1:])
+    given = (mean, variance, ones if weight is None else weight, 0 * ones if bias is None else bias)
+    parts = [typed(name, part) for part in given]
+    require(
+        all(p.shape == ones.shape for p in parts), f"{name}: {listing(parts)} don't fit the channels of {x}"
+    )
+    centre, spread, gain, shift = (part if part.value is None else part.value for part in parts)
+    gain = gain * (spread + epsilon) ** -0.5  # constants fold here, which leaves two ops
+    return x * gain + (shift - centre * gain)
+
+
+def rotary(
+    x: Operand, angles: ArrayLike | None = None, *, base: float = 10_000.0, interleaved: bool = False
+) -> Tensor:
+    """Rotary positions, over ... x tokens x channels. `angles` is tokens x pairs of channels, in radians.
+
+    By default, pair p of token t turns by t / base ** (p / pairs). A pair is one channel from each half,
+    as in Llama, or with `interleaved`, two neighbours.
+    """
+    x = typed("rotary", x)
+    require(x.rank >= 2 and x.shape[-1] % 2 == 0, f"rotary takes tokens with pairs of channels, not {x}")
+    tokens, pairs = x.shape[-2], x.shape[-1] // 2
+    require(not isinstance(angles, Tensor), "rotary: angles is an array, not a tensor")
+    if angles is None:
+        angles = np.outer(np.arange(tokens), base ** -(np.arange(pairs) / pairs))
+    turns = np.asarray(angles, np.float64)
+    require(
+        turns.shape == (tokens, pairs),
+        f"rotary: angles for {x} are {[tokens, pairs]}, not {list(turns.shape)}",
+    )
+
+    def by_channel(first: Array, second: Array) -> Array:
+        return np.stack([first, second], 2 if interleaved else 1).reshape((1,) * (x.rank - 2) + x.shape[-2:])
+
+    halves = split(x.reshape(1, -1, pairs, 2) if interleaved else x, 2, -1)
+    partners = concatenate(halves[::-1], -1).reshape(x.shape)
+    return x * by_channel(np.cos(turns), np.cos(turns)) + partners * by_channel(-np.sin(turns), np.sin(turns))
 
 
 def attention(

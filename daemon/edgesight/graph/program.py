@@ -6,6 +6,8 @@ import functools
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -15,7 +17,7 @@ from numpy.typing import ArrayLike
 from edgesight import limits
 from edgesight.files import read_limited
 from edgesight.graph.shapes import copy_as
-from edgesight.graph.tensor import Node, Tensor, placeholder, require
+from edgesight.graph.tensor import Node, Tensor, listing, placeholder, require
 from edgesight.graph.writer import serialise, write_model
 from edgesight.tensors import Array
 from edgesight.worker.backends import compiled
@@ -51,19 +53,31 @@ class Graph:
         missing = sorted(str(tensor.name) for tensor in used - set(self.inputs.values()))
         require(not missing, f"the outputs depend on placeholders that aren't among the inputs: {missing}")
 
-    def __call__(self, *arrays: ArrayLike, **named: ArrayLike) -> Any:
-        """Run on XNNPACK, in this process. The answer has the form that `outputs` had."""
-        values = self._runner(**self.check_inputs(arrays, named))
+    def __repr__(self) -> str:
+        ends = (
+            ", ".join(f"{name}: {one}" for name, one in end.items()) for end in (self.inputs, self.outputs)
+        )
+        constants = {one for node in self.nodes for one in node.inputs}
+        size = sum(one.value.nbytes for one in constants if one.value is not None)
+        return f"Graph({' -> '.join(ends)}; {len(self.nodes)} ops, {size:,} bytes of constants)"
+
+    def __call__(self, *arrays: ArrayLike | Tensor, **named: ArrayLike | Tensor) -> Any:
+        """On arrays, run on XNNPACK, in this process. On any tensor, add these ops to that tensor's graph.
+
+        The answer has the form that `outputs` had.
+        """
+        if any(isinstance(each, Tensor) for each in (*arrays, *named.values())):
+            values = self._applied(self._by_name(arrays, named))
+        else:
+            values = self._runner(**self.check_inputs(arrays, named))
         answers = {name: values[name] for name in self.outputs}
         if isinstance(self._form, Tensor):
             return answers["output"]
         return answers if isinstance(self._form, Mapping) else list(answers.values())
 
-    def check_inputs(self, arrays: Sequence[ArrayLike], named: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    def check_inputs(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Array]:
         """The arguments of a call, as one fitting array for each input's name."""
-        given = dict(zip(self.inputs, arrays, strict=False)) | dict(named)
-        complete = given.keys() == self.inputs.keys() and len(arrays) + len(named) == len(given)
-        require(complete, f"this graph takes one array for each of {list(self.inputs)}")
+        given = self._by_name(arrays, named)
         return {name: fitted(name, given[name], tensor) for name, tensor in self.inputs.items()}
 
     def to_bytes(self) -> bytes:
@@ -74,12 +88,37 @@ class Graph:
         """Write the graph as a .tflite, and return its path."""
         return save(path, {DEFAULT_SIGNATURE: self}, **description)
 
+    def _by_name(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+        given = dict(zip(self.inputs, arrays, strict=False)) | dict(named)
+        complete = given.keys() == self.inputs.keys() and len(arrays) + len(named) == len(given)
+        require(complete, f"this graph takes one array for each of {list(self.inputs)}")
+        return given
+
+    def _applied(self, given: Mapping[str, Any]) -> dict[str, Tensor]:
+        """The outputs of a copy of the nodes. The copy shares the constants."""
+        copies: dict[Tensor, Tensor] = {}
+        for name, taken in self.inputs.items():
+            one = given[name]
+            if not isinstance(one, Tensor):
+                one = replace(taken, name=None, value=fitted(name, one, taken).copy())
+            kinds = {(each.shape, each.dtype, each.scale, each.zero_point) for each in (one, taken)}
+            require(len(kinds) == 1, f"input {name!r} is {taken!r}, but was given {one!r}")
+            copies[taken] = one
+        for node in self.nodes:
+            copy = replace(node, inputs=tuple(copies.get(one, one) for one in node.inputs), outputs=[])
+            copy.outputs.extend(replace(one, node=copy) for one in node.outputs)
+            copies.update(zip(node.outputs, copy.outputs, strict=True))
+        return {name: copies[one] for name, one in self.outputs.items()}
+
     @functools.cached_property
     def _runner(self) -> Any:
         content = self.to_bytes()
         from ai_edge_litert.interpreter import Interpreter
 
-        return Interpreter(model_content=content).get_signature_runner()
+        with compiled.quietly():
+            interpreter = Interpreter(model_content=content)
+            interpreter.allocate_tensors()
+            return interpreter.get_signature_runner()
 
 
 def save(
@@ -87,7 +126,12 @@ def save(
 ) -> Path:
     """Write graphs as the signatures of one .tflite. A camera runs the first."""
     require(signatures, "a model needs at least one signature")
-    flatbuffer, files = serialise(signatures), _packed_files(description)
+    return save_content(path, serialise(signatures), **description)
+
+
+def save_content(path: str | os.PathLike[str], flatbuffer: bytes, **description: Unpack[Description]) -> Path:
+    """Write a model that is serialised already."""
+    files = _packed_files(description)
     if labels := description.get("labels"):
         _check_label_count(flatbuffer, len(labels), description)
     write_model(Path(path), flatbuffer, files)
@@ -175,10 +219,20 @@ class Chain:
         for number, program in enumerate(programs, 1):
             taken = _tensors(program.inputs)
             fits = [(t.shape, t.dtype) for t in handed] == [(t.shape, t.dtype) for t in taken[: len(handed)]]
-            require(fits, f"stage {number} takes {taken}, but the one before it gives {handed}")
+            require(
+                fits, f"stage {number} takes {listing(taken)}, but the one before it gives {listing(handed)}"
+            )
             self.inputs += taken[len(handed) :]
             handed = _tensors(program.outputs)
+        self._stage_count, self._outputs = len(programs), handed
         self._chain = compiled.BufferChain(programs)
+
+    def __repr__(self) -> str:
+        return f"Chain({listing(self.inputs)} -> {listing(self._outputs)}; {self._stage_count} stages)"
+
+    def __del__(self) -> None:
+        with suppress(Exception), compiled.quietly():  # LiteRT logs as it frees its accelerators
+            del self._chain
 
     @property
     def stays_on_gpu(self) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from edgesight.graph.tensor import (
+    Axes,
     Index,
     Operand,
     Tensor,
@@ -13,6 +14,7 @@ from edgesight.graph.tensor import (
     axis_of,
     fixed_shape,
     integers,
+    listing,
     require,
     typed,
 )
@@ -37,14 +39,32 @@ def copy_as(x: Tensor, shape: Sequence[int]) -> Tensor:
     return apply("RESHAPE", [x, integers(shape)], shape)
 
 
-def transpose(x: Operand, axes: Sequence[int]) -> Tensor:
+def transpose(x: Operand, axes: Sequence[int] | None = None) -> Tensor:
     """As numpy's `transpose`."""
     x = as_tensor(x)
+    axes = range(x.rank)[::-1] if axes is None else axes
     order = [axis_of("transpose", x, axis) for axis in axes]
     require(sorted(order) == list(range(x.rank)), f"transpose: {list(axes)} isn't each axis of {x} once")
     shape = [x.shape[axis] for axis in order]
     moved = [axis for axis in order if x.shape[axis] > 1]
     return reshape(x, shape) if moved == sorted(moved) else apply("TRANSPOSE", [x, integers(order)], shape)
+
+
+def swapaxes(x: Operand, first: int, second: int) -> Tensor:
+    """As numpy's `swapaxes`."""
+    x = as_tensor(x)
+    first, second = axis_of("swapaxes", x, first), axis_of("swapaxes", x, second)
+    return transpose(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.rank)])
+
+
+def squeeze(x: Operand, axis: Axes = None) -> Tensor:
+    """Remove some axes of length 1, or all of them."""
+    x = as_tensor(x)
+    ones = {at for at, side in enumerate(x.shape) if side == 1}
+    given = ones if axis is None else [axis] if isinstance(axis, int) else axis
+    axes = {axis_of("squeeze", x, one) for one in given}
+    require(axes <= ones, f"squeeze: axis {axis} of {x} is longer than 1")
+    return reshape(x, [side for at, side in enumerate(x.shape) if at not in axes])
 
 
 def concatenate(parts: Sequence[Operand], axis: int = 0) -> Tensor:
@@ -53,7 +73,7 @@ def concatenate(parts: Sequence[Operand], axis: int = 0) -> Tensor:
     tensors = alike("concatenate", parts)
     axis = axis_of("concatenate", tensors[0], axis)
     others = {(part.rank, part.shape[:axis], part.shape[axis + 1 :]) for part in tensors}
-    require(len(others) == 1, f"concatenate: {tensors} differ beyond axis {axis}")
+    require(len(others) == 1, f"concatenate: {listing(tensors)} differ beyond axis {axis}")
     if len(tensors) == 1:
         return tensors[0]
     shape = list(tensors[0].shape)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from types import EllipsisType
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from edgesight import graph  # the operators below are the package's ops, looked up when they are used
 from edgesight.errors import InputError
@@ -20,6 +21,7 @@ MAX_RANK = 6
 
 Shape: TypeAlias = tuple[int, ...]
 Index: TypeAlias = int | slice | EllipsisType | None
+Axes: TypeAlias = int | Sequence[int] | None  # None: all
 
 
 FLOAT = ("float32",)
@@ -65,6 +67,7 @@ class Tensor:
     name: str | None = None
     value: Array | None = None
     node: Node | None = None
+    channel_scales: Array | None = None  # of a layer's int8 weights; it broadcasts against `value`
 
     __array_ufunc__ = None  # makes numpy leave `array + tensor` to us
 
@@ -86,8 +89,21 @@ class Tensor:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def __repr__(self) -> str:
+    @property
+    def ndim(self) -> int:
+        return self.rank
+
+    @property
+    def T(self) -> Tensor:  # noqa: N802
+        return self.transpose()
+
+    def __str__(self) -> str:
         return f"{'quantised ' if self.scale else ''}{self.dtype}{list(self.shape)}"
+
+    def __repr__(self) -> str:
+        origin = f"from {self.node.op}" if self.node else "constant" if self.name is None else repr(self.name)
+        scale = f", scale={self.scale:g}, zero_point={self.zero_point}" if self.scale else ""
+        return f"Tensor({self}{scale}, {origin})"
 
     def __bool__(self) -> bool:
         raise GraphError("a tensor has no value until its graph runs: choose with select(), not `if`")
@@ -167,11 +183,51 @@ class Tensor:
     def __getitem__(self, key: Index | tuple[Index, ...]) -> Tensor:
         return graph.index(self, key)
 
-    def reshape(self, *shape: int) -> Tensor:
-        return graph.reshape(self, shape)
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        return graph.reshape(self, _unpacked(shape))
 
-    def transpose(self, *axes: int) -> Tensor:
-        return graph.transpose(self, axes)
+    def transpose(self, *axes: int | Sequence[int]) -> Tensor:
+        return graph.transpose(self, _unpacked(axes) if axes else None)
+
+    def swapaxes(self, first: int, second: int) -> Tensor:
+        return graph.swapaxes(self, first, second)
+
+    def squeeze(self, axis: Axes = None) -> Tensor:
+        return graph.squeeze(self, axis)
+
+    def flatten(self) -> Tensor:
+        return self.reshape(-1)
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        return graph.cast(self, dtype)
+
+    def clip(self, lowest: Operand, highest: Operand) -> Tensor:
+        return graph.clip(self, lowest, highest)
+
+    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return graph.reduce_sum(self, axis, keepdims=keepdims)
+
+    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return graph.reduce_mean(self, axis, keepdims=keepdims)
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return graph.reduce_max(self, axis, keepdims=keepdims)
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return graph.reduce_min(self, axis, keepdims=keepdims)
+
+    def argmax(self, axis: int | None = None) -> Tensor:
+        return graph.argmax(self, axis)
+
+
+def _unpacked(arguments: tuple[Any, ...]) -> Sequence[int]:
+    """numpy's methods take `(2, 3)` or `2, 3`."""
+    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], Sequence) else arguments
+
+
+def listing(tensors: Iterable[Tensor]) -> str:
+    """Their types and shapes, for an error."""
+    return f"[{', '.join(map(str, tensors))}]"
 
 
 Operand: TypeAlias = Tensor | Array | Sequence[Any] | float
@@ -235,7 +291,7 @@ def alike(name: str, operands: Sequence[Operand]) -> list[Tensor]:
     model = as_tensor(next((item for item in operands if isinstance(item, Tensor)), operands[0]))
     tensors = [item if isinstance(item, Tensor) else _exactly(name, item, model.dtype) for item in operands]
     kinds = {(tensor.dtype, tensor.scale, tensor.zero_point) for tensor in tensors}
-    require(len(kinds) == 1, f"{name} takes one type, not {tensors}: cast or dequantise first")
+    require(len(kinds) == 1, f"{name} takes one type, not {listing(tensors)}: cast or dequantise first")
     return tensors
 
 

@@ -1,8 +1,9 @@
 """The bytes of a .tflite, through LiteRT's object API, for both authored and rewritten graphs."""
 
+import hashlib
 import importlib
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -95,10 +96,39 @@ def serialise(signatures: Mapping[str, Signature]) -> bytes:
     return pack(writer.model)
 
 
+def output_shapes(content: bytes) -> list[tuple[int, ...]]:
+    """Of a model's first graph."""
+    graph = load_schema().Model.GetRootAs(content).Subgraphs(0)
+    return [tuple(graph.Tensors(at).ShapeAsNumpy().tolist()) for at in graph.OutputsAsNumpy()]
+
+
+def extend(content: bytes, tail: Signature) -> bytes:
+    """A model of one graph that was written here, followed by `tail`, whose inputs are its outputs."""
+    writer = _Writer()
+    writer.model = model = load_schema().ModelT.InitFromPackedBuf(content, 0)
+    writer.add_signature("tail", tail)
+    added, added_ends = model.subgraphs.pop(), model.signatureDefs.pop()
+    (graph,), (ends,) = model.subgraphs, model.signatureDefs
+    places = dict(zip(added.inputs, map(int, graph.outputs), strict=True))
+    for at, tensor in enumerate(added.tensors):
+        if at not in places:
+            places[at] = len(graph.tensors)
+            graph.tensors.append(tensor)
+    for operator in added.operators:
+        operator.inputs, operator.outputs = (
+            [places[at] for at in end] for end in (operator.inputs, operator.outputs)
+        )
+    for output in added_ends.outputs:
+        output.tensorIndex = places[output.tensorIndex]
+    graph.operators += added.operators
+    graph.outputs, ends.outputs = [places[at] for at in added.outputs], added_ends.outputs
+    return pack(model)
+
+
 class _Writer:
     def __init__(self) -> None:
         self._schema = schema = load_schema()
-        self._buffers: dict[Tensor, int] = {}  # signatures share their constants
+        self._buffers: dict[Hashable, int] = {}  # equal constants are stored once, across signatures too
         self._names: set[str] = set()
         self.model = schema.ModelT(
             version=SCHEMA_VERSION,
@@ -151,11 +181,21 @@ class _Writer:
         if tensor.scale:
             scale, zero_point = [tensor.scale], [tensor.zero_point]
             entry.quantization = schema.QuantizationParametersT(scale=scale, zeroPoint=zero_point)
+        if (scales := tensor.channel_scales) is not None:
+            entry.quantization = schema.QuantizationParametersT(
+                scale=scales.ravel(),
+                zeroPoint=np.zeros(scales.size, np.int64),
+                quantizedDimension=int(np.argmax(scales.shape)),
+            )
         if tensor.value is not None:
-            if tensor not in self._buffers:
-                self._buffers[tensor] = len(self.model.buffers)
-                self.model.buffers.append(schema.BufferT(data=tensor.value.reshape(-1).view(np.uint8)))
-            entry.buffer = self._buffers[tensor]
+            data = tensor.value.reshape(-1).view(np.uint8)
+            # A runtime may cache packed weights by their buffer, so the shape and scales must match too.
+            digest = hashlib.sha256(data.data).digest()
+            key = (digest, tensor.shape, tensor.scale, None if scales is None else scales.tobytes())
+            if key not in self._buffers:
+                self._buffers[key] = len(self.model.buffers)
+                self.model.buffers.append(schema.BufferT(data=data))
+            entry.buffer = self._buffers[key]
         return entry
 
     def _operator(self, node: Node, places: Mapping[Tensor, int]) -> Any:

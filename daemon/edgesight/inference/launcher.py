@@ -54,7 +54,7 @@ def inference_timeout(settings: ModelConfig, first_seconds: float | None) -> flo
 
 def start_timeout(candidate: Candidate) -> float:
     """For loading and warming up, when there is no hurry."""
-    if candidate.model.promptable:
+    if candidate.model.promptable or (candidate.model.family.is_slow and candidate.backend != "numpy"):
         return PROMPTABLE_TIMEOUT
     return NUMPY_START_TIMEOUT if candidate.backend == "numpy" else START_TIMEOUT
 
@@ -213,7 +213,7 @@ class Launcher:
         """Short at first, so that failover is quick; then longer, as NPUs compile slowly."""
         settings, breaker = self._request.settings, self.breaker(spec)
         is_last = candidate.backend == settings.backends[-1]
-        if candidate.on_cpu or candidate.model.promptable:
+        if candidate.on_cpu or candidate.model.promptable or candidate.model.family.is_slow:
             first = start_timeout(candidate)
         elif breaker.failure and breaker.failure.timed_out and not breaker.wait and not is_last:
             return START_TIMEOUT_AFTER_HANG

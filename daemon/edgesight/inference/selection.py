@@ -152,7 +152,11 @@ class BackendSelector:
 
     def _rank_by_cost(self, ranking: Ranking) -> None:
         runtimes = self._probe(PYTHON_RUNTIME_BACKENDS, ranking)
-        passed = [each for each in runtimes if self._passes(each, ranking)]
+        passed: list[Candidate] = []
+        for runtime in runtimes:
+            # Plain kernels would take minutes over the trial of a slow model, and then lose.
+            if not (passed and runtime.model.family.is_slow) and self._passes(runtime, ranking):
+                passed.append(runtime)
         no_runtime_works = all(self._launcher.failure(each) for each in runtimes)
         fallbacks = self._probe(["capi", "numpy"], ranking) if no_runtime_works else []
         if native := next((each for each in passed + fallbacks if each.backend in NATIVE_CPU_BACKENDS), None):
@@ -172,7 +176,7 @@ class BackendSelector:
         return candidates
 
     def _faster_rewrite(self, original: Candidate, ranking: Ranking) -> list[Candidate]:
-        if not self._request.settings.optimize or original.model.promptable:
+        if not self._request.settings.optimize or original.model.promptable or original.model.family.is_slow:
             return []
         if original.backend not in self._rewrites:
             self._rewrites[original.backend] = rewritten_candidate(original, self._launcher.scope)

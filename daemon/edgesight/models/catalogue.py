@@ -2,11 +2,13 @@
 
 import hashlib
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgesight import downloads
+from edgesight.boards.system import memory_limit_mb
 from edgesight.config.schema import ModelConfig
 from edgesight.downloads import Download, from_github
 from edgesight.errors import InputError, Unavailable, suggest
@@ -42,10 +44,13 @@ PASCAL_VOC = dict(enumerate((
 DEFAULT_DETECTOR = "ssd-mobilenet-v1"
 CORAL_DETECTOR = "mobiledet"
 BETTER_DETECTOR = "yolox-nano"
+WORD_DETECTOR = "owl-vit"
 
 
 BUILDER = "edgesight.graph.networks:build"
-BUILD_SECONDS = 3600.0  # with the download of up to 160 MB
+WORDS_BUILDER = "edgesight.graph.networks:build_for_words"
+BUILD_SECONDS = 3600.0  # with the download of up to 620 MB
+WORD_LISTS_KEPT = 8  # each is a file of 100 MB
 WEIGHTS_FILE = "model.safetensors"
 EDITION = 1  # raise it when a network's graph changes, so that cached files are built again
 SAM_SIDES = {"sam2.1-tiny": 512, "sam2.1-tiny-1024": 1024}
@@ -61,6 +66,8 @@ class Entry:
     edgetpu: Download | None = None
     labels: dict[int, str] = field(default_factory=dict)  # for a file that holds none, or isn't here yet
     promptable: bool = False
+    threshold: float = ModelConfig.threshold
+    memory_mb: int = 0  # the least with which a board can build and run it
 
 
 def _coral_pair(stem: str, cpu_checksum: str, edgetpu_checksum: str) -> tuple[Download, Download]:
@@ -166,6 +173,12 @@ CATALOGUE = {
         labels=PASCAL_VOC,
     ),
     "resnet18": Entry("classification", "ResNet-18, 224x224, ImageNet's 1,000 classes"),
+    WORD_DETECTOR: Entry(
+        "detection",
+        "OWL-ViT, 768x768, finds what `find` names; seconds a look",
+        threshold=0.15,
+        memory_mb=1000,
+    ),
     "sam2.1-tiny": Entry("outline", "SAM 2.1 tiny, 512x512, outlines what is pointed at", promptable=True),
     "sam2.1-tiny-1024": Entry("outline", "SAM 2.1 tiny, 1024x1024, finer and slower", promptable=True),
 }
@@ -175,7 +188,7 @@ def model_settings(model: str) -> ModelConfig:
     """The settings for a command's M: a path, or a name in the catalogue."""
     path = Path(model)
     if model.lower() in CATALOGUE and not path.is_file():
-        return ModelConfig(name=model.lower())
+        return ModelConfig(name=model.lower(), threshold=CATALOGUE[model.lower()].threshold)
     names_a_file = path.name != model or path.suffix.lower() == ".tflite" or export_advice(model)
     if not (names_a_file or path.exists()):
         raise InputError(f"{model}: no such file, nor a name in the catalogue{suggest(model, CATALOGUE)}")
@@ -213,26 +226,65 @@ SAM = Checkpoint(
     "de431c4043854a71d8101e17995dfe596bf101a5",
     "48c14467e5cf9e51870511feb72c89688e82dd74523142c0538b663e193ac2a7",
 )
-CHECKPOINTS = {"resnet18": RESNET} | dict.fromkeys(SAM_SIDES, SAM)
+OWL_VIT = Checkpoint(
+    "google/owlvit-base-patch32",
+    "cbc355fb364588351c5d51c7f74465e8e7ec6f72",
+    "4dbe0399f0b7d7c8dddf1535a98769cc30743bebc877aea681998c8d984ce52b",
+)
+TOKENIZER_FILES = {  # OWL-ViT's, with the SHA-256 of each
+    "vocab.json": "e089ad92ba36837a0d31433e555c8f45fe601ab5c221d4f607ded32d9f7a4349",
+    "merges.txt": "9fd691f7c8039210e0fced15865466c65820d09b63988b0174bfe25de299051a",
+}
+CHECKPOINTS = {"resnet18": RESNET, WORD_DETECTOR: OWL_VIT} | dict.fromkeys(SAM_SIDES, SAM)
 
 
-def is_built(name: str, folder: Path | None = None) -> bool:
+def is_built(name: str, folder: Path | None = None, words: Sequence[str] = ()) -> bool:
     """Whether the cache holds this model, built from these weights."""
-    return _built_path(name, folder).is_file()
+    return _built_path(name, folder, words).is_file()
 
 
-def build_from_checkpoint(name: str, folder: Path | None = None) -> Path:
-    """The model's file. Its weights come from `folder`, else the mirror, else Hugging Face."""
-    path = _built_path(name, folder)
+def build_from_checkpoint(name: str, folder: Path | None = None, words: Sequence[str] = ()) -> Path:
+    """The model's file. Its weights come from `folder`, else the mirror, else Hugging Face.
+
+    Without `words`, a model that takes them gives the part that all lists of words share.
+    """
+    path = _built_path(name, folder, words)
     if _is_sound(path):
         return path
-    log.info("building %s from %s; this happens once", name, folder or CHECKPOINTS[name].repository)
+    require_memory(name)
     weights = folder and _weights_in(folder)
+    call: tuple[object, ...]
+    if words:
+        call = (build_from_checkpoint(name, folder), path, weights, words)
+        log.info("encoding the words of `find` for %s; this happens once for each list", name)
+        _drop_old_word_lists(path)
+    else:
+        call = (name, path, weights)
+        log.info("building %s from %s; this happens once", name, folder or CHECKPOINTS[name].repository)
     # Standard error stays ours, for the download's progress bar.
-    call_isolated(BUILDER, name, path, weights, timeout=BUILD_SECONDS, capture_output=False)
+    call_isolated(WORDS_BUILDER if words else BUILDER, *call, timeout=BUILD_SECONDS, capture_output=False)
     with suppress(OSError):  # `_is_sound` tries again
         record_checksum(path)
     return path
+
+
+def require_memory(name: str) -> None:
+    """Raises InputError if this board has too little memory to build a catalogue model."""
+    needed, present = CATALOGUE[name].memory_mb, memory_limit_mb()
+    if present < needed:
+        raise InputError(
+            f"{name} needs {needed} MB of memory, and only {present:.0f} MB can be had here, so nothing "
+            "was downloaded; use a board with more, or a smaller model"
+        )
+
+
+def _drop_old_word_lists(new: Path) -> None:
+    """One that is still in use is built again when a worker next needs it."""
+    with suppress(OSError):
+        files = sorted(new.parent.glob("*.tflite"), key=lambda file: -file.stat().st_mtime)
+        for file in files[WORD_LISTS_KEPT - 1 :]:
+            file.unlink()
+            checksum_path(file).unlink(missing_ok=True)
 
 
 def _is_sound(path: Path) -> bool:
@@ -248,13 +300,16 @@ def _is_sound(path: Path) -> bool:
     return True
 
 
-def _built_path(name: str, folder: Path | None) -> Path:
+def _built_path(name: str, folder: Path | None, words: Sequence[str]) -> Path:
     origin = CHECKPOINTS[name].sha256
     if folder:
         weights = _weights_in(folder)
         status = weights.stat()
         origin = hashlib.sha256(ascii((weights, status.st_size, status.st_mtime_ns)).encode()).hexdigest()
-    return cache_folder() / "built" / f"{EDITION}-{origin[:12]}" / f"{name}.tflite"
+    home = cache_folder() / "built" / f"{EDITION}-{origin[:12]}"
+    if words:
+        return home / "words" / f"{name}-{downloads.sha256(ascii(list(words)).encode())[:12]}.tflite"
+    return home / f"{name}.tflite"
 
 
 def _weights_in(folder: Path) -> Path:
@@ -270,9 +325,11 @@ def catalogue_files(settings: ModelConfig, *, download: bool = True) -> tuple[Pa
     entry = CATALOGUE[name]
     absent = Unavailable(f"{name} is not here yet; `edgesight models fetch {name}` gets it")
     if entry.cpu is None:
-        if not (download or is_built(name, settings.checkpoint)):
+        if not (download or is_built(name, settings.checkpoint, settings.find)):
+            if settings.find:
+                require_memory(name)
             raise absent
-        return build_from_checkpoint(name, settings.checkpoint), None
+        return build_from_checkpoint(name, settings.checkpoint, settings.find), None
     if not (cpu := downloads.fetch(entry.cpu) if download else downloads.find(entry.cpu)):
         raise absent
     if entry.edgetpu is None:

@@ -115,6 +115,7 @@ class Family:
     normalisation: Normalisation | None = None  # where the file doesn't tell
     has_one_normalisation: bool = False  # so an input that is quantised for a wider range says nothing
     takes_crops: bool = True  # False: it knows objects only at the size that they have in a whole frame
+    is_slow: bool = False  # a CPU takes seconds for a picture, so it is run sparingly
     channel_order: ChannelOrder = "rgb"
     resize: Resize = "stretch"
     encode: Callable[[Model, Picture], list[Array]] | None = None  # in place of the usual preprocessing

@@ -82,6 +82,8 @@ def read_model(
         layout = replace(family.recognise(info) or layout, sure=True, confirmed=True)
     if label_file:
         labels = label_file.by_class(layout.class_count, has_background=layout.has_background)
+    elif settings.find:
+        labels = dict(enumerate(settings.find))
     else:
         labels = without_unused(_packed_labels(metadata, layout)) or (entry and entry.labels) or layout.labels
     pixels, scaling_source = pixel_format(structure.inputs[0], family, metadata, settings, graph)
@@ -99,7 +101,8 @@ def read_model(
         family=family,
         layout=layout,
         labels=labels,
-        needs_trial=settings.trial and not (entry and scaling_source != "config" and asked is metadata),
+        needs_trial=settings.trial
+        and not ((entry or settings.find) and scaling_source != "config" and asked is metadata),
     )
     model = replace(model, warnings=tuple(_assumptions(model, None if label_file else label_count)))
     for warning in model.warnings:

@@ -18,7 +18,7 @@ from edgesight.mqtt.connection import check_tls
 from edgesight.tls import client_context
 
 # With a mistake in one of these, the file that would be read is not the one that was meant.
-READING_KEYS = ("path", "name", "edgetpu_path", "labels_file", "task", "decoder", "mean", "std")
+READING_KEYS = ("path", "name", "find", "edgetpu_path", "labels_file", "task", "decoder", "mean", "std")
 
 
 def load_checked(path: Path) -> Config:
@@ -68,7 +68,7 @@ def _summarise(name: str, config: Config, errors: ConfigErrors) -> ModelSummary 
         errors.note(logging.INFO, f"model {name} is not here yet, and will be fetched at its first use")
         if settings.name and not settings.labels_file:
             entry = CATALOGUE[settings.name]
-            return ModelSummary(settings.name, entry.task, entry.labels)
+            return ModelSummary(settings.name, entry.task, dict(enumerate(settings.find)) or entry.labels)
     return None
 
 

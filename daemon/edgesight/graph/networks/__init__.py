@@ -1,37 +1,68 @@
 """Whole networks, written with the authoring API, and their build from a checkpoint."""
 
-import hashlib
 import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from edgesight import downloads
 from edgesight.errors import InputError, Unavailable
 from edgesight.files import cache_folder
 from edgesight.graph import Weights
-from edgesight.graph.networks import resnet, sam
+from edgesight.graph.networks import owl_vit, resnet, sam
 from edgesight.graph.weights import EXTRA_NEEDED
-from edgesight.models.catalogue import CHECKPOINTS, SAM_SIDES, WEIGHTS_FILE, Checkpoint
+from edgesight.models.catalogue import (
+    CHECKPOINTS,
+    OWL_VIT,
+    SAM_SIDES,
+    TOKENIZER_FILES,
+    WEIGHTS_FILE,
+    WORD_DETECTOR,
+    Checkpoint,
+)
 
 
 def build(name: str, target: str, weights_path: str | None = None) -> None:
     """Write a catalogue model's .tflite to `target`. Runs in a child process."""
-    checkpoint = CHECKPOINTS[name]
-    weights = Weights(weights_path or fetch(checkpoint))
-    try:
+    weights = Weights(weights_path or fetch(CHECKPOINTS[name]))
+    with _wording_errors(name, target):
         if name in SAM_SIDES:
             sam.write(weights, Path(target), SAM_SIDES[name])
+        elif name == WORD_DETECTOR:
+            owl_vit.write_tower(weights, Path(target))
         else:
             resnet.write(weights, Path(target))
-    except (InputError, ValueError) as error:
-        raise InputError(f"{name} needs a checkpoint like {checkpoint.repository}: {error}") from None
+
+
+def build_for_words(tower: str, target: str, weights_path: str | None, words: Sequence[str]) -> None:
+    """Write the detector of `words` to `target`, from OWL-ViT's built tower. Runs in a child process."""
+    vocabulary, merges = (
+        Path(weights_path).with_name(name) if weights_path else fetch(OWL_VIT, name, checksum)
+        for name, checksum in TOKENIZER_FILES.items()
+    )
+    prompts = owl_vit.tokenise(words, vocabulary, merges)
+    weights = Weights(weights_path or fetch(OWL_VIT))
+    with _wording_errors(WORD_DETECTOR, target):
+        queries = owl_vit.encode_words(weights, prompts)
+        del weights  # its mapped pages
+        owl_vit.write_detector(Path(tower), queries, words, Path(target))
+
+
+@contextmanager
+def _wording_errors(name: str, target: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, ValueError, IndexError) as error:
+        raise InputError(f"{name} needs a checkpoint like {CHECKPOINTS[name].repository}: {error}") from None
     except OSError as error:
         raise Unavailable(f"{target}: can't save {name}: {error.strerror}") from None
 
 
-def fetch(checkpoint: Checkpoint) -> Path:
-    """The verified weights, from the mirror or from Hugging Face."""
-    url = f"https://huggingface.co/{checkpoint.repository}/resolve/{checkpoint.revision}/{WEIGHTS_FILE}"
-    if mirrored := downloads.find(downloads.Download(WEIGHTS_FILE, url, checkpoint.sha256)):
+def fetch(checkpoint: Checkpoint, name: str = WEIGHTS_FILE, sha256: str | None = None) -> Path:
+    """The verified weights, or another file beside them, from the mirror or from Hugging Face."""
+    url = f"https://huggingface.co/{checkpoint.repository}/resolve/{checkpoint.revision}/{name}"
+    download = downloads.Download(name, url, sha256 or checkpoint.sha256)
+    if mirrored := downloads.find(download):
         return mirrored
     if "CACHE_DIRECTORY" in os.environ:  # a service has no home; a person's own Hugging Face cache is shared
         os.environ.setdefault("HF_HOME", str(cache_folder() / "downloads" / "huggingface"))
@@ -41,14 +72,13 @@ def fetch(checkpoint: Checkpoint) -> Path:
     except ImportError:
         raise Unavailable(EXTRA_NEEDED) from None
     try:
-        path = Path(hf_hub_download(checkpoint.repository, WEIGHTS_FILE, revision=checkpoint.revision))
+        path = Path(hf_hub_download(checkpoint.repository, name, revision=checkpoint.revision))
     except Exception as error:  # the client lets those of its HTTP library through, which varies by release
         raise Unavailable(
             f"can't download {checkpoint.repository} ({type(error).__name__}). With no internet, put {url} "
             "in a folder and name that folder in EDGESIGHT_MIRROR"
         ) from None
-    with path.open("rb") as file:
-        if hashlib.file_digest(file, "sha256").hexdigest() != checkpoint.sha256:
-            path.resolve().unlink()
-            raise Unavailable(f"what came from {url} has the wrong checksum")
+    if not download.is_at(path):
+        path.resolve().unlink()
+        raise Unavailable(f"what came from {url} has the wrong checksum")
     return path

@@ -8,6 +8,7 @@ from edgesight.models.decoders import (
     classifier,
     fomo,
     movenet,
+    owl_vit,
     segmentation,
     ssd,
     ssd_anchors,
@@ -23,6 +24,7 @@ from edgesight.models.structure import UnreadableModel
 
 # The first that is sure of a file reads it.
 _IN_ORDER = (
+    owl_vit.OWL_VIT,
     ssd.SSD,
     ssd_anchors.SSD_ANCHORS,
     blazeface.BLAZEFACE,

@@ -9,7 +9,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -135,16 +135,16 @@ class Signature:
     def fetch(self, outputs: Sequence[Buffer]) -> list[Array]:
         """LiteRT waits only seconds for a GPU, and a read that gives up spoils its buffer. A software GPU
         can take minutes, so spare buffers do the waiting."""
+        details = list(self.outputs.values())
         for _ in range(MAX_WAITS if self.placement.emulated else 0):
             with suppress(RuntimeError):
-                read(self.new_outputs()[-1])
+                read(self.new_outputs()[-1], details[-1])
                 break
-        return [read(buffer) for buffer in outputs]
+        return [read(*pair) for pair in zip(outputs, details, strict=True)]
 
 
-def read(buffer: Buffer) -> Array:
-    """Copy a buffer to an array."""
-    details = buffer.get_tensor_details()
+def read(buffer: Buffer, details: dict[str, Any]) -> Array:
+    """Copy a buffer to an array. Asking the buffer for its details would start a second, noisy, runtime."""
     flat: Array = buffer.read(math.prod(details["shape"]), details["dtype"])
     return flat.reshape(details["shape"])
 
@@ -244,6 +244,11 @@ def capture_gpu_log() -> Iterator[GpuLog]:
         raise Unavailable(log.failure()) from None
     if refusal := re.search(r"Validation error.*", log.text):  # LiteRT would go on, and answer with zeros
         raise Unavailable(f"the GPU's driver refused the model: {refusal[0]}")
+
+
+def quietly() -> AbstractContextManager[None]:
+    """Drops what native code prints in the block."""
+    return _standard_error_into(GpuLog())
 
 
 @contextmanager

@@ -25,6 +25,7 @@ ELEMENTWISE: dict[str, Kernel] = {
     "ADD": np.add,
     "DEQUANTIZE": np.asarray,  # values are real already
     "DIV": np.divide,
+    "ELU": lambda x: np.where(x < 0, np.expm1(np.minimum(x, 0)), x),
     "EXP": np.exp,
     "FLOOR_DIV": np.floor_divide,
     "FLOOR_MOD": np.mod,
