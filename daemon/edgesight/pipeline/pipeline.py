@@ -23,6 +23,7 @@ from edgesight.pipeline.scheduler import (
     Plan,
     Scheduler,
     SchedulerParameters,
+    for_slow_model,
 )
 from edgesight.pipeline.snapshots import Snapshots
 from edgesight.results import Detection, Dropped, EndReason, Event, Report, Result, Snapshot
@@ -125,6 +126,8 @@ def make_pipeline(
         return StatesPipeline(inner, config, models, states or {})
     predictor = models[config.model]
     assert predictor.model
+    if predictor.model.family.is_slow:
+        parameters = replace(parameters, scheduler=for_slow_model(parameters.scheduler))
     if predictor.model.task != "detection":
         return WholeFramePipeline(config, predictor, parameters)
     if config.watch:

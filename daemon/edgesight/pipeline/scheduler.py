@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from edgesight.config.schema import CameraConfig
 from edgesight.geometry import WHOLE, Box, Size, area, clip_box, grown, share_inside, sides, union
@@ -55,6 +55,24 @@ class SchedulerParameters:
     max_backoff_area_ratio: float = 20  # ...which is at most this many times as large
     max_backoff_places: int = 32
     max_fruitless_searches: int = 8  # places in a row; after these, motion alone gets one input a frame
+
+
+def for_slow_model(parameters: SchedulerParameters) -> SchedulerParameters:
+    """Longer waits, so that a model that takes seconds rests while passers-by and branches move."""
+    shortest = {
+        "min_interval": 0.5,
+        "fresh_interval": 1.0,
+        "motion_interval": 2.0,
+        "max_motion_wait": 4.0,
+        "large_change_interval": 2.0,
+        "lost_interval": 2.0,
+        "min_resting_interval": 5.0,
+        "max_resting_interval": 15.0,
+        "first_backoff": 2.0,
+        "max_backoff": 8.0,
+    }
+    longer: dict[str, Any] = {key: max(getattr(parameters, key), wait) for key, wait in shortest.items()}
+    return replace(parameters, **longer)
 
 
 class Plan(NamedTuple):
