@@ -12,6 +12,7 @@ LABEL_BYTES = 2 * MIB
 SLOW_LABEL_BYTES = 256 * KIB  # as YAML or a label map, whose parsers are pure Python
 LABEL_LENGTH = 1000
 FIND_PHRASES = 256
+PROMPTED_OBJECTS = 32
 CLASSES = 65_536
 MODEL_BYTES = 256 * MIB
 MODEL_PARTS = 100_000  # operators, tensors or buffers

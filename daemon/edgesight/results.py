@@ -90,6 +90,7 @@ class Segment:
     area: float
     box: Box
     polygons: tuple[Polygon, ...]
+    track: str | None = None  # of an object that is followed
 
 
 Finding = Detection | Classification | Pose | Segment

@@ -24,7 +24,7 @@ from tests.support.samples import sample_rgb
 PICTURES = ("cats_and_dogs.jpg", "parrot.jpg", "segmentation_input_rotation0.jpg")
 ODD_WORDS = ("Wheelie  bin", "child's 2nd bike", "café-sign", "猫")
 SCORE_TOLERANCE, MIN_AP50, MAX_MEGABYTES = 0.06, 0.55, 120
-LOWEST_SCORE = 0.01
+LOWEST_SCORE, USUAL_SCORE = 0.01, 0.05  # the other detectors are scored at the second
 
 
 def compare_words():
@@ -89,10 +89,10 @@ def _ap50(model, worker, folder):
             place = {"image_id": image["id"], "bbox": [x0, y0, x1 - x0, y1 - y0]}
             found.append(place | {"category_id": categories[each.label], "score": each.score})
     truth, ap50 = COCO(labels), {}
-    for lowest in (LOWEST_SCORE, 0.05, 0.15):
+    for lowest in (LOWEST_SCORE, USUAL_SCORE, 0.15):
         kept = [dict(each) for each in found if each["score"] >= lowest]
         evaluation = COCOeval_faster(truth, truth.loadRes(kept), "bbox")
         evaluation.run()
         ap50[lowest] = evaluation.stats[1]
         print(f"owl-vit  AP50 on {len(labels['images'])} pictures at threshold {lowest}: {ap50[lowest]:.3f}")
-    return ap50[LOWEST_SCORE]
+    return ap50[USUAL_SCORE]

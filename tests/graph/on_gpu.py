@@ -38,7 +38,7 @@ def run_chain(path, *inputs):
 
 def place_sam(path):
     session = compiled.open_session(WorkerSpec("sam", path, options={"precision": "fp32"}))
-    return vars(session.placement) | {"stays_on_gpu": session.chain.stays_on_gpu}
+    return vars(session.placement) | {"stays_on_gpu": all(chain.stays_on_gpu for chain in session.chains)}
 
 
 def chain_two_graphs(values):

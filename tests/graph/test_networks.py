@@ -15,7 +15,7 @@ from safetensors.numpy import save_file
 from edgesight import graph as g
 from edgesight import load
 from edgesight.cameras.frame import RgbPicture
-from edgesight.cli.infer import segment
+from edgesight.cli.segment import segment
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import InputError, Unavailable
 from edgesight.graph import networks

@@ -18,7 +18,7 @@ from edgesight.redaction import redact
 COMMANDS = {  # the module of each
     "run": "service", "demo": "demo", "infer": "infer", "check": "service", "init": "setup",
     "doctor": "setup", "inspect": "inspect", "bench": "bench", "profile": "profile", "models": "models",
-    "optimize": "optimize", "segment": "infer", "replay": "replay", "teach": "teach",
+    "optimize": "optimize", "segment": "segment", "replay": "replay", "teach": "teach",
 }  # fmt: skip
 
 

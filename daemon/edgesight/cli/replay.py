@@ -50,7 +50,7 @@ def replay(
     """
     config = load_or_default(config_path)
     run = Replay(clip, config, camera, seed)
-    _check_outputs([path for path in outputs.values() if path], [Path(clip), *filter(None, [config_path])])
+    check_outputs([path for path in outputs.values() if path], [Path(clip), *filter(None, [config_path])])
     summary = Summary(run.camera)
     try:
         with ExitStack() as stack:
@@ -115,7 +115,8 @@ def _play(
                 writer.add(frame, report, summary.crossings)
 
 
-def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
+def check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
+    """Raises InputError for an output that has no folder, or would replace an input or another output."""
     for number, path in enumerate(outputs):
         if not path.parent.is_dir():
             raise InputError(f"{path}: its folder doesn't exist")

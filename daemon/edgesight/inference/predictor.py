@@ -4,6 +4,7 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -120,7 +121,12 @@ class Predictor:
 
     def outline(self, picture: Picture, *, points: Sequence[Point] = (), box: Box | None = None) -> Result:
         """For a promptable model. A second prompt on the same picture takes a fraction of the time."""
-        prompt = sam.encode_prompt(points, box)
+        result, outputs = self.run_prompt(picture, sam.encode_prompt(points, box))
+        size = picture.width, picture.height
+        return replace(result, segments=sam.outline(outputs, size, ambiguous=sam.is_ambiguous(points, box)))
+
+    def run_prompt(self, picture: Picture, prompt: Sequence[Array]) -> tuple[Result, list[Array]]:
+        """A result with no findings yet, and the outputs of the signature that takes these tensors."""
 
         def tensors_for(slot: Slot) -> Sequence[Array]:
             if slot.encoded and slot.encoded() is picture:
@@ -130,10 +136,7 @@ class Predictor:
             return [pixels, *prompt]
 
         slot, reply = self._invoke(tensors_for)
-        size, ambiguous = (picture.width, picture.height), len(points) == 1 and box is None
-        return self._result(
-            picture, slot.candidate.backend, reply, sam.outline(reply.outputs, size, ambiguous=ambiguous)
-        )
+        return self._result(picture, slot.candidate.backend, reply, ()), reply.outputs
 
     def invoke_raw(self, tensor: Array) -> list[Array]:
         """Input and outputs are those of `self.model`, whichever twin runs."""

@@ -45,6 +45,7 @@ DEFAULT_DETECTOR = "ssd-mobilenet-v1"
 CORAL_DETECTOR = "mobiledet"
 BETTER_DETECTOR = "yolox-nano"
 WORD_DETECTOR = "owl-vit"
+FOLLOWER = "sam2.1-tiny-video"
 
 
 BUILDER = "edgesight.graph.networks:build"
@@ -53,7 +54,7 @@ BUILD_SECONDS = 3600.0  # with the download of up to 620 MB
 WORD_LISTS_KEPT = 8  # each is a file of 100 MB
 WEIGHTS_FILE = "model.safetensors"
 EDITION = 1  # raise it when a network's graph changes, so that cached files are built again
-SAM_SIDES = {"sam2.1-tiny": 512, "sam2.1-tiny-1024": 1024}
+SAM_SIDES = {"sam2.1-tiny": 512, "sam2.1-tiny-1024": 1024, FOLLOWER: 512}
 
 
 @dataclass(frozen=True)
@@ -181,6 +182,7 @@ CATALOGUE = {
     ),
     "sam2.1-tiny": Entry("outline", "SAM 2.1 tiny, 512x512, outlines what is pointed at", promptable=True),
     "sam2.1-tiny-1024": Entry("outline", "SAM 2.1 tiny, 1024x1024, finer and slower", promptable=True),
+    FOLLOWER: Entry("outline", "SAM 2.1 tiny, 512x512, follows objects through a clip", promptable=True),
 }
 
 

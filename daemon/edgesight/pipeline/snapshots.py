@@ -81,8 +81,12 @@ class Canvas:
                 case Pose():
                     self._keypoints(found.keypoints, colour_of("person"))
                 case Segment():
-                    self._mask(found.polygons, colour_of(found.label))
-                    self.tag(found.label, found.box[:2], colour_of(found.label))
+                    colour, shown_id = (
+                        colour_of(found.track or found.label),
+                        (found.track or "")[:SHOWN_ID_LENGTH],
+                    )
+                    self._mask(found.polygons, colour)
+                    self.tag(f"{found.label} {shown_id}".rstrip(), found.box[:2], colour)
 
     def path(self, points: Sequence[Point], colour: Colour, *, closed: bool = False) -> None:
         corners = np.array([self._at(*point) for point in points], np.int32)

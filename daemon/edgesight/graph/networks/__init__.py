@@ -9,10 +9,11 @@ from edgesight import downloads
 from edgesight.errors import InputError, Unavailable
 from edgesight.files import cache_folder
 from edgesight.graph import Weights
-from edgesight.graph.networks import owl_vit, resnet, sam
+from edgesight.graph.networks import owl_vit, resnet, sam, sam_video
 from edgesight.graph.weights import EXTRA_NEEDED
 from edgesight.models.catalogue import (
     CHECKPOINTS,
+    FOLLOWER,
     OWL_VIT,
     SAM_SIDES,
     TOKENIZER_FILES,
@@ -26,7 +27,9 @@ def build(name: str, target: str, weights_path: str | None = None) -> None:
     """Write a catalogue model's .tflite to `target`. Runs in a child process."""
     weights = Weights(weights_path or fetch(CHECKPOINTS[name]))
     with _wording_errors(name, target):
-        if name in SAM_SIDES:
+        if name == FOLLOWER:
+            sam_video.write(weights, Path(target), SAM_SIDES[name])
+        elif name in SAM_SIDES:
             sam.write(weights, Path(target), SAM_SIDES[name])
         elif name == WORD_DETECTOR:
             owl_vit.write_tower(weights, Path(target))

@@ -3,7 +3,7 @@
 A GPU takes every op: no tensor has more than four axes, and choices are made by arithmetic, not booleans.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,18 +75,23 @@ def encode_image(weights: g.Weights, side: int) -> g.Graph:
     normalised = (image - MEAN) * np.reciprocal(STD)
     fine, medium, coarse, coarsest = _backbone(normalised, weights / "vision_encoder.backbone")
     neck, decoder = weights / "vision_encoder.neck.convs", weights / "mask_decoder"
-    from_above = g.resize(_pointwise(coarsest, neck / 0), coarse.shape[1], coarse.shape[2], "nearest")
-    # A still picture has no earlier frames, and we take no mask as a prompt.
-    absences = weights["no_memory_embedding"].ravel() + weights["prompt_encoder.no_mask_embed.weight"].ravel()
+    from_above = g.resize(pointwise(coarsest, neck / 0), coarse.shape[1], coarse.shape[2], "nearest")
     features = {
-        "coarse": _pointwise(coarse, neck / 1) + from_above + absences,
-        "medium": _pointwise(_pointwise(medium, neck / 2), decoder / "conv_s1"),
-        "fine": _pointwise(_pointwise(fine, neck / 3), decoder / "conv_s0"),
+        "coarse": pointwise(coarse, neck / 1) + from_above + absences(weights),
+        "medium": pointwise(pointwise(medium, neck / 2), decoder / "conv_s1"),
+        "fine": pointwise(pointwise(fine, neck / 3), decoder / "conv_s0"),
     }
     return g.Graph(image, features)
 
 
-def _pointwise(x: g.Tensor, weights: g.Weights) -> g.Tensor:
+def absences(weights: g.Weights) -> Array:
+    """The embeddings that say that there are no earlier frames, and no mask as a prompt."""
+    both: Array = weights["no_memory_embedding"] + weights["prompt_encoder.no_mask_embed.weight"]
+    return both.ravel()
+
+
+def pointwise(x: g.Tensor, weights: g.Weights) -> g.Tensor:
+    """PyTorch's Conv2d of 1x1."""
     return g.conv2d(x, weights.filters(), weights["bias"])
 
 
@@ -172,34 +177,64 @@ def _join_windows(windows: g.Tensor, side: int) -> g.Tensor:
     return rows.reshape(1, across * window, across * window, channels)[:, :side, :side]
 
 
+class Decoded(NamedTuple):
+    """The mask decoder's answer."""
+
+    masks: g.Tensor  # four, as logits at a quarter of the picture's side
+    scores: g.Tensor  # the IoU that it expects of each
+    object_score: g.Tensor  # a logit for there being an object at all
+    mask_tokens: g.Tensor
+
+
 def decode_mask(weights: g.Weights, features: Mapping[str, g.Tensor], side: int) -> g.Graph:
-    """Gives four masks as logits at a quarter of `side`, the IoU that it expects of each, and a logit
-    for there being an object at all."""
-    coarse, medium, fine = (g.placeholder(name, tensor.shape) for name, tensor in features.items())
-    points, roles = g.placeholder("points", (1, SLOTS, 2)), g.placeholder("roles", (1, SLOTS, 1))
-    decoder = weights / "mask_decoder"
-    questions = np.concatenate(
-        [decoder[f"{name}.weight"] for name in ("obj_score_token", "iou_token", "mask_tokens")]
-    )
+    """From the encoder's outputs and a prompt, the first three parts of `Decoded`."""
+    maps = [g.placeholder(name, tensor.shape) for name, tensor in features.items()]
+    points, roles = prompt_placeholders()
+    masks, scores, object_score, _ = decode_prompt(weights, maps, points, roles, side)
+    return g.Graph([*maps, points, roles], {"masks": masks, "scores": scores, "object_score": object_score})
+
+
+def prompt_placeholders() -> tuple[g.Tensor, g.Tensor]:
+    """For what `encode_prompt` gives."""
+    return g.placeholder("points", (1, SLOTS, 2)), g.placeholder("roles", (1, SLOTS, 1))
+
+
+def output_tokens(weights: g.Weights) -> Array:
+    """Those from which the decoder reads its answers. They come before the prompt's."""
+    names = ("obj_score_token", "iou_token", "mask_tokens")
+    return np.concatenate([weights[f"mask_decoder.{name}.weight"] for name in names])
+
+
+def decode_prompt(
+    weights: g.Weights, features: Sequence[g.Tensor], points: g.Tensor, roles: g.Tensor, side: int
+) -> Decoded:
+    """The answer to points and a box."""
+    questions = output_tokens(weights)
     prompt = _embed_prompt(points + 0.5 / side, roles, weights / "prompt_encoder")
-    tokens = g.concatenate([questions[None], prompt], 1)
     # The graph's shapes are fixed, so a short prompt leaves slots that attention must not see.
     unused = g.concatenate([np.zeros((1, len(questions), 1)), _one_hot(roles, [Role.UNUSED])], 1)
-    transformer = _TwoWayTransformer(
-        tokens, _grid(weights, coarse.shape[1]), unused.reshape(1, 1, 1, -1) * HIDDEN
-    )
+    tokens = g.concatenate([questions[None], prompt], 1)
+    return decode(weights, features, tokens, unused.reshape(1, 1, 1, -1) * HIDDEN)
+
+
+def decode(
+    weights: g.Weights, features: Sequence[g.Tensor], tokens: g.Tensor, token_mask: g.Tensor | None
+) -> Decoded:
+    """The answer to `output_tokens` and an embedded prompt."""
+    (coarse, medium, fine), decoder = features, weights / "mask_decoder"
+    transformer = _TwoWayTransformer(tokens, _grid(weights, coarse.shape[1]), token_mask)
     tokens, pixels = transformer.run(coarse.reshape(1, -1, coarse.shape[3]), decoder / "transformer")
 
     detail = _upscale(pixels.reshape(*coarse.shape), medium, fine, decoder)
     heads = decoder / "output_hypernetworks_mlps"
     filters = g.concatenate([feed_forward(tokens[:, 2 + n, None], heads / n) for n in range(MASKS)], 1)
     masks = g.matmul(detail.reshape(1, -1, detail.shape[3]), filters, transpose_b=True)
-    outputs = {
-        "masks": masks.reshape(*detail.shape[:3], MASKS),
-        "scores": g.sigmoid(feed_forward(tokens[:, 1], decoder / "iou_prediction_head")),
-        "object_score": feed_forward(tokens[:, 0], decoder / "pred_obj_score_head"),
-    }
-    return g.Graph([coarse, medium, fine, points, roles], outputs)
+    return Decoded(
+        masks.reshape(*detail.shape[:3], MASKS),
+        g.sigmoid(feed_forward(tokens[:, 1], decoder / "iou_prediction_head")),
+        feed_forward(tokens[:, 0], decoder / "pred_obj_score_head"),
+        tokens[:, 2 : 2 + MASKS],
+    )
 
 
 def _embed_prompt(points: g.Tensor, roles: g.Tensor, weights: g.Weights) -> g.Tensor:
@@ -226,7 +261,7 @@ def _grid(weights: g.Weights, side: int) -> Array:
 class _TwoWayTransformer:
     """The tokens look at the picture, and the picture looks back. Each is told its place at every step."""
 
-    def __init__(self, tokens: g.Tensor, grid: Array, token_mask: g.Tensor) -> None:
+    def __init__(self, tokens: g.Tensor, grid: Array, token_mask: g.Tensor | None) -> None:
         self._prompt = tokens
         self._grid = g.constant(grid)
         self._token_mask = token_mask

@@ -65,6 +65,11 @@ def encode_prompt(points: Sequence[Point], box: Box | None) -> tuple[Array, Arra
     return table[..., :2].copy(), table[..., 2:].copy()
 
 
+def is_ambiguous(points: Sequence[Point], box: Box | None) -> bool:
+    """A lone point could mean the whole of an object, a part or a detail."""
+    return len(points) == 1 and box is None
+
+
 def encode_picture(model: Model, picture: Picture) -> Array:
     """Pillow smooths as it shrinks, as in SAM's training. Beside the model, that costs nothing."""
     from PIL import Image

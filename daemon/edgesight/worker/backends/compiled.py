@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import math
 import os
 import re
@@ -175,17 +176,25 @@ def import_litert() -> ModuleType:
 class BufferChain:
     """A stage's first inputs are the outputs of the stage before. Its other inputs come from the caller."""
 
-    def __init__(self, stages: Sequence[Signature]) -> None:
-        self._stages = stages
-        self._inputs: list[list[Buffer]] = []
-        self._outputs: list[list[Buffer]] = []
-        self._open: list[list[Buffer]] = []
-        handed: list[Buffer] = []
+    def __init__(self, stages: Sequence[Signature], after: BufferChain | None = None) -> None:
+        """It begins with the stages of `after`, and shares their buffers."""
+        self._stages: list[Signature] = [*after._stages, *stages] if after else [*stages]
+        self._inputs: list[list[Buffer]] = [*after._inputs] if after else []
+        self._outputs: list[list[Buffer]] = [*after._outputs] if after else []
+        self._open: list[list[Buffer]] = [*after._open] if after else []
+        handed = self._outputs[-1] if after else []
         for stage in stages:
             self._open.append(stage.new_inputs(len(handed)))
             self._inputs.append(handed + self._open[-1])
             self._outputs.append(handed := stage.new_outputs())
-        self.input_count = sum(map(len, self._open))
+
+    def input_shapes(self, first: int = 0) -> list[tuple[int, ...]]:
+        """Of what `run` takes."""
+        return [
+            tuple(details["shape"])
+            for stage, given in zip(self._stages[first:], self._open[first:], strict=True)
+            for details in list(stage.inputs.values())[len(stage.inputs) - len(given) :]
+        ]
 
     @property
     def stays_on_gpu(self) -> bool:
@@ -267,18 +276,25 @@ def _standard_error_into(log: GpuLog) -> Iterator[None]:
 
 
 class CompiledSession:
-    """A model's signatures as a chain. A request with too few tensors for the whole chain runs only the last.
+    """A model's first signature, and any others, each of which goes on from the first one's outputs.
 
-    So SAM takes a picture and a prompt, or a prompt alone for the picture that it has just encoded.
+    The shapes of a request's tensors choose among those. So SAM takes a picture and a prompt, or a prompt
+    alone for the picture that it has just encoded.
     """
 
     def __init__(self, programs: Sequence[Signature]) -> None:
         self.placement = programs[0].placement
-        self.chain = BufferChain(programs)
-        self._last = len(programs) - 1
+        trunk = BufferChain(programs[:1])
+        self.chains = [BufferChain([branch], after=trunk) for branch in programs[1:]] or [trunk]
 
     def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        return self.chain.run(inputs, first=0 if len(inputs) == self.chain.input_count else self._last)
+        if len(self.chains) == 1 and len(inputs) == len(self.chains[0].input_shapes()):
+            return self.chains[0].run(inputs)
+        shapes = [tensor.shape for tensor in inputs]
+        for chain, first in itertools.product(self.chains, (0, 1)):
+            if chain.input_shapes(first) == shapes:
+                return chain.run(inputs, first)
+        raise InputError(f"no signature of this model takes tensors of the shapes {shapes}")
 
 
 def prepare(spec: WorkerSpec) -> None:
