@@ -18,9 +18,9 @@ def run_stages(model, picture):
     (frame,), window, *_ = preprocess(candidate.model, read_picture(Path(picture)))
     shapes_read, read = set(), compiled.read
 
-    def spy(buffer, details):
-        shapes_read.add(tuple(details["shape"]))
-        return read(buffer, details)
+    def spy(buffer):
+        shapes_read.add(tuple(buffer.get_tensor_details()["shape"]))
+        return read(buffer)
 
     compiled.read = spy
     findings = candidate.model.decode(session.invoke([frame]), window, threshold=0.4)

@@ -213,6 +213,7 @@ class Chain:
         require(stages, "a chain needs at least one stage")
         require(backend in ("xnnpack", "gpu"), f'a chain runs on "xnnpack" or "gpu", not {backend!r}')
         device = compiled.Gpu() if backend == "gpu" else compiled.Cpu()
+        compiled.silence_buffers()
         programs = [program for stage in stages for program in device.compile_signatures(_content(stage))]
         self.inputs: list[Tensor] = []
         handed: list[Tensor] = []

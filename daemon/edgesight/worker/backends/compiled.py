@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import importlib
 import itertools
 import math
@@ -136,16 +138,16 @@ class Signature:
     def fetch(self, outputs: Sequence[Buffer]) -> list[Array]:
         """LiteRT waits only seconds for a GPU, and a read that gives up spoils its buffer. A software GPU
         can take minutes, so spare buffers do the waiting."""
-        details = list(self.outputs.values())
         for _ in range(MAX_WAITS if self.placement.emulated else 0):
             with suppress(RuntimeError):
-                read(self.new_outputs()[-1], details[-1])
+                read(self.new_outputs()[-1])
                 break
-        return [read(*pair) for pair in zip(outputs, details, strict=True)]
+        return [read(buffer) for buffer in outputs]
 
 
-def read(buffer: Buffer, details: dict[str, Any]) -> Array:
-    """Copy a buffer to an array. Asking the buffer for its details would start a second, noisy, runtime."""
+def read(buffer: Buffer) -> Array:
+    """Copy a buffer to an array."""
+    details = buffer.get_tensor_details()
     flat: Array = buffer.read(math.prod(details["shape"]), details["dtype"])
     return flat.reshape(details["shape"])
 
@@ -258,6 +260,20 @@ def capture_gpu_log() -> Iterator[GpuLog]:
 def quietly() -> AbstractContextManager[None]:
     """Drops what native code prints in the block."""
     return _standard_error_into(GpuLog())
+
+
+@functools.cache
+def silence_buffers() -> None:
+    """The first use of a buffer starts a runtime of LiteRT's own, which logs then, and as the process exits.
+
+    LiteRT has no setting for that. C's exit handlers run last first, and after Python has finished, so one
+    that is added now closes standard error just before that runtime ends.
+    """
+    buffers = importlib.import_module("ai_edge_litert.tensor_buffer")
+    with quietly():
+        read(buffers.TensorBuffer.create_from_host_memory(np.zeros(1, np.float32)))
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc.close, ctypes.c_void_p(_STDERR), None)
 
 
 @contextmanager
