@@ -1,7 +1,11 @@
 """`segment --follow` beside transformers' Sam2VideoModel, for compare_networks.py."""
 
+import os
 import time
 from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import cv2
 import numpy as np
@@ -12,13 +16,20 @@ from edgesight.boards.system import memory_mb
 from edgesight.cameras.frame import RgbPicture
 from edgesight.cameras.sources.files import read_frames
 from edgesight.config.schema import Config, ModelConfig
+from edgesight.graph import Weights
+from edgesight.graph.networks import fetch, sam_video
 from edgesight.inference.following import Follower, Prompt
+from edgesight.inference.launcher import PROMPTABLE_TIMEOUT as TIMEOUT
 from edgesight.inference.predictor import Predictor
-from edgesight.models.catalogue import FOLLOWER, SAM, SAM_SIDES
+from edgesight.isolation import call_isolated
+from edgesight.models.catalogue import FOLLOWER, SAM, SAM_SIDES, build_from_checkpoint
 from tests.support.samples import sample
 from tests.support.scoring import read_labels
+from tests.support.system import ROOT
+from tests.support.vulkan import software_vulkan
 
 FRAMES, MIN_MEAN_IOU = 20, 0.95
+GPU_SIDE, GPU_TOLERANCE = 128, 0.01
 LONG_RUN, SETTLED, MAX_GROWTH_MB = 200, 20, 5
 
 
@@ -77,6 +88,21 @@ def check_memory():
         f"MB of the worker and caller: {early.round(1)} once settled, {late.round(1)} by frame {len(sizes)}"
     )
     yield late.sum() - early.sum() <= MAX_GROWTH_MB
+
+
+def check_gpu():
+    """On software Vulkan: the real size is compiled, and a small one is run."""
+    environment = software_vulkan() | {"PYTHONPATH": str(ROOT)}
+    with patch.dict(os.environ, environment), TemporaryDirectory() as folder:
+        placed = call_isolated(
+            "tests.graph.on_gpu:place_sam", build_from_checkpoint(FOLLOWER), timeout=TIMEOUT
+        )
+        sam_video.write(Weights(fetch(SAM)), small := Path(folder, "small.tflite"), GPU_SIDE)
+        ran = call_isolated("tests.graph.on_gpu:follow_on_both", small, timeout=TIMEOUT)
+    print(f"{FOLLOWER}  {placed['ops_claimed']} of {placed['ops_total']} ops on the GPU")
+    print(f"{FOLLOWER}  at {GPU_SIDE}, the GPU is within {ran['difference']:.1e} of the CPU")
+    yield placed["ops_claimed"] == placed["ops_total"] and placed["stays_on_gpu"]
+    yield ran["difference"] <= GPU_TOLERANCE and ran["area"] > 0
 
 
 def our_masks(predictor, frames, boxes):

@@ -20,7 +20,7 @@ from edgesight.inference.pool import start_worker
 from edgesight.inference.probing import make_request, probe_backend
 from edgesight.models.catalogue import RESNET, SAM, SAM_SIDES, build_from_checkpoint
 from edgesight.models.decoders import sam
-from tests.graph.compare_following import check_memory, compare_following
+from tests.graph.compare_following import check_gpu, check_memory, compare_following
 from tests.graph.compare_words import compare_words
 from tests.support.samples import sample_rgb
 
@@ -103,6 +103,7 @@ if __name__ == "__main__":
         "words": compare_words,
         "following": compare_following,
         "memory": check_memory,
+        "gpu": check_gpu,
     }
     if not comparisons.keys() >= set(sys.argv[1:]):
         sys.exit(f"usage: scripts/compare-networks [{' | '.join(comparisons)}]...")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -9,11 +10,15 @@ from safetensors.numpy import save_file
 from tokenizers.pre_tokenizers import ByteLevel
 
 from edgesight import graph as g
-from edgesight import load
+from edgesight import load, replay
+from edgesight.cameras.frame import Frame, RgbPicture
+from edgesight.cli.video_file import VideoFile
 from edgesight.config.loading import config_from_table
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import BadKey, InputError
+from edgesight.geometry import WHOLE
 from edgesight.graph.networks import owl_vit
+from edgesight.graph.networks.self_test import scene_frames
 from edgesight.models import catalogue
 from edgesight.models.trial import draw_shapes
 from edgesight.service.preflight import load_checked
@@ -96,6 +101,17 @@ def test_a_phrase_means_the_same_beside_a_longer_one(checkpoint):
     beside, longer = owl_vit.encode_words(weights, tokenise(checkpoint, "ox", "oxen"))
     np.testing.assert_allclose(beside, alone, atol=1e-5)
     assert np.abs(longer - alone).max() > 1e-3
+
+
+def test_a_camera_looks_sparingly_at_motion_with_nothing_to_find(checkpoint, tmp_path):
+    with closing(VideoFile(clip := tmp_path / "busy.mp4", 10)) as video:
+        for index, rgb in enumerate(scene_frames(50)):
+            video.add(Frame(RgbPicture(rgb), index, 0.0, index / 10), lambda _: None)
+    model = {"name": "owl-vit", "checkpoint": str(checkpoint), "find": ["cat", "ox"], "threshold": 1}
+    config = config_from_table({"models": {"things": model | {"backends": ["xnnpack"]}}}, tmp_path)
+    looks = [report for report in replay(clip, config=config) if report.inferences]
+    assert {report.regions for report in looks} == {(WHOLE,)}
+    assert 2 <= len(looks) <= 4  # of 50 frames
 
 
 def test_prompts(checkpoint):

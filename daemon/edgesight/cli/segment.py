@@ -98,7 +98,7 @@ def segment(
 
     frames = read_frames(path) if follow else iter([(path, Frame(read_picture(path), 0, time.time(), 0.0))])
     source, first = next(frames)
-    annotations = annotate and Annotations(annotate, [path])
+    annotations = Annotations(annotate, [path]) if annotate else None
     if finder:
         prompts += _matches(finder, first.picture)
     if follow and not prompts:

@@ -255,16 +255,14 @@ def build_from_checkpoint(name: str, folder: Path | None = None, words: Sequence
         return path
     require_memory(name)
     weights = folder and _weights_in(folder)
-    call: tuple[object, ...]
+    if not is_built(name, folder):
+        log.info("building %s from %s; this happens once", name, folder or CHECKPOINTS[name].repository)
     if words:
-        call = (build_from_checkpoint(name, folder), path, weights, words)
         log.info("encoding the words of `find` for %s; this happens once for each list", name)
         _drop_old_word_lists(path)
-    else:
-        call = (name, path, weights)
-        log.info("building %s from %s; this happens once", name, folder or CHECKPOINTS[name].repository)
+    builder, subject = (WORDS_BUILDER, words) if words else (BUILDER, name)
     # Standard error stays ours, for the download's progress bar.
-    call_isolated(WORDS_BUILDER if words else BUILDER, *call, timeout=BUILD_SECONDS, capture_output=False)
+    call_isolated(builder, subject, path, weights, timeout=BUILD_SECONDS, capture_output=False)
     with suppress(OSError):  # `_is_sound` tries again
         record_checksum(path)
     return path

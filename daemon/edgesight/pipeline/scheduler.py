@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import cycle
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from edgesight.config.schema import CameraConfig
 from edgesight.geometry import (
@@ -73,20 +73,19 @@ class SchedulerParameters:
 
 def for_slow_model(parameters: SchedulerParameters) -> SchedulerParameters:
     """Longer waits, so that a model that takes seconds rests while passers-by and branches move."""
-    shortest = {
-        "min_interval": 0.5,
-        "fresh_interval": 1.0,
-        "motion_interval": 2.0,
-        "max_motion_wait": 4.0,
-        "large_change_interval": 2.0,
-        "lost_interval": 2.0,
-        "min_resting_interval": 5.0,
-        "max_resting_interval": 15.0,
-        "first_backoff": 2.0,
-        "max_backoff": 8.0,
-    }
-    longer: dict[str, Any] = {key: max(getattr(parameters, key), wait) for key, wait in shortest.items()}
-    return replace(parameters, **longer)
+    return replace(
+        parameters,
+        min_interval=0.5,
+        just_lost_interval=1.0,
+        motion_interval=2.0,
+        max_motion_wait=4.0,
+        large_change_interval=2.0,
+        lost_interval=2.0,
+        min_resting_interval=5.0,
+        max_resting_interval=15.0,
+        first_backoff=2.0,
+        max_backoff=8.0,
+    )
 
 
 class Plan(NamedTuple):

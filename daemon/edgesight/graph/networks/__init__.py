@@ -20,6 +20,7 @@ from edgesight.models.catalogue import (
     WEIGHTS_FILE,
     WORD_DETECTOR,
     Checkpoint,
+    build_from_checkpoint,
 )
 
 
@@ -37,18 +38,19 @@ def build(name: str, target: str, weights_path: str | None = None) -> None:
             resnet.write(weights, Path(target))
 
 
-def build_for_words(tower: str, target: str, weights_path: str | None, words: Sequence[str]) -> None:
-    """Write the detector of `words` to `target`, from OWL-ViT's built tower. Runs in a child process."""
+def build_for_words(words: Sequence[str], target: str, weights_path: str | None = None) -> None:
+    """Write the detector of `words` to `target`, from the cached picture tower. Runs in a child process."""
     vocabulary, merges = (
         Path(weights_path).with_name(name) if weights_path else fetch(OWL_VIT, name, checksum)
         for name, checksum in TOKENIZER_FILES.items()
     )
-    prompts = owl_vit.tokenise(words, vocabulary, merges)
+    prompts = owl_vit.tokenise(words, vocabulary, merges)  # first, as it may refuse the words
+    tower = build_from_checkpoint(WORD_DETECTOR, Path(weights_path) if weights_path else None)
     weights = Weights(weights_path or fetch(OWL_VIT))
     with _wording_errors(WORD_DETECTOR, target):
         queries = owl_vit.encode_words(weights, prompts)
         del weights  # its mapped pages
-        owl_vit.write_detector(Path(tower), queries, words, Path(target))
+        owl_vit.write_detector(tower, queries, words, Path(target))
 
 
 @contextmanager
