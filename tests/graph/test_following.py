@@ -71,7 +71,8 @@ def test_each_object_keeps_its_track_and_has_no_mask_while_hidden(small_model, t
     boxes = [f"--box={','.join(map(str, box))}" for box in boxes_on(0)]
     results = run_segment(tmp_path, "--follow", *boxes, "--video", tmp_path / "out.mp4")
     tracks = [each["track"] for each in results[0]["segments"]]
-    assert (len(results), len(set(tracks))) == (4, 2)
+    assert len(set(tracks)) == 2
+    assert [(each["frame"], each["position"]) for each in results] == [(n, n / 10) for n in range(4)]
     for index, result in enumerate(results):
         expected = list(zip(tracks, boxes_on(index), strict=True))[index == HIDDEN_ON :]
         assert [each["track"] for each in result["segments"]] == [track for track, _ in expected]

@@ -34,6 +34,7 @@ from edgesight.tracking.tracker import track_ids
 log = logging.getLogger(__name__)
 
 DEFAULT_MODEL = "sam2.1-tiny"
+FOLDER_FPS = 10
 
 
 def _coordinates(flag: str, name: str, form: str, text: str) -> Callable[..., Any]:
@@ -96,7 +97,7 @@ def segment(
     if video:
         _check_video(video, [path, *filter(None, [config_path])], follow)
 
-    frames = read_frames(path) if follow else iter([(path, Frame(read_picture(path), 0, time.time(), 0.0))])
+    frames = _clip_frames(path) if follow else iter([(path, Frame(read_picture(path), 0, time.time(), 0.0))])
     source, first = next(frames)
     annotations = Annotations(annotate, [path]) if annotate else None
     if finder:
@@ -112,6 +113,12 @@ def segment(
         else:
             step = partial(_outline_each, outliner, prompts)
         _report(_results(chain([(source, first)], frames), step), annotations, video)
+
+
+def _clip_frames(path: Path) -> Iterator[tuple[Path, Frame]]:
+    """A folder's pictures have no numbers or times of their own."""
+    for index, (source, frame) in enumerate(read_frames(path)):
+        yield source, frame if source == path else Frame(frame.picture, index, frame.time, index / FOLDER_FPS)
 
 
 def marked_prompts(points: Sequence[Point], boxes: Sequence[Box], *, one_object: bool) -> list[Prompt]:
