@@ -73,6 +73,23 @@ class SchedulerParameters:
     max_fruitless_searches: int = 8  # places in a row; after these, motion alone gets one input a frame
 
 
+def for_slow_model(parameters: SchedulerParameters) -> SchedulerParameters:
+    """Longer waits, so that a model that takes seconds rests while passers-by and branches move."""
+    return replace(
+        parameters,
+        min_interval=0.5,
+        just_lost_interval=1.0,
+        motion_interval=2.0,
+        max_motion_wait=4.0,
+        large_change_interval=2.0,
+        lost_interval=2.0,
+        min_resting_interval=5.0,
+        max_resting_interval=15.0,
+        first_backoff=2.0,
+        max_backoff=8.0,
+    )
+
+
 class Plan(NamedTuple):
     """The inputs to run on one frame, and what they let the tracker conclude."""
 
