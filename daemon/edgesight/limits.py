@@ -26,10 +26,13 @@ REQUEST_BYTES = 8 * MIB
 WAITING_REQUESTS = 8  # for each served model
 REQUEST_SECONDS = 60  # the longest that one may wait for its turn
 WEB_HEADER_BYTES = 32 * KIB
-WEB_BODY_BYTES = 1 * KIB
+WEB_BODY_BYTES = 64 * KIB
+WEB_CHANGES = 16  # in one request
 WEB_CONNECTIONS_PER_VIEWER = 12
 WEB_TIMEOUT_SECONDS = 10  # for a whole request to arrive, or for any of an answer to be taken
-WEB_EVENTS = 40
+WEB_EVENTS = 500
+WEB_THUMBNAILS = 40
+EDITS = 500
 
 
 def describe_size(size: int) -> str:

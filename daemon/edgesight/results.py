@@ -215,6 +215,12 @@ class Dropped(NamedTuple):
 
     key: str  # the config key: labels, min_score, min_area, max_area or ignore
     label: str
+    score: float = 0.0
+    box: Box | None = None  # None: a class of the whole picture
+
+    @classmethod
+    def of(cls, key: str, found: Detection) -> "Dropped":
+        return cls(key, found.label, found.score, found.box)
 
 
 @dataclass(frozen=True, kw_only=True)

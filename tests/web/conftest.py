@@ -30,12 +30,14 @@ def browser():
 
 @pytest.fixture
 def open_page(browser):
-    """Opens a URL. Any error in the page's console fails the test, unless it holds `expected`."""
+    """Opens a URL. Any error in the page's console fails the test, unless it holds one of `expected`."""
     contexts, errors = [], []
 
-    def open_url(url, expected="\0", **options):
+    def open_url(url, expected=(), **options):
+        harmless = [expected] if isinstance(expected, str) else expected
+
         def note(message):
-            if message.type in ("error", "warning") and expected not in message.text:
+            if message.type in ("error", "warning") and not any(text in message.text for text in harmless):
                 errors.append(message.text)
 
         contexts.append(browser.new_context(permissions=["clipboard-read"], **options))

@@ -5,6 +5,43 @@ from playwright.sync_api import expect
 expect.set_options(timeout=60_000)
 
 
+DEVICES = {
+    "desktop": {"viewport": {"width": 1280, "height": 900}},
+    "phone": {"viewport": {"width": 375, "height": 667}, "has_touch": True, "is_mobile": True},
+}
+
+
+class Hand:
+    """Clicks with the mouse, or on a phone, taps."""
+
+    def __init__(self, page, device):
+        self.page, self._touches = page, device == "phone"
+
+    def use(self, element):
+        element.tap() if self._touches else element.click()
+
+    def press(self, name):
+        self.use(button(self.page, name))
+
+    def point(self, *points):
+        for point in points:
+            (self.page.touchscreen.tap if self._touches else self.page.mouse.click)(
+                *on_screen(self.page, point)
+            )
+
+    def draw(self, tool, *points):
+        self.press(tool)
+        self.point(*points)
+
+    def save(self):
+        self.press("Save")
+        expect(self.page.locator("#advice")).to_have_text("Saved.")
+
+
+def field(page, label):
+    return page.get_by_label(label, exact=True)
+
+
 def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 

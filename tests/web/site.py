@@ -1,6 +1,7 @@
 """The real web server in this process, fed by the test in place of a daemon."""
 
 import json
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -42,6 +43,7 @@ class Site:
             web=WebConfig(listen=f"127.0.0.1:{self.port}", **web),
         )
         self.camera_stats = CAMERA
+        self.model_stats = ModelStats(backend="xnnpack", reason="the fastest", latency_ms=8, inferences=12)
         self.stalled = False
         self.promptable = None
         self.start()
@@ -59,14 +61,17 @@ class Site:
             uptime=60,
             memory_mb=90,
             temperatures={"cpu": 51.5},
-            cameras=dict.fromkeys(self.config.cameras, self.camera_stats),
-            models={"coco": ModelStats(backend="xnnpack", reason="the fastest", latency_ms=8, inferences=12)},
+            cameras=dict.fromkeys(self.config.cameras if self.camera_stats else (), self.camera_stats),
+            models={"coco": self.model_stats},
             mqtt=MqttStats(connected=True),
             outbox=OutboxStats(depth=4, dropped=0),
         )
 
     def is_stalled(self):
         return self.stalled
+
+    def line_totals(self, camera):
+        return {"gate": {"left_to_right": 3, "right_to_left": 4}}
 
     def outliner(self):
         return self.promptable
@@ -76,22 +81,31 @@ class Site:
         self.server.observe(camera, Frame(picture, 0, 0.0, 0.0), Report(**report))
 
     def ask(self, path, method="GET", **options):
+        if method == "POST" and "data" not in options:
+            options.setdefault("json", {"inside": [[0.5, 0.5]], "outside": []})
         return requests.request(method, self.url + path, timeout=30, **options)
 
     def watch(self, viewer="ann", **query):
         return self.ask("api/live", params={"camera": "porch", "viewer": viewer, **query})
 
+    def outline(self, seen, inside=((0.5, 0.5),), viewer="ann"):
+        prompt = {"inside": inside, "outside": []}
+        return self.ask("api/outline", "POST", params={"viewer": viewer, "seen": seen}, json=prompt)
+
 
 class SquareOutliner:
-    """Answers as the promptable model does, with a square from the point to the lower right corner."""
+    """Answers as the promptable model does, with a square from the first point to the lower right corner."""
 
     name = "sam"
 
     def __init__(self):
-        self.pictures = []
+        self.prompts = []
+        self.may_answer = threading.Event()
+        self.may_answer.set()
 
-    def outline(self, picture, *, points):
-        self.pictures.append(picture)
-        [(x, y)] = points
+    def outline(self, picture, *, points, outside):
+        self.prompts.append((picture, points, outside))
+        self.may_answer.wait(120)
+        x, y = points[0]
         corners = ((x, y), (1, y), (1, 1), (x, 1))
         return result(segments=(Segment("object", 0, (1 - x) * (1 - y), (x, y, 1, 1), (corners,)),))

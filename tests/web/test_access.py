@@ -9,8 +9,9 @@ from edgesight.config.loading import config_from_table
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import BadKey
 from edgesight.redaction import Secret
+from edgesight.web import access
 from tests.support.system import edgesight
-from tests.web.site import CAMERA, CAT, SquareOutliner, event, result
+from tests.web.site import CAMERA, CAT, SquareOutliner, event, result, unpack
 
 PASSWORD = "sésame: open"
 LOGIN = (b"anyone", PASSWORD.encode())
@@ -20,10 +21,11 @@ def every_route(site):
     """With something to give on each."""
     site.promptable = SquareOutliner()
     site.show(result=result(detections=(CAT,)), events=(event(),))
-    snapshot = site.ask("api/state", auth=LOGIN).json()["events"][0]["snapshot"]
-    pages = ["", "static/js/app.js", "metrics", "api/state", f"api/snapshot/{snapshot}"]
+    snapshot = site.ask("api/events", auth=LOGIN).json()["events"][0]["snapshot"]
+    pages = ["", "static/js/app.js", "metrics", "api/state", "api/events", f"api/snapshot/{snapshot}"]
     pictures = ["api/live?camera=porch&viewer=ann", "api/preview?camera=porch"]
-    return [*((path, "GET") for path in pages + pictures), ("api/outline?camera=porch&x=0.5&y=0.5", "POST")]
+    seen = unpack(site.ask(pictures[0], auth=LOGIN))[0]["serial"]
+    return [*((path, "GET") for path in pages + pictures), (f"api/outline?viewer=ann&seen={seen}", "POST")]
 
 
 def test_no_route_gives_anything_without_the_password(make_site):
@@ -36,6 +38,20 @@ def test_no_route_gives_anything_without_the_password(make_site):
             assert (refusal.status_code, refusal.text) == (401, "A password is required.\n"), path
             assert refusal.headers["WWW-Authenticate"].startswith("Basic ")
     assert site.ask("healthz/").status_code == site.ask("no-such-page").status_code == 401
+
+
+def test_repeated_wrong_passwords_are_slowed_but_lock_no_known_browser_out(make_site, monkeypatch):
+    monkeypatch.setattr(access, "FIRST_WAIT", 60)
+    site = make_site(password=Secret(PASSWORD))
+    cookies = site.ask("", auth=LOGIN).cookies
+    assert {site.ask("", auth=("ann", "the old one")).status_code for _ in range(20)} == {401}
+    answers = [site.ask("", auth=("ann", f"typo {number}")).status_code for number in range(12)]
+    assert answers == [401] * 9 + [429] * 3
+    refusal = site.ask("", auth=LOGIN)
+    assert (refusal.status_code, 0 < int(refusal.headers["Retry-After"]) <= 60) == (429, True)
+    assert [site.ask("", auth=auth, cookies=cookies).status_code for auth in (LOGIN, None)] == [200, 401]
+    monkeypatch.setattr(access, "FIRST_WAIT", 0)
+    assert site.ask("", auth=LOGIN).status_code == 200
 
 
 def test_the_health_check_needs_no_password_and_says_one_word(make_site):

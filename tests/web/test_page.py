@@ -1,6 +1,5 @@
 """The page in Chromium: first against the real daemon, then against a server that the test feeds."""
 
-import signal
 import tomllib
 from dataclasses import replace
 
@@ -13,12 +12,10 @@ from edgesight.graph.networks import self_test
 from edgesight.pipeline.snapshots import encode_jpeg
 from edgesight.redaction import Secret
 from edgesight.results import Classification, Keypoint, Pose, Segment
-from tests.support.broker import Subscriber
-from tests.support.daemon import BASE
 from tests.support.scene import still_life
-from tests.support.system import edgesight, free_port, is_listening, wait_for
-from tests.web.hands import button, click, copy_toml, drag, on_screen, swipe, wait_live
-from tests.web.site import BOX, CAMERA, SquareOutliner, event, result
+from tests.support.system import free_port, is_listening, wait_for
+from tests.web.hands import button, click, copy_toml, drag, field, on_screen, swipe, wait_live
+from tests.web.site import BOX, CAMERA, event, result
 
 MARKUP = "<script>alert(1)</script><img src=x>"
 CAMERA_NAME = 'front "door" \\ é.1'
@@ -52,14 +49,14 @@ def page_of(web, open_page, **options):
     return page
 
 
-def test_a_zone_drawn_on_live_frames_passes_check_and_fires(
-    tmp_path, broker, run_daemon, colour_model, web, open_page
+def test_live_frames_tracks_and_events_are_shown_with_names_as_text(
+    tmp_path, run_daemon, colour_model, web, open_page
 ):
     (tmp_path / "scene").mkdir()
     for index, pixels in enumerate(self_test.scene_frames(40, (320, 180))):
         (tmp_path / "scene" / f"{index}.jpg").write_bytes(encode_jpeg(pixels))
     (tmp_path / "labels.txt").write_text(f"{MARKUP}\ngreen\nblue\n")
-    daemon = run_daemon(
+    run_daemon(
         models={"colours": colour_model | {"labels_file": tmp_path / "labels.txt"}},
         cameras={CAMERA_NAME: {"source": tmp_path / "scene", "loop": True, "fps": 10, "snapshots": False}},
         web=web,
@@ -71,25 +68,6 @@ def test_a_zone_drawn_on_live_frames_passes_check_and_fires(
     expect(page.locator("#events b").first).to_have_text(MARKUP)
     wait_for(lambda: page.locator("#events img").first.evaluate("image => image.naturalWidth"))
     expect(page.locator("body script, img[src=x]")).to_have_count(0)
-
-    corners = [(0.25, 0.1), (0.6, 0.1), (0.6, 0.6), (0.25, 0.6)]
-    button(page, "Zone").click()
-    click(page, *corners, corners[0])
-    page.get_by_label("Name").fill("<b> 'n' \"steps\".é")
-    with daemon.config_path.open("a") as config:
-        config.write("\n" + copy_toml(page))
-    [(name, zone)] = tomllib.loads(daemon.config_path.read_text())["cameras"][CAMERA_NAME]["zones"].items()
-    assert (name, zone["polygon"]) == ("<b> 'n' \"steps\".é", near(corners))
-    assert edgesight("check", "-c", daemon.config_path).returncode == 0
-
-    with Subscriber(broker.port) as subscriber:
-        daemon.process.send_signal(signal.SIGHUP)
-        entry = subscriber.wait(
-            f"{BASE}/+/event", lambda message: message.json["type"] == "enter", seconds=60
-        )
-    assert entry.json["zone"] == name
-    expect(page.locator("#events")).to_contain_text(f"entered {name}")
-    expect(page.locator("#shapes button")).to_have_text([name])  # no longer a draft
 
 
 def test_cameras_and_the_page_itself_come_and_go_on_reload(
@@ -114,6 +92,7 @@ def test_cameras_and_the_page_itself_come_and_go_on_reload(
     expect(page.locator("#cameras")).to_be_hidden()
     assert daemon.stop() == 0
     expect(page.locator("#verdict")).to_have_text("No answer")
+    expect(page.locator(".status.good")).to_have_count(0)
     assert "Traceback" not in daemon.log
 
 
@@ -136,15 +115,19 @@ def test_shapes_are_dragged_reshaped_and_drawn_with_the_mouse(porch, open_page):
     zone = shown_zone(page, "steps")
     assert zone["polygon"] == near([(0.2, 0.25), (0.7, 0.3), (0.9, 0.5), (0.7, 0.7), (0.3, 0.7)])
     assert zone["labels"] == ["cat"]
-    button(page, "Undo changes").click()
+    button(page, "Discard changes").click()
     assert shown_zone(page, "steps")["polygon"] == near(SQUARE)
 
     button(page, "Line").click()
     drag(page, (0.8, 0.9), (0.8, 0.1))
     line = shown_toml(page)["cameras"]["porch"]["lines"]["line1"]
     assert [line["start"], line["end"]] == near([(0.8, 0.9), (0.8, 0.1)])
-    left, right = (page.locator(".side", has_text=letter).bounding_box()["x"] for letter in "LR")
-    assert left < right
+    field(page, "Left to right is").fill("in")
+    expect(page.locator(".crossing")).to_have_text(["in", "right to left"])
+    line_x = on_screen(page, (0.8, 0))[0]
+    assert page.locator(".left_to_right .tag").bounding_box()["x"] > line_x
+    button(page, "Flip").click()
+    assert page.locator(".left_to_right .tag").bounding_box()["x"] < line_x
 
     button(page, "Mask").click()
     drag(page, (0.7, 0.7), (1.02, 0.9))
@@ -166,6 +149,30 @@ def test_a_zone_is_made_by_keyboard_and_a_bad_name_cannot_be_copied(porch, open_
         expect(button(page, "Copy TOML")).to_be_disabled()
 
 
+def test_each_step_of_drawing_is_undone_and_redone(porch, open_page):
+    page = open_page(porch.url)
+    wait_live(page)
+    corners, knobs = [(0.7, 0.2), (0.9, 0.2), (0.9, 0.6)], page.locator(".shape.unsaved .knob")
+    button(page, "Zone").click()
+    click(page, *corners)
+    button(page, "Cancel").click()
+    button(page, "Undo").click()
+    click(page, corners[0])
+    page.keyboard.press("Backspace")
+    expect(knobs).to_have_count(3)
+    expect(button(page, "Finish")).to_be_visible()
+    page.keyboard.press("Control+Shift+Z")
+    field(page, "Name").fill("drive")
+    drag(page, corners[2], (0.9, 0.9))
+    page.keyboard.press("Control+z")
+    assert shown_zone(page, "drive")["polygon"] == near(corners)
+    page.keyboard.press("Control+z")
+    expect(field(page, "Name")).to_have_value("zone1")
+    button(page, "Discard").click()
+    button(page, "Undo").click()
+    assert shown_zone(page, "zone1")["polygon"] == near(corners)
+
+
 def test_a_phone_fits_the_page_and_draws_by_touch(porch, open_page):
     porch.show(events=(event(label="long" * 40),))
     page = open_page(porch.url, viewport={"width": 340, "height": 640}, has_touch=True, is_mobile=True)
@@ -177,6 +184,10 @@ def test_a_phone_fits_the_page_and_draws_by_touch(porch, open_page):
     swipe(page, (0.5, 0.7), (0.5, 0.3))
     expect(page.locator("#toml")).to_contain_text("0.3")
     assert shown_zone(page, "zone1")["polygon"] == near([(0.1, 0.9), (0.5, 0.3), (0.9, 0.9)])
+    for point in ((0.5, 0.9), (0.1, 0.9)):  # a new corner, and then an old one
+        page.touchscreen.tap(*on_screen(page, point))
+    button(page, "Remove corner").tap()
+    assert shown_zone(page, "zone1")["polygon"] == near([(0.5, 0.3), (0.9, 0.9), (0.5, 0.9)])
     assert page.evaluate("() => document.documentElement.scrollWidth") == 340
 
 
@@ -205,21 +216,3 @@ def test_every_task_the_motion_layer_and_trouble_are_shown(site, open_page):
     site.camera_stats = replace(CAMERA, online=False, problem=MARKUP)
     expect(page.locator("#notice")).to_have_text(f"porch is offline: {MARKUP}")
     expect(page.locator("#verdict")).to_have_text("1 problem")
-
-
-def test_a_click_outlines_and_holds_the_picture_until_closed(site, open_page):
-    site.promptable = SquareOutliner()
-    site.show()
-    page = open_page(site.url)
-    wait_live(page)
-    button(page, "Outline").click()
-    click(page, (0.5, 0.5))
-    expect(page.locator("#guide")).to_contain_text("It covers 25%")
-    site.show(result=result(classes=(Classification("robin", 3, 0.8),)))
-    click(page, (0.5, 0.8))
-    expect(page.locator("#guide")).to_contain_text("It covers 10%")
-    expect(page.locator(".outline .segment")).to_be_visible()
-    expect(page.locator("#findings .tag")).to_have_count(0)
-    button(page, "Close").click()
-    expect(page.locator("#findings .tag")).to_have_text("robin 80%")
-    expect(page.locator(".outline .segment")).to_have_count(0)

@@ -1,10 +1,12 @@
 """Pictures, events and metrics, and what bounds their cost."""
 
 import select
+import shutil
 import socket
 import threading
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -14,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from edgesight import limits
 from edgesight.cameras.frame import RgbPicture
 from edgesight.cameras.stills import decode_still
-from edgesight.config.schema import CameraConfig
+from edgesight.config.schema import CameraConfig, DeviceConfig, PicturesConfig
 from edgesight.errors import EdgesightError
 from edgesight.results import Report
 from edgesight.web import live, routes
@@ -42,7 +44,7 @@ def test_nothing_is_encoded_until_asked_for_and_then_only_once(site, encodings):
         site.show(result=result(detections=(CAT,)), events=(event(),))
     site.ask("api/state"), site.ask("metrics")
     assert encodings == []
-    assert site.watch("ann").content == site.watch("bob").content
+    assert unpack(site.watch("ann"))[1] == unpack(site.watch("bob"))[1]
     assert len(encodings) == 1
     assert threading.current_thread() not in encodings
 
@@ -86,10 +88,10 @@ def test_viewers_are_bounded_and_one_that_leaves_makes_room(make_site, monkeypat
 def test_events_are_bounded_and_an_end_keeps_its_tracks_picture(site):
     pixels = np.zeros((1080, 1920, 3), np.uint8)
     pixels[1000:, 1800:] = 255
-    site.show(events=[event(track=f"t{number}") for number in range(100)])
+    site.show(events=[event(track=f"t{number}") for number in range(600)])
     site.show(picture=RgbPicture(pixels), events=[event(track="corner", box=(0.94, 0.93, 1, 1))])
     site.server.observe("porch", None, Report(events=(event("end", track="corner", reason="offline"),)))
-    end, start, *older = site.ask("api/state").json()["events"]
+    end, start, *older = site.ask("api/events?count=999").json()["events"]
     assert (end["type"], start["type"], len(older) + 2) == ("end", "start", limits.WEB_EVENTS)
     cutout = decode_still(site.ask(f"api/snapshot/{end['snapshot']}").content).rgb()
     assert cutout.shape == (160, 160, 3)
@@ -109,23 +111,35 @@ def test_metrics_parse_whatever_a_camera_is_called(site):
     assert values["edgesight_outbox_events",] == 4
 
 
-def test_a_further_click_outlines_the_picture_that_the_viewer_holds(site):
-    site.promptable = outliner = SquareOutliner()
-    site.show()
-    scene, _ = unpack(site.ask("api/outline?camera=porch&x=0.5&y=0.5", "POST"))
-    site.show()
-    site.ask(f"api/outline?camera=porch&x=0&y=0&seen={scene['serial']}", "POST")
-    site.ask("api/outline?camera=porch&x=0&y=0", "POST")
-    first, second, third = outliner.pictures
-    assert first is second is not third
-    assert scene["outline"]["segments"][0]["area"] == 0.25
+def test_events_outlast_a_restart_in_a_file_that_stays_small(site, tmp_path):
+    shutil.copy(
+        Path(__file__).with_name("formats") / "recent-events-1.jsonl", tmp_path / "recent-events.jsonl"
+    )
+    config = replace(site.config, device=DeviceConfig(state_dir=tmp_path), pictures=PicturesConfig())
+    for kept, added in ((["fox"], 1), (["cat", "fox"], 3 * limits.WEB_EVENTS), (["cat"] * 3, 0)):
+        site.server.configure(config)
+        assert [each["label"] for each in site.ask("api/events?count=3").json()["events"]] == kept
+        site.show(events=[event()] * added)
+        site.server.close()
+        wait_for(lambda: "event history" not in [thread.name for thread in threading.enumerate()])
+        site.start()
+    assert len((tmp_path / "recent-events.jsonl").read_text().splitlines()) == 1 + limits.WEB_EVENTS
+
+
+def test_only_a_picture_that_the_viewer_may_be_showing_is_outlined(site):
+    site.promptable = SquareOutliner()
+    serials = []
+    for _ in range(3):
+        site.show()
+        serials.append(unpack(site.watch())[0]["serial"])
+    assert [site.outline(serial).status_code for serial in serials] == [410, 200, 200]
+    assert site.outline(serials[-1], viewer="bob").status_code == 410
 
 
 def test_bad_requests_are_refused(site):
     site.show()
-    clicks = ["x=nan&y=0", "x=2&y=0", "x=a&y=0", "x=0"]
-    assert {site.ask(f"api/outline?camera=porch&{click}", "POST").status_code for click in clicks} == {400}
-    assert site.ask("api/outline?camera=porch&x=0&y=0", "POST").status_code == 404
+    assert {site.outline(1, inside).status_code for inside in ([], [[2, 0]], [["a", 0]], [[0]], 3)} == {400}
+    assert site.outline(1).status_code == 404
     assert site.ask("api/live").status_code == site.watch(seen="a").status_code == 400
     assert site.ask("api/outline", "POST", data=b"x" * 2 * limits.WEB_BODY_BYTES).status_code == 413
     assert site.ask("", headers={"Cookie": "x" * limits.WEB_HEADER_BYTES}).status_code == 431

@@ -130,7 +130,7 @@ def demo(seconds: float, source: str | None, raw: bool) -> None:
         table = {
             "device": {"name": "demo", "state_dir": folder},
             "mqtt": {"host": "127.0.0.1", "port": port, "protocol": "3.1.1", "home_assistant": False},
-            "web": {"listen": page},
+            "web": {"listen": page, "edit": True},
             **demo_tables(Path(folder), source, click.echo),
         }
         try:

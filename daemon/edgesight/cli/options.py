@@ -15,6 +15,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)  # whoever opens it words the error
 CONFIG_FLAGS = ("-c", "--config", "config_path")
 INSTALLED_CONFIG = Path("/etc/edgesight/edgesight.toml")
+INSTALLED_STATE = Path("/var/lib/edgesight")
 
 model_option = click.option(
     "-m",
@@ -66,7 +67,12 @@ def load_or_default(path: Path | None) -> Config:
     """The config in a file, or with no file, the defaults."""
     from edgesight.config.loading import load_config
 
-    return Config() if path is None else load_config(path)
+    return Config() if path is None else load_config(path, edits_folder=service_state(path))
+
+
+def service_state(config_path: Path) -> Path | None:
+    """The service's state folder if this is its config, as no variable names it outside the unit."""
+    return INSTALLED_STATE if config_path.absolute() == INSTALLED_CONFIG else None
 
 
 def _installed_config() -> Path:

@@ -166,7 +166,7 @@ class Summary:
             self._model = f", by {report.result.model} on {report.result.backend}"
         if report.steady_class:
             self._classes[report.steady_class] += 1
-        for key, label in report.dropped:
+        for key, label, *_ in report.dropped:
             self._dropped[key][label] += 1
         for event in report.events:
             if event.type == "start":

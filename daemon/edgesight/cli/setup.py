@@ -55,9 +55,10 @@ backends = ["auto"]
 #source = "rtsp://camera.example:554/stream"
 #username = "admin"
 
-# A page with the live picture, for drawing zones. Any address but loopback needs a password.
+# A page with the live picture, on which zones are drawn and saved. Any address but loopback needs a password.
 #[web]
 #listen = "127.0.0.1:8080"
+#edit = true
 """
 
 _CAMERA_EXTRAS = """\

@@ -1,19 +1,21 @@
 """From a file, or from a command's options, to complete and valid settings."""
 
+import logging
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from edgesight import limits
 from edgesight.config.document import ConfigErrors, Document
+from edgesight.config.edits import Check, problems_of, with_saved_edits
 from edgesight.config.schema import CameraConfig, Config, Login, ModelConfig
 from edgesight.config.structuring import resolve_path, structure
 from edgesight.config.validation import check_model, validate
 from edgesight.errors import BadKey, InputError, suggest
-from edgesight.files import read_text
+from edgesight.files import read_text, state_folder
 from edgesight.models.catalogue import CATALOGUE, DEFAULT_DETECTOR, is_promptable, model_settings
 from edgesight.redaction import Secret
 
@@ -23,13 +25,21 @@ CREDENTIAL_STORE = Path("/etc/credstore")
 NOT_A_PATH = re.compile(r"(?i)[a-z][a-z0-9+.-]*://|libcamera:")
 
 
-def load_config(path: Path, check: Callable[[Config, ConfigErrors], Config] | None = None) -> Config:
-    """Raises InputError with every mistake, including those that `check` adds."""
+def load_config(path: Path, check: Check | None = None, edits_folder: Path | None = None) -> Config:
+    """Raises InputError with every mistake, including those that `check` adds.
+
+    The page's edits apply. They are in `state_dir`, or if the config leaves that as it is, in `edits_folder`.
+    """
     document, errors = Document(path), ConfigErrors()
     config = _build(document.table, path.absolute().parent, errors)
     if check:
         config = check(config, errors)
     document.check(errors.found)
+    config = with_saved_edits(
+        config, check, edits_folder if config.device.state_dir == state_folder() else None
+    )
+    for problem in problems_of(config):
+        errors.note(logging.WARNING, problem)
     errors.log_notes()
     return config
 
@@ -95,7 +105,10 @@ def _refining_models(config: Config) -> set[str]:
 
 
 def _usual_model(config: Config) -> str:
-    first_stage = config.models.keys() - _refining_models(config)
+    outliners = {
+        name for name, model in config.models.items() if is_promptable(_complete_model(name, model, config))
+    }
+    first_stage = config.models.keys() - _refining_models(config) - outliners
     return first_stage.pop() if len(first_stage) == 1 else DEFAULT_DETECTOR
 
 

@@ -267,6 +267,7 @@ class WebConfig(Login):
     listen: str = "127.0.0.1:8080"
     hosts: tuple[str, ...] = ()
     max_viewers: Annotated[int, Between(1, 64)] = 8
+    edit: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

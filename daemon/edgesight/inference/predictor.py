@@ -118,9 +118,16 @@ class Predictor:
         )
         return self._result(picture, candidate.backend, reply, findings), given
 
-    def outline(self, picture: Picture, *, points: Sequence[Point] = (), box: Box | None = None) -> Result:
+    def outline(
+        self,
+        picture: Picture,
+        *,
+        points: Sequence[Point] = (),
+        box: Box | None = None,
+        outside: Sequence[Point] = (),
+    ) -> Result:
         """For a promptable model. A second prompt on the same picture takes a fraction of the time."""
-        prompt = sam.encode_prompt(points, box)
+        prompt = sam.encode_prompt(points, box, outside)
 
         def tensors_for(slot: Slot) -> Sequence[Array]:
             if slot.encoded and slot.encoded() is picture:
@@ -130,7 +137,7 @@ class Predictor:
             return [pixels, *prompt]
 
         slot, reply = self._invoke(tensors_for)
-        size, ambiguous = (picture.width, picture.height), len(points) == 1 and box is None
+        size, ambiguous = (picture.width, picture.height), len(points) == 1 and not (box or outside)
         return self._result(
             picture, slot.candidate.backend, reply, sam.outline(reply.outputs, size, ambiguous=ambiguous)
         )

@@ -55,6 +55,15 @@ class Publisher:
         """The position of a camera's switch."""
         return self._session.outbox.state.is_enabled(camera)
 
+    def line_totals(self, camera: str) -> dict[str, dict[str, int]]:
+        """Each line's crossings since its last reset, by direction."""
+        with (session := self._session).lock:
+            known = session.outbox.state.cameras.get(camera)
+            return {
+                name: {"left_to_right": line.left_to_right, "right_to_left": line.right_to_left}
+                for name, line in (known.lines if known else {}).items()
+            }
+
     def receipts(self, camera: str) -> list[str]:
         """The keys of the files that a watching camera has analysed."""
         with (session := self._session).lock:

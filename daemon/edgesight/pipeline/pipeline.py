@@ -201,8 +201,8 @@ class DetectionPipeline(Pipeline):
             inferences=len(found.results),
             dropped=(
                 *found.dropped,
-                *(Dropped("min_score", each.label) for each in weak),
-                *(Dropped("ignore", each.label) for each in ignored),
+                *(Dropped.of("min_score", each) for each in weak),
+                *(Dropped.of("ignore", each) for each in ignored),
             ),
             events=self._take_events(),  # last, when nothing more can fail
         )
@@ -393,7 +393,9 @@ class WholeFramePipeline(Pipeline):
         if self._motion and not (blobs or self._scan.is_due(now) or self._steady.rival is not None):
             return Report(frame=frame.index, position=now)
 
-        threshold = self._filters.min_score.lowest
+        # A classifier's best class is wanted whatever its score, to report as dropped.
+        is_classifier = self._predictor.model and self._predictor.model.task == "classification"
+        threshold = 0.0 if is_classifier else self._filters.min_score.lowest
         result, dropped = self._filter(self._predictor.predict(frame.picture, threshold=threshold))
         self._end_stage("inference")
         if self._motion:
@@ -430,17 +432,22 @@ class WholeFramePipeline(Pipeline):
     def _filter(self, result: Result) -> tuple[Result, tuple[Dropped, ...]]:
         dropped, filters = [], self._filters
 
-        def passes(label: str, key: str | None) -> bool:
+        def passes(label: str, key: str | None, score: float = 0.0, box: Box | None = None) -> bool:
             if key := key if label in filters.labels else "labels":
-                dropped.append(Dropped(key, label))
+                dropped.append(Dropped(key, label, score, box))
             return key is None
 
         classes = result.classes and tuple(
             each
             for each in result.classes
-            if passes(each.label, "min_score" if each.score < filters.min_score[each.label] else None)
+            if (each is result.classes[0] or each.score >= filters.min_score.lowest)
+            and passes(
+                each.label, "min_score" if each.score < filters.min_score[each.label] else None, each.score
+            )
         )
         segments = result.segments and tuple(
-            each for each in result.segments if passes(each.label, filters.wrong_size(each.label, each.area))
+            each
+            for each in result.segments
+            if passes(each.label, filters.wrong_size(each.label, each.area), box=each.box)
         )
         return replace(result, classes=classes, segments=segments), tuple(dropped)

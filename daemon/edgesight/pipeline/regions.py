@@ -266,8 +266,9 @@ class RegionDetector:
                 if detection.score < p.low_threshold_share * (threshold := thresholds[detection.label]):
                     continue
                 is_wanted, is_confident = detection.label in labels, detection.score >= threshold
-                found.dropped += [Dropped("labels", detection.label)] * (is_confident and not is_wanted)
-                if (placed := place(detection, mosaic, p)) and not placed.is_cut:
+                if (placed := place(detection, mosaic, p)) and is_confident and not is_wanted:
+                    found.dropped.append(Dropped.of("labels", placed.detection))
+                if placed and not placed.is_cut:
                     candidates.append((placed, given.pixels_under(detection.box)))
                 elif placed and is_wanted and is_confident and len(found.cut_boxes) < p.max_cut_boxes:
                     found.cut_boxes.append(clip_box(geometry.grown(placed.detection.box, p.cut_box_margin)))
@@ -280,9 +281,7 @@ class RegionDetector:
         for (detection, window, _), pixels in _deduplicate(candidates, tracks, p):
             is_wanted, threshold = detection.label in labels, thresholds[detection.label]
             if key := filters.wrong_size(detection.label, geometry.area(detection.box)):
-                found.dropped += [Dropped(key, detection.label)] * (
-                    is_wanted and detection.score >= threshold
-                )
+                found.dropped += [Dropped.of(key, detection)] * (is_wanted and detection.score >= threshold)
                 continue
             appearance, in_crop = partial(_appearance, pixels), window != WHOLE
             found.observations.append(

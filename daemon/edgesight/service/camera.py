@@ -287,7 +287,7 @@ class CameraLoop:
         finally:
             self._busy_since = None
         self._frames += 1
-        for key, label in report.dropped:
+        for key, label, *_ in report.dropped:
             counts = self._filtered.get(key, {})
             self._filtered = self._filtered | {key: counts | {label: counts.get(label, 0) + 1}}
         self._is_analysing, self._failing_since, self._lag = True, None, max(time.time() - frame.time, 0.0)

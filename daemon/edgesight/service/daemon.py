@@ -5,23 +5,27 @@ from __future__ import annotations
 import os
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 from edgesight import __version__
 from edgesight.boards import system
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.reader import Ended, Progress
+from edgesight.config.edits import problems_of
 from edgesight.config.schema import Config
-from edgesight.errors import InputError
+from edgesight.errors import InputError, Unavailable
 from edgesight.files import file_fingerprint
 from edgesight.inference.predictor import Predictor
 from edgesight.inference.tpus import TpuAllocator
 from edgesight.models.catalogue import is_promptable
 from edgesight.mqtt.publisher import Publisher
+from edgesight.redaction import redact
 from edgesight.results import Report
 from edgesight.service.camera import CameraLoop
+from edgesight.service.preflight import check_files
 from edgesight.stats import (
     WORKING,
     CameraStats,
@@ -44,6 +48,7 @@ ModelKey = tuple[object, ...]
 
 
 CAMERA_STOP_SECONDS = 0.5
+APPLY_SECONDS = 10.0
 
 
 class ModelRegistry:
@@ -109,8 +114,11 @@ def _model_key(name: str, config: Config) -> ModelKey:
 class Daemon:
     """The models, cameras, publisher and servers of one config. Only the main thread changes it."""
 
+    check = staticmethod(check_files)  # for the page's edits
+
     def __init__(self, config: Config) -> None:
         self.config = config
+        self.edit_requests: SimpleQueue[Future[None]] = SimpleQueue()  # for the main thread
         self.models = ModelRegistry(config)
         self.cameras: dict[str, CameraLoop] = {}
         self.publisher = Publisher(config)
@@ -186,6 +194,17 @@ class Daemon:
         """The model that outlines what is clicked on the page."""
         return next((model for model in self.models.by_name.values() if is_promptable(model.settings)), None)
 
+    def line_totals(self, camera: str) -> dict[str, dict[str, int]]:
+        return self.publisher.line_totals(camera)
+
+    def apply_edits(self) -> None:
+        """Have the main thread take on the page's saved edits, and wait for it. Raises EdgesightError."""
+        self.edit_requests.put(applied := Future[None]())
+        try:
+            applied.result(APPLY_SECONDS)
+        except TimeoutError:
+            raise Unavailable("it is saved, and will apply once the daemon is less busy") from None
+
     def stats(self) -> Stats:
         cameras, models, mqtt, outbox, pictures = self._part_stats()
         workers = [pid for model in self.models.by_name.values() for pid in model.worker_pids()]
@@ -200,12 +219,16 @@ class Daemon:
             mqtt=mqtt,
             outbox=outbox,
             pictures=pictures,
-            refused_reload=self.refused_reload,
+            refused_reload=self._config_problem,
         )
 
     def health(self) -> Health:
         """That part of `stats` alone, which costs far less."""
-        return assess(*self._part_stats(), self.refused_reload)
+        return assess(*self._part_stats(), self._config_problem)
+
+    @property
+    def _config_problem(self) -> str | None:
+        return redact("; ".join(filter(None, [self.refused_reload, *problems_of(self.config)]))) or None
 
     def _part_stats(
         self,
@@ -260,6 +283,8 @@ class Daemon:
             web = WebServer(self.config.web, self)
             web.start()
             self._web = web
+        if self._web:
+            self._web.configure(self.config)
 
     def _archive(self, camera: str, frame: Frame | None, report: Report, wait: bool) -> Report:
         return archive.add(camera, frame, report, wait=wait) if (archive := self.pictures) else report

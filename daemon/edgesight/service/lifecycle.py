@@ -5,9 +5,11 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 
 from edgesight import __version__
+from edgesight.config.edits import with_saved_edits
 from edgesight.config.schema import Config
 from edgesight.errors import EdgesightError
 from edgesight.memory import release_free_memory
@@ -65,6 +67,8 @@ class Service:
         if self._reload_asked:
             self._reload_asked = False
             self._reload(daemon)
+        while not daemon.edit_requests.empty():
+            self._apply_edits(daemon, daemon.edit_requests.get())
         if (fatal := daemon.models.fatal) and fatal is not self._reported_fault:
             self._roll_back(daemon, fatal)
         if endings := daemon.endings():
@@ -120,6 +124,19 @@ class Service:
                 self._roll_back(daemon, error)
         daemon.refused_reload = _refused(refusal) if refusal else None
         systemd.notify_reloaded(status_line(daemon), refusal)
+
+    def _apply_edits(self, daemon: Daemon, applied: Future[None]) -> None:
+        """The config's own file isn't read again: the user may be halfway through changing it."""
+        config = with_saved_edits(daemon.config, daemon.check)
+        # Going back to an earlier config must not undo an edit, nor a model that an edit adds end the run.
+        self._fallback = with_saved_edits(self._fallback, daemon.check) if self._fallback else config
+        try:
+            self._switch(daemon, config)
+        except EdgesightError as error:
+            log.error("the page's edits can't be applied: %s", error)
+            applied.set_exception(error)
+        else:
+            applied.set_result(None)
 
     def _roll_back(self, daemon: Daemon, error: EdgesightError) -> None:
         """Some faults, such as an op that the runtime lacks or a port in use, show only once in place."""

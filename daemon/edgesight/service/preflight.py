@@ -21,9 +21,9 @@ from edgesight.tls import client_context
 READING_KEYS = ("path", "name", "edgetpu_path", "labels_file", "task", "decoder", "mean", "std")
 
 
-def load_checked(path: Path) -> Config:
+def load_checked(path: Path, edits_folder: Path | None = None) -> Config:
     """Load a config, and check the files that it names too."""
-    return load_config(path, check_files)
+    return load_config(path, check_files, edits_folder)
 
 
 def check_files(config: Config, errors: ConfigErrors) -> Config:

@@ -1,28 +1,21 @@
-"""What the page shows: each camera's newest picture, and the latest events. Nothing queues for viewers."""
+"""What the page shows of each camera: its newest picture. Nothing queues for viewers."""
 
 import itertools
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
 
 from edgesight import limits
 from edgesight.cameras.frame import Picture
-from edgesight.geometry import Box, centre, shrunk, span_around
+from edgesight.geometry import Box, centre, shrunk
 from edgesight.pipeline.snapshots import encode_jpeg
-from edgesight.results import Event, Report, Result, to_json, to_plain
-from edgesight.tensors import Array
+from edgesight.results import Dropped, Place, Report, Result, to_json
 
 FULL_SIDE, PREVIEW_SIDE = 1280, 320
 VIEWER_TIMEOUT = 6.0
-
-
-CUTOUT_SIDE = 160
-MARGIN = 1.35
-LATE_EVENTS = ("end", "leave", "refine")  # by then the object may be out of the picture
+MAX_NEAR_MISSES = 20
 
 
 @dataclass
@@ -34,8 +27,16 @@ class View:
     result: Result | None  # the latest, which may be older than the picture if nothing has moved
     motion: tuple[Box, ...]
     regions: tuple[Box, ...]
+    near_misses: tuple[Dropped, ...]
+    counts: Mapping[Place, int] | None  # None until the camera next reports them
+    _made: float = field(default_factory=time.monotonic)
     _jpegs: dict[int, bytes] = field(default_factory=dict)
     _encoding: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def age(self) -> float:
+        """In seconds."""
+        return time.monotonic() - self._made
 
     def jpeg(self, longest_side: int) -> bytes:
         """Encoded when first asked for, and once for all viewers."""
@@ -47,8 +48,17 @@ class View:
 
     def packet(self, **extras: object) -> bytes:
         """A line of JSON and then the JPEG, so that boxes can't drift from their picture."""
-        scene = {"serial": self.serial, "result": self.result, "motion": self.motion, "regions": self.regions}
-        return to_json(scene | extras).encode() + b"\n" + self.jpeg(FULL_SIDE)
+        jpeg = self.jpeg(FULL_SIDE)
+        scene = {
+            "serial": self.serial,
+            "age": self.age,
+            "result": self.result,
+            "motion": self.motion,
+            "regions": self.regions,
+            "near_misses": [miss._asdict() for miss in self.near_misses],
+            "counts": None if self.counts is None else [[*place, n] for place, n in self.counts.items()],
+        }
+        return to_json(scene | extras).encode() + b"\n" + jpeg
 
 
 class LiveViews:
@@ -56,6 +66,7 @@ class LiveViews:
 
     def __init__(self) -> None:
         self._views: dict[str, View] = {}
+        self._counts: dict[str, Mapping[Place, int]] = {}  # a reload changes them with no picture
         self._serials = itertools.count(time.time_ns() // 1000)  # a page outlives a restart
         self._changed = threading.Condition()
         self._closed = False
@@ -64,10 +75,17 @@ class LiveViews:
         """With no picture, the camera is off or gone, and its last one is forgotten."""
         with self._changed:
             before = self._views.pop(camera, None)
+            if report.counts is not None:
+                self._counts[camera] = report.counts
             if picture:
-                result = report.result or (before.result if before else None)
                 self._views[camera] = View(
-                    next(self._serials), picture, result, report.motion, report.regions
+                    serial=next(self._serials),
+                    picture=picture,
+                    result=report.result or (before.result if before else None),
+                    motion=report.motion,
+                    regions=report.regions,
+                    near_misses=_near_misses(before.near_misses if before else (), report),
+                    counts=self._counts.get(camera),
                 )
             self._changed.notify_all()
 
@@ -92,6 +110,17 @@ class LiveViews:
             self._changed.notify_all()
 
 
+def _near_misses(earlier: tuple[Dropped, ...], report: Report) -> tuple[Dropped, ...]:
+    """An earlier one stands until the model looks at its place again."""
+
+    def was_looked_at(miss: Dropped) -> bool:
+        x, y = centre(miss.box) if miss.box else (0.5, 0.5)
+        return any(x0 <= x <= x1 and y0 <= y <= y1 for x0, y0, x1, y1 in report.regions)
+
+    misses = [*report.dropped, *itertools.filterfalse(was_looked_at, earlier)]
+    return tuple(sorted(misses, key=lambda miss: -miss.score)[:MAX_NEAR_MISSES])
+
+
 class ViewerLimit:
     """Admits at most `count` viewers. One is counted for as long as it goes on asking for frames."""
 
@@ -110,69 +139,24 @@ class ViewerLimit:
             return True
 
 
-@dataclass
-class Cutout:
-    """An event's thumbnail, encoded when first asked for."""
+class ShownViews:
+    """The pictures that the latest `count` viewers may have on their screens, for a click to refer to."""
 
-    serial: int
-    pixels: Array
-
-    @cached_property
-    def jpeg(self) -> bytes:
-        return encode_jpeg(self.pixels)
-
-
-@dataclass(frozen=True)
-class _Entry:
-    serial: int
-    camera: str
-    event: Event
-    cutout: Cutout | None
-
-
-class RecentEvents:
-    """The latest events of all cameras, with their thumbnails."""
-
-    def __init__(self) -> None:
-        self._entries: deque[_Entry] = deque(maxlen=limits.WEB_EVENTS)  # newest first
-        self._serials = itertools.count(time.time_ns() // 1000)  # a page outlives a restart
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._views: dict[str, deque[View]] = {}  # the longest silent viewer first
         self._lock = threading.Lock()
 
-    def add(self, camera: str, picture: Picture | None, events: Sequence[Event]) -> None:
-        for event in events[-limits.WEB_EVENTS :]:
-            serial = next(self._serials)
-            if picture and event.type not in LATE_EVENTS:
-                cutout: Cutout | None = Cutout(serial, _cut_out(picture, event.box))
-            else:
-                cutout = next((e.cutout for e in self._copy() if e.event.track == event.track), None)
-            with self._lock:
-                self._entries.appendleft(_Entry(serial, camera, event, cutout))
-
-    def described(self) -> list[dict[str, Any]]:
-        return [
-            to_plain(entry.event)
-            | {
-                "serial": entry.serial,
-                "camera": entry.camera,
-                "snapshot": entry.cutout and entry.cutout.serial,
-            }
-            for entry in self._copy()
-        ]
-
-    def cutout(self, serial: int) -> Cutout | None:
-        return next((e.cutout for e in self._copy() if e.cutout and e.cutout.serial == serial), None)
-
-    def _copy(self) -> list[_Entry]:
+    def add(self, viewer: str, view: View) -> None:
+        """The one before is kept too, since this one may arrive after the click."""
+        viewer = viewer[: limits.NAME_LENGTH]
         with self._lock:
-            return list(self._entries)
+            self._views[viewer] = views = self._views.pop(viewer, deque(maxlen=2))
+            views.append(view)
+            if len(self._views) > self._count:
+                del self._views[next(iter(self._views))]
 
-
-def _cut_out(picture: Picture, box: Box) -> Array:
-    """A square around the box, moved or narrowed to stay on the picture."""
-    side = max(MARGIN * max(picture.size_of(box)), CUTOUT_SIDE / 2)
-    x, y = centre(box)
-    (x0, x1), (y0, y1) = span_around(x, side / picture.width), span_around(y, side / picture.height)
-    width, height = picture.size_of((x0, y0, x1, y1))
-    zoom = CUTOUT_SIDE / max(width, height)
-    size = max(round(width * zoom), 1), max(round(height * zoom), 1)
-    return picture.rgb(size, (x0, y0, x1, y1)).copy()  # a view would keep its whole frame alive
+    def find(self, viewer: str, serial: int) -> View | None:
+        with self._lock:
+            views = self._views.get(viewer[: limits.NAME_LENGTH], ())
+            return next((view for view in views if view.serial == serial), None)

@@ -13,11 +13,13 @@ from waitress.server import BaseWSGIServer, create_server
 
 from edgesight import limits
 from edgesight.cameras.frame import Frame
-from edgesight.config.schema import WebConfig, parse_listen
+from edgesight.config.schema import Config, WebConfig, parse_listen
 from edgesight.errors import EdgesightError
 from edgesight.results import Report
-from edgesight.web.live import LiveViews, RecentEvents
-from edgesight.web.routes import DaemonView, make_app
+from edgesight.web.daemon_view import DaemonView
+from edgesight.web.history import RecentEvents
+from edgesight.web.live import LiveViews
+from edgesight.web.routes import make_app
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +45,14 @@ class WebServer:
         self._listener = HttpListener(self._app, self._config)
         log.info("the live page listens on %s", self._config.listen)
 
+    def configure(self, config: Config) -> None:
+        """Follow the tables other than [web]."""
+        self._events.keep_in(config.device.state_dir if config.pictures else None)
+
     def close(self) -> None:
         self._views.close()
         self._listener.close()
+        self._events.keep_in(None)
 
     def observe(self, camera: str, frame: Frame | None, report: Report) -> None:
         """Runs on the camera's thread, so it encodes nothing and waits for no viewer."""

@@ -54,10 +54,12 @@ def check_prompt(points: Sequence[Point], box: Box | None) -> None:
         raise InputError("a box is X0,Y0,X1,Y1: its top left corner, then its bottom right")
 
 
-def encode_prompt(points: Sequence[Point], box: Box | None) -> tuple[Array, Array]:
+def encode_prompt(
+    points: Sequence[Point], box: Box | None, outside: Sequence[Point] = ()
+) -> tuple[Array, Array]:
     """The `points` and `roles` tensors, from fractions of the picture."""
-    check_prompt(points, box)
-    marks = [(*point, Role.INSIDE) for point in points]
+    check_prompt([*points, *outside], box)
+    marks = [(*point, Role.INSIDE) for point in points] + [(*point, Role.OUTSIDE) for point in outside]
     if box:
         marks += [(*box[:2], Role.TOP_LEFT), (*box[2:], Role.BOTTOM_RIGHT)]
     marks += [(0.0, 0.0, Role.END)] + [(0.0, 0.0, Role.UNUSED)] * (SLOTS - len(marks) - 1)

@@ -1,32 +1,31 @@
-// The daemon's routes. Each call throws an Error whose message is fit to show.
+// The daemon's routes. Each call throws an Error whose message is fit to show, with the `status` if there is one.
 
-const VIEWER = Math.random().toString(36).slice(2);
 const NEWLINE = 10;
 const TIMEOUT_MS = 15_000;
 const OUTLINE_TIMEOUT_MS = 300_000;
+const VIEWER = viewerName();
 
-const NO_ANSWER = "The daemon doesn't answer. Trying again.";
+export const NO_ANSWER = "The daemon doesn't answer. Trying again.";
 
 export const snapshotUrl = (serial) => `api/snapshot/${serial}`;
 
-export async function fetchState() {
-  return (await ask("api/state")).json();
-}
+export const pictureUrl = (name) => `pictures/${name}`;
+
+export const fetchState = () => ask("api/state", {}, asJson);
+
+export const fetchEvents = (filter) => ask("api/events", filter, asJson);
 
 /** The next view after the one numbered `seen`, or null if none comes soon. */
-export async function fetchView(camera, seen) {
-  const response = await ask("api/live", { camera, viewer: VIEWER, ...(seen && { seen }) });
-  return response && unpack(response);
-}
+export const fetchView = (camera, seen) => ask("api/live", { camera, viewer: VIEWER, ...(seen && { seen }) }, unpack);
 
-export async function fetchPreview(camera) {
-  const response = await ask("api/preview", { camera });
-  return response && createImageBitmap(await response.blob());
-}
+export const fetchPreview = (camera) =>
+  ask("api/preview", { camera }, async (response) => createImageBitmap(await response.blob()));
 
-export async function fetchOutline(camera, seen, [x, y]) {
-  return unpack(await ask("api/outline", { camera, seen, x, y }, "POST", OUTLINE_TIMEOUT_MS));
-}
+export const fetchOutline = (seen, prompt) =>
+  ask("api/outline", { viewer: VIEWER, seen }, asJson, prompt, OUTLINE_TIMEOUT_MS);
+
+/** Gives the daemon's state once the changes apply. */
+export const postEdits = (changes) => ask("api/edits", {}, asJson, changes);
 
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
@@ -38,14 +37,36 @@ export async function keepCalling(step, pauseMs, isWanted = () => true) {
   }
 }
 
-async function ask(path, query = {}, method = "GET", timeout = TIMEOUT_MS) {
+/** It lasts as long as the tab, so that a reload of the page doesn't count as another viewer. */
+function viewerName() {
+  const fresh = Math.random().toString(36).slice(2);
+  try {
+    return (sessionStorage.viewer ??= fresh);
+  } catch {
+    return fresh; // the browser's settings forbid storage
+  }
+}
+
+async function ask(path, query, read, body, timeout = TIMEOUT_MS) {
   // Not the document's own base, since fetch refuses one that holds a login.
   const url = new URL(`${path}?${new URLSearchParams(query)}`, location.origin + location.pathname);
-  const response = await fetch(url, { method, signal: AbortSignal.timeout(timeout) }).catch(() => null);
-  if (!response) throw new Error(NO_ANSWER);
-  if (!response.ok) throw new Error(await response.text());
-  return response.status === 204 ? null : response;
+  const post = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  let refusal = new Error(body ? "The daemon doesn't answer." : NO_ANSWER);
+  try {
+    const response = await fetch(url, { ...post, signal: AbortSignal.timeout(timeout) });
+    const { ok, status, headers } = response;
+    if (ok) return status === 204 ? null : await read(response);
+    if (status === 413) refusal = new Error("That is too much to send at once.");
+    else if (status === 401 || headers.has("X-Edgesight")) {
+      refusal = Object.assign(new Error((await response.text()).trim()), { status });
+    }
+  } catch {
+    // No answer, or one that isn't the daemon's.
+  }
+  throw refusal;
 }
+
+const asJson = (response) => response.json();
 
 async function unpack(response) {
   const bytes = new Uint8Array(await response.arrayBuffer());

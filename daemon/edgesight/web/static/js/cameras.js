@@ -1,14 +1,16 @@
 // The strip of cameras. Their previews are fetched in turn, so the cost doesn't grow with their number.
 
 import { fetchPreview, keepCalling } from "./api.js";
+import { daemon } from "./daemon.js";
 import { byId, html, paint, setText, wipe } from "./dom.js";
-import { cameraStatus } from "./format.js";
+import { cameraStatus } from "./status.js";
 
 const PREVIEW_MS = 500;
 
 const strip = byId("cameras");
 let buttons = new Map();
 let turn = 0;
+let scrolledTo = null;
 
 keepCalling(refreshPreview, PREVIEW_MS);
 
@@ -18,7 +20,7 @@ export function chosenCamera(cameras) {
   return cameras.find((camera) => camera.name === name) ?? cameras[0];
 }
 
-export function drawCameras({ cameras, stats }, chosen) {
+export function drawCameras(cameras, chosen) {
   const names = cameras.map(({ name }) => name);
   if (names.join("/") !== [...buttons.keys()].join("/")) {
     buttons = new Map(names.map((name) => [name, buttons.get(name) ?? button(name)]));
@@ -26,19 +28,20 @@ export function drawCameras({ cameras, stats }, chosen) {
   }
   strip.hidden = names.length < 2;
   for (const [name, element] of buttons) {
-    const { word, tone } = cameraStatus(stats, name);
+    const { word, tone } = cameraStatus(name);
     const status = element.querySelector(".status");
     element.setAttribute("aria-current", name === chosen.name);
     status.className = `status ${tone}`;
     setText(status, word);
   }
+  if (strip.hidden || chosen.name === scrolledTo) return;
+  scrolledTo = chosen.name;
+  const { offsetLeft, offsetWidth } = buttons.get(chosen.name);
+  strip.scrollLeft = offsetLeft - (strip.clientWidth - offsetWidth) / 2;
 }
 
 function button(name) {
-  const choose = ({ currentTarget }) => {
-    currentTarget.scrollIntoView({ block: "nearest", inline: "center" });
-    location.hash = new URLSearchParams({ camera: name });
-  };
+  const choose = () => (location.hash = new URLSearchParams({ camera: name }));
   return html(
     "button",
     { onclick: choose },
@@ -48,7 +51,7 @@ function button(name) {
 }
 
 async function refreshPreview() {
-  if (strip.hidden) return;
+  if (strip.hidden || daemon.lost) return;
   const [name, element] = [...buttons][turn++ % buttons.size];
   const bitmap = await fetchPreview(name).catch(() => null); // the masthead tells of a lost daemon
   if (bitmap) paint(element.firstChild, bitmap);

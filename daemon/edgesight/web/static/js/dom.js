@@ -17,6 +17,25 @@ export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
+export function setValue(input, value) {
+  if (input.value !== value) input.value = value;
+}
+
+/** Like replaceChildren, for nodes with no listeners. It keeps those that it can, and so any selected text. */
+export function update(parent, children) {
+  children.forEach((fresh, index) => {
+    const old = parent.childNodes[index];
+    if (!old) parent.append(fresh);
+    else if (old.nodeName !== fresh.nodeName) old.replaceWith(fresh);
+    else if (old.nodeType === Node.TEXT_NODE) setText(old, fresh.data);
+    else {
+      [old.className, old.style.cssText] = [fresh.className, fresh.style.cssText];
+      update(old, [...fresh.childNodes]);
+    }
+  });
+  while (parent.childNodes.length > children.length) parent.lastChild.remove();
+}
+
 /** Like replaceChildren, but the focus moves to the new element that has the same `data-key`. */
 export function redraw(parent, children) {
   const key = parent.contains(document.activeElement) && document.activeElement.dataset.key;

@@ -1,9 +1,12 @@
-// The list of recent events, newest first.
+// The list of recent events, newest first, with its filters and each event's full picture.
 
-import { snapshotUrl } from "./api.js";
-import { byId, html } from "./dom.js";
+import { fetchEvents, pictureUrl, snapshotUrl } from "./api.js";
+import { byId, html, setText } from "./dom.js";
 import { clock, duration, percent } from "./format.js";
 
+const PAGE_SIZE = 40;
+const FIRST_RETRY_MS = 1000;
+const MAX_RETRY_MS = 120_000;
 const DEEDS = {
   start: ({ arrived }) => (arrived === false ? "was already there" : "appeared"),
   end: ({ reason }) => (reason === "gone" ? "went out of sight" : `is no longer tracked (${reason})`),
@@ -13,31 +16,94 @@ const DEEDS = {
   cross: ({ line }) => `crossed ${line}`,
   refine: ({ refine, classes }) =>
     classes?.length ? `is ${classes[0].label} (${percent(classes[0].score)})` : `was examined by ${refine}`,
+  state: ({ state }) => `is now the state of ${state}`,
 };
 
-const rows = new Map();
+const filters = { camera: byId("event-camera"), label: byId("event-label") };
+let rows = new Map();
+let count = PAGE_SIZE;
+let serial = null;
+let asked = "";
 
-/** Rows that stay are left in place, so that their snapshots load once and the scroll holds. */
-export function drawEvents(events) {
-  for (const [serial, element] of rows) {
-    if (events.some((event) => event.serial === serial)) continue;
-    element.remove();
-    rows.delete(serial);
-  }
-  for (const event of events.filter(({ serial }) => !rows.has(serial)).reverse()) {
-    rows.set(event.serial, row(event));
-    byId("events").prepend(rows.get(event.serial));
-  }
+for (const select of Object.values(filters)) select.addEventListener("change", () => showCount(PAGE_SIZE));
+byId("older").addEventListener("click", () => showCount(count + PAGE_SIZE));
+byId("full").addEventListener("click", () => byId("full").close());
+byId("full-picture").addEventListener("error", () => {
+  setText(byId("full-caption"), "This picture can't be had. The oldest are deleted to make room.");
+});
+
+/** Fetches the list when it has changed. The times are worded anew, since today becomes yesterday. */
+export function followEvents(state) {
+  serial = state.events_serial;
+  for (const { element, event } of rows.values()) setText(element.querySelector("time"), clock(event.time));
+  refresh();
+}
+
+function showCount(wanted) {
+  count = wanted;
+  refresh();
+}
+
+async function refresh() {
+  const chosen = Object.entries(filters).filter(([, { value }]) => value);
+  const query = { count, ...Object.fromEntries(chosen.map(([key, { value }]) => [key, value])) };
+  const own = JSON.stringify([serial, query]);
+  if (own === asked) return;
+  asked = own;
+  const answer = await fetchEvents(query).catch(() => null);
+  if (asked !== own) return;
+  if (answer) draw(answer, chosen.length > 0);
+  else asked = "";
+}
+
+/** Rows that stay are left in place, so that their pictures load once and the scroll holds. */
+function draw({ events, has_more: hasMore, cameras, labels }, isFiltered) {
+  const earlier = rows;
+  rows = new Map(events.map((event) => [event.serial, { event, element: earlier.get(event.serial)?.element ?? row(event) }]));
+  for (const [key, { element }] of earlier) if (!rows.has(key)) element.remove();
+  const list = byId("events");
+  [...rows.values()].forEach(({ element }, index) => {
+    if (list.children[index] !== element) list.insertBefore(element, list.children[index] ?? null);
+  });
+  offer(filters.camera, cameras);
+  offer(filters.label, labels);
+  byId("older").hidden = !hasMore;
+  byId("event-filters").hidden = !(cameras.length || isFiltered);
+  const hint = "Nothing yet. Arrivals, zone visits and line crossings will show here.";
+  setText(byId("no-events"), events.length ? "" : isFiltered ? "No recent event is of that kind." : hint);
+}
+
+function offer(select, names) {
+  const [{ value }, [all, ...offered]] = [select, select.options];
+  const wanted = value && !names.includes(value) ? [...names, value] : names;
+  if (JSON.stringify(wanted) === JSON.stringify(offered.map((option) => option.value))) return;
+  select.replaceChildren(all, ...wanted.map((name) => html("option", { value: name }, name)));
+  select.value = value;
 }
 
 function row(event) {
-  const { type, label, camera, time, track, direction, name, snapshot, picture } = event;
-  const details = [clock(time), camera, name ?? direction?.replaceAll("_", " ")].filter(Boolean);
-  const link = picture && [" · ", html("a", { href: `pictures/${picture}`, target: "_blank" }, "picture")];
-  return html(
-    "li",
-    { class: type, title: `Track ${track}` },
-    snapshot ? html("img", { loading: "lazy", alt: "", src: snapshotUrl(snapshot) }) : html("span", { class: "blank" }),
-    html("p", {}, html("b", {}, label), ` ${DEEDS[type](event)}`, html("small", {}, details.join(" · "), link)),
-  );
+  const { type, label, camera, time, direction, name, picture } = event;
+  const details = [camera, name ?? direction?.replaceAll("_", " ")].filter(Boolean);
+  const deed = DEEDS[type]?.(event) ?? type;
+  const when = html("small", {}, html("time", {}, clock(time)), ` · ${details.join(" · ")}`);
+  const parts = [thumbnail(event), html("p", {}, html("b", {}, label), ` ${deed}`, when)];
+  const open = () => {
+    byId("full-picture").src = pictureUrl(picture);
+    setText(byId("full-caption"), [`${label} ${deed}`, clock(time), ...details].join(" · "));
+    byId("full").showModal();
+  };
+  return html("li", { class: type }, picture ? html("button", { onclick: open }, parts) : html("div", {}, parts));
+}
+
+/** One that fails to load is tried again, ever less often. */
+function thumbnail({ serial: key, snapshot, crop }) {
+  if (!snapshot && !crop) return html("span", { class: "blank" });
+  const sources = [snapshot && snapshotUrl(snapshot), crop && pictureUrl(crop)].filter(Boolean);
+  const image = html("img", { loading: "lazy", alt: "", src: sources[0] });
+  let failures = 0;
+  image.addEventListener("error", () => {
+    const wait = Math.min(FIRST_RETRY_MS * 2 ** failures++, MAX_RETRY_MS);
+    setTimeout(() => rows.has(key) && (image.src = `${sources[failures % sources.length]}?try=${failures}`), wait);
+  });
+  return image;
 }

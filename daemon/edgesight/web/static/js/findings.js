@@ -1,12 +1,14 @@
-// Draws what the daemon believes: boxes, tracks, poses, segments and classes, and where it looked.
+// Draws what the daemon believes: boxes, tracks, poses, segments and classes, where it looked, and near misses.
 
 import { byId, classes, svg } from "./dom.js";
 import { percent } from "./format.js";
-import { circle, onResize, pathThrough, rectangle, tag } from "./overlay.js";
+import { circle, fromPixels, onResize, pathThrough, placeOfTag, rectangle, tag } from "./overlay.js";
 
 const PALETTE = ["#fdba74", "#a5b4fc", "#bef264", "#f9a8d4", "#67e8f9", "#fcd34d", "#d8b4fe", "#86efac"];
 const TRAIL_SECONDS = 4;
 const LINGER_MS = 600; // the model skips many frames, so its regions would flicker
+const CROWD = 4; // from this many boxes, a label that would cover another box or label is left out
+const CORNER = [0.012, 0.02];
 const FAINTEST_KEYPOINT = 0.2;
 // Pairs among COCO's 17 keypoints.
 const BONES = [
@@ -15,6 +17,7 @@ const BONES = [
 ];
 
 let shown = null;
+let outline = null;
 let trails = new Map();
 let look = { regions: [], at: 0 };
 
@@ -28,17 +31,56 @@ export function showFindings(view) {
   draw();
 }
 
+/** The clicks and the segments of the Outline tool, or null. */
+export function showOutline(fresh) {
+  outline = fresh;
+  draw();
+}
+
 function draw() {
-  const { result, outline, motion = [] } = shown ?? {};
+  const { result, motion = [], near_misses: misses = [] } = shown ?? {};
   const { detections = [], poses = [], segments = [], classes: answers = [] } = result ?? {};
-  const objects = [...detections.map(detection), ...poses.map(pose), ...segments.map(segment), ...answers.map(answer)];
+  const labelled = withRoomForLabels(detections);
+  const boxes = detections.map((found) => detection(found, labelled.includes(found)));
+  const objects = [...boxes, ...poses.map(pose), ...segments.map(segment), ...answers.map(answer)];
+  const bestClass = !answers.length && misses.find(({ box }) => !box);
+  const summary = labelled.length < detections.length && census(detections);
   byId("findings").replaceChildren(
     svg("g", { class: "attention motion" }, motion.map((box) => rectangle(box))),
     svg("g", { class: "attention region" }, look.regions.map((box) => rectangle(box))),
-    svg("g", { class: "objects" }, objects.reverse()), // the best on top
-    svg("g", { class: "outline" }, (outline?.segments ?? []).map(area)),
+    svg("g", { class: "attention miss" }, misses.filter(({ box }) => box).map(nearMiss)),
+    svg("g", { class: "objects" }, objects.reverse(), summary, bestClass && nearMiss(bestClass)), // the best on top
+    svg("g", { class: "outline" }, outline?.segments.map(area), outline?.clicks.map(click)),
   );
 }
+
+const labelOf = ({ label, score }) => `${label} ${percent(score)}`;
+
+const overlap = (a, b) => a[0] < b[2] && b[0] < a[2] && a[1] < b[3] && b[1] < a[3];
+
+function withRoomForLabels(detections) {
+  if (detections.length < CROWD) return detections;
+  const taken = detections.map(({ box }) => box);
+  return detections.filter((found) => {
+    const { x, y, wide, tall } = placeOfTag(labelOf(found), found.box);
+    const place = [...fromPixels([x, y]), ...fromPixels([x + wide, y + tall])];
+    return !taken.some((box) => box !== found.box && overlap(box, place)) && taken.push(place);
+  });
+}
+
+function census(detections) {
+  const labels = detections.map(({ label }) => label);
+  const words = [...new Set(labels)].map((label) => `${labels.filter((each) => each === label).length} ${label}`);
+  return svg("g", { class: "census" }, tag(words.join(", "), CORNER, { row: 0, quiet: true }));
+}
+
+function nearMiss(miss) {
+  const words = `${miss.score ? labelOf(miss) : miss.label}, left out by ${miss.key}`;
+  const place = miss.box ? tag(words, miss.box, { quiet: true }) : tag(words, CORNER, { row: 0, quiet: true });
+  return svg("g", { class: "near-miss" }, miss.box && rectangle(miss.box, "box"), place);
+}
+
+const click = ({ point, isInside }) => circle(point, 6, isInside ? "inside" : "outside");
 
 function extendTrails(result) {
   const tracked = (result?.detections ?? []).filter(({ track }) => track);
@@ -54,7 +96,8 @@ const foot = ([x0, , x1, y1]) => [(x0 + x1) / 2, y1];
 
 const colour = (classId) => ({ "--colour": PALETTE[classId % PALETTE.length] });
 
-function detection({ label, class_id, score, box, track, keypoints, polygons }) {
+function detection(found, isLabelled) {
+  const { class_id, box, track, keypoints, polygons } = found;
   const trail = trails.get(track)?.map(({ point }) => point);
   return svg(
     "g",
@@ -63,7 +106,7 @@ function detection({ label, class_id, score, box, track, keypoints, polygons }) 
     polygons && area({ polygons }),
     keypoints && skeleton(keypoints),
     rectangle(box, "box"),
-    tag(`${label} ${percent(score)}`, box, { quiet: !track }),
+    isLabelled && tag(labelOf(found), box, { quiet: !track }),
   );
 }
 
@@ -89,6 +132,6 @@ function area({ polygons }) {
   return svg("path", { class: "segment", d: polygons.map((points) => `${pathThrough(points)}Z`).join("") });
 }
 
-function answer({ label, class_id, score }, rank) {
-  return svg("g", colour(class_id), tag(`${label} ${percent(score)}`, [0.012, 0.02], { row: rank, quiet: rank > 0 }));
+function answer(found, rank) {
+  return svg("g", colour(found.class_id), tag(labelOf(found), CORNER, { row: rank, quiet: rank > 0 }));
 }

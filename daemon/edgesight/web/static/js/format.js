@@ -18,17 +18,15 @@ export function clock(unixSeconds) {
   return isToday ? time.toLocaleTimeString() : time.toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 }
 
-const TONES = { off: "", starting: "", ok: "good", degraded: "warn", failed: "bad" };
-const CAMERA_WORDS = { off: "Off", starting: "Starting", ok: "Live", degraded: "Live", failed: "Offline" };
-
-/** One part of the daemon's health: its state, its cause, and the class that colours it. */
-export function partOf({ health }, kind, name) {
-  const part = health.parts.find((each) => each.kind === kind && each.name === name) ?? { state: "starting" };
-  return { ...part, tone: TONES[part.state] };
+/** The items of a text such as "person, car", or undefined if it has none. */
+export function listIn(text) {
+  const items = text.split(",").map((item) => item.trim()).filter(Boolean);
+  return items.length ? items : undefined;
 }
 
-/** A camera's state, and that in a word. */
-export function cameraStatus(stats, name) {
-  const part = partOf(stats, "camera", name);
-  return { ...part, word: stats.cameras[name]?.ended && !part.cause ? "Ended" : CAMERA_WORDS[part.state] };
+/** The number in a text, with a point or a comma. Any other text stays as it is, and none is undefined. */
+export function numberIn(text) {
+  if (!text.trim()) return undefined;
+  const number = Number(text.replace(",", "."));
+  return Number.isFinite(number) ? Number(number.toFixed(5)) : text;
 }

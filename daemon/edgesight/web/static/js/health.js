@@ -1,31 +1,42 @@
 // A card for each camera and model, the broker and the device, and one verdict over them all.
 
-import { byId, html, setText } from "./dom.js";
-import { cameraStatus, count, duration, milliseconds, partOf } from "./format.js";
+import { byId, html, setText, update } from "./dom.js";
+import { count, duration, milliseconds } from "./format.js";
+import { cameraStatus, partOf, unlessLost } from "./status.js";
 
-export function drawHealth(stats) {
-  const cards = [
-    ...Object.keys(stats.cameras).map((name) => cameraCard(stats, name)),
+export function drawHealth({ stats, cameras }) {
+  update(byId("health"), [
+    ...cameras.map((camera) => cameraCard(camera, stats.cameras[camera.name])),
     ...Object.keys(stats.models).map((name) => modelCard(stats, name)),
     brokerCard(stats),
     deviceCard(stats),
-  ];
-  const isBeingCopied = byId("health").contains(getSelection().anchorNode) && !getSelection().isCollapsed;
-  if (!isBeingCopied) byId("health").replaceChildren(...cards);
-  const troubles = stats.health.parts.filter(({ cause }) => cause).length;
-  if (troubles) showVerdict(troubles === 1 ? "1 problem" : `${troubles} problems`, "warn");
-  else if (stats.health.state === "starting") showVerdict("Starting", "");
-  else showVerdict("All is well", "good");
+  ]);
 }
 
-export function showVerdict(text, tone) {
+/** Also the banner, for what concerns the whole page: a lost daemon, a refused reload, or edits set aside. */
+export function drawVerdict({ state, lost, needsLogin }) {
+  const [text, tone] = lost ? [lost.word, "bad"] : verdictOn(state);
   byId("verdict").className = `status ${tone}`;
   setText(byId("verdict"), text);
+  const news = lost ? (needsLogin || !state ? lost.message : "") : (partOf("config").cause ?? "");
+  byId("banner").hidden = !news;
+  byId("login").hidden = !needsLogin;
+  setText(byId("banner-text"), news.charAt(0).toUpperCase() + news.slice(1));
 }
 
-function cameraCard(stats, name) {
-  const camera = stats.cameras[name];
-  const status = cameraStatus(stats, name);
+function verdictOn({ stats, cameras }) {
+  const statuses = cameras.map(({ name }) => cameraStatus(name));
+  const others = stats.health.parts.filter(({ kind }) => kind !== "camera");
+  const troubles = [...statuses, ...others].filter(({ cause }) => cause).length;
+  if (statuses.some(({ word }) => word === "Reloading")) return ["Reloading", ""];
+  if (troubles) return [troubles === 1 ? "1 problem" : `${troubles} problems`, "warn"];
+  return stats.health.state === "starting" ? ["Starting", ""] : ["All is well", "good"];
+}
+
+function cameraCard({ name, model }, camera) {
+  const status = cameraStatus(name);
+  const usage = html("p", { class: "reason" }, `Model: ${model}`);
+  if (!camera) return card(["Camera", name], status, usage);
   return card(
     ["Camera", name],
     status,
@@ -35,6 +46,7 @@ function cameraCard(stats, name) {
       dropped: count(camera.drops + camera.skipped),
       ...("lag" in camera && { lag: `${camera.lag.toFixed(1)} s` }),
     }),
+    usage,
     camera.online && stages(camera.stage_ms),
     ...Object.entries(camera.filtered ?? {}).map(filtered),
     problem(status),
@@ -49,10 +61,10 @@ function filtered([key, countByLabel]) {
 
 function modelCard(stats, name) {
   const model = stats.models[name];
-  const part = partOf(stats, "model", name);
+  const part = partOf("model", name);
   return card(
     ["Model", name],
-    { ...part, word: model.backend ?? (part.cause ? "No backend" : "Starting") },
+    unlessLost({ ...part, word: model.backend ?? (part.cause ? "No backend" : "Starting") }),
     figures({
       latency: milliseconds(model.latency_ms),
       inferences: count(model.inferences),
@@ -66,14 +78,14 @@ function modelCard(stats, name) {
 
 function brokerCard(stats) {
   const { mqtt, outbox } = stats;
-  const part = partOf(stats, "broker");
+  const part = partOf("broker");
   return card(
     ["MQTT", "broker"],
-    { ...part, word: mqtt.connected ? "Connected" : "Not connected" },
+    unlessLost({ ...part, word: mqtt.connected ? "Connected" : "Not connected" }),
     figures({ "events in the outbox": count(outbox.depth), lost: count(outbox.dropped) }),
     html("p", { class: "reason" }, `Other messages dropped: ${count(mqtt.dropped_messages)}`),
     problem(part),
-    problem(partOf(stats, "outbox")),
+    problem(partOf("outbox")),
   );
 }
 
@@ -85,8 +97,7 @@ function deviceCard(stats) {
     null,
     figures({ running: duration(uptime), memory: `${Math.round(memory_mb)} MB`, ...Object.fromEntries(heat) }),
     html("p", { class: "reason" }, `edgesight ${version}${heat.length ? "" : " · no temperature sensor found"}`),
-    problem(partOf(stats, "pictures")),
-    problem(partOf(stats, "config")),
+    problem(partOf("pictures")),
   );
 }
 

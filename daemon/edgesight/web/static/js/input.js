@@ -1,11 +1,11 @@
 // Mouse, touch and keys, turned into gestures: { tap, drag, drop, cancel }, any of which may be left out.
 
 import { byId } from "./dom.js";
-import { chooseTool, editor } from "./editor.js";
+import { chooseTool, editor, redo, undo } from "./editor.js";
 import { outlineAt } from "./outline.js";
 import { pixelsApart, pointUnder } from "./overlay.js";
 import { reshapeByKey, reshapeGesture } from "./reshaping.js";
-import { finishSketch, hoverSketch, sketchGesture, undoPoint } from "./sketching.js";
+import { finishSketch, hoverSketch, sketchGesture } from "./sketching.js";
 
 const DRAG_PIXELS = 5;
 
@@ -15,7 +15,7 @@ let press = null;
 layer.addEventListener("pointerdown", (event) => {
   if (event.button !== 0 || !event.isPrimary) return;
   const from = pointUnder(event);
-  press = { from, gesture: gestureFor(event.target, from), tool: editor.tool, dragged: false };
+  press = { from, gesture: gestureFor(event, from), tool: editor.tool, dragged: false };
   layer.setPointerCapture(event.pointerId); // the shape under the pointer is about to be drawn anew
 });
 
@@ -34,9 +34,20 @@ layer.addEventListener("pointerup", (event) => release(event, press?.dragged ? "
 layer.addEventListener("pointercancel", (event) => release(event, "cancel"));
 
 document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.id === "name") return;
-  if (obey(event)) event.preventDefault();
+  if (byId("full").open) return;
+  const isTyping = event.target.matches("input:not([type]), select");
+  const obeyed = event.ctrlKey || event.metaKey ? obeyUndo(event) : !(event.altKey || isTyping) && obey(event);
+  if (obeyed) event.preventDefault();
 });
+
+/** The browser's own undo would act on the name's field, wherever the focus is. */
+function obeyUndo({ key, shiftKey, target }) {
+  const letter = key.toLowerCase();
+  if (!"zy".includes(letter) || byId("thresholds").contains(target)) return false;
+  if (letter === "y" || shiftKey) redo();
+  else undo();
+  return true;
+}
 
 /** A key, or a reload of the config, can take the tool away in the middle of a gesture. */
 const isPressed = () => press && press.tool === editor.tool;
@@ -47,8 +58,8 @@ function release(event, ending) {
   press = null;
 }
 
-function gestureFor(target, from) {
-  if (editor.tool === "outline") return { tap: () => outlineAt(from) };
+function gestureFor({ target, shiftKey }, from) {
+  if (editor.tool === "outline") return { tap: () => outlineAt(from, shiftKey) };
   return editor.sketch ? sketchGesture(from) : reshapeGesture(target, from);
 }
 
@@ -61,7 +72,7 @@ function obey(event) {
   else if (!isOnPicture) return false;
   else if (editor.tool === "outline" && key === "Enter") outlineAt([0.5, 0.5]);
   else if (editor.sketch && key === "Enter") finishSketch();
-  else if (editor.sketch && key === "Backspace") undoPoint();
+  else if (key === "Backspace" && !target.dataset.corner) undo();
   else return editor.selected !== null && reshapeByKey(event);
   return true;
 }

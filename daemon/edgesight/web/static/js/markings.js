@@ -1,47 +1,54 @@
-// Draws zones, lines and motion masks, and the handles of the selected one.
+// Draws the shapes with their live counts, and the handles of the selected one.
 
 import { byId, classes, redraw, svg } from "./dom.js";
-import { circle, pathThrough, tag, toPixels } from "./overlay.js";
-import { centreOf, isUnsaved, midwayAfter, title } from "./shapes.js";
+import { editor } from "./editor.js";
+import { circle, fromPixels, pathThrough, tag, toPixels } from "./overlay.js";
+import { centreOf, isUnsaved, midwayAfter, same, title } from "./shapes.js";
+
+const ARROW_PIXELS = 16;
 
 const layer = byId("markings");
-let occupied = [];
+let counts = null; // rows of [zone, label, count], or null while they aren't known
+let totals = {};
 
 /** `sketch` is the shape being drawn, if any. */
-export function drawMarkings({ shapes, selected, sketch, tool }) {
-  const others = shapes.filter((shape) => shape !== selected);
+export function drawMarkings({ shapes, selected, sketch, tool, corner }) {
   redraw(layer, [
-    ...others.map((shape) => figure(shape, shapes.indexOf(shape))),
-    ...(selected ? [figure(selected, shapes.indexOf(selected), handles(selected))] : []),
+    ...shapes.filter((shape) => shape !== selected).map((shape) => figure(shape)),
+    ...(selected ? [figure(selected, handles(selected, corner))] : []),
     ...(sketch?.points.length ? [unfinished(sketch)] : []),
   ]);
   layer.setAttribute("class", classes(tool && "armed", (tool || selected) && "busy"));
-  showOccupied(occupied);
 }
 
-export function showOccupied(zoneNames) {
-  occupied = zoneNames;
-  for (const zone of layer.querySelectorAll(".zone")) {
-    zone.classList.toggle("occupied", occupied.includes(zone.dataset.name));
-  }
+export function showCounts(fresh = null) {
+  if (same(fresh, counts)) return;
+  counts = fresh;
+  drawMarkings(editor);
 }
 
-function figure(shape, index, grips) {
-  const { kind, points } = shape;
-  const [start, end] = points;
+export function showTotals(fresh) {
+  if (same(fresh, totals)) return;
+  totals = fresh;
+  drawMarkings(editor);
+}
+
+function figure(shape, grips) {
+  const { id, kind, points, saved } = shape;
+  const inside = kind === "zone" && saved && counts?.filter(([zone]) => zone === saved.name);
+  const count = inside ? inside.reduce((sum, [, , number]) => sum + number, 0) : null;
   const attributes = {
-    class: classes("shape", kind, grips && "selected", isUnsaved(shape) && "unsaved"),
-    "data-shape": index,
-    "data-name": title(shape),
+    class: classes("shape", kind, grips && "selected", isUnsaved(shape) && "unsaved", count && "occupied"),
+    "data-shape": id,
     ...(grips && focusable("shape", `${title(shape)}: the arrow keys move it`)),
   };
-  const anchor = kind === "line" ? centreOf([start, start, start, end]) : centreOf(points);
+  const label = count === null ? title(shape) : `${title(shape)} · ${count}`;
   return svg(
     "g",
     attributes,
     body(shape),
-    kind === "line" && bearings(start, end),
-    tag(title(shape), anchor, { row: -0.4, centred: true, quiet: true }),
+    kind === "line" && crossings(shape),
+    tag(label, kind === "line" ? along(points, 0.12) : centreOf(points), { row: -0.4, centred: true, quiet: true }),
     grips,
   );
 }
@@ -50,33 +57,44 @@ function body({ kind, points }) {
   return svg("path", { class: "body", d: pathThrough(points) + (kind === "line" ? "" : "Z") });
 }
 
-/** An arrow from start to end, and which side is left and which is right for someone who follows it. */
-function bearings(start, end) {
-  const [[x0, y0], [x1, y1]] = [toPixels(start), toPixels(end)];
-  const heading = Math.atan2(y1 - y0, x1 - x0);
-  const [x, y] = toPixels(centreOf([start, end, end]));
-  const side = (letter, reach) =>
-    svg("text", { class: "side", x: x + reach * Math.sin(heading), y: y - reach * Math.cos(heading) }, letter);
-  const transform = `translate(${x} ${y}) rotate(${(heading * 180) / Math.PI})`;
+const along = ([[x0, y0], [x1, y1]], share) => [x0 + share * (x1 - x0), y0 + share * (y1 - y0)];
+
+/** An arrow across the line for each direction, with its name and total at its tip. */
+function crossings({ points, options, saved }) {
+  const [[x0, y0], [x1, y1]] = points.map(toPixels);
+  const toTheRight = Math.atan2(y1 - y0, x1 - x0) + Math.PI / 2;
+  const arrow = (way, share, heading) => {
+    const [x, y] = toPixels(along(points, share));
+    const [dx, dy] = [Math.cos(heading), Math.sin(heading)];
+    const transform = `translate(${x} ${y}) rotate(${(heading * 180) / Math.PI})`;
+    const total = saved && totals[saved.name]?.[way];
+    const words = [options.names?.[way] ?? way.replaceAll("_", " "), total ?? ""].join(" ").trim();
+    const tip = fromPixels([x + dx * (ARROW_PIXELS + 4), y + dy * (ARROW_PIXELS + 4)]);
+    return svg(
+      "g",
+      { class: `crossing ${way}` },
+      svg("path", { class: "arrow", d: `M${-ARROW_PIXELS} 0H${ARROW_PIXELS}m-6-5l6 5-6 5`, transform }),
+      tag(words, tip, { toward: [dx, dy], quiet: true }),
+    );
+  };
   return [
-    svg("path", { class: "grip", d: pathThrough([start, end]) }),
-    svg("path", { class: "arrow", d: "M8 0L-6 7V-7Z", transform }),
-    side("L", 18),
-    side("R", -18),
+    svg("path", { class: "grip", d: pathThrough(points) }),
+    arrow("left_to_right", 0.45, toTheRight),
+    arrow("right_to_left", 0.7, toTheRight + Math.PI),
   ];
 }
 
-function handles({ kind, points }) {
-  const corners = points.map((point, index) => handle("corner", point, index, `Point ${index + 1}`));
+function handles({ kind, points }, chosen) {
+  const corners = points.map((point, index) => handle("corner", point, index, `Point ${index + 1}`, index === chosen));
   if (kind === "line") return corners;
   const midways = points.map((_, index) => handle("midway", midwayAfter(points, index), index, "Add a point"));
   return [...midways, ...corners];
 }
 
-function handle(role, point, index, label) {
+function handle(role, point, index, label, isChosen) {
   return svg(
     "g",
-    { class: `handle ${role}`, [`data-${role}`]: index, ...focusable(`${role}${index}`, label) },
+    { class: classes("handle", role, isChosen && "chosen"), [`data-${role}`]: index, ...focusable(`${role}${index}`, label) },
     circle(point, role === "corner" ? 18 : 12, "reach"),
     circle(point, role === "corner" ? 6 : 4, "knob"),
   );

@@ -22,6 +22,8 @@ export const clamp = (value, lowest, highest) => Math.max(Math.min(value, highes
 
 export const toPixels = ([x, y]) => [x * width, y * height];
 
+export const fromPixels = ([x, y]) => [x / width, y / height];
+
 export const pixelsApart = ([ax, ay], [bx, by]) => Math.hypot(...toPixels([ax - bx, ay - by]));
 
 export function pointUnder({ clientX, clientY }) {
@@ -41,12 +43,21 @@ export function circle(point, r, name) {
   return svg("circle", { class: name, cx, cy, r });
 }
 
-/** A label `row` rows below `point`, or above it if negative, moved as need be to stay on the picture. */
-export function tag(text, point, { row = -1, centred = false, quiet = false } = {}) {
+/**
+ * Where a label goes, in pixels: `row` rows below `point`, or above it if negative, or beside it in the
+ * direction `toward`. It is moved as need be to stay on the picture.
+ */
+export function placeOfTag(text, point, { row = -1, centred = false, toward } = {}) {
   const [wide, tall] = [ruler.measureText(text).width + fontSize, 1.6 * fontSize];
   const [left, top] = toPixels(point);
-  const x = clamp(centred ? left - wide / 2 : left - 1, 2, width - wide - 2);
-  const y = clamp(top + row * (tall + 3), 2, height - tall - 2);
+  const [x, y] = toward
+    ? [left + ((toward[0] - 1) * wide) / 2, top + ((toward[1] - 1) * tall) / 2]
+    : [centred ? left - wide / 2 : left - 1, top + row * (tall + 3)];
+  return { x: clamp(x, 2, width - wide - 2), y: clamp(y, 2, height - tall - 2), wide, tall };
+}
+
+export function tag(text, point, { quiet = false, ...placement } = {}) {
+  const { x, y, wide, tall } = placeOfTag(text, point, placement);
   return svg(
     "g",
     { class: classes("tag", quiet && "quiet") },

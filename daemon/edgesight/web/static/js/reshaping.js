@@ -1,6 +1,6 @@
 // Changes to a finished shape: the whole of it, a corner, or a new corner midway along a side.
 
-import { amend, discard, editor, select } from "./editor.js";
+import { amend, discard, editor, select, step, withChanges } from "./editor.js";
 import { midwayAfter, shifted } from "./shapes.js";
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
@@ -8,16 +8,23 @@ const STEP = 0.01;
 const FINE_STEP = 0.001;
 
 export function reshapeGesture(target, [x0, y0]) {
-  const shape = editor.shapes[target.closest("[data-shape]")?.dataset.shape];
+  const shape = editor.shapes.find(({ id }) => id === Number(target.closest("[data-shape]")?.dataset.shape));
   if (!shape) return { tap: () => select(null) };
-  const { points } = shape;
-  const move = moverOf(target, points);
-  const setPoints = (changed) => select(Object.assign(shape, { points: changed }));
+  const { corner, midway } = target.closest(".handle")?.dataset ?? {};
+  const [move, group] = [moverOf(target, shape.points), {}];
+  const setPoints = (points) => step({ shapes: withChanges(shape, { points }), selected: shape, corner: null }, group);
   return {
-    tap: () => setPoints(target.closest(".midway") ? move([0, 0]) : points),
+    tap: () => (midway ? setPoints(move([0, 0])) : select(shape, corner ? Number(corner) : null)),
     drag: ([x, y]) => setPoints(move([x - x0, y - y0])),
-    cancel: () => editor.selected === shape && setPoints(points),
+    cancel: () => editor.selected?.id === shape.id && setPoints(shape.points),
   };
+}
+
+export const canRemoveCorner = ({ points }) => points.length > 3;
+
+export function removeCorner(index) {
+  const shape = editor.selected;
+  if (canRemoveCorner(shape)) step({ shapes: withChanges(shape, { points: shape.points.toSpliced(index, 1) }), corner: null });
 }
 
 /** True if the key meant something to the focused part of the selected shape. */
@@ -29,9 +36,10 @@ export function reshapeByKey({ key, target, shiftKey }) {
     amend({ points: moverOf(target, points)([0, 0]) });
   } else if (key in ARROWS) {
     amend({ points: moverOf(target, points)(ARROWS[key].map((sign) => sign * (shiftKey ? FINE_STEP : STEP))) });
-  } else if (key === "Delete" || key === "Backspace") {
-    if (!corner) discard();
-    else if (points.length > 3) amend({ points: points.toSpliced(corner, 1) });
+  } else if (corner && (key === "Delete" || key === "Backspace")) {
+    removeCorner(Number(corner));
+  } else if (key === "Delete") {
+    discard();
   } else {
     return false;
   }

@@ -1,53 +1,91 @@
-// A camera's zones, lines and motion masks: those in the config, and the user's drafts.
-// A shape is { kind, name, points, labels, saved }, where `saved` holds its points in the config, if any.
+// A camera's shapes: those in force, and the user's drafts. None is ever changed in place, so that undo can keep them.
+//
+// A shape is { id, kind, name, points, options }, and of those, the last three are its "version". It also has
+// `saved`, the version in force, if any; `base`, the one in force when the user began to change it; and `sent`,
+// the one last copied or saved, by which it is recognised when the daemon reports it.
 
 const MAX_POINTS = 256;
 
-const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
+/** `key` is the camera's config key. A kind that is `named` has a table each; the others share one list. */
+export const KINDS = {
+  mask: { key: "motion_masks", word: "motion mask" },
+  ignore: { key: "ignore", word: "ignored place" },
+  privacy: { key: "privacy_masks", word: "privacy mask" },
+  zone: { key: "zones", word: "zone", named: true },
+  line: { key: "lines", word: "line", named: true },
+};
 
-export const isUnsaved = (shape) => !same(shape.points, shape.saved);
+let lastId = 0;
 
-export const title = (shape) => (shape.kind === "mask" ? "motion mask" : shape.name);
+const inOrder = (_, value) => (value?.constructor === Object ? Object.fromEntries(Object.entries(value).sort()) : value);
 
-/** The config's shapes, with the drafts among `earlier` kept until the config has caught up with them. */
-export function mergeShapes(earlier, camera) {
-  const configured = [
-    ...camera.masks.map((saved) => ({ kind: "mask", saved })),
-    ...camera.zones.map(({ name, labels, polygon }) => ({ kind: "zone", name, labels, saved: polygon })),
-    ...camera.lines.map(({ name, labels, start, end }) => ({ kind: "line", name, labels, saved: [start, end] })),
-  ];
-  const unmatched = new Set(earlier);
-  const merged = configured.map((fresh) => {
-    const shape = [...unmatched].find((candidate) => isVersionOf(candidate, fresh)) ?? { points: null, saved: null };
-    unmatched.delete(shape);
-    return Object.assign(shape, fresh, { points: isUnsaved(shape) ? shape.points : fresh.saved });
-  });
-  return [...merged, ...[...unmatched].filter(isUnsaved).map((shape) => Object.assign(shape, { saved: null }))];
+export const same = (a, b) => JSON.stringify(a ?? null, inOrder) === JSON.stringify(b ?? null, inOrder);
+
+export const versionOf = ({ name, points, options }) => ({ name, points, options });
+
+export const isUnsaved = (shape) => !same(versionOf(shape), shape.saved);
+
+export const wasChangedElsewhere = (shape) => isUnsaved(shape) && !same(shape.base, shape.saved);
+
+export const title = ({ kind, name }) => (KINDS[kind].named ? name : KINDS[kind].word);
+
+/** A version as the config holds it. */
+export function toConfig(kind, { points, options }) {
+  if (kind === "zone") return { polygon: points, ...options };
+  if (kind === "line") return { start: points[0], end: points[1], ...options };
+  return points;
 }
 
-function isVersionOf(shape, fresh) {
-  if (shape.kind !== fresh.kind) return false;
-  const hasItsPoints = same(shape.points, fresh.saved);
-  if (shape.kind === "mask") return hasItsPoints || same(shape.saved, fresh.saved);
-  return shape.saved ? shape.name === fresh.name : hasItsPoints;
+function fromConfig(kind, entry) {
+  if (!KINDS[kind].named) return { points: entry, options: {} };
+  const [name, { polygon, start, end, ...options }] = entry;
+  return { name, points: polygon ?? [start, end], options };
+}
+
+/** The camera's shapes, with the drafts and unsaved changes among `earlier` kept. */
+export function mergeShapes(earlier, camera) {
+  const configured = Object.entries(KINDS).flatMap(([kind, { key }]) =>
+    (camera[key] ?? []).map((entry) => ({ kind, saved: fromConfig(kind, entry) })),
+  );
+  const unmatched = new Set(earlier);
+  for (const known of [({ saved }) => saved, ({ sent }) => sent, (shape) => !shape.saved && shape]) {
+    for (const fresh of configured.filter(({ shape }) => !shape)) {
+      fresh.shape = [...unmatched].find((shape) => shape.kind === fresh.kind && isOne(known(shape), fresh.saved));
+      unmatched.delete(fresh.shape);
+    }
+  }
+  const drafts = [...unmatched].filter(isUnsaved).map((shape) => ({ ...shape, saved: null }));
+  return [...configured.map(updated), ...drafts];
+}
+
+const isOne = (a, b) => a && (b.name === undefined ? same(a.points, b.points) : a.name === b.name);
+
+function updated({ kind, saved, shape }) {
+  const hasChanges = shape && isUnsaved(shape) && !same(versionOf(shape), saved);
+  if (!hasChanges) return { id: shape?.id ?? ++lastId, kind, ...saved, saved, base: saved };
+  return { ...shape, saved, base: same(shape.sent, saved) ? saved : shape.base };
 }
 
 export function newShape(kind, points, others) {
   let number = 1;
   while (others.some(({ name }) => name === `${kind}${number}`)) number += 1;
-  return { kind, name: `${kind}${number}`, points, saved: null };
+  const name = KINDS[kind].named ? `${kind}${number}` : undefined;
+  return { id: ++lastId, kind, name, points, options: {}, saved: null, base: null };
 }
 
-/** Why `edgesight check` would refuse the shape, or "". */
+/** Why the daemon would refuse the shape, or "". It alone can judge the labels. */
 export function faultOf(shape, all) {
-  const { kind, name, points } = shape;
+  const { kind, name, points, options } = shape;
   if (kind === "line" && same(...points)) return "A line's ends must lie apart.";
   if (kind !== "line" && isFlat(points)) return "The corners lie on one line, so they enclose nothing.";
   if (points.length > MAX_POINTS) return `A shape has at most ${MAX_POINTS} corners.`;
-  if (kind === "mask" || shape.saved) return "";
+  if (!KINDS[kind].named) return "";
   if (!name) return "Give it a name.";
   if (/[/+#]|(?! )[\p{C}\p{Z}]/u.test(name)) return "A name can't hold / + # or invisible characters.";
-  const isTaken = all.some((other) => other !== shape && other.kind === kind && other.name === name);
+  if (typeof options.dwell === "string" || options.dwell < 0.1) return "The dwell time is in seconds, from 0.1.";
+  const [oneWay, otherWay] = Object.values(options.names ?? {});
+  if (oneWay && oneWay === otherWay) return "The two directions need different names.";
+  const isTaken = all.some((other) => other !== shape && other.kind === kind && [other.name, other.saved?.name].includes(name));
   return isTaken ? `Another ${kind} has that name.` : "";
 }
 

@@ -1,6 +1,6 @@
 // A new shape, from clicks on its corners or from one drag.
 
-import { addShape, change, editor } from "./editor.js";
+import { addShape, change, editor, step } from "./editor.js";
 import { pixelsApart } from "./overlay.js";
 import { rounded } from "./shapes.js";
 
@@ -12,14 +12,10 @@ const spanning = (kind, [x0, y0], [x1, y1]) =>
 export const canFinish = ({ kind, points }) => points.length >= (kind === "line" ? 2 : 3);
 
 /** With no point set yet, it places a shape in the middle, for the arrow keys to move. */
-export function finishSketch() {
+export function finishSketch(group) {
   const { kind, points } = editor.sketch;
   if (!points.length) addShape(kind, spanning(kind, [0.35, 0.65], [0.65, 0.35]));
-  else if (canFinish(editor.sketch)) addShape(kind, points);
-}
-
-export function undoPoint() {
-  amendSketch({ points: editor.sketch.points.slice(0, -1) });
+  else if (canFinish(editor.sketch)) addShape(kind, points, group);
 }
 
 export function hoverSketch(cursor) {
@@ -46,8 +42,9 @@ export function sketchGesture(from) {
 function addPoint(point) {
   const { kind, points } = editor.sketch;
   const closes = points.length && [points[0], points.at(-1)].some((end) => pixelsApart(end, point) < SAME_SPOT_PIXELS);
-  if (!closes) amendSketch({ points: [...points, rounded(point)] });
-  if (closes || kind === "line") finishSketch();
+  const group = {};
+  if (!closes) step({ sketch: { ...editor.sketch, points: [...points, rounded(point)] } }, group);
+  if (closes || kind === "line") finishSketch(group);
 }
 
 function amendSketch(changes) {

@@ -1,0 +1,120 @@
+// The selected shape's name and options, its TOML, and the buttons that save, delete and copy it.
+
+import { daemon } from "./daemon.js";
+import { byId, setText, setValue } from "./dom.js";
+import { amend, change, discard, editor } from "./editor.js";
+import { listIn, numberIn } from "./format.js";
+import { canRemoveCorner, removeCorner } from "./reshaping.js";
+import { deleteShape, saveShape } from "./saving.js";
+import { faultOf, isUnsaved, same, versionOf, wasChangedElsewhere } from "./shapes.js";
+import { tomlFor } from "./toml.js";
+
+const withOption = ({ options }, key, value) => ({ options: withKey(options, key, value) });
+
+const direction = (way) => ({
+  read: ({ options }) => options.names?.[way] ?? "",
+  write(shape, text) {
+    const names = withKey(shape.options.names, way, text || undefined);
+    return withOption(shape, "names", Object.keys(names).length ? names : undefined);
+  },
+});
+
+/** By the input's id: its text for a shape, and the changes that a text makes. */
+const FIELDS = {
+  name: { read: ({ name }) => name ?? "", write: (_, name) => ({ name }) },
+  labels: {
+    read: ({ options }) => options.labels?.join(", ") ?? "",
+    write: (shape, text) => withOption(shape, "labels", listIn(text)),
+  },
+  dwell: {
+    read: ({ options }) => String(options.dwell ?? ""),
+    write: (shape, text) => withOption(shape, "dwell", numberIn(text)),
+  },
+  left_to_right: direction("left_to_right"),
+  right_to_left: direction("right_to_left"),
+};
+
+let outcome = null; // of the last save, for as long as that shape stays as it was
+let isSending = false;
+
+for (const [id, { write }] of Object.entries(FIELDS)) {
+  byId(id).addEventListener("input", ({ target }) => {
+    amend(write(editor.selected, target.value.trim()), `${id} ${editor.selected.id}`);
+  });
+}
+byId("discard").addEventListener("click", discard);
+byId("flip").addEventListener("click", () => amend({ points: editor.selected.points.toReversed() }));
+byId("remove-corner").addEventListener("click", () => removeCorner(editor.corner));
+byId("save").addEventListener("click", () => send(saveShape));
+byId("delete").addEventListener("click", () => send(deleteShape));
+byId("copy").addEventListener("click", () => {
+  byId("source").open = true;
+  getSelection().selectAllChildren(byId("toml"));
+  // navigator.clipboard exists only under HTTPS and on localhost.
+  setText(byId("copy"), document.execCommand("copy") ? "Copied" : "Press Ctrl-C");
+});
+document.addEventListener("copy", copyWhole);
+
+export function drawForm({ config, selected: shape, shapes, corner }) {
+  byId("shape").hidden = !shape;
+  if (!shape) return;
+  for (const element of byId("shape").querySelectorAll("[data-kinds]")) {
+    element.hidden = !element.dataset.kinds.split(" ").includes(shape.kind);
+  }
+  for (const [id, { read, write }] of Object.entries(FIELDS)) {
+    // Text that means the same, such as "car," for "car", is still being typed.
+    if (read({ ...shape, ...write(shape, byId(id).value.trim()) }) !== read(shape)) setValue(byId(id), read(shape));
+  }
+  const toml = tomlFor(config, shape, shapes);
+  const [fault, canEdit] = [faultOf(shape, shapes), daemon.state.can_edit];
+  byId("remove-corner").hidden = corner === null || !canRemoveCorner(shape);
+  byId("discard").hidden = !isUnsaved(shape);
+  byId("save").hidden = !canEdit;
+  byId("save").disabled = Boolean(fault) || isSending || !isUnsaved(shape);
+  byId("delete").hidden = !canEdit || !shape.saved || isUnsaved(shape);
+  byId("delete").disabled = isSending;
+  byId("copy").disabled = toml.shapes.some((each) => faultOf(each, shapes));
+  byId("copy").classList.toggle("primary", !canEdit);
+  byId("source").open ||= !canEdit;
+  setText(byId("discard"), shape.saved ? "Discard changes" : "Discard");
+  setText(byId("copy"), "Copy TOML");
+  setText(byId("toml"), toml.text);
+  setText(byId("pasting"), toml.advice);
+  const [tone, text] = adviceFor(shape, fault, canEdit);
+  byId("advice").className = tone;
+  setText(byId("advice"), text);
+}
+
+function adviceFor(shape, fault, canEdit) {
+  if (fault) return ["bad", fault];
+  if (isSending) return ["", "Saving…"];
+  if (outcome?.id === shape.id && same(outcome.version, versionOf(shape))) return outcome.advice;
+  if (wasChangedElsewhere(shape)) return ["warn", "It was changed elsewhere meanwhile. Discard yours to see how."];
+  return ["", canEdit ? "" : "With edit = true under [web], this page could save it."];
+}
+
+async function send(action) {
+  const shape = editor.selected;
+  isSending = true;
+  drawForm(editor);
+  const advice = await action(shape).then(
+    () => ["good", "Saved."],
+    ({ message }) => ["bad", message],
+  );
+  [isSending, outcome] = [false, { id: shape.id, version: versionOf(shape), advice }];
+  drawForm(editor);
+}
+
+/** A selection loses its last newline, so the text is given outright, with one at each end. */
+function copyWhole(event) {
+  const selection = getSelection();
+  if (!editor.selected || selection.anchorNode !== byId("toml")) return;
+  const { text, shapes: copied } = tomlFor(editor.config, editor.selected, editor.shapes);
+  event.clipboardData.setData("text/plain", `\n${text}`);
+  event.preventDefault();
+  change({ shapes: editor.shapes.map((shape) => (copied.includes(shape) ? { ...shape, sent: versionOf(shape) } : shape)) });
+}
+
+function withKey(table, key, value) {
+  return Object.fromEntries(Object.entries({ ...table, [key]: value }).filter(([, each]) => each !== undefined));
+}

@@ -1,0 +1,177 @@
+"""The edits file: what may be written to it, what reads it, and what it survives."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tomli_w
+
+from edgesight import limits
+from edgesight.config.edits import Target, problems_of, read_edits, write_edits
+from edgesight.config.loading import load_config
+from edgesight.service.preflight import load_checked
+from tests.soak.parts import SmallDisk
+from tests.support.scene import still_life
+from tests.support.system import edgesight, wait_for
+from tests.web.yard import Yard
+
+FROZEN = Path(__file__).with_name("formats")
+TRIANGLE = [[0.1, 0.1], [0.9, 0.1], [0.9, 0.9]]
+HIDDEN = [[0.9, 0.0], [1.0, 0.0], [1.0, 0.1]]
+KILLED_WHILE_SAVING = """
+import os, signal, sys
+from pathlib import Path
+from edgesight.config.edits import Target, write_edits
+os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+write_edits(Path(sys.argv[1]), {Target("porch", "min_score"): 0.1})
+"""
+
+
+@pytest.fixture
+def config_with(tmp_path, colour_model):
+    """A config with a camera `porch`, whose state folder holds the frozen edits."""
+    (tmp_path / "state").mkdir()
+    shutil.copy(FROZEN / "edits-1.toml", tmp_path / "state" / "edits.toml")
+    source = str(still_life(tmp_path / "porch.jpg"))
+
+    def write(camera="porch", **keys):
+        usual = {"source": source, "privacy_masks": [HIDDEN], "zones": {"old": {"polygon": TRIANGLE}}}
+        tables = {"models": {"colours": colour_model}, "cameras": {camera: usual | keys}}
+        (tmp_path / "config.toml").write_text(tomli_w.dumps({"device": {"state_dir": "state"}, **tables}))
+        return tmp_path / "config.toml"
+
+    return write
+
+
+def test_format_1_is_read(config_with):
+    config = load_checked(config_with())
+    porch = config.cameras["porch"]
+    assert problems_of(config) == []
+    assert (list(porch.zones), porch.zones["all of it"].labels, porch.min_score) == (
+        ["all of it"],
+        ("red",),
+        {"red": 0.4},
+    )
+    assert (porch.lines["gate"].name_of("left_to_right"), len(porch.ignore), len(porch.motion_masks)) == (
+        "in",
+        1,
+        1,
+    )
+    assert [polygon[0] for polygon in porch.privacy_masks] == [(0.9, 0.0), (0.0, 0.0)]
+
+
+def test_replay_and_check_see_the_edits_and_name_one_that_no_longer_fits(config_with, tmp_path):
+    clip = tmp_path / "clip"
+    clip.mkdir()
+    for number in range(12):
+        still_life(clip / f"{number}.jpg")
+    config = config_with(groups={"cold": ["blue", "green"]})  # the line counts blue
+    checked, replayed = edgesight("check", "-c", config), edgesight("replay", clip, "-c", config)
+    assert (checked.returncode, replayed.returncode) == (0, 0)
+    assert "edits.toml" in checked.stdout
+    for run in (checked, replayed):
+        assert 'cameras.porch.lines.gate is set aside: labels: "blue" is counted as "cold"' in run.stderr
+    assert "all of it" in [json.loads(line).get("zone") for line in replayed.stdout.splitlines()]
+
+
+def test_edits_of_a_camera_that_has_gone_are_set_aside(config_with):
+    problems = problems_of(load_config(config_with("yard")))
+    assert len(problems) == 7
+    assert all('the config has no camera "porch"' in problem for problem in problems)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("format = 1\n[cameras", "not valid TOML"),
+        ("format = 2", "this release reads format 1"),
+        ("format = 1\ncameras = 3", "expected only `format`"),
+        ('format = 1\n[cameras.porch]\nsource = "other.jpg"', "can be set only in the config"),
+        ("format = 1\n[cameras.porch]\nzones = 3", "can be set only in the config"),
+        ("format = 1\n[cameras.porch.zones.a]\npolygon = [[0, 0]]", "3 to 256 points"),
+    ],
+)
+def test_a_bad_file_is_reported_and_the_config_stands(config_with, tmp_path, text, cause):
+    (tmp_path / "state" / "edits.toml").write_text(text)
+    config = load_checked(config_with())
+    assert cause in "".join(problems_of(config))
+    assert config.cameras == config.original.cameras
+
+
+def test_a_kill_during_a_save_leaves_the_old_edits_whole(config_with, tmp_path):
+    path = tmp_path / "state" / "edits.toml"
+    assert subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, path]).returncode == -signal.SIGKILL
+    assert len(list(path.parent.iterdir())) == 2
+    assert path.read_bytes() == (FROZEN / "edits-1.toml").read_bytes()
+    edits = read_edits(path) | {Target('a "b".é\\', "zones", "[c]"): {"polygon": TRIANGLE}}
+    write_edits(path, edits)
+    assert (read_edits(path), list(path.parent.iterdir())) == (edits, [path])
+
+
+@pytest.fixture(scope="module")
+def disk(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("edits")
+    disk = SmallDisk(folder / "state")
+    disk.folder = folder
+    yield disk
+    disk.close()
+
+
+@pytest.fixture(scope="module")
+def yard(disk, colour_model):
+    with Yard(disk.folder, colour_model, {"privacy_masks": [HIDDEN]}, prefix=disk.prefix) as yard:
+        assert yard.save("zones", "first", {"polygon": TRIANGLE, "labels": ["blue"]}).ok
+        yield yard
+
+
+def test_a_full_disk_refuses_the_save_and_leaves_the_old_edits_whole(yard, disk):
+    before, cameras = (disk.outside / "edits.toml").read_bytes(), yard.state()["cameras"]
+    disk.fill()
+    refusal = yard.save("zones", "second", {"polygon": TRIANGLE})
+    disk.free()
+    assert (refusal.status_code, "No space left" in refusal.text) == (503, True)
+    assert ((disk.outside / "edits.toml").read_bytes(), yard.state()["cameras"]) == (before, cameras)
+    assert yard.save("zones", "second", {"polygon": TRIANGLE}).ok
+
+
+def test_writes_that_may_not_be_made_change_nothing(yard, disk):
+    before, zone = (disk.outside / "edits.toml").read_bytes(), {"polygon": TRIANGLE}
+    as_form = {"data": "[]", "headers": {"Content-Type": "text/plain"}}
+    answers = [
+        (yard.save("zones", "a", zone, auth=None), 401, "password"),
+        (yard.save("zones", "a", zone, headers={"Origin": "https://other.example"}), 403, "Other sites"),
+        (yard.ask("api/edits", "POST", **as_form), 415, "application/json"),
+        (yard.save("zones", "a" * limits.WEB_BODY_BYTES, zone), 413, ""),
+        (yard.save("zones", "first", zone), 409, "changed elsewhere"),
+        (yard.save("source", None, "other.jpg"), 400, "only in the config"),
+        (yard.save("zones", "a/b", zone), 400, "can't hold"),
+        (yard.save("zones", "a\ud800", zone), 400, "control characters"),
+        (yard.save("zones", "a", {"polygon": [[0, 0], [640, 0], [640, 480]]}), 400, "fractions"),
+        (yard.save("zones", "a", zone | {"dwell": None}), 400, "TOML lacks"),
+        (yard.save("min_score", None, 70), 400, "50% is 0.5"),
+        (yard.save("min_area", None, 1, was=0), 400, "less than max_area"),
+        (yard.ask("api/edits", "POST", json={"camera": 1}), 400, "expected a list"),
+        (yard.ask("api/edits", "POST", json=[{"camera": 1}]), 400, "a change has"),
+    ]
+    for answer, status, words in answers:
+        assert (answer.status_code, words in answer.text) == (status, True), answer.text
+    assert (disk.outside / "edits.toml").read_bytes() == before
+
+
+def test_a_later_config_sets_an_edit_aside_and_without_edit_nothing_is_written(yard, disk):
+    camera = yard.tables["cameras"]["yard"] | {"groups": {"cold": ["blue"]}}
+    yard.daemon.reload(**yard.tables | {"cameras": {"yard": camera}})
+    wait_for(lambda: "zones.first is set aside" in yard.state()["stats"]["health"].get("problem", ""))
+    assert yard.save("zones", "third", {"polygon": TRIANGLE}).ok
+    assert Target("yard", "zones", "first") in read_edits(disk.outside / "edits.toml")
+
+    yard.daemon.reload(**yard.tables | {"web": yard.tables["web"] | {"edit": False}})
+    yard.wait_state(lambda state: not state["can_edit"])
+    assert "first" in dict(yard.state()["cameras"][0]["zones"])
+    assert yard.save("zones", "fourth", {"polygon": TRIANGLE}).status_code == 403
+    yard.daemon.reload(**yard.tables)
+    yard.wait_state(lambda state: state["can_edit"])

@@ -1,0 +1,87 @@
+"""A camera is set up in a browser, against the real daemon: with a mouse, and on a phone by touch."""
+
+import tomllib
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.daemon import BASE
+from tests.support.system import wait_for
+from tests.web.hands import DEVICES, Hand, field, wait_live
+from tests.web.yard import LOGIN, Yard
+
+AROUND_RED = ((0.05, 0.6), (0.35, 0.6), (0.35, 0.95), (0.05, 0.95))
+CONFIGURED = {"polygon": [[0.7, 0.6], [0.95, 0.6], [0.95, 0.95]], "labels": ["blue"]}
+NAME = "<b>drive é"
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_shapes_and_thresholds_are_saved_and_events_looked_back_on(device, tmp_path, colour_model, open_page):
+    with Yard(tmp_path, colour_model, {"zones": {"old": CONFIGURED}}, pictures={}) as yard:
+        config = yard.daemon.config_path.read_bytes()
+        page = open_page(yard.url, expected=("net::ERR_", "400"), http_credentials=LOGIN, **DEVICES[device])
+        hand, track = Hand(page, device), yard.wait_event(type="start", label="red")["track"]
+        wait_live(page)
+
+        hand.draw("Zone", *AROUND_RED, AROUND_RED[0])
+        for label, text in (("Name", NAME), ("Dwell time, in seconds", "0,5"), ("Labels", "rde")):
+            field(page, label).fill(text)
+        hand.press("Save")
+        expect(page.locator("#advice")).to_contain_text('has no label "rde"')
+        field(page, "Labels").fill("Red,")
+        hand.save()
+        assert yard.wait_event(type="dwell", zone=NAME)["track"] == track
+        expect(page.locator(".shape.zone.occupied .tag")).to_have_text(f"{NAME} · 1")
+
+        hand.draw("Line", (0.55, 0.95), (0.55, 0.05))
+        field(page, "Left to right is").fill("in")
+        field(page, "Right to left is").fill("out")
+        hand.save()
+        for step in range(16):
+            seen = yard.state()["stats"]["cameras"]["yard"]["frames"]
+            yard.camera.show(((0.3 + step / 40, 0.1, 0.45 + step / 40, 0.4), "green"))
+            wait_for(lambda seen=seen: yard.state()["stats"]["cameras"]["yard"]["frames"] > seen)
+        assert yard.wait_event(type="cross")["name"] == "in"
+        expect(page.locator(".crossing")).to_have_text(["in 1", "out 0"])
+
+        hand.draw("Mask", (0.4, 0.7), (0.5, 0.7), (0.5, 0.9), (0.4, 0.7))
+        hand.save()
+        hand.draw("Ignore", (0.8, 0.45), (0.95, 0.45), (0.95, 0.58), (0.8, 0.45))
+        hand.save()
+        hand.press("old")
+        hand.press("Delete")
+        expect(page.locator("#shapes button")).to_have_count(4)
+        hand.use(page.get_by_text("Thresholds", exact=True))
+        field(page, "Lowest score").fill("green = 0.6")
+        hand.press("Save thresholds")
+        expect(page.locator("#thresholds-advice")).to_have_text("Saved.")
+        assert not yard.events(type="end", track=track)
+        assert yard.daemon.config_path.read_bytes() == config
+        edits = tomllib.loads((yard.state_dir / "edits.toml").read_text())["cameras"]["yard"]
+        assert (edits["min_score"], edits["zones"]["old"], edits["zones"][NAME]["dwell"]) == (
+            {"green": 0.6},
+            False,
+            0.5,
+        )
+        assert len(edits["motion_masks"]) == len(edits["ignore"]) == 1
+
+        yard.restart()
+        page.reload()
+        yard.wait_event(type="enter", zone=NAME)
+        expect(page.locator(".crossing")).to_have_text(["in 1", "out 0"])
+        page.get_by_label("Events of camera").select_option("yard")
+        page.get_by_label("Events of label").select_option("green")
+        expect(page.locator("#events b", has_text="red")).to_have_count(0)
+        crossing = page.locator("#events li.cross button")
+        hand.use(crossing)
+        for image in (crossing.locator("img"), page.locator("#full-picture")):
+            wait_for(lambda image=image: image.evaluate("image => image.naturalWidth"))
+        assert page.locator("#full-picture").evaluate("image => image.naturalWidth") == 480
+        hand.press("Close")
+
+        hand.use(page.get_by_text("Changes to the config"))
+        hand.press("Revert zone old")
+        expect(page.locator("#shapes")).to_contain_text("old")
+        yard.subscriber.wait(f"{BASE}/yard/zone/old/#")
+        assert page.evaluate("() => document.documentElement.scrollWidth") <= page.viewport_size["width"]
+        assert "Traceback" not in yard.daemon.log
