@@ -21,6 +21,8 @@ FRAME_PIXELS = 4096 * 4096
 CAMERAS = 64
 POLYGON_POINTS = 256
 WATCHED_PICTURES = 50_000
+STATES = 100  # for one camera
+TAUGHT_CLASSES, TAUGHT_PICTURES = 100, 2000
 COMMAND_BYTES = 1 * KIB
 REQUEST_BYTES = 8 * MIB
 WAITING_REQUESTS = 8  # for each served model
@@ -33,6 +35,7 @@ WEB_TIMEOUT_SECONDS = 10  # for a whole request to arrive, or for any of an answ
 WEB_EVENTS = 500
 WEB_THUMBNAILS = 40
 EDITS = 500
+PAGE_CLASSES, PAGE_EXAMPLES = 10, 200  # of one state that is taught there
 
 
 def describe_size(size: int) -> str:

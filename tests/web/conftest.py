@@ -1,5 +1,8 @@
 import pytest
 
+from edgesight.errors import Unavailable
+from edgesight.models.catalogue import catalogue_files
+from edgesight.teaching.training import DEFAULT_BASE
 from tests.support.browser import chromium
 from tests.web.site import Site
 
@@ -15,6 +18,15 @@ def make_site():
     yield make
     for site in sites:
         site.server.close()
+
+
+@pytest.fixture
+def base_model():
+    """What the daemon builds a taught model on."""
+    try:
+        catalogue_files(DEFAULT_BASE)
+    except Unavailable as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture
@@ -40,7 +52,8 @@ def open_page(browser):
             if message.type in ("error", "warning") and not any(text in message.text for text in harmless):
                 errors.append(message.text)
 
-        contexts.append(browser.new_context(permissions=["clipboard-read"], **options))
+        permissions = ["clipboard-read"] if browser.browser_type.name == "chromium" else None
+        contexts.append(browser.new_context(permissions=permissions, **options))
         page = contexts[-1].new_page()
         page.set_default_timeout(60_000)
         page.on("console", note)

@@ -12,8 +12,10 @@ import tomli_w
 
 from edgesight import limits
 from edgesight.config.edits import Target, problems_of, read_edits, write_edits
-from edgesight.config.loading import load_config
+from edgesight.config.loading import config_from_table, load_config
+from edgesight.models.catalogue import DEFAULT_DETECTOR
 from edgesight.service.preflight import load_checked
+from edgesight.web.examples import Examples
 from tests.soak.parts import SmallDisk
 from tests.support.scene import still_life
 from tests.support.system import edgesight, wait_for
@@ -64,6 +66,19 @@ def test_format_1_is_read(config_with):
     assert [polygon[0] for polygon in porch.privacy_masks] == [(0.9, 0.0), (0.0, 0.0)]
 
 
+def test_examples_of_format_1_are_read_and_a_damaged_model_is_passed_over(config_with, tmp_path):
+    folder = tmp_path / "state" / "taught" / "00c0ffee"
+    folder.mkdir(parents=True)
+    shutil.copy(FROZEN / "examples-1.json", folder / "examples.json")
+    for file in ("00000000000a.jpg", "00000000000b.jpg", "00000000000c.jpg"):
+        still_life(folder / file)
+    (folder / "model-0.tflite").write_bytes(b"half a model")
+    config = load_checked(config_with())
+    examples = Examples(config.taught[Target("porch", "states", "garage")], tmp_path / "state")
+    assert [each.label for each in examples.in_use()] == ["open", "closed"]
+    assert (len(examples.all()), config.cameras["porch"].states, problems_of(config)) == (3, {}, [])
+
+
 def test_replay_and_check_see_the_edits_and_name_one_that_no_longer_fits(config_with, tmp_path):
     clip = tmp_path / "clip"
     clip.mkdir()
@@ -78,9 +93,14 @@ def test_replay_and_check_see_the_edits_and_name_one_that_no_longer_fits(config_
     assert "all of it" in [json.loads(line).get("zone") for line in replayed.stdout.splitlines()]
 
 
+def test_a_model_that_outlines_is_not_taken_for_the_cameras(tmp_path):
+    table = {"cameras": {"porch": {"source": "/dev/video0"}}, "models": {"sam": {"name": "sam2.1-tiny"}}}
+    assert config_from_table(table, tmp_path).cameras["porch"].model == DEFAULT_DETECTOR
+
+
 def test_edits_of_a_camera_that_has_gone_are_set_aside(config_with):
     problems = problems_of(load_config(config_with("yard")))
-    assert len(problems) == 7
+    assert len(problems) == 8
     assert all('the config has no camera "porch"' in problem for problem in problems)
 
 
@@ -140,6 +160,7 @@ def test_a_full_disk_refuses_the_save_and_leaves_the_old_edits_whole(yard, disk)
 
 def test_writes_that_may_not_be_made_change_nothing(yard, disk):
     before, zone = (disk.outside / "edits.toml").read_bytes(), {"polygon": TRIANGLE}
+    state = {"box": [0, 0, 1, 1], "classes": ["a", "b"], "examples": "00c0ffee"}
     as_form = {"data": "[]", "headers": {"Content-Type": "text/plain"}}
     answers = [
         (yard.save("zones", "a", zone, auth=None), 401, "password"),
@@ -152,6 +173,16 @@ def test_writes_that_may_not_be_made_change_nothing(yard, disk):
         (yard.save("zones", "a\ud800", zone), 400, "control characters"),
         (yard.save("zones", "a", {"polygon": [[0, 0], [640, 0], [640, 480]]}), 400, "fractions"),
         (yard.save("zones", "a", zone | {"dwell": None}), 400, "TOML lacks"),
+        (yard.save("states", "a", state | {"examples": "../x"}), 400, "8 hex digits"),
+        (yard.save("states", "a", state | {"classes": ["a", "../b"]}), 400, "holds a /"),
+        (yard.save("states", "a", state | {"classes": ["a", "A"]}), 400, "different ones"),
+        (yard.save("states", "a", {"examples": "00c0ffee"}), 400, "required"),
+        (yard.save("states", "a", {"model": "colours"}), 400, "needs a classifier"),
+        (
+            yard.ask("api/examples", "POST", json={"camera": "yard", "name": "a", "remove": "b"}),
+            400,
+            "not a state",
+        ),
         (yard.save("min_score", None, 70), 400, "50% is 0.5"),
         (yard.save("min_area", None, 1, was=0), 400, "less than max_area"),
         (yard.ask("api/edits", "POST", json={"camera": 1}), 400, "expected a list"),
@@ -173,5 +204,6 @@ def test_a_later_config_sets_an_edit_aside_and_without_edit_nothing_is_written(y
     yard.wait_state(lambda state: not state["can_edit"])
     assert "first" in dict(yard.state()["cameras"][0]["zones"])
     assert yard.save("zones", "fourth", {"polygon": TRIANGLE}).status_code == 403
+    assert yard.ask("api/examples", "POST", json={}).status_code == 403
     yard.daemon.reload(**yard.tables)
     yard.wait_state(lambda state: state["can_edit"])

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from edgesight import limits
 from edgesight.config.document import ConfigErrors, Document
-from edgesight.config.schema import CameraConfig, Config
+from edgesight.config.schema import CameraConfig, Config, ModelConfig
 from edgesight.config.structuring import structure
-from edgesight.config.validation import ModelSummary, fit_to_model, validate
+from edgesight.config.taught import TaughtState, is_taught, parse_taught
+from edgesight.config.validation import ModelSummary, check_name, fit_to_model, validate
 from edgesight.errors import BadKey, EdgesightError, InputError, Unavailable
 from edgesight.files import write_atomically
 
@@ -22,7 +23,7 @@ HEADER = """\
 # Saved on edgesight's live page. Each key or table here takes the place of the config's.
 # `NAME = false` removes one of the config's, and `privacy_masks` add to the config's.
 """
-TABLES = ("zones", "lines")
+TABLES = ("zones", "lines", "states")
 KEYS = (
     *("motion_masks", "privacy_masks", "ignore"),
     *("labels", "min_score", "min_area", "max_area", "motion_sensitivity"),
@@ -61,6 +62,7 @@ class EditedConfig(Config):
     edits_file: Path
     edits: Edits
     set_aside: Mapping[Target, str]  # the edits that don't fit the config, each with the cause
+    taught: Mapping[Target, TaughtState]  # with a model or not yet
     unreadable: str | None = None  # why the whole file is set aside
 
     @property
@@ -78,6 +80,11 @@ def edits_path(config: Config) -> Path:
 def original_of(config: Config) -> Config:
     """The config as its own file has it."""
     return config.original if isinstance(config, EditedConfig) else config
+
+
+def taught_of(config: Config) -> Mapping[Target, TaughtState]:
+    """The states that are taught on the page."""
+    return config.taught if isinstance(config, EditedConfig) else {}
 
 
 def problems_of(config: Config) -> list[str]:
@@ -99,31 +106,49 @@ def with_saved_edits(config: Config, check: Check | None = None, folder: Path | 
 def with_edits(config: Config, edits: Edits, path: Path, check: Check | None = None) -> EditedConfig:
     """`check` is as for `load_config`. With none, only labels are checked against the models."""
     edited = config = original_of(config)
-    set_aside: dict[Target, str] = {}
+    owners = {str(value["examples"]): target for target, value in edits.items() if is_taught(value)}
+    set_aside = {
+        target: "another state has the same `examples`"
+        for target, value in edits.items()
+        if is_taught(value) and owners[str(value["examples"])] != target
+    }
     for camera in dict.fromkeys(target.camera for target in edits):
-        own = {target: value for target, value in edits.items() if target.camera == camera}
+        own = {
+            target: value
+            for target, value in edits.items()
+            if target.camera == camera and target not in set_aside
+        }
         if camera in config.cameras:
-            edited, refused = _edit_camera(edited, camera, own, check or _check_labels)
+            edited, refused = _edit_camera(edited, camera, own, path.parent, check or _check_labels)
         else:
             refused = dict.fromkeys(own, f'the config has no camera "{camera}"')
         set_aside |= refused
     tables = {field.name: getattr(edited, field.name) for field in fields(Config)}
-    return EditedConfig(**tables, original=config, edits_file=path, edits=edits, set_aside=set_aside)
+    taught = {
+        target: parse_taught(str(target), edits[target])
+        for target in owners.values()
+        if target not in set_aside
+    }
+    return EditedConfig(
+        **tables, taught=taught, original=config, edits_file=path, edits=edits, set_aside=set_aside
+    )
 
 
-def _edit_camera(config: Config, name: str, edits: Edits, check: Check) -> tuple[Config, dict[Target, str]]:
+def _edit_camera(
+    config: Config, name: str, edits: Edits, folder: Path, check: Check
+) -> tuple[Config, dict[Target, str]]:
     """Takes all the edits if they fit together, and else those that fit one after another."""
-    edited, faults = _try(config, name, edits, check)
+    edited, faults = _try(config, name, edits, folder, check)
     if not faults:
         return edited, {}
     # Such as a source that has gone since the config was loaded, which is no fault of an edit.
-    earlier = {str(fault) for fault in _try(config, name, {}, check)[1]}
+    earlier = {str(fault) for fault in _try(config, name, {}, folder, check)[1]}
     taken: dict[Target, Any] = {}
     refused: dict[Target, str] = {}
     edited = config
     for target in (*edits, *edits):  # twice, as `min_area` may fit only once `max_area` is taken
         if target not in taken:
-            attempt, faults = _try(config, name, taken | {target: edits[target]}, check)
+            attempt, faults = _try(config, name, taken | {target: edits[target]}, folder, check)
             if causes := [_describe(fault, target) for fault in faults if str(fault) not in earlier]:
                 refused[target] = "; ".join(causes)
             else:
@@ -137,11 +162,14 @@ def _describe(fault: BadKey, target: Target) -> str:
     return f"{key}: {fault.cause}" if key else fault.cause
 
 
-def _try(config: Config, name: str, edits: Edits, check: Check) -> tuple[Config, list[BadKey]]:
+def _try(config: Config, name: str, edits: Edits, folder: Path, check: Check) -> tuple[Config, list[BadKey]]:
     """The config with these edits of one camera, and what is wrong with that camera then."""
     errors, camera = ConfigErrors(), config.cameras[name]
     for target, value in edits.items():
         with errors.catching(str(target)):
+            if target.key == "states" and target.name is not None and is_taught(value):
+                value, added = _as_configured(target, value, folder)
+                config = replace(config, models=config.models | added)
             camera = _put(camera, target, value)
     models = {key: model for key, model in config.models.items() if key in camera.model_names}
     alone = replace(config, cameras={name: camera}, models=models)
@@ -149,6 +177,17 @@ def _try(config: Config, name: str, edits: Edits, check: Check) -> tuple[Config,
         errors.add(fault.key, fault.cause)
     camera = check(alone, errors).cameras[name]
     return replace(config, cameras=config.cameras | {name: camera}), errors.found
+
+
+def _as_configured(target: Target, table: dict[str, Any], folder: Path) -> tuple[Any, dict[str, ModelConfig]]:
+    """A taught state as the config would have it, and its model."""
+    state, name = parse_taught(str(target), table), target.name or ""
+    for fault in check_name(str(target), name):
+        raise fault
+    if (path := state.model_file(folder)) is None:
+        return REMOVED, {}
+    model = f"{name[: limits.NAME_LENGTH - 9]}-{state.examples}"
+    return {"model": model, "box": list(state.box)}, {model: ModelConfig(path=path, optimize=False)}
 
 
 def _put(camera: CameraConfig, target: Target, value: Any) -> CameraConfig:

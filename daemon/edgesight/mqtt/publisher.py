@@ -64,6 +64,12 @@ class Publisher:
                 for name, line in (known.lines if known else {}).items()
             }
 
+    def states(self, camera: str) -> dict[str, str]:
+        """The labels that a camera's states last had."""
+        with (session := self._session).lock:
+            known = session.outbox.state.cameras.get(camera)
+            return dict(known.states) if known else {}
+
     def receipts(self, camera: str) -> list[str]:
         """The keys of the files that a watching camera has analysed."""
         with (session := self._session).lock:

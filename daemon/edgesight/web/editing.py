@@ -1,5 +1,6 @@
 """Saves what is changed on the page, and describes each camera's shapes and settings to it."""
 
+import shutil
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from edgesight import limits
 from edgesight.config import edits as saved
 from edgesight.config.edits import EditedConfig, Edits, Target
 from edgesight.config.schema import Config
+from edgesight.config.taught import is_taught
 from edgesight.errors import InputError
 from edgesight.results import to_plain
 from edgesight.web.daemon_view import DaemonView
@@ -53,18 +55,17 @@ class Editor:
             self._refuse_faults(config, edits, changes)
             saved.write_edits(path, edits)
             self._daemon.apply_edits()
+            kept = {str(value["examples"]) for value in edits.values() if is_taught(value)}
+            for state in saved.taught_of(config).values():
+                if state.examples not in kept:
+                    shutil.rmtree(state.folder(path.parent), ignore_errors=True)
 
     def _refuse_faults(self, config: Config, edits: Edits, changes: Sequence[Change]) -> None:
         if len(edits) > limits.EDITS:
             raise InputError(f"more than the limit of {limits.EDITS} edits; move some to the config")
         changed = {change.target for change in changes}
         earlier = config.set_aside.keys() - changed if isinstance(config, EditedConfig) else set()
-        cameras = {target.camera for target in changed}
-        checked = {
-            target: value
-            for target, value in edits.items()
-            if target.camera in cameras and target not in earlier
-        }
+        checked = {target: value for target, value in edits.items() if target not in earlier}
         for target, cause in saved.with_edits(
             config, checked, saved.edits_path(config), self._daemon.check
         ).set_aside.items():
@@ -115,7 +116,7 @@ def shown_value(config: Config, target: Target) -> Any:
     """What the page shows for a target, and may change. The config's own privacy masks are not among it."""
     if not target.is_editable:
         return None
-    value = target.value_in(config)
+    value: Any = saved.taught_of(config).get(target) or target.value_in(config)
     if target.key == "privacy_masks" and value:
         value = value[len(target.value_in(saved.original_of(config))) :]
     return to_plain(value)
@@ -124,9 +125,13 @@ def shown_value(config: Config, target: Target) -> Any:
 def describe_camera(config: Config, name: str) -> dict[str, Any]:
     """A camera's editable keys and tables, as its config would spell them."""
     camera = config.cameras[name]
+    names = {key: list(getattr(camera, key)) for key in saved.TABLES}
+    taught = [target.name for target in saved.taught_of(config) if target.camera == name]
+    names["states"] = [*(each for each in camera.states if each not in taught), *taught]
     return {
         "name": name,
-        "model": camera.model,
+        "model": camera.main_model,
+        "models": sorted(camera.model_names, key=lambda model: (model != camera.main_model, model)),
         "anchor": camera.anchor,
         "fps": camera.fps,
         "watch": camera.watch,
@@ -134,7 +139,7 @@ def describe_camera(config: Config, name: str) -> dict[str, Any]:
         "configured_privacy_masks": saved.original_of(config).cameras[name].privacy_masks,
         **{key: shown_value(config, Target(name, key)) for key in saved.KEYS},
         **{
-            key: [[each, shown_value(config, Target(name, key, each))] for each in getattr(camera, key)]
+            key: [[each, shown_value(config, Target(name, key, each))] for each in names[key]]
             for key in saved.TABLES
         },
     }

@@ -41,7 +41,7 @@ class Cutout:
     """An event's thumbnail, encoded when first asked for."""
 
     serial: int
-    track: str | None
+    subject: tuple[str, str | None, str | None]  # its camera, and its track or its state
     pixels: Array
 
     @cached_property
@@ -85,11 +85,12 @@ class RecentEvents:
             is_shown = event.type not in LATE_EVENTS and len(events) - index <= limits.WEB_THUMBNAILS
             pixels = _cut_out(picture, event.box) if picture and is_shown else None
             brief = replace(event, classes=event.classes and event.classes[:1], segments=None, poses=None)
+            subject = camera, event.track, event.state
             with self._lock:
                 self._serial += 1
                 if pixels is not None:
-                    self._cutouts.append(Cutout(self._serial, event.track, pixels))
-                snapshot = next((c.serial for c in reversed(self._cutouts) if c.track == event.track), None)
+                    self._cutouts.append(Cutout(self._serial, subject, pixels))
+                snapshot = next((c.serial for c in reversed(self._cutouts) if c.subject == subject), None)
                 entry = to_plain(brief) | {"serial": self._serial, "camera": camera, "snapshot": snapshot}
                 self._entries.append(entry)
                 if self._file:

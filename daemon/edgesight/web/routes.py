@@ -19,8 +19,9 @@ from edgesight.results import to_plain
 from edgesight.web.access import AccessControl
 from edgesight.web.daemon_view import DaemonView
 from edgesight.web.editing import Conflict, Editor, describe_camera, describe_edits, parse_changes
-from edgesight.web.history import RecentEvents
+from edgesight.web.history import CUTOUT_SIDE, RecentEvents
 from edgesight.web.live import PREVIEW_SIDE, LiveViews, ShownViews, View, ViewerLimit
+from edgesight.web.trainer import Trainer
 
 STATIC = Path(__file__).with_name("static")
 PACKET = "application/octet-stream"
@@ -30,14 +31,14 @@ _URL = re.compile(r"\b[a-z][a-z0-9+]*://\S*[^\s.,:;'\")]", re.IGNORECASE)
 
 
 def make_app(
-    config: WebConfig, daemon: DaemonView, views: LiveViews, events: RecentEvents
+    config: WebConfig, daemon: DaemonView, views: LiveViews, events: RecentEvents, trainer: Trainer
 ) -> WSGIApplication:
     """The WSGI application for the page, its API and the metrics."""
     app = falcon.App(middleware=[AccessControl(config)])
     app.set_error_serializer(_as_text)
     app.add_error_handler(EdgesightError, _refuse)
     shown = ShownViews(config.max_viewers)
-    status = _Status(daemon, views, events)
+    status = _Status(daemon, views, events, trainer)
     pictures = _Pictures(daemon, views, events, ViewerLimit(config.max_viewers), shown)
     app.add_route("/", _Page())
     app.add_static_route("/static", STATIC)
@@ -51,6 +52,7 @@ def make_app(
     app.add_route("/pictures/{name:path}", _SavedPictures(daemon))
     app.add_route("/api/outline", _Outlines(daemon, shown))
     app.add_route("/api/edits", _Edits(daemon, status))
+    app.add_route("/api/examples", _Examples(daemon, trainer, shown, status))
     return app
 
 
@@ -62,8 +64,8 @@ class _Page:
 
 
 class _Status:
-    def __init__(self, daemon: DaemonView, views: LiveViews, events: RecentEvents) -> None:
-        self._daemon, self._views, self._events = daemon, views, events
+    def __init__(self, daemon: DaemonView, views: LiveViews, events: RecentEvents, trainer: Trainer) -> None:
+        self._daemon, self._views, self._events, self._trainer = daemon, views, events, trainer
 
     def on_get_health(self, req: Request, resp: Response) -> None:
         resp.content_type = falcon.MEDIA_TEXT
@@ -82,7 +84,8 @@ class _Status:
             "stats": _without_addresses(to_plain(self._daemon.stats())),
             "cameras": [describe_camera(config, name) for name in config.cameras],
             "edits": describe_edits(config),
-            "can_edit": bool(config.web and config.web.edit),
+            "can_edit": _can_edit(self._daemon),
+            "taught": [_without_address(each) for each in self._trainer.described()],
             "delays": {name: self._delay(name, camera) for name, camera in config.cameras.items()},
             "totals": {name: self._daemon.line_totals(name) for name in config.cameras},
             "outliner": outliner and outliner.name,
@@ -120,7 +123,7 @@ class _Pictures:
         if not self._viewers.take(viewer := req.get_param("viewer", required=True)):
             raise falcon.HTTPTooManyRequests(description="Too many people are watching. Waiting.")
         view = self._views.wait_for_other(camera, seen, WAIT_SECONDS)
-        if view and self._daemon.outliner():
+        if view and (self._daemon.outliner() or _can_edit(self._daemon)):
             self._shown.add(viewer, view)
         _answer(resp, PACKET, view.packet() if view else None)
 
@@ -180,8 +183,35 @@ class _Edits:
         self._status.on_get_state(req, resp)
 
 
+class _Examples:
+    def __init__(self, daemon: DaemonView, trainer: Trainer, shown: ShownViews, status: _Status) -> None:
+        self._daemon, self._trainer, self._shown, self._status = daemon, trainer, shown, status
+        self._lock = threading.Lock()
+
+    def on_get(self, req: Request, resp: Response) -> None:
+        camera, name, file = (req.get_param(key, required=True) for key in ("camera", "name", "file"))
+        _answer(resp, falcon.MEDIA_JPEG, self._trainer.examples_of(camera, name).crop(file, CUTOUT_SIDE))
+
+    def on_post(self, req: Request, resp: Response) -> None:
+        _require_edit(self._daemon)
+        with self._lock:
+            match _body(req):
+                case {"camera": str(camera), "name": str(name), "label": str(label)}:
+                    self._trainer.examples_of(camera, name).add(label, _shown_view(req, self._shown).picture)
+                case {"camera": str(camera), "name": str(name), "remove": str(file)}:
+                    self._trainer.examples_of(camera, name).remove(file)
+                case _:
+                    raise InputError("expected a camera, a state's name, and a `label` or a file to `remove`")
+        self._trainer.wake()
+        self._status.on_get_state(req, resp)
+
+
+def _can_edit(daemon: DaemonView) -> bool:
+    return bool((web := daemon.config.web) and web.edit)
+
+
 def _require_edit(daemon: DaemonView) -> None:
-    if not ((web := daemon.config.web) and web.edit):
+    if not _can_edit(daemon):
         raise falcon.HTTPForbidden(description="Nothing can be saved without `edit = true` under [web].")
 
 
@@ -211,7 +241,7 @@ def _point(value: Any) -> Point:
 
 def _refuse(req: Request, resp: Response, error: EdgesightError, params: dict[str, Any]) -> None:
     status = 409 if isinstance(error, Conflict) else 400 if isinstance(error, InputError) else 503
-    raise falcon.HTTPError(status, description=_withhold(str(error)))
+    raise falcon.HTTPError(status, description=_withhold(str(error)).encode(errors="replace").decode())
 
 
 def _answer(resp: Response, content_type: str, content: bytes | None) -> None:
@@ -228,9 +258,13 @@ def _as_text(req: Request, resp: Response, error: falcon.HTTPError) -> None:
 def _without_addresses(stats: dict[str, Any]) -> dict[str, Any]:
     sections = stats["mqtt"], stats["outbox"], stats["health"], *stats["health"]["parts"]
     for part in (*stats["cameras"].values(), *stats["models"].values(), *sections):
-        for key in part.keys() & {"problem", "reason", "cause"}:
-            part[key] = _withhold(part[key])
+        _without_address(part)
     return stats
+
+
+def _without_address(part: dict[str, Any]) -> dict[str, Any]:
+    part.update({key: _withhold(part[key]) for key in part.keys() & {"problem", "reason", "cause"}})
+    return part
 
 
 def _withhold(text: str) -> str:

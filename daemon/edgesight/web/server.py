@@ -20,6 +20,7 @@ from edgesight.web.daemon_view import DaemonView
 from edgesight.web.history import RecentEvents
 from edgesight.web.live import LiveViews
 from edgesight.web.routes import make_app
+from edgesight.web.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,8 @@ class WebServer:
         self._config = config
         self._views = LiveViews()
         self._events = RecentEvents()
-        self._app = make_app(config, daemon, self._views, self._events)
+        self._trainer = Trainer(daemon)
+        self._app = make_app(config, daemon, self._views, self._events, self._trainer)
 
     def start(self) -> None:
         """Raises EdgesightError if the port can't be had."""
@@ -48,10 +50,12 @@ class WebServer:
     def configure(self, config: Config) -> None:
         """Follow the tables other than [web]."""
         self._events.keep_in(config.device.state_dir if config.pictures else None)
+        self._trainer.wake()
 
     def close(self) -> None:
         self._views.close()
         self._listener.close()
+        self._trainer.close()
         self._events.keep_in(None)
 
     def observe(self, camera: str, frame: Frame | None, report: Report) -> None:

@@ -27,6 +27,13 @@ export const fetchOutline = (seen, prompt) =>
 /** Gives the daemon's state once the changes apply. */
 export const postEdits = (changes) => ask("api/edits", {}, asJson, changes);
 
+export const exampleUrl = (example) => `api/examples?${new URLSearchParams(example)}`;
+
+/** The view numbered `seen` becomes an example. Like `deleteExample`, it gives the daemon's state. */
+export const postExample = (seen, lesson) => ask("api/examples", { viewer: VIEWER, seen }, asJson, lesson);
+
+export const deleteExample = ({ camera, name, file }) => ask("api/examples", {}, asJson, { camera, name, remove: file });
+
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 /** Calls `step` again and again, but not while the page is hidden: then the daemon has nothing to encode. */

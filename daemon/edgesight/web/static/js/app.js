@@ -10,14 +10,16 @@ import { drawForm } from "./form.js";
 import { drawHealth, drawVerdict } from "./health.js";
 import "./input.js";
 import { onDelay, setTrouble, watchCamera, watched } from "./live.js";
-import { drawMarkings, showTotals } from "./markings.js";
+import { drawMarkings, showFigures } from "./markings.js";
 import { onResize } from "./overlay.js";
 import { drawSettings } from "./settings.js";
 import { cameraStatus } from "./status.js";
+import { drawTeaching } from "./teaching.js";
 
 onChange(drawMarkings);
 onChange(drawDrawers);
 onChange(drawForm);
+onChange(drawTeaching);
 onResize(() => drawMarkings(editor));
 onDaemon(draw);
 onDelay(draw);
@@ -36,7 +38,9 @@ function draw() {
   setTrouble(camera ? cameraStatus(name).notice : "No camera is configured.", lost?.message);
   editCamera(camera);
   offerTools(state);
-  showTotals(state.totals[name] ?? {});
+  showFigures(lost ? {} : { totals: state.totals[name], answers: state.stats.cameras[name]?.states });
+  drawForm(editor);
+  drawTeaching();
   drawCameras(state.cameras, camera);
   drawSettings(state, camera);
   followEvents(state);

@@ -13,6 +13,7 @@ const GUIDES = {
   mask: () => `${CORNERS} Motion under a mask is ignored.`,
   ignore: (anchor) => `${CORNERS} An object starts no track while ${anchor} is here.`,
   privacy: () => `${CORNERS} It is blanked before any model, picture or page sees it.`,
+  state: () => "Drag a box around a door, a gate or a parking space, or tap two opposite corners.",
   outline: () => "Tap an object to outline it.",
 };
 
@@ -30,8 +31,8 @@ byId("cancel").addEventListener("click", () => chooseTool(null));
 byId("undo").addEventListener("click", undo);
 byId("redo").addEventListener("click", redo);
 
-export function offerTools({ outliner }) {
-  for (const [tool, isOffered] of Object.entries({ outline: outliner })) {
+export function offerTools({ outliner, can_edit: canEdit }) {
+  for (const [tool, isOffered] of Object.entries({ outline: outliner, state: canEdit })) {
     tools.find(({ dataset }) => dataset.tool === tool).hidden = !isOffered;
     if (!isOffered && editor.tool === tool) chooseTool(null);
   }

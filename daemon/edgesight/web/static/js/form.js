@@ -7,6 +7,7 @@ import { listIn, numberIn } from "./format.js";
 import { canRemoveCorner, removeCorner } from "./reshaping.js";
 import { deleteShape, saveShape } from "./saving.js";
 import { faultOf, isUnsaved, same, versionOf, wasChangedElsewhere } from "./shapes.js";
+import { mayForget } from "./teaching.js";
 import { tomlFor } from "./toml.js";
 
 const withOption = ({ options }, key, value) => ({ options: withKey(options, key, value) });
@@ -25,6 +26,10 @@ const FIELDS = {
   labels: {
     read: ({ options }) => options.labels?.join(", ") ?? "",
     write: (shape, text) => withOption(shape, "labels", listIn(text)),
+  },
+  classes: {
+    read: ({ options }) => options.classes?.join(", ") ?? "",
+    write: (shape, text) => withOption(shape, "classes", listIn(text.normalize()) ?? []),
   },
   dwell: {
     read: ({ options }) => String(options.dwell ?? ""),
@@ -46,7 +51,10 @@ byId("discard").addEventListener("click", discard);
 byId("flip").addEventListener("click", () => amend({ points: editor.selected.points.toReversed() }));
 byId("remove-corner").addEventListener("click", () => removeCorner(editor.corner));
 byId("save").addEventListener("click", () => send(saveShape));
-byId("delete").addEventListener("click", () => send(deleteShape));
+byId("delete").addEventListener("click", () => {
+  const { kind, name } = editor.selected;
+  if (kind !== "state" || mayForget(editor.config.name, name)) send(deleteShape);
+});
 byId("copy").addEventListener("click", () => {
   byId("source").open = true;
   getSelection().selectAllChildren(byId("toml"));
@@ -75,9 +83,12 @@ export function drawForm({ config, selected: shape, shapes, corner }) {
   byId("delete").disabled = isSending;
   byId("copy").disabled = toml.shapes.some((each) => faultOf(each, shapes));
   byId("copy").classList.toggle("primary", !canEdit);
+  const isTaught = Boolean(shape.options.examples); // the config has no keys for that
+  byId("naming-classes").hidden = !isTaught;
+  byId("copy").hidden = byId("source").hidden = isTaught;
   byId("source").open ||= !canEdit;
   setText(byId("discard"), shape.saved ? "Discard changes" : "Discard");
-  setText(byId("copy"), "Copy TOML");
+  if (byId("toml").textContent !== toml.text) setText(byId("copy"), "Copy TOML");
   setText(byId("toml"), toml.text);
   setText(byId("pasting"), toml.advice);
   const [tone, text] = adviceFor(shape, fault, canEdit);
@@ -101,7 +112,8 @@ async function send(action) {
     () => ["good", "Saved."],
     ({ message }) => ["bad", message],
   );
-  [isSending, outcome] = [false, { id: shape.id, version: versionOf(shape), advice }];
+  const present = editor.shapes.find(({ id }) => id === shape.id); // the daemon may have respelt a label
+  [isSending, outcome] = [false, { id: shape.id, version: versionOf(present && !isUnsaved(present) ? present : shape), advice }];
   drawForm(editor);
 }
 

@@ -33,9 +33,9 @@ function verdictOn({ stats, cameras }) {
   return stats.health.state === "starting" ? ["Starting", ""] : ["All is well", "good"];
 }
 
-function cameraCard({ name, model }, camera) {
+function cameraCard({ name, models }, camera) {
   const status = cameraStatus(name);
-  const usage = html("p", { class: "reason" }, `Model: ${model}`);
+  const usage = html("p", { class: "reason" }, `${models.length > 1 ? "Models" : "Model"}: ${models.join(", ")}`);
   if (!camera) return card(["Camera", name], status, usage);
   return card(
     ["Camera", name],

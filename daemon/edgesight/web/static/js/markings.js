@@ -2,14 +2,14 @@
 
 import { byId, classes, redraw, svg } from "./dom.js";
 import { editor } from "./editor.js";
-import { circle, fromPixels, pathThrough, tag, toPixels } from "./overlay.js";
-import { centreOf, isUnsaved, midwayAfter, same, title } from "./shapes.js";
+import { circle, fromPixels, pathThrough, rectangle, tag, toPixels } from "./overlay.js";
+import { KINDS, boxOf, centreOf, isUnsaved, midwayAfter, same, title } from "./shapes.js";
 
 const ARROW_PIXELS = 16;
 
 const layer = byId("markings");
 let counts = null; // rows of [zone, label, count], or null while they aren't known
-let totals = {};
+let figures = {}; // the lines' `totals` and the states' `answers`, by name
 
 /** `sketch` is the shape being drawn, if any. */
 export function drawMarkings({ shapes, selected, sketch, tool, corner }) {
@@ -27,9 +27,9 @@ export function showCounts(fresh = null) {
   drawMarkings(editor);
 }
 
-export function showTotals(fresh) {
-  if (same(fresh, totals)) return;
-  totals = fresh;
+export function showFigures(fresh) {
+  if (same(fresh, figures)) return;
+  figures = fresh;
   drawMarkings(editor);
 }
 
@@ -42,18 +42,22 @@ function figure(shape, grips) {
     "data-shape": id,
     ...(grips && focusable("shape", `${title(shape)}: the arrow keys move it`)),
   };
-  const label = count === null ? title(shape) : `${title(shape)} · ${count}`;
+  const news = (kind === "state" && saved ? figures.answers?.[saved.name] : count) ?? null;
+  const label = news === null ? title(shape) : `${title(shape)} · ${news}`;
   return svg(
     "g",
     attributes,
     body(shape),
     kind === "line" && crossings(shape),
-    tag(label, kind === "line" ? along(points, 0.12) : centreOf(points), { row: -0.4, centred: true, quiet: true }),
+    kind === "state"
+      ? tag(label, boxOf(points), { quiet: true })
+      : tag(label, kind === "line" ? along(points, 0.12) : centreOf(points), { row: -0.4, centred: true, quiet: true }),
     grips,
   );
 }
 
 function body({ kind, points }) {
+  if (kind === "state") return rectangle(boxOf(points), "body");
   return svg("path", { class: "body", d: pathThrough(points) + (kind === "line" ? "" : "Z") });
 }
 
@@ -67,7 +71,7 @@ function crossings({ points, options, saved }) {
     const [x, y] = toPixels(along(points, share));
     const [dx, dy] = [Math.cos(heading), Math.sin(heading)];
     const transform = `translate(${x} ${y}) rotate(${(heading * 180) / Math.PI})`;
-    const total = saved && totals[saved.name]?.[way];
+    const total = saved && figures.totals?.[saved.name]?.[way];
     const words = [options.names?.[way] ?? way.replaceAll("_", " "), total ?? ""].join(" ").trim();
     const tip = fromPixels([x + dx * (ARROW_PIXELS + 4), y + dy * (ARROW_PIXELS + 4)]);
     return svg(
@@ -86,7 +90,7 @@ function crossings({ points, options, saved }) {
 
 function handles({ kind, points }, chosen) {
   const corners = points.map((point, index) => handle("corner", point, index, `Point ${index + 1}`, index === chosen));
-  if (kind === "line") return corners;
+  if (KINDS[kind].hasTwoPoints) return corners;
   const midways = points.map((_, index) => handle("midway", midwayAfter(points, index), index, "Add a point"));
   return [...midways, ...corners];
 }

@@ -5,6 +5,7 @@ import { write } from "./daemon.js";
 import { byId, html, setText, setValue } from "./dom.js";
 import { listIn, numberIn } from "./format.js";
 import { KINDS } from "./shapes.js";
+import { mayForget } from "./teaching.js";
 import { tomlValue } from "./toml.js";
 
 const CONFLICT = 409;
@@ -76,6 +77,7 @@ function row(edit, canEdit) {
   const { camera: cameraName, key, name, was, set_aside: cause } = edit;
   const subject = name === null ? key : `${Object.values(KINDS).find((kind) => kind.key === key)?.word} ${name}`;
   const revert = () =>
+    (key !== "states" || mayForget(cameraName, name)) &&
     write(postEdits([{ camera: cameraName, key, name, was, value: null }])).then(
       () => report("edits-advice", "", ""),
       ({ message }) => report("edits-advice", "bad", message),

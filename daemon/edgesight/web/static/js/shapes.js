@@ -12,7 +12,8 @@ export const KINDS = {
   ignore: { key: "ignore", word: "ignored place" },
   privacy: { key: "privacy_masks", word: "privacy mask" },
   zone: { key: "zones", word: "zone", named: true },
-  line: { key: "lines", word: "line", named: true },
+  line: { key: "lines", word: "line", named: true, hasTwoPoints: true },
+  state: { key: "states", word: "state", named: true, hasTwoPoints: true },
 };
 
 let lastId = 0;
@@ -21,7 +22,9 @@ const inOrder = (_, value) => (value?.constructor === Object ? Object.fromEntrie
 
 export const same = (a, b) => JSON.stringify(a ?? null, inOrder) === JSON.stringify(b ?? null, inOrder);
 
-export const versionOf = ({ name, points, options }) => ({ name, points, options });
+/** A state's box is the same whichever two corners it was drawn by. */
+export const versionOf = ({ kind, name, points, options }) =>
+  kind === "state" ? fromConfig(kind, [name, { box: boxOf(points), ...options }]) : { name, points, options };
 
 export const isUnsaved = (shape) => !same(versionOf(shape), shape.saved);
 
@@ -33,13 +36,15 @@ export const title = ({ kind, name }) => (KINDS[kind].named ? name : KINDS[kind]
 export function toConfig(kind, { points, options }) {
   if (kind === "zone") return { polygon: points, ...options };
   if (kind === "line") return { start: points[0], end: points[1], ...options };
-  return points;
+  return kind === "state" ? { box: boxOf(points), ...options } : points;
 }
+
+export const boxOf = (points) => [Math.min, Math.max].flatMap((pick) => [0, 1].map((axis) => pick(...points.map((point) => point[axis]))));
 
 function fromConfig(kind, entry) {
   if (!KINDS[kind].named) return { points: entry, options: {} };
-  const [name, { polygon, start, end, ...options }] = entry;
-  return { name, points: polygon ?? [start, end], options };
+  const [name, { polygon, start, end, box, ...options }] = entry;
+  return { name, points: polygon ?? (box ? [box.slice(0, 2), box.slice(2)] : [start, end]), options };
 }
 
 /** The camera's shapes, with the drafts and unsaved changes among `earlier` kept. */
@@ -70,14 +75,18 @@ export function newShape(kind, points, others) {
   let number = 1;
   while (others.some(({ name }) => name === `${kind}${number}`)) number += 1;
   const name = KINDS[kind].named ? `${kind}${number}` : undefined;
-  return { id: ++lastId, kind, name, points, options: {}, saved: null, base: null };
+  const folder = crypto.getRandomValues(new Uint32Array(1))[0].toString(16).padStart(8, "0");
+  const options = kind === "state" ? { classes: ["open", "closed"], examples: folder } : {};
+  return { id: ++lastId, kind, name, points, options, saved: null, base: null };
 }
 
 /** Why the daemon would refuse the shape, or "". It alone can judge the labels. */
 export function faultOf(shape, all) {
   const { kind, name, points, options } = shape;
   if (kind === "line" && same(...points)) return "A line's ends must lie apart.";
-  if (kind !== "line" && isFlat(points)) return "The corners lie on one line, so they enclose nothing.";
+  if (kind === "state" && points[0].some((value, axis) => value === points[1][axis])) return "The box encloses nothing.";
+  if (options.classes?.length < 2) return "Name at least two, such as open, closed.";
+  if (!KINDS[kind].hasTwoPoints && isFlat(points)) return "The corners lie on one line, so they enclose nothing.";
   if (points.length > MAX_POINTS) return `A shape has at most ${MAX_POINTS} corners.`;
   if (!KINDS[kind].named) return "";
   if (!name) return "Give it a name.";

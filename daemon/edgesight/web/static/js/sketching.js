@@ -2,14 +2,14 @@
 
 import { addShape, change, editor, step } from "./editor.js";
 import { pixelsApart } from "./overlay.js";
-import { rounded } from "./shapes.js";
+import { KINDS, rounded } from "./shapes.js";
 
 const SAME_SPOT_PIXELS = 12;
 
 const spanning = (kind, [x0, y0], [x1, y1]) =>
-  (kind === "line" ? [[x0, y0], [x1, y1]] : [[x0, y0], [x1, y0], [x1, y1], [x0, y1]]).map(rounded);
+  (KINDS[kind].hasTwoPoints ? [[x0, y0], [x1, y1]] : [[x0, y0], [x1, y0], [x1, y1], [x0, y1]]).map(rounded);
 
-export const canFinish = ({ kind, points }) => points.length >= (kind === "line" ? 2 : 3);
+export const canFinish = ({ kind, points }) => points.length >= (KINDS[kind].hasTwoPoints ? 2 : 3);
 
 /** With no point set yet, it places a shape in the middle, for the arrow keys to move. */
 export function finishSketch(group) {
@@ -44,7 +44,7 @@ function addPoint(point) {
   const closes = points.length && [points[0], points.at(-1)].some((end) => pixelsApart(end, point) < SAME_SPOT_PIXELS);
   const group = {};
   if (!closes) step({ sketch: { ...editor.sketch, points: [...points, rounded(point)] } }, group);
-  if (closes || kind === "line") finishSketch(group);
+  if (closes || KINDS[kind].hasTwoPoints) finishSketch(group);
 }
 
 function amendSketch(changes) {
