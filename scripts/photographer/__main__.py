@@ -15,9 +15,10 @@ from tests.support.browser import chromium
 from tests.support.daemon import Daemon
 from tests.support.system import free_port, is_listening, wait_for
 
+DIRECTIONS = {"left_to_right": "east", "right_to_left": "west"}
 MARKINGS = {
     "zones": {"doorstep": {"polygon": [[0.6, 0.63], [0.76, 0.63], [0.82, 0.76], [0.54, 0.76]]}},
-    "lines": {"traffic": {"start": [0.13, 1.0], "end": [0.2, 0.66]}},
+    "lines": {"traffic": {"start": [0.13, 1.0], "end": [0.2, 0.66], "names": DIRECTIONS}},
 }
 WALKER_AT_THE_DOOR = "#markings .zone.occupied"
 
@@ -33,8 +34,9 @@ def street_daemon(folder):
     )
     port = free_port()
     camera = {"source": folder / "street", "loop": True, "fps": 10, "regions": False, **MARKINGS}
-    tables = {"models": {"self-test": {"path": model}}, "cameras": {"street": camera}}
-    with Broker() as broker, Daemon(folder, broker.port, web={"listen": f"127.0.0.1:{port}"}, **tables):
+    tables = {"models": {"self-test": {"path": model}}, "cameras": {"street": camera}, "pictures": {}}
+    web = {"listen": f"127.0.0.1:{port}", "edit": True}
+    with Broker() as broker, Daemon(folder, broker.port, web=web, **tables):
         wait_for(lambda: is_listening(port))
         yield f"http://127.0.0.1:{port}/"
 

@@ -14,7 +14,7 @@ from edgesight import __version__
 from edgesight.boards import system
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.reader import Ended, Progress
-from edgesight.config.edits import problems_of
+from edgesight.config.edits import original_of, problems_of
 from edgesight.config.schema import Config
 from edgesight.errors import InputError, Unavailable
 from edgesight.files import file_fingerprint
@@ -58,11 +58,13 @@ class ModelRegistry:
         self._tpus = TpuAllocator(config)
         self.by_name: dict[str, Predictor] = {}
         self._model_keys: dict[str, ModelKey] = {}
+        self._from_edits: set[str] = set()  # these may fail, but never end the run
 
     @property
     def fatal(self) -> InputError | None:
         """Why a model can never run, where only its runtime could tell."""
-        return next((model.fatal for model in self.by_name.values() if model.fatal), None)
+        needed = (model for name, model in self.by_name.items() if name not in self._from_edits)
+        return next((model.fatal for model in needed if model.fatal), None)
 
     @property
     def are_running(self) -> bool:
@@ -81,6 +83,7 @@ class ModelRegistry:
 
     def open_missing(self, config: Config) -> None:
         wanted = _model_keys(config)
+        self._from_edits = config.models_in_use - original_of(config).models_in_use
         self._tpus.configure(config)
         for name, model in self.by_name.items():
             model.settings = config.models[name]

@@ -128,8 +128,8 @@ class Service:
     def _apply_edits(self, daemon: Daemon, applied: Future[None]) -> None:
         """The config's own file isn't read again: the user may be halfway through changing it."""
         config = with_saved_edits(daemon.config, daemon.check)
-        # Going back to an earlier config must not undo an edit, nor a model that an edit adds end the run.
-        self._fallback = with_saved_edits(self._fallback, daemon.check) if self._fallback else config
+        if self._fallback:  # going back to it must not undo an edit
+            self._fallback = with_saved_edits(self._fallback, daemon.check)
         try:
             self._switch(daemon, config)
         except EdgesightError as error:

@@ -49,11 +49,17 @@ function figure(shape, grips) {
     attributes,
     body(shape),
     kind === "line" && crossings(shape),
-    kind === "state"
-      ? tag(label, boxOf(points), { quiet: true })
-      : tag(label, kind === "line" ? along(points, 0.12) : centreOf(points), { row: -0.4, centred: true, quiet: true }),
+    nameTag(label, shape),
     grips,
   );
+}
+
+/** A zone's lies at its lower edge, where it hides nothing that stands in the zone. */
+function nameTag(label, { kind, points }) {
+  const box = boxOf(points);
+  if (kind === "state") return tag(label, box, { quiet: true });
+  if (kind === "zone") return tag(label, [centreOf(points)[0], box[3]], { row: -0.2, centred: true, quiet: true });
+  return tag(label, kind === "line" ? along(points, 0.12) : centreOf(points), { row: -0.4, centred: true, quiet: true });
 }
 
 function body({ kind, points }) {
