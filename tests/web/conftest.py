@@ -57,7 +57,7 @@ def open_page(browser):
         page = contexts[-1].new_page()
         page.set_default_timeout(60_000)
         page.on("console", note)
-        page.on("pageerror", errors.append)
+        page.on("pageerror", lambda error: errors.append(str(error)))
         page.goto(url)
         return page
 

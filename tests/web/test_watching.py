@@ -22,7 +22,7 @@ def with_cameras(site, *names):
 
 def test_health_goes_on_updating_under_a_selection(site, open_page):
     page = open_page(site.url)
-    page.locator("#health dt", has_text="latency").dblclick(position={"x": 5, "y": 5})
+    page.locator("#health dt", has_text="latency").select_text()
     site.camera_stats = replace(CAMERA, frames=987)
     expect(page.locator("#health")).to_contain_text("987")
     assert page.evaluate("() => String(getSelection())").strip() == "latency"
