@@ -1,4 +1,4 @@
-"""For `scripts/test-page`: the flows on the other device, and Outline with the real SAM."""
+"""For `scripts/test-page`: the flows on each device, and Outline with the real SAM."""
 
 import pytest
 
@@ -10,8 +10,9 @@ def test_saving_by_touch(tmp_path, colour_model, open_page):
     flows.save_and_look_back("phone", tmp_path, colour_model, open_page)
 
 
-def test_teaching_with_a_mouse(tmp_path, colour_model, base_model, open_page):
-    flows.teach("desktop", tmp_path, colour_model, open_page)
+@pytest.mark.parametrize("device", DEVICES)
+def test_teaching(device, tmp_path, colour_model, base_model, open_page):
+    flows.teach(device, tmp_path, colour_model, open_page)
 
 
 @pytest.mark.timeout(900)

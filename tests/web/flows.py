@@ -93,6 +93,16 @@ def save_and_look_back(device, tmp_path, colour_model, open_page):
         assert "Traceback" not in yard.daemon.log
 
 
+def give_example(yard, hand, pixels, label):
+    """Taps once the page shows these pixels in the door's place."""
+    yard.camera.show((DOOR, pixels))
+    wait_for(lambda: abs(hand.page.evaluate(MEAN_RED) - pixels[..., 0].mean()) < 3)
+    count = hand.page.locator("#example-count")
+    before = int(count.text_content())
+    hand.press(f"This is {label}")
+    expect(count).to_have_text(str(before + 1))
+
+
 def teach(device, tmp_path, colour_model, open_page):
     with Yard(tmp_path, colour_model, {"labels": ["red"]}) as yard:
         page = open_page(
@@ -101,23 +111,13 @@ def teach(device, tmp_path, colour_model, open_page):
         hand, topic = Hand(page, device), f"{BASE}/yard/state/garage"
         track = yard.wait_event(type="start", label="red")["track"]
 
-        def show(pixels):
-            yard.camera.show((DOOR, pixels))
-            wait_for(lambda: abs(page.evaluate(MEAN_RED) - pixels[..., 0].mean()) < 3)
-
-        def give(pixels, label):
-            show(pixels)
-            count = int(page.locator("#example-count").text_content())
-            hand.press(f"This is {label}")
-            expect(page.locator("#example-count")).to_have_text(str(count + 1))
-
         wait_live(page)
         hand.draw("State", DOOR[2:], DOOR[:2])
         field(page, "Name").fill("garage")
         field(page, "It can be").fill("open, shut, ajar")
         hand.save()
-        give(door("closed", 0), "shut")
-        give(door("open", 1), "open")
+        give_example(yard, hand, door("closed", 0), "shut")
+        give_example(yard, hand, door("open", 1), "open")
         yard.subscriber.wait_latest(topic, "open", seconds=120)
         expect(page.locator("#answer")).to_have_text("open")
         assert not yard.events(type="end", track=track)
@@ -125,10 +125,10 @@ def teach(device, tmp_path, colour_model, open_page):
         yard.restart()
         page.reload()
         hand.press("garage")
-        show(door("closed", 2))
+        yard.camera.show((DOOR, door("closed", 2)))
         yard.subscriber.wait_latest(topic, "shut", seconds=120)
         expect(page.locator(".shape.state .tag")).to_have_text("garage · shut")
-        give(np.vstack([door("closed", 2)[:45], door("open", 1)[45:]]), "ajar")
+        give_example(yard, hand, np.vstack([door("closed", 2)[:45], door("open", 1)[45:]]), "ajar")
         yard.subscriber.wait_latest(topic, "ajar", seconds=120)
 
         hand.use(page.locator("#teaching summary"))

@@ -1,4 +1,4 @@
-"""What the page says while the real daemon, its camera or a proxy is in trouble."""
+"""What the page says while the real daemon, its camera or a proxy is in trouble, or is being changed."""
 
 import re
 import signal
@@ -10,7 +10,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.certificates import self_signed
+from tests.support.daemon import BASE
 from tests.support.system import edgesight, free_port, is_listening, tool, wait_for
+from tests.teaching.doors import door
+from tests.web.flows import DOOR, give_example
 from tests.web.hands import Hand, button, copy_toml, field, wait_live
 from tests.web.yard import LOGIN, Yard
 
@@ -55,7 +58,7 @@ def yard(tmp_path_factory, colour_model):
 
 @pytest.fixture
 def page(yard, open_page):
-    page = open_page(yard.url, expected=("net::ERR_", "401", "409"), http_credentials=LOGIN)
+    page = open_page(yard.url, expected=("net::ERR_", "401", "409", "willReadFrequently"), http_credentials=LOGIN)
     wait_live(page)
     expect(page.locator("#verdict")).to_have_text("All is well")
     return page
@@ -148,6 +151,21 @@ def test_two_browsers_cannot_overwrite_each_other_unawares(yard, page, open_page
     expect(other.locator("#shapes button")).to_have_count(0)
     ann.press("Undo")
     expect(page.locator("#shapes button")).to_have_text("zone1draft")
+
+
+def test_a_taught_state_says_on_the_page_what_it_says_on_mqtt(yard, page, base_model):
+    hand = Hand(page, "desktop")
+    hand.draw("State", DOOR[:2], DOOR[2:])
+    hand.save()
+    give_example(yard, hand, door("closed", 0), "closed")
+    give_example(yard, hand, door("open", 1), "open")
+    yard.subscriber.wait_latest(f"{BASE}/yard/state/state1", "open", seconds=120)
+    expect(page.locator("#answer")).to_have_text("open")
+    yard.camera.show()
+    page.once("dialog", lambda dialog: dialog.accept())
+    hand.press("Delete")
+    expect(page.locator("#shapes button")).to_have_count(0)
+    assert list((yard.state_dir / "taught").iterdir()) == []
 
 
 def test_near_misses_are_drawn_with_their_score_and_cause(yard, page):
