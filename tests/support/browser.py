@@ -1,4 +1,4 @@
-"""The system's Chromium, driven by Playwright."""
+"""The system's Chromium and Firefox, driven by Playwright."""
 
 from contextlib import contextmanager
 
@@ -19,3 +19,11 @@ def chromium():
     path = tool("chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", *STAY_OFFLINE])
+
+
+@contextmanager
+def firefox():
+    """Over WebDriver BiDi, which needs no build of Playwright's own."""
+    path = tool("firefox-esr")
+    with sync_playwright() as playwright:
+        yield playwright.firefox.launch(channel="moz-firefox", executable_path=path)

@@ -1,5 +1,8 @@
 import pytest
 
+from edgesight.errors import Unavailable
+from edgesight.models.catalogue import catalogue_files
+from edgesight.teaching.training import DEFAULT_BASE
 from tests.support.browser import chromium
 from tests.web.site import Site
 
@@ -18,6 +21,15 @@ def make_site():
 
 
 @pytest.fixture
+def base_model():
+    """What the daemon builds a taught model on."""
+    try:
+        catalogue_files(DEFAULT_BASE)
+    except Unavailable as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture
 def site(make_site):
     return make_site()
 
@@ -30,19 +42,22 @@ def browser():
 
 @pytest.fixture
 def open_page(browser):
-    """Opens a URL. Any error in the page's console fails the test, unless it holds `expected`."""
+    """Opens a URL. Any error in the page's console fails the test, unless it holds one of `expected`."""
     contexts, errors = [], []
 
-    def open_url(url, expected="\0", **options):
+    def open_url(url, expected=(), **options):
+        harmless = [expected] if isinstance(expected, str) else expected
+
         def note(message):
-            if message.type in ("error", "warning") and expected not in message.text:
+            if message.type in ("error", "warning") and not any(text in message.text for text in harmless):
                 errors.append(message.text)
 
-        contexts.append(browser.new_context(permissions=["clipboard-read"], **options))
+        permissions = ["clipboard-read"] if browser.browser_type.name == "chromium" else None
+        contexts.append(browser.new_context(permissions=permissions, **options))
         page = contexts[-1].new_page()
         page.set_default_timeout(60_000)
         page.on("console", note)
-        page.on("pageerror", errors.append)
+        page.on("pageerror", lambda error: errors.append(str(error)))
         page.goto(url)
         return page
 

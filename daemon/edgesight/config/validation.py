@@ -39,7 +39,7 @@ Filtered = TypeVar("Filtered", CameraConfig, ZoneConfig, LineConfig, RefineConfi
 
 def validate(config: Config) -> Iterator[BadKey]:
     """Every broken rule of a whole config. It opens no file."""
-    yield from _check_name("device.name", config.device.name)
+    yield from check_name("device.name", config.device.name)
     yield from _check_mqtt(config.mqtt)
     if config.web:
         yield from _check_web(config.web)
@@ -68,7 +68,7 @@ def _check_backends(key: str, backends: tuple[str, ...], config: Config) -> Iter
         yield BadKey(key, '"auto" stands alone; to set an order, name each backend')
 
 
-def _check_name(key: str, name: str) -> Iterator[BadKey]:
+def check_name(key: str, name: str) -> Iterator[BadKey]:
     """Names become levels of MQTT topics."""
     if not name.strip() or len(name) > limits.NAME_LENGTH:
         yield BadKey(key, f"a name has 1 to {limits.NAME_LENGTH} characters")
@@ -78,7 +78,7 @@ def _check_name(key: str, name: str) -> Iterator[BadKey]:
 
 def _check_names(key: str, names: Iterable[str]) -> Iterator[BadKey]:
     for name in names:
-        yield from _check_name(f"{key}.{name}", name)
+        yield from check_name(f"{key}.{name}", name)
 
 
 def _check_mqtt(mqtt: MqttConfig) -> Iterator[BadKey]:

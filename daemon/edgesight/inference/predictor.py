@@ -119,11 +119,18 @@ class Predictor:
         )
         return self._result(picture, candidate.backend, reply, findings), given
 
-    def outline(self, picture: Picture, *, points: Sequence[Point] = (), box: Box | None = None) -> Result:
+    def outline(
+        self,
+        picture: Picture,
+        *,
+        points: Sequence[Point] = (),
+        box: Box | None = None,
+        outside: Sequence[Point] = (),
+    ) -> Result:
         """For a promptable model. A second prompt on the same picture takes a fraction of the time."""
-        result, outputs = self.run_prompt(picture, sam.encode_prompt(points, box))
-        size = picture.width, picture.height
-        return replace(result, segments=sam.outline(outputs, size, ambiguous=sam.is_ambiguous(points, box)))
+        result, outputs = self.run_prompt(picture, sam.encode_prompt(points, box, outside))
+        size, is_ambiguous = (picture.width, picture.height), sam.is_ambiguous(points, box) and not outside
+        return replace(result, segments=sam.outline(outputs, size, ambiguous=is_ambiguous))
 
     def run_prompt(self, picture: Picture, prompt: Sequence[Array]) -> tuple[Result, list[Array]]:
         """A result with no findings yet, and the outputs of the signature that takes these tensors."""
