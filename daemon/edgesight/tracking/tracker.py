@@ -136,7 +136,7 @@ class Tracker:
         is_young = track.hits < p.confirm_hits and now - track.created_at < p.confirm_seconds
         if not track.is_wanted or track.confident_hits < 2 or is_young:
             return False
-        if track.began_in_crop and not track.has_changed and track.streak < min(track.hits, p.scenery_streak):
+        if not track.has_changed and track.streak < min(track.hits, p.scenery_streak):
             return False
         is_steady = track.streak >= p.confirm_streak and track.in_crop and not track.has_moved
         return (
