@@ -38,6 +38,7 @@ class RegionParameters:
 
     low_threshold_share: float = 0.6  # of the threshold; such a score can still continue a track
     min_share_in_tile: float = 0.75  # of a box; one that straddles two tiles is an artefact
+    sure_score: float = 0.9  # if it is this sure, both show one object, so the whole frame is seen next
     seam_share: float = 0.012  # of the input's side; a box this near its tile's edge is cut by it
     duplicate_iou: float = 0.45  # between boxes from two views
     part_share: float = 0.8  # a box this far inside an object that its crop cuts off is a part of it
@@ -272,6 +273,13 @@ class RegionDetector:
                     candidates.append((placed, given.pixels_under(detection.box)))
                 elif placed and is_wanted and is_confident and len(found.cut_boxes) < p.max_cut_boxes:
                     found.cut_boxes.append(clip_box(geometry.grown(placed.detection.box, p.cut_box_margin)))
+                elif (
+                    not placed
+                    and is_wanted
+                    and detection.score >= p.sure_score
+                    and WHOLE not in found.cut_boxes
+                ):
+                    found.cut_boxes.append(WHOLE)
 
         observe = partial(
             Observation,
