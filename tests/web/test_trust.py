@@ -58,7 +58,9 @@ def yard(tmp_path_factory, colour_model):
 
 @pytest.fixture
 def page(yard, open_page):
-    page = open_page(yard.url, expected=("net::ERR_", "401", "409", "willReadFrequently"), http_credentials=LOGIN)
+    page = open_page(
+        yard.url, expected=("net::ERR_", "401", "409", "willReadFrequently"), http_credentials=LOGIN
+    )
     wait_live(page)
     expect(page.locator("#verdict")).to_have_text("All is well")
     return page
