@@ -4,6 +4,7 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -127,7 +128,12 @@ class Predictor:
         outside: Sequence[Point] = (),
     ) -> Result:
         """For a promptable model. A second prompt on the same picture takes a fraction of the time."""
-        prompt = sam.encode_prompt(points, box, outside)
+        result, outputs = self.run_prompt(picture, sam.encode_prompt(points, box, outside))
+        size, is_ambiguous = (picture.width, picture.height), sam.is_ambiguous(points, box) and not outside
+        return replace(result, segments=sam.outline(outputs, size, ambiguous=is_ambiguous))
+
+    def run_prompt(self, picture: Picture, prompt: Sequence[Array]) -> tuple[Result, list[Array]]:
+        """A result with no findings yet, and the outputs of the signature that takes these tensors."""
 
         def tensors_for(slot: Slot) -> Sequence[Array]:
             if slot.encoded and slot.encoded() is picture:
@@ -137,10 +143,7 @@ class Predictor:
             return [pixels, *prompt]
 
         slot, reply = self._invoke(tensors_for)
-        size, ambiguous = (picture.width, picture.height), len(points) == 1 and not (box or outside)
-        return self._result(
-            picture, slot.candidate.backend, reply, sam.outline(reply.outputs, size, ambiguous=ambiguous)
-        )
+        return self._result(picture, slot.candidate.backend, reply, ()), reply.outputs
 
     def invoke_raw(self, tensor: Array) -> list[Array]:
         """Input and outputs are those of `self.model`, whichever twin runs."""

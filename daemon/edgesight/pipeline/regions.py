@@ -270,7 +270,7 @@ class RegionDetector:
                     found.dropped.append(Dropped.of("labels", placed.detection))
                 if placed and not placed.is_cut:
                     candidates.append((placed, given.pixels_under(detection.box)))
-                elif placed and is_confident and len(found.cut_boxes) < p.max_cut_boxes:
+                elif placed and is_wanted and is_confident and len(found.cut_boxes) < p.max_cut_boxes:
                     found.cut_boxes.append(clip_box(geometry.grown(placed.detection.box, p.cut_box_margin)))
 
         observe = partial(
