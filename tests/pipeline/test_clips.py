@@ -47,9 +47,9 @@ def test_small_people_in_a_crowd_are_tracked_and_counted(play):
         "pets09_s2l1.avi", lines={"middle": {"start": [0.5, 1], "end": [0.5, 0]}}
     )
     scores = mot_scores(sample("pets09_s2l1_gt.txt"), results)
-    assert scores["mota"] >= 0.69
-    assert scores["idf1"] >= 0.60
-    assert inferences <= 1000
+    assert scores["mota"] >= 0.72
+    assert scores["idf1"] >= 0.68
+    assert inferences <= 800
     crossings = Counter(event["direction"] for event in events if event["type"] == "cross")
     assert crossings == pytest.approx(PETS_CROSSINGS, abs=2)
 

@@ -32,6 +32,7 @@ class RegionParameters:
     max_object_share: float = 0.36  # of the input's side
     min_object_pixels: float = 32  # on the frame; magnifying a smaller one further shows nothing more
     margin_share: float = 0.1  # around an object, of its longer side
+    min_margin_pixels: float = 10  # on the input; a model with a small one needs a larger share
     max_spare_zoom: float = 1.5  # spare room magnifies a crop by up to this, and the rest shows context
     max_squeeze: float = 1.2  # crops shrink by up to this factor to spare another input
     max_tiles: int = 8  # many SSD models report ten boxes at most
@@ -122,7 +123,8 @@ class RegionPlanner:
 
     def _crop_around(self, target: Target) -> _Crop:
         side = max(*self._pixels_of(target.box), self._parameters.min_object_pixels)
-        margin_x, margin_y = (self._parameters.margin_share * side / length for length in self._frame)
+        share = max(self._parameters.margin_share, self._parameters.min_margin_pixels / self._object_pixels)
+        margin_x, margin_y = (share * side / length for length in self._frame)
         window = clip_box(geometry.padded(target.box, margin_x + target.reach[0], margin_y + target.reach[1]))
         crop = self._crop(window, target.zoom * self._object_pixels / side, target.is_due)
         excess = max(crop.width, crop.height) * 1.001
