@@ -57,7 +57,7 @@ def test_a_parked_car_hidden_for_a_few_seconds_starts_once():
 
 def test_a_parked_car_that_was_last_seen_in_part_is_still_waited_for():
     parked, part = [[observe(0.5)]] * 30, [[observe(0.5, width=0.085)]] * 8
-    narrowing = [[observe(0.5, width=width)] for width in np.linspace(0.16, 0.085, 8)]
+    narrowing = [[observe(0.5, width=width)] for width in np.linspace(0.16, 0.085, 8).tolist()]
     started, ended = follow(parked + narrowing + part + [[]] * 50 + parked)
     assert (len(started), ended) == (1, {})
 
