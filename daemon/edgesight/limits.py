@@ -34,6 +34,7 @@ WEB_BODY_BYTES = 64 * KIB
 WEB_CHANGES = 16  # in one request
 WEB_CONNECTIONS_PER_VIEWER = 12
 WEB_TIMEOUT_SECONDS = 10  # for a whole request to arrive, or for any of an answer to be taken
+WEB_OUTLINES = 4  # objects that words outline, or that are followed
 WEB_EVENTS = 500
 WEB_THUMBNAILS = 40
 EDITS = 500

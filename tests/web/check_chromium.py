@@ -1,4 +1,4 @@
-"""For `scripts/test-page`: the flows on each device, and Outline with the real SAM."""
+"""For `scripts/test-page`: the flows on each device, and Outline with the real SAM and OWL-ViT."""
 
 import pytest
 
@@ -18,3 +18,8 @@ def test_teaching(device, tmp_path, colour_model, base_model, open_page):
 @pytest.mark.timeout(900)
 def test_outlining(tmp_path, colour_model, open_page):
     flows.outline(DEVICES, tmp_path, colour_model, open_page)
+
+
+@pytest.mark.timeout(1800)
+def test_words_and_following(tmp_path, colour_model, open_page):
+    flows.ask_by_words_and_follow(DEVICES, tmp_path, colour_model, open_page)

@@ -3,10 +3,12 @@
 import re
 import tomllib
 
+import cv2
 import numpy as np
 from playwright.sync_api import expect
 
 from tests.support.daemon import BASE
+from tests.support.samples import sample_rgb
 from tests.support.system import wait_for
 from tests.teaching.doors import door
 from tests.web.hands import DEVICES, Hand, field, wait_live
@@ -161,3 +163,39 @@ def outline(devices, tmp_path, colour_model, open_page):
             hand.point((0.33, 0.7))
             expect(guide).to_contain_text(re.compile("It covers [45]%"))
             page.close()
+
+
+def ask_by_words_and_follow(devices, tmp_path, colour_model, open_page):
+    """A photograph of a macaw is found by its name, and followed when it moves right."""
+
+    def wait_outline_between(left, right):
+        def is_there():
+            box = page.locator("#findings .outline .segment").first.bounding_box(timeout=300_000)
+            frame = page.locator("#findings").bounding_box()
+            return box and left < (box["x"] + box["width"] / 2 - frame["x"]) / frame["width"] < right
+
+        wait_for(is_there, 300)
+
+    bird = cv2.resize(sample_rgb("parrot.jpg"), (144, 162))
+    models = {"sam": {"name": "sam2.1-tiny"}, "things": {"name": "owl-vit", "find": ["parcel"]}}
+    with Yard(tmp_path, colour_model, {"model": "colours"}, models=models) as yard:
+        for device in devices:
+            yard.camera.show(((0.4, 0.2, 0.7, 0.8), bird))
+            wait_for(lambda: yard.state()["stats"]["models"]["sam"].get("backend"), 600)
+            page = open_page(yard.url, http_credentials=LOGIN, **DEVICES[device])
+            hand, guide = Hand(page, device), page.locator("#guide")
+            wait_live(page)
+            hand.press("Outline")
+            page.get_by_role("textbox", name="Words").fill("parrot")
+            hand.press("Find")
+            expect(guide).to_contain_text("Found 1.", timeout=300_000)
+            wait_outline_between(0.4, 0.7)
+            hand.press("Follow")
+            expect(guide).to_contain_text("behind the picture", timeout=300_000)
+            yard.camera.show(((0.65, 0.2, 0.95, 0.8), bird))
+            wait_outline_between(0.7, 0.95)
+            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+            page.screenshot(path=tmp_path / f"{device}.png")
+            page.close()
+            wait_for(lambda: len(yard.daemon.children()) == 2, 120)  # the follower's worker has gone
+            yard.restart()

@@ -12,11 +12,12 @@ from falcon import Request, Response
 
 from edgesight import limits
 from edgesight.config.schema import CameraConfig, WebConfig
-from edgesight.errors import EdgesightError, InputError, Unavailable
-from edgesight.geometry import Point
+from edgesight.errors import EdgesightError, InputError
+from edgesight.geometry import Box, Point
 from edgesight.redaction import redact
 from edgesight.results import to_plain
 from edgesight.web.access import AccessControl
+from edgesight.web.asking import Questions, word_model
 from edgesight.web.daemon_view import DaemonView
 from edgesight.web.editing import Conflict, Editor, describe_camera, describe_edits, parse_changes
 from edgesight.web.history import CUTOUT_SIDE, RecentEvents
@@ -50,7 +51,7 @@ def make_app(
     app.add_route("/api/preview", pictures, suffix="preview")
     app.add_route("/api/snapshot/{serial:int}", pictures, suffix="snapshot")
     app.add_route("/pictures/{name:path}", _SavedPictures(daemon))
-    app.add_route("/api/outline", _Outlines(daemon, shown))
+    app.add_route("/api/outline", _Outlines(daemon, views, shown))
     app.add_route("/api/edits", _Edits(daemon, status))
     app.add_route("/api/examples", _Examples(daemon, trainer, shown, status))
     return app
@@ -89,6 +90,7 @@ class _Status:
             "delays": {name: self._delay(name, camera) for name, camera in config.cameras.items()},
             "totals": {name: self._daemon.line_totals(name) for name in config.cameras},
             "outliner": outliner and outliner.name,
+            "takes_words": word_model(config) is not None,
             "events_serial": self._events.serial,
         }
 
@@ -150,27 +152,28 @@ class _SavedPictures:
 
 
 class _Outlines:
-    def __init__(self, daemon: DaemonView, shown: ShownViews) -> None:
-        self._daemon, self._shown = daemon, shown
-        self._busy = threading.Lock()
+    def __init__(self, daemon: DaemonView, views: LiveViews, shown: ShownViews) -> None:
+        self._questions, self._views, self._shown = Questions(daemon), views, shown
 
     def on_post(self, req: Request, resp: Response) -> None:
+        questions, viewer = self._questions, req.get_param("viewer", required=True)
         match _body(req):
             case {"inside": [_, *_] as inside, "outside": list(outside)}:
                 points, outside = list(map(_point, inside)), list(map(_point, outside))
+                result = questions.outline(_shown_view(req, self._shown).picture, points, outside)
+            case {"words": str(words)}:
+                result = questions.find(_shown_view(req, self._shown).picture, words)
+            case {"follow": [_, *_] as boxes} if len(boxes) <= limits.WEB_OUTLINES:
+                result = questions.follow(
+                    viewer, _shown_view(req, self._shown).picture, list(map(_box, boxes))
+                )
+            case {"camera": str(camera)}:
+                if (view := self._views.newest(camera)) is None:
+                    raise falcon.HTTPNotFound(description="That camera has no picture.")
+                result = questions.follow(viewer, view.picture)
             case _:
-                raise InputError("expected at least one point `inside`, and a list of those `outside`")
-        if (outliner := self._daemon.outliner()) is None:
-            raise falcon.HTTPNotFound(description="No model that outlines is configured.")
-        view = _shown_view(req, self._shown)
-        if not self._busy.acquire(blocking=False):
-            raise falcon.HTTPLocked(description="Another outline is being made.")
-        try:
-            resp.media = to_plain(outliner.outline(view.picture, points=points, outside=outside))
-        except Unavailable:
-            raise falcon.HTTPServiceUnavailable(description="The model isn't ready. See Health.") from None
-        finally:
-            self._busy.release()
+                raise InputError("expected points `inside` and `outside`, `words`, or boxes to `follow`")
+        resp.media = to_plain(result)
 
 
 class _Edits:
@@ -237,6 +240,12 @@ def _point(value: Any) -> Point:
         case [int() | float() as x, int() | float() as y] if 0 <= x <= 1 and 0 <= y <= 1:
             return x, y
     raise InputError("a point is two numbers between 0 and 1")
+
+
+def _box(value: Any) -> Box:
+    if not (isinstance(value, list) and len(value) == 4):
+        raise InputError("a box is four numbers between 0 and 1")
+    return *_point(value[:2]), *_point(value[2:])
 
 
 def _refuse(req: Request, resp: Response, error: EdgesightError, params: dict[str, Any]) -> None:

@@ -31,7 +31,10 @@ byId("cancel").addEventListener("click", () => chooseTool(null));
 byId("undo").addEventListener("click", undo);
 byId("redo").addEventListener("click", redo);
 
-export function offerTools({ outliner, can_edit: canEdit }) {
+let takesWords = false;
+
+export function offerTools({ outliner, can_edit: canEdit, takes_words: hasWordModel }) {
+  takesWords = hasWordModel;
   for (const [tool, isOffered] of Object.entries({ outline: outliner, state: canEdit })) {
     tools.find(({ dataset }) => dataset.tool === tool).hidden = !isOffered;
     if (!isOffered && editor.tool === tool) chooseTool(null);
@@ -54,6 +57,7 @@ function drawGuide(tool, sketch, anchor) {
   byId("guide").hidden = !tool;
   byId("finish").hidden = !(sketch && canFinish(sketch));
   byId("prompting").hidden = tool !== "outline";
+  byId("wording").hidden = !(tool === "outline" && takesWords);
   setText(byId("cancel"), tool === "outline" ? "Back to live" : "Cancel");
   if (tool !== guided) setText(byId("guide-text"), GUIDES[tool]?.(anchor) ?? "");
   guided = tool;

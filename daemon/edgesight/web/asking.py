@@ -1,0 +1,114 @@
+"""What a viewer asks of a picture: an outline by taps or by words, and following that."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import falcon
+
+from edgesight import limits
+from edgesight.cameras.frame import Picture
+from edgesight.config.loading import choose_model
+from edgesight.config.schema import Config
+from edgesight.errors import Unavailable
+from edgesight.geometry import Box, Point
+from edgesight.inference.following import Follower, Prompt
+from edgesight.inference.predictor import Predictor
+from edgesight.models.catalogue import FOLLOWER, WORD_DETECTOR
+from edgesight.models.decoders.sam import check_prompt
+from edgesight.results import Result
+from edgesight.web.daemon_view import DaemonView
+
+IDLE_SECONDS = 15.0  # after which a follower's worker is closed
+
+
+def word_model(config: Config) -> str | None:
+    """The name of a [models] table that finds things by words."""
+    return next((name for name, each in config.models.items() if each.name == WORD_DETECTOR), None)
+
+
+class Questions:
+    """Answers one at a time, and follows for one viewer at a time: each takes most of a board."""
+
+    def __init__(self, daemon: DaemonView) -> None:
+        self._daemon = daemon
+        self._busy = threading.Lock()
+        self._following: tuple[str, Predictor, Follower] | None = None  # and for which viewer
+        self._idle: threading.Timer | None = None
+
+    def outline(self, picture: Picture, points: Sequence[Point], outside: Sequence[Point]) -> Result:
+        """The object under `points`."""
+        with self._turn() as outliner:
+            return outliner.outline(picture, points=points, outside=outside)
+
+    def find(self, picture: Picture, words: str) -> Result:
+        """An outline of each of the best matches. The model for the words lives only for this call."""
+        config = self._daemon.config
+        if (name := word_model(config)) is None:
+            raise falcon.HTTPNotFound(description=f"Words need {WORD_DETECTOR} in the config.")
+        chosen = choose_model(name, config, {"find": [words]})
+        with self._turn() as outliner:
+            with Predictor(*chosen, config) as finder:
+                finder.wait_ready()
+                result = finder.predict(picture)
+            segments = [
+                replace(segment, label=match.label)
+                for match in (result.detections or ())[: limits.WEB_OUTLINES]
+                for segment in outliner.outline(picture, box=match.box).segments or ()
+            ]
+        return replace(result, detections=None, segments=tuple(segments))
+
+    def follow(self, viewer: str, picture: Picture, boxes: Sequence[Box] = ()) -> Result:
+        """With `boxes`, start from this picture, and take over from any other viewer. Else go on to it."""
+        for box in boxes:
+            check_prompt((), box)
+        with self._turn() as outliner:
+            if boxes:
+                self._stop_following()
+                settings = replace(outliner.settings, name=FOLLOWER)
+                predictor = Predictor(FOLLOWER, settings, self._daemon.config)
+                predictor.start()
+                prompts = {str(number): Prompt(box=box) for number, box in enumerate(boxes)}
+                self._following = viewer, predictor, Follower(predictor, prompts)
+            if not self._following or self._following[0] != viewer:
+                raise falcon.HTTPGone(
+                    description="Following has stopped, or another viewer has taken it over."
+                )
+            try:
+                self._following[1].wait_ready()
+                return self._following[2].step(picture)
+            finally:
+                self._restart_idle_timer()
+
+    @contextmanager
+    def _turn(self) -> Iterator[Predictor]:
+        if (outliner := self._daemon.outliner()) is None:
+            raise falcon.HTTPNotFound(description="No model that outlines is configured.")
+        if not self._busy.acquire(blocking=False):
+            raise falcon.HTTPLocked(description="Another outline is being made.")
+        try:
+            yield outliner
+        except Unavailable:
+            raise falcon.HTTPServiceUnavailable(
+                description="The model isn't ready. See Health, or the log."
+            ) from None
+        finally:
+            self._busy.release()
+
+    def _restart_idle_timer(self) -> None:
+        def expire() -> None:
+            with self._busy:
+                if self._idle is timer:
+                    self._stop_following()
+
+        if self._idle:
+            self._idle.cancel()
+        self._idle = timer = threading.Timer(IDLE_SECONDS, expire)
+        timer.daemon = True
+        timer.start()
+
+    def _stop_following(self) -> None:
+        following, self._following = self._following, None
+        if following:
+            following[1].close()
