@@ -8,18 +8,16 @@ from dataclasses import dataclass, field, replace
 
 from edgesight.cameras.frame import Frame
 from edgesight.config.schema import CameraConfig, RefineConfig
-from edgesight.geometry import WHOLE, Box, area
+from edgesight.geometry import Box, area
 from edgesight.inference.predictor import Predictor
 from edgesight.pipeline.filters import Filters
 from edgesight.pipeline.history import History, HistoryParameters
 from edgesight.pipeline.motion import MotionDetector, MotionParameters
 from edgesight.pipeline.refine import Refinement, Refiner
-from edgesight.pipeline.regions import WHOLE_FRAME, Detections, RegionDetector, RegionParameters
-from edgesight.pipeline.rules import RuleParameters, Rules, SteadyClass
+from edgesight.pipeline.regions import Detections, RegionDetector, RegionParameters
+from edgesight.pipeline.rules import RuleParameters, Rules
 from edgesight.pipeline.scheduler import (
     WHOLE_FRAME_PLAN,
-    MotionBackoff,
-    PeriodicScan,
     Plan,
     Scheduler,
     SchedulerParameters,
@@ -33,7 +31,6 @@ from edgesight.tracking.tracker import Tracker, track_ids
 
 log = logging.getLogger(__name__)
 
-NO_CLASS = "none"  # an empty payload would erase the retained topic
 # Seconds to wait for a second model's results about a track that ends.
 FILE_REFINE_TIMEOUT = 30.0
 STOP_REFINE_TIMEOUT = 0.3
@@ -129,6 +126,8 @@ def make_pipeline(
     if predictor.model.family.is_slow:
         parameters = replace(parameters, scheduler=for_slow_model(parameters.scheduler))
     if predictor.model.task != "detection":
+        from edgesight.pipeline.whole_frame import WholeFramePipeline
+
         return WholeFramePipeline(config, predictor, parameters)
     if config.watch:
         from edgesight.pipeline.stills import StillsPipeline
@@ -396,88 +395,3 @@ class DetectionPipeline(Pipeline):
         )
         seen = track.detection
         return found.with_shapes_of(seen, seen.box, box if is_predicted else seen.box)
-
-
-class WholeFramePipeline(Pipeline):
-    """For classifiers, pose models and segmenters: the whole frame, whenever it has changed."""
-
-    def __init__(self, config: CameraConfig, predictor: Predictor, parameters: Parameters) -> None:
-        super().__init__(config, predictor, parameters, "motion", "inference")
-        self._reset()
-
-    def configure(self, config: CameraConfig, models: Mapping[str, Predictor]) -> Report:
-        self._take_config(config)
-        self._configure_motion()
-        self._scan = PeriodicScan(self._parameters.scheduler.scan_interval)
-        return Report()
-
-    def process(self, frame: Frame) -> Report:
-        now, self._stage_began = frame.position, time.perf_counter()
-        if self._config.watch:  # each picture stands alone
-            self._reset()
-        blobs: tuple[Box, ...] = ()
-        if self._motion:
-            self._motion.update(frame.picture)
-            blobs = tuple(box for box in self._motion.blobs() if not self._backoff.ignores(box, now))
-        self._end_stage("motion")
-        if self._motion and not (blobs or self._scan.is_due(now) or self._steady.rival is not None):
-            return Report(frame=frame.index, position=now)
-
-        # A classifier's best class is wanted whatever its score, to report as dropped.
-        is_classifier = self._predictor.model and self._predictor.model.task == "classification"
-        threshold = 0.0 if is_classifier else self._filters.min_score.lowest
-        result, dropped = self._filter(self._predictor.predict(frame.picture, threshold=threshold))
-        self._end_stage("inference")
-        if self._motion:
-            self._motion.update_reference()
-        self._scan.record([WHOLE_FRAME], now)
-        # Only its size can mark a change as a clock or a leaf; and in a pose, a hand is that small.
-        if all(area(box) < self._parameters.scheduler.tiny_share for box in blobs) and not result.poses:
-            for box in blobs:
-                self._backoff.record_nothing_found(box, now)
-
-        label = result.classes[0].label if result.classes else NO_CLASS
-        return Report(
-            frame=frame.index,
-            position=now,
-            result=replace(result, frame=frame.index, time=frame.time, position=now),
-            steady_class=None if result.classes is None else self._steady.update(label, now),
-            motion=blobs,
-            regions=(WHOLE,),
-            inferences=1,
-            dropped=dropped,
-        )
-
-    def finish(self, reason: EndReason) -> Report:
-        self._reset()
-        return Report()
-
-    def _reset(self) -> None:
-        self._motion = None
-        self._configure_motion()
-        self._steady: SteadyClass = SteadyClass(self._parameters.rules)
-        self._scan = PeriodicScan(self._parameters.scheduler.scan_interval)
-        self._backoff = MotionBackoff(self._parameters.scheduler)
-
-    def _filter(self, result: Result) -> tuple[Result, tuple[Dropped, ...]]:
-        dropped, filters = [], self._filters
-
-        def passes(label: str, key: str | None, score: float = 0.0, box: Box | None = None) -> bool:
-            if key := key if label in filters.labels else "labels":
-                dropped.append(Dropped(key, label, score, box))
-            return key is None
-
-        classes = result.classes and tuple(
-            each
-            for each in result.classes
-            if (each is result.classes[0] or each.score >= filters.min_score.lowest)
-            and passes(
-                each.label, "min_score" if each.score < filters.min_score[each.label] else None, each.score
-            )
-        )
-        segments = result.segments and tuple(
-            each
-            for each in result.segments
-            if passes(each.label, filters.wrong_size(each.label, each.area), box=each.box)
-        )
-        return replace(result, classes=classes, segments=segments), tuple(dropped)
