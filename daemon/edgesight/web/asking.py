@@ -81,10 +81,15 @@ class Questions:
             finally:
                 self._restart_idle_timer()
 
-    @contextmanager
-    def _turn(self) -> Iterator[Predictor]:
+    def outliner(self) -> Predictor:
+        """The config's promptable model."""
         if (outliner := self._daemon.outliner()) is None:
             raise falcon.HTTPNotFound(description="No model that outlines is configured.")
+        return outliner
+
+    @contextmanager
+    def _turn(self) -> Iterator[Predictor]:
+        outliner = self.outliner()
         if not self._busy.acquire(blocking=False):
             raise falcon.HTTPLocked(description="Another outline is being made.")
         try:

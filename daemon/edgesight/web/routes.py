@@ -11,6 +11,7 @@ import falcon
 from falcon import Request, Response
 
 from edgesight import limits
+from edgesight.cameras.frame import Picture
 from edgesight.config.schema import CameraConfig, WebConfig
 from edgesight.errors import EdgesightError, InputError
 from edgesight.geometry import Box, Point
@@ -160,13 +161,11 @@ class _Outlines:
         match _body(req):
             case {"inside": [_, *_] as inside, "outside": list(outside)}:
                 points, outside = list(map(_point, inside)), list(map(_point, outside))
-                result = questions.outline(_shown_view(req, self._shown).picture, points, outside)
+                result = questions.outline(self._picture(req), points, outside)
             case {"words": str(words)}:
-                result = questions.find(_shown_view(req, self._shown).picture, words)
+                result = questions.find(self._picture(req), words)
             case {"follow": [_, *_] as boxes} if len(boxes) <= limits.WEB_OUTLINES:
-                result = questions.follow(
-                    viewer, _shown_view(req, self._shown).picture, list(map(_box, boxes))
-                )
+                result = questions.follow(viewer, self._picture(req), list(map(_box, boxes)))
             case {"camera": str(camera)}:
                 if (view := self._views.newest(camera)) is None:
                     raise falcon.HTTPNotFound(description="That camera has no picture.")
@@ -174,6 +173,10 @@ class _Outlines:
             case _:
                 raise InputError("expected points `inside` and `outside`, `words`, or boxes to `follow`")
         resp.media = to_plain(result)
+
+    def _picture(self, req: Request) -> Picture:
+        self._questions.outliner()  # without one no picture is kept, and that is the cause to give
+        return _shown_view(req, self._shown).picture
 
 
 class _Edits:
