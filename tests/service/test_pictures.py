@@ -66,7 +66,8 @@ def test_each_event_has_its_picture_and_none_shows_what_is_masked(
         fetch("api/preview?camera=c").content,
         fetch("api/live?camera=c&viewer=v").content.partition(b"\n")[2],
     ]
-    pictures += [fetch(f"api/snapshot/{each['snapshot']}").content for each in fetch("api/events").json()]
+    thumbnails = {each["snapshot"] for each in fetch("api/events").json()["events"]} - {None}
+    pictures += [fetch(f"api/snapshot/{serial}").content for serial in thumbnails]
     for name in ("../shed.sqlite3", "%2e%2e/shed.sqlite3", dwell["picture"].replace("-c-", "-d-")):
         assert fetch(f"pictures/{name}").status_code == 404
     subscriber.wait_latest(f"{BASE}/c/refine/kind", "red")
