@@ -24,7 +24,7 @@ from edgesight.errors import EdgesightError, InputError
 from edgesight.geometry import Box, Point, area
 from edgesight.inference.following import Follower, Prompt
 from edgesight.inference.predictor import Predictor
-from edgesight.models.catalogue import FOLLOWER, WORD_DETECTOR, is_promptable, model_settings
+from edgesight.models.catalogue import FOLLOWER, WORD_DETECTOR, is_promptable, model_settings, word_model
 from edgesight.models.decoders.sam import check_prompt
 from edgesight.pipeline.snapshots import Canvas
 from edgesight.progress import ProgressBar
@@ -150,7 +150,7 @@ def _outliner_settings(model: str, config: Config, follow: bool) -> ModelConfig:
 
 def _finder(config: Config, words: Sequence[str], threshold: float | None) -> Predictor:
     """With the settings of the config's own table for that model, if it has one."""
-    name = next((name for name, each in config.models.items() if each.name == WORD_DETECTOR), WORD_DETECTOR)
+    name = word_model(config) or WORD_DETECTOR
     return Predictor(*choose_model(name, config, {"find": words, "threshold": threshold}), config)
 
 

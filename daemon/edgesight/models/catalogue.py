@@ -9,7 +9,7 @@ from pathlib import Path
 
 from edgesight import downloads
 from edgesight.boards.system import memory_limit_mb
-from edgesight.config.schema import ModelConfig
+from edgesight.config.schema import Config, ModelConfig
 from edgesight.downloads import Download, from_github
 from edgesight.errors import InputError, Unavailable, suggest
 from edgesight.files import cache_folder, checksum_path, record_checksum, verified_checksum
@@ -200,6 +200,11 @@ def model_settings(model: str) -> ModelConfig:
 def is_promptable(settings: ModelConfig) -> bool:
     """Whether the model takes a point or a box, as SAM does."""
     return settings.name in CATALOGUE and CATALOGUE[settings.name].promptable
+
+
+def word_model(config: Config) -> str | None:
+    """The name of a [models] table that finds things by words."""
+    return next((name for name, each in config.models.items() if each.name == WORD_DETECTOR), None)
 
 
 def entry_of(content: bytes) -> Entry | None:

@@ -47,7 +47,11 @@ def encode_jpeg(rgb: Array, findings: Sequence[Finding] = (), *, quality: int = 
 
 def event_jpeg(picture: Picture, event: Event) -> bytes:
     """The frame with the event's track boxed, and no other."""
-    return _annotated(picture, Detection(event.label, 0, event.score, event.box, event.track))
+    return _annotated(picture, _subject_of(event))
+
+
+def _subject_of(event: Event) -> Detection:
+    return Detection(event.label, 0, event.score, event.box, event.track)
 
 
 def _annotated(picture: Picture, detection: Detection) -> bytes:
@@ -168,8 +172,7 @@ class Snapshots:
             if event.type in PICTURED_EVENTS and event.track:
                 if event.track not in by_track:
                     earlier = self._unsettled.get(event.track) if event.track in ending else None
-                    found = Detection(event.label, 0, event.score, event.box, event.track)
-                    by_track[event.track] = _render(earlier or frame.picture, found)
+                    by_track[event.track] = _render(earlier or frame.picture, _subject_of(event))
                 snapshots += [
                     replace(each, zone=event.zone, line=event.line) for each in by_track[event.track]
                 ]

@@ -7,9 +7,9 @@ import numpy as np
 from edgesight.cameras.frame import Frame, cut
 from edgesight.geometry import Box, iou, shrunk
 from edgesight.tensors import Array
+from edgesight.tracking.kalman import EDGE
 from edgesight.tracking.track import Track
 
-EDGE = 0.01
 SCENE_SIDE = 320
 
 

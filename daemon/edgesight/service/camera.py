@@ -59,8 +59,9 @@ class CameraLoop:
         self._models, self._predictor = models, models[camera.main_model]
         self._adopted: SimpleQueue[tuple[CameraConfig, Mapping[str, Predictor]]] = SimpleQueue()
         self._in_force = camera  # `config`, once the thread has taken that on
+        self._is_lossless = _is_lossless(camera)
         self._reader = self._new_reader()
-        self._must_reopen = self._has_source = self._has_states = False
+        self._must_reopen = self._has_source = False
         self._pipeline: Pipeline | None = None  # until the model has been read
         self._is_analysing = self._said_online = False
         self._status_lock = threading.Lock()
@@ -156,11 +157,6 @@ class CameraLoop:
         return time.monotonic() - since > SLOW_FRAME_SECONDS + 2 * inferences
 
     @property
-    def _is_lossless(self) -> bool:
-        config = self._in_force
-        return config.watch or not (config.realtime or kind_of(config.source).is_live)
-
-    @property
     def _is_enabled(self) -> bool:
         return self._publisher.is_enabled(self._name)
 
@@ -213,13 +209,14 @@ class CameraLoop:
         """Take on a reload. Once the model is read, the camera gets its topics, with or without a frame."""
         while not self._adopted.empty():
             before, (self._in_force, self._models) = self._in_force, self._adopted.get()
+            self._is_lossless = _is_lossless(self._in_force)
             # After a refused login, the password may have been changed in the camera instead.
             self._must_reopen |= _differ(before, self._in_force, SOURCE_KEYS) or self._reader.login_refused
-            if self._pipeline and self._in_force.states and not self._has_states:
+            if self._pipeline and self._in_force.states:
                 from edgesight.pipeline.states import StatesPipeline
 
-                self._pipeline = StatesPipeline(self._pipeline, self._in_force, self._models, {})
-                self._has_states = True
+                if not isinstance(self._pipeline, StatesPipeline):
+                    self._pipeline = StatesPipeline(self._pipeline, self._in_force, self._models, {})
             if self._pipeline:
                 self._send(None, self._pipeline.configure(self._in_force, self._models))
         if self._pipeline is None and (model := self._predictor.model):
@@ -227,7 +224,6 @@ class CameraLoop:
                 self._publisher.set_task(self._name, model.task)
             states = self._publisher.states(self._name)
             self._pipeline = make_pipeline(self._in_force, self._models, states=states)
-            self._has_states = bool(self._in_force.states)
 
     def _read(self) -> Ended | None:
         """Until the source ends, or is closed: by a stop, by the switch, or to be opened with other keys."""
@@ -323,6 +319,10 @@ class CameraLoop:
         report = self._archiver(self._name, frame, with_origin(report, frame, self._device, self._name), wait)
         self._publisher.report(self._name, report, wait=wait)
         self._observer(self._name, frame, report)
+
+
+def _is_lossless(config: CameraConfig) -> bool:
+    return config.watch or not (config.realtime or kind_of(config.source).is_live)
 
 
 def _differ(first: CameraConfig, second: CameraConfig, keys: Iterable[str]) -> bool:

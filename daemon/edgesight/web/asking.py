@@ -10,22 +10,16 @@ import falcon
 from edgesight import limits
 from edgesight.cameras.frame import Picture
 from edgesight.config.loading import choose_model
-from edgesight.config.schema import Config
 from edgesight.errors import Unavailable
 from edgesight.geometry import Box, Point
 from edgesight.inference.following import Follower, Prompt
 from edgesight.inference.predictor import Predictor
-from edgesight.models.catalogue import FOLLOWER, WORD_DETECTOR
+from edgesight.models.catalogue import FOLLOWER, WORD_DETECTOR, word_model
 from edgesight.models.decoders.sam import check_prompt
 from edgesight.results import Result
 from edgesight.web.daemon_view import DaemonView
 
 IDLE_SECONDS = 15.0  # after which a follower's worker is closed
-
-
-def word_model(config: Config) -> str | None:
-    """The name of a [models] table that finds things by words."""
-    return next((name for name, each in config.models.items() if each.name == WORD_DETECTOR), None)
 
 
 class Questions:

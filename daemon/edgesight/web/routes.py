@@ -15,10 +15,11 @@ from edgesight.cameras.frame import Picture
 from edgesight.config.schema import CameraConfig, WebConfig
 from edgesight.errors import EdgesightError, InputError
 from edgesight.geometry import Box, Point
+from edgesight.models.catalogue import word_model
 from edgesight.redaction import redact
 from edgesight.results import to_plain
 from edgesight.web.access import AccessControl
-from edgesight.web.asking import Questions, word_model
+from edgesight.web.asking import Questions
 from edgesight.web.daemon_view import DaemonView
 from edgesight.web.editing import Conflict, Editor, describe_camera, describe_edits, parse_changes
 from edgesight.web.history import CUTOUT_SIDE, RecentEvents

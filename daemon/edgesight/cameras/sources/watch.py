@@ -1,7 +1,6 @@
 """A watched folder: each picture that arrives in it or under it, once, when it is whole."""
 
 import hashlib
-import logging
 import os
 import time
 from functools import partial
@@ -13,8 +12,6 @@ from edgesight.cameras.frame import Capture, Captures, Pause
 from edgesight.cameras.sources.files import counting_order, is_picture, read_member
 from edgesight.errors import Unavailable
 from edgesight.results import Receipt
-
-log = logging.getLogger(__name__)
 
 SCAN_SECONDS = 1.0  # a file must stay the same for this long
 MAX_SCAN_SHARE = 0.05  # of the time; a large folder is scanned less often
