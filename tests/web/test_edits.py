@@ -1,6 +1,7 @@
 """The edits file: what may be written to it, what reads it, and what it survives."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -13,6 +14,7 @@ import tomli_w
 from edgesight import limits
 from edgesight.config.edits import Target, problems_of, read_edits, write_edits
 from edgesight.config.loading import config_from_table, load_config
+from edgesight.errors import InputError
 from edgesight.models.catalogue import DEFAULT_DETECTOR
 from edgesight.service.preflight import load_checked
 from edgesight.web.examples import Examples
@@ -108,14 +110,56 @@ def test_edits_of_a_camera_that_has_gone_are_set_aside(config_with):
     ("text", "cause"),
     [
         ("format = 1\n[cameras", "not valid TOML"),
+        ("", "this release reads format 1"),
         ("format = 2", "this release reads format 1"),
         ("format = 1\ncameras = 3", "expected only `format`"),
+        ("format = 1\n[cameras.porch]\nprivacy_masks = [[[0, 0]]]", "3 to 256 points"),
+    ],
+)
+def test_a_file_whose_privacy_masks_would_be_lost_is_refused(config_with, tmp_path, text, cause):
+    (path := tmp_path / "state" / "edits.toml").write_text(text)
+    with pytest.raises(InputError, match=f"(?s){re.escape(str(path))}.*{cause}.*privacy masks.*move it away"):
+        load_checked(config_with())
+    assert path.read_text() == text
+
+
+def test_a_folder_that_cannot_be_searched_is_refused_where_there_is_a_page(config_with, tmp_path):
+    shutil.rmtree(state := tmp_path / "state")
+    state.symlink_to(state)  # permissions don't hold for root
+    assert load_checked(path := config_with()).cameras
+    path.write_text(f"{path.read_text()}\n[web]\n")
+    with pytest.raises(InputError, match="privacy masks"):
+        load_checked(path)
+
+
+def test_a_damaged_file_keeps_its_masks_in_a_reload_and_refuses_a_start(tmp_path, colour_model):
+    with Yard(tmp_path, colour_model) as yard:
+        assert yard.save("privacy_masks", None, [TRIANGLE], was=[]).ok
+        path = yard.state_dir / "edits.toml"
+        sound = path.read_bytes()
+        for damaged in (sound.replace(b"0.9", b"9.9"), sound[:-5]):
+            path.write_bytes(damaged)
+            assert yard.save("min_score", None, 0.6).status_code == 400
+        yard.daemon.reload()
+        yard.wait_state(lambda state: "edits.toml" in state["stats"]["health"].get("problem", ""))
+        assert yard.state()["cameras"][0]["privacy_masks"] == [TRIANGLE]
+        assert yard.daemon.stop() == 0
+        assert (yard.daemon.start().wait(), path.read_bytes()) == (2, damaged)
+        path.write_bytes(sound)
+        yard.daemon.start()
+        yard.wait_online()
+        assert yard.state()["cameras"][0]["privacy_masks"] == [TRIANGLE]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
         ('format = 1\n[cameras.porch]\nsource = "other.jpg"', "can be set only in the config"),
         ("format = 1\n[cameras.porch]\nzones = 3", "can be set only in the config"),
         ("format = 1\n[cameras.porch.zones.a]\npolygon = [[0, 0]]", "3 to 256 points"),
     ],
 )
-def test_a_bad_file_is_reported_and_the_config_stands(config_with, tmp_path, text, cause):
+def test_a_bad_edit_is_reported_and_the_config_stands(config_with, tmp_path, text, cause):
     (tmp_path / "state" / "edits.toml").write_text(text)
     config = load_checked(config_with())
     assert cause in "".join(problems_of(config))

@@ -29,6 +29,10 @@ KEYS = (
     *("labels", "min_score", "min_area", "max_area", "motion_sensitivity"),
 )
 REMOVED = False
+MASKS_ADVICE = (
+    "The page's privacy masks are kept in that file, so it can't be left out. "
+    "Mend it, or move it away to run without the page's masks and other edits."
+)
 
 
 class Target(NamedTuple):
@@ -63,12 +67,9 @@ class EditedConfig(Config):
     edits: Edits
     set_aside: Mapping[Target, str]  # the edits that don't fit the config, each with the cause
     taught: Mapping[Target, TaughtState]  # with a model or not yet
-    unreadable: str | None = None  # why the whole file is set aside
 
     @property
     def problems(self) -> list[str]:
-        if self.unreadable:
-            return [f"the page's edits are set aside: {self.unreadable}"]
         return [f"the page's edit of {target} is set aside: {why}" for target, why in self.set_aside.items()]
 
 
@@ -93,14 +94,26 @@ def problems_of(config: Config) -> list[str]:
 
 
 def with_saved_edits(config: Config, check: Check | None = None, folder: Path | None = None) -> Config:
-    """The config under the edits that are on disk now. A bad edit or file is set aside, and never raises."""
+    """The config under the edits that are on disk now. A bad edit is set aside.
+
+    Raises InputError if the file can't be read or a camera's privacy masks are bad: without them, the camera
+    would show what its owner hid.
+    """
     config = original_of(config)
     path = folder / FILE_NAME if folder else edits_path(config)
+    if (folder or not config.web) and not os.path.lexists(path):
+        return config  # a closed folder stops only a daemon that has a page, and no other user's command
     try:
         edits = read_edits(path)
     except InputError as error:
-        return replace(with_edits(config, {}, path), unreadable=str(error))
-    return with_edits(config, edits, path, check) if edits else config
+        raise InputError(f"{error}\n{MASKS_ADVICE}") from None
+    if not edits:
+        return config
+    edited = with_edits(config, edits, path, check)
+    for target, cause in edited.set_aside.items():
+        if target.key == "privacy_masks" and target.camera in config.cameras:
+            raise InputError(f"{path}: {target}: {cause}\n{MASKS_ADVICE}")
+    return edited
 
 
 def with_edits(config: Config, edits: Edits, path: Path, check: Check | None = None) -> EditedConfig:
@@ -227,8 +240,12 @@ def _check_labels(config: Config, errors: ConfigErrors) -> Config:
 
 def read_edits(path: Path) -> dict[Target, Any]:
     """None are there if the file isn't. Raises InputError."""
-    if not os.path.lexists(path):
+    try:
+        path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
         return {}
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
     document = Document(path)
     document.check([])
     if (version := document.table.get("format")) != FORMAT:

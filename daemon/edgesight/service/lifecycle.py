@@ -127,10 +127,10 @@ class Service:
 
     def _apply_edits(self, daemon: Daemon, applied: Future[None]) -> None:
         """The config's own file isn't read again: the user may be halfway through changing it."""
-        config = with_saved_edits(daemon.config, daemon.check)
-        if self._fallback:  # going back to it must not undo an edit
-            self._fallback = with_saved_edits(self._fallback, daemon.check)
         try:
+            config = with_saved_edits(daemon.config, daemon.check)
+            if self._fallback:  # going back to it must not undo an edit
+                self._fallback = with_saved_edits(self._fallback, daemon.check)
             self._switch(daemon, config)
         except EdgesightError as error:
             log.error("the page's edits can't be applied: %s", error)
