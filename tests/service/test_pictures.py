@@ -132,6 +132,24 @@ def test_the_oldest_go_first_and_only_its_own(tmp_path):
     assert not any(map(is_own_name, strangers))
 
 
+def test_a_clock_that_is_set_back_does_not_cost_the_newest_pictures(tmp_path):
+    for day in (900, 901, 902):
+        save(PictureFolder(tmp_path, 3000, 0), day)
+    folder = PictureFolder(tmp_path, 3000, 0)
+    names = [save(folder, day) for day in (5, 950, 4, 950, 3, 2, 2.5)]
+    left = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*")}
+    assert left == {*names[-3:], *map(crop_name, names[-3:]), "1970-01-03", "1970-01-04"}
+
+
+def test_a_disk_that_others_have_filled_does_not_wear_the_folder_away(tmp_path):
+    for day in range(20):
+        save(PictureFolder(tmp_path, 10**9, 0), day)
+    folder = PictureFolder(tmp_path, 10**9, reserve=2**62)
+    for day in range(20, 120):
+        save(folder, day, 600 + 37 * day % 800)
+        assert 19_000 < folder.size <= 20_000
+
+
 def test_the_outbox_keeps_its_room(tmp_path):
     with closing(SmallDisk(tmp_path / "disk")) as disk:
         folder = PictureFolder(disk.outside, 10**9, reserve=1_500_000)

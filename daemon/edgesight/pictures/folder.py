@@ -18,6 +18,7 @@ from edgesight.limits import describe_size
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _NAME = re.compile(r"(\d{4}-\d\d-\d\d/\d{9}-[a-z0-9-]*-[0-9a-f]{4})([0-9a-f]{8})(-crop)?\.jpg")
 _PARTIAL = ".edgesight-picture.part"
+LATEST_FILES = 1000  # go last whatever their names say, as the clock may have been set back
 
 
 def new_name(moment: float, *words: str) -> str:
@@ -45,9 +46,9 @@ class PictureFolder:
         self.size = 0  # bytes, on the disk
         self._path, self._capacity, self._reserve = path, capacity, reserve
         self._counted_at: float | None = None
-        self._oldest: deque[str] = (
-            deque()
-        )  # the files of one day, so that memory doesn't grow with the folder
+        self._oldest: deque[str] = deque()  # one day's at most, so that memory doesn't grow with the folder
+        self._latest: deque[str] = deque(maxlen=LATEST_FILES)
+        self._size_when_tight: int | None = None
 
     def save(self, files: dict[str, bytes]) -> None:
         """Make room, and write each file whole. Raises Unavailable."""
@@ -60,6 +61,7 @@ class PictureFolder:
                 partial.write_bytes(content)
                 partial.replace(path)
                 self.size += len(content)
+                self._latest.append(name)
         except OSError as error:
             self._counted_at = None
             raise Unavailable(f"{error.filename or self._path}: {error.strerror}") from None
@@ -69,11 +71,14 @@ class PictureFolder:
             raise Unavailable("one picture is larger than pictures.megabytes")
         # Counted again now and then, since the user may delete some.
         if self._counted_at is None or time.monotonic() - self._counted_at > 600:
-            self.size = sum(self._size_of(name) for day in self._days() for name in self._names_in(day))
+            size = sum(self._size_of(name) for day in self._days() for name in self._names_in(day))
+            if size != self.size:
+                self.size, self._size_when_tight = size, None
             self._counted_at = time.monotonic()
         # On a disk that others have filled, it stops growing, but doesn't throw all away.
         is_tight = shutil.disk_usage(self._path).free - needed < self._reserve
-        limit = min(self._capacity, self.size) if is_tight else self._capacity
+        self._size_when_tight = (self._size_when_tight or self.size) if is_tight else None
+        limit = min(self._capacity, self._size_when_tight or 0) if is_tight else self._capacity
         if needed > limit:
             reserve = describe_size(self._reserve)
             raise Unavailable(f"{self._path}: its disk is full, but for {reserve} that are kept for events")
@@ -82,16 +87,26 @@ class PictureFolder:
 
     def _delete_oldest(self) -> None:
         if not self._oldest:
-            self._oldest = deque(next(filter(None, map(self._names_in, self._days())), ()))
+            self._oldest = self._next_to_delete()
         if not self._oldest:
             self.size = 0
             return
         name = self._oldest.popleft()
         self.size -= self._size_of(name)
         (self._path / name).unlink(missing_ok=True)
-        if not self._oldest:
+        day = name.partition("/")[0]
+        if not (self._oldest and self._oldest[0].startswith(day)):
             with suppress(OSError):  # it holds newer pictures, or files of the user's
-                (self._path / name).parent.rmdir()
+                (self._path / day).rmdir()
+
+    def _next_to_delete(self) -> deque[str]:
+        latest = set(self._latest)
+        for day in self._days():
+            if names := [name for name in self._names_in(day) if name not in latest]:
+                return deque(names)
+        in_order_saved = deque(self._latest)
+        self._latest.clear()
+        return in_order_saved
 
     def _days(self) -> list[str]:
         with os.scandir(self._path) as entries:
