@@ -18,6 +18,7 @@ from tests.support.daemon import BASE
 from tests.support.rtsp import RtspCamera, encode_clip
 from tests.support.scene import still_life
 from tests.support.system import wait_for
+from tests.web.yard import Yard
 
 EVENTS = f"{BASE}/+/event"
 BUILTIN_CODE_FIELD = 10
@@ -112,6 +113,15 @@ def test_a_model_file_replaced_by_an_unrunnable_one_stops_nothing_else(
     shutil.copyfile(sound, path)
     daemon.reload()
     wait_for_more(subscriber, f"{BASE}/d/result")
+
+
+def test_a_save_on_the_page_leaves_a_model_running_whose_file_is_overwritten(colour_model, tmp_path):
+    path = shutil.copyfile(colour_model["path"], tmp_path / "colours.tflite")
+    with Yard(tmp_path, colour_model | {"path": path}) as yard:
+        start = yard.wait_event(type="start")
+        path.write_bytes(b"half a copy")
+        assert yard.save("zones", "all", {"polygon": [[0, 0], [1, 0], [1, 1], [0, 1]]}).ok
+        assert yard.wait_event(type="enter")["track"] == start["track"]
 
 
 def test_new_broker_keys_on_a_full_disk_lose_no_event(run_daemon, broker, subscriber, tables, tmp_path):

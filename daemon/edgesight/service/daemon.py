@@ -8,7 +8,7 @@ from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from queue import SimpleQueue
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from edgesight import __version__
 from edgesight.boards import system
@@ -44,7 +44,11 @@ if TYPE_CHECKING:
     from edgesight.web.server import WebServer
 
 
-ModelKey = tuple[object, ...]
+class ModelKey(NamedTuple):
+    """All that goes into a running model."""
+
+    settings: tuple[object, ...]
+    files: tuple[str, ...]
 
 
 CAMERA_STOP_SECONDS = 0.5
@@ -70,9 +74,15 @@ class ModelRegistry:
     def are_running(self) -> bool:
         return all(model.stats().backend for model in self.by_name.values())
 
-    def outdated_by(self, config: Config) -> set[str]:
+    def outdated_by(self, config: Config, *, reread_files: bool) -> set[str]:
         wanted = _model_keys(config)
-        return {name for name, key in self._model_keys.items() if wanted.get(name) != key}
+        return {
+            name
+            for name, key in self._model_keys.items()
+            if name not in wanted
+            or wanted[name].settings != key.settings
+            or (reread_files and wanted[name].files != key.files)
+        }
 
     def close(self, names: set[str]) -> None:
         closing = [self.by_name[name] for name in names]
@@ -111,7 +121,8 @@ def _model_key(name: str, config: Config) -> ModelKey:
     hardware = (config.edgetpu, config.gpu, config.capi, config.plugins)
     broker = (config.mqtt, config.device) if "remote" in settings.backends else None
     loaded = replace(settings, threshold=0, top_k=1)  # those two are read at each inference
-    return loaded, hardware, broker, name in config.first_stage_models, *map(file_fingerprint, files)
+    is_first_stage = name in config.first_stage_models
+    return ModelKey((loaded, hardware, broker, is_first_stage), tuple(map(file_fingerprint, files)))
 
 
 class Daemon:
@@ -139,9 +150,10 @@ class Daemon:
         self.publisher.start()
         self._start_missing()
 
-    def retire(self, config: Config) -> None:
+    def retire(self, config: Config, *, reread_files: bool = True) -> None:
         """A reload's first half: stop what can't change in place. `adopt` follows once it `has_retired`."""
-        outdated, moving = self.models.outdated_by(config), self._moves_broker(config)
+        outdated = self.models.outdated_by(config, reread_files=reread_files)
+        moving = self._moves_broker(config)
         leaving = {
             name: loop
             for name, loop in self.cameras.items()

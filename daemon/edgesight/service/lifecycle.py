@@ -126,12 +126,12 @@ class Service:
         systemd.notify_reloaded(status_line(daemon), refusal)
 
     def _apply_edits(self, daemon: Daemon, applied: Future[None]) -> None:
-        """The config's own file isn't read again: the user may be halfway through changing it."""
+        """The config and its models aren't read again: the user may be halfway through changing them."""
         try:
             config = with_saved_edits(daemon.config, daemon.check)
             if self._fallback:  # going back to it must not undo an edit
                 self._fallback = with_saved_edits(self._fallback, daemon.check)
-            self._switch(daemon, config)
+            self._switch(daemon, config, reread_files=False)
         except EdgesightError as error:
             log.error("the page's edits can't be applied: %s", error)
             applied.set_exception(error)
@@ -150,9 +150,9 @@ class Service:
             daemon.refused_reload = _refused(error)
             self._switch(daemon, self._fallback)
 
-    def _switch(self, daemon: Daemon, config: Config) -> bool:
+    def _switch(self, daemon: Daemon, config: Config, *, reread_files: bool = True) -> bool:
         """False if a stop cut it short."""
-        daemon.retire(config)
+        daemon.retire(config, reread_files=reread_files)
         while not (self._stopping or daemon.has_retired(TICK_SECONDS)):
             self._report(daemon)
         if self._stopping:
