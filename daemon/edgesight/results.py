@@ -20,6 +20,7 @@ RESULT_FIELD = {
 
 
 EventType = Literal["start", "end", "enter", "leave", "cross", "refine", "dwell", "state"]
+SNAPSHOT_EVENTS: tuple[EventType, ...] = ("start", "enter", "dwell", "cross")
 Direction = Literal["left_to_right", "right_to_left"]
 EndReason = Literal["gone", "offline", "disabled", "reloaded", "stopped", "finished", "crashed"]
 

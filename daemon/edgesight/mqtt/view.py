@@ -8,7 +8,7 @@ from edgesight.config.schema import Config, Task, safe_level
 from edgesight.mqtt.discovery import MIGRATE, Discovery, Owner
 from edgesight.mqtt.home_assistant import Entity, camera_entities, device_entities
 from edgesight.mqtt.topics import CameraTopics, DeviceTopics, assign_levels
-from edgesight.results import UNKNOWN, Place, Report, to_json
+from edgesight.results import SNAPSHOT_EVENTS, UNKNOWN, Place, Report, to_json
 from edgesight.store.outbox import Outbox
 from edgesight.store.state import PersistentState
 
@@ -150,7 +150,7 @@ class DeviceView:
             self._update.payloads[topics.steady_class] = report.steady_class.encode()
         pictured: dict[tuple[str | None, ...], int] = {}  # the `seq` of each snapshot's event
         for event, seq in zip(report.events, numbers, strict=True):
-            if event.type in ("start", "enter", "dwell", "cross"):
+            if event.type in SNAPSHOT_EVENTS:
                 pictured.setdefault((event.track, event.zone, event.line), seq)
             elif event.type == "refine" and event.classes and event.refine in topics.answers:
                 self._update.payloads[topics.answers[event.refine]] = event.classes[0].label.encode()

@@ -11,7 +11,17 @@ import numpy as np
 
 from edgesight.cameras.frame import Frame, Picture
 from edgesight.geometry import Point, Polygon, shrunk
-from edgesight.results import Classification, Detection, Event, Finding, Keypoint, Pose, Segment, Snapshot
+from edgesight.results import (
+    SNAPSHOT_EVENTS,
+    Classification,
+    Detection,
+    Event,
+    Finding,
+    Keypoint,
+    Pose,
+    Segment,
+    Snapshot,
+)
 from edgesight.tensors import Array
 from edgesight.tracking.track import Track
 
@@ -34,7 +44,6 @@ BONES = (
 MAX_SIDE = 1280
 MIN_QUALITY_GAIN = 1.15  # times the quality of the best so far
 RESEND_SECONDS = 3.0
-PICTURED_EVENTS = ("enter", "dwell", "cross")
 
 
 def encode_jpeg(rgb: Array, findings: Sequence[Finding] = (), *, quality: int = 80) -> bytes:
@@ -169,7 +178,7 @@ class Snapshots:
         by_track: dict[str, list[Snapshot]] = {}
         snapshots = []
         for event in events:
-            if event.type in PICTURED_EVENTS and event.track:
+            if event.type in SNAPSHOT_EVENTS and event.type != "start" and event.track:  # see `update`
                 if event.track not in by_track:
                     earlier = self._unsettled.get(event.track) if event.track in ending else None
                     by_track[event.track] = _render(earlier or frame.picture, _subject_of(event))
