@@ -109,7 +109,7 @@ def test_no_group_is_in_two_folds(pictures):
         (lambda folder: shutil.rmtree(folder / "open"), "two or more classes, and has only closed"),
         (lambda folder: (folder / "ajar").mkdir(), "ajar: no pictures"),
         (lambda folder: (folder / "open").rename(folder / "Unknown"), "what is like no class"),
-        (lambda folder: shutil.copytree(folder / "open", folder / "OPEN"), "another folder"),
+        (lambda folder: shutil.copytree(folder / "open", folder / "OPEN"), "another class"),
         (lambda folder: (folder / "open/1.jpg").write_bytes(b"\xff\xd8\xff junk"), "open/1.jpg: "),
         (shutil.rmtree, "No such file"),
     ],

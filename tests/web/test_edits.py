@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -14,9 +15,11 @@ import tomli_w
 from edgesight import limits
 from edgesight.config.edits import Target, problems_of, read_edits, write_edits
 from edgesight.config.loading import config_from_table, load_config
+from edgesight.config.taught import parse_taught
 from edgesight.errors import InputError
 from edgesight.models.catalogue import DEFAULT_DETECTOR
 from edgesight.service.preflight import load_checked
+from edgesight.teaching.examples import list_classes
 from edgesight.web.examples import Examples
 from tests.soak.parts import SmallDisk
 from tests.support.scene import still_life
@@ -126,7 +129,8 @@ def test_a_file_whose_privacy_masks_would_be_lost_is_refused(config_with, tmp_pa
 def test_a_folder_that_cannot_be_searched_is_refused_where_there_is_a_page(config_with, tmp_path):
     shutil.rmtree(state := tmp_path / "state")
     state.symlink_to(state)  # permissions don't hold for root
-    assert load_checked(path := config_with()).cameras
+    path = config_with()
+    assert load_checked(path).cameras
     path.write_text(f"{path.read_text()}\n[web]\n")
     with pytest.raises(InputError, match="privacy masks"):
         load_checked(path)
@@ -164,6 +168,23 @@ def test_a_bad_edit_is_reported_and_the_config_stands(config_with, tmp_path, tex
     config = load_checked(config_with())
     assert cause in "".join(problems_of(config))
     assert config.cameras == config.original.cameras
+
+
+@pytest.mark.parametrize(
+    ("name", "is_taken"),
+    [("_ajar", True), ("é" * 64, True), ("a" * 65, False), ("Unknown", False), ("OPEN", False), ("@", False)],
+)
+def test_the_page_takes_the_class_names_that_teach_takes(tmp_path, name, is_taken):
+    def takes(read, *arguments):
+        with suppress(InputError):
+            return bool(read(*arguments))
+        return False
+
+    for label in ("open", name):
+        (tmp_path / label).mkdir()
+        still_life(tmp_path / label / "1.jpg")
+    table = {"box": [0, 0, 1, 1], "classes": ["open", name], "examples": "00c0ffee"}
+    assert takes(list_classes, tmp_path) == takes(parse_taught, "state", table) == is_taken
 
 
 def test_a_kill_during_a_save_leaves_the_old_edits_whole(config_with, tmp_path):
@@ -219,7 +240,7 @@ def test_writes_that_may_not_be_made_change_nothing(yard, disk):
         (yard.save("zones", "a", zone | {"dwell": None}), 400, "TOML lacks"),
         (yard.save("states", "a", state | {"examples": "../x"}), 400, "8 hex digits"),
         (yard.save("states", "a", state | {"classes": ["a", "../b"]}), 400, "holds a /"),
-        (yard.save("states", "a", state | {"classes": ["a", "A"]}), 400, "different ones"),
+        (yard.save("states", "a", state | {"classes": ["a", "A"]}), 400, "another class"),
         (yard.save("states", "a", {"examples": "00c0ffee"}), 400, "required"),
         (yard.save("states", "a", {"model": "colours"}), 400, "needs a classifier"),
         (

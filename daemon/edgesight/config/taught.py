@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,8 @@ from edgesight.files import verified_checksum
 from edgesight.results import UNKNOWN
 
 MODEL_FILES = "model-*.tflite"
+HIDDEN_FOLDERS = (".", "__MACOSX", "@")  # what their names begin with
+FOLDER_NAME_BYTES = 255
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +44,23 @@ def is_taught(table: Any) -> bool:
     return isinstance(table, dict) and "examples" in table
 
 
+def class_name_of(folder_name: str) -> str | None:
+    """The class whose pictures a folder of this name holds. None if the folder is hidden."""
+    if folder_name.startswith(HIDDEN_FOLDERS):
+        return None
+    return unicodedata.normalize("NFC", folder_name.strip())  # a Mac stores an accent apart from its letter
+
+
+def class_name_fault(name: str, others: Iterable[str]) -> str | None:
+    """Why a class can't have this name, for `teach` and the page alike."""
+    if not (name and name.isprintable() and len(name) <= limits.NAME_LENGTH):
+        return f"a class's name has 1 to {limits.NAME_LENGTH} printable characters"
+    if name.casefold() in (UNKNOWN, *map(str.casefold, others)):
+        owner = "what is like no class" if name.casefold() == UNKNOWN else "another class"
+        return f'"{name}" is the name of {owner}; give it another'
+    return None
+
+
 def parse_taught(key: str, table: dict[str, Any]) -> TaughtState:
     """Raises BadKey."""
     errors = ConfigErrors()
@@ -52,24 +72,19 @@ def parse_taught(key: str, table: dict[str, Any]) -> TaughtState:
         raise BadKey(f"{key}.examples", "expected 8 hex digits")
     if not (state.box[0] < state.box[2] and state.box[1] < state.box[3]):
         raise BadKey(f"{key}.box", "encloses nothing")
-    if (
-        not 2
-        <= len({label.casefold() for label in state.classes})
-        == len(state.classes)
-        <= limits.PAGE_CLASSES
-    ):
-        raise BadKey(
-            f"{key}.classes", f"name 2 to {limits.PAGE_CLASSES} different ones, such as open and closed"
-        )
-    for label in state.classes:  # each is a folder's name in training
-        is_plain = label.isprintable() and label == unicodedata.normalize("NFC", label.strip())
-        if not (
-            is_plain and re.fullmatch(r"[^/.@_][^/]*", label) and len(label.encode()) <= limits.NAME_LENGTH
-        ):
-            raise BadKey(f"{key}.classes", f'"{label}" is too long, holds a /, or begins with . @ or _')
-        if label.casefold() == UNKNOWN:
-            raise BadKey(f"{key}.classes", f'"{UNKNOWN}" is kept for what is like no example')
+    if not 2 <= len(state.classes) <= limits.PAGE_CLASSES:
+        raise BadKey(f"{key}.classes", f"name 2 to {limits.PAGE_CLASSES}, such as open and closed")
+    for index, name in enumerate(state.classes):
+        if cause := class_name_fault(name, state.classes[:index]) or _folder_name_fault(name):
+            raise BadKey(f"{key}.classes", cause)
     return state
+
+
+def _folder_name_fault(name: str) -> str | None:
+    """In training, each class is a folder."""
+    if "/" in name or len(name.encode()) > FOLDER_NAME_BYTES or class_name_of(name) != name:
+        return f'"{name}" is too long, holds a /, or begins with . or @'
+    return None
 
 
 @dataclass(frozen=True)

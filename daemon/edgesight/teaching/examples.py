@@ -1,7 +1,6 @@
 """A folder of pictures for each class, and the altered copies that make a few go further."""
 
 import math
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,8 +9,8 @@ import numpy as np
 
 from edgesight import limits
 from edgesight.cameras.sources.files import list_pictures
+from edgesight.config.taught import class_name_fault, class_name_of
 from edgesight.errors import InputError
-from edgesight.results import UNKNOWN
 from edgesight.tensors import Array
 
 MAX_SHIFT = 0.08  # of a side; zoom likewise
@@ -24,28 +23,19 @@ VARIANTS = 8  # the picture, and its copies
 def list_classes(folder: Path) -> dict[str, list[Path]]:
     """Each class's pictures, by its label. Raises InputError."""
     try:
-        folders = sorted(
-            p for p in folder.iterdir() if p.is_dir() and not p.name.startswith((".", "__MACOSX", "@"))
-        )
+        named = ((path, class_name_of(path.name)) for path in sorted(folder.iterdir()) if path.is_dir())
+        folders = [(path, label) for path, label in named if label is not None]
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}") from None
     if len(folders) < 2:
-        found = f"only {folders[0].name}" if folders else "none"
+        found = f"only {folders[0][0].name}" if folders else "none"
         raise InputError(f"{folder}: it needs a folder for each of two or more classes, and has {found}")
     if len(folders) > limits.TAUGHT_CLASSES:
         raise InputError(f"{folder}: more than the limit of {limits.TAUGHT_CLASSES} classes")
     classes: dict[str, list[Path]] = {}
-    for path in folders:
-        label = unicodedata.normalize(
-            "NFC", path.name.strip()
-        )  # a Mac stores an accent apart from its letter
-        if not (label and label.isprintable() and len(label) <= limits.NAME_LENGTH):
-            raise InputError(
-                f"{str(path)!r}: a class's name has 1 to {limits.NAME_LENGTH} printable characters"
-            )
-        if label.casefold() in (UNKNOWN, *map(str.casefold, classes)):
-            owner = "what is like no class" if label.casefold() == UNKNOWN else "another folder"
-            raise InputError(f'{path}: "{label}" is the name of {owner}; give it another')
+    for path, label in folders:
+        if cause := class_name_fault(label, classes):
+            raise InputError(f"{path if path.name.isprintable() else repr(str(path))}: {cause}")
         classes[label] = list_pictures(path)
     if sum(map(len, classes.values())) > limits.TAUGHT_PICTURES:
         raise InputError(f"{folder}: more than the limit of {limits.TAUGHT_PICTURES:,} pictures")
