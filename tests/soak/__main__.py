@@ -14,7 +14,7 @@ from tests.soak.run import soak
 
 
 @click.command()
-@click.option("--minutes", type=click.FloatRange(0), default=20, show_default=True)
+@click.option("--minutes", type=click.FloatRange(0), default=60, show_default=True)
 @click.option("--seed", type=int, default=1, show_default=True)
 def main(minutes, seed):
     """Put the daemon through a schedule of faults on loopback. Exits 1 if anything is lost or leaks."""
@@ -27,7 +27,7 @@ def main(minutes, seed):
     except pytest.skip.Exception as missing:
         raise click.ClickException(missing.msg) from None
     for name, figure in findings.figures.items():
-        click.echo(f"{name:14}{figure}")
+        click.echo(f"{name:16}{figure}")
     if findings.failures:
         sys.exit("\n".join(["FAILED", *findings.failures]))
     shutil.rmtree(folder)

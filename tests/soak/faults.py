@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import psutil
 
+from tests.soak.page import random_edits
 from tests.soak.rig import CAMERAS, RECOVERY_TIMEOUT, RELAYED
 from tests.support.system import wait_for
 from tests.support.throttle import throttled
 
 HOUR, YEAR = 3600, 365 * 86_400
+EDITS_REFUSED = "privacy masks are kept in that file"
 
 
 class Fault(NamedTuple):
@@ -36,6 +38,7 @@ def fault(*needs, turn=ANY_TIME):
 @fault("disk", turn=FIRST)
 def fill_the_disk(rig, dice):
     rig.disk.fill()  # saves fail only while the state file's log is still growing: after that it is reused
+    rig.page.save(random_edits(CAMERAS, dice))  # refused, unless a pruned picture has just made room
     yield
     rig.disk.free()
 
@@ -64,7 +67,9 @@ def flap_a_switch(rig, dice):
         rig.switch(camera, word)
         time.sleep(dice.choice((0, 0.05, 0.3)))
     # Like any command, one is lost if it finds the daemon away from the broker.
-    wait_for(lambda: rig.switch(camera, "ON") or rig.next_stats()["cameras"][camera]["enabled"])
+    wait_for(
+        lambda: rig.switch(camera, "ON") or rig.next_stats()["cameras"][camera]["enabled"], RECOVERY_TIMEOUT
+    )
     yield
 
 
@@ -174,10 +179,35 @@ def reload_a_bad_config(rig, dice):
     rig.daemon.reload(**rig.tables)
 
 
+@fault("edits")
+def edit_on_the_page(rig, dice):
+    rig.page.save(random_edits(CAMERAS, dice))
+    yield
+
+
+@fault(turn=FIRST)
+def watch_the_page(rig, dice):
+    with rig.page.watching(dice.choice(CAMERAS)):
+        yield
+
+
+@fault("config", "disk", "edits")
+def damage_the_edits(rig, dice):
+    path, refusals = rig.disk.outside / "edits.toml", rig.daemon.log.count(EDITS_REFUSED)
+    sound = path.read_bytes()
+    path.write_bytes(dice.randbytes(len(sound)))
+    rig.daemon.reload()
+    wait_for(lambda: rig.daemon.log.count(EDITS_REFUSED) > refusals, RECOVERY_TIMEOUT)
+    yield
+    path.write_bytes(sound)
+    rig.daemon.reload()
+
+
 # What a full disk couldn't take dies with the daemon, so these two wait for a disk that works.
 @fault("daemon", "disk", turn=LAST)
 def kill_the_daemon(rig, dice):
-    with _leaving_no_process(rig):
+    with _leaving_no_process(rig), rig.page.saving(random_edits(CAMERAS, dice)):
+        time.sleep(dice.uniform(0, 0.3))  # before, during or after the save
         rig.daemon.kill()
     yield
     rig.daemon.start()
@@ -204,7 +234,7 @@ def stop(rig):
 def _leaving_no_process(rig):
     workers = rig.daemon.children()
     yield
-    wait_for(lambda: not any(map(_is_alive, workers)))
+    wait_for(lambda: not any(map(_is_alive, workers)), RECOVERY_TIMEOUT)
 
 
 def _restart_broker(rig, settings):

@@ -13,9 +13,10 @@ from tests.support.system import tool
 class SmallDisk:
     """A tmpfs at `path`, for commands that start with `prefix`. This process sees it at `outside`."""
 
-    def __init__(self, path):
+    def __init__(self, path, mebibytes=2):
         path.mkdir(parents=True)
-        script = 'mount -t tmpfs -o size=2m none "$0" && echo mounted && exec cat'
+        self._size = mebibytes << 20
+        script = f'mount -t tmpfs -o size={self._size} none "$0" && echo mounted && exec cat'
         command = [tool("unshare"), "--map-root-user", "--mount", "sh", "-c", script, path]
         self._holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         if not self._holder.stdout.readline():
@@ -26,7 +27,7 @@ class SmallDisk:
 
     def fill(self):
         with pytest.raises(OSError, match="No space left"):
-            (self.outside / "filler").write_bytes(bytes(4 << 20))
+            (self.outside / "filler").write_bytes(bytes(self._size + 1))
 
     def free(self):
         (self.outside / "filler").unlink()

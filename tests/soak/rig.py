@@ -1,6 +1,5 @@
-"""The daemon with its broker and three RTSP cameras, and what can be seen of it from outside."""
+"""The daemon with its broker and four RTSP cameras, and what can be seen of it from outside."""
 
-import subprocess
 import time
 from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
@@ -8,19 +7,22 @@ from typing import NamedTuple
 import psutil
 
 from edgesight.graph.networks import self_test
+from tests.soak import scenes
+from tests.soak.page import Page
 from tests.soak.parts import SmallDisk, WallClock
+from tests.soak.records import DozeRecord, PictureRecord
 from tests.support.broker import Broker, Subscriber
 from tests.support.daemon import BASE, DEVICE, Daemon
 from tests.support.relay import Relay
 from tests.support.rtsp import RtspCamera
 from tests.support.samples import SSD, sample
 from tests.support.state_file import query
-from tests.support.system import tool
 
-CAMERAS = ("street", "porch", "yard")
-RELAYED = CAMERAS[:2]  # the third shows what a relay hides: a refused connection
-RECOVERY_TIMEOUT = 90
-ENCODING = ["-c:v", "libx264", "-preset", "veryfast", "-pix_fmt", "yuv420p", "-g", "10"]
+QUIET = "drive"  # it dozes, and has the state
+CAMERAS = (QUIET, "street", "porch", "yard")
+RELAYED = CAMERAS[:3]  # the last shows what a relay hides: a refused connection
+RECOVERY_TIMEOUT = 180
+DISK_MEBIBYTES = 64  # pictures leave 45 of them to the outbox
 # With no window, Mosquitto passes each message on before it acknowledges it.
 BROKER_SETTINGS = "allow_anonymous true\nmax_inflight_messages 0"
 
@@ -40,6 +42,8 @@ class Rig(ExitStack):
     def __init__(self, folder, seed, *, people):
         super().__init__()
         self.stop_seconds = []  # how long each SIGTERM took
+        self.page, self.doze = Page(RECOVERY_TIMEOUT), DozeRecord()
+        self.visit_interval = 30 if people else 15  # seconds
         self._folder, self._seed, self._people = folder, seed, people
 
     def __enter__(self):
@@ -57,7 +61,7 @@ class Rig(ExitStack):
         return [got.json for got in list(self.logger.messages)]
 
     def wait_healthy(self):
-        """Until a later `stats` shows that all is well, and that every camera has gone on."""
+        """Until a later `stats` shows that all is well, every camera has gone on, and no edit is lost."""
         give_up = time.monotonic() + RECOVERY_TIMEOUT
         earlier = self.next_stats()
         while troubles := self._troubles(earlier, stats := self.next_stats()):
@@ -65,7 +69,7 @@ class Rig(ExitStack):
             earlier = stats
 
     def next_stats(self):
-        self._watcher.messages.clear()
+        self._note_dozing()
         give_up = time.monotonic() + RECOVERY_TIMEOUT
         while not (fresh := self._watcher.received(f"{BASE}/stats", lambda got: not got.retain)):
             assert self.daemon.process.poll() is None, "the daemon has exited"
@@ -96,6 +100,13 @@ class Rig(ExitStack):
         path = self.disk.outside / f"{DEVICE}.sqlite3"
         return int(dict(query(path, "SELECT name, value FROM facts"))['["last_seq"]'])
 
+    def _note_dozing(self):
+        """It uses up the `stats` messages that have come."""
+        waiting = self._watcher.messages
+        for got in [waiting.pop(0) for _ in range(len(waiting))]:
+            if not got.retain:
+                self.doze.note(got.json["cameras"].get(QUIET, {}), got.arrived)
+
     def _troubles(self, earlier, stats):
         causes = [part["cause"] for part in stats["health"]["parts"] if "cause" in part]
         troubles = [cause for cause in causes if "skips ahead" not in cause]  # that is said for a minute more
@@ -110,7 +121,7 @@ class Rig(ExitStack):
             troubles.append("the outbox is backed up")
         with suppress(psutil.NoSuchProcess):
             troubles += ["a worker is frozen" for one in self.daemon.children() if one.status() == "stopped"]
-        return troubles
+        return troubles or self.page.lost_edits()
 
     def _start_broker(self):
         self.broker = self.enter_context(Broker(BROKER_SETTINGS, persistent=True))
@@ -120,18 +131,21 @@ class Rig(ExitStack):
         self._watcher = self.enter_context(Subscriber(self.broker.port, f"{BASE}/stats"))
 
     def _start_cameras(self):
-        clips = dict.fromkeys(CAMERAS, _encode_shapes(self._folder / "shapes.mp4"))
+        clips = dict.fromkeys(CAMERAS, scenes.encode_shapes(self._folder / "shapes.mp4"))
+        clips[QUIET] = scenes.encode_visit(self._folder / "visit.mp4", self.visit_interval)
         if self._people:
-            clips["street"] = _encode_people(self._folder / "people.mp4")
+            clips["street"] = scenes.encode_people(self._folder / "people.mp4")
         self.cameras = {name: self.enter_context(RtspCamera(self._folder, clips[name])) for name in CAMERAS}
         self.relays = {
             name: self.enter_context(closing(Relay(self.cameras[name].port, self._seed))) for name in RELAYED
         }
 
     def _start_daemon(self):
-        self.disk = self.enter_context(closing(SmallDisk(self._folder / "state")))
+        self.disk = self.enter_context(closing(SmallDisk(self._folder / "state", DISK_MEBIBYTES)))
         self.clock = WallClock(self._folder)
         self.tables = self._make_tables()
+        quota = round(1e6 * self.tables["pictures"]["megabytes"])
+        self.pictures = PictureRecord(self.page, self.disk.outside / "pictures", quota)
         options = {"env": self.clock.env, "prefix": self.disk.prefix}
         options["env"] |= {"WATCHDOG_USEC": "4000000"}  # so that it logs any meal that it would withhold
         self.daemon = Daemon(self._folder, self.broker.port, **options, **self.tables).start()
@@ -140,6 +154,7 @@ class Rig(ExitStack):
     def _make_tables(self):
         detector = self_test.write_detector(self._folder / "shapes.tflite")
         models = {"shapes": {"path": detector, "backends": ["xnnpack"], "optimize": False, "deadline": 3}}
+        models["door"] = models["shapes"] | {"path": scenes.write_door_model(self._folder / "door.tflite")}
         cameras = {
             name: {
                 "source": camera.url.replace(str(camera.port), str(self.relays.get(name, camera).port)),
@@ -151,27 +166,19 @@ class Rig(ExitStack):
             for name, camera in self.cameras.items()
         }
         cameras["porch"] |= {"motion": False, "refine": {"again": {"model": "shapes"}}}
+        cameras[QUIET] |= {"doze": True, "states": {"door": {"model": "door", "box": scenes.DOOR_BOX}}}
         if self._people:
             models["ssd"] = {"path": sample(SSD)}
             cameras["street"] |= {"model": "ssd", "labels": ["person"], "max_inferences": 2}
-        return {"models": models, "cameras": cameras, "mqtt": {"keepalive": 4, "backlog_delay": 1}}
+        return {
+            "models": models,
+            "cameras": cameras,
+            "mqtt": {"keepalive": 4, "backlog_delay": 1},
+            "pictures": {"megabytes": 4 if self._people else 0.3},
+            "web": {"listen": self.page.listen, "edit": True},
+        }
 
 
 def _usage_of(process):
     memory = process.memory_info()
     return Usage((memory.rss - memory.shared) / 2**20, process.num_fds(), process.num_threads(), 1)
-
-
-def _encode_shapes(path):
-    """The second cycle of the scene, which joins up with itself, at twice its pace."""
-    frames = list(self_test.scene_frames(2 * self_test.CYCLE_FRAMES, (320, 180)))[self_test.CYCLE_FRAMES :: 2]
-    source = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", "320x180", "-r", "10", "-i", "-"]
-    pixels = b"".join(frame.tobytes() for frame in frames)
-    subprocess.run([tool("ffmpeg"), "-v", "error", *source, *ENCODING, path], input=pixels, check=True)
-    return path
-
-
-def _encode_people(path):
-    source = ["-t", "30", "-i", sample("pets09_s2l1.avi")]
-    subprocess.run([tool("ffmpeg"), "-nostdin", "-v", "error", *source, *ENCODING, path], check=True)
-    return path

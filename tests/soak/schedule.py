@@ -21,6 +21,7 @@ class Outcome(NamedTuple):
     faults: list
     recovery_seconds: float
     usage: Usage
+    ended: float  # on the monotonic clock
 
 
 def deal(faults, dice, *, longest_hold):
@@ -59,7 +60,9 @@ def play(rig, round_):
         time.sleep(round_.hold)
     mended = time.monotonic()
     rig.wait_healthy()
-    outcome = Outcome(names, time.monotonic() - mended, rig.usage())
+    seconds, serial = time.monotonic() - mended, rig.page.state()["events_serial"]
+    outcome = Outcome(names, seconds, rig.usage(), time.monotonic())
+    rig.pictures.inspect(serial)
     print(f"         well after {outcome.recovery_seconds:.1f} s: {_describe(outcome.usage)}", flush=True)
     return outcome
 

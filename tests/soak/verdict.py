@@ -4,11 +4,15 @@ import re
 from collections import Counter
 from statistics import median_high, median_low
 
-from tests.soak.rig import CAMERAS, Usage
+from edgesight.results import UNKNOWN
+from tests.soak.page import DRAWN
+from tests.soak.rig import CAMERAS, QUIET, Usage
+from tests.soak.scenes import DOOR_LEVELS
 from tests.support.daemon import BASE
 
 ALLOWED_GROWTH = Usage(memory_mb=5, descriptors=0, threads=0, processes=0)
 OLDEST_AGE = 600  # far more than any outage here, and far less than any step of the clock
+WAKE_TO_CROSSING = 10  # seconds; less than the time between two visits
 
 
 def without_repeats(events):
@@ -37,6 +41,8 @@ def check_tracks(events):
     zones_of = {}
     for event in without_repeats(events):
         kind, track = event["type"], (event["camera"], event["track"])
+        if kind == "state":
+            continue
         if (kind == "start") == (track in zones_of):
             yield f"{track}: {kind} out of place, at seq {event['seq']}"
         elif kind == "start":
@@ -52,7 +58,7 @@ def check_tracks(events):
 
 def check_totals(events, retained):
     """For a daemon that has stopped."""
-    crossings = Counter(event["camera"] for event in without_repeats(events) if event["type"] == "cross")
+    crossings = Counter(event["camera"] for event in without_repeats(events) if _crosses_gate(event))
     for camera in CAMERAS:
         totals = retained[f"{BASE}/{camera}/line/gate/count"].json
         if (total := totals["left_to_right"] + totals["right_to_left"]) != crossings[camera]:
@@ -62,6 +68,60 @@ def check_totals(events, retained):
         for topic, got in retained.items()
         if "/count/" in topic and got.text != "0"
     )
+
+
+def check_state(events, retained):
+    """Each change begins where the last ended, whatever came between, and the topic has the latest."""
+    label, seen = UNKNOWN, set()
+    for event in without_repeats(events):
+        if event["type"] == "state":
+            if event["previous"] != label:
+                yield f"the door was {label}, but seq {event['seq']} takes it from {event['previous']}"
+            label = event["label"]
+            seen.add(label)
+    yield from (f"the door was never {missing}" for missing in DOOR_LEVELS.keys() - seen)
+    if (text := retained[f"{BASE}/{QUIET}/state/door"].text) != label:
+        yield f"the door's last event says {label}, but its topic says {text}"
+
+
+def visits(messages):
+    """When each crossing of the quiet camera's line first arrived."""
+    heard = [got for got in messages if got.topic == f"{BASE}/{QUIET}/event" and _crosses_gate(got.json)]
+    return sorted({got.json["id"]: got.arrived for got in reversed(heard)}.values())
+
+
+def check_dozing(doze, messages, since):
+    """After `since`, the quiet camera has woken from a doze and reported a visit, and its door has moved."""
+    wakes, crossings = [moment for moment in doze.wakes if moment > since], visits(messages)
+    if not (doze.dozed and wakes):
+        yield f"{QUIET} didn't doze and wake"
+    elif not any(0 <= crossing - wake < WAKE_TO_CROSSING for wake in wakes for crossing in crossings):
+        yield f"{QUIET} woke {len(wakes)} times, and reported no visit"
+    late = [got.json for got in messages if got.arrived > since and got.topic == f"{BASE}/{QUIET}/event"]
+    labels = {event["label"] for event in late if event["type"] == "state"}
+    yield from (f"{QUIET} no longer reports its door {missing}" for missing in DOOR_LEVELS.keys() - labels)
+
+
+def check_pictures(pictures, events):
+    yield from pictures.faults
+    if pictures.largest > pictures.quota:
+        yield f"the pictures took {pictures.largest} bytes of {pictures.quota}"
+    if not pictures.pruned:
+        yield f"of {len(pictures.fetched)} pictures that were fetched, none was pruned"
+    if 2 * (count := sum("picture" in event for event in events)) < len(events):
+        yield f"only {count} of {len(events)} events name a picture"
+
+
+def check_edits(saves, events):
+    """That none is lost is checked after every round."""
+    if not any(event["type"] == "enter" and event["zone"] == DRAWN for event in events):
+        yield "nothing entered a zone that was drawn on the page"
+    if saves["saved"] < 2:
+        yield f"the page saved nothing after its first edits: {dict(saves)}"
+
+
+def _crosses_gate(event):
+    return event["type"] == "cross" and event["line"] == "gate"
 
 
 def check_online(retained):
