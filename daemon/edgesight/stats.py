@@ -25,6 +25,8 @@ class CameraStats:
     frames: int  # analysed so far
     drops: int  # due for analysis, but replaced by a newer frame first
     skipped: int = 0  # passed over undecoded, to catch up with the camera
+    dozing: bool | None = None  # only key frames are being decoded; None, as is the next, if it never dozes
+    dozed: int | None = None  # frames never decoded, as nothing had changed
     lag: float | None = None  # seconds from the latest frame's capture to the end of its analysis
     stage_ms: dict[str, float]  # mean per analysed frame, lately
     filtered: dict[str, dict[str, int]] | None = None  # findings left out so far, by config key and label

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.reader import Offline, Online
+from edgesight.cameras.frame_queue import Offline, Online
 from tests.cameras.http_camera import once, serving
 from tests.cameras.watching import RED, encoded, is_colour, next_of, watching
 from tests.support.certificates import self_signed, signed_by

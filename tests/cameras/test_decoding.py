@@ -8,12 +8,12 @@ import psutil
 import pytest
 
 from edgesight.cameras import decoder
-from edgesight.cameras.decoder import ColourReader, measure_colours
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.reader import Ended
+from edgesight.cameras.frame_queue import Ended
 from edgesight.cameras.sources.files import read_frames
 from edgesight.cameras.sources.video import video_captures
 from edgesight.cameras.timing import Sampler
+from edgesight.cameras.video_frames import ColourReader, measure_colours
 from tests.cameras.watching import RED, frames_in, is_colour, next_of, play, watching
 from tests.support.rtsp import encode_clip
 

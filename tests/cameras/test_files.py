@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.reader import Ended, Offline, Online
+from edgesight.cameras.frame_queue import Ended, Offline, Online
 from edgesight.cameras.sources import check_source
 from edgesight.cameras.sources.files import read_frames
 from edgesight.cameras.stills import decode_still

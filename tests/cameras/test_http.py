@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.reader import Offline, Online
+from edgesight.cameras.frame_queue import Offline, Online
 from edgesight.cameras.sources.http import BodyReader
 from edgesight.errors import Unavailable
 from tests.cameras.http_camera import MJPEG, Login, once, part, serving, stream

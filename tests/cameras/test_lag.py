@@ -11,7 +11,7 @@ from edgesight.cameras import reader as reader_module
 from edgesight.cameras import timing
 from edgesight.cameras.decoder import VideoDecoder
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.reader import Ended, Offline
+from edgesight.cameras.frame_queue import Ended, Offline
 from edgesight.cameras.sources import http
 from tests.cameras.http_camera import part, serving, stream
 from tests.cameras.watching import BLUE, RED, encoded, frames_in, is_colour, next_of, until, watching

@@ -15,7 +15,7 @@ import pytest
 from edgesight.cameras import reader as reader_module
 from edgesight.cameras.discovery import FoundCamera, find_cameras
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.reader import Offline
+from edgesight.cameras.frame_queue import Offline
 from edgesight.cameras.sources.picamera import picamera_captures
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import Unavailable

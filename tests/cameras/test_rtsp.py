@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.reader import Offline, Online
+from edgesight.cameras.frame_queue import Offline, Online
 from edgesight.redaction import Secret
 from tests.cameras.watching import BLUE, RED, frames_in, is_colour, next_of, until, watching
 from tests.support.rtsp import RtspCamera, encode_clip

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.reader import FrameQueue, Offline, Online
+from edgesight.cameras.frame_queue import FrameQueue, Offline, Online
 from edgesight.cameras.sources.files import FileTimeline
 from edgesight.cameras.timing import BEHIND_SECONDS, LiveTimeline, Sampler, StreamMonitor
 

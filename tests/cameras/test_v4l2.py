@@ -18,7 +18,7 @@ RED_FRAMES = {
 PRELUDE = """
 from pathlib import Path
 from edgesight.cameras.discovery import find_cameras
-from edgesight.cameras.reader import Offline
+from edgesight.cameras.frame_queue import Offline
 from edgesight.cameras.frame import Frame
 from tests.cameras.watching import *
 """

@@ -8,15 +8,16 @@ import numpy as np
 from PIL import Image
 
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.reader import CameraReader, Ended
+from edgesight.cameras.frame_queue import Ended
+from edgesight.cameras.reader import CameraReader
 from edgesight.config.schema import CameraConfig
 
 RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
 
 
 @contextmanager
-def watching(source, **keys):
-    reader = CameraReader("porch", CameraConfig(source=str(source), **{"fps": 0} | keys))
+def watching(source, scene=None, **keys):
+    reader = CameraReader("porch", CameraConfig(source=str(source), **{"fps": 0} | keys), scene=scene)
     reader.start()
     try:
         yield reader
@@ -29,8 +30,8 @@ def until(reader, kind, seconds=40):
     items, deadline = [], time.monotonic() + seconds
     while not items or not isinstance(items[-1], kind):
         item = reader.take(deadline - time.monotonic())
-        assert item is not None and time.monotonic() < deadline, f"no {kind.__name__} after {items[-3:]}"
-        items.append(item)
+        assert time.monotonic() < deadline, f"no {kind.__name__} after {items[-3:]}"
+        items += [item] if item else []
     return items
 
 

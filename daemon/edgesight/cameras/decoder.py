@@ -1,4 +1,4 @@
-"""Video through FFmpeg: opening a container, decoding as few frames as `fps` allows, and wrapping them."""
+"""Video through FFmpeg: opening a container and decoding as few frames as `fps` allows."""
 
 from __future__ import annotations
 
@@ -7,33 +7,24 @@ import logging
 import math
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator
-from fractions import Fraction
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import av
-import numpy as np
 
 from edgesight import limits
 from edgesight.cameras.frame import (
-    BT601,
-    BT709,
-    BT2020,
     Arrival,
     BrokenFrame,
     Capture,
     Colours,
     Picture,
-    RgbPicture,
     SlotOf,
-    YuvPicture,
     check_frame_size,
-    matrix_to_rgb,
-    turned,
 )
+from edgesight.cameras.video_frames import ColourReader, picture_of, rotation_of
 from edgesight.errors import InputError, Unavailable
-from edgesight.tensors import Array
 
 log = logging.getLogger(__name__)
 
@@ -54,13 +45,6 @@ _REORDER_DEPTH = 16  # the most frames that H.264 may send out of order
 _MAX_SKIPPABLE = 1000  # only a stream whose clock jumps back leaves any behind
 _MAX_UNANSWERED_PACKETS = 64  # packets that a hardware decoder may swallow without giving a frame
 
-
-_PLANAR = {f"yuv{j}{sampling}p" for j in ("", "j") for sampling in (410, 411, 420, 422, 440, 444)}
-
-
-_SHARES = {1: BT709, 9: BT2020, 10: BT2020}  # by FFmpeg's AVColorSpace; like FFmpeg, we take others as BT.601
-_FULL_RANGE = 2  # AVCOL_RANGE_JPEG
-_TEST_YUV = (60, 140, 170)  # comes out clearly different under each range and matrix
 
 # PyAV 10 passes FFmpeg's messages to `logging`. They repeat URLs, and come once for each damaged block.
 logging.getLogger("libav").setLevel(logging.CRITICAL + 1)
@@ -104,37 +88,128 @@ def video_stream(container: av.container.InputContainer) -> av.VideoStream:
     return stream
 
 
+class Received(NamedTuple):
+    """A packet of video. One from a file has no arrival."""
+
+    packet: av.Packet[Any]
+    arrival: Arrival | None
+
+
 class VideoDecoder:
     """Turns one stream's packets into captures. It skips frames that `fps` will drop, and marks damage."""
 
     def __init__(self, stream: av.VideoStream, slot_of: SlotOf | None = None, hardware: str = "none") -> None:
+        self._stream = stream
         self._codec = self._software = stream.codec_context
         self._software.thread_count = 1  # more threads cost a frame of delay and of memory each
         self._software.options = dict(DECODER_OPTIONS)
+        self.can_doze = self._software.name in ("h264", "hevc")
+        self.interval = 1 / float(stream.guessed_rate or stream.average_rate or 25)
         self._tick = float(stream.time_base or 0)
-        self._interval = 1 / float(stream.guessed_rate or stream.average_rate or 25)
         # AVI stores no presentation times, and FFmpeg's guesses are wrong where frames are reordered.
         self._timed = not (stream.container.format.name == "avi" and self._software.has_b_frames)
-        self._timestamp = -self._interval
+        self._timestamp = -self.interval
         self._slot_of = slot_of if self._timed and self._software.name == "h264" else None
         self._decoded: deque[float] = deque(maxlen=_REORDER_DEPTH)
         self._skippable: list[float] = []  # a heap of the timestamps that the codec was free to skip
         self._whole_from: float | None = None  # the pts from which frames can be trusted
         self._colours = ColourReader()
+        self._tags: tuple[Colours, int] | None = None  # with the rotation, of the latest frame loaded
+        self._has_own_codec = False  # unlike the stream's, it lacks the tags that the container has
+        self._resumed_at: int | None = None  # the pts of a key frame, until a later packet comes
+        self._repeats_key = False  # the next frame out of the codec has been given already
         self._unanswered = 0
-        self._is_skipping = False
-        if hardware != "none" and self._software.name != "mjpeg":
-            try:
-                self._codec = open_hardware_decoder(hardware, stream)
-            except Unavailable as error:
-                log.warning("the %s decoder can't be used (%s); decoding in software", hardware, error)
+        self._is_skipping = self._has_timestamps = False
+        self._hardware = "none" if self._software.name == "mjpeg" else hardware
+        self._open_hardware()
 
-    def captures(self, packet: av.Packet[Any]) -> Iterator[Capture]:
-        """What `packet` completes, in order of display. An empty packet ends the stream."""
+    @property
+    def is_whole(self) -> bool:
+        """Whether the next packet can be decoded, even if it is no key frame."""
+        return self._whole_from is not None
+
+    def captures(self, packet: av.Packet[Any], arrival: Arrival | None = None) -> Iterable[Capture]:
+        """What `packet` completes, in order of display. An empty packet ends the stream.
+
+        A late packet is skipped, and so are those up to the next key frame.
+        """
+        if arrival is None:
+            return self._captures(packet)
+        # Raw video has no timestamps, and the rate that it declares need not be the one that it has.
+        self._has_timestamps = self._timed and packet.pts is not None
+        self._is_skipping = arrival.is_late or (self._is_skipping and not packet.is_keyframe)
+        if self._is_skipping:
+            self._whole_from = None
+            return [self._live(Capture(self._stamp(packet.pts), None), arrival)]
+        return (self._live(capture, arrival) for capture in self._captures(packet))
+
+    def decode_alone(self, key: av.Packet[Any]) -> Picture | None:
+        """A key frame's picture, if it gives a whole one. The stream's own decoding isn't disturbed."""
+        if self._tags is None or key.is_corrupt:
+            return None
+        codec = self._new_software_codec()
+        try:
+            frames = [*codec.decode(key), *codec.decode(None)]
+        except av.FFmpegError:
+            return None
+        return picture_of(frames[0], *self._tags) if len(frames) == 1 and not frames[0].is_corrupt else None
+
+    def suspend(self, arrival: Arrival | None) -> Iterator[Capture]:
+        """The frames that the codec still holds. After this only `pass_over` and `resume` may be called."""
+        captures = list(self._captures(av.Packet()))
+        captures += [Capture(timestamp, None) for timestamp in sorted(self._skippable)]
+        self._skippable, self._is_skipping = [], False
+        return (self._live(capture, arrival) for capture in captures)
+
+    def pass_over(self, held: Sequence[Received], key: Received, picture: Picture) -> Iterator[Capture]:
+        """Captures for packets that will never be decoded, and then for the key frame that follows them."""
+        in_display_order = sorted((packet for packet, _ in held), key=lambda packet: packet.pts or 0)
+        for packet, (_, arrival) in zip(in_display_order, held, strict=True):
+            before = self._timestamp
+            self._timestamp = max(self._stamp(packet.pts), before)  # some are shown before their key frame
+            yield self._live(Capture(self._timestamp, None), arrival)
+        yield self._live(Capture(self._stamp(key.packet.pts), lambda: picture), key.arrival)
+
+    def resume(self, key: av.Packet[Any]) -> None:
+        """Start again from the latest key frame that `pass_over` gave, and don't give it twice."""
+        self._codec = self._software = self._new_software_codec()
+        self._open_hardware()
+        self._has_own_codec, self._whole_from = True, -math.inf
+        self._resumed_at = key.pts if self._timed else None
+        self._repeats_key = not self._decode(key)
+
+    def _open_hardware(self) -> None:
+        if self._hardware != "none":
+            try:
+                self._codec = open_hardware_decoder(self._hardware, self._stream)
+            except Unavailable as error:
+                log.warning("the %s decoder can't be used (%s); decoding in software", self._hardware, error)
+                self._hardware = "none"
+
+    def _new_software_codec(self) -> av.VideoCodecContext:
+        original = self._stream.codec_context
+        codec = av.CodecContext.create(original.name, "r")
+        assert isinstance(codec, av.video.codeccontext.VideoCodecContext)
+        if original.extradata:
+            codec.extradata = original.extradata
+        codec.thread_count, codec.options = 1, dict(DECODER_OPTIONS)
+        return codec
+
+    def _live(self, capture: Capture, arrival: Arrival | None) -> Capture:
+        if arrival is None:
+            return capture
+        timestamp = capture.timestamp if self._has_timestamps else None
+        return Capture(timestamp, capture.load, Arrival(arrival.at, self._is_skipping))
+
+    def _captures(self, packet: av.Packet[Any]) -> Iterator[Capture]:
         if self._software.name == "mjpeg":
             if packet.size:
                 yield Capture(self._stamp(packet.pts), partial(_load_jpeg, packet))
             return
+        if self._resumed_at is not None and packet.pts is not None and packet.pts < self._resumed_at:
+            yield Capture(self._timestamp, None)  # it is shown before the key frame
+            return
+        self._resumed_at = None
         if packet.is_corrupt:
             self._whole_from = None
         elif packet.is_keyframe and self._whole_from is None:
@@ -142,32 +217,21 @@ class VideoDecoder:
         if packet.size and self._whole_from is None:
             yield Capture(self._stamp(packet.pts), _load_broken)
             return
+        if self._slot_of and packet.pts is not None:
+            unwanted = self._is_unwanted(packet.pts * self._tick, self._slot_of)
+            self._codec.skip_frame = "NONREF" if unwanted else "DEFAULT"
         for frame in self._decode(packet):
             if frame is None:
                 yield Capture(self._stamp(packet.pts), _load_broken)
+            elif self._repeats_key:
+                self._repeats_key = False
             else:
                 yield from self._skipped_before(frame)
                 load = partial(self._load, frame) if self._is_whole(frame) else _load_broken
                 yield Capture(self._stamp(frame.pts), load)
 
-    def live_captures(self, packet: av.Packet[Any], arrival: Arrival) -> Iterator[Capture]:
-        """The same, but a late packet is skipped, and so are those up to the next key frame."""
-        self._is_skipping = arrival.is_late or (self._is_skipping and not packet.is_keyframe)
-        if self._is_skipping:
-            self._whole_from = None
-            captures: Iterable[Capture] = [Capture(self._stamp(packet.pts), None)]
-        else:
-            captures = self.captures(packet)
-        # Raw video has no timestamps, and the rate that it declares need not be the one that it has.
-        is_timed = self._timed and packet.pts is not None
-        for timestamp, load, *_ in captures:
-            yield Capture(timestamp if is_timed else None, load, Arrival(arrival.at, self._is_skipping))
-
     def _decode(self, packet: av.Packet[Any]) -> list[av.VideoFrame] | list[None]:
         """The frames that came out, or a None for the one that was lost."""
-        if self._slot_of and packet.pts is not None:
-            unwanted = self._is_unwanted(packet.pts * self._tick, self._slot_of)
-            self._codec.skip_frame = "NONREF" if unwanted else "DEFAULT"
         try:
             frames = self._codec.decode(packet)
         except av.FFmpegError as error:
@@ -183,7 +247,7 @@ class VideoDecoder:
     def _give_up_hardware(self, reason: str) -> None:
         if self._codec is not self._software:
             log.warning("the hardware decoder failed (%s); decoding in software", reason)
-            self._codec, self._whole_from = self._software, None
+            self._codec, self._whole_from, self._hardware = self._software, None, "none"
 
     def _is_unwanted(self, timestamp: float, slot_of: SlotOf) -> bool:
         """Whether this frame's slot is past, or will go to an earlier frame that is being decoded."""
@@ -211,11 +275,13 @@ class VideoDecoder:
 
     def _stamp(self, pts: int | None) -> float:
         timed = self._timed and pts is not None
-        self._timestamp = (pts or 0) * self._tick if timed else self._timestamp + self._interval
+        self._timestamp = (pts or 0) * self._tick if timed else self._timestamp + self.interval
         return self._timestamp
 
     def _load(self, frame: av.VideoFrame) -> Picture:
-        return picture_of(frame, self._colours.read(frame))
+        if not (self._tags and self._has_own_codec):
+            self._tags = self._colours.read(frame), rotation_of(frame)
+        return picture_of(frame, *self._tags)
 
 
 def _load_jpeg(packet: av.Packet[Any]) -> Picture:
@@ -261,74 +327,3 @@ def _create(kind: str, codec: str) -> av.VideoCodecContext:
             raise Unavailable(f"this FFmpeg has none for {codec}")
     assert isinstance(decoder, av.video.codeccontext.VideoCodecContext)
     return decoder
-
-
-def picture_of(frame: av.VideoFrame, colours: Colours) -> Picture:
-    """A decoded frame as an upright picture, with no copy where its format allows."""
-    anticlockwise = getattr(frame, "rotation", 0)  # phones record sideways; PyAV 10 doesn't tell
-    return turned(_as_stored(frame, colours), round(-anticlockwise / 90) % 4 * 90)
-
-
-def _as_stored(frame: av.VideoFrame, colours: Colours) -> Picture:
-    layout = frame.format.name
-    if layout in _PLANAR:
-        return YuvPicture(_plane(frame, 0), [_plane(frame, 1), _plane(frame, 2)], colours)
-    if layout == "nv12":
-        return YuvPicture(_plane(frame, 0), [_plane(frame, 1, channels=2)], colours)
-    if layout == "yuyv422":
-        pairs = _plane(frame, 0, channels=2)
-        chroma = [pairs[:, 0::2, 1].copy(), pairs[:, 1::2, 1].copy()]
-        return YuvPicture(pairs[..., 0].copy(), chroma, colours)
-    if layout.startswith(("yuv", "p010")):  # more than eight bits, or with alpha
-        return _as_stored(frame.reformat(format="yuv420p"), colours)
-    return RgbPicture(frame.to_ndarray(format="rgb24"))
-
-
-def _plane(frame: av.VideoFrame, index: int, channels: int = 1) -> Array:
-    plane = frame.planes[index]
-    content: Array = np.frombuffer(plane, np.uint8)  # type: ignore[call-overload]
-    rows = content.reshape(plane.height, plane.line_size)
-    pixels = rows[:, : plane.width * channels]
-    return pixels if channels == 1 else pixels.reshape(plane.height, plane.width, channels)
-
-
-class ColourReader:
-    """For one stream. Where colours must be measured, that is done once for each layout and size."""
-
-    def __init__(self) -> None:
-        self._measured: dict[tuple[str, int, int], Colours] = {}
-
-    def read(self, frame: av.VideoFrame) -> Colours:
-        if hasattr(frame, "colorspace"):
-            return _tagged_colours(frame)
-        shape = frame.format.name, frame.width, frame.height
-        if shape not in self._measured:
-            self._measured = {shape: measure_colours(frame)}
-        return self._measured[shape]
-
-
-def _tagged_colours(frame: av.VideoFrame) -> Colours:
-    full_range = frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj")
-    return Colours(_SHARES.get(frame.colorspace, BT601), full_range)
-
-
-def measure_colours(frame: av.VideoFrame) -> Colours:
-    """PyAV 10 hides a frame's tags, but FFmpeg's filters obey them: paint a known colour, and look."""
-    graph = av.filter.Graph()
-    source = graph.add_buffer(
-        width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1)
-    )
-    paint = "y={}*pow(2,{bits}-8):u={}*pow(2,{bits}-8):v={}*pow(2,{bits}-8)"
-    steps = [
-        graph.add("crop", "min(iw,4):min(ih,4)"),
-        graph.add("lutyuv", paint.format(*_TEST_YUV, bits=frame.format.components[0].bits)),
-        graph.add("format", "rgb24"),
-        graph.add("buffersink"),
-    ]
-    for before, after in zip([source, *steps], steps, strict=False):
-        before.link_to(after)
-    graph.configure()
-    graph.push(frame)
-    seen = graph.pull().to_ndarray()[0, 0]
-    known = [Colours(shares, full) for shares in (BT601, BT709, BT2020) for full in (False, True)]
-    return min(known, key=lambda colours: np.abs(matrix_to_rgb(colours) @ (*_TEST_YUV, 1) - seen).sum())

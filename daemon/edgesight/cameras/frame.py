@@ -109,6 +109,7 @@ class Frame:
     time: float  # of capture, in Unix seconds
     position: float  # stream time in seconds; never goes back
     receipt: Receipt | None = None  # from a watched folder
+    is_dozing: bool = False  # it is a key frame in which nothing had changed
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,15 @@
 import logging
 import threading
 import time
-from collections import deque
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from edgesight.backoff import Backoff
+from edgesight.cameras.doze import Dozer, Scene
 from edgesight.cameras.frame import BrokenFrame, Capture, Frame, Picture, scaled, turned
+from edgesight.cameras.frame_queue import Ended, FrameQueue, Item, Offline, Online
 from edgesight.cameras.network import LoginRefused, parse_address
 from edgesight.cameras.privacy import MaskedPicture
 from edgesight.cameras.sources import Kind, kind_of, open_source, picture_interval
@@ -23,105 +24,21 @@ from edgesight.redaction import redact
 
 log = logging.getLogger(__name__)
 
-
-# A waiting sender is woken for a batch of frames: each waking costs a good part of decoding a small one.
-_READ_AHEAD_FRAMES, _READ_AHEAD_PIXELS = 12, 4_000_000
-_RUNNING_LOW = 1
-_MAX_NOTICES = 16
-
-
 _FIRST_RETRY, _MAX_RETRY = 0.5, 10.0
 # Cameras lock an address out after about five failed logins, Hikvision's for 30 minutes.
 _FIRST_LOGIN_RETRY, _MAX_LOGIN_RETRY = 600.0, 3600.0
 _TIMEOUTS_TO_RECONNECT = 6  # while data flows a key frame may yet come, and some cameras send them rarely
 _STALL_MARGIN = 60.0  # name look-ups ignore our timeouts, and can take half of this
 _CLOSE_SECONDS = 1.0
+_ANSWER_TIMEOUT = 3.0  # for the analysing thread to judge a key frame
 _MAX_GAP, _GAP_PAUSE = 10.0, 1.0  # a longer gap in a recording is played as a short pause
 
 # A reader is opened anew when one of these changes.
 SOURCE_KEYS = (
     "source", "username", "password", "fps", "width", "height", "rotate", "flip", "realtime", "loop",
     "watch", "privacy_masks", "timeout", "transport", "ca_file", "verify", "pixel_format",
-    "hardware_decoder",
+    "hardware_decoder", "doze",
 )  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Online:
-    """Comes before the first frame, and before the first after an outage."""
-
-
-@dataclass(frozen=True)
-class Offline:
-    """The source has failed. The reader goes on trying."""
-
-    reason: str  # holds no secret
-
-
-@dataclass(frozen=True)
-class Ended:
-    """A file or folder without `loop` has no more frames."""
-
-    error: EdgesightError | None = None  # why it ended early
-
-
-Item = Frame | Online | Offline | Ended
-
-
-class FrameQueue:
-    """Holds the newest frame only, or if `lossless`, makes the sender wait.
-
-    Changes of status that nobody takes are dropped oldest first, an outage and its end together.
-    """
-
-    def __init__(self, *, lossless: bool) -> None:
-        self.drops = 0
-        self._lossless = lossless
-        self._items: deque[Item] = deque()
-        self._changed = threading.Condition()
-        self._closed = False
-
-    def put(self, item: Item) -> None:
-        with self._changed:
-            if self._lossless:
-                if self._is_full():
-                    self._changed.wait_for(lambda: len(self._items) <= _RUNNING_LOW)
-            elif isinstance(item, Frame):
-                self._drop_frame()
-            elif len(self._items) >= _MAX_NOTICES:
-                self._drop_frame()
-                self._items.popleft()
-                self._items.popleft()
-            if not self._closed:
-                self._items.append(item)
-                self._changed.notify_all()
-
-    def take(self, timeout: float | None) -> Item | None:
-        with self._changed:
-            self._changed.wait_for(lambda: self._closed or self._items, timeout)
-            if not self._items:
-                return None
-            item = self._items.popleft()
-            if self._lossless and len(self._items) <= _RUNNING_LOW:
-                self._changed.notify_all()
-            return item
-
-    def close(self) -> None:
-        with self._changed:
-            self._closed = True
-            self._items.clear()
-            self._changed.notify_all()
-
-    def _is_full(self) -> bool:
-        pixels = sum(
-            each.picture.width * each.picture.height for each in self._items if isinstance(each, Frame)
-        )
-        return len(self._items) >= _READ_AHEAD_FRAMES or pixels >= _READ_AHEAD_PIXELS
-
-    def _drop_frame(self) -> None:
-        statuses: deque[Item] = deque(item for item in self._items if not isinstance(item, Frame))
-        self.drops += len(self._items) - len(statuses)
-        self._items = statuses
 
 
 @dataclass
@@ -142,8 +59,12 @@ class CameraReader:
         config: CameraConfig,
         progress: Progress | None = None,
         analysed: Collection[str] | None = None,
+        scene: Scene | None = None,
     ) -> None:
-        """`analysed` has a watched folder's earlier receipts. Without it, the folder is read just once."""
+        """`analysed` has a watched folder's earlier receipts. Without it, the folder is read just once.
+
+        Without a `scene` it never dozes.
+        """
         kind = Kind.PICTURES if config.watch else kind_of(config.source)
         self.is_finite = analysed is None if config.watch else not (kind.is_live or config.loop)
         self._analysed = None if analysed is None else dict.fromkeys(analysed)
@@ -157,6 +78,9 @@ class CameraReader:
         self._timeline = LiveTimeline() if kind.is_live else FileTimeline(picture_interval(config))
         self._sampler = Sampler(0 if kind is Kind.PICTURES else config.fps)
         self._monitor = StreamMonitor()
+        self._scene = scene if config.doze or kind in (Kind.STREAM, Kind.HTTP) else None
+        self._dozer = Dozer(self._is_quiet, is_enabled=config.doze)
+        self._is_frame_owed = False  # one that `fps` would have kept was dozed through
         self._backoff = Backoff(_FIRST_RETRY, _MAX_RETRY)
         self._login_backoff = Backoff(_FIRST_LOGIN_RETRY, _MAX_LOGIN_RETRY)
         self._refusals = 0
@@ -187,7 +111,9 @@ class CameraReader:
         return _CLOSE_SECONDS + self._config.timeout * (self._kind in (Kind.V4L2, Kind.PICAMERA))
 
     def take(self, timeout: float | None) -> Item | None:
-        """The next frame or change of status. None after `timeout` seconds, or once stopped."""
+        """The next frame or change of status. None after `timeout` seconds at most, or once stopped."""
+        if self._scene and self._dozer.is_possible:
+            self._dozer.is_idle = self._scene.is_idle
         if isinstance(item := self._queue.take(timeout), Frame):
             last = self._progress
             last.index, last.position, last.at = item.index, item.position, time.monotonic()
@@ -204,12 +130,23 @@ class CameraReader:
         return self._monitor.skipped
 
     @property
+    def is_dozing(self) -> bool:
+        """Whether only key frames are being decoded."""
+        return self._dozer.is_dozing
+
+    @property
+    def dozed(self) -> int:
+        """Frames that were never decoded, as the key frames around them showed no change."""
+        return self._dozer.dozed
+
+    @property
     def problem(self) -> str | None:
         """What is wrong, though frames come."""
         if self._monitor.is_behind:
             return (
                 "this board can't decode the stream as fast as it comes, so it skips ahead; use the camera's "
                 "sub-stream, lower its size or frame rate, or set hardware_decoder"
+                f"{' or doze' if self._dozer.is_possible and not self._config.doze else ''}"
             )
         if self._monitor.is_repeating:
             return f"it has sent the very same picture for over {REPEAT_SECONDS:g} s; it may need a restart"
@@ -272,7 +209,9 @@ class CameraReader:
         if self._config.watch:
             source = watch_captures(Path(self._config.source), self._analysed, self._pause)
         else:
-            source = open_source(self._config, slot_of, self._pause, self._refusals)
+            source = open_source(
+                self._config, slot_of, self._pause, self._refusals, self._dozer if self._scene else None
+            )
         with closing(source) as captures:
             for capture in captures:
                 if self._stopping.is_set():
@@ -301,19 +240,41 @@ class CameraReader:
             return
         self._index += 1
         position, is_late = self._advance(capture), bool(capture.arrival and capture.arrival.is_late)
-        self._monitor.record(capture.content, is_late=is_late)
-        if capture.load is None or is_late or not self._sampler.is_due(position):
+        is_dozing, is_due = self._dozer.is_dozing, self._sampler.is_due(position)
+        self._monitor.record(capture.content, is_late=is_late, is_spared=is_dozing and not self._config.doze)
+        if is_dozing and is_due:  # so that `fps` keeps the same frames after it as if it hadn't dozed
+            self._sampler.keep(position)
+            self._is_frame_owed = True
+        if capture.load is None or is_late or not (self._is_frame_owed if is_dozing else is_due):
             return
-        picture = self._arrange(capture.load())
-        self._sampler.keep(position)
+        picture, self._is_frame_owed = self._arrange(capture.load()), False
+        if not is_dozing:
+            self._sampler.keep(position)
         taken = self._capture_time(position)
         self._go_online(f"{picture.width}x{picture.height}")
-        self._send(Frame(picture, self._index, taken, self._first_position + position, capture.receipt))
+        self._send(
+            Frame(picture, self._index, taken, self._first_position + position, capture.receipt, is_dozing)
+        )
+
+    def _is_quiet(self, picture: Picture | None) -> bool:
+        """A file always asks, so that its events don't depend on how far ahead it has been read."""
+        scene, is_lossless = self._scene, self._queue.is_lossless
+        if scene is None or not (is_lossless or (picture and self._dozer.is_idle)):
+            return self._dozer.is_idle
+        arranged, self._busy_since = picture and self._arrange(picture), None
+        is_quiet = self._queue.ask(
+            lambda: scene.is_idle and (arranged is None or scene.is_unchanged(arranged)),
+            None if is_lossless else _ANSWER_TIMEOUT,
+        )
+        self._busy_since = time.monotonic()
+        return is_quiet
 
     def _go_online(self, detail: str) -> None:
         if not self._online:
             self._online = True
             log.info("camera %s is online (%s)", self._name, detail)
+            if self._config.doze and self._scene and not self._dozer.is_possible:
+                log.warning("camera %s can't doze: that needs H.264 or H.265 video", self._name)
             self._send(Online())
 
     def _advance(self, capture: Capture) -> float:
@@ -365,7 +326,7 @@ class CameraReader:
 
     def _send(self, item: Item) -> None:
         self._busy_since = None
-        self._queue.put(item)
+        self._queue.put(item, self._dozer.slack)
         self._busy_since = time.monotonic()
 
     def _pause(self, seconds: float) -> bool:

@@ -106,12 +106,12 @@ class StreamMonitor:
         """Its pictures have long been the same to the byte, which no working sensor's are."""
         return self._seen_at - self._changed_at >= REPEAT_SECONDS
 
-    def record(self, content: bytes | None, *, is_late: bool) -> None:
-        """Each frame, with its bytes where they stand alone."""
-        now = self._clock()
-        if is_late:
-            self.skipped += 1
+    def record(self, content: bytes | None, *, is_late: bool, is_spared: bool = False) -> None:
+        """Each frame, with its bytes where they stand alone. `is_spared`: dozed through to catch up."""
+        now, is_behind = self._clock(), is_late or is_spared
+        self.skipped += is_late
+        if is_behind:
             self._skips = self._skips[0 if self._is_skipping else 1], now
         if content is None or content != self._content:
             self._changed_at = now
-        self._is_skipping, self._content, self._seen_at = is_late, content, now
+        self._is_skipping, self._content, self._seen_at = is_behind, content, now

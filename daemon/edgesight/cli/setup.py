@@ -17,7 +17,7 @@ from edgesight.config.schema import Config, default_device_name
 from edgesight.doctor.checks import Check
 from edgesight.doctor.report import diagnose
 from edgesight.errors import InputError
-from edgesight.inference.sizing import first_detector
+from edgesight.inference.sizing import first_detector, is_small_board
 from edgesight.models.catalogue import CATALOGUE, CORAL_DETECTOR
 
 COLOURS = {"ok": "green", "absent": None, "warning": "yellow", "problem": "red"}
@@ -54,11 +54,17 @@ backends = ["auto"]
 #[cameras.yard]
 #source = "rtsp://camera.example:554/stream"
 #username = "admin"
-
+{doze}
 # A page with the live picture, on which zones are drawn and saved. Any address but loopback needs a password.
 #[web]
 #listen = "127.0.0.1:8080"
 #edit = true
+"""
+
+_DOZE = """\
+# This is a small board, so let it doze: it decodes only key frames until something changes. Events keep their
+# true times, but can come one key-frame interval late, and something briefer than that can be missed.
+#doze = true
 """
 
 _CAMERA_EXTRAS = """\
@@ -166,6 +172,7 @@ def first_config(cameras: Sequence[FoundCamera]) -> str:
         model=model,
         description=CATALOGUE[model].description,
         accelerators="\n".join(map(_comment, _describe_accelerators(corals))),
+        doze=_DOZE if is_small_board() else "",
         cameras="\n".join(_camera_tables(cameras)),
     )
 

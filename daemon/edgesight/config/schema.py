@@ -240,6 +240,7 @@ class CameraConfig(Login):
     verify: bool | None = None  # None: with `ca_file`, or for https
     pixel_format: Literal["auto", "mjpeg", "yuyv"] = "auto"
     hardware_decoder: Literal["none", "v4l2m2m", "vaapi"] = "none"
+    doze: bool = False
 
     labels: tuple[str, ...] | None = None
     groups: dict[str, tuple[str, ...]] = field(default_factory=dict)

@@ -181,6 +181,8 @@ def _check_camera(key: str, camera: CameraConfig, config: Config) -> Iterator[Ba
         yield BadKey(f"{key}.ca_file", "has no use with verify = false; give one or the other")
     yield from _check_areas(key, camera)
     yield from _check_groups(f"{key}.groups", camera.groups)
+    if camera.doze and camera.has_own_model and not camera.motion:
+        yield BadKey(f"{key}.doze", "goes by motion, so it can't go with motion = false")
     if camera.watch:
         yield from _check_watch(key, camera, config)
     for polygons in ("motion_masks", "privacy_masks", "ignore"):

@@ -107,7 +107,8 @@ def list_local() -> list[dict[str, str | None]]:
 def grab(config_file: str, name: str) -> str:
     """Waits for one frame, and describes it."""
     from edgesight.cameras.frame import Frame
-    from edgesight.cameras.reader import CameraReader, Ended, Offline
+    from edgesight.cameras.frame_queue import Ended, Offline
+    from edgesight.cameras.reader import CameraReader
 
     reader = CameraReader(name, load_config(Path(config_file)).cameras[name])
     started = time.monotonic()

@@ -1,4 +1,4 @@
-"""Which detector a first config names on this board."""
+"""What a first config chooses by the size of this board."""
 
 import importlib.util
 import re
@@ -19,10 +19,15 @@ def first_detector() -> str:
     """YOLOX-nano where it will keep up, and else SSD. It goes by what the board is, so it never varies."""
     # YOLOX-nano is a float model, which most NPUs leave to the CPU.
     if importlib.util.find_spec("ai_edge_litert") and not find_plugins(Config()) and not _is_kit_without_it():
-        with suppress(OSError):
-            if is_fast_cpu(CPU_INFO.read_text()):
-                return BETTER_DETECTOR
+        return DEFAULT_DETECTOR if is_small_board() else BETTER_DETECTOR
     return DEFAULT_DETECTOR
+
+
+def is_small_board() -> bool:
+    """Whether its CPU is slower than a Raspberry Pi 5's, or unknown."""
+    with suppress(OSError):
+        return not is_fast_cpu(CPU_INFO.read_text())
+    return True
 
 
 def is_fast_cpu(cpu_info: str) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass
 
 import cv2
@@ -92,6 +93,13 @@ class MotionDetector:
             self._solid = self._without_clutter(self._changed)
             if self._solid is not self._changed:
                 self.shift = self._shift_since(previous)
+
+    def preview(self, picture: Picture) -> "MotionDetector":
+        """A copy that has been updated with `picture`, to read from. This one stays as it is."""
+        other = copy(self)
+        other.backgrounds = self.backgrounds.copy()
+        other.update(picture)
+        return other
 
     def share_changed(self, box: Box, *, with_clutter: bool = True) -> float:
         """Masks don't apply: they stop searches for new objects, not the following of known ones.

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from edgesight.cameras.frame import Frame
+from edgesight.cameras.frame import Frame, Picture
 from edgesight.config.schema import CameraConfig, RefineConfig
 from edgesight.geometry import Box, area
 from edgesight.inference.predictor import Predictor
@@ -76,6 +76,15 @@ class Pipeline(ABC):
     @abstractmethod
     def finish(self, reason: EndReason) -> Report:
         """End every track and zero the counts. The next frame starts a new scene."""
+
+    @property
+    @abstractmethod
+    def is_idle(self) -> bool:
+        """Nothing needs the next frames, unless they show a change."""
+
+    @abstractmethod
+    def is_unchanged(self, picture: Picture) -> bool:
+        """Whether a later picture shows nothing that would be looked at. It changes nothing itself."""
 
     @property
     def labels(self) -> dict[str, str]:
@@ -182,7 +191,8 @@ class DetectionPipeline(Pipeline):
 
     def process(self, frame: Frame) -> Report:
         now, tracker = frame.position, self._tracker
-        interval = now - self._frame.position if self._frame else 0.0
+        # Key frames are far apart, but not because the camera or the board is slow.
+        interval = now - self._frame.position if self._frame and not frame.is_dozing else 0.0
         self._stage_began = time.perf_counter()
 
         plan = self._plan(frame, interval)
@@ -237,6 +247,29 @@ class DetectionPipeline(Pipeline):
         self._end(frame, ended, reason, FILE_REFINE_TIMEOUT if reason == "finished" else STOP_REFINE_TIMEOUT)
         snapshots = self._snapshots.take_due(frame.position, ended)
         return Report(snapshots=tuple(snapshots), events=self._take_events(), counts={}, moving={})
+
+    @property
+    def is_idle(self) -> bool:
+        return bool(
+            self._frame
+            and self._scheduler
+            and self._motion
+            and self._motion.has_reference
+            and self._scheduler.is_idle(self._tracker.tracks, self._frame.position)
+            and self._rules.is_idle
+            and (not self._refinement or self._refinement.is_idle)
+        )
+
+    def is_unchanged(self, picture: Picture) -> bool:
+        if not (self._motion and self._scheduler):
+            return False
+        motion, tracks = self._motion.preview(picture), self._tracker.tracks
+        most = self._parameters.tracker.unchanged_share
+        return not (
+            motion.is_new_scene
+            or any(t.id and motion.share_changed(t.observed_box, with_clutter=False) >= most for t in tracks)
+            or self._scheduler.sees_motion(motion, tracks)
+        )
 
     def _reset(self) -> None:
         self._motion = self._frame = None

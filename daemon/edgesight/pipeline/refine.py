@@ -148,6 +148,11 @@ class Refinement:
         self._refiners = [(name, refiners[name], LabelFilter(c.labels)) for name, c in configs.items()]
         self._votes: list[_Vote] = []
 
+    @property
+    def is_idle(self) -> bool:
+        """No result is awaited."""
+        return not any(vote.awaited for vote in self._votes)
+
     def update(
         self, frame: Frame, started: Sequence[Track], ended: Sequence[Track], timeout: float
     ) -> list[Event]:

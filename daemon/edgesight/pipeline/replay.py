@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.reader import CameraReader, Ended, Offline
+from edgesight.cameras.frame_queue import Ended, Offline
+from edgesight.cameras.reader import CameraReader
 from edgesight.cameras.sources import Kind, check_source, kind_of, picture_interval
 from edgesight.cameras.sources.files import list_pictures
 from edgesight.config.document import ConfigErrors
@@ -69,7 +70,7 @@ class Replay:
             pipeline = stack.enter_context(
                 closing(make_pipeline(*self._start_models(stack), self._parameters))
             )
-            reader = CameraReader(self.name, self.camera)
+            reader = CameraReader(self.name, self.camera, scene=pipeline)
             reader.start()
             stack.callback(reader.stop, STOP_SECONDS)
             while True:

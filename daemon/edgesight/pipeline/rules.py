@@ -141,6 +141,15 @@ class Rules:
         """Those that have had their `start` and not their `end`."""
         return self._states.keys()
 
+    @property
+    def is_idle(self) -> bool:
+        """Every track stands still, no zone or line is in doubt, and no dwell is running."""
+        return not self.pending(math.inf) and all(
+            state.stillness.is_stationary
+            and not any(self._dwells(*v, math.inf) for v in state.visits.items())
+            for state in self._states.values()
+        )
+
     def begin_scene(self, frame: Frame) -> None:
         """What is in this frame didn't arrive."""
         self._opening = OpeningScene(frame, self._parameters.stays)

@@ -61,10 +61,12 @@ class SchedulerParameters:
     just_lost_interval: float = 0.19  # for a moving track, until it has been lost for `lost_interval`
 
     # Motion in which nothing is found is ignored for a time that doubles.
-    first_backoff: float = 0.1  # seconds, as are the next three
+    first_backoff: float = 0.1  # seconds, as are the next five
     max_backoff: float = 1.5  # an object could come and go in a longer one
     max_tiny_backoff: float = 30.0
     backoff_memory: float = 90.0  # longer than a clock's minute
+    flicker_backoff: float = 0.4  # a tiny place that has earned this keeps no camera from dozing
+    quiet_seconds: float = 2.0  # without other motion, before it may doze
     tiny_share: float = 0.01  # of the frame
     backoff_margin: float = 0.25  # of the blob's sides
     backoff_share: float = 0.7  # of a later blob, inside that place...
@@ -118,6 +120,13 @@ class MotionBackoff:
 
     def ignores(self, box: Box, now: float) -> bool:
         return any(now < place.since + place.seconds and self._holds(place, box) for place in self._places)
+
+    def is_flicker(self, box: Box) -> bool:
+        """Whether it is tiny, and lies where searches have found nothing again and again."""
+        p = self._parameters
+        return area(box) < p.tiny_share and any(
+            place.seconds >= p.flicker_backoff and self._holds(place, box) for place in self._places
+        )
 
     def record_nothing_found(self, box: Box, now: float) -> None:
         p = self._parameters
@@ -180,7 +189,7 @@ class Scheduler:
     ) -> None:
         self._has_regions, self._pixels, self._motion = config.regions, pixels, motion
         self._parameters, self._region_parameters = parameters, regions
-        self._searched_at = -math.inf
+        self._searched_at = self._moved_at = -math.inf
 
     def begin_scene(self, frame: Size) -> None:
         """Call before the first plan, and whenever the picture shows another scene."""
@@ -200,10 +209,11 @@ class Scheduler:
         """At most `budget` inputs. `pending` tracks need an observation to settle a zone or a line."""
         if not self._scan.has_begun:
             return Plan([WHOLE_FRAME], self._coverage([WHOLE_FRAME]))
-        margin, tracks = self._parameters.explained_margin, self._followed(tracks)
+        tracks = self._followed(tracks)
         visible = [track for track in tracks if track.is_visible or not track.id]
-        explained = (clip_box(grown(union(t.observed_box, t.box), margin)) for t in visible if not t.misses)
-        motion = self._motion.blobs(explained)
+        motion = self._unexplained(self._motion, visible)
+        if not all(map(self._backoff.is_flicker, motion)):
+            self._moved_at = now
         searches = [box for box in (*self._cut_boxes, *motion) if not self._backoff.ignores(box, now)]
         followed = self._track_targets(tracks, pending, len(visible) < 2, now)
         ranked = sorted([*self._search_targets(searches, now), *followed], key=lambda pair: -pair[0])
@@ -253,6 +263,17 @@ class Scheduler:
         for window in [WHOLE] if is_whole else plan.coverage.crops:
             self._motion.update_reference(window)
 
+    def is_idle(self, tracks: Sequence[Track], now: float) -> bool:
+        """Whether nothing has moved lately, and no track that it follows is in doubt."""
+        return now - self._moved_at >= self._parameters.quiet_seconds and all(
+            track.id and track.is_stationary and track.is_unchanged for track in self._followed(tracks)
+        )
+
+    def sees_motion(self, motion: MotionDetector, tracks: Sequence[Track]) -> bool:
+        """Whether `motion` has any that is neither a track's nor a flicker."""
+        visible = [track for track in self._followed(tracks) if track.is_visible]
+        return not all(map(self._backoff.is_flicker, self._unexplained(motion, visible)))
+
     def can_magnify(self, box: Box) -> bool:
         """Whether a crop would show it better than the whole frame does."""
         return bool(self._planner and self._planner.loses_detail and not self._planner.is_large(box))
@@ -272,6 +293,12 @@ class Scheduler:
     def _followed(self, tracks: Sequence[Track]) -> list[Track]:
         """What has just come is followed whatever its label, so that a filter hardly changes its views."""
         return [track for track in tracks if track.may_be_wanted or track in self._movers]
+
+    def _unexplained(self, motion: MotionDetector, visible: Sequence[Track]) -> list[Box]:
+        margin = self._parameters.explained_margin
+        return motion.blobs(
+            clip_box(grown(union(t.observed_box, t.box), margin)) for t in visible if not t.misses
+        )
 
     def _absorb(self, box: Box) -> None:
         """A large object that comes slowly changes a little at a time, and no crop of that shows it all."""

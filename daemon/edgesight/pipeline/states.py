@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from edgesight.cameras.frame import Frame
+from edgesight.cameras.frame import Frame, Picture
 from edgesight.config.schema import CameraConfig, StateConfig
 from edgesight.errors import Unavailable
 from edgesight.inference.predictor import Predictor
@@ -49,11 +49,19 @@ class State:
         self._votes = 0
         self._is_settled = False
 
+    @property
+    def is_idle(self) -> bool:
+        """Its box is at rest, and no other label is waiting to be confirmed."""
+        return self._is_settled and self._rival is None
+
+    def is_unchanged(self, picture: Picture) -> bool:
+        """Since the model last saw its box."""
+        return self._share_changed(self._cells_of(picture), self._seen) < self._parameters.changed_share
+
     def is_due(self, frame: Frame) -> bool:
         """Call on every frame. Whether the model should see the box now."""
         p, now = self._parameters, frame.position
-        samples = frame.picture.rgb((CELLS * SAMPLES, CELLS * SAMPLES), self.config.box)
-        self._cells = cells = cv2.resize(samples, (CELLS, CELLS), interpolation=cv2.INTER_AREA)
+        self._cells = cells = self._cells_of(frame.picture)
         is_first = self._resting is None
         if self._share_changed(cells, self._resting) >= p.moving_share:
             if self._is_settled or is_first:
@@ -89,6 +97,10 @@ class State:
         self.label, self._rival = label, None
         return score
 
+    def _cells_of(self, picture: Picture) -> Array:
+        samples = picture.rgb((CELLS * SAMPLES, CELLS * SAMPLES), self.config.box)
+        return cv2.resize(samples, (CELLS, CELLS), interpolation=cv2.INTER_AREA)
+
     def _share_changed(self, cells: Array, other: Array | None) -> float:
         if other is None:
             return 1.0
@@ -116,6 +128,15 @@ class StatesPipeline(Pipeline):
     @property
     def labels(self) -> dict[str, str]:
         return {name: state.label for name, state in self._states.items()}
+
+    @property
+    def is_idle(self) -> bool:
+        return all(state.is_idle for state in self._states.values()) and (
+            not self._inner or self._inner.is_idle
+        )
+
+    def is_unchanged(self, picture: Picture) -> bool:
+        return all(part.is_unchanged(picture) for part in (*self._states.values(), self._inner) if part)
 
     def configure(self, config: CameraConfig, models: Mapping[str, Predictor]) -> Report:
         self._take_config(config)

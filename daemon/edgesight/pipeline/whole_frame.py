@@ -1,20 +1,18 @@
 """The pipeline for classifiers, pose models and segmenters, which have no tracks."""
 
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from edgesight.cameras.frame import Frame
+from edgesight.cameras.frame import Frame, Picture
 from edgesight.config.schema import CameraConfig
 from edgesight.geometry import WHOLE, Box, area
 from edgesight.inference.predictor import Predictor
 from edgesight.pipeline.pipeline import Parameters, Pipeline
 from edgesight.pipeline.regions import WHOLE_FRAME
 from edgesight.pipeline.rules import SteadyClass
-from edgesight.pipeline.scheduler import (
-    MotionBackoff,
-    PeriodicScan,
-)
+from edgesight.pipeline.scheduler import MotionBackoff, PeriodicScan
 from edgesight.results import Dropped, EndReason, Report, Result
 
 NO_CLASS = "none"  # an empty payload would erase the retained topic
@@ -41,6 +39,9 @@ class WholeFramePipeline(Pipeline):
         if self._motion:
             self._motion.update(frame.picture)
             blobs = tuple(box for box in self._motion.blobs() if not self._backoff.ignores(box, now))
+        if not all(map(self._backoff.is_flicker, blobs)):
+            self._moved_at = now
+        self._now = now
         self._end_stage("motion")
         if self._motion and not (blobs or self._scan.is_due(now) or self._steady.rival is not None):
             return Report(frame=frame.index, position=now)
@@ -74,12 +75,23 @@ class WholeFramePipeline(Pipeline):
         self._reset()
         return Report()
 
+    @property
+    def is_idle(self) -> bool:
+        is_quiet = self._now - self._moved_at >= self._parameters.scheduler.quiet_seconds
+        return bool(self._motion and self._motion.has_reference and is_quiet and self._steady.rival is None)
+
+    def is_unchanged(self, picture: Picture) -> bool:
+        return bool(
+            self._motion and all(map(self._backoff.is_flicker, self._motion.preview(picture).blobs()))
+        )
+
     def _reset(self) -> None:
+        self._now, self._moved_at = 0.0, -math.inf
         self._motion = None
         self._configure_motion()
         self._steady: SteadyClass = SteadyClass(self._parameters.rules)
         self._scan = PeriodicScan(self._parameters.scheduler.scan_interval)
-        self._backoff = MotionBackoff(self._parameters.scheduler)
+        self._backoff: MotionBackoff = MotionBackoff(self._parameters.scheduler)
 
     def _filter(self, result: Result) -> tuple[Result, tuple[Dropped, ...]]:
         dropped, filters = [], self._filters

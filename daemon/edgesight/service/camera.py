@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from queue import SimpleQueue
 
-from edgesight.cameras.frame import Frame
-from edgesight.cameras.reader import SOURCE_KEYS, CameraReader, Ended, Offline, Online, Progress
+from edgesight.cameras.frame import Frame, Picture
+from edgesight.cameras.frame_queue import Ended, Offline, Online
+from edgesight.cameras.reader import SOURCE_KEYS, CameraReader, Progress
 from edgesight.cameras.sources import kind_of
 from edgesight.config.schema import CameraConfig, Config
 from edgesight.errors import EdgesightError, Unavailable
@@ -50,12 +51,13 @@ class CameraLoop:
         observer: Observer,
         progress: Progress,
         archiver: Archiver,
+        is_watched: Callable[[str], bool],
     ) -> None:
         self.config = camera = config.cameras[name]
         self.ended: Ended | None = None  # set once a file or folder without `loop` is done
         self._name, self._device = name, config.device.name
         self._publisher, self._observer, self._progress = publisher, observer, progress
-        self._archiver = archiver
+        self._archiver, self._is_watched = archiver, is_watched
         self._models, self._predictor = models, models[camera.main_model]
         self._adopted: SimpleQueue[tuple[CameraConfig, Mapping[str, Predictor]]] = SimpleQueue()
         self._in_force = camera  # `config`, once the thread has taken that on
@@ -69,7 +71,7 @@ class CameraLoop:
         self._fault, self._fault_at = "", -math.inf  # the latest exception from the pipeline
         self._failing_since: float | None = None
         self._filtered: dict[str, dict[str, int]] = {}  # replaced, never changed, as other threads read it
-        self._frames = self._earlier_drops = self._earlier_skips = 0
+        self._frames = self._earlier_drops = self._earlier_skips = self._earlier_dozed = 0
         self._lag = self._publish_seconds = 0.0
         self._busy_since: float | None = None
         self._meter = RateMeter(time.monotonic())
@@ -132,12 +134,33 @@ class CameraLoop:
             frames=frames,
             drops=self._earlier_drops + self._reader.drops,
             skipped=self._earlier_skips + self._reader.skipped,
+            dozing=self._reader.is_dozing if self._may_doze else None,
+            dozed=self._earlier_dozed + self._reader.dozed if self._may_doze else None,
             lag=self._lag if self._said_online else None,
             stage_ms=rates.stage_ms,
             states=(self._pipeline and self._pipeline.labels) or None,
             filtered=self._filtered or None,
             ended=True if self.ended else None,
         )
+
+    @property
+    def is_idle(self) -> bool:
+        """For its reader: nothing needs the next frames, unless they show a change."""
+        is_working = self._is_analysing and self._failing_since is None
+        return bool(
+            is_working and self._pipeline and self._pipeline.is_idle and not self._is_watched(self._name)
+        )
+
+    def is_unchanged(self, picture: Picture) -> bool:
+        """For its reader: whether a key frame shows nothing that would be looked at."""
+        try:
+            return bool(self._pipeline and self._pipeline.is_unchanged(picture))
+        except Exception:  # it is reported when the frame is analysed
+            return False
+
+    @property
+    def _may_doze(self) -> bool:
+        return bool(self.config.doze or self._earlier_dozed or self._reader.dozed)
 
     @property
     def _problem(self) -> str | None:
@@ -166,7 +189,7 @@ class CameraLoop:
 
     def _new_reader(self) -> CameraReader:
         analysed = self._publisher.receipts(self._name) if self._in_force.watch else None
-        return CameraReader(self._name, self._in_force, self._progress, analysed)
+        return CameraReader(self._name, self._in_force, self._progress, analysed, self)
 
     def _run(self) -> None:
         ended = None
@@ -229,6 +252,7 @@ class CameraLoop:
         """Until the source ends, or is closed: by a stop, by the switch, or to be opened with other keys."""
         self._earlier_drops += self._reader.drops
         self._earlier_skips += self._reader.skipped
+        self._earlier_dozed += self._reader.dozed
         self._reader, self._must_reopen = self._new_reader(), False
         self._reader.start()
         try:

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 from edgesight import __version__
 from edgesight.boards import system
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.reader import Ended, Progress
+from edgesight.cameras.frame_queue import Ended
+from edgesight.cameras.reader import Progress
 from edgesight.config.edits import original_of, problems_of
 from edgesight.config.schema import Config
 from edgesight.errors import InputError, Unavailable
@@ -274,7 +275,14 @@ class Daemon:
     def _start_camera(self, name: str) -> CameraLoop:
         models = self.models.by_name
         loop = CameraLoop(
-            name, self.config, models, self.publisher, self._observe, self._progress[name], self._archive
+            name,
+            self.config,
+            models,
+            self.publisher,
+            self._observe,
+            self._progress[name],
+            self._archive,
+            self._is_watched,
         )
         loop.start()
         return loop
@@ -300,6 +308,9 @@ class Daemon:
     def _observe(self, camera: str, frame: Frame | None, report: Report) -> None:
         if web := self._web:
             web.observe(camera, frame, report)
+
+    def _is_watched(self, camera: str) -> bool:
+        return bool((web := self._web) and web.is_watched(camera))
 
     def _close_server(self) -> None:
         server, self._server = self._server, None

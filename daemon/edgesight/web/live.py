@@ -1,6 +1,7 @@
 """What the page shows of each camera: its newest picture. Nothing queues for viewers."""
 
 import itertools
+import math
 import threading
 import time
 from collections import deque
@@ -70,6 +71,7 @@ class LiveViews:
         self._serials = itertools.count(time.time_ns() // 1000)  # a page outlives a restart
         self._changed = threading.Condition()
         self._closed = False
+        self._asked_at: dict[str, float] = {}
 
     def update(self, camera: str, picture: Picture | None, report: Report) -> None:
         """With no picture, the camera is off or gone, and its last one is forgotten."""
@@ -93,6 +95,10 @@ class LiveViews:
         with self._changed:
             return self._views.get(camera)
 
+    def is_watched(self, camera: str) -> bool:
+        """Whether a viewer has lately asked for its next view."""
+        return time.monotonic() - self._asked_at.get(camera, -math.inf) < VIEWER_TIMEOUT
+
     def wait_for_other(self, camera: str, serial: int | None, seconds: float) -> View | None:
         """The newest view as soon as it isn't `serial`, or None if that takes too long."""
 
@@ -101,6 +107,8 @@ class LiveViews:
             return view if view and view.serial != serial else None
 
         with self._changed:
+            if camera in self._views:
+                self._asked_at[camera] = time.monotonic()
             self._changed.wait_for(lambda: self._closed or other(), seconds)
             return other()
 

@@ -30,6 +30,8 @@ CAMERA: Table[CameraStats] = {
     "camera_frames_total": ("Frames analysed.", lambda c: c.frames),
     "camera_dropped_frames_total": ("Frames that were due, but overtaken by newer ones.", lambda c: c.drops),
     "camera_skipped_frames_total": ("Frames passed over to catch up with the camera.", lambda c: c.skipped),
+    "camera_dozing": ("Whether only its key frames are being decoded.", lambda c: bool(c.dozing)),
+    "camera_dozed_frames_total": ("Frames never decoded, as nothing had changed.", lambda c: c.dozed or 0),
     "camera_lag_seconds": (
         "From the latest frame's capture to the end of its analysis.",
         lambda c: c.lag or 0,

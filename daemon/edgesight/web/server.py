@@ -58,6 +58,10 @@ class WebServer:
         self._trainer.close()
         self._events.keep_in(None)
 
+    def is_watched(self, camera: str) -> bool:
+        """Whether someone has its live picture open."""
+        return self._views.is_watched(camera)
+
     def observe(self, camera: str, frame: Frame | None, report: Report) -> None:
         """Runs on the camera's thread, so it encodes nothing and waits for no viewer."""
         picture = frame.picture if frame else None

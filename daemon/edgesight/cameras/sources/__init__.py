@@ -4,6 +4,7 @@ import re
 from enum import Enum, auto
 from pathlib import Path
 
+from edgesight.cameras.doze import Dozer
 from edgesight.cameras.frame import Captures, Pause, SlotOf
 from edgesight.cameras.network import parse_address
 from edgesight.cameras.sources import files
@@ -69,7 +70,9 @@ def check_source(config: CameraConfig) -> None:
             next(files.read_frames(path))
 
 
-def open_source(config: CameraConfig, slot_of: SlotOf | None, pause: Pause, refusals: int = 0) -> Captures:
+def open_source(
+    config: CameraConfig, slot_of: SlotOf | None, pause: Pause, refusals: int = 0, dozer: Dozer | None = None
+) -> Captures:
     """One connection's captures, or one pass through a file. `refusals` counts the failed logins so far."""
     match kind_of(config.source):
         case Kind.PICAMERA:
@@ -83,16 +86,18 @@ def open_source(config: CameraConfig, slot_of: SlotOf | None, pause: Pause, refu
         case Kind.HTTP:
             from edgesight.cameras.sources.http import http_captures
 
-            return http_captures(parse_address(config).after_refusals(refusals), config, slot_of, pause)
+            return http_captures(
+                parse_address(config).after_refusals(refusals), config, slot_of, pause, dozer
+            )
         case Kind.STREAM:
             from edgesight.cameras.sources.video import stream_captures
 
-            return stream_captures(parse_address(config).after_refusals(refusals), config, slot_of)
+            return stream_captures(parse_address(config).after_refusals(refusals), config, slot_of, dozer)
         case kind:
-            return _file_captures(config, kind, slot_of)
+            return _file_captures(config, kind, slot_of, dozer)
 
 
-def _file_captures(config: CameraConfig, kind: Kind, slot_of: SlotOf | None) -> Captures:
+def _file_captures(config: CameraConfig, kind: Kind, slot_of: SlotOf | None, dozer: Dozer | None) -> Captures:
     path = Path(config.source)
     if not path.exists():
         raise Unavailable(f"{path}: no such file or folder")  # its disk may not be mounted yet
@@ -102,6 +107,6 @@ def _file_captures(config: CameraConfig, kind: Kind, slot_of: SlotOf | None) -> 
     from edgesight.cameras.sources.video import video_captures
 
     try:
-        yield from video_captures(path, slot_of, config.hardware_decoder)
+        yield from video_captures(path, slot_of, config.hardware_decoder, dozer)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

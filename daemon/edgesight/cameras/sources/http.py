@@ -18,6 +18,7 @@ from requests.adapters import HTTPAdapter
 from requests.auth import HTTPBasicAuth, HTTPDigestAuth
 
 from edgesight import limits
+from edgesight.cameras.doze import Dozer
 from edgesight.cameras.frame import Capture, Captures, Pause, Picture, SlotOf
 from edgesight.cameras.network import (
     Address,
@@ -262,13 +263,15 @@ def _check_length(length: int, limit: int) -> None:
         raise Unavailable(f"a part of the answer is larger than the limit of {limits.describe_size(limit)}")
 
 
-def http_captures(address: Address, config: CameraConfig, slot_of: SlotOf | None, pause: Pause) -> Captures:
+def http_captures(
+    address: Address, config: CameraConfig, slot_of: SlotOf | None, pause: Pause, dozer: Dozer | None = None
+) -> Captures:
     """Frames of an HTTP stream, or a still fetched `fps` times a second."""
     interval = max(1 / config.fps if config.fps else 0, _MIN_POLL_SECONDS)
     try:
         with closing(HttpClient(address, config)) as client:
             due = time.monotonic()
-            while (yield from _fetch(client, address, config, slot_of)):
+            while (yield from _fetch(client, address, config, slot_of, dozer)):
                 due = max(due + interval, time.monotonic())
                 if pause(due - time.monotonic()):
                     return
@@ -279,7 +282,7 @@ def http_captures(address: Address, config: CameraConfig, slot_of: SlotOf | None
 
 
 def _fetch(
-    client: HttpClient, address: Address, config: CameraConfig, slot_of: SlotOf | None
+    client: HttpClient, address: Address, config: CameraConfig, slot_of: SlotOf | None, dozer: Dozer | None
 ) -> Generator[Capture, None, bool]:
     """The captures in one answer. Returns True if it was a still, which is to be fetched again."""
     with client.get() as response:
@@ -304,9 +307,9 @@ def _fetch(
 
         if (client.digest_algorithm or "MD5").startswith("MD5"):
             response.close()  # FFmpeg asks for itself, since a playlist or an MP4 takes many requests
-            yield from stream_captures(address, config, slot_of)
+            yield from stream_captures(address, config, slot_of, dozer)
         else:  # a login that FFmpeg can't make
-            yield from stream_captures(address, config, slot_of, body)
+            yield from stream_captures(address, config, slot_of, dozer, body)
         return False
 
 

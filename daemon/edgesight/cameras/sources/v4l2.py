@@ -9,10 +9,11 @@ from functools import partial
 
 import av
 
-from edgesight.cameras.decoder import LIVE_OPTIONS, ColourReader, open_container, picture_of, video_stream
+from edgesight.cameras.decoder import LIVE_OPTIONS, open_container, video_stream
 from edgesight.cameras.discovery import explain_device_error
 from edgesight.cameras.frame import BrokenFrame, Capture, Captures, Picture
 from edgesight.cameras.receiver import receive
+from edgesight.cameras.video_frames import ColourReader, picture_of
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import Unavailable
 from edgesight.geometry import Size

@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
+from itertools import chain, starmap
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import av
 
-from edgesight.cameras.decoder import LIVE_OPTIONS, Readable, VideoDecoder, open_container, video_stream
-from edgesight.cameras.frame import Captures, SlotOf
+from edgesight.cameras.decoder import (
+    LIVE_OPTIONS,
+    Readable,
+    Received,
+    VideoDecoder,
+    open_container,
+    video_stream,
+)
+from edgesight.cameras.doze import Dozer
+from edgesight.cameras.frame import Capture, Captures, SlotOf
 from edgesight.cameras.network import Address, LoginRefused, ffmpeg_tls_options
 from edgesight.cameras.receiver import receive
 from edgesight.config.schema import CameraConfig
@@ -41,25 +50,38 @@ def video_duration(path: Path) -> float | None:
         return container.duration / av.time_base if container.duration else None
 
 
-def video_captures(path: Path, slot_of: SlotOf | None = None, hardware: str = "none") -> Captures:
+def video_captures(
+    path: Path, slot_of: SlotOf | None = None, hardware: str = "none", dozer: Dozer | None = None
+) -> Captures:
     """A file that is cut short gives the frames that it has, and then an error."""
     with open_video(path) as container:
         stream = video_stream(container)
-        decoder = VideoDecoder(stream, slot_of, hardware)
-        cut_short = False
-        ends: dict[int, int] = {}  # for each stream, in its own ticks
-        try:
-            for packet in container.demux():
-                index = packet.stream.index
-                if packet.pts is not None:
-                    ends[index] = max(ends.get(index, 0), packet.pts + (packet.duration or 0))
-                if index == stream.index:
-                    cut_short = packet.is_corrupt if packet.size else cut_short
-                    yield from decoder.captures(packet)
-        except av.FFmpegError:
-            cut_short = True
-        if cut_short or _ends_early(container, ends):
-            raise InputError("the video is damaged or cut short")
+        yield from _decode(
+            VideoDecoder(stream, slot_of, hardware), _file_packets(container, stream.index), dozer
+        )
+
+
+def _decode(decoder: VideoDecoder, packets: Iterable[Received], dozer: Dozer | None) -> Iterator[Capture]:
+    if dozer and decoder.can_doze:
+        return dozer.captures(decoder, packets)
+    return chain.from_iterable(starmap(decoder.captures, packets))
+
+
+def _file_packets(container: av.container.InputContainer, video: int) -> Iterator[Received]:
+    cut_short = False
+    ends: dict[int, int] = {}  # for each stream, in its own ticks
+    try:
+        for packet in container.demux():
+            index = packet.stream.index
+            if packet.pts is not None:
+                ends[index] = max(ends.get(index, 0), packet.pts + (packet.duration or 0))
+            if index == video:
+                cut_short = packet.is_corrupt if packet.size else cut_short
+                yield Received(packet, None)
+    except av.FFmpegError:
+        cut_short = True
+    if cut_short or _ends_early(container, ends):
+        raise InputError("the video is damaged or cut short")
 
 
 def _ends_early(container: av.container.InputContainer, ends: dict[int, int]) -> bool:
@@ -75,7 +97,11 @@ class _Silent(Unavailable):
 
 
 def stream_captures(
-    address: Address, config: CameraConfig, slot_of: SlotOf | None, body: Readable | None = None
+    address: Address,
+    config: CameraConfig,
+    slot_of: SlotOf | None,
+    dozer: Dozer | None = None,
+    body: Readable | None = None,
 ) -> Captures:
     """From `body` if the camera has answered already."""
     try:
@@ -84,8 +110,7 @@ def stream_captures(
             decoder = VideoDecoder(stream, slot_of, config.hardware_decoder)
             video = _packets(container, stream.index, config.timeout)
             with closing(receive(video, attrgetter("size"))) as packets:
-                for packet, arrival in packets:
-                    yield from decoder.live_captures(packet, arrival)
+                yield from _decode(decoder, starmap(Received, packets), dozer)
     except (av.error.ExitError, av.error.TimeoutError, TimeoutError):
         raise _Silent(address, config) from None
     except av.FFmpegError as error:  # its full text repeats the URL

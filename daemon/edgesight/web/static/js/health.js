@@ -44,6 +44,7 @@ function cameraCard({ name, models }, camera) {
       fps: camera.fps.toFixed(1),
       frames: count(camera.frames),
       dropped: count(camera.drops + camera.skipped),
+      ...("dozed" in camera && { dozed: count(camera.dozed) }),
       ...("lag" in camera && { lag: `${camera.lag.toFixed(1)} s` }),
     }),
     usage,

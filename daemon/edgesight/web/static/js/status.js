@@ -36,6 +36,7 @@ function reported(name) {
   }
   if (isFolder) return { ...part, word: "Watching" };
   const watch = watched();
+  if (camera.dozing && watch.camera !== name) return { ...part, word: "Dozing" };
   if (delays[name] > MAX_DELAY_SECONDS || (watch.camera === name && watch.isDelayed)) {
     return { word: "Delayed", tone: "warn", cause: part.cause ?? "Its next picture is overdue." };
   }

@@ -1,0 +1,218 @@
+"""Dozing: while a scene is quiet only its key frames are decoded, and the packets between them are held."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from edgesight import limits
+from edgesight.cameras.frame import Arrival, Capture, Picture
+from edgesight.cameras.receiver import MAX_WAIT
+
+if TYPE_CHECKING:
+    from edgesight.cameras.decoder import Received, VideoDecoder
+
+
+class Scene(Protocol):
+    """What a reader needs to know of the analysis of its frames. It is asked on the analysing thread."""
+
+    @property
+    def is_idle(self) -> bool:
+        """Nothing needs the next frames, unless they show a change."""
+
+    def is_unchanged(self, picture: Picture) -> bool:
+        """Whether a later picture shows nothing that would be looked at."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DozeParameters:
+    """Times are in seconds. A group is a key frame and the packets up to the next."""
+
+    max_held_seconds: float = 12.0  # so that key frames 10 s apart, which are common, still do
+    max_held_bytes: int = 16 * limits.MIB
+    max_held_packets: int = 2000
+    min_group_packets: int = 3  # a shorter group costs less to decode than to check
+    jump_factor: float = 2.0  # times the largest packet of the latest quiet groups...
+    jump_bytes: int = 16  # ...and this, as a still picture's packets can be all but empty
+    quiet_groups: int = 3
+    catch_up_speed: float = 1.5  # times real time; analysis that is slower than this drops frames
+    catch_up_grace: float = 0.5
+    caught_up_wait: float = 0.1  # of a packet
+    extra_wait: float = 5.0  # that decoding may fall further behind after waking, before it skips
+
+
+@dataclass
+class _Group:
+    """The packets since the latest key frame."""
+
+    began: float | None = None  # on the stream's clock
+    packets: int = 0
+    largest: int = 0  # in bytes, the key frame aside
+
+
+class Dozer:
+    """Decides for each packet of a video whether it is decoded now, later or never.
+
+    `is_quiet` says whether the scene is idle, and if it is given a picture, unchanged in that.
+    A dozer that isn't enabled still dozes up to the next key frame, in place of skipping to it.
+    """
+
+    def __init__(
+        self,
+        is_quiet: Callable[[Picture | None], bool],
+        *,
+        is_enabled: bool,
+        parameters: DozeParameters = DozeParameters(),
+    ) -> None:
+        self.is_idle = False  # the scene's, as the analysing thread last set it
+        self.is_possible = False  # the source has turned out to be a video that can doze
+        self.is_dozing = False
+        self.dozed = 0  # frames that were never decoded
+        self._is_quiet, self._is_enabled, self._parameters = is_quiet, is_enabled, parameters
+        self._reset()
+
+    @property
+    def slack(self) -> float:
+        """The seconds that the frame in hand may wait for analysis, while a live camera catches up."""
+        return max(self._due - time.monotonic(), 0.0)
+
+    def captures(self, decoder: VideoDecoder, packets: Iterable[Received]) -> Iterator[Capture]:
+        """One connection's captures. What is held when it ends or fails is decoded first."""
+        self._decoder, self.is_possible = decoder, True
+        try:
+            try:
+                for received in packets:
+                    yield from self._take(received)
+            except Exception:
+                yield from self._wake()
+                raise
+            yield from self._wake()
+        finally:
+            self._reset()
+            del self._decoder
+
+    def _reset(self) -> None:
+        self.is_dozing = False
+        self._key: Received | None = None  # the latest that was given alone; decoding resumes from it
+        self._held: deque[Received] = deque()
+        self._held_bytes = 0
+        self._group = _Group()
+        self._largest: deque[int] = deque(maxlen=self._parameters.quiet_groups)
+        self._max_wait = MAX_WAIT
+        self._catch_up: tuple[float, float] | None = None  # when it woke, and when its first packet arrived
+        self._due = -math.inf
+
+    def _take(self, received: Received) -> Iterator[Capture]:
+        packet, arrival = received
+        if not packet.size:  # the end of a file
+            yield from self._wake()
+            yield from self._decode(received)
+        elif packet.is_keyframe:
+            yield from self._take_key(received)
+        else:
+            self._group.packets += 1
+            self._group.largest = max(self._group.largest, packet.size)
+            if self.is_dozing or (self._is_late(arrival) and self.is_idle and self._decoder.is_whole):
+                self._hold(received)
+                if self._must_wake(received):
+                    yield from self._wake()
+            else:
+                yield from self._decode(received)
+
+    def _take_key(self, key: Received) -> Iterator[Capture]:
+        p, seconds = self._parameters, self._seconds_into_group(key)
+        group, self._group = self._group, _Group(self._clock_of(key), 1)
+        is_wanted = (
+            self._is_enabled and group.packets >= p.min_group_packets and seconds <= p.max_held_seconds
+        )
+        if (
+            (is_wanted or self.is_dozing)
+            and not (self.is_dozing and self._is_late(key.arrival))  # key frames alone are too much
+            and self._is_quiet(None)
+            and (picture := self._decoder.decode_alone(key.packet))
+            and self._is_quiet(picture)
+        ):
+            self._largest.append(group.largest)
+            yield from self._pass_over(key, picture)
+            if not is_wanted:
+                yield from self._wake()
+        else:
+            yield from self._wake()
+            yield from self._decode(key)
+
+    def _hold(self, received: Received) -> None:
+        self._begin_dozing()
+        self._held.append(received)
+        self._held_bytes += received.packet.size
+
+    def _begin_dozing(self) -> None:
+        self.is_dozing, self._max_wait = True, MAX_WAIT + self._extra_wait
+        self._catch_up, self._due = None, -math.inf
+
+    @property
+    def _extra_wait(self) -> float:
+        return self._parameters.extra_wait if self._is_enabled else MAX_WAIT
+
+    def _must_wake(self, received: Received) -> bool:
+        """Larger packets are an early sign of a change. Smaller ones prove nothing."""
+        p = self._parameters
+        return (
+            not self.is_idle
+            or received.packet.size > p.jump_factor * max(self._largest, default=math.inf) + p.jump_bytes
+            or self._seconds_into_group(received) > p.max_held_seconds
+            or self._held_bytes > p.max_held_bytes
+            or len(self._held) > p.max_held_packets
+        )
+
+    def _pass_over(self, key: Received, picture: Picture) -> Iterator[Capture]:
+        """The key frame shows no change, so what is held is never decoded."""
+        if self._key is None:
+            yield from self._decoder.suspend(self._held[0].arrival if self._held else key.arrival)
+        self._begin_dozing()
+        held, self._held, self._held_bytes, self._key = self._held, deque(), 0, key
+        self.dozed += len(held)
+        yield from self._decoder.pass_over(held, key, picture)
+
+    def _wake(self) -> Iterator[Capture]:
+        """Go back, and decode what is held."""
+        if not self.is_dozing:
+            return
+        self.is_dozing, self._held_bytes = False, 0
+        if self._key:
+            self._decoder.resume(self._key.packet)
+            self._key = None
+        if self._held and (first := self._held[0].arrival):
+            now = time.monotonic()
+            self._catch_up, self._max_wait = (now, first.at), now - first.at + self._extra_wait
+        while self._held:
+            yield from self._decode(self._held.popleft())
+
+    def _decode(self, received: Received) -> Iterable[Capture]:
+        packet, arrival = received
+        if arrival is None:
+            return self._decoder.captures(packet)
+        p, is_late = self._parameters, self._is_late(arrival)
+        if is_late or (not self._held and time.monotonic() - arrival.at < p.caught_up_wait):
+            self._max_wait, self._catch_up = MAX_WAIT, None
+        elif self._catch_up:
+            woke, first = self._catch_up
+            self._due = woke + p.catch_up_grace + (arrival.at - first) / p.catch_up_speed
+        return self._decoder.captures(packet, Arrival(arrival.at, is_late))
+
+    def _is_late(self, arrival: Arrival | None) -> bool:
+        return arrival is not None and time.monotonic() - arrival.at > self._max_wait
+
+    def _seconds_into_group(self, received: Received) -> float:
+        began, now = self._group.began, self._clock_of(received)
+        return self._group.packets * self._decoder.interval if began is None or now is None else now - began
+
+    def _clock_of(self, received: Received) -> float | None:
+        """A live camera goes by arrival, as its own clock may jump."""
+        packet, arrival = received
+        if arrival:
+            return arrival.at
+        return None if packet.pts is None else float(packet.pts * (packet.time_base or 0))

@@ -1,0 +1,118 @@
+"""What a camera's thread hands to the thread that analyses its frames."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from edgesight.cameras.frame import Frame
+from edgesight.errors import EdgesightError
+
+# A waiting sender is woken for a batch of frames: each waking costs a good part of decoding a small one.
+_READ_AHEAD_FRAMES, _READ_AHEAD_PIXELS = 12, 4_000_000
+_RUNNING_LOW = 1
+_MAX_NOTICES = 16
+
+
+@dataclass(frozen=True)
+class Online:
+    """Comes before the first frame, and before the first after an outage."""
+
+
+@dataclass(frozen=True)
+class Offline:
+    """The source has failed. The reader goes on trying."""
+
+    reason: str  # holds no secret
+
+
+@dataclass(frozen=True)
+class Ended:
+    """A file or folder without `loop` has no more frames."""
+
+    error: EdgesightError | None = None  # why it ended early
+
+
+Item = Frame | Online | Offline | Ended
+
+
+@dataclass
+class _Question:
+    function: Callable[[], bool]
+    answer: bool | None = None
+
+
+class FrameQueue:
+    """Holds the newest frame only, or if `lossless`, makes the sender wait.
+
+    Changes of status that nobody takes are dropped oldest first, an outage and its end together.
+    """
+
+    def __init__(self, *, lossless: bool) -> None:
+        self.drops = 0
+        self.is_lossless = lossless
+        self._items: deque[Item] = deque()
+        self._question: _Question | None = None
+        self._changed = threading.Condition()
+        self._closed = False
+
+    def put(self, item: Item, timeout: float = 0.0) -> None:
+        """Unless it is lossless, the frame before has `timeout` seconds to be taken, and is then dropped."""
+        with self._changed:
+            if self.is_lossless:
+                if self._is_full():
+                    self._changed.wait_for(lambda: len(self._items) <= _RUNNING_LOW)
+            elif isinstance(item, Frame):
+                self._changed.wait_for(lambda: not self._items, timeout)
+                self._drop_frame()
+            elif len(self._items) >= _MAX_NOTICES:
+                self._drop_frame()
+                self._items.popleft()
+                self._items.popleft()
+            if not self._closed:
+                self._items.append(item)
+                self._changed.notify_all()
+
+    def ask(self, function: Callable[[], bool], timeout: float | None) -> bool:
+        """What `function` returns on the taker's thread, after all earlier items. False on a timeout."""
+        with self._changed:
+            self._question = question = _Question(function)
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._closed or question.answer is not None, timeout)
+            self._question = None
+        return bool(question.answer)
+
+    def take(self, timeout: float | None) -> Item | None:
+        """None after `timeout` seconds, once closed, or when it has answered a question instead."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._closed or self._items or self._question, timeout)
+            if self._items:
+                item = self._items.popleft()
+                if len(self._items) <= _RUNNING_LOW:
+                    self._changed.notify_all()
+                return item
+            question, self._question = self._question, None
+        if question:
+            answer = question.function()
+            with self._changed:
+                question.answer = answer
+                self._changed.notify_all()
+        return None
+
+    def close(self) -> None:
+        """Drop what waits, and let both threads go."""
+        with self._changed:
+            self._closed = True
+            self._items.clear()
+            self._changed.notify_all()
+
+    def _is_full(self) -> bool:
+        pixels = sum(
+            each.picture.width * each.picture.height for each in self._items if isinstance(each, Frame)
+        )
+        return len(self._items) >= _READ_AHEAD_FRAMES or pixels >= _READ_AHEAD_PIXELS
+
+    def _drop_frame(self) -> None:
+        statuses: deque[Item] = deque(item for item in self._items if not isinstance(item, Frame))
+        self.drops += len(self._items) - len(statuses)
+        self._items = statuses

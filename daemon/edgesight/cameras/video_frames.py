@@ -1,0 +1,101 @@
+"""FFmpeg's decoded frames as pictures, in their own colours."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+
+import av
+import numpy as np
+
+from edgesight.cameras.frame import (
+    BT601,
+    BT709,
+    BT2020,
+    Colours,
+    Picture,
+    RgbPicture,
+    YuvPicture,
+    matrix_to_rgb,
+    turned,
+)
+from edgesight.tensors import Array
+
+_PLANAR = {f"yuv{j}{sampling}p" for j in ("", "j") for sampling in (410, 411, 420, 422, 440, 444)}
+_SHARES = {1: BT709, 9: BT2020, 10: BT2020}  # by FFmpeg's AVColorSpace; like FFmpeg, we take others as BT.601
+_FULL_RANGE = 2  # AVCOL_RANGE_JPEG
+_TEST_YUV = (60, 140, 170)  # comes out clearly different under each range and matrix
+
+
+def picture_of(frame: av.VideoFrame, colours: Colours, clockwise: int = 0) -> Picture:
+    """A decoded frame as a picture, with no copy where its format allows."""
+    return turned(_as_stored(frame, colours), clockwise)
+
+
+def rotation_of(frame: av.VideoFrame) -> int:
+    """The degrees clockwise that make it upright. Phones record sideways; PyAV 10 doesn't tell."""
+    return round(-getattr(frame, "rotation", 0) / 90) % 4 * 90
+
+
+def _as_stored(frame: av.VideoFrame, colours: Colours) -> Picture:
+    layout = frame.format.name
+    if layout in _PLANAR:
+        return YuvPicture(_plane(frame, 0), [_plane(frame, 1), _plane(frame, 2)], colours)
+    if layout == "nv12":
+        return YuvPicture(_plane(frame, 0), [_plane(frame, 1, channels=2)], colours)
+    if layout == "yuyv422":
+        pairs = _plane(frame, 0, channels=2)
+        chroma = [pairs[:, 0::2, 1].copy(), pairs[:, 1::2, 1].copy()]
+        return YuvPicture(pairs[..., 0].copy(), chroma, colours)
+    if layout.startswith(("yuv", "p010")):  # more than eight bits, or with alpha
+        return _as_stored(frame.reformat(format="yuv420p"), colours)
+    return RgbPicture(frame.to_ndarray(format="rgb24"))
+
+
+def _plane(frame: av.VideoFrame, index: int, channels: int = 1) -> Array:
+    plane = frame.planes[index]
+    content: Array = np.frombuffer(plane, np.uint8)  # type: ignore[call-overload]
+    rows = content.reshape(plane.height, plane.line_size)
+    pixels = rows[:, : plane.width * channels]
+    return pixels if channels == 1 else pixels.reshape(plane.height, plane.width, channels)
+
+
+class ColourReader:
+    """For one stream. Where colours must be measured, that is done once for each layout and size."""
+
+    def __init__(self) -> None:
+        self._measured: dict[tuple[str, int, int], Colours] = {}
+
+    def read(self, frame: av.VideoFrame) -> Colours:
+        if hasattr(frame, "colorspace"):
+            return _tagged_colours(frame)
+        shape = frame.format.name, frame.width, frame.height
+        if shape not in self._measured:
+            self._measured = {shape: measure_colours(frame)}
+        return self._measured[shape]
+
+
+def _tagged_colours(frame: av.VideoFrame) -> Colours:
+    full_range = frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj")
+    return Colours(_SHARES.get(frame.colorspace, BT601), full_range)
+
+
+def measure_colours(frame: av.VideoFrame) -> Colours:
+    """PyAV 10 hides a frame's tags, but FFmpeg's filters obey them: paint a known colour, and look."""
+    graph = av.filter.Graph()
+    source = graph.add_buffer(
+        width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1)
+    )
+    paint = "y={}*pow(2,{bits}-8):u={}*pow(2,{bits}-8):v={}*pow(2,{bits}-8)"
+    steps = [
+        graph.add("crop", "min(iw,4):min(ih,4)"),
+        graph.add("lutyuv", paint.format(*_TEST_YUV, bits=frame.format.components[0].bits)),
+        graph.add("format", "rgb24"),
+        graph.add("buffersink"),
+    ]
+    for before, after in zip([source, *steps], steps, strict=False):
+        before.link_to(after)
+    graph.configure()
+    graph.push(frame)
+    seen = graph.pull().to_ndarray()[0, 0]
+    known = [Colours(shares, full) for shares in (BT601, BT709, BT2020) for full in (False, True)]
+    return min(known, key=lambda colours: np.abs(matrix_to_rgb(colours) @ (*_TEST_YUV, 1) - seen).sum())
