@@ -37,8 +37,10 @@ def fault(*needs, turn=ANY_TIME):
 
 @fault("disk", turn=FIRST)
 def fill_the_disk(rig, dice):
-    rig.disk.fill()  # saves fail only while the state file's log is still growing: after that it is reused
-    rig.page.save(random_edits(CAMERAS, dice))  # refused, unless a pruned picture has just made room
+    for edits in [random_edits(CAMERAS, dice) for _ in range(10)]:  # a pruned picture can make room for one
+        rig.disk.fill()  # the state file fails only while its log is still growing: after that it is reused
+        if rig.page.save(edits) == "disk full":
+            break
     yield
     rig.disk.free()
 
@@ -210,14 +212,14 @@ def kill_the_daemon(rig, dice):
         time.sleep(dice.uniform(0, 0.3))  # before, during or after the save
         rig.daemon.kill()
     yield
-    rig.daemon.start()
+    _start_again(rig, dice)
 
 
 @fault("daemon", "disk", turn=LAST)
 def stop_the_daemon(rig, dice):
     stop(rig)
     yield
-    rig.daemon.start()
+    _start_again(rig, dice)
 
 
 ENDS_A_LIFE = [each for each in FAULTS if each.turn == LAST]
@@ -228,6 +230,14 @@ def stop(rig):
         began = time.monotonic()
         assert (code := rig.daemon.stop()) == 0, f"SIGTERM gave exit code {code}"
         rig.stop_seconds.append(time.monotonic() - began)
+
+
+def _start_again(rig, dice):
+    """It saves at once, since what a first save loads would later look like a leak."""
+    rig.daemon.start()
+    wait_for(rig.page.is_up, RECOVERY_TIMEOUT)
+    assert rig.page.lost_edits() == [], f"after a restart, {rig.page.lost_edits()}"
+    rig.page.save(random_edits(CAMERAS, dice))
 
 
 @contextmanager

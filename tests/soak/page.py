@@ -27,6 +27,11 @@ class Page:
     def get(self, path, **query):
         return requests.get(f"http://{self.listen}/{path}", params=query, timeout=self._timeout)
 
+    def is_up(self):
+        with suppress(requests.ConnectionError):
+            return self.get("healthz").ok
+        return False
+
     def state(self):
         answer = self.get("api/state")
         answer.raise_for_status()

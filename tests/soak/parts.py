@@ -26,8 +26,9 @@ class SmallDisk:
         self.outside = Path(f"/proc/{pid}/root{path}")
 
     def fill(self):
-        with pytest.raises(OSError, match="No space left"):
-            (self.outside / "filler").write_bytes(bytes(self._size + 1))
+        """Called again, it takes whatever has been freed meanwhile."""
+        with pytest.raises(OSError, match="No space left"), (self.outside / "filler").open("ab") as filler:
+            filler.write(bytes(self._size + 1))
 
     def free(self):
         (self.outside / "filler").unlink()

@@ -118,6 +118,8 @@ def check_edits(saves, events):
         yield "nothing entered a zone that was drawn on the page"
     if saves["saved"] < 2:
         yield f"the page saved nothing after its first edits: {dict(saves)}"
+    if not saves["disk full"]:
+        yield "no save met a full disk"
 
 
 def _crosses_gate(event):
