@@ -75,6 +75,7 @@ def test_it_names_yolox_where_the_cpu_is_fast(tmp_path, monkeypatch, cpu_info, m
     (tmp_path / "cpuinfo").write_text(cpu_info)
     monkeypatch.setattr("edgesight.inference.sizing.CPU_INFO", tmp_path / "cpuinfo")
     assert loaded(tmp_path, first_config([WEBCAM])).models["detector"].name == model
+    assert ("#doze = true" in first_config([WEBCAM])) == (model != "yolox-nano")
 
 
 def test_a_kit_that_holds_only_ssd_gets_ssd(tmp_path, monkeypatch):

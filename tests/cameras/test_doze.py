@@ -38,7 +38,7 @@ def encode(path, options, moving=MOVING, seconds=10, noise=12):
     """A grey scene. Its noise makes every frame differ, and hides the square from the packets' sizes."""
     size, shown = "x".join(map(str, SIZE)), f"between(n,{moving.start},{moving.stop - 1})"
     scene = (
-        f"color=gray:s={size}:r={RATE}:d={seconds}[scene];color=white:s=16x16:r={RATE}[square];"
+        f"color=gray:s={size}:r={RATE}:d={seconds}[scene];color=white:s=16x16:r={RATE},noise=alls=30[square];"
         f"[scene][square]overlay=x='mod(40*t,140)':y=50:enable='{shown}':shortest=1,noise=alls={noise}:allf=t"
     )
     command = [tool("ffmpeg"), "-v", "error", "-y", "-filter_complex", scene, "-pix_fmt", "yuv420p"]

@@ -37,7 +37,7 @@ class DozeParameters:
     max_held_packets: int = 2000
     min_group_packets: int = 3  # a shorter group costs less to decode than to check
     jump_factor: float = 2.0  # times the largest packet of the latest quiet groups...
-    jump_bytes: int = 16  # ...and this, as a still picture's packets can be all but empty
+    jump_bytes: int = 32  # ...and this, as a still picture's packets can be all but empty
     quiet_groups: int = 3
     catch_up_speed: float = 1.5  # times real time; analysis that is slower than this drops frames
     catch_up_grace: float = 0.5
