@@ -13,13 +13,13 @@ import pytest
 
 from benchmarks import clips, cpu, live
 from benchmarks.figure import middle
-from benchmarks.rig import Rig
+from benchmarks.rig import Rig, has_vnni
 from edgesight.boards.system import default_threads
 
 ROWS = {
     row.__name__.replace("_", "-"): row
     for row in (
-        *(cpu.every_frame, cpu.visits, cpu.crowd, cpu.still, cpu.overhead),
+        *(cpu.every_frame, cpu.visits, cpu.crowd, cpu.still, cpu.doze, cpu.doze_events),
         *(live.delay, live.memory, live.ten_files, live.ten_streams),
     )
 }
@@ -63,7 +63,7 @@ def warm_caches(rig):
 def hardware():
     info = Path("/proc/cpuinfo").read_text()
     name = re.search(r"(?m)^(?:model name|Model)\s*: (.+)", info)
-    features = "with VNNI" if "vnni" in info else platform.machine()
+    features = "with VNNI" if has_vnni() else platform.machine()
     libraries = ", ".join(f"{library} {version(library)}" for library in LIBRARIES)
     return (
         f"{name[1] if name else 'CPU'} ({features}), {len(os.sched_getaffinity(0))} cores, "

@@ -28,6 +28,13 @@ def visits_1080p(folder, seconds):
     return _ffmpeg("-ss", "5", "-i", sample(VISITS), *video, to=folder / f"visits-{seconds}.mp4")
 
 
+@functools.cache
+def crowd_with_pauses(folder):
+    """CROWD as H.264. Its street is never still, so it is frozen for 15 s at its start and in its middle."""
+    pauses = "loop=150:1:400,tpad=start_mode=clone:start_duration=15,setpts=N/10/TB"
+    return _ffmpeg("-i", sample(CROWD), "-vf", pauses, *H264, "-bf", "0", "-g", "20", to=folder / "crowd.mp4")
+
+
 def _ffmpeg(*arguments, to):
     subprocess.run([tool("ffmpeg"), "-nostdin", "-v", "error", *map(str, arguments), to], check=True)
     return to

@@ -7,6 +7,7 @@ import tempfile
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import tomli_w
@@ -47,6 +48,13 @@ class Rig:
             assert measured.wait() == 0, f"{script} failed"
             self._baselines[key] = measured.cpu_seconds
         return self._baselines[key]
+
+    @cached_property
+    def rewritten_model(self):
+        """SSD as the daemon runs it by default."""
+        path = self.folder / "rewritten.tflite"
+        subprocess.run([*EDGESIGHT, "optimize", sample(SSD), "-o", path], check=True, capture_output=True)
+        return path
 
     def forget_baselines(self):
         self._baselines.clear()
@@ -89,6 +97,11 @@ class Rig:
         run.events = [message.json for message in subscriber.received("edgesight/+/+/event")]
         heard = {message.topic for message in run.results}
         assert len(heard) == len(cameras), f"a camera gave no result:\n{log.read_text()}"
+
+
+def has_vnni():
+    """With it an inference takes half as long, so all else counts for more."""
+    return "vnni" in Path("/proc/cpuinfo").read_text()
 
 
 def _config(port, cameras, optimize):
