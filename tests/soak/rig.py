@@ -174,7 +174,7 @@ class Rig(ExitStack):
             "models": models,
             "cameras": cameras,
             "mqtt": {"keepalive": 4, "backlog_delay": 1},
-            "pictures": {"megabytes": 4 if self._people else 0.3},
+            "pictures": {"megabytes": 2 if self._people else 0.3},
             "web": {"listen": self.page.listen, "edit": True, "max_viewers": 1},
         }
 

@@ -23,7 +23,8 @@ def encode_shapes(path):
 
 
 def encode_people(path):
-    source = ["-t", "30", "-i", sample("pets09_s2l1.avi")]
+    """Scaled down: the frames that tracks and pictures hold at any moment would blur the memory figure."""
+    source = ["-t", "30", "-i", sample("pets09_s2l1.avi"), "-s", "448x336"]
     subprocess.run([tool("ffmpeg"), "-nostdin", "-v", "error", *source, *ENCODING, path], check=True)
     return path
 
