@@ -112,7 +112,7 @@ def limit_the_size_of_messages(rig, dice):
     _restart_broker(rig, usual)
 
 
-@fault("daemon")
+@fault("daemon", "edits")  # a save would hold the round up for minutes
 def starve_the_daemon(rig, dice):
     with throttled(rig.daemon.process.pid, dice.uniform(0.02, 0.05)):
         yield

@@ -25,7 +25,10 @@ class Page:
         self._possible = {}  # by target: the values that it may have; two if a save was cut short
 
     def get(self, path, **query):
-        return requests.get(f"http://{self.listen}/{path}", params=query, timeout=self._timeout)
+        """Tried twice, as a daemon that is held up for long drops the connections that it hasn't read."""
+        with suppress(requests.ConnectionError):
+            return self._get(path, query)
+        return self._get(path, query)
 
     def is_up(self):
         with suppress(requests.ConnectionError):
@@ -92,6 +95,9 @@ class Page:
             done.set()
             viewer.join()
         assert set(views) <= {200, 204}, f"the live picture was answered with {set(views)}"
+
+    def _get(self, path, query):
+        return requests.get(f"http://{self.listen}/{path}", params=query, timeout=self._timeout)
 
     def _post(self, changes):
         try:

@@ -100,6 +100,14 @@ class Rig(ExitStack):
         path = self.disk.outside / f"{DEVICE}.sqlite3"
         return int(dict(query(path, "SELECT name, value FROM facts"))['["last_seq"]'])
 
+    def state_bytes(self):
+        """Of the files in the state folder, the pictures aside. Some come and go."""
+        size = 0
+        for path in self.disk.outside.iterdir():
+            with suppress(FileNotFoundError):
+                size += path.stat().st_size
+        return size
+
     def _note_dozing(self):
         """It uses up the `stats` messages that have come."""
         waiting = self._watcher.messages

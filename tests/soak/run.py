@@ -73,6 +73,7 @@ def _judge_running(rig, outcomes):
         wait_for(lambda: not doze_faults(), RECOVERY_TIMEOUT)
     yield from doze_faults()
     yield from verdict.check_online(rig.retained())
+    yield from verdict.check_state_folder(rig.state_bytes())
     yield from verdict.check_flat([outcome.usage for outcome in _last_life(outcomes)])
 
 

@@ -6,9 +6,9 @@ from tests.soak.run import soak
 
 @pytest.mark.timeout(600)
 def test_nothing_is_lost_to_any_kind_of_fault(tmp_path):
-    with Rig(tmp_path, seed=11, people=False) as rig:
+    with Rig(tmp_path, seed=16, people=False) as rig:
         try:
-            findings = soak(rig, seconds=70, seed=11, longest_hold=6)
+            findings = soak(rig, seconds=70, seed=16, longest_hold=6)
         finally:
             print(rig.daemon.log)
     print(findings.figures)

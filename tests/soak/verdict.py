@@ -12,6 +12,7 @@ from tests.support.daemon import BASE
 
 ALLOWED_GROWTH = Usage(memory_mb=5, descriptors=0, threads=0, processes=0)
 OLDEST_AGE = 600  # far more than any outage here, and far less than any step of the clock
+STATE_BYTES = 3 << 20
 WAKE_TO_CROSSING = 10  # seconds; less than the time between two visits
 
 
@@ -130,6 +131,11 @@ def check_online(retained):
     for topic in (f"{BASE}/status", *(f"{BASE}/{camera}/status" for camera in CAMERAS)):
         if retained[topic].text != "online":
             yield f"{topic} is {retained[topic].text}"
+
+
+def check_state_folder(size):
+    if size > STATE_BYTES:
+        yield f"the state folder has grown to {size} bytes, the pictures aside"
 
 
 def check_log(log):
