@@ -37,9 +37,13 @@ def fault(*needs, turn=ANY_TIME):
 
 @fault("disk", turn=FIRST)
 def fill_the_disk(rig, dice):
-    for edits in [random_edits(CAMERAS, dice) for _ in range(10)]:  # a pruned picture can make room for one
+    for edits in [random_edits(CAMERAS, dice) for _ in range(3)]:
         rig.disk.fill()  # the state file fails only while its log is still growing: after that it is reused
-        if rig.page.save(edits) == "disk full":
+        with rig.page.saving(edits) as outcomes:
+            while not outcomes:
+                rig.disk.fill()  # each pruned picture makes room
+                time.sleep(0.02)
+        if outcomes == ["disk full"]:
             break
     yield
     rig.disk.free()
@@ -228,7 +232,8 @@ ENDS_A_LIFE = [each for each in FAULTS if each.turn == LAST]
 def stop(rig):
     with _leaving_no_process(rig):
         began = time.monotonic()
-        assert (code := rig.daemon.stop()) == 0, f"SIGTERM gave exit code {code}"
+        rig.daemon.process.terminate()
+        assert (code := rig.daemon.wait(RECOVERY_TIMEOUT)) == 0, f"SIGTERM gave exit code {code}"
         rig.stop_seconds.append(time.monotonic() - began)
 
 

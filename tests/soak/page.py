@@ -48,7 +48,7 @@ class Page:
 
     @contextmanager
     def saving(self, values):
-        """The request is made while the block runs. It gives a list, which has the outcome afterwards."""
+        """The request is made while the block runs. It gives a list, which gets the outcome."""
         state, outcomes = self.state(), []
         changes = [
             target._asdict() | {"was": shown(state, target), "value": value}
@@ -104,6 +104,8 @@ class Page:
             answer = requests.post(f"http://{self.listen}/api/edits", json=changes, timeout=self._timeout)
         except (requests.ConnectionError, requests.exceptions.ChunkedEncodingError):
             return "cut short"
+        except requests.RequestException as error:
+            return repr(error)
         if answer.ok:
             self._is_behind = False
             return "saved"

@@ -22,6 +22,7 @@ QUIET = "drive"  # it dozes, and has the state
 CAMERAS = (QUIET, "street", "porch", "yard")
 RELAYED = CAMERAS[:3]  # the last shows what a relay hides: a refused connection
 RECOVERY_TIMEOUT = 180
+PAGE_TIMEOUT = 420  # a save shares the interpreter with the cameras, so it is slow on an overloaded machine
 DISK_MEBIBYTES = 64  # pictures leave 45 of them to the outbox
 # With no window, Mosquitto passes each message on before it acknowledges it.
 BROKER_SETTINGS = "allow_anonymous true\nmax_inflight_messages 0"
@@ -42,7 +43,7 @@ class Rig(ExitStack):
     def __init__(self, folder, seed, *, people):
         super().__init__()
         self.stop_seconds = []  # how long each SIGTERM took
-        self.page, self.doze = Page(RECOVERY_TIMEOUT), DozeRecord()
+        self.page, self.doze = Page(PAGE_TIMEOUT), DozeRecord()
         self.visit_interval = 30 if people else 15  # seconds
         self._folder, self._seed, self._people = folder, seed, people
 
