@@ -6,14 +6,19 @@ import ctypes
 import gc
 import importlib.util
 import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 MADV_DONTNEED = 4
 HEAP_BLOCK_BYTES = 3 * 2**20  # a frame's scratch arrays are smaller, and a model file is usually larger
+
+_SMAPS_ENTRY = rb"(?m)^(\w+)-(\w+) (\S+) \S+ \S+ \d+ +(/.*)\n"
+    rb"(?:[A-Z].*\n)*?Anonymous: +(\d+) kB\n(?:[A-Z].*\n)*?Swap: +(\d+)"
 
 _libc = ctypes.CDLL(None)
 
@@ -57,11 +62,43 @@ def import_only_named_modules_of(package: str) -> None:
         sys.modules[package] = importlib.util.module_from_spec(spec)
 
 
+class _Mapping(NamedTuple):
+    start: int
+    end: int
+    permissions: bytes
+    path: bytes
+    is_clean: bool  # no page of it differs from its file
+
+
 def release_pages_of(path: str) -> None:
     """Of a file that is mapped read-only. Any that are needed again come back by themselves."""
-    ending = b" " + os.fsencode(os.path.realpath(path))
-    for mapping in Path("/proc/self/maps").read_bytes().splitlines():
-        addresses, permissions = mapping.split()[:2]
-        if mapping.endswith(ending) and permissions == b"r--s":
-            start, end = (int(address, 16) for address in addresses.split(b"-"))
-            _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), MADV_DONTNEED)
+    real = os.fsencode(os.path.realpath(path))
+    _release(each for each in _file_mappings() if each.path == real and each.permissions == b"r--s")
+
+
+def release_library_pages() -> None:
+    """Call once, after start-up, which touches far more of each library than a frame does.
+
+    The pages stay in the kernel's cache, as the first to go if memory runs short, and those in use come back.
+    """
+    mappings = _file_mappings()
+    # A library's data is mapped last. Without it another thread may be loading it, and its range may change.
+    data = {each.path: each.start for each in mappings if each.permissions == b"rw-p"}
+    _release(
+        each
+        for each in mappings
+        if each.permissions in (b"r--p", b"r-xp") and each.is_clean and each.end <= data.get(each.path, 0)
+    )
+
+
+def _file_mappings() -> list[_Mapping]:
+    found = re.findall(_SMAPS_ENTRY, Path("/proc/self/smaps").read_bytes())
+    return [
+        _Mapping(int(start, 16), int(end, 16), permissions, path, anonymous == swapped == b"0")
+        for start, end, permissions, path, anonymous, swapped in found
+    ]
+
+
+def _release(mappings: Iterable[_Mapping]) -> None:
+    for each in mappings:
+        _libc.madvise(ctypes.c_void_p(each.start), ctypes.c_size_t(each.end - each.start), MADV_DONTNEED)

@@ -16,6 +16,7 @@ from edgesight.tensors import Array
 SAMPLE = np.s_[2::5, 2::5]  # enough pixels to estimate noise and exposure by
 JOIN = np.ones((5, 5), np.uint8)
 GRID = (12, 9)  # the cells by which a change is judged to be widespread
+CELL_CENTRES = (np.array(list(np.ndindex(GRID))) + 0.5) / GRID
 VARIANCE_FLOOR = 4.0  # keeps a blank picture from dividing by zero
 
 
@@ -91,7 +92,7 @@ class MotionDetector:
         self._changed = self._solid = self._compare()
         if self._changed is not None and not self.is_new_scene:
             self._solid = self._without_clutter(self._changed)
-            if self._solid is not self._changed:
+            if self._solid is not self._changed and self._has_changed_all_over_since(previous):
                 self.shift = self._shift_since(previous)
 
     def preview(self, picture: Picture) -> "MotionDetector":
@@ -201,9 +202,14 @@ class MotionDetector:
             solid = changed & cores
         return changed if solid is changed else changed & cv2.dilate(solid, JOIN[1:-1, 1:-1])
 
+    def _has_changed_all_over_since(self, previous: Array) -> bool:
+        """Specks also pile up against an old reference, and then there is no shift to look for."""
+        changed = cv2.absdiff(self.current, previous) > self._threshold_in_this_light()
+        return _spread(changed.view(np.uint8)) >= self._parameters.clutter_share
+
     def _shift_since(self, previous: Array) -> Point:
         """The median flow at the grid's cells, most of which show the background."""
-        cells = (np.array(list(np.ndindex(GRID))) + 0.5) / GRID * self._size
+        cells = CELL_CENTRES * self._size
         points, pictures = (
             cells.astype(np.float32),
             (previous.astype(np.uint8), self.current.astype(np.uint8)),

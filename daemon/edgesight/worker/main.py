@@ -60,9 +60,16 @@ def call(channel: Channel) -> None:
 
 def serve(channel: Channel) -> None:
     """Load one model on one backend, then answer requests one at a time."""
-    from edgesight.memory import release_pages_of
-    from edgesight.tensors import SharedTensors
-    from edgesight.worker.backends import MODULES, WorkerSpec
+    from edgesight.memory import (
+        freezing_imports,
+        release_free_memory,
+        release_library_pages,
+        release_pages_of,
+    )
+
+    with freezing_imports():
+        from edgesight.tensors import SharedTensors
+        from edgesight.worker.backends import MODULES, WorkerSpec
 
     order = channel.receive()
     spec = WorkerSpec(**order["spec"])
@@ -73,6 +80,8 @@ def serve(channel: Channel) -> None:
 
     session = backend.open_session(spec)
     release_pages_of(spec.model)  # most backends have made their own copy of the weights
+    release_free_memory()
+    release_library_pages()
     channel.send(vars(session.placement))
 
     inputs, outputs = SharedTensors(order["inputs"]), SharedTensors(order["outputs"])
