@@ -1,1 +1,1 @@
-"""Takes the picture of the live page: the real daemon and a real browser, on a drawn scene."""
+"""Takes the pictures in the docs: the real daemon and a real browser, on drawn scenes."""

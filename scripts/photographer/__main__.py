@@ -1,4 +1,4 @@
-"""Usage: python -m photographer FILE"""
+"""Usage: python -m photographer DOCS [NAME...]"""
 
 import io
 import sys
@@ -9,10 +9,11 @@ from pathlib import Path
 from PIL import Image
 
 from edgesight.graph.networks import self_test
-from photographer import street
+from photographer import guides, street
 from tests.support.broker import Broker
 from tests.support.browser import chromium
 from tests.support.daemon import Daemon
+from tests.support.guides import LOGIN
 from tests.support.system import free_port, is_listening, wait_for
 
 DIRECTIONS = {"left_to_right": "east", "right_to_left": "west"}
@@ -41,18 +42,39 @@ def street_daemon(folder):
         yield f"http://127.0.0.1:{port}/"
 
 
-def main(destination):
-    with tempfile.TemporaryDirectory() as folder, street_daemon(Path(folder)) as url, chromium() as browser:
-        page = browser.new_page(
-            viewport={"width": 1280, "height": 800}, device_scale_factor=1.5, color_scheme="dark"
-        )
-        page.set_default_timeout(120_000)
+def live_page(folder, page):
+    with street_daemon(folder) as url:
         page.goto(url)
         page.locator("#events li").nth(10).wait_for(state="attached")
         page.locator(WALKER_AT_THE_DOOR).wait_for(state="detached")
         page.locator(WALKER_AT_THE_DOOR).wait_for()
-        Image.open(io.BytesIO(page.screenshot(full_page=True))).save(destination, quality=88)
+        return page.screenshot(full_page=True)
+
+
+PICTURES = {
+    "live-page": live_page,
+    "guides/driveway": guides.driveway,
+    "guides/shop-door": guides.shop_door,
+    "guides/bird-feeder": guides.bird_feeder,
+    "guides/garage-door": guides.garage_door,
+}
+
+
+def main(docs, *names):
+    with chromium() as browser:
+        for name in names or PICTURES:
+            page = browser.new_page(
+                viewport={"width": 1280, "height": 800},
+                device_scale_factor=1.5 if name == "live-page" else 1,
+                color_scheme="dark",
+                http_credentials=LOGIN,
+            )
+            page.set_default_timeout(120_000)
+            with tempfile.TemporaryDirectory() as folder:
+                png = PICTURES[name](Path(folder), page)
+            page.close()
+            Image.open(io.BytesIO(png)).save(Path(docs, f"{name}.webp"), quality=88)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -3,38 +3,14 @@
 import math
 import random
 
-from PIL import Image, ImageDraw
+from PIL import Image
+
+from photographer.drawing import DARK, FINE, GLASS, LAMP, Pen, fir
 
 SIZE = (1280, 640)
 FRAMES = 120
 LABELS = ("car", "person", "van")  # for red, green and blue
 RED, GREEN, BLUE = "#e2483d", "#19b04b", "#2f62e6"
-DARK, GLASS, LAMP = "#232a36", "#cfe0e8", "#ffdf9e"
-FINE = 2  # drawn at this many times the size, for smooth edges
-
-
-class Pen:
-    """Draws in the scene's pixels, from an origin."""
-
-    def __init__(self, image, x=0, y=0):
-        self._draw, self._origin = ImageDraw.Draw(image), (x, y)
-
-    def slab(self, colour, *corners, radius=0):
-        self._draw.rounded_rectangle(self._place(corners), radius * FINE, colour)
-
-    def polygon(self, colour, *points):
-        self._draw.polygon(self._place(points), colour)
-
-    def disc(self, colour, x, y, radius):
-        self._draw.ellipse(self._place((x - radius, y - radius, x + radius, y + radius)), colour)
-
-    def limb(self, colour, width, *ends):
-        self._draw.line(self._place(ends), colour, width * FINE)
-        self.disc(colour, *ends[:2], width / 2)
-        self.disc(colour, *ends[2:], width / 2)
-
-    def _place(self, coordinates):
-        return [FINE * (value + self._origin[index % 2]) for index, value in enumerate(coordinates)]
 
 
 def frames():
@@ -64,7 +40,7 @@ def _backdrop():
     pen.slab("#48675a", 0, 385, 1280, 450)
     chance = random.Random(4)
     for x in (40, 105, 180, 520, 590, 1130, 1215):
-        _fir(Pen(image, x, 396), chance.uniform(130, 210))
+        fir(Pen(image, x, 396), chance.uniform(130, 210))
     for x in (*range(6, 690, 22), *range(1050, 1280, 22)):
         pen.slab("#aeb4b3", x, 392, x + 8, 436, radius=3)
     _house(Pen(image, 870, 410))
@@ -75,13 +51,6 @@ def _backdrop():
     for x in range(20, 1280, 140):
         pen.slab("#9ba0a6", x, 564, x + 70, 569, radius=2)
     return image
-
-
-def _fir(pen, height):
-    pen.slab(DARK, -4, -30, 4, 0)
-    for tier, colour in enumerate(("#26423f", "#2c4c47", "#33574f")):
-        half, base = height * (0.27 - 0.06 * tier), -height * (0.12 + 0.22 * tier)
-        pen.polygon(colour, -half, base, half, base, 0, base - 0.46 * height)
 
 
 def _house(pen):
