@@ -1,4 +1,4 @@
-"""The sizes past which input is refused. docs/limits.md states them for users."""
+"""The sizes past which input is refused. docs/configuration.md states them for users."""
 
 KIB = 1024
 MIB = 1024 * KIB
