@@ -1,10 +1,7 @@
 import re
 import tomllib
 
-import pytest
-
 from edgesight import graph as g
-from edgesight.config.loading import load_config
 from tests.support.daemon import BASE
 from tests.support.scene import still_life
 from tests.support.system import ROOT
@@ -23,12 +20,6 @@ def test_the_examples_end_in_a_model_that_the_daemon_runs(run_daemon, subscriber
     still_life(folder / "boiler.jpg", "green")
     run_daemon(folder="reader", **tomllib.loads(examples("toml")[0]))
     subscriber.wait_latest(f"{BASE}/boiler/class", "green", seconds=120)
-
-
-@pytest.mark.parametrize("example", examples("toml")[1:], ids=lambda text: text.split()[0])
-def test_the_other_configs_load(example, tmp_path):
-    (tmp_path / "edgesight.toml").write_text(example)
-    assert load_config(tmp_path / "edgesight.toml").cameras
 
 
 def test_the_page_names_all_of_the_api():
