@@ -17,8 +17,10 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's mal
 MADV_DONTNEED = 4
 HEAP_BLOCK_BYTES = 3 * 2**20  # a frame's scratch arrays are smaller, and a model file is usually larger
 
-_SMAPS_ENTRY = rb"(?m)^(\w+)-(\w+) (\S+) \S+ \S+ \d+ +(/.*)\n"
+_SMAPS_ENTRY = (
+    rb"(?m)^([0-9a-f]+)-([0-9a-f]+) (\S+) \S+ \S+ \d+ +(/.*)\n"
     rb"(?:[A-Z].*\n)*?Anonymous: +(\d+) kB\n(?:[A-Z].*\n)*?Swap: +(\d+)"
+)
 
 _libc = ctypes.CDLL(None)
 
