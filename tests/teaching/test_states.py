@@ -50,6 +50,14 @@ def test_it_changes_once_settled_and_is_unknown_for_what_it_was_not_taught(stage
     ]
 
 
+def test_it_holds_while_a_reload_replaces_its_model(door_model):
+    settings = ModelConfig(path=door_model, backends=("xnnpack",), threads=1, optimize=False)
+    with Predictor("door", settings, Config()) as predictor:
+        predictor.wait_ready()
+        stage = Stage(predictor, model="none", states={"garage": StateConfig(model="second")}).hold(OPEN, 2)
+    assert changes(stage.hold(OPEN, 2)) == [("unknown", "open")]
+
+
 def test_a_still_noisy_picture_gets_only_the_periodic_look(stage):
     noise = np.random.default_rng(0).normal(0, 4, (13, *CLOSED.shape))
     frames = list(np.clip(CLOSED + noise, 0, 255).astype(np.uint8))

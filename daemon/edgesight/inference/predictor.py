@@ -40,6 +40,7 @@ class Predictor:
         self.name, self.settings = name, settings
         self._supervisor = Supervisor(name, functools.partial(make_request, name, settings, config, tpus))
         self._counting = threading.Lock()
+        self.is_closed = False
         self._inferences = 0
         self._latency = 0.0
 
@@ -83,6 +84,7 @@ class Predictor:
 
     def close(self) -> None:
         """Stop the workers. Calls in progress raise Unavailable."""
+        self.is_closed = True
         self._supervisor.close()
 
     def __enter__(self) -> Self:

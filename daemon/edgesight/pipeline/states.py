@@ -182,7 +182,8 @@ class StatesPipeline(Pipeline):
     def _follow(self, name: str, state: State, frame: Frame) -> bool:
         """Whether the model ran."""
         model, previous, stands_alone = self._models[name], state.label, self._config.watch
-        if model.problem:  # its last answer could be stale for ever
+        # Its last answer could be stale for ever. But a model that a reload has closed is being replaced.
+        if model.problem and not model.is_closed:
             self._states[name] = State(state.config, UNKNOWN, self._state_parameters)
             self._announce(name, previous, 0.0, frame)
             return False
