@@ -5,14 +5,17 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice
 
 import cv2
 import numpy as np
 import pytest
 
 from benchmarks.accuracy.runs import Run
+from edgesight.cameras.sources.files import read_frames
 from edgesight.pipeline.replay import Replay
 from edgesight.pipeline.snapshots import colour_of
+from tests.pipeline.stage import Stage
 from tests.support.daemon import BASE
 from tests.support.samples import SSD, sample
 from tests.support.scene import still_life
@@ -53,6 +56,13 @@ def test_six_visits_are_six_tracks(play, fps):
     events = [event for event in events if event["type"] in ("start", "end")]
     assert finds_the_visits(events), [(event["type"], event["position"]) for event in events]
     assert inferences <= 320
+
+
+def test_a_track_doesnt_stay_on_the_table_that_its_object_hid(ssd):
+    """SSD takes the table for a person, weakly."""
+    pictures = [frame.picture.rgb() for _, frame in islice(read_frames(sample("one_by_one.mp4")), 90)]
+    stage = Stage(ssd, rate=5, labels=("person",)).hold(pictures[0], 4)
+    assert stage.play(pictures[70::2]).hold(pictures[0], 8).story == ["start", "end"]
 
 
 def test_small_people_in_a_crowd_are_tracked_and_counted(play):

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from edgesight.config.loading import config_from_table
-from edgesight.pipeline.pipeline import DetectionPipeline
+from edgesight.pipeline.detection import DetectionPipeline
 from edgesight.service import camera as camera_module
 from edgesight.service.daemon import Daemon, status_line
 from edgesight.stats import CameraStats, ModelStats, MqttStats, OutboxStats, assess

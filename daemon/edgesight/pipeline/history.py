@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from edgesight.cameras.frame import cut
-from edgesight.geometry import Box, clip_box, grown, share_inside
+from edgesight.geometry import Box, clip_box, grown, iou, share_inside
 from edgesight.pipeline.motion import MotionDetector
 from edgesight.tensors import Array
 from edgesight.tracking.track import Track
@@ -23,6 +23,8 @@ class HistoryParameters:
     memory_seconds: float = 3.0  # of motion; a track that takes longer to be confirmed isn't traced
     min_share_in_motion: float = 0.5  # of the box where it would have been
 
+    gone_change: float = 0.3  # of a track's pixels; with more, a weak detection there may be what it hid
+    gone_iou: float = 0.35
     vacated_edge_share: float = 0.5  # of its edges; a place that an object has left keeps less
     outline_margin: float = 0.05  # of a box's sides, as is the next
     surround_margin: float = 0.5
@@ -76,6 +78,16 @@ class History:
             return False
         # Whatever took it away may be in `seen`, and hide the surroundings there.
         return any(self._has_surroundings_of(other, box) for other in (seen, *backgrounds))
+
+    def is_uncovered(self, box: Box) -> bool:
+        """Whether a track has just gone from this place, which looks again as it did before that came."""
+        motion, p = self.motion, self._parameters
+        return any(
+            motion.looks_like(before, box) and not motion.looks_like(seen, box)
+            for track, (before, seen, _) in self._pictures.items()
+            if track.id and track.change > p.gone_change and iou(track.observed_box, box) > p.gone_iou
+            if before is not None and before.shape == seen.shape == motion.current.shape
+        )
 
     def origin(self, track: Track) -> Box:
         """Where it was before the model first found it, so that a line that it had already passed counts.

@@ -50,6 +50,7 @@ class SchedulerParameters:
     max_doubt_side: float = 0.7  # of the frame's; a crop would show a larger box no better
     max_close_speed: float = 0.7  # sizes a second; a faster object would leave a close crop
     max_tentative_hits: int = 10  # after these a tentative track is no longer hurried
+    weak_interval: float = 0.19  # for a tentative track with no evidence yet, which is seldom an object
     resting_interval_share: float = 0.1  # of the time that it has stood, for one whose pixels change
     min_resting_interval: float = 1.0
     max_resting_interval: float = 5.0
@@ -362,7 +363,7 @@ class Scheduler:
         """How long prediction may carry a track before the model sees it again."""
         p = self._parameters
         if not track.id and (track.hits < p.max_tentative_hits or track.misses):
-            return p.min_interval
+            return p.min_interval if track.evidence > 0 else p.weak_interval
         if is_pending and not track.misses:
             return p.min_interval
         if track.is_unchanged:

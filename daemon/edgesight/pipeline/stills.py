@@ -3,7 +3,7 @@
 import time
 
 from edgesight.cameras.frame import Frame
-from edgesight.pipeline.pipeline import FILE_REFINE_TIMEOUT, DetectionPipeline
+from edgesight.pipeline.detection import FILE_REFINE_TIMEOUT, DetectionPipeline
 from edgesight.pipeline.scheduler import WHOLE_FRAME_PLAN
 from edgesight.results import Report
 
