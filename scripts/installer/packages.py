@@ -4,7 +4,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from edgesight.boards.builds import LIBRARY_PACKAGES, Board, Build, has_pi_camera
+from edgesight.boards.builds import LIBRARY_PACKAGES, XNNPACK_PACKAGE, Board, Build, has_pi_camera
 from edgesight.errors import EdgesightError
 from installer.steps import Step, output_of, run
 
@@ -31,6 +31,9 @@ def steps(build: Build, *, offline: bool, picamera2: bool = False) -> list[Step]
     if build.runtime is None and not installed_version(OPENBLAS):
         what = f"Install {OPENBLAS}, for the numpy backend's matrix products"
         plan.append(Step(what, lambda: install(OPENBLAS), "It works without, but more slowly."))
+    if _needs_xnnpack(build):
+        what = f"Install {XNNPACK_PACKAGE}, for the xnnpack backend"
+        plan.append(Step(what, lambda: install(XNNPACK_PACKAGE), "It works without, but more slowly."))
     update = Step("Update the package lists", lambda: _apt("update"), "Going on with the old lists.")
     return [update, *plan] if plan and not offline else plan
 
@@ -42,6 +45,13 @@ def installed_version(package: str) -> str | None:
 
 def install(*packages: str) -> None:
     _apt("install", "--yes", "--no-install-recommends", *packages)
+
+
+def _needs_xnnpack(build: Build) -> bool:
+    if (build.runtime and build.runtime.has_xnnpack) or installed_version(XNNPACK_PACKAGE):
+        return False
+    # A new system may have no package lists yet, and then only trying can tell.
+    return _is_offered(XNNPACK_PACKAGE) or not _is_offered("libc6")
 
 
 def _is_offered(package: str) -> bool:

@@ -1,6 +1,7 @@
 """On each kind of board: the table's build takes a picture to the right result on a broker."""
 
 import compileall
+import json
 import shutil
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ import pytest
 from installer.offline import read_description
 
 from edgesight.boards.builds import build_for
+from edgesight.graph.rewrites import rewrite
 from edgesight.models.catalogue import catalogue_files
 from edgesight.teaching.training import DEFAULT_BASE
 from tests.boards import kit
@@ -16,7 +18,7 @@ from tests.boards.emulation import EmulatedBoard
 from tests.boards.roots import foreign_root
 from tests.support.answers import SCORE_TOLERANCE
 from tests.support.broker import Broker, Subscriber
-from tests.support.samples import SSD
+from tests.support.samples import SSD, sample
 from tests.teaching.doors import door, write_doors
 
 CONFIG = """
@@ -103,19 +105,48 @@ def test_cortex_a7_runs_tflite_runtime_and_the_same_card_survives_an_older_cpu(t
     assert backend_that_sees_the_animals(replace(board, cpu="cortex-a9")) == "numpy"
 
 
-@pytest.mark.parametrize(
-    ("suite", "architecture", "cpu", "reason"),
-    [
-        pytest.param("bookworm", "armhf", "cortex-a9", "needs vfpv4", id="cortex_a9"),
-        pytest.param("trixie", "riscv64", "rv64", "for riscv64", id="riscv64"),
-    ],
-)
-def test_a_board_with_no_runtime_runs_numpy(tmp_path, suite, architecture, cpu, reason):
-    board, build = board_with_wheels(tmp_path, suite, architecture, cpu)
-    assert reason in build.why_no_runtime
+def test_cortex_a9_with_no_runtime_runs_numpy(tmp_path):
+    board, build = board_with_wheels(tmp_path, "bookworm", "armhf", "cortex-a9")
+    assert "needs vfpv4" in build.why_no_runtime
     unpack_wheels(board, build)
     assert all(libraries_from_debian(board))
     assert backend_that_sees_the_animals(board) == "numpy"
+
+
+@pytest.mark.parametrize(
+    ("architecture", "cpu", "reason"),
+    [
+        pytest.param("armhf", "cortex-a7", "no wheel for Python 3.13", id="cortex_a7"),
+        pytest.param("armhf", "cortex-a9,neon=off", "needs neon", id="cortex_a9_without_neon"),
+        pytest.param("riscv64", "rv64", "for riscv64", id="riscv64"),
+    ],
+)
+def test_debian_13_runs_its_own_xnnpack(tmp_path, architecture, cpu, reason):
+    board, build = board_with_wheels(tmp_path, "trixie", architecture, cpu)
+    assert reason in build.why_no_runtime
+    unpack_wheels(board, build)
+    assert all(libraries_from_debian(board))
+    # Named, since emulation says nothing of which is faster, and `auto` may take numpy.
+    assert backend_that_sees_the_animals(board, "xnnpack") == "xnnpack"
+
+    # Each type of tensor has kernels of its own on each CPU. A 32-bit board can't make the int8 copy.
+    assert rewrite(sample(SSD), tmp_path / "mirror/int8.tflite")
+    kit.assert_sees_the_animals(result_from(board, "int8.tflite", kit.PICTURE, "xnnpack"))
+    bench = (
+        "bench",
+        "--model",
+        f"/kit/mirror/{kit.SMALL_CLASSIFIER}",
+        "--threads",
+        "2",
+        "--runs",
+        "1",
+        "--json",
+    )
+    report = board.run("/kit/venv/bin/python", "-m", "edgesight", *bench, f"/kit/mirror/{kit.BURGER}")
+    rows = {row["backend"]: row for row in json.loads(report)["backends"] if row["usable"]}
+    assert list(rows) == ["numpy", "xnnpack"]
+    assert rows["xnnpack"]["agrees"]
+    assert rows["xnnpack"]["ops_claimed"] == rows["xnnpack"]["ops_total"]
 
 
 def test_cortex_a7_teaches_a_model_and_runs_it(tmp_path):

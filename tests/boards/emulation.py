@@ -16,10 +16,18 @@ ARCHITECTURES = {
     "riscv64": ("riscv64", 2, 243),
 }
 # XNNPACK reads these, and QEMU would show it this machine's.
-CORTEX_A53 = {
-    "cpuinfo": "processor\t: 0\nFeatures\t: fp asimd evtstrm crc32 cpuid\nCPU implementer\t: 0x41\n"
-    "CPU architecture: 8\nCPU variant\t: 0x0\nCPU part\t: 0xd03\nCPU revision\t: 4\n\n",
-    **{f"sys/devices/system/cpu/{name}": "0\n" for name in ["possible", "present", "online", "kernel_max"]},
+CPU_LISTS = {
+    f"sys/devices/system/cpu/{name}": "0\n" for name in ["possible", "present", "online", "kernel_max"]
+}
+CPUINFO = (
+    "processor\t: 0\nFeatures\t: {}\nCPU implementer\t: 0x41\n"
+    "CPU architecture: {}\nCPU variant\t: 0x0\nCPU part\t: {}\nCPU revision\t: 4\n\n"
+)
+ARM_CPUS = {  # by QEMU's name: features, architecture and part
+    "cortex-a53": ("fp asimd evtstrm crc32 cpuid", 8, "0xd03"),
+    "cortex-a7": ("half thumb fastmult vfp edsp neon vfpv3 tls vfpv4 idiva idivt vfpd32 lpae", 7, "0xc07"),
+    "cortex-a9": ("half thumb fastmult vfp edsp neon vfpv3 tls vfpd32", 7, "0xc09"),
+    "cortex-a9,neon=off": ("half thumb fastmult vfp edsp vfpv3 tls vfpd32", 7, "0xc09"),
 }
 # All of this is private to the new namespaces, the binfmt_misc rule included (since Linux 6.7).
 ENTER = """
@@ -49,7 +57,9 @@ class EmulatedBoard:
             if not (self.root / folder).exists():
                 (self.root / folder).symlink_to(f"usr/{folder}")
         files = {"etc/passwd": "root:x:0:0::/kit:/bin/sh\n"}
-        for name, text in (files | CORTEX_A53 if self.architecture == "arm64" else files).items():
+        if self.cpu in ARM_CPUS:
+            files |= CPU_LISTS | {"cpuinfo": CPUINFO.format(*ARM_CPUS[self.cpu])}
+        for name, text in files.items():
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
             (self.root / name).write_text(text)
         for provider in ["openblas-pthread", "blas", "lapack"]:

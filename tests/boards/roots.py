@@ -8,9 +8,9 @@ from pathlib import Path
 
 from installer.packages import OPENBLAS
 
-from edgesight.boards.builds import LIBRARY_PACKAGES
+from edgesight.boards.builds import LIBRARY_PACKAGES, XNNPACK_PACKAGE
 from edgesight.files import cache_folder
-from tests.support.system import tool
+from tests.support.system import debian_mirror, tool
 
 # Read on import: while tests run, the cache folder is a temporary one.
 KEPT = Path(os.environ.get("EDGESIGHT_ROOTS") or cache_folder() / "roots")
@@ -22,6 +22,8 @@ def foreign_root(architecture, suite="bookworm"):
     packages = ["python3-venv", "python3-systemd", "dash", "coreutils", "libc-bin", *LIBRARY_PACKAGES]
     if architecture == "armhf":  # the others show that the reference BLAS will do
         packages.insert(0, OPENBLAS)
+    if suite == "trixie":
+        packages.append(XNNPACK_PACKAGE)
     options = ["--variant=extract", f"--architectures={architecture}", f"--include={','.join(packages)}"]
     return _root(f"{suite}-{architecture}", suite, options)
 
@@ -53,15 +55,6 @@ def _root(name, suite, options):
         KEPT.mkdir(parents=True, exist_ok=True)
         # Its mounts stay in a namespace, so that an interrupted build leaves none behind.
         build = ["unshare", "--mount", tool("mmdebstrap"), "--skip=check/qemu", *NO_MANUALS, *options]
-        subprocess.run([*build, suite, partial, f"deb {_mirror()} {suite} main"], check=True)
+        subprocess.run([*build, suite, partial, f"deb {debian_mirror()} {suite} main"], check=True)
         partial.rename(root)
     return root
-
-
-def _mirror():
-    if mirror := os.environ.get("DEBIAN_MIRROR"):
-        return mirror
-    listing = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
-    mirrors = subprocess.run(listing, capture_output=True, text=True, check=True).stdout.split()
-    assert mirrors, "apt knows no Debian mirror here: name one in DEBIAN_MIRROR"
-    return mirrors[0]

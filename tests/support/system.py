@@ -23,6 +23,15 @@ def tool(name):
     return find_tool(name) or pytest.skip(f"{name} is not installed")
 
 
+def debian_mirror():
+    """The address in DEBIAN_MIRROR, or else apt's own. Skips the test if there is neither."""
+    if mirror := os.environ.get("DEBIAN_MIRROR"):
+        return mirror
+    listing = [tool("apt-get"), "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
+    mirrors = subprocess.run(listing, capture_output=True, text=True, check=True).stdout.split()
+    return mirrors[0] if mirrors else pytest.skip("apt knows no Debian mirror: name one in DEBIAN_MIRROR")
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -26,11 +26,6 @@ def plugin(tmp_path_factory):
     return build_plugin(tmp_path_factory.mktemp("plugin"))
 
 
-@pytest.fixture
-def no_python_runtime(monkeypatch):
-    monkeypatch.setattr(probing, "runtime_fingerprint", lambda: None)
-
-
 def start(spec):
     with WorkerProcess(spec) as worker:
         return worker.start(60)

@@ -31,6 +31,8 @@ LIBRARY_WHEELS = (
     "pyyaml>=6",
 )
 LIBRARY_PACKAGES = ("python3-numpy", "python3-opencv", "python3-av", "python3-pil", "python3-yaml")
+XNNPACK_PACKAGE = "libxnnpack0.20241108"  # Debian 13's, for where no runtime has XNNPACK
+XNNPACK_SONAME = "libXNNPACK.so.0.20241108"
 LIBEDGETPU_RELEASES = "https://github.com/feranick/libedgetpu/releases"
 
 
@@ -82,6 +84,13 @@ def interpreter_architecture(kernel_architecture: str, bits: int) -> str:
     return _AS_32_BIT.get(kernel_architecture, kernel_architecture) if bits == 32 else kernel_architecture
 
 
+def why_unknown_xnnpack(library: Path) -> str | None:
+    """None for the one version of XNNPACK whose ABI edgesight is written for."""
+    if (real := library.resolve()).name == XNNPACK_SONAME:
+        return None
+    return f"{real} is not {XNNPACK_SONAME}, the only XNNPACK whose ABI edgesight knows"
+
+
 def dotted(version: tuple[int, ...]) -> str:
     """A version as text, such as "3.11"."""
     return ".".join(map(str, version))
@@ -116,6 +125,7 @@ class Runtime:
     oldest_glibc: tuple[int, int]
     newest_python: tuple[int, int]
     features: frozenset[str] = frozenset()
+    has_xnnpack: bool = True
 
     @property
     def requirement(self) -> str:
@@ -151,6 +161,7 @@ RUNTIMES = (
         oldest_glibc=(2, 34),
         newest_python=(3, 11),
         features=frozenset({"neon", "vfpv4", "hard-float"}),
+        has_xnnpack=False,
     ),
 )
 
@@ -159,12 +170,12 @@ RUNTIMES = (
 class Build:
     """What to install on a board."""
 
-    runtime: Runtime | None  # None leaves the capi, numpy and remote backends
+    runtime: Runtime | None  # None leaves the system's XNNPACK, and the capi, numpy and remote backends
     why_no_runtime: str | None
     system_libraries: bool  # LIBRARY_PACKAGES take the place of LIBRARY_WHEELS
 
     def __str__(self) -> str:
-        runtime = self.runtime.name if self.runtime else f"the numpy backend ({self.why_no_runtime})"
+        runtime = self.runtime.name if self.runtime else f"no runtime ({self.why_no_runtime})"
         source = "the system's packages" if self.system_libraries else "PyPI"
         return f"{runtime}, with numpy, OpenCV and PyAV from {source}"
 

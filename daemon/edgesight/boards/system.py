@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from edgesight.boards.builds import XNNPACK_SONAME
 from edgesight.boards.coral import tpu_temperatures
 from edgesight.config.schema import Config, Options, PluginConfig
 
@@ -145,6 +146,11 @@ def options_as_text(plugin: PluginConfig) -> dict[str, str]:
         key: str(value).lower() if isinstance(value, bool) else str(value)
         for key, value in plugin.options.items()
     }
+
+
+def find_xnnpack() -> Path | None:
+    """The system's XNNPACK: the version that edgesight knows, or else any other."""
+    return find_library(XNNPACK_SONAME) or find_library("libXNNPACK.so*")
 
 
 def find_c_library(config: Config) -> Path | None:

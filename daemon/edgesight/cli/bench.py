@@ -88,11 +88,17 @@ class Benchmark:
         return self._reference is not None and any(map(holds_something, self._reference.findings))
 
     def run(self, backends: Sequence[str] = ()) -> Iterator[Measurement]:
-        everything = [*CPU_BACKENDS, *accelerator_names(self._request.config)]
+        xnnpack = probe_backend("xnnpack", self._request)
+        is_translated = isinstance(xnnpack, Candidate) and xnnpack.is_translated
+        # The system's XNNPACK is itself checked, as under `auto`, so it comes last.
+        on_cpu = sorted(CPU_BACKENDS, key=lambda name: is_translated and name == "xnnpack")
+        references = CPU_BACKENDS if is_translated else NATIVE_CPU_BACKENDS
+        everything = [*on_cpu, *accelerator_names(self._request.config)]
         for backend in [*everything, *(name for name in backends if name == "remote")]:
-            is_reference = self._reference is None and backend in NATIVE_CPU_BACKENDS
+            is_reference = self._reference is None and backend in references
             if is_reference or not backends or backend in backends:
-                yield from self._measure_backend(backend, with_rewrite=is_reference)
+                with_rewrite = backend == "xnnpack" if is_translated else is_reference
+                yield from self._measure_backend(backend, with_rewrite=with_rewrite)
 
     def _measure_backend(self, backend: str, *, with_rewrite: bool) -> Iterator[Measurement]:
         probed = probe_backend(backend, self._request)
@@ -197,7 +203,8 @@ def _print_rows(measuring: Iterable[Measurement]) -> list[Measurement]:
 
 
 def _describe(row: Measurement) -> str:
-    notes = [AGREEMENT[row.agrees], row.device != "cpu" and f"on {row.device}", row.problem]
+    library = str(row.runtime).startswith("libXNNPACK") and f"on {row.runtime}, with any other ops in numpy"
+    notes = [AGREEMENT[row.agrees], row.device != "cpu" and f"on {row.device}", library, row.problem]
     times = f"{row.latency_ms:.1f} ms", f"{row.cpu_ms:.1f} ms"
     ops = f"{row.ops_claimed} of {row.ops_total}"
     return ROW.format(row.label, *times, ops, "; ".join(note for note in notes if note))

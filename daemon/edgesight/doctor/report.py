@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from edgesight.boards.builds import XNNPACK_PACKAGE
 from edgesight.boards.system import find_plugins, gpu_nodes
 from edgesight.config.schema import Config, ModelConfig, MqttConfig
 from edgesight.doctor import probe
@@ -89,6 +90,8 @@ def _check(backend: str, request: ModelRequest) -> Check:
         with start_worker(probed.specs[0], probed.python, TIMEOUT) as worker:
             outputs = worker.invoke([probe.PICTURE], TIMEOUT).outputs
     except WorkerFailed as failure:
+        if probed.is_translated:
+            return Check(backend, "failed", str(failure), f"run `sudo apt reinstall {XNNPACK_PACKAGE}`")
         return _explain_failure(backend, failure)
     if not probe.is_right(outputs):
         fix = "update its library or driver; until then, keep it out of `backends`"

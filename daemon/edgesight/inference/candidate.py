@@ -85,6 +85,11 @@ class Candidate:
         return not self.on_cpu and self.backend != "remote"
 
     @property
+    def is_translated(self) -> bool:
+        """No runtime reads its model: edgesight itself translates that for the system's XNNPACK."""
+        return self.specs[0].kind == "libxnnpack"
+
+    @property
     def is_plain(self) -> bool:
         """The user's own file on the CPU, which is what all others are measured against."""
         return self.on_cpu and not self.optimized

@@ -11,6 +11,7 @@ import numpy as np
 
 from edgesight import limits
 from edgesight.boards import system
+from edgesight.boards.builds import XNNPACK_PACKAGE, why_unknown_xnnpack
 from edgesight.boards.coral import Coral, find_corals, select, setup_fault
 from edgesight.boards.system import C_LIBRARY, find_c_library, find_plugins, options_as_text
 from edgesight.config.schema import Config, EdgeTpuConfig, ModelConfig, MqttConfig, PluginConfig
@@ -33,11 +34,12 @@ from edgesight.models.reading import open_variants, twin_path
 from edgesight.models.structure import ETHOS_U_OP
 from edgesight.worker.backends import WorkerSpec
 from edgesight.worker.backends.edgetpu import LIBRARY
-from edgesight.worker.backends.interpreter import NO_RUNTIME, RUNTIMES
+from edgesight.worker.backends.interpreter import NO_RUNTIME, RUNTIMES, may_have_xnnpack
 
 NO_CORAL = "no Coral is connected"
 NO_GPU = "this machine has no GPU"
 NO_VULKAN_DRIVER = "no Vulkan driver is installed"
+NO_XNNPACK = f"{NO_RUNTIME}, nor Debian 13's {XNNPACK_PACKAGE}"
 _LOADER_CACHE = Path("/etc/ld.so.cache")  # it changes whenever a library is installed
 
 REMOTE_DEADLINE = 10.0
@@ -130,6 +132,21 @@ def _probe_python_runtime(backend: str, request: ModelRequest) -> ProbeResult:
     return Candidate(
         backend=backend, model=model, specs=(WorkerSpec(backend, str(model.path), request.threads),)
     )
+
+
+def _probe_xnnpack(request: ModelRequest) -> ProbeResult:
+    """The runtime's own, or else the system's library."""
+    has_runtime = runtime_fingerprint() is not None
+    if has_runtime and may_have_xnnpack():
+        return _probe_python_runtime("xnnpack", request)
+    if (library := system.find_xnnpack()) is None:
+        lacking = f"this build of tflite-runtime has no XNNPACK, and Debian 13's {XNNPACK_PACKAGE} isn't here"
+        return Absent("xnnpack", lacking if has_runtime else NO_XNNPACK)
+    if reason := why_unknown_xnnpack(library):
+        return Absent("xnnpack", reason)
+    model = request.variants.primary
+    spec = WorkerSpec("libxnnpack", str(model.path), request.threads, str(library))
+    return Candidate(backend="xnnpack", model=model, specs=(spec,), fingerprint=file_fingerprint(library))
 
 
 def _probe_plugin(name: str, request: ModelRequest) -> ProbeResult:
@@ -283,6 +300,7 @@ def _broker_as_json(mqtt: MqttConfig) -> str:
 PROBES = {
     "edgetpu": _probe_edgetpu,
     "gpu": _probe_gpu,
+    "xnnpack": _probe_xnnpack,
     "capi": _probe_capi,
     "numpy": _probe_numpy,
     "remote": _probe_remote,

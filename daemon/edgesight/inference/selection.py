@@ -15,6 +15,7 @@ from edgesight.inference.benchmark import (
     run_trial,
 )
 from edgesight.inference.candidate import (
+    CPU_BACKENDS,
     NATIVE_CPU_BACKENDS,
     PYTHON_RUNTIME_BACKENDS,
     Absent,
@@ -80,7 +81,7 @@ class BackendSelector:
 
     def admit(self, candidate: Candidate, placement: Placement) -> bool:
         """Whether a worker that has just started may serve. A listed accelerator has had no trial before."""
-        if candidate.is_accelerator:
+        if candidate.is_accelerator or candidate.is_translated:
             known = self._records.get(candidate) or BenchmarkRecord()
             record = replace(
                 known, failure=None, ops_claimed=placement.ops_claimed, emulated=placement.emulated
@@ -157,8 +158,11 @@ class BackendSelector:
             # Plain kernels would take minutes over the trial of a slow model, and then lose.
             if not (passed and runtime.model.family.is_slow) and self._passes(runtime, ranking):
                 passed.append(runtime)
-        no_runtime_works = all(self._launcher.failure(each) for each in runtimes)
+        no_runtime_works = all(each.is_translated or self._launcher.failure(each) for each in runtimes)
         fallbacks = self._probe(["capi", "numpy"], ranking) if no_runtime_works else []
+        if passed and fallbacks and not passed[0].model.family.is_slow:
+            # With no vector kernels for this CPU, the system's XNNPACK may be the slower.
+            passed, fallbacks = passed + [each for each in fallbacks if self._passes(each, ranking)], []
         if native := next((each for each in passed + fallbacks if each.backend in NATIVE_CPU_BACKENDS), None):
             passed += self._faster_rewrite(native, ranking)
         accelerators = self._probe(accelerator_names(self._request.config), ranking)
@@ -242,7 +246,7 @@ class BackendSelector:
         if known and known.failure and self._is_unlikely(candidate):
             for spec in candidate.specs:
                 self._launcher.breaker(spec).record_cached_failure(known.failure)
-        if (trial := self._trial(candidate)) is None:
+        if (trial := self._cpu_trials.get(candidate.label) or self._trial(candidate)) is None:
             return None
         cpu = self._reference(candidate)
         expected = cpu and (self._cpu_trials.get(cpu.label) or self._trial(cpu))
@@ -277,13 +281,18 @@ class BackendSelector:
         return self._request.auto and candidate.backend != "edgetpu"
 
     def _reference(self, candidate: Candidate) -> Candidate | None:
-        """What its outputs are compared with: the unchanged model on the CPU, which itself needs none."""
-        if not (candidate.is_accelerator or candidate.optimized):
+        """What its outputs are compared with: the unchanged model on the CPU."""
+        if candidate.optimized:
+            backends = [candidate.backend]
+        elif candidate.is_accelerator:
+            backends = sorted(
+                NATIVE_CPU_BACKENDS, key=lambda name: name not in self._request.settings.backends
+            )
+        elif candidate.is_translated and not candidate.model.family.is_slow:
+            backends = [name for name in CPU_BACKENDS if name != candidate.backend]
+        else:
             return None
-        listed_first = sorted(
-            NATIVE_CPU_BACKENDS, key=lambda name: name not in self._request.settings.backends
-        )
-        for backend in [candidate.backend] if candidate.optimized else listed_first:
+        for backend in backends:
             cpu = probe_backend(backend, self._request)
             if isinstance(cpu, Candidate) and not self._launcher.failure(cpu):
                 return cpu

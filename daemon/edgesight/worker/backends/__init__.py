@@ -15,7 +15,7 @@ from edgesight.tensors import Array
 MODULES = {
     **dict.fromkeys(["xnnpack", "builtin", "plugin"], f"{__name__}.interpreter"),
     **dict.fromkeys(["gpu", "sam"], f"{__name__}.compiled"),
-    **{name: f"{__name__}.{name}" for name in ("gpu_stages", "edgetpu", "capi", "numpy")},
+    **{name: f"{__name__}.{name}" for name in ("gpu_stages", "edgetpu", "capi", "libxnnpack", "numpy")},
     "remote": "edgesight.remote.client",
 }
 

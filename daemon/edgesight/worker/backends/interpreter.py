@@ -6,8 +6,10 @@ Every use of those packages' private attributes is here.
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib
 import importlib.util
+import mmap
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -47,6 +49,20 @@ def describe_runtime(runtime: ModuleType) -> str:
 def has_xnnpack(runtime: ModuleType) -> bool:
     """Some builds of tflite-runtime lack it."""
     return runtime.__name__.startswith("ai_edge_litert") or _xnnpack_factory(runtime) is not None
+
+
+@functools.cache
+def may_have_xnnpack() -> bool:
+    """False if the installed runtime surely lacks it. For the daemon, which must not import a runtime."""
+    spec = next(filter(None, map(importlib.util.find_spec, RUNTIMES)), None)
+    if spec is None or spec.name != "tflite_runtime":
+        return spec is not None
+    try:
+        (library,) = Path(spec.origin or "").parent.glob("_pywrap_tensorflow_interpreter_wrapper*.so")
+        with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return content.find(b"\0TfLiteXNNPackDelegateCreate\0") >= 0
+    except (OSError, ValueError):
+        return True  # a worker will say what is wrong with it
 
 
 class InterpreterSession:

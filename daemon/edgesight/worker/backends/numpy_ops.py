@@ -117,6 +117,8 @@ class Options:
     shrink_axis_mask: int = 0
     ellipsis_mask: int = 0
     new_axis_mask: int = 0
+    offset: bool = False
+    weights_format: int = 0
     custom: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -171,6 +173,8 @@ def softmax(op: Op, logits: Array) -> Array:
 
 def fully_connected(op: Op, values: Array, weights: Array, bias: Array | None = None) -> Array:
     """`weights` is outputs x inputs."""
+    if op.options.weights_format:
+        raise ValueError("its weights are shuffled")
     result = values.reshape(-1, weights.shape[1]) @ weights.T + (0 if bias is None else bias)
     return np.asarray(result.reshape(*values.shape[:-1], -1) if op.options.keep_num_dims else result)
 
@@ -214,6 +218,8 @@ def plain_slice(op: Op, values: Array, begin: Array, size: Array) -> Array:
 def strided_slice(op: Op, values: Array, begin: Array, end: Array, strides: Array) -> Array:
     """numpy's indexing, spelt with a bit mask for each special form."""
     options = op.options
+    if options.offset:
+        end = begin + end
 
     def pick(axis: int, start: int, stop: int, step: int) -> Any:
         bit = 1 << axis
@@ -343,13 +349,14 @@ def _windows(images: Array, size: tuple[int, ...], options: Options, beyond: flo
     gap_down, gap_across = options.dilation_h_factor, options.dilation_w_factor
     reach = (size[0] - 1) * gap_down + 1, (size[1] - 1) * gap_across + 1
     if options.padding == SAME_PADDING and reach != (1, 1):
-        margins = _margins(images.shape[1], reach[0], down), _margins(images.shape[2], reach[1], across)
+        margins = map(same_margins, images.shape[1:3], reach, (down, across))
         images = np.pad(images, [(0, 0), *margins, (0, 0)], constant_values=beyond)
     windows = sliding_window_view(images, reach, axis=(1, 2))
     return np.moveaxis(windows[:, ::down, ::across, :, ::gap_down, ::gap_across], 3, -1)
 
 
-def _margins(length: int, reach: int, stride: int) -> tuple[int, int]:
+def same_margins(length: int, reach: int, stride: int) -> tuple[int, int]:
+    """The padding before and after an axis, for "same"."""
     total = max((length - 1) // stride * stride + reach - length, 0)
     return total // 2, total - total // 2
 
