@@ -1,4 +1,4 @@
-"""`python -m benchmarks.xnnpack`: Debian 13's XNNPACK against LiteRT's, on x86-64, taking turns on one thread.
+"""`python -m benchmarks.xnnpack`: Debian 13's XNNPACK against LiteRT's on x86-64, in turns on one thread.
 
 It needs the `test` extra. It exits 1 if SSD MobileNet v1 misses its target, as it is or rewritten to int8.
 """

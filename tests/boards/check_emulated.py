@@ -4,6 +4,7 @@ import compileall
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import pytest
@@ -14,12 +15,13 @@ from edgesight.graph.rewrites import rewrite
 from edgesight.models.catalogue import catalogue_files
 from edgesight.teaching.training import DEFAULT_BASE
 from tests.boards import kit
-from tests.boards.emulation import EmulatedBoard
+from tests.boards.emulation import ARM_CPUS, EmulatedBoard
 from tests.boards.roots import foreign_root
 from tests.support.answers import SCORE_TOLERANCE
 from tests.support.broker import Broker, Subscriber
 from tests.support.samples import SSD, sample
 from tests.teaching.doors import door, write_doors
+from tests.worker import graphs
 
 CONFIG = """
 [mqtt]
@@ -36,6 +38,7 @@ source = "mirror/{picture}"
 motion = false
 realtime = false
 """
+ARM_32_BIT_CPUS = [name for name in ARM_CPUS if name != "cortex-a53"]  # the Cortex-A7 first
 INSTALL = "/kit/clone/scripts/install"
 WHERE_FROM = "import av, cv2, numpy; print(*(module.__file__ for module in (av, cv2, numpy)))"
 
@@ -113,23 +116,37 @@ def test_cortex_a9_with_no_runtime_runs_numpy(tmp_path):
     assert backend_that_sees_the_animals(board) == "numpy"
 
 
+def assert_xnnpack_s_kernels_are_right(board):
+    """Each kind of CPU has kernels of its own, for each type of tensor."""
+    (folder := board.kit / "graphs").mkdir(exist_ok=True)
+    shutil.copy(Path(__file__).with_name("compare_xnnpack.py"), board.kit)
+    for name, function in graphs.NATIVE.items():
+        content = graphs.model_of(function, graphs.SHAPE)
+        forms = {dtype: graphs.quantised(content, dtype, graphs.many_scales) for dtype in graphs.STORED}
+        for dtype, form in (forms | {"float32": content}).items():
+            (folder / f"{name} in {dtype}.tflite").write_bytes(form)
+    report = json.loads(board.run("/kit/venv/bin/python", "/kit/compare_xnnpack.py", "/kit/graphs"))
+    assert len(report) == 3 * len(graphs.NATIVE)
+    wrong = {name: error for name, error in report.items() if not error <= (1e-3 if "float" in name else 2)}
+    assert not wrong, board.cpu
+
+
 @pytest.mark.parametrize(
-    ("architecture", "cpu", "reason"),
+    ("architecture", "cpus", "reason"),
     [
-        pytest.param("armhf", "cortex-a7", "no wheel for Python 3.13", id="cortex_a7"),
-        pytest.param("armhf", "cortex-a9,neon=off", "needs neon", id="cortex_a9_without_neon"),
-        pytest.param("riscv64", "rv64", "for riscv64", id="riscv64"),
+        pytest.param("armhf", ARM_32_BIT_CPUS, "no wheel for Python 3.13", id="cortex_a7_and_other_arm"),
+        pytest.param("riscv64", ["rv64"], "for riscv64", id="riscv64"),
     ],
 )
-def test_debian_13_runs_its_own_xnnpack(tmp_path, architecture, cpu, reason):
-    board, build = board_with_wheels(tmp_path, "trixie", architecture, cpu)
+def test_trixie_runs_debians_xnnpack(tmp_path, architecture, cpus, reason):
+    board, build = board_with_wheels(tmp_path, "trixie", architecture, cpus[0])
     assert reason in build.why_no_runtime
     unpack_wheels(board, build)
     assert all(libraries_from_debian(board))
     # Named, since emulation says nothing of which is faster, and `auto` may take numpy.
     assert backend_that_sees_the_animals(board, "xnnpack") == "xnnpack"
 
-    # Each type of tensor has kernels of its own on each CPU. A 32-bit board can't make the int8 copy.
+    # These boards can't make the int8 copy themselves.
     assert rewrite(sample(SSD), tmp_path / "mirror/int8.tflite")
     kit.assert_sees_the_animals(result_from(board, "int8.tflite", kit.PICTURE, "xnnpack"))
     bench = (
@@ -147,6 +164,9 @@ def test_debian_13_runs_its_own_xnnpack(tmp_path, architecture, cpu, reason):
     assert list(rows) == ["numpy", "xnnpack"]
     assert rows["xnnpack"]["agrees"]
     assert rows["xnnpack"]["ops_claimed"] == rows["xnnpack"]["ops_total"]
+
+    for cpu in cpus:
+        assert_xnnpack_s_kernels_are_right(replace(board, cpu=cpu))
 
 
 def test_cortex_a7_teaches_a_model_and_runs_it(tmp_path):

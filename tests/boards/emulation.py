@@ -23,11 +23,17 @@ CPUINFO = (
     "processor\t: 0\nFeatures\t: {}\nCPU implementer\t: 0x41\n"
     "CPU architecture: {}\nCPU variant\t: 0x0\nCPU part\t: {}\nCPU revision\t: 4\n\n"
 )
-ARM_CPUS = {  # by QEMU's name: features, architecture and part
-    "cortex-a53": ("fp asimd evtstrm crc32 cpuid", 8, "0xd03"),
-    "cortex-a7": ("half thumb fastmult vfp edsp neon vfpv3 tls vfpv4 idiva idivt vfpd32 lpae", 7, "0xc07"),
-    "cortex-a9": ("half thumb fastmult vfp edsp neon vfpv3 tls vfpd32", 7, "0xc09"),
-    "cortex-a9,neon=off": ("half thumb fastmult vfp edsp vfpv3 tls vfpd32", 7, "0xc09"),
+ARMV7 = "half thumb fastmult vfp edsp vfpv3 tls vfpd32"
+VFPV4 = f"{ARMV7} neon vfpv4 idiva idivt lpae"
+ARM_CPUS = {  # QEMU's name for it, and its features, architecture and part
+    "cortex-a53": ("cortex-a53", "fp asimd evtstrm crc32 cpuid", 8, "0xd03"),
+    "cortex-a7": ("cortex-a7", VFPV4, 7, "0xc07"),
+    "cortex-a9": ("cortex-a9", f"{ARMV7} neon", 7, "0xc09"),
+    "cortex-a9 without neon": ("cortex-a9,neon=off", ARMV7, 7, "0xc09"),
+    # A Pi 3, 4 and 5 with a 32-bit system. QEMU has only one 32-bit ARMv8.
+    "cortex-a53 in 32 bits": ("max", f"{VFPV4} crc32", 8, "0xd03"),
+    "cortex-a72 in 32 bits": ("max", f"{VFPV4} crc32", 8, "0xd08"),
+    "cortex-a76 in 32 bits": ("max", f"{VFPV4} crc32 asimddp", 8, "0xd0b"),
 }
 # All of this is private to the new namespaces, the binfmt_misc rule included (since Linux 6.7).
 ENTER = """
@@ -58,7 +64,7 @@ class EmulatedBoard:
                 (self.root / folder).symlink_to(f"usr/{folder}")
         files = {"etc/passwd": "root:x:0:0::/kit:/bin/sh\n"}
         if self.cpu in ARM_CPUS:
-            files |= CPU_LISTS | {"cpuinfo": CPUINFO.format(*ARM_CPUS[self.cpu])}
+            files |= CPU_LISTS | {"cpuinfo": CPUINFO.format(*ARM_CPUS[self.cpu][1:])}
         for name, text in files.items():
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
             (self.root / name).write_text(text)
@@ -77,7 +83,7 @@ class EmulatedBoard:
             "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
             "HOME": "/kit",
             "PIP_COMPILE": "0",  # it would take minutes
-            "QEMU_CPU": self.cpu,
+            "QEMU_CPU": ARM_CPUS[self.cpu][0] if self.cpu in ARM_CPUS else self.cpu,
             "EDGESIGHT_MIRROR": "/kit/mirror",
         }
         return subprocess.check_output([*namespaces, *enter, *command], env=env, text=True)

@@ -9,13 +9,10 @@ from hypothesis import strategies as st
 from edgesight import graph as g
 from edgesight.graph.tensor import Node, apply, integers, result_of
 from edgesight.graph.writer import load_schema, pack
-from edgesight.worker.backends import WorkerSpec, interpreter
+from edgesight.worker.backends import WorkerSpec, interpreter, numpy_ssd
 from edgesight.worker.backends import numpy as backend
 from edgesight.worker.backends.numpy_ops import SSD_OP
-
-
-def noise(*shape):
-    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+from tests.worker.graphs import FUNCTIONS, model_of, noise, pairs
 
 
 @pytest.fixture(scope="module")
@@ -35,60 +32,9 @@ def compare(tmp_path_factory):
     return both_backends
 
 
-def model_of(function, shape):
-    x = g.placeholder("x", shape)
-    return g.Graph(x, function(x)).to_bytes()
-
-
-def split(x):
-    node = Node("SPLIT", (integers(3), x), "SplitOptions", {"numSplits": 2})
-    return [result_of(node, (2, 5, 6, 2), "float32") for _ in range(2)]
-
-
-def masked_slice(x):
-    """x[1, ..., None, :3]"""
-    operands = [x, *map(integers, ([1, 0, 0, 2], [2, 0, 0, 3], [1, 1, 1, 1]))]
-    masks = {"shrinkAxisMask": 1, "ellipsisMask": 2, "newAxisMask": 4, "beginMask": 8}
-    return apply("STRIDED_SLICE", operands, (5, 6, 1, 3), "StridedSliceOptions", **masks)
-
-
-FUNCTIONS = {
-    "unary": lambda x: [f(x * 4) for f in (g.absolute, g.hard_swish, g.relu, g.square, g.tanh, g.sigmoid)],
-    "powers": lambda x: [g.exp(x), g.sqrt(g.exp(x)), g.rsqrt(g.exp(x)), g.leaky_relu(x, 0.2)],
-    "relu6": lambda x: apply("RELU6", [x * 9], x.shape),
-    "binary": lambda x: [f(x, noise(4)) for f in (g.add, g.subtract, g.divide, g.maximum, g.minimum)],
-    "fused": lambda x: [
-        apply("ADD", [x * 9, x], x.shape, "AddOptions", fusedActivationFunction=kind) for kind in (1, 2, 3)
-    ],
-    "reductions": lambda x: [g.reduce_min(x, -1), g.reduce_max(x), g.reduce_sum(x, (1, 2), keepdims=True)],
-    "softmax": lambda x: [g.softmax(x * 100), g.arg_max(x, 2)],
-    "products": lambda x: [g.matmul(x, x, transpose_b=True), g.fully_connected(x, noise(3, 4), noise(3))],
-    "slices": lambda x: [x[1, 1:4], x[:, ::-1, ::2], masked_slice(x), *split(x)],
-    "moves": lambda x: [g.tile(x, (1, 2, 1, 3)), g.gather(x, [2, 0], 1), g.transpose(x, (3, 0, 2, 1))],
-    "expand": lambda x: apply("EXPAND_DIMS", [x, integers(1)], (2, 1, 5, 6, 4)),
-    "casts": lambda x: [g.cast(x * 9, "int32"), g.dequantise(g.quantise(x, "int8", 0.01, -30))],
-    "top k": lambda x: [*g.top_k(x, 3), g.less(x, 0.3), apply("FLOOR_MOD", [x, g.constant(0.7)], x.shape)],
-    "prelu": lambda x: apply("PRELU", [x, g.constant(noise(1, 1, 4))], x.shape),
-    "shape": lambda x: result_of(Node("SHAPE", (x,), "ShapeOptions", {"outType": 2}), (4,), "int32"),
-    "groups": lambda x: apply(
-        "CONV_2D",
-        [x, g.constant(noise(6, 3, 3, 2)), g.constant(noise(6))],
-        (2, 5, 6, 6),
-        "Conv2DOptions",
-        strideH=1,
-        strideW=1,
-    ),
-    "an output that is read again": lambda x: [y := g.relu(x), g.quantise(y, "uint8", 0.5), y + 1],
-}
-
-
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_kernels(compare, name):
     compare(model_of(FUNCTIONS[name], (2, 5, 6, 4)), noise(2, 5, 6, 4))
-
-
-def pairs(lowest, highest):
-    return st.tuples(st.integers(lowest, highest), st.integers(lowest, highest))
 
 
 @given(pairs(9, 14), pairs(1, 4), pairs(1, 3), pairs(1, 2), st.sampled_from(["same", "valid"]))
@@ -131,7 +77,9 @@ def ssd_head(anchors, classes, **settings):
 
 @pytest.mark.parametrize("regular", [False, True])
 @pytest.mark.parametrize("columns", [3, 4], ids=["no background", "background"])
-def test_ssd_post_process(compare, regular, columns):
+@pytest.mark.parametrize("at_a_time", [3, 100])
+def test_ssd_post_process(compare, regular, columns, at_a_time, monkeypatch):
+    monkeypatch.setattr(numpy_ssd, "CANDIDATES_AT_A_TIME", at_a_time)
     random = np.random.default_rng(0)
     anchors, scores = (random.uniform(0.2, 0.8, shape).astype("f") for shape in ((60, 4), (1, 60, columns)))
     model = ssd_head(

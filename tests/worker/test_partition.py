@@ -9,7 +9,7 @@ from edgesight import graph as g
 from edgesight.graph.tensor import apply
 from edgesight.worker.backends.numpy import NumpySession, load_program
 from edgesight.worker.backends.partition import PartitionedSession, fold_constants, partition
-from tests.worker.test_numpy_ops import noise
+from tests.worker.graphs import noise
 
 
 @pytest.fixture(scope="module")

@@ -8,13 +8,20 @@ from hypothesis import strategies as st
 from edgesight import graph as g
 from edgesight.errors import InputError
 from edgesight.graph.tensor import apply, integers
-from edgesight.graph.writer import load_schema, pack
 from edgesight.worker.backends import WorkerSpec, interpreter, libxnnpack
 from edgesight.worker.backends import numpy as numpy_backend
-from tests.worker.test_numpy_ops import FUNCTIONS, model_of, noise, pairs, split
-
-SHAPE = (2, 5, 6, 4)
-STORED = {"int8": -7, "uint8": 121}  # the zero point of each type
+from tests.worker.graphs import (
+    FUNCTIONS,
+    NATIVE,
+    SHAPE,
+    STORED,
+    levels,
+    many_scales,
+    model_of,
+    noise,
+    pairs,
+    quantised,
+)
 
 
 @pytest.fixture(scope="module")
@@ -46,79 +53,13 @@ def test_every_numpy_kernel_is_translated_or_kept(compare, name):
     compare(model_of(FUNCTIONS[name], SHAPE), noise(*SHAPE))
 
 
-def fused(kind):
-    return lambda x: apply("ADD", [x, x], x.shape, "AddOptions", fusedActivationFunction=kind)
-
-
-def plain_slice(x):
-    return apply("SLICE", [x, integers([0, 1, 2, 0]), integers([1, -1, 3, 4])], (1, 4, 3, 4))
-
-
-NATIVE = {
-    "activations": lambda x: [f(x) for f in (g.hard_swish, g.relu, g.tanh, g.sigmoid, g.elu, g.softmax)],
-    "slopes": lambda x: [g.leaky_relu(x, 0.2), g.leaky_relu(x, 0), apply("RELU6", [x], x.shape)],
-    "powers": lambda x: [g.square(x), g.exp(x), g.sqrt(g.relu(x)), g.rsqrt(g.absolute(x) + 1)],
-    "arithmetic": lambda x: [x + g.tanh(x), x - noise(4), noise(6, 1) - x, x * x, x * 0.5, x / 3],
-    "extremes": lambda x: [g.maximum(x, noise(4)), g.minimum(x, noise(4))],
-    "fused activations": lambda x: [fused(kind)(x) for kind in (1, 2, 3)],
-    "reductions": lambda x: [g.reduce_mean(x, (1, 2)), g.reduce_sum(x, (0, -1), keepdims=True)],
-    "shapes": lambda x: [
-        g.reshape(x, (10, 24)),
-        g.transpose(x, (3, 0, 2, 1)),
-        g.pad(x, [(0, 1), (2, 0)] * 2),
-    ],
-    "slices": lambda x: [x[1, 1:4], x[:, -3:, :-1, -1], plain_slice(x), *split(x)],
-    "many parts": lambda x: [g.concatenate([x[:, n % 5 :] for n in range(count)], 1) for count in (2, 6, 11)],
-    "mixed parts": lambda x: g.concatenate([x, g.tanh(x), g.constant(noise(*SHAPE))], -1),
-    "pools": lambda x: [f(x, 3, stride=2, padding="same") for f in (g.max_pool, g.average_pool)],
-    "resizes": lambda x: [g.resize(x, 9, 4), g.resize(x, 10, 18, "nearest")],
-    "products": lambda x: [g.matmul(x, g.tanh(x), transpose_b=True), g.fully_connected(x, noise(3, 4))],
-    "convolutions": lambda x: [
-        g.conv2d(x, noise(6, 3, 3, 2) / 4, noise(6), groups=2),
-        g.depthwise_conv2d(x, noise(1, 3, 3, 8) / 4, noise(8)),
-        g.transposed_conv2d(x, noise(3, 2, 2, 4) / 4, noise(3), stride=2),
-    ],
-    "nodes that XNNPACK merges": lambda x: g.relu(g.conv2d(x, noise(3, 3, 3, 4) / 4, stride=2, padding=1)),
-}
-
-
 @pytest.mark.parametrize("name", NATIVE)
 def test_float_ops_run_in_the_library(compare, name):
     assert compare(model_of(NATIVE[name], SHAPE), noise(*SHAPE)) == 0
 
 
-def quantised(content, dtype, step_of):
-    """The same graph in 8 bits. `step_of` gives a tensor's scale from its number."""
-    schema = load_schema()
-    model = schema.ModelT.InitFromPackedBuf(content, 0)
-    graph, names = model.subgraphs[0], schema.BuiltinOperator
-    roles = {}  # by tensor: its type, scale and zero point
-    for op in graph.operators:
-        code = model.operatorCodes[op.opcodeIndex].builtinCode
-        if code in (names.CONV_2D, names.DEPTHWISE_CONV_2D, names.FULLY_CONNECTED, names.TRANSPOSE_CONV):
-            source, filters, bias = op.inputs if len(op.inputs) == 3 else op.inputs[[2, 1, 3]]
-            roles[filters] = dtype, 1 / 32, 0 if dtype == "int8" else 131
-            roles[bias] = "int32", step_of(source) / 32, 0
-    for number, tensor in enumerate(graph.tensors):
-        if tensor.type == schema.TensorType.FLOAT32:
-            kind, scale, zero = roles.get(number, (dtype, step_of(number), STORED[dtype]))
-            tensor.type = getattr(schema.TensorType, kind.upper())
-            tensor.quantization = schema.QuantizationParametersT(scale=[scale], zeroPoint=[zero])
-            if (data := model.buffers[tensor.buffer].data) is not None:
-                levels = np.rint(data.view("f") / scale + zero).clip(np.iinfo(kind).min, np.iinfo(kind).max)
-                tensor.buffer = len(model.buffers)
-                model.buffers.append(schema.BufferT(data=levels.astype(kind).view(np.uint8)))
-    return pack(model)
-
-
-def levels(dtype):
-    return np.random.default_rng(0).integers(0, 256, SHAPE).astype(dtype)
-
-
 @pytest.mark.parametrize("dtype", STORED)
-@pytest.mark.parametrize(
-    "steps", [lambda _: 0.05, lambda n: 0.05 + n / 500], ids=["one scale", "many scales"]
-)
+@pytest.mark.parametrize("steps", [lambda _: 0.05, many_scales], ids=["one scale", "many scales"])
 @pytest.mark.parametrize("name", NATIVE)
 def test_quantised_ops_run_in_the_library(compare, name, steps, dtype):
     """Against numpy, since the runtime has kernels for only some scales. Two roundings may each differ."""

@@ -8,6 +8,7 @@ import numpy as np
 from edgesight.tensors import Array
 
 DETECTIONS_PER_CLASS = 100  # the op's default
+CANDIDATES_AT_A_TIME = 48  # the best few dozen of thousands usually fill the limit
 
 Settings = Mapping[str, Any]
 Pick = tuple[int, int]  # an anchor and a class
@@ -51,17 +52,27 @@ def _pick_in_each_class(boxes: Array, scores: Array, settings: Settings) -> list
 def _suppress(boxes: Array, scores: Array, limit: int, settings: Settings) -> list[int]:
     waiting = _best_first(scores)
     waiting = waiting[scores[waiting] >= settings["nms_score_threshold"]]
-    areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
     kept: list[int] = []
-    while len(waiting) and len(kept) < limit:
-        best, waiting = waiting[0], waiting[1:]
-        kept.append(best)
-        sides = np.minimum(boxes[waiting, 2:], boxes[best, 2:]) - np.maximum(
-            boxes[waiting, :2], boxes[best, :2]
-        )
-        shared = sides.clip(min=0).prod(axis=1)
-        waiting = waiting[shared <= settings["nms_iou_threshold"] * (areas[waiting] + areas[best] - shared)]
+    for start in range(0, len(waiting), CANDIDATES_AT_A_TIME):
+        candidates = waiting[start : start + CANDIDATES_AT_A_TIME]
+        apart = _apart(boxes[[*kept, *candidates]], boxes[candidates], settings["nms_iou_threshold"])
+        from_kept, from_others = apart[: len(kept)], apart[len(kept) :]
+        free = from_kept.all(axis=0)
+        for place in np.flatnonzero(free):
+            if len(kept) < limit and free[place]:
+                kept.append(candidates[place])
+                free &= from_others[place]
+        if len(kept) >= limit:
+            break
     return kept
+
+
+def _apart(rows: Array, columns: Array, most_iou: float) -> Array:
+    """For each pair of boxes, whether they overlap too little for one to suppress the other."""
+    (top, left, bottom, right), (y0, x0, y1, x1) = rows.T[..., None], columns.T
+    height = np.maximum(np.minimum(bottom, y1) - np.maximum(top, y0), 0)
+    shared = height * np.maximum(np.minimum(right, x1) - np.maximum(left, x0), 0)
+    return np.asarray(shared <= most_iou * ((bottom - top) * (right - left) + (y1 - y0) * (x1 - x0) - shared))
 
 
 def _best_first(scores: Array) -> Array:

@@ -70,12 +70,7 @@ def _runs_quantised(op: Op) -> bool:
     if op.name in KEEP_QUANTISATION:
         return all(_same_steps(each, result) for each in (*operands, *op.outputs))
     if op.name in FILTER_AXES:
-        source, filters, *bias = operands
-        if op.name == "TRANSPOSE_CONV":
-            source, filters = filters, source
-        return _filters_quantised(source, filters, result, FILTER_AXES[op.name]) and all(
-            each.dtype == np.int32 for each in bias
-        )
+        return not _crashes_a_cortex_a7(op, *operands) and _filters_quantised(op, *operands)
     if not all(_is_8_bit(each) and each.dtype == result.dtype for each in operands):
         return False
     if op.name in ("ADD", "SUB"):
@@ -85,7 +80,20 @@ def _runs_quantised(op: Op) -> bool:
     return op.name in LOOKED_UP
 
 
-def _filters_quantised(source: Tensor, filters: Tensor, result: Tensor, axis: int) -> bool:
+def _crashes_a_cortex_a7(op: Op, source: Tensor, filters: Tensor, *_bias: Tensor) -> bool:
+    """For a Cortex-A5 or A7, this version lists the wrong function as its int8 kernel for one output pixel.
+
+    All but pointwise convolutions can reach it. They run as floats on every CPU, so that any can test that.
+    """
+    if op.name == "TRANSPOSE_CONV":
+        return True
+    is_pointwise = (*filters.shape[1:3], op.options.stride_h, op.options.stride_w) == (1, 1, 1, 1)
+    is_one_pixel = op.name != "FULLY_CONNECTED" and op.outputs[0].shape[1:3] == (1, 1)
+    return source.dtype == np.int8 and is_one_pixel and not is_pointwise
+
+
+def _filters_quantised(op: Op, source: Tensor, filters: Tensor, *_bias: Tensor) -> bool:
+    (result,), axis = op.outputs, FILTER_AXES[op.name]
     if not (_is_8_bit(source) and source.dtype == filters.dtype == result.dtype) or filters.scale is None:
         return False
     factors = filters.scale * _step(source) / _step(result)
@@ -186,15 +194,13 @@ def _weights(op: Op, filters: Tensor, bias: Tensor | None) -> tuple[Tensor, Tens
     count, scale = filters.shape[axis], filters.scale
     kind = np.dtype(np.float32 if scale is None else np.int32)
     offsets = np.zeros(count, kind) if bias is None else bias.constant
-    _require(filters.constant is not None and offsets is not None)
+    _require(filters.constant is not None)
     _require(offsets is not None and (offsets.shape, offsets.dtype) == ((count,), kind))
-    if scale is not None and filters.dtype == np.int8 and op.name != "TRANSPOSE_CONV":
+    if scale is not None and filters.dtype == np.int8:
         scale = np.broadcast_to(scale.ravel(), count)
         filters = replace(filters, scale=scale.reshape(count, *[1] * (len(filters.shape) - 1 - axis)))
     # As in TFLite, a bias is in steps of the input's times the filter's, whatever scale it is given.
-    return filters, Tensor(
-        (count,), kind, offsets, scale if scale is None or not scale.ndim else scale.ravel(), np.zeros(())
-    )
+    return filters, Tensor((count,), kind, offsets, scale, np.zeros(()))
 
 
 def _window(op: Op, source: Tensor, filters: Tensor) -> tuple[int, ...]:
@@ -212,10 +218,16 @@ def _window(op: Op, source: Tensor, filters: Tensor) -> tuple[int, ...]:
     return top, right, bottom, left, *size, *strides, *gaps
 
 
+def _aborts_if_depthwise(graph: Subgraph, filters: Tensor) -> bool:
+    """For ARM without NEON, this version leaves its float kernel for 10 to 25 taps half set up."""
+    return graph.library.lacks_neon and filters.scale is None and 9 < math.prod(filters.shape[1:3]) <= 25
+
+
 def _convolve(graph: Subgraph, op: Op, source: Tensor, filters: Tensor, bias: Tensor | None = None) -> None:
     window, (count, *_, channels) = _window(op, source, filters), filters.shape
     groups, left_over = divmod(source.shape[3], channels)
     _require(groups and not left_over and count % groups == 0)
+    _require(not (channels == 1 and _aborts_if_depthwise(graph, filters)))
     ends = *op.options.bounds, source, *_weights(op, filters, bias), *op.outputs
     graph.add("convolution_2d", *window, groups, channels, count // groups, *ends)
 
@@ -225,7 +237,7 @@ def _convolve_depthwise(
 ) -> None:
     window = _window(op, source, filters)
     multiplier, left_over = divmod(filters.shape[3], source.shape[3])
-    _require(filters.shape[0] == 1 and not left_over)
+    _require(filters.shape[0] == 1 and not left_over and not _aborts_if_depthwise(graph, filters))
     ends = *op.options.bounds, source, *_weights(op, filters, bias), *op.outputs
     graph.add("depthwise_convolution_2d", *window, multiplier, source.shape[3], *ends)
 

@@ -1,0 +1,28 @@
+"""`python compare_xnnpack.py FOLDER`, on a board: how far XNNPACK's outputs are from numpy's, by model."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from edgesight.boards.system import find_xnnpack
+from edgesight.worker.backends import WorkerSpec, libxnnpack
+from edgesight.worker.backends.numpy import NumpySession, load_program
+
+
+def largest_error(path):
+    session = libxnnpack.open_session(WorkerSpec("libxnnpack", str(path), library=str(find_xnnpack())))
+    assert session.placement.ops_claimed >= session.placement.ops_total - 1, path  # less one without NEON
+    program, random = load_program(str(path)), np.random.default_rng(0)
+    [wanted] = program.inputs
+    values = (
+        random.normal(size=wanted.shape) if wanted.scale is None else random.integers(0, 256, wanted.shape)
+    )
+    ours, theirs = (each.invoke([values.astype(wanted.dtype)]) for each in (session, NumpySession(program)))
+    errors = [np.abs(got.astype(float) - expected).max() for got, expected in zip(ours, theirs, strict=True)]
+    return float(np.max(errors))
+
+
+if __name__ == "__main__":
+    print(json.dumps({path.stem: largest_error(path) for path in sorted(Path(sys.argv[1]).iterdir())}))
