@@ -19,7 +19,7 @@ from installer import __main__ as installer
 from installer import environment, libedgetpu, offline, packages, places
 from installer.steps import Step, carry_out, run
 
-from edgesight.boards.builds import Board, build_for, has_pi_camera, this_board
+from edgesight.boards.builds import XNNPACK_PACKAGE, Board, build_for, has_pi_camera, this_board
 from edgesight.errors import EdgesightError
 from tests.support.system import ROOT, tool
 
@@ -93,6 +93,26 @@ def test_openblas_is_added_only_where_numpy_runs_the_model(monkeypatch):
     [step] = packages.steps(build_for(PI_ZERO), offline=True)
     assert packages.OPENBLAS in step.description
     assert step.if_it_fails  # Debian has none for armel
+
+
+@pytest.mark.parametrize(
+    ("board", "offered", "is_added"),
+    [
+        pytest.param(PI_2, {"libc6", XNNPACK_PACKAGE}, True, id="a runtime without it"),
+        pytest.param(PI_ZERO, {"libc6", XNNPACK_PACKAGE}, True, id="no runtime"),
+        pytest.param(PI_2, set(), True, id="no package lists yet"),
+        pytest.param(PI_2, {"libc6"}, False, id="not offered"),
+        pytest.param(PC, {"libc6", XNNPACK_PACKAGE}, False, id="the runtime has it"),
+    ],
+)
+def test_xnnpack_is_added_where_no_runtime_has_it(monkeypatch, board, offered, is_added):
+    tool("apt-get")
+    monkeypatch.setattr(packages, "installed_version", lambda name: name != XNNPACK_PACKAGE)
+    monkeypatch.setattr(packages, "_is_offered", offered.__contains__)
+    plan = packages.steps(build_for(board), offline=True)
+    assert [XNNPACK_PACKAGE in step.description and bool(step.if_it_fails) for step in plan] == [
+        True
+    ] * is_added
 
 
 def test_the_tested_versions_are_taken_as_far_as_the_board_allows(tmp_path):

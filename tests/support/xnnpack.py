@@ -35,10 +35,10 @@ def unpack_xnnpack(folder):
     """
     if platform.machine() != "x86_64":
         pytest.skip("the pinned XNNPACK is for x86-64")
+    pool = f"{debian_mirror().rstrip('/')}/pool/main"
     for place, checksum in PACKAGES.items():
-        url = f"{debian_mirror().rstrip('/')}/pool/main/{place}"
         try:
-            package = downloads.fetch(downloads.Download(Path(place).name, url, checksum))
+            package = downloads.fetch(downloads.Download(Path(place).name, f"{pool}/{place}", checksum))
         except Unavailable as error:
             pytest.skip(str(error))
         subprocess.run([tool("dpkg-deb"), "--extract", package, folder], check=True)

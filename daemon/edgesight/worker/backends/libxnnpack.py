@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from edgesight.memory import release_free_memory
 from edgesight.worker.backends import Session, WorkerSpec
 from edgesight.worker.backends.numpy import load_program
 from edgesight.worker.backends.numpy_ops import Op, Program
@@ -19,11 +18,9 @@ def prepare(spec: WorkerSpec) -> None:
 def open_session(spec: WorkerSpec) -> Session:
     """Raises InputError if the model has an op that neither XNNPACK nor numpy runs."""
     library = Library(str(spec.library), spec.threads)
-    session = PartitionedSession(
+    return PartitionedSession(
         load_program(spec.model), library.name, partial(_accepts, library), partial(_build, library)
     )
-    release_free_memory()
-    return session
 
 
 def _accepts(library: Library, op: Op) -> bool:
