@@ -27,10 +27,11 @@ def post_process(settings: Settings, offsets: Array, scores: Array, anchors: Arr
 
 
 def _corners(offsets: Array, anchors: Array, settings: Settings) -> Array:
-    scaled = offsets[:, :4] / np.array([settings[f"{part}_scale"] for part in "yxhw"], np.float32)
-    centres = scaled[:, :2] * anchors[:, 2:] + anchors[:, :2]
-    halves = np.exp(scaled[:, 2:]) * anchors[:, 2:] / 2
-    return np.hstack([centres - halves, centres + halves])
+    offsets, anchors = offsets.T[:4].copy(), anchors.T.copy()  # numpy is slow along a short last axis
+    scaled = offsets / np.array([[settings[f"{part}_scale"]] for part in "yxhw"], np.float32)
+    centres = scaled[:2] * anchors[2:] + anchors[:2]
+    halves = np.exp(scaled[2:]) * anchors[2:] / 2
+    return np.vstack([centres - halves, centres + halves]).T
 
 
 def _pick_across_classes(boxes: Array, scores: Array, settings: Settings) -> list[Pick]:
@@ -58,12 +59,12 @@ def _suppress(boxes: Array, scores: Array, limit: int, settings: Settings) -> li
         apart = _apart(boxes[[*kept, *candidates]], boxes[candidates], settings["nms_iou_threshold"])
         from_kept, from_others = apart[: len(kept)], apart[len(kept) :]
         free = from_kept.all(axis=0)
-        for place in np.flatnonzero(free):
-            if len(kept) < limit and free[place]:
+        for place in np.flatnonzero(free).tolist():
+            if free[place]:
                 kept.append(candidates[place])
                 free &= from_others[place]
-        if len(kept) >= limit:
-            break
+            if len(kept) >= limit:
+                return kept[:limit]
     return kept
 
 
