@@ -127,8 +127,14 @@ def assert_xnnpack_s_kernels_are_right(board):
             (folder / f"{name} in {dtype}.tflite").write_bytes(form)
     report = json.loads(board.run("/kit/venv/bin/python", "/kit/compare_xnnpack.py", "/kit/graphs"))
     assert len(report) == 3 * len(graphs.NATIVE)
-    wrong = {name: error for name, error in report.items() if not error <= (1e-3 if "float" in name else 2)}
+    wrong = {
+        name: error for name, (error, _) in report.items() if not error <= (1e-3 if "float" in name else 2)
+    }
     assert not wrong, board.cpu
+    partly_in_numpy = {name for name, (_, left) in report.items() if left}
+    for dtype in graphs.STORED:
+        assert report[f"convolutions in {dtype}"][1] <= 1  # the transposed one, which runs in floats
+    assert not partly_in_numpy or board.cpu in ("rv64", "cortex-a9 without neon")
 
 
 @pytest.mark.parametrize(
@@ -163,7 +169,7 @@ def test_trixie_runs_debians_xnnpack(tmp_path, architecture, cpus, reason):
     rows = {row["backend"]: row for row in json.loads(report)["backends"] if row["usable"]}
     assert list(rows) == ["numpy", "xnnpack"]
     assert rows["xnnpack"]["agrees"]
-    assert rows["xnnpack"]["ops_claimed"] == rows["xnnpack"]["ops_total"]
+    assert rows["xnnpack"]["ops_claimed"] > 0
 
     for cpu in cpus:
         assert_xnnpack_s_kernels_are_right(replace(board, cpu=cpu))

@@ -11,9 +11,9 @@ from edgesight.worker.backends import WorkerSpec, libxnnpack
 from edgesight.worker.backends.numpy import NumpySession, load_program
 
 
-def largest_error(path):
+def compare(path):
+    """The largest error, and how many ops the library left to numpy."""
     session = libxnnpack.open_session(WorkerSpec("libxnnpack", str(path), library=str(find_xnnpack())))
-    assert session.placement.ops_claimed >= session.placement.ops_total - 1, path  # less one without NEON
     program, random = load_program(str(path)), np.random.default_rng(0)
     [wanted] = program.inputs
     values = (
@@ -21,8 +21,8 @@ def largest_error(path):
     )
     ours, theirs = (each.invoke([values.astype(wanted.dtype)]) for each in (session, NumpySession(program)))
     errors = [np.abs(got.astype(float) - expected).max() for got, expected in zip(ours, theirs, strict=True)]
-    return float(np.max(errors))
+    return float(np.max(errors)), session.placement.ops_total - session.placement.ops_claimed
 
 
 if __name__ == "__main__":
-    print(json.dumps({path.stem: largest_error(path) for path in sorted(Path(sys.argv[1]).iterdir())}))
+    print(json.dumps({path.stem: compare(path) for path in sorted(Path(sys.argv[1]).iterdir())}))

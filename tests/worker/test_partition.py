@@ -24,7 +24,8 @@ def program(tmp_path_factory):
 
 
 def test_branches_share_parts(program):
-    parts = partition(fold_constants(program), lambda op: op.name != "EXP")
+    folded = fold_constants(program)
+    parts = partition(folded, [op for op in folded.ops if op.name != "EXP"])
     assert [(part.native, sorted(op.name for op in part.program.ops)) for part in parts] == [
         (True, ["MUL", "TANH"]),
         (False, ["EXP", "EXP"]),
@@ -35,7 +36,10 @@ def test_branches_share_parts(program):
 
 @given(st.sets(st.sampled_from(["MUL", "TANH", "EXP", "ADD", "LOGISTIC", "RELU"])))
 def test_any_division_gives_the_same_answers(program, left_out):
-    session = PartitionedSession(program, "", lambda op: op.name not in left_out, NumpySession)
+    def choose(ops):
+        return [op for op in ops if op.name not in left_out]
+
+    session = PartitionedSession(program, "", choose, NumpySession)
     for got, expected in zip(
         *(each.invoke([noise(3, 4)]) for each in (session, NumpySession(program))), strict=True
     ):

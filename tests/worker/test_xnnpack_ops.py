@@ -1,5 +1,8 @@
 """Each translation for the system's XNNPACK, against the runtime's own kernels."""
 
+import os
+import signal
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,6 +13,7 @@ from edgesight.errors import InputError
 from edgesight.graph.tensor import apply, integers
 from edgesight.worker.backends import WorkerSpec, interpreter, libxnnpack
 from edgesight.worker.backends import numpy as numpy_backend
+from edgesight.worker.backends.xnnpack_ops import TRANSLATORS
 from tests.worker.graphs import (
     FUNCTIONS,
     NATIVE,
@@ -160,3 +164,10 @@ def test_a_shape_that_the_file_misstates_is_refused(load):
     [session] = load(content, libxnnpack)
     with pytest.raises(InputError, match=r"declared float32 \[1, 1, 1, 4\] is float32 \[2, 5, 6, 4\]"):
         session.invoke([noise(*SHAPE)])
+
+
+def test_ops_that_crash_the_library_are_left_to_numpy(compare, monkeypatch):
+    """A stand-in for a CPU that the library has no kernel for."""
+    monkeypatch.setitem(TRANSLATORS, "TANH", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+    content = model_of(lambda x: g.tanh(g.relu(g.tanh(g.tanh(x + 1)))), SHAPE)
+    assert compare(content, noise(*SHAPE)) == 3

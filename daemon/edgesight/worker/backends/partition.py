@@ -1,7 +1,7 @@
 """Dividing a program between a native library and the numpy backend, and running the parts in turn."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -27,17 +27,17 @@ class Part:
 
 
 class PartitionedSession:
-    """Gives a library the ops that it `accepts`, and numpy the rest. `build` loads a part into it."""
+    """Gives a library the ops that `choose` picks, and numpy the rest. `build` loads a part into it."""
 
     def __init__(
         self,
         program: Program,
         runtime: str,
-        accepts: Callable[[Op], bool],
+        choose: Callable[[Sequence[Op]], Container[Op]],
         build: Callable[[Program], Runner],
     ) -> None:
         self._program = fold_constants(program)
-        parts = partition(self._program, accepts)
+        parts = partition(self._program, choose(self._program.ops))
         self._steps = [
             (part.program, (build if part.native else NumpySession)(part.program)) for part in parts
         ]
@@ -67,7 +67,7 @@ def fold_constants(program: Program) -> Program:
     return Program(program.inputs, tuple(folded.get(each, each) for each in program.outputs), tuple(ops))
 
 
-def partition(program: Program, accepts: Callable[[Op], bool]) -> list[Part]:
+def partition(program: Program, native: Container[Op]) -> list[Part]:
     """Parts in running order. Each op joins the earliest part of its kind that its inputs allow."""
     groups: defaultdict[int, list[Op]] = defaultdict(list)  # the even ones are native
     made_in: dict[Tensor, int] = {}
@@ -75,7 +75,7 @@ def partition(program: Program, accepts: Callable[[Op], bool]) -> list[Part]:
     for op in program.ops:
         operands = variables([op])
         number = max((made_in.get(tensor, 0) for tensor in operands), default=0)
-        if (number % 2 == 0) != accepts(op):
+        if (number % 2 == 0) != (op in native):
             number += 1
         groups[number].append(op)
         made_in |= dict.fromkeys(op.outputs, number)

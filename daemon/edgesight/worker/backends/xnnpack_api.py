@@ -6,7 +6,6 @@ Enumerations and signatures differ between XNNPACK's versions, so no other sonam
 import ctypes
 import math
 import mmap
-import platform
 import weakref
 from collections.abc import Sequence
 from ctypes import POINTER, byref, c_float, c_int, c_int32, c_size_t, c_uint32, c_void_p
@@ -15,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from edgesight.boards.builds import XNNPACK_SONAME, this_board, why_unknown_xnnpack
+from edgesight.boards.builds import XNNPACK_SONAME, why_unknown_xnnpack
 from edgesight.errors import InputError, Unavailable
 from edgesight.tensors import ALIGNMENT, Array
 from edgesight.worker.backends.numpy_ops import Tensor
@@ -100,7 +99,6 @@ class Library:
         for name, function in self._functions.items():
             function.argtypes = FUNCTIONS[name]
         self.call("initialize", None)
-        self.lacks_neon = platform.machine().startswith("arm") and "neon" not in this_board().features
         create_pool.restype, create_pool.argtypes = c_void_p, (c_size_t,)
         self.pool = create_pool(threads) if threads > 1 else None
 

@@ -218,16 +218,10 @@ def _window(op: Op, source: Tensor, filters: Tensor) -> tuple[int, ...]:
     return top, right, bottom, left, *size, *strides, *gaps
 
 
-def _aborts_if_depthwise(graph: Subgraph, filters: Tensor) -> bool:
-    """For ARM without NEON, this version leaves its float kernel for 10 to 25 taps half set up."""
-    return graph.library.lacks_neon and filters.scale is None and 9 < math.prod(filters.shape[1:3]) <= 25
-
-
 def _convolve(graph: Subgraph, op: Op, source: Tensor, filters: Tensor, bias: Tensor | None = None) -> None:
     window, (count, *_, channels) = _window(op, source, filters), filters.shape
     groups, left_over = divmod(source.shape[3], channels)
     _require(groups and not left_over and count % groups == 0)
-    _require(not (channels == 1 and _aborts_if_depthwise(graph, filters)))
     ends = *op.options.bounds, source, *_weights(op, filters, bias), *op.outputs
     graph.add("convolution_2d", *window, groups, channels, count // groups, *ends)
 
@@ -237,7 +231,7 @@ def _convolve_depthwise(
 ) -> None:
     window = _window(op, source, filters)
     multiplier, left_over = divmod(filters.shape[3], source.shape[3])
-    _require(filters.shape[0] == 1 and not left_over and not _aborts_if_depthwise(graph, filters))
+    _require(filters.shape[0] == 1 and not left_over)
     ends = *op.options.bounds, source, *_weights(op, filters, bias), *op.outputs
     graph.add("depthwise_convolution_2d", *window, multiplier, source.shape[3], *ends)
 
