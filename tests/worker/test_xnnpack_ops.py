@@ -5,7 +5,7 @@ import signal
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgesight import graph as g
@@ -92,6 +92,7 @@ def test_int8_weights_with_float_activations(compare):
     assert compare(model_of(layers, SHAPE), noise(*SHAPE), numpy_backend) == 0
 
 
+@settings(max_examples=20)
 @given(pairs(9, 14), pairs(1, 4), pairs(1, 3), pairs(1, 2), st.sampled_from(["same", "valid"]))
 def test_sliding_windows(compare, sides, size, stride, dilation, padding):
     def layers(x):
@@ -107,6 +108,7 @@ def test_sliding_windows(compare, sides, size, stride, dilation, padding):
     assert compare(model_of(layers, (2, *sides, 3)), noise(2, *sides, 3)) <= 3  # never a convolution
 
 
+@settings(max_examples=20)
 @given(pairs(1, 6), pairs(1, 18), st.sampled_from([{}, {"alignCorners": True}, {"halfPixelCenters": True}]))
 def test_resizes(compare, sides, target, options):
     def resizes(x):

@@ -58,7 +58,7 @@ def _suppress(boxes: Array, scores: Array, limit: int, settings: Settings) -> li
         candidates = waiting[start : start + CANDIDATES_AT_A_TIME]
         apart = _apart(boxes[[*kept, *candidates]], boxes[candidates], settings["nms_iou_threshold"])
         from_kept, from_others = apart[: len(kept)], apart[len(kept) :]
-        free = from_kept.all(axis=0)
+        free: Array = np.asarray(from_kept.all(axis=0))
         for place in np.flatnonzero(free).tolist():
             if free[place]:
                 kept.append(candidates[place])
