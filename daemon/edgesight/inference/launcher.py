@@ -54,9 +54,10 @@ def inference_timeout(settings: ModelConfig, first_seconds: float | None) -> flo
 
 def start_timeout(candidate: Candidate) -> float:
     """For loading and warming up, when there is no hurry."""
-    if candidate.model.promptable or (candidate.model.family.is_slow and candidate.backend != "numpy"):
-        return PROMPTABLE_TIMEOUT
-    return NUMPY_START_TIMEOUT if candidate.backend == "numpy" else START_TIMEOUT
+    if candidate.backend == "numpy" or candidate.is_translated:  # which may leave most ops to numpy
+        return NUMPY_START_TIMEOUT
+    is_large = candidate.model.promptable or candidate.model.family.is_slow
+    return PROMPTABLE_TIMEOUT if is_large else START_TIMEOUT
 
 
 def warm_up(
