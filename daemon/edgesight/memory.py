@@ -10,6 +10,8 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,10 +19,8 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's mal
 MADV_DONTNEED = 4
 HEAP_BLOCK_BYTES = 3 * 2**20  # a frame's scratch arrays are smaller, and a model file is usually larger
 
-_SMAPS_ENTRY = (
-    rb"(?m)^([0-9a-f]+)-([0-9a-f]+) (\S+) \S+ \S+ \d+ +(/.*)\n"
-    rb"(?:[A-Z].*\n)*?Anonymous: +(\d+) kB\n(?:[A-Z].*\n)*?Swap: +(\d+)"
-)
+# In /proc/self/smaps, a read-only mapping of a file from which none of its pages differs.
+_CLEAN_MAPPING = rb"(?m)^(\S+) r-.p .* /.*\n(?:[A-Z].*\n)*?Anonymous: +0 kB\n(?:[A-Z].*\n)*?Swap: +0 kB"
 
 _libc = ctypes.CDLL(None)
 
@@ -65,11 +65,9 @@ def import_only_named_modules_of(package: str) -> None:
 
 
 class _Mapping(NamedTuple):
-    start: int
-    end: int
+    addresses: bytes
     permissions: bytes
     path: bytes
-    is_clean: bool  # no page of it differs from its file
 
 
 def release_pages_of(path: str) -> None:
@@ -83,24 +81,22 @@ def release_library_pages() -> None:
 
     The pages stay in the kernel's cache, as the first to go if memory runs short, and those in use come back.
     """
-    mappings = _file_mappings()
-    # A library's data is mapped last. Without it another thread may be loading it, and its range may change.
-    data = {each.path: each.start for each in mappings if each.permissions == b"rw-p"}
-    _release(
-        each
-        for each in mappings
-        if each.permissions in (b"r--p", b"r-xp") and each.is_clean and each.end <= data.get(each.path, 0)
-    )
+    # Each must be in both lists, as an emulator may translate only one of them.
+    details = Path("/proc/self/smaps")  # a small kernel may lack it
+    clean = set(re.findall(_CLEAN_MAPPING, details.read_bytes() if details.exists() else b""))
+    for _, group in groupby(_file_mappings(), attrgetter("path")):
+        mappings = list(group)
+        # A library with no data yet may be half loaded. What lies just before the data has been relocated.
+        data = next((at for at, each in enumerate(mappings) if each.permissions == b"rw-p"), 0)
+        _release(each for each in mappings[: max(data - 1, 0)] if each.addresses in clean)
 
 
 def _file_mappings() -> list[_Mapping]:
-    found = re.findall(_SMAPS_ENTRY, Path("/proc/self/smaps").read_bytes())
-    return [
-        _Mapping(int(start, 16), int(end, 16), permissions, path, anonymous == swapped == b"0")
-        for start, end, permissions, path, anonymous, swapped in found
-    ]
+    rows = (line.split(maxsplit=5) for line in Path("/proc/self/maps").read_bytes().splitlines())
+    return [_Mapping(row[0], row[1], row[5]) for row in rows if row[-1].startswith(b"/")]
 
 
 def _release(mappings: Iterable[_Mapping]) -> None:
     for each in mappings:
-        _libc.madvise(ctypes.c_void_p(each.start), ctypes.c_size_t(each.end - each.start), MADV_DONTNEED)
+        start, end = (int(address, 16) for address in each.addresses.split(b"-"))
+        _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), MADV_DONTNEED)
