@@ -22,7 +22,7 @@ from tests.support.system import tool
 RATE, KEY_FRAME_SECONDS = 10, 2
 FIRST_FRAME = 70  # of VISITS, with someone well in view
 VISITS, GAP_SECONDS = 10, 10
-LENGTHS = (0.6, 1.0, 1.5, 2.0)
+LENGTHS = (1.0, 1.5, 2.0)
 STREAMS = {
     "clean": ["-crf", "23"],
     "noisy, at a constant rate": [
