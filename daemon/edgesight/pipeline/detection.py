@@ -14,11 +14,7 @@ from edgesight.pipeline.pipeline import Parameters, Pipeline
 from edgesight.pipeline.refine import Refinement, Refiner
 from edgesight.pipeline.regions import Detections, RegionDetector
 from edgesight.pipeline.rules import Rules
-from edgesight.pipeline.scheduler import (
-    WHOLE_FRAME_PLAN,
-    Plan,
-    Scheduler,
-)
+from edgesight.pipeline.scheduler import WHOLE_FRAME_PLAN, Plan, Scheduler
 from edgesight.pipeline.snapshots import Snapshots
 from edgesight.results import Detection, Dropped, EndReason, Event, Report, Result, Snapshot
 from edgesight.tracking.track import Track
