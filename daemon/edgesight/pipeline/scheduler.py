@@ -50,7 +50,7 @@ class SchedulerParameters:
     max_doubt_side: float = 0.7  # of the frame's; a crop would show a larger box no better
     max_close_speed: float = 0.7  # sizes a second; a faster object would leave a close crop
     max_tentative_hits: int = 10  # after these a tentative track is no longer hurried
-    weak_interval: float = 0.19  # for a tentative track with no evidence yet, which is seldom an object
+    weak_interval: float = 0.14  # for a tentative track with no evidence; with longer, fast cars are missed
     resting_interval_share: float = 0.1  # of the time that it has stood, for one whose pixels change
     min_resting_interval: float = 1.0
     max_resting_interval: float = 5.0
