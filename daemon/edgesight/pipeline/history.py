@@ -80,13 +80,14 @@ class History:
         return any(self._has_surroundings_of(other, box) for other in (seen, *backgrounds))
 
     def is_uncovered(self, box: Box) -> bool:
-        """Whether a track has just gone from this place, which looks again as it did before that came."""
+        """Whether a track has just gone from this place, which looks again as it did without that."""
         motion, p = self.motion, self._parameters
         return any(
-            motion.looks_like(before, box) and not motion.looks_like(seen, box)
-            for track, (before, seen, _) in self._pictures.items()
+            motion.looks_like(earlier, box) and not motion.looks_like(seen, box)
+            for track, (before, seen, backgrounds) in self._pictures.items()
             if track.id and track.change > p.gone_change and iou(track.observed_box, box) > p.gone_iou
-            if before is not None and before.shape == seen.shape == motion.current.shape
+            for earlier in (before, *backgrounds)  # any one of them may show someone else there
+            if earlier is not None and earlier.shape == seen.shape == motion.current.shape
         )
 
     def origin(self, track: Track) -> Box:
