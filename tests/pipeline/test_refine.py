@@ -27,7 +27,7 @@ class HeldUp(Refiner):
 
 def refining(predictor, refiner, labels=None, **keys):
     steps = {"second": RefineConfig(model="second", labels=labels)}
-    with patch("edgesight.pipeline.pipeline.Refiner", return_value=refiner):
+    with patch("edgesight.pipeline.detection.Refiner", return_value=refiner):
         return Stage(predictor, refine=steps, **keys)
 
 

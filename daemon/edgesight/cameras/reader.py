@@ -101,6 +101,7 @@ class CameraReader:
     def stop(self, timeout: float = 0.0) -> None:
         """The thread closes the source when its read in progress ends. This waits `timeout` for that."""
         self._stopping.set()
+        self._dozer.is_idle = False  # or it would hold on to the camera until the next key frame
         self._queue.close()
         if timeout and self._thread.is_alive():
             self._thread.join(timeout)
