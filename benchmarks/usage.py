@@ -45,6 +45,10 @@ class Measured:
                 files |= {each.path: each.rss - each.anonymous for each in maps}
         return max(pss, anonymous + files.total()) / MB
 
+    def private_mb(self):
+        """The part of that which no file backs, so that the kernel can't drop it."""
+        return sum(each.anonymous for process in self._family() for each in process.memory_maps()) / MB
+
     def _family(self):
         return set(psutil.Process().children(recursive=True)) - self._bystanders
 
