@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import threading
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -22,22 +23,25 @@ class ModelFile:
     def __init__(self, path: Path, content: bytes, fetch: Callable[[], Path | None] | None = None) -> None:
         self.path, self.digest = path, hashlib.sha256(content).hexdigest()
         self._fetch = fetch
+        self._closing = threading.Lock()  # a worker may be starting on another thread
         self._copy = None if fetch else _in_memory(content)
         if self._copy:
             weakref.finalize(self, self._copy.close)
 
     def open(self) -> BinaryIO:
         """A file in memory, for a child process to inherit. Raises Unavailable if the bytes are lost."""
-        if self._copy and not self._copy.closed:
-            return os.fdopen(os.dup(self._copy.fileno()), "rb")
+        with self._closing:
+            if self._copy and not self._copy.closed:
+                return os.fdopen(os.dup(self._copy.fileno()), "rb")
         if content := self._read(self.path) or self._read(self._fetch() if self._fetch else None):
             return _in_memory(content)
         raise Unavailable(f"{self.path} has changed since it was checked")
 
     def close(self) -> None:
         """Free the copy now. Otherwise it goes with this object."""
-        if self._copy:
-            self._copy.close()
+        with self._closing:
+            if self._copy:
+                self._copy.close()
 
     def _read(self, path: Path | None) -> bytes:
         try:
