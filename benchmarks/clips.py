@@ -12,13 +12,18 @@ LIKE_A_CAMERA = ["-bf", "0", "-g", "50"]  # with no B-frames, `fps` can skip no 
 
 
 @functools.cache
-def still_1080p(folder, seconds):
-    """The empty room of VISITS at 25 fps and 8 Mbit/s, with fresh noise on each frame of a 4 s loop."""
+def still_1080p(folder, seconds, *, steady=False):
+    """The empty room of VISITS at 25 fps and 8 Mbit/s, with fresh noise on each frame of a 4 s loop.
+
+    Unless it is `steady`, its bit rate swings, and x264 takes the noise for cuts and adds key frames.
+    """
+    name = f"{seconds}-steady" if steady else seconds
     scene = "trim=end_frame=1,scale=1920:1080,loop=-1:1,setpts=N/25/TB,noise=alls=8:allf=t"
     video = ["-vf", scene, "-r", "25", "-t", "4", *H264, *LIKE_A_CAMERA, "-b:v", "8M"]
-    once = _ffmpeg("-i", sample(VISITS), *video, to=folder / f"still-once-{seconds}.mp4")
+    video += ["-sc_threshold", "0", "-maxrate", "8M", "-bufsize", "4M"] if steady else []
+    once = _ffmpeg("-i", sample(VISITS), *video, to=folder / f"still-once-{name}.mp4")
     looped = ["-stream_loop", "-1", "-i", once, "-t", seconds, "-c", "copy"]
-    return _ffmpeg(*looped, to=folder / f"still-{seconds}.mp4")
+    return _ffmpeg(*looped, to=folder / f"still-{name}.mp4")
 
 
 @functools.cache

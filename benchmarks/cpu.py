@@ -41,9 +41,10 @@ def still(rig, optimize):
 
 
 def doze(rig, optimize):
-    clip = clips.still_1080p(rig.folder, DOZE_SECONDS)
-    share = rig.play(clip, optimize, doze=True).cpu_seconds / rig.baseline("decode_only.py", clip)
-    yield Figure("Still 1080p H.264 scene for five minutes, dozing: CPU ÷ decoding's", share, most=0.25)
+    for steady, keys in ((True, "every 2 s"), (False, "every 0.8 s, and a swinging bit rate")):
+        clip = clips.still_1080p(rig.folder, DOZE_SECONDS, steady=steady)
+        share = rig.play(clip, optimize, doze=True).cpu_seconds / rig.baseline("decode_only.py", clip)
+        yield Figure(f"Dozing on a still 1080p scene, key frames {keys}: CPU ÷ decoding's", share, most=0.25)
 
 
 def doze_events(rig, optimize):

@@ -39,6 +39,14 @@ def test_what_moves_keeps_it_awake_and_what_is_parked_doesnt(colours):
     assert not stage.finish().pipeline.is_idle
 
 
+@pytest.mark.parametrize(("hits", "is_idle"), [(3, False), (10, True)])
+def test_scenery_that_stays_tentative_doesnt_keep_it_awake(colours, hits, is_idle):
+    pipeline = Stage(colours).hold(PARKED, 6).pipeline
+    (track,) = pipeline._tracker.tracks
+    track.id, track.hits = None, hits
+    assert pipeline._scheduler.is_idle([track], 6) == is_idle
+
+
 def test_a_running_dwell_keeps_it_awake(colours):
     stage = Stage(colours, zones={"mat": ZoneConfig(polygon=MIDDLE, dwell=10)}).hold(PARKED, 8)
     assert not stage.pipeline.is_idle

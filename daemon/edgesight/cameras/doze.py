@@ -38,7 +38,7 @@ class DozeParameters:
     min_group_packets: int = 3  # a shorter group costs less to decode than to check
     jump_factor: float = 2.0  # times the largest packet of the latest quiet groups...
     jump_bytes: int = 32  # ...and this, as a still picture's packets can be all but empty
-    quiet_groups: int = 3
+    quiet_groups: int = 16  # enough to learn an encoder whose rate swings
     catch_up_speed: float = 1.5  # times real time; analysis that is slower than this drops frames
     catch_up_grace: float = 0.5
     caught_up_wait: float = 0.1  # of a packet

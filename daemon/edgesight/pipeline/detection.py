@@ -138,7 +138,10 @@ class DetectionPipeline(Pipeline):
         most = self._parameters.tracker.unchanged_share
         return not (
             motion.is_new_scene
-            or any(t.id and motion.share_changed(t.observed_box, with_clutter=False) >= most for t in tracks)
+            or any(
+                t.may_be_wanted and motion.share_changed(t.observed_box, with_clutter=False) >= most
+                for t in tracks
+            )
             or self._scheduler.sees_motion(motion, tracks)
         )
 

@@ -267,7 +267,8 @@ class Scheduler:
     def is_idle(self, tracks: Sequence[Track], now: float) -> bool:
         """Whether nothing has moved lately, and no track that it follows is in doubt."""
         return now - self._moved_at >= self._parameters.quiet_seconds and all(
-            track.id and track.is_stationary and track.is_unchanged for track in self._followed(tracks)
+            track.is_stationary and track.is_unchanged and not self._is_hurried(track)
+            for track in self._followed(tracks)
         )
 
     def sees_motion(self, motion: MotionDetector, tracks: Sequence[Track]) -> bool:
@@ -359,10 +360,14 @@ class Scheduler:
             return 1.0
         return zooms[(track.hits + track.misses) % len(zooms)]
 
+    def _is_hurried(self, track: Track) -> bool:
+        """Scenery that the model stays unsure of can be tentative for ever, so not every such track is."""
+        return not track.id and (track.hits < self._parameters.max_tentative_hits or track.misses > 0)
+
     def _interval(self, track: Track, is_pending: bool, is_alone: bool) -> float:
         """How long prediction may carry a track before the model sees it again."""
         p = self._parameters
-        if not track.id and (track.hits < p.max_tentative_hits or track.misses):
+        if self._is_hurried(track):
             return p.min_interval if track.evidence > 0 else p.weak_interval
         if is_pending and not track.misses:
             return p.min_interval
