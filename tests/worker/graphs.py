@@ -24,6 +24,20 @@ def model_of(function, shape):
     return g.Graph(x, function(x)).to_bytes()
 
 
+def sliding_windows(size, stride, dilation, padding):
+    def layers(x):
+        sliding = {"stride": stride, "padding": padding}
+        return [
+            g.conv2d(x, noise(5, *size, 3), noise(5), dilation=dilation, **sliding),
+            g.depthwise_conv2d(x, noise(1, *size, 6), noise(6), dilation=dilation, **sliding),
+            g.transposed_conv2d(x, noise(5, *size, 3), noise(5), **sliding),
+            g.max_pool(x, size, **sliding),
+            g.average_pool(x, size, **sliding),
+        ]
+
+    return layers
+
+
 def split(x):
     node = Node("SPLIT", (integers(3), x), "SplitOptions", {"numSplits": 2})
     return [result_of(node, (2, 5, 6, 2), "float32") for _ in range(2)]

@@ -12,7 +12,7 @@ from edgesight.graph.writer import load_schema, pack
 from edgesight.worker.backends import WorkerSpec, interpreter, numpy_ssd
 from edgesight.worker.backends import numpy as backend
 from edgesight.worker.backends.numpy_ops import SSD_OP
-from tests.worker.graphs import FUNCTIONS, model_of, noise, pairs
+from tests.worker.graphs import FUNCTIONS, model_of, noise, pairs, sliding_windows
 
 
 @pytest.fixture(scope="module")
@@ -39,16 +39,7 @@ def test_kernels(compare, name):
 
 @given(pairs(9, 14), pairs(1, 4), pairs(1, 3), pairs(1, 2), st.sampled_from(["same", "valid"]))
 def test_sliding_windows(compare, sides, size, stride, dilation, padding):
-    def layers(x):
-        sliding = {"stride": stride, "padding": padding}
-        return [
-            g.conv2d(x, noise(5, *size, 3), noise(5), dilation=dilation, **sliding),
-            g.depthwise_conv2d(x, noise(1, *size, 6), noise(6), dilation=dilation, **sliding),
-            g.transposed_conv2d(x, noise(5, *size, 3), noise(5), **sliding),
-            g.max_pool(x, size, **sliding),
-            g.average_pool(x, size, **sliding),
-        ]
-
+    layers = sliding_windows(size, stride, dilation, padding)
     compare(model_of(layers, (2, *sides, 3)), noise(2, *sides, 3))
 
 

@@ -25,6 +25,7 @@ from tests.worker.graphs import (
     noise,
     pairs,
     quantised,
+    sliding_windows,
 )
 
 
@@ -95,16 +96,7 @@ def test_int8_weights_with_float_activations(compare):
 @settings(max_examples=20)
 @given(pairs(9, 14), pairs(1, 4), pairs(1, 3), pairs(1, 2), st.sampled_from(["same", "valid"]))
 def test_sliding_windows(compare, sides, size, stride, dilation, padding):
-    def layers(x):
-        sliding = {"stride": stride, "padding": padding}
-        return [
-            g.conv2d(x, noise(5, *size, 3), noise(5), dilation=dilation, **sliding),
-            g.depthwise_conv2d(x, noise(1, *size, 6), noise(6), dilation=dilation, **sliding),
-            g.transposed_conv2d(x, noise(5, *size, 3), noise(5), **sliding),
-            g.max_pool(x, size, **sliding),
-            g.average_pool(x, size, **sliding),
-        ]
-
+    layers = sliding_windows(size, stride, dilation, padding)
     assert compare(model_of(layers, (2, *sides, 3)), noise(2, *sides, 3)) <= 3  # never a convolution
 
 
