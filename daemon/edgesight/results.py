@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from edgesight.geometry import Box, Point, Polygon, box_within, clip_point, point_from
 
 DIGITS = 5
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 UNKNOWN = "unknown"  # a state that is like nothing that its model was taught
 
 
@@ -158,7 +159,7 @@ def _plain_detection(found: Detection) -> dict[str, Any]:
 
 def to_json(value: Any) -> str:
     """`to_plain` as compact JSON."""
-    return json.dumps(to_plain(value), separators=(",", ":"))
+    return _ENCODER.encode(to_plain(value))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -83,21 +83,21 @@ class BgrPicture(RgbPicture):
 
 def cut(plane: Array, window: Box) -> Array:
     """The view of `plane` under `window`, at least one pixel."""
-    height, width = plane.shape[:2]
-    return plane if window is WHOLE else plane[pixels_under(window, width, height)]
+    return plane if window is WHOLE else plane[pixels_under(window, plane.shape[1], plane.shape[0])]
 
 
 def pixels_under(window: Box, width: int, height: int) -> tuple[slice, slice]:
     """Rows and columns."""
-    return _span(window[1], window[3], height), _span(window[0], window[2], width)
+    x0, y0, x1, y1 = window
+    left, top, right, bottom = round(x0 * width), round(y0 * height), round(x1 * width), round(y1 * height)
+    if 0 <= left < right <= width and 0 <= top < bottom <= height:
+        return slice(top, bottom), slice(left, right)
+    return _clamped(top, bottom, height), _clamped(left, right, width)
 
 
-def _span(start: float, stop: float, length: int) -> slice:
-    first, last = round(start * length), round(stop * length)
-    if not 0 <= first < last <= length:
-        first = min(max(first, 0), length - 1)
-        last = min(max(last, first + 1), length)
-    return slice(first, last)
+def _clamped(first: int, last: int, length: int) -> slice:
+    first = min(max(first, 0), length - 1)
+    return slice(first, min(max(last, first + 1), length))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What has changed in a scene since a model last saw it."""
 
+import functools
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -57,6 +58,7 @@ class MotionDetector:
         self.shift: Point = (0.0, 0.0)  # of a shaking picture since the frame before, in fractions of it
         self._parameters = parameters
         self._frame_size: Size | None = None
+        self._light = 1.0  # the share of the threshold that holds in the latest frame's light
         self._changed: Array | None = None
         self._solid: Array | None = None  # the same less any clutter
         self.backgrounds: deque[Array] = deque(maxlen=2)
@@ -77,12 +79,14 @@ class MotionDetector:
 
     def update(self, picture: Picture) -> None:
         """Compare a new frame with the reference."""
+        p = self._parameters
         self.is_new_scene = (picture.width, picture.height) != self._frame_size
         if self.is_new_scene:
             self._fit((picture.width, picture.height))
         # In floats, or the many small corrections of a dusk would add up their rounding errors.
         current = cv2.boxFilter(picture.luma(self._size), cv2.CV_32F, (3, 3))
         self.shift = (0.0, 0.0)
+        self._light = min(max(cv2.mean(current)[0] / p.good_light, p.min_light_share), 1)
         if self.is_new_scene:
             self.backgrounds.clear()
             self._reference, self.current = current.copy(), current
@@ -161,8 +165,7 @@ class MotionDetector:
         self._unmasked = cv2.bitwise_not(cv2.dilate(masked, JOIN[1:-1, 1:-1]))
 
     def _threshold_in_this_light(self) -> float:
-        p = self._parameters
-        return self._threshold * min(max(cv2.mean(self.current)[0] / p.good_light, p.min_light_share), 1)
+        return self._threshold * self._light
 
     def _compare(self) -> Array | None:
         p, threshold = self._parameters, self._threshold_in_this_light()
@@ -237,9 +240,20 @@ class MotionDetector:
 
 def _spread(changed: Array) -> float:
     """The share of the grid's cells that hold any change."""
-    cell = np.ones((-(-changed.shape[0] // GRID[1]), -(-changed.shape[1] // GRID[0])), np.uint8)
-    cells = cv2.dilate(changed, cell, anchor=(0, 0))[:: cell.shape[0], :: cell.shape[1]]
-    return np.count_nonzero(cells) / cells.size
+    sums = cv2.integral(changed).take(_cell_corners(*changed.shape))
+    columns = sums[:, 1:] - sums[:, :-1]
+    return np.count_nonzero(columns[1:] != columns[:-1]) / columns[1:].size
+
+
+@functools.lru_cache(maxsize=16)
+def _cell_corners(height: int, width: int) -> Array:
+    """Their flat indices in an integral image. The last cell of a row or a column may be smaller."""
+    rows, columns = (
+        np.append(np.arange(0, side, -(-side // cells)), side)
+        for side, cells in zip((height, width), GRID[::-1], strict=True)
+    )
+    corners: Array = rows[:, None] * (width + 1) + columns
+    return corners
 
 
 def _beyond(levels: Array, other: Array, near: Array) -> Array:

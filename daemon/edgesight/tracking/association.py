@@ -2,18 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from operator import itemgetter
 
-from edgesight.geometry import centre, iou, padded, share_inside, sides
+from edgesight.geometry import Box, centre, iou, padded, share_inside, sides
 from edgesight.tracking.parameters import AssociationParameters
 from edgesight.tracking.track import Observation, Track, TrackState, appearance_distance
-
-
-class _Pair(NamedTuple):
-    track: Track
-    observation: Observation
-    iou: float
-    uncertainty: float
 
 
 def merge_aliases(observations: Sequence[Observation], min_iou: float) -> list[Observation]:
@@ -26,7 +19,7 @@ def merge_aliases(observations: Sequence[Observation], min_iou: float) -> list[O
         if best := next(
             (k for k in kept if iou(k.detection.box, box) > min_iou and not k.under(label)), None
         ):
-            best.aliases.append(each)
+            best.aliases[label] = each
         else:
             kept.append(each)
     return kept
@@ -50,11 +43,10 @@ def associate(
     tracks: Sequence[Track], observations: Sequence[Observation], p: AssociationParameters
 ) -> dict[Track, Observation]:
     """Match greedily, lowest cost first."""
-    pairs = (pair for track in tracks for pair in _gate(track, observations, p))
-    costs = {pair: cost for pair in pairs if (cost := _cost(pair, p)) is not None}
+    pairs = [(cost, track, each) for track in tracks for cost, each in _candidates(track, observations, p)]
     matches: dict[Track, Observation] = {}
     taken: set[Observation] = set()
-    for track, observation, _, _ in sorted(costs, key=costs.__getitem__):
+    for _, track, observation in sorted(pairs, key=itemgetter(0)):
         if track not in matches and observation not in taken:
             matches[track] = observation
             taken.add(observation)
@@ -79,10 +71,12 @@ def find_lost_track(new: Track, tracks: Sequence[Track], p: AssociationParameter
     return min(jumps, key=jumps.__getitem__, default=None)
 
 
-def _gate(track: Track, observations: Sequence[Observation], p: AssociationParameters) -> Iterator[_Pair]:
-    """The observations that are near enough to be worth a cost."""
+def _candidates(
+    track: Track, observations: Sequence[Observation], p: AssociationParameters
+) -> Iterator[tuple[float, Observation]]:
+    """The observations that could continue it, each after its cost."""
     kalman, box = track.kalman, track.box
-    uncertainty = kalman.uncertainty
+    uncertainty, is_stationary = kalman.uncertainty, track.is_stationary
     reach = uncertainty * math.sqrt(p.max_cost)
     left, top, right, bottom = padded(box, reach * kalman.size[0], reach * kalman.size[1])
     for observation in observations:
@@ -91,41 +85,42 @@ def _gate(track: Track, observations: Sequence[Observation], p: AssociationParam
         if x0 > right or x1 < left or y0 > bottom or y1 < top:
             continue
         overlap = iou(box, found.box)
-        if not any(track.answers_to(each.detection.label) for each in observation.readings):
-            is_possible = overlap >= (
-                p.stationary_other_label_iou if track.is_stationary else p.other_label_iou
-            )
+        if not (track.answers_to(found.label) or any(map(track.answers_to, observation.aliases))):
+            is_possible = overlap >= (p.stationary_other_label_iou if is_stationary else p.other_label_iou)
         elif observation.evidence < 0:
             is_possible = overlap >= p.weak_iou
         else:
             is_possible = overlap > 0 or kalman.distance(found.box) <= reach
-        if is_possible:
-            yield _Pair(track, observation, overlap, uncertainty)
+        if is_possible and (cost := _cost(track, observation, overlap, uncertainty, p)) is not None:
+            yield cost, observation
 
 
-def _cost(pair: _Pair, p: AssociationParameters) -> float | None:
+def _cost(
+    track: Track, observation: Observation, overlap: float, uncertainty: float, p: AssociationParameters
+) -> float | None:
     """Twice the negative log likelihood of the match, or None if it is ruled out."""
-    track, observation, overlap, uncertainty = pair
-    found, is_weak = observation.detection, observation.evidence < 0
+    box, is_weak = observation.detection.box, observation.evidence < 0
+    cost = _robust_square(track.kalman.distance(box) / uncertainty)
+    cost += _robust_square(_size_error(track.observed_box, box, uncertainty, p))
+    limit = p.max_cost if overlap < p.sure_iou else math.inf
+    if cost + p.weak_cost * is_weak > limit:  # whatever its appearance, which takes the longest to compare
+        return None
     is_other = not observation.under(track.label)
     # A moving object's appearance changes with the light, and as it comes into the frame.
     is_sure = overlap >= p.sure_iou and not track.is_stationary
     appearance = appearance_distance(track.appearance, observation.appearance)
     if (is_weak or is_other) and not is_sure and appearance > p.weak_appearance_distance:
         return None
-    position_error = track.kalman.distance(found.box) / uncertainty
-    errors = position_error, _size_error(track, observation, p), appearance / p.appearance_noise
-    cost = sum(map(_robust_square, errors)) + p.weak_cost * is_weak
-    if overlap < p.sure_iou and cost > p.max_cost:
+    cost += _robust_square(appearance / p.appearance_noise) + p.weak_cost * is_weak
+    if cost > limit:
         return None
     cost += p.tentative_cost * (not track.id) + p.other_label_cost * is_other
     # The Gaussian's normalising term: an uncertain prediction is near everything, and mustn't win by that.
     return cost + 4 * math.log(uncertainty)
 
 
-def _size_error(track: Track, observation: Observation, p: AssociationParameters) -> float:
-    before, now = track.observed_box, observation.detection.box
-    factor = min(1 + track.kalman.uncertainty, p.max_size_noise_factor)
+def _size_error(before: Box, now: Box, uncertainty: float, p: AssociationParameters) -> float:
+    factor = min(1 + uncertainty, p.max_size_noise_factor)
     (width, height), (old_width, old_height) = sides(now), sides(before)
     error = math.hypot(math.log(height / old_height), math.log(width / old_width) / p.width_noise_factor)
     return error / (p.size_noise * factor)
@@ -133,7 +128,7 @@ def _size_error(track: Track, observation: Observation, p: AssociationParameters
 
 def _robust_square(error: float) -> float:
     """The Cauchy loss: detectors make gross errors more often than a Gaussian allows."""
-    return 8 * math.log1p(error**2 / 8)
+    return 8 * math.log1p(error * error / 8)
 
 
 def _jump(track: Track, new: Track, p: AssociationParameters) -> float:

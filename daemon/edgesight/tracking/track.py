@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
+from operator import sub
 
 from edgesight.geometry import Box, Point, area, iou, share_inside
 from edgesight.results import Detection
@@ -37,8 +37,9 @@ class Observation:
         self._margin = margin = (detection.score - threshold) / max(1 - threshold, 0.01)
         self.detection, self.aspect, self.in_crop, self.is_wanted = detection, aspect, in_crop, wanted
         self.is_ignored = False  # it stands where no track may start
-        self._appearance, self._parameters = appearance, parameters
-        self.aliases: list[Observation] = []  # the same box under other labels, with lower scores
+        self._measure_appearance, self._parameters = appearance, parameters
+        self._appearance: Appearance = ()
+        self.aliases: dict[str, Observation] = {}  # the same box under other labels, with lower scores
         self.is_confident = detection.score >= threshold  # if not, it can continue a track but not begin one
         self.is_marginal = margin < parameters.marginal_margin
         self.evidence = margin - parameters.crop_margin
@@ -48,24 +49,26 @@ class Observation:
     @property
     def readings(self) -> list["Observation"]:
         """This and its aliases."""
-        return [self, *self.aliases]
+        return [self, *self.aliases.values()]
 
     def under(self, label: str) -> "Observation | None":
         """The reading that has this label."""
-        return next((each for each in self.readings if each.detection.label == label), None)
+        return self if label == self.detection.label else self.aliases.get(label)
 
     def doubt(self) -> None:
         """Trust it no more than if it had been found in a crop."""
         self.evidence = self._margin - self._parameters.crop_margin
 
-    @cached_property
+    @property
     def appearance(self) -> Appearance:
-        return self._appearance()
+        """Measured at the first use. Python 3.11's `cached_property` would take a lock."""
+        self._appearance = self._appearance or self._measure_appearance()
+        return self._appearance
 
 
 def appearance_distance(a: Appearance, b: Appearance) -> float:
     """The mean difference, as a share of the range of brightness."""
-    return sum(abs(x - y) for x, y in zip(a, b, strict=True)) / (255 * len(a))
+    return math.fsum(map(abs, map(sub, a, b))) / (255 * len(a))
 
 
 class TrackState(Enum):
@@ -218,7 +221,7 @@ class Track:
         self.in_crop = observation.in_crop
         if observation.evidence >= 0 and (own.detection.label == self.label or not self.is_stationary):
             pairs = zip(self.appearance, observation.appearance, strict=True)
-            self.appearance = tuple(old + p.appearance_gain * (new - old) for old, new in pairs)
+            self.appearance = tuple([old + p.appearance_gain * (new - old) for old, new in pairs])
         self._mark_observed(own.detection)
 
     def merge(self, newer: "Track") -> None:
