@@ -23,6 +23,7 @@ class Download:
     checksum: str  # SHA-256, or git's blob id
 
     def matches(self, content: bytes) -> bool:
+        """Whether these bytes have its checksum."""
         return (git_blob_id if len(self.checksum) == GIT_BLOB_ID_LENGTH else sha256)(content) == self.checksum
 
     def is_at(self, path: Path) -> bool:

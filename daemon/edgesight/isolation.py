@@ -85,12 +85,14 @@ class ChildProcess:
         return not self._ended.is_set()
 
     def ask(self, request: Any, timeout: float) -> Any:
+        """Send a request, and `receive` its reply."""
         self._set_timeout(timeout)
         with suppress(OSError):  # if it is dead, `receive` says why
             self._socket.sendall(json.dumps(request, default=os.fspath).encode() + b"\n")
         return self.receive(timeout)
 
     def receive(self, timeout: float) -> Any:
+        """The next reply. Raises WorkerFailed, or Cancelled if it was killed on purpose."""
         self._set_timeout(timeout)
         try:
             line = self._replies.readline()
@@ -107,6 +109,7 @@ class ChildProcess:
         return reply["value"]
 
     def explain_exit(self) -> WorkerFailed:
+        """Its exit code or signal in words, with the last line that it printed."""
         self._ended.wait(EXIT_SECONDS)
         code = self._process.poll() or 0
         if code >= 0:
@@ -116,6 +119,7 @@ class ChildProcess:
         return WorkerFailed(f"it died of {name} ({meaning}){self._stderr_tail()}", killed_by=-code)
 
     def kill(self) -> None:
+        """With all that it started. It doesn't wait."""
         self._killed = True
         if self.alive:
             with suppress(ProcessLookupError):
@@ -182,16 +186,19 @@ class CancelScope:
         self._lock = threading.Lock()
 
     def adopt(self, child: ChildProcess) -> None:
+        """If the work is cancelled already, the child is killed at once."""
         with self._lock:
             self._children.add(child)
             if self._cancelled:
                 child.kill()
 
     def release(self, child: ChildProcess) -> None:
+        """The child is to outlive this work."""
         with self._lock:
             self._children.discard(child)
 
     def cancel(self) -> None:
+        """Kill its children, and any that it adopts later."""
         with self._lock:
             self._cancelled = True
             for child in self._children:

@@ -22,6 +22,7 @@ class Secret:
         _known = tuple(sorted((f for f in forms if len(f) >= _MIN_SECRET_LENGTH), key=len, reverse=True))
 
     def reveal(self) -> str:
+        """The password itself."""
         return self._value
 
     def __repr__(self) -> str:

@@ -120,6 +120,7 @@ class Result:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
+        """Whichever list its task fills."""
         return self.detections or self.classes or self.poses or self.segments or ()
 
 
@@ -228,6 +229,7 @@ class Dropped(NamedTuple):
 
     @classmethod
     def of(cls, key: str, found: Detection) -> "Dropped":
+        """For a detection that the filter `key` left out."""
         return cls(key, found.label, found.score, found.box)
 
 

@@ -177,6 +177,7 @@ class RateMeter:
         self._lock = threading.Lock()
 
     def read(self, now: Totals) -> Rates:
+        """The rates over about the last WINDOW_SECONDS."""
         with self._lock:
             while len(self._samples) > 1 and now.at - self._samples[1].at >= WINDOW_SECONDS:
                 self._samples.popleft()

@@ -52,6 +52,7 @@ class TensorSpec:
         return self.scale == 1 / 256 and self.real_range[0] == 0
 
     def dequantise(self, stored: Array) -> Array:
+        """The real values, as a new float32 array."""
         real = stored.astype(np.float32)
         return (real - self.zero_point) * np.float32(self.scale) if self.scale else real
 
@@ -85,9 +86,11 @@ class SharedTensors:
         self._views: list[Array] = []
 
     def fileno(self) -> int:
+        """The descriptor to pass to the other process."""
         return self._file.fileno()
 
     def write(self, tensors: Sequence[Array]) -> Layout:
+        """Copy them in. Returns the layout that `read` needs."""
         layout, size = [], 0
         for tensor in tensors:
             layout.append((size, tensor.dtype.str, tensor.shape))
@@ -109,6 +112,7 @@ class SharedTensors:
         return list(self._views)
 
     def close(self) -> None:
+        """Views that are still held stay valid."""
         self._memory, self._layout, self._views = b"", [], []  # unmapped when its last view goes
         self._file.close()
 

@@ -129,6 +129,7 @@ class Runtime:
 
     @property
     def requirement(self) -> str:
+        """As pip takes it."""
         return self.name + self.versions
 
     def obstacle(self, board: Board) -> str | None:

@@ -52,6 +52,7 @@ class Coral:
 
     @property
     def name(self) -> str:
+        """As `edgetpu.devices` names it."""
         return f"{self.bus}:{self.number}"
 
     @property
@@ -69,6 +70,7 @@ class Coral:
         return self.link_mbps is not None and self.link_mbps < USB3_MBPS
 
     def may_be_opened(self) -> bool:
+        """Whether this user can read and write its device node."""
         return self.node is not None and os.access(self.node, os.R_OK | os.W_OK)
 
     def is_open(self) -> bool:

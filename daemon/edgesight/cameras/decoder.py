@@ -55,7 +55,8 @@ warnings.filterwarnings("ignore", ".* did not use these options")
 class Readable(Protocol):
     """As much of a file as FFmpeg needs."""
 
-    def read(self, size: int, /) -> bytes: ...
+    def read(self, size: int, /) -> bytes:
+        """Up to `size` bytes, and none at the end."""
 
 
 def open_container(

@@ -49,6 +49,7 @@ class Address:
 
     @property
     def url(self) -> str:
+        """Without the login."""
         return f"{self.scheme}://{self.host}{self.path}"
 
     @property
@@ -62,6 +63,7 @@ class Address:
 
     @property
     def url_with_login(self) -> str:
+        """It holds the password, so it must never be logged."""
         if not self.has_login:
             return self.url
         login = f"{quote(self.username, safe='')}:{quote(self.password.reveal(), safe='')}"

@@ -94,6 +94,7 @@ class CameraReader:
         self._thread = threading.Thread(target=self._run, name=f"camera {name}", daemon=True)
 
     def start(self) -> None:
+        """Returns at once. Frames are numbered on from the earlier reader's."""
         if (last := self._progress).at is not None:
             self._index, self._first_position = last.index, last.position + time.monotonic() - last.at
         self._thread.start()
@@ -155,6 +156,7 @@ class CameraReader:
 
     @property
     def stalled(self) -> bool:
+        """The thread has been in one read for longer than its timeouts can explain."""
         since = self._busy_since
         return since is not None and time.monotonic() - since > _STALL_MARGIN + 6 * self._config.timeout
 

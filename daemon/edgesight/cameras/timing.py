@@ -71,6 +71,7 @@ class Sampler:
         self._due: float | None = None
 
     def is_due(self, position: float) -> bool:
+        """Whether a frame at `position` is the first of a new slot."""
         return self._due is None or not self._interval or self.slot_of(position) >= 0
 
     def slot_of(self, position: float) -> int:
@@ -78,6 +79,7 @@ class Sampler:
         return math.floor((position + _ROUNDING - (self._due or 0.0)) / self._interval)
 
     def keep(self, position: float) -> None:
+        """The frame at `position` has taken its slot."""
         due = position if self._due is None else self._due
         # After a gap the slots move, so that a camera which itself runs at `fps` sits in the middle of them.
         late = position - due >= 0.9 * self._interval

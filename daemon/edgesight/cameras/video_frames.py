@@ -66,6 +66,7 @@ class ColourReader:
         self._measured: dict[tuple[str, int, int], Colours] = {}
 
     def read(self, frame: av.VideoFrame) -> Colours:
+        """From the frame's tags, or by measuring where PyAV hides those."""
         if hasattr(frame, "colorspace"):
             return _tagged_colours(frame)
         shape = frame.format.name, frame.width, frame.height

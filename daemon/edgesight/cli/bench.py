@@ -88,6 +88,7 @@ class Benchmark:
         return self._reference is not None and any(map(holds_something, self._reference.findings))
 
     def run(self, backends: Sequence[str] = ()) -> Iterator[Measurement]:
+        """Measure these backends, or all if none is named. The reference is measured in any case."""
         xnnpack = probe_backend("xnnpack", self._request)
         is_translated = isinstance(xnnpack, Candidate) and xnnpack.is_translated
         # The system's XNNPACK is itself checked, as under `auto`, so it comes last.

@@ -72,6 +72,7 @@ class EventPrinter:
 
     @contextmanager
     def listening(self, port: int, topics: str) -> Iterator[None]:
+        """Print what comes on these topics, for as long as the block runs."""
         subscribed = threading.Event()
         client = Client(CallbackAPIVersion.VERSION2)
         client.on_connect = lambda *_: client.subscribe(topics, qos=1) and None
@@ -87,6 +88,7 @@ class EventPrinter:
             client.loop_stop()
 
     def summary(self) -> list[str]:
+        """The totals of all that it has heard."""
         titles = {"start": "Tracks", "enter": "Zone entries", "cross": "Line crossings"}
         lines = [f"Frames analysed: {self._frames}{self._model}"]
         for kind, counts in self._events.items():

@@ -95,6 +95,7 @@ class Annotations:
         self._names = {source.stem for source in sources} if self._suffix else set()
 
     def save(self, source: Path, frame: Frame, findings: Sequence[Finding]) -> None:
+        """Write the frame with its findings drawn on it."""
         stem = source.stem if is_picture(source) else f"{source.stem}-{frame.index:06d}"
         stem += self._suffix
         names = chain([stem], (f"{stem}-{number}" for number in count(2)))

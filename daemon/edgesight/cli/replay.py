@@ -157,6 +157,7 @@ class Summary:
         self._seconds, self._model = 0.0, ""
 
     def add(self, report: Report) -> None:
+        """Count a report's frame, inferences and events."""
         if report.frame is not None:
             self.frames, self.last_frame, self._seconds = (
                 self.frames + 1,
@@ -181,6 +182,7 @@ class Summary:
                 self.crossings[event.line][event.direction] += 1
 
     def lines(self) -> Iterator[str]:
+        """The totals, for printing."""
         yield f"Frames analysed: {self.frames}, over {self._seconds:.1f} s"
         yield f"Inferences: {self._inferences}{self._model}"
         yield f"Classes: {_totals(self._classes)}" if self._classes else f"Tracks: {_totals(self._tracks)}"

@@ -39,6 +39,7 @@ class ReplayVideo:
         self._file.add(frame, lambda canvas: self._draw(canvas, frame.position, crossings))
 
     def close(self) -> None:
+        """Finish the file."""
         self._file.close()
 
     def _draw(self, canvas: Canvas, now: float, crossings: Mapping[str, Counter[str]]) -> None:

@@ -50,6 +50,7 @@ class VideoFile:
             self._container.mux(self._stream.encode(encoded))
 
     def close(self) -> None:
+        """Write the frames that the encoder still holds, and finish the file."""
         with self._wording_errors(), self._container:
             if self._size:
                 self._container.mux(self._stream.encode())

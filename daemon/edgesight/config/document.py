@@ -41,6 +41,7 @@ class ConfigErrors:
         self._spellings: dict[str, str] = {}
 
     def add(self, key: str, cause: str) -> None:
+        """Record a mistake, unless its key lies in a table that was dropped."""
         if self._dropped.isdisjoint(with_parents(key)):
             self.found.append(BadKey(self._as_written(key), cause))
         self._invalid.add(key)
@@ -50,6 +51,7 @@ class ConfigErrors:
         self._notes.append((level, text))
 
     def log_notes(self) -> None:
+        """Log the remarks that are no mistakes."""
         for level, text in self._notes:
             log.log(level, "%s", text)
 
@@ -62,6 +64,7 @@ class ConfigErrors:
         self._spellings[meant] = self._as_written(written)
 
     def is_respelt(self, key: str) -> bool:
+        """Whether the user wrote this key in another way."""
         return key in self._spellings
 
     def concern(self, *keys: str) -> bool:

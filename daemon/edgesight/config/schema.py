@@ -277,6 +277,7 @@ class CameraConfig(Login):
 
     @property
     def model_names(self) -> set[str]:
+        """Of every model that it uses."""
         return {self.main_model, *self.second_models}
 
 
@@ -324,6 +325,7 @@ class Config:
 
     @property
     def models_in_use(self) -> set[str]:
+        """Those that a camera uses, or that are served."""
         return self.served_models.union(*(camera.model_names for camera in self.cameras.values()))
 
 

@@ -30,6 +30,7 @@ class TaughtState:
     examples: str  # the name of its folder, which stays when the state is renamed
 
     def folder(self, state_dir: Path) -> Path:
+        """Where its examples and models are kept."""
         return state_dir / "taught" / self.examples
 
     def model_file(self, state_dir: Path) -> Path | None:

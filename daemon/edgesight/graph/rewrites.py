@@ -43,27 +43,33 @@ class Editor:
         self.outputs: list[int] = list(map(int, self._subgraph.outputs))
 
     def op_name(self, operator: Any) -> str:
+        """A built-in op's name in the schema, or a custom op's own."""
         code = self._model.operatorCodes[operator.opcodeIndex]
         return str(code.customCode.decode() if code.customCode else self._op_names.get(builtin_code(code)))
 
     def is_quantised_uint8(self, index: int) -> bool:
+        """False too for an input that is omitted."""
         is_uint8 = index != OMITTED and self.tensors[index].type == self._schema.TensorType.UINT8
         return is_uint8 and self.is_quantised(index)
 
     def is_quantised(self, index: int) -> bool:
+        """Whether it has one scale for all of its values."""
         parameters = self.tensors[index].quantization
         return parameters is not None and parameters.scale is not None and len(parameters.scale) == 1
 
     def quantisation(self, index: int) -> tuple[float, int]:
+        """Its scale and zero point."""
         parameters = self.tensors[index].quantization
         zero_point = 0 if parameters.zeroPoint is None else parameters.zeroPoint[0]
         return float(parameters.scale[0]), int(zero_point)
 
     def is_constant(self, index: int) -> bool:
+        """Whether the file holds its value."""
         data = self._model.buffers[self.tensors[index].buffer].data
         return data is not None and len(data) > 0
 
     def value(self, index: int, dtype: str) -> Array:
+        """A view of a constant."""
         tensor = self.tensors[index]
         shape = () if tensor.shape is None else tensor.shape
         return np.asarray(self._model.buffers[tensor.buffer].data).view(dtype).reshape(shape)
@@ -99,6 +105,7 @@ class Editor:
         return len(self.tensors) - 1
 
     def new_operator(self, op: str, source: int, result: int) -> Any:
+        """One with a single input and output. It isn't yet in the graph."""
         return self._schema.OperatorT(
             opcodeIndex=opcode_index(self._model, op), inputs=[source], outputs=[result]
         )

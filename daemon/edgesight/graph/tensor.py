@@ -184,39 +184,51 @@ class Tensor:
         return graph.index(self, key)
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        """As numpy's: a shape, or its sides one by one."""
         return graph.reshape(self, _unpacked(shape))
 
     def transpose(self, *axes: int | Sequence[int]) -> Tensor:
+        """As numpy's: with no axes, they are reversed."""
         return graph.transpose(self, _unpacked(axes) if axes else None)
 
     def swapaxes(self, first: int, second: int) -> Tensor:
+        """With two axes exchanged."""
         return graph.swapaxes(self, first, second)
 
     def squeeze(self, axis: Axes = None) -> Tensor:
+        """Without axes of length 1."""
         return graph.squeeze(self, axis)
 
     def flatten(self) -> Tensor:
+        """With one axis."""
         return self.reshape(-1)
 
     def astype(self, dtype: DTypeLike) -> Tensor:
+        """Cast to another type."""
         return graph.cast(self, dtype)
 
     def clip(self, lowest: Operand, highest: Operand) -> Tensor:
+        """Held between two bounds."""
         return graph.clip(self, lowest, highest)
 
     def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """Along `axis`, or of all values."""
         return graph.reduce_sum(self, axis, keepdims=keepdims)
 
     def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """Along `axis`, or of all values."""
         return graph.reduce_mean(self, axis, keepdims=keepdims)
 
     def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """Along `axis`, or of all values."""
         return graph.reduce_max(self, axis, keepdims=keepdims)
 
     def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """Along `axis`, or of all values."""
         return graph.reduce_min(self, axis, keepdims=keepdims)
 
     def argmax(self, axis: int | None = None) -> Tensor:
+        """The index of the largest value along `axis`."""
         return graph.argmax(self, axis)
 
 

@@ -132,6 +132,7 @@ class BenchmarkRecord:
         return (self.seconds + 2 * self.cpu_seconds) * (1 if candidate.is_plain else MIN_SPEEDUP)
 
     def objection(self, candidate: Candidate, *, listed: bool = False) -> str | None:
+        """Why the candidate is not to be used, if there is a reason."""
         if candidate.is_accelerator and not self.ops_claimed:
             return "it claims none of the model's ops"
         if self.emulated and not listed:
@@ -148,6 +149,7 @@ class BenchmarkCache:
         self._known: dict[Path, BenchmarkRecord | None] = {}
 
     def get(self, candidate: Candidate) -> BenchmarkRecord | None:
+        """Its record, from memory or else from disk."""
         path = self._path(candidate)
         if path not in self._known:
             try:
@@ -157,6 +159,7 @@ class BenchmarkCache:
         return self._known[path]
 
     def put(self, candidate: Candidate, record: BenchmarkRecord) -> None:
+        """Replace its record."""
         if record == self.get(candidate):
             return
         path = self._path(candidate)

@@ -117,9 +117,11 @@ class CircuitBreaker:
         return max(self.failed_at + wait - time.monotonic(), 0.0)
 
     def record_start(self) -> None:
+        """A worker has started well, which closes the breaker."""
         self.failure, self._retries, self.slow_starts = None, None, 0
 
     def record_failed_start(self, failure: WorkerFailed, *, unlikely: bool = False) -> None:
+        """Open the breaker. An `unlikely` backend waits longer for its retry."""
         self._retries = self._retries or Backoff(*(UNLIKELY_RETRY_SECONDS if unlikely else RETRY_SECONDS))
         self.failure, self.failed_at, self.wait = failure, time.monotonic(), self._retries.next_delay()
         self.slow_starts = self.slow_starts + 1 if failure.timed_out else 0
@@ -146,6 +148,7 @@ class CircuitBreaker:
         return not self._half_open
 
     def postpone(self) -> None:
+        """Make any wait last at least POSTPONE_SECONDS more."""
         if self.wait and self.failed_at is not None:
             self.wait = max(self.wait, time.monotonic() + POSTPONE_SECONDS - self.failed_at)
 
@@ -165,12 +168,15 @@ class Launcher:
         self.scope, self._urgent = scope, urgent
 
     def breaker(self, spec: WorkerSpec) -> CircuitBreaker:
+        """The one for this spec, which is made at its first use."""
         return self._breakers[repr(vars(spec))]
 
     def wait_left(self, spec: WorkerSpec) -> float:
+        """Seconds until this spec may be started."""
         return self.breaker(spec).wait_left(urgent=self._urgent)
 
     def due(self, candidate: Candidate) -> list[WorkerSpec]:
+        """Its specs that may be started now."""
         return [spec for spec in candidate.specs if not self.wait_left(spec)]
 
     def failure(self, candidate: Candidate) -> WorkerFailed | None:
@@ -204,6 +210,7 @@ class Launcher:
     def record_failed_start(
         self, candidate: Candidate, spec: WorkerSpec, failure: WorkerFailed, *, unlikely: bool = False
     ) -> None:
+        """Log the failure, and open the spec's breaker."""
         # A first failure is logged in the line that says what runs instead, and a repeat not at all.
         earlier = self.breaker(spec).failure
         level = logging.WARNING if earlier and str(earlier) != str(failure) else logging.DEBUG

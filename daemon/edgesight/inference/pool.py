@@ -58,11 +58,13 @@ class WorkerProcess:
         return self.placement
 
     def invoke(self, inputs: Sequence[Array], timeout: float) -> Reply:
+        """One inference. Raises WorkerFailed or Cancelled, and the worker is then gone."""
         with self._running_model():
             layout, seconds, cpu_seconds = self.child.ask(self._inputs.write(inputs), timeout)
         return Reply([view.copy() for view in self._outputs.read(layout)], seconds, cpu_seconds)
 
     def close(self) -> None:
+        """End the process, and free the shared memory."""
         self.child.close()
         self._inputs.close()
         self._outputs.close()
@@ -186,6 +188,7 @@ class WorkerPool:
         return failed
 
     def clear(self) -> None:
+        """End every worker, once its caller has returned it."""
         self._retire(self._remove(lambda slot: True))
 
     def refuse(self, problem: str) -> None:
@@ -195,6 +198,7 @@ class WorkerPool:
             self._changed.notify_all()
 
     def close(self, problem: str) -> None:
+        """End every worker at once. Callers are refused with `problem` from now on."""
         with self._changed:
             self._closed = True
             slots = self._remove(lambda slot: True)

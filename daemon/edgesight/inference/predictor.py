@@ -158,6 +158,7 @@ class Predictor:
         return _convert_outputs(reply.outputs, slot.candidate.model, ours)
 
     def stats(self) -> ModelStats:
+        """This model's part of `stats`."""
         supervisor, slots = self._supervisor, self._supervisor.pool.slots
         return ModelStats(
             backend=slots[0].candidate.backend if slots else None,
@@ -172,6 +173,7 @@ class Predictor:
         )
 
     def worker_pids(self) -> list[int]:
+        """Of its workers, with any that checks their answers."""
         workers, validator = [slot.worker for slot in self._supervisor.pool.slots], self._supervisor.validator
         return [worker.child.pid for worker in (*workers, validator and validator.worker) if worker]
 

@@ -46,6 +46,7 @@ class Ranking:
     kept_despite: dict[str, str] = field(default_factory=dict)  # by label: why `auto` would reject it
 
     def below(self, candidate: Candidate | None) -> list[Candidate]:
+        """The usable candidates that rank after this one."""
         return (
             self.usable[self.usable.index(candidate) + 1 :] if candidate and candidate in self.usable else []
         )

@@ -57,9 +57,11 @@ class Supervisor:
         self._thread = threading.Thread(target=self._run, name=f"model {name}", daemon=True)
 
     def start(self) -> None:
+        """Returns at once. `settled` is set after the first try."""
         self._thread.start()
 
     def close(self) -> None:
+        """End its workers and its thread."""
         self._closed.set()
         self._scope.cancel()
         self._wakeup.set()

@@ -36,6 +36,7 @@ class Inference(NamedTuple):
     window: Box
 
     def raw_findings(self) -> tuple[Finding, ...]:
+        """As they are compared between backends."""
         return raw_findings(self.candidate.model, self.reply.outputs, self.window)
 
 
@@ -107,6 +108,7 @@ class ShadowValidator:
                 self._lock.release()
 
     def close(self) -> None:
+        """Stop checking, and end its worker."""
         self._scope.cancel()
         with self._lock:
             self._finish()

@@ -164,6 +164,7 @@ class Model:
         return EDGETPU_OP in self.custom_ops
 
     def label(self, class_id: int) -> str:
+        """A class with no name goes by its number."""
         return self.labels.get(class_id) or str(class_id)
 
     def decode(
@@ -194,6 +195,7 @@ class ModelVariants:
 
     @property
     def primary(self) -> Model:
+        """The CPU's, if there is one."""
         model = self.cpu or self.edgetpu
         assert model is not None
         return model

@@ -96,10 +96,12 @@ class OperatorGraph:
         return operator.name if operator else ""
 
     def shape(self, tensor: int) -> tuple[int, ...]:
+        """Empty for a scalar."""
         entry = self._graph.Tensors(tensor)
         return tuple(entry.ShapeAsNumpy()[:8].tolist()) if entry.ShapeLength() else ()
 
     def producer(self, tensor: int) -> Operator | None:
+        """The op that writes this tensor. An input or a constant has none."""
         number = self._producers.get(tensor)
         return None if number is None else self._operator(number)
 

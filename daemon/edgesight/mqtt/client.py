@@ -88,11 +88,14 @@ def _is_accepted(connection: Connection) -> bool:
 class Listener(Protocol):
     """What the client reports to. All of it is called on the client's thread."""
 
-    def connected(self, connection: Connection, *, after_outage: bool) -> None: ...
+    def connected(self, connection: Connection, *, after_outage: bool) -> None:
+        """The broker has accepted the login."""
 
-    def disconnected(self, connection: Connection) -> None: ...
+    def disconnected(self, connection: Connection) -> None:
+        """The connection has ended, for whatever reason."""
 
-    def received(self, message: Message) -> None: ...
+    def received(self, message: Message) -> None:
+        """A message on a topic that was subscribed to."""
 
     def tick(self, acks: list[Ack]) -> float:
         """Do what is due. Returns the most seconds until the next call."""
@@ -116,9 +119,11 @@ class MqttClient:
         self._thread = threading.Thread(target=self._run, name="mqtt", daemon=True)
 
     def start(self) -> None:
+        """Returns at once."""
         self._thread.start()
 
     def stop(self, timeout: float) -> None:
+        """Disconnect, and wait `timeout` seconds at most for the thread."""
         self._stopping.set()
         self._wake()
         if self._thread.is_alive():
@@ -127,6 +132,7 @@ class MqttClient:
 
     @property
     def stalled(self) -> bool:
+        """The thread has made no progress for STALL_SECONDS."""
         return not self._stopping.is_set() and time.monotonic() - self._last_progress > STALL_SECONDS
 
     def _wake(self) -> None:

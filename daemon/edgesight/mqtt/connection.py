@@ -226,6 +226,7 @@ class Connection:
         self._client.connect(mqtt.host, mqtt.port, mqtt.keepalive)
 
     def close(self) -> None:
+        """With messages still under way it only drops the socket, so that the broker sends the will."""
         with self._lock:
             if self.is_idle:  # else `offline` may not have got through, and the will must say it
                 self._client.disconnect()
@@ -241,6 +242,7 @@ class Connection:
 
     @property
     def is_idle(self) -> bool:
+        """All has been sent and acknowledged."""
         return not (self._unacknowledged or self._client.want_write())
 
     @property
@@ -265,6 +267,7 @@ class Connection:
             return MAX_UNSENT_MESSAGES - self._unsent_messages if self._unsent_bytes < MAX_UNSENT_BYTES else 0
 
     def subscribe(self, topic_filters: list[str]) -> None:
+        """With QoS 0."""
         with self._lock:
             self._client.subscribe([(topic_filter, 0) for topic_filter in topic_filters])
 

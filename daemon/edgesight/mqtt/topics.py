@@ -144,6 +144,7 @@ class CommandFilter:
         self._logged_at: dict[str, float] = {}  # when each reason was last logged
 
     def admit(self, message: Message, cameras: Mapping[str, CameraTopics]) -> Switch | Reset | None:
+        """The command in a message, or None if it is refused."""
         try:
             return parse_command(message, cameras)
         except BadCommand as refusal:

@@ -138,6 +138,7 @@ class MotionDetector:
         cut(self._reference, window)[:] = cut(self.current, window)
 
     def save_background(self) -> None:
+        """Keep the latest frame, for `is_background`."""
         self.backgrounds.append(self.current)
 
     def is_background(self, box: Box) -> bool:

@@ -78,6 +78,7 @@ class Pipeline(ABC):
         return {}
 
     def close(self) -> None:
+        """End its threads."""
         for refiner in self._refiners.values():
             refiner.close()
 

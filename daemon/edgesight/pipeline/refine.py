@@ -80,6 +80,7 @@ class Refiner:
         return job.future
 
     def close(self) -> None:
+        """End its thread. It doesn't wait."""
         self._closed = True
         self._jobs.put(None)
 

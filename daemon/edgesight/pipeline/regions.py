@@ -258,6 +258,7 @@ class RegionDetector:
     tracker_parameters: TrackerParameters
 
     def detect(self, picture: Picture, mosaics: Sequence[Mosaic], tracks: Sequence[Track]) -> Detections:
+        """One inference for each mosaic. Raises Unavailable while the model can't run."""
         p, filters, found = self.parameters, self.filters, Detections()
         labels, thresholds = filters.labels, filters.min_score
         candidates: list[tuple[Placed, Array]] = []

@@ -79,6 +79,7 @@ class LineState:
         self.is_pending = False  # one observation was clear on the other side
 
     def update(self, anchor: Anchor) -> Direction | None:
+        """The direction, if the track has just crossed."""
         along, across = self._locate(anchor.point)
         if (across > 0) != (self._across > 0):
             meeting = self._along + (along - self._along) * self._across / (self._across - across)

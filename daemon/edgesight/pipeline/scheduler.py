@@ -120,6 +120,7 @@ class MotionBackoff:
         self._places: list[_IgnoredPlace] = []
 
     def ignores(self, box: Box, now: float) -> bool:
+        """Whether this motion lies in a place whose wait isn't over."""
         return any(now < place.since + place.seconds and self._holds(place, box) for place in self._places)
 
     def is_flicker(self, box: Box) -> bool:
@@ -130,6 +131,7 @@ class MotionBackoff:
         )
 
     def record_nothing_found(self, box: Box, now: float) -> None:
+        """Begin a wait for this place, or double one that is over."""
         p = self._parameters
         recent = self._places[-p.max_backoff_places :]
         self._places = [place for place in recent if now - place.since < p.backoff_memory]
@@ -142,6 +144,7 @@ class MotionBackoff:
             self._places.append(_IgnoredPlace(grown(box, p.backoff_margin), p.first_backoff, now))
 
     def record_found(self, box: Box) -> None:
+        """Forget the places that hold this box."""
         self._places = [place for place in self._places if not self._holds(place, box)]
 
     def _holds(self, place: _IgnoredPlace, box: Box) -> bool:
@@ -166,9 +169,11 @@ class PeriodicScan:
         return self._waiting[0] if self._waiting else None
 
     def is_due(self, now: float) -> bool:
+        """Whether the whole frame should be seen again."""
         return now - self._done_at >= self._interval
 
     def record(self, mosaics: Sequence[Mosaic], now: float) -> None:
+        """The model has seen these."""
         if self.next_part in mosaics:
             self._waiting.popleft()
         if WHOLE_FRAME in mosaics and self.is_due(now):

@@ -102,6 +102,7 @@ class Canvas:
                     self.tag(f"{found.label} {shown_id}".rstrip(), found.box[:2], colour)
 
     def path(self, points: Sequence[Point], colour: Colour, *, closed: bool = False) -> None:
+        """A line through the points."""
         corners = np.array([self._at(*point) for point in points], np.int32)
         cv2.polylines(self.pixels, [corners], closed, colour, self._stroke, cv2.LINE_AA)
 

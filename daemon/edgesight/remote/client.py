@@ -48,6 +48,7 @@ class Call:
         self.outcome: queue.Queue[Response | str] = queue.Queue(2 * COPIES)  # answers, and reasons for none
 
     def put(self, outcome: Response | str) -> None:
+        """Only the first outcome is kept."""
         with suppress(queue.Full):
             self.outcome.put_nowait(outcome)
 

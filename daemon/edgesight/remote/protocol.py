@@ -53,15 +53,19 @@ class RpcTopics:
         return f"{self.prefix}-remote/v1"
 
     def requests(self, digest: str) -> str:
+        """Where to ask for the model with this digest."""
         return f"{self._root}/request/{digest}"
 
     def shared_requests(self, digest: str) -> str:
+        """The same as a shared subscription, so that only one server gets each request."""
         return f"$share/edgesight/{self.requests(digest)}"
 
     def new_replies(self) -> str:
+        """A topic for one client's replies, which no other can guess."""
         return f"{self._root}/reply/{secrets.token_hex(16)}"
 
     def is_for_replies(self, topic: str) -> bool:
+        """Whether `new_replies` could have made it."""
         return bool(re.fullmatch(rf"{re.escape(self._root)}/reply/[0-9a-f]{{32}}", topic))
 
 
@@ -159,6 +163,7 @@ class RpcConnection:
         client.on_socket_register_write = lambda *_: None  # or publishers would write beside the loop
 
     def open(self, topic_filter: str, keepalive: int) -> None:
+        """Connect and subscribe. Raises Unavailable."""
         try:
             self._client.connect(self._mqtt.host, self._mqtt.port, keepalive)
         except (OSError, UnicodeError) as error:
@@ -175,6 +180,7 @@ class RpcConnection:
             self._client.publish(topic, payload, qos, properties=properties)
 
     def close(self) -> None:
+        """Disconnect for good."""
         self.problem = self.problem or "the connection is closed"
         self._client.disconnect()
 

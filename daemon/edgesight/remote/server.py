@@ -35,14 +35,17 @@ class ModelServer:
         }
 
     def start(self) -> None:
+        """Returns at once."""
         for handler in self._handlers.values():
             handler.start()
 
     def close(self) -> None:
+        """Stop answering, and disconnect."""
         for handler in self._handlers.values():
             handler.close()
 
     def served(self, name: str) -> int:
+        """How many requests this model has answered."""
         return self._handlers[name].served if name in self._handlers else 0
 
 

@@ -80,6 +80,7 @@ class CameraLoop:
         self._thread = threading.Thread(target=self._run, name=f"analyse {name}", daemon=True)
 
     def start(self) -> None:
+        """Returns at once."""
         self._thread.start()
 
     def stop(self, reason: EndReason) -> None:
@@ -89,6 +90,7 @@ class CameraLoop:
         self._reader.stop()
 
     def join(self, timeout: float) -> bool:
+        """True once the thread has ended."""
         self._thread.join(max(timeout, 0))
         return not self._thread.is_alive()
 
@@ -123,6 +125,7 @@ class CameraLoop:
                 self._publisher.camera_status(self._name, online)
 
     def stats(self) -> CameraStats:
+        """This camera's part of `stats`."""
         frames, stages = self._frames, self._pipeline.stage_seconds if self._pipeline else {}
         seconds = {"decode": self._reader.decode_seconds, **stages, "publish": self._publish_seconds}
         rates = self._meter.read(Totals(time.monotonic(), frames, seconds))

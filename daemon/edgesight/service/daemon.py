@@ -76,6 +76,7 @@ class ModelRegistry:
         return all(model.stats().backend for model in self.by_name.values())
 
     def outdated_by(self, config: Config, *, reread_files: bool) -> set[str]:
+        """The models that `config` no longer uses, or that must be loaded again for it."""
         wanted = _model_keys(config)
         return {
             name
@@ -86,6 +87,7 @@ class ModelRegistry:
         }
 
     def close(self, names: set[str]) -> None:
+        """Stop these models, and forget them."""
         closing = [self.by_name[name] for name in names]
         self.by_name = {name: model for name, model in self.by_name.items() if name not in names}
         self._model_keys = {name: self._model_keys[name] for name in self.by_name}
@@ -93,6 +95,7 @@ class ModelRegistry:
             list(closers.map(lambda model: model.close(), closing))
 
     def open_missing(self, config: Config) -> None:
+        """Start the models of `config` that aren't running. The others take on its settings."""
         wanted = _model_keys(config)
         self._from_edits = config.models_in_use - original_of(config).models_in_use
         self._tpus.configure(config)
@@ -171,9 +174,11 @@ class Daemon:
         self.models.close(outdated)
 
     def has_retired(self, timeout: float) -> bool:
+        """True once the cameras that `retire` stopped have ended."""
         return all(loop.join(timeout) for loop in self._leaving)
 
     def adopt(self, config: Config) -> None:
+        """A reload's second half: start what is missing, and hand the new config to what still runs."""
         self._leaving = []
         new_page = config.web != self.config.web
         self.publisher.configure(config)
@@ -186,6 +191,7 @@ class Daemon:
         self._start_web()
 
     def close(self) -> None:
+        """Stop every part, the publisher last."""
         for loop in self.cameras.values():
             loop.stop("stopped")
         self._close_server()
@@ -211,6 +217,7 @@ class Daemon:
         return next((model for model in self.models.by_name.values() if is_promptable(model.settings)), None)
 
     def line_totals(self, camera: str) -> dict[str, dict[str, int]]:
+        """Each line's crossings since its last reset, by direction."""
         return self.publisher.line_totals(camera)
 
     def apply_edits(self) -> None:
@@ -222,6 +229,7 @@ class Daemon:
             raise Unavailable("it is saved, and will apply once the daemon is less busy") from None
 
     def stats(self) -> Stats:
+        """The payload of the `stats` topic."""
         cameras, models, mqtt, outbox, pictures = self._part_stats()
         workers = [pid for model in self.models.by_name.values() for pid in model.worker_pids()]
         return Stats(
@@ -254,6 +262,7 @@ class Daemon:
         return cameras, self.model_stats(), publisher.mqtt_stats(), publisher.outbox_stats(), pictures
 
     def model_stats(self) -> dict[str, ModelStats]:
+        """Each running model's part of `stats`."""
         server = self._server
         return {
             name: replace(model.stats(), served=server.served(name) if server else 0)

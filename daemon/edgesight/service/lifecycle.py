@@ -39,10 +39,12 @@ class Service:
         signal.signal(signal.SIGHUP, lambda *_: self._ask_reload())
 
     def stop(self) -> None:
+        """Make `run` return. Safe in a signal handler."""
         self._stopping = True
         self._wake()
 
     def run(self) -> None:
+        """Until it is stopped, or every source has ended."""
         daemon = Daemon(self._load())
         try:
             daemon.start()

@@ -58,6 +58,7 @@ class LineTotals:
     since: float = field(default_factory=lambda: round(time.time(), 3))
 
     def add(self, label: str, direction: Direction) -> None:
+        """Count one crossing."""
         setattr(self, direction, getattr(self, direction) + 1)
         self.labels.setdefault(label, {"left_to_right": 0, "right_to_left": 0})[direction] += 1
 
@@ -73,6 +74,7 @@ class OpenTrack:
     zones: tuple[str, ...]
 
     def closing_events(self, track: str) -> list[Event]:
+        """The `leave` and `end` events that a crash kept it from having."""
         end = Event(
             type="end",
             reason="crashed",
@@ -174,6 +176,7 @@ class PersistentState:
         return [name.rpartition("/")[2] for name in self.analysed if name.startswith(f"{camera}/")]
 
     def is_enabled(self, camera: str) -> bool:
+        """The position of a camera's switch. A new camera's is on."""
         known = self.cameras.get(camera)
         return known is None or known.enabled
 

@@ -60,6 +60,7 @@ class BoxKalmanFilter:
 
     @property
     def speed(self) -> float:
+        """In sizes a second."""
         return math.hypot(*self.velocity)
 
     @property
@@ -73,6 +74,7 @@ class BoxKalmanFilter:
         return math.hypot((x - self._x.value) / self.size[0], (y - self._y.value) / self.size[1])
 
     def predict(self, seconds: float) -> None:
+        """Move on by `seconds`, but no further than `max_coast_seconds` from the latest update."""
         p = self._parameters
         moving = min(seconds, max(p.max_coast_seconds - self._since_update, 0.0))
         self._since_update += seconds
@@ -84,6 +86,7 @@ class BoxKalmanFilter:
             self._place()
 
     def update(self, box: Box) -> None:
+        """Correct the prediction by an observed box."""
         p, (width, height), (edge_x, edge_y) = self._parameters, sides(box), edges_touched(box)
         # A box of the wrong size is usually a part of the object, or takes in a neighbour.
         error = math.hypot(math.log(height / self._height), math.log(width / self._width) / 2)
@@ -102,11 +105,13 @@ class BoxKalmanFilter:
         self._place()
 
     def move(self, shift: Point) -> None:
+        """The whole picture has shifted."""
         self._x.value += shift[0]
         self._y.value += shift[1]
         self._place()
 
     def halt(self) -> None:
+        """Set its speed to zero."""
         self._x.speed = self._y.speed = 0.0
 
     def _centre_of(self, box: Box) -> Point:

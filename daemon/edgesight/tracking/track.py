@@ -127,6 +127,7 @@ class Track:
 
     @property
     def box(self) -> Box:
+        """Where it should be on the present frame."""
         return self.kalman.box
 
     @property
@@ -141,6 +142,7 @@ class Track:
 
     @property
     def is_unchanged(self) -> bool:
+        """Its pixels are the same as when it was observed."""
         return self.change < self._parameters.unchanged_share
 
     @property
@@ -195,6 +197,7 @@ class Track:
         return label == self.label or (label in self._votes and not self.is_stationary)
 
     def predict(self, now: float, change: float, shift: Point) -> None:
+        """Move on to `now`. `change` is the share of its pixels that have changed."""
         if any(shift) and not self.is_stationary:  # its errors would add up between the rare looks at one
             self.kalman.move(shift)
         self.change = max(self.change, change)
@@ -209,6 +212,7 @@ class Track:
         self._now = now
 
     def update(self, observation: Observation) -> None:
+        """It has been observed on the present frame."""
         p = self._parameters
         self.kalman.update(observation.detection.box)
         self._vote(observation)
@@ -231,16 +235,19 @@ class Track:
         self._mark_observed(newer.detection)
 
     def mark_missed(self) -> None:
+        """An inference should have found it, and didn't."""
         self.misses, self.streak = self.misses + 1, 0
         self.checked_at = self._now
         if self.is_stationary:
             self.kalman.halt()
 
     def mark_vacated(self, is_vacated: bool) -> None:
+        """Say whether its place is plainly empty."""
         if not is_vacated or self.vacated_at is None:
             self.vacated_at = self._now if is_vacated else None
 
     def mark_hidden(self) -> None:
+        """The whole scene has changed."""
         self.change, self.is_hidden = 1.0, True
 
     def _vote(self, observation: Observation) -> None:

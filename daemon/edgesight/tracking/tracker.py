@@ -20,6 +20,7 @@ class Coverage(NamedTuple):
     min_share: float = 0.85  # of a box, inside a crop
 
     def covers(self, box: Box) -> bool:
+        """Whether the model could have found an object with this box."""
         if self.min_sides and any(side >= low for side, low in zip(sides(box), self.min_sides, strict=True)):
             return True
         return any(share_inside(box, crop) > self.min_share for crop in self.crops)
@@ -37,6 +38,7 @@ class TrackerUpdate(NamedTuple):
 
     @property
     def ended(self) -> list[Track]:
+        """The removed tracks that had been confirmed."""
         return [track for track in self.removed if track.id]
 
 

@@ -18,14 +18,20 @@ class DaemonView(Protocol):
     @property
     def pictures(self) -> PictureArchive | None: ...
 
-    def stats(self) -> Stats: ...
+    def stats(self) -> Stats:
+        """The payload of the `stats` topic."""
 
-    def is_stalled(self) -> bool: ...
+    def is_stalled(self) -> bool:
+        """One of the daemon's own loops is stuck."""
 
-    def outliner(self) -> Predictor | None: ...
+    def outliner(self) -> Predictor | None:
+        """The model that outlines what is clicked, if there is one."""
 
-    def line_totals(self, camera: str) -> dict[str, dict[str, int]]: ...
+    def line_totals(self, camera: str) -> dict[str, dict[str, int]]:
+        """Each line's crossings since its last reset, by direction."""
 
-    def check(self, config: Config, errors: ConfigErrors) -> Config: ...
+    def check(self, config: Config, errors: ConfigErrors) -> Config:
+        """Check the files that an edited config names."""
 
-    def apply_edits(self) -> None: ...
+    def apply_edits(self) -> None:
+        """Take on the saved edits, and wait for that. Raises EdgesightError."""

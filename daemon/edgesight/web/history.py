@@ -109,6 +109,7 @@ class RecentEvents:
         }
 
     def cutout(self, serial: int) -> Cutout | None:
+        """An event's thumbnail, if it is still kept."""
         with self._lock:
             return next((cutout for cutout in self._cutouts if cutout.serial == serial), None)
 

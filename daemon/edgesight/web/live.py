@@ -92,6 +92,7 @@ class LiveViews:
             self._changed.notify_all()
 
     def newest(self, camera: str) -> View | None:
+        """A camera's latest view, without waiting."""
         with self._changed:
             return self._views.get(camera)
 
@@ -113,6 +114,7 @@ class LiveViews:
             return other()
 
     def close(self) -> None:
+        """Let go of the viewers that wait."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
@@ -138,6 +140,7 @@ class ViewerLimit:
         self._lock = threading.Lock()
 
     def take(self, viewer: str) -> bool:
+        """Admit a viewer, or renew its place. False if there is no room."""
         viewer, now = viewer[: limits.NAME_LENGTH], time.monotonic()
         with self._lock:
             self._expiries = {name: expiry for name, expiry in self._expiries.items() if expiry > now}
@@ -165,6 +168,7 @@ class ShownViews:
                 del self._views[next(iter(self._views))]
 
     def find(self, viewer: str, serial: int) -> View | None:
+        """The view with this serial, if that viewer was lately sent it."""
         with self._lock:
             views = self._views.get(viewer[: limits.NAME_LENGTH], ())
             return next((view for view in views if view.serial == serial), None)

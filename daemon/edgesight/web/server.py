@@ -53,6 +53,7 @@ class WebServer:
         self._trainer.wake()
 
     def close(self) -> None:
+        """Stop serving and training."""
         self._views.close()
         self._listener.close()
         self._trainer.close()

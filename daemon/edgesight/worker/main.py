@@ -35,12 +35,15 @@ class Channel:
         return map(json.loads, self._reader)
 
     def receive(self) -> Any:
+        """The daemon's next request."""
         return next(iter(self))
 
     def send(self, value: Any) -> None:
+        """Reply with a value."""
         self._write({"value": value})
 
     def send_error(self, error: Exception) -> None:
+        """Reply with an error, and say whether the input is at fault."""
         from edgesight.errors import EdgesightError, InputError
 
         text = str(error) if isinstance(error, EdgesightError) else f"{type(error).__name__}: {error}"

@@ -30,12 +30,15 @@ class FileTimeline:
         self._offset: float | None = None
 
     def restart(self) -> None:
+        """The file is about to be read from its start again."""
         self._offset = None
 
     def estimate(self, timestamp: float) -> float:
+        """The position that `advance` would give, with nothing changed."""
         return self._position + self._step if self._offset is None else timestamp + self._offset
 
     def advance(self, timestamp: float | None) -> float:
+        """The position of the next frame."""
         assert timestamp is not None, "files have their own clock"
         if self._offset is None or self.estimate(timestamp) < self._position - _MAX_STEP_BACK:
             self._offset = self._position + self._step - timestamp

@@ -89,6 +89,7 @@ class HttpClient:
         raise Unavailable(f"{self._address.host}: it answered {response.status_code} {response.reason}")
 
     def close(self) -> None:
+        """Drop its connections."""
         self._session.close()
 
     def _request(self) -> requests.Response:

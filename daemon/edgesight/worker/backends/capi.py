@@ -66,6 +66,7 @@ class Plugin:
             raise ValueError(f"no delegate\n{b' '.join(said).decode(errors='replace')}")
 
     def close(self) -> None:
+        """Destroy the delegate."""
         self._library.tflite_plugin_destroy_delegate(c_void_p(self.address))
 
 

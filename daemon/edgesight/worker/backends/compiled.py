@@ -110,12 +110,15 @@ class Signature:
         self.outputs = _in_order(compiled.get_output_tensor_details(key), subgraph.OutputsAsNumpy())
 
     def new_inputs(self, first: int = 0) -> list[Buffer]:
+        """A buffer for each input from `first` on."""
         return [self.compiled.create_input_buffer_by_name(self._key, n) for n in list(self.inputs)[first:]]
 
     def new_outputs(self) -> list[Buffer]:
+        """A buffer for each output."""
         return [self.compiled.create_output_buffer_by_name(self._key, name) for name in self.outputs]
 
     def reads_on_gpu(self, at: int) -> bool:
+        """Whether this input's buffer must be in the GPU's memory."""
         place = self._signature["inputs"].index(list(self.inputs)[at])
         return (
             HOST_MEMORY
@@ -123,6 +126,7 @@ class Signature:
         )
 
     def writes_on_gpu(self, at: int) -> bool:
+        """Whether this output's buffer must be in the GPU's memory."""
         place = self._signature["outputs"].index(list(self.outputs)[at])
         return (
             HOST_MEMORY
@@ -130,6 +134,7 @@ class Signature:
         )
 
     def run(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        """One inference, from buffers to buffers."""
         given = dict(zip(self.inputs, inputs, strict=True))
         with nullcontext() if self._has_run else capture_gpu_log():  # a driver may object only now
             self.compiled.run_by_name(self._key, given, dict(zip(self.outputs, outputs, strict=True)))
@@ -225,19 +230,23 @@ class GpuLog:
     text: str = ""
 
     def adapter(self) -> str:
+        """The GPU's name."""
         found = re.search(r"Selected adapter: (.+?), arch=", self.text)
         return found[1] if found else "gpu"
 
     def is_software(self) -> bool:
+        """Whether the GPU is emulated on the CPU."""
         return "adapterType=CPU" in self.text
 
     def ops_on_gpu(self, ops: int) -> int:
+        """How many of the model's `ops` the GPU took."""
         if "-based API from graph" not in self.text:  # no kernel was made
             return 0
         left_over = re.findall(r"the remaining (\d+) operations will run on the CPU", self.text)
         return ops - sum(map(int, left_over))  # each signature has its own line
 
     def failure(self) -> str:
+        """The cause of a failed compilation."""
         if "No adapters found" in self.text:
             return NO_ADAPTER
         errors = re.findall(r"^(?:ERROR: (?:\[.*?\] )?|E\d{4} .*?\] )(\w.*)$", self.text, re.MULTILINE)

@@ -125,6 +125,7 @@ class DirectDriver:
         return devices
 
     def delegate(self, options: Mapping[str, str]) -> Any:
+        """Open one Coral."""
         return load_plugin(self._name, options, self.runtime.load_delegate)
 
 
@@ -136,9 +137,11 @@ class PycoralDriver:
         self._pycoral = pycoral
 
     def devices(self) -> list[tuple[str, str]]:
+        """The type and path of each Coral."""
         return [(device["type"], device["path"]) for device in self._pycoral.list_edge_tpus()]
 
     def delegate(self, options: Mapping[str, str]) -> Any:
+        """Open one Coral."""
         try:
             return self._pycoral.load_edgetpu_delegate(dict(options))
         except ValueError:

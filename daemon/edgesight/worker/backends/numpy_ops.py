@@ -66,6 +66,7 @@ class Tensor:
     zero_point: Array
 
     def real(self, stored: Array) -> Array:
+        """The values that stored levels stand for."""
         if self.scale is None:
             return stored
         real = stored.astype(np.float32)
@@ -74,6 +75,7 @@ class Tensor:
         return real
 
     def stored(self, real: Array) -> Array:
+        """The levels that stand for real values."""
         levels = real if self.scale is None else np.rint(real / self.scale) + self.zero_point
         return np.asarray(levels, self.dtype)
 
