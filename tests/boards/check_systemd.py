@@ -37,6 +37,13 @@ systemctl restart mosquitto
 install -d -m 0700 /etc/credstore
 echo correct-horse > /etc/credstore/mqtt-password
 """
+# The installer would give this machine a runtime, so its step for the system's packages is run alone.
+PACKAGES_FOR_NO_RUNTIME = """
+from dataclasses import replace
+from edgesight.boards.builds import build_for, this_board
+from installer import packages, steps
+steps.carry_out(packages.steps(replace(build_for(this_board()), runtime=None), offline=False), dry_run=False)
+"""
 ONE_CAMERA = SHED + CAMERA.format("pets")
 TWO_CAMERAS = ONE_CAMERA + CAMERA.format("yard")
 
@@ -206,6 +213,16 @@ def test_an_upgrade_that_cant_start_is_undone(box):
     assert "the previous one is back" in box.attempt(INSTALL).stderr
     assert releases(box) == before
     assert box.result("pets")["detections"]
+
+
+def test_with_no_runtime_the_installer_adds_xnnpack_where_debian_has_it(box):
+    box.run(f"rm -r {places.CURRENT}/lib/*/site-packages/ai_edge_litert*")
+    box.path("/root/packages.py").write_text(PACKAGES_FOR_NO_RUNTIME)
+    print(box.run("PYTHONPATH=/root/kit/clone/scripts:/root/kit/clone/daemon python3 -BP /root/packages.py"))
+    box.run("systemctl restart edgesight")
+    result = box.result("pets")
+    assert result["backend"] == ("xnnpack" if "trixie" in box.run("cat /etc/os-release") else "numpy")
+    kit.assert_sees_the_animals(result)
 
 
 def test_a_stop_is_clean(box):

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from installer.packages import OPENBLAS
+from installer.packages import ALWAYS, OPENBLAS
 
 from edgesight.boards.builds import LIBRARY_PACKAGES, XNNPACK_PACKAGE
 from edgesight.files import cache_folder
@@ -31,6 +31,7 @@ def foreign_root(architecture, suite="bookworm"):
 def bootable_root(suite):
     """A small system with systemd, a broker and a kernel, and what the installer adds in a local archive."""
     packages = "systemd-sysv,dbus,udev,procps,python3,mosquitto,mosquitto-clients,linux-image-amd64"
+    offered = [*ALWAYS, *([XNNPACK_PACKAGE] if suite == "trixie" else [])]
     initramfs = '"$1/etc/initramfs-tools"'
     options = [
         "--variant=apt",
@@ -40,7 +41,7 @@ def bootable_root(suite):
         '--setup-hook=mkdir -p "$1/usr/share/initramfs-tools/modules.d"; printf "%s\\n" '
         'virtio_pci virtio_blk crc32c ext4 > "$1/usr/share/initramfs-tools/modules.d/disk"',
         '--customize-hook=mkdir "$1/srv/debs" && chroot "$1" apt-get install --yes --download-only '
-        "-o Dir::Cache::archives=/srv/debs python3-venv python3-systemd libusb-1.0-0",
+        f"-o Dir::Cache::archives=/srv/debs {' '.join(offered)}",
         '--customize-hook=cd "$1/srv/debs" && dpkg-scanpackages . > Packages',
         '--customize-hook=echo "deb [trusted=yes] file:/srv/debs ./" > "$1/etc/apt/sources.list"',
     ]
