@@ -18,13 +18,15 @@ source = "/dev/video0"
 motion = false
 fps = 1
 """
+DOCTOR = f'from edgesight.doctor.system import grab; print(grab("{places.CONFIG}", "usb")[0], flush=True)'
 # The camera is "plugged in" only once the service is up, which is the harder case for the sandbox.
-SCENARIO = """
+SCENARIO = f"""
 systemctl start edgesight mosquitto
 modprobe vivid node_types=0x1
 echo "RESULT $(mosquitto_sub -t edgesight/shed/usb/result -C 1 -W 1200)"
 echo "STATUS $(mosquitto_sub -t edgesight/shed/usb/status -C 1 -W 60)"
 echo "HOLDER $(find /proc/[0-9]*/fd -lname /dev/video0 -printf '%u' -quit)"
+echo "SECOND $(timeout 600 {places.CURRENT}/bin/python -c '{DOCTOR}')"
 echo "UNIT $(systemctl show edgesight -P DevicePolicy) $(systemctl show edgesight -P NRestarts)"
 journalctl --unit=edgesight --no-pager --output=short-monotonic
 """
@@ -71,8 +73,9 @@ def test_the_sandboxed_service_reads_a_v4l2_camera(tmp_path):
 
     console = boot(box.root, tmp_path / "disk")
     print(console)
-    said = dict(re.findall(r"(RESULT|STATUS|HOLDER|UNIT) (.*)", console))
+    said = dict(re.findall(r"(RESULT|STATUS|HOLDER|SECOND|UNIT) (.*)", console))
     result = json.loads(said["RESULT"])
     assert (result["camera"], "detections" in result) == ("usb", True)
     assert result["width"] > result["height"] > 0
     assert (said["STATUS"], said["HOLDER"], said["UNIT"]) == ("online", "edgesight", "closed 0")
+    assert said["SECOND"] == "in_use"

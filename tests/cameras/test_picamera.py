@@ -17,7 +17,9 @@ from edgesight.cameras.discovery import FoundCamera, find_cameras
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.frame_queue import Offline
 from edgesight.cameras.sources.picamera import picamera_captures
+from edgesight.config.loading import load_config
 from edgesight.config.schema import CameraConfig
+from edgesight.doctor import system
 from edgesight.errors import Unavailable
 from tests.cameras import libcamera
 from tests.cameras.watching import RED, is_colour, next_of, watching
@@ -124,6 +126,18 @@ def test_a_camera_that_cant_be_opened_leaks_nothing(plug_in, monkeypatch, caplog
     assert process.num_fds() <= descriptors
     assert threading.active_count() <= threads
     assert caplog.text == ""
+
+
+@pytest.mark.parametrize(("is_busy", "verdict"), [(False, "ok"), (True, "in_use")])
+def test_doctor_tells_a_busy_camera_from_a_faulty_one(plug_in, monkeypatch, tmp_path, is_busy, verdict):
+    plug_in().busy = is_busy
+    # The stand-ins exist only in this process.
+    monkeypatch.setattr(system, "call_isolated", lambda _, *arguments, timeout: system.grab(*arguments))
+    (path := tmp_path / "config.toml").write_text(
+        'cameras.porch.source = "libcamera:0"\ncameras.absent.source = "libcamera:1"'
+    )
+    checks = system.check_configured_cameras(load_config(path), path)
+    assert [check.verdict for check in checks] == [verdict, "failed"]
 
 
 def test_a_loose_cable_is_offline_until_it_is_mended(plug_in):

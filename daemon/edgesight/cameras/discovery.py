@@ -41,6 +41,11 @@ def explain_device_error(number: int | None, text: str | None) -> str:
     return _FIXES.get(number, str(text))
 
 
+def is_busy(reason: str) -> bool:
+    """Whether a local camera is offline because another program has it open. libcamera tells only in text."""
+    return reason.endswith((_FIXES[errno.EBUSY], os.strerror(errno.EBUSY)))
+
+
 def find_cameras(root: Path = Path("/")) -> list[FoundCamera]:
     """Pi cameras first, then V4L2 capture devices."""
     nodes = sorted((root / "sys/class/video4linux").glob("video*"), key=lambda n: (len(n.name), n.name))

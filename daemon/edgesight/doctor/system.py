@@ -25,6 +25,7 @@ _LIBRARIES = {  # by module: the name, PyPI's package and Debian's
 
 _AT_ONCE = 4
 _FIX = "check its `source` and login; if the service has the camera open, stop that first"
+_IN_USE_FIX = "if that is the service, all is well; to try the camera, run `sudo systemctl stop edgesight`"
 
 
 def check_board() -> Iterator[Check]:
@@ -89,7 +90,7 @@ def check_configured_cameras(config: Config, config_file: Path) -> Iterator[Chec
     def check(name: str) -> Check:
         timeout = TIMEOUT + config.cameras[name].timeout
         try:
-            return Check(name, "ok", call_isolated(f"{__name__}:grab", config_file, name, timeout=timeout))
+            return Check(name, *call_isolated(f"{__name__}:grab", config_file, name, timeout=timeout))
         except EdgesightError as error:
             return Check(name, "failed", str(error), _FIX)
 
@@ -104,8 +105,9 @@ def list_local() -> list[dict[str, str | None]]:
     return [asdict(camera) for camera in find_cameras()]
 
 
-def grab(config_file: str, name: str) -> str:
-    """Waits for one frame, and describes it."""
+def grab(config_file: str, name: str) -> tuple[str, str, str | None]:
+    """Waits for one frame. Gives the verdict, detail and fix of its check. Runs in a child process."""
+    from edgesight.cameras.discovery import is_busy
     from edgesight.cameras.frame import Frame
     from edgesight.cameras.frame_queue import Ended, Offline
     from edgesight.cameras.reader import CameraReader
@@ -113,12 +115,17 @@ def grab(config_file: str, name: str) -> str:
     reader = CameraReader(name, load_config(Path(config_file)).cameras[name])
     started = time.monotonic()
     reader.start()
-    while True:
-        match reader.take(None):
-            case Frame(picture=picture):
-                seconds = time.monotonic() - started
-                return f"gave a {picture.width}x{picture.height} frame after {seconds:.1f} s"
-            case Offline(reason=reason):
-                raise Unavailable(reason)
-            case Ended(error=error):
-                raise error or Unavailable("it holds no frame")
+    try:
+        while True:
+            match reader.take(None):
+                case Frame(picture=picture):
+                    seconds = time.monotonic() - started
+                    return "ok", f"gave a {picture.width}x{picture.height} frame after {seconds:.1f} s", None
+                case Offline(reason=reason) if is_busy(reason):
+                    return "in_use", reason, _IN_USE_FIX
+                case Offline(reason=reason):
+                    raise Unavailable(reason)
+                case Ended(error=error):
+                    raise error or Unavailable("it holds no frame")
+    finally:
+        reader.stop()
