@@ -1,11 +1,15 @@
+import math
+
 import cv2
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from benchmarks.accuracy.copies import Copy, alter
 from edgesight.cameras.frame import RgbPicture, cut
 from edgesight.geometry import iou
-from edgesight.pipeline.motion import MotionDetector, MotionParameters
+from edgesight.pipeline.motion import GRID, MotionDetector, MotionParameters, _spread
 from tests.pipeline.stage import backdrop
 from tests.support.samples import sample_rgb
 
@@ -130,3 +134,21 @@ def test_a_place_is_familiar_once_it_has_looked_the_same_for_two_memories(scene)
         gate.save_background()
         familiar.append((gate.is_background(SPOT), gate.is_background((0.1, 0.1, 0.9, 0.9))))
     assert familiar == [(False, False), (False, True), (True, True)]
+
+
+@given(st.integers(8, 200), st.integers(8, 200), st.integers(0, 2**16))
+def test_the_spread_is_the_share_of_cells_with_any_change(width, height, seed):
+    changed = (np.random.default_rng(seed).random((height, width)) < 60 / (width * height)).view(np.uint8)
+    across, down = math.ceil(width / GRID[0]), math.ceil(height / GRID[1])
+    cells = [
+        changed[y : y + down, x : x + across] for y in range(0, height, down) for x in range(0, width, across)
+    ]
+    assert _spread(changed) == sum(cell.any() for cell in cells) / len(cells)
+
+
+@given(st.tuples(*[st.floats(-2, 3)] * 4), st.integers(1, 40), st.integers(1, 40))
+def test_any_window_cuts_at_least_a_pixel_from_the_nearest_place(window, width, height):
+    places = cut(np.dstack(np.meshgrid(np.arange(width), np.arange(height))), window)
+    assert places.size
+    corner = np.array(window[:2]) * (width, height)
+    assert places[0, 0] == pytest.approx(corner.clip(0, (width - 1, height - 1)), abs=0.5)
