@@ -30,10 +30,7 @@ def clip_point(point: Point) -> Point:
 
 def clip_box(box: Box) -> Box:
     """The part of the box that is on the picture."""
-    x0, y0, x1, y1 = box
-    if 0 <= x0 <= x1 <= 1 and 0 <= y0 <= y1 <= 1:  # as nearly all are
-        return x0, y0, x1, y1
-    return _clip(x0), _clip(y0), _clip(x1), _clip(y1)
+    return _clip(box[0]), _clip(box[1]), _clip(box[2]), _clip(box[3])
 
 
 def _clip(fraction: float) -> float:
@@ -48,9 +45,7 @@ def point_from(window: Box, point: Point) -> Point:
 
 def box_from(window: Box, box: Box) -> Box:
     """Turn fractions of `window` into fractions of the picture, as `point_from` does."""
-    left, top, right, bottom = window
-    width, height = right - left, bottom - top
-    return left + box[0] * width, top + box[1] * height, left + box[2] * width, top + box[3] * height
+    return *point_from(window, box[:2]), *point_from(window, box[2:])
 
 
 def overlaps(first: Array, second: Array) -> Array:
@@ -107,8 +102,7 @@ def padded(box: Box, x: float, y: float) -> Box:
 
 def box_within(window: Box, box: Box) -> Box:
     """Turn fractions of a picture into fractions of a `window` on it."""
-    left, top, right, bottom = window
-    width, height = right - left, bottom - top
+    (left, top, _, _), (width, height) = window, sides(window)
     return (box[0] - left) / width, (box[1] - top) / height, (box[2] - left) / width, (box[3] - top) / height
 
 

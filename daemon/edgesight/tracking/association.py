@@ -100,19 +100,17 @@ def _cost(
 ) -> float | None:
     """Twice the negative log likelihood of the match, or None if it is ruled out."""
     box, is_weak = observation.detection.box, observation.evidence < 0
-    cost = _robust_square(track.kalman.distance(box) / uncertainty)
-    cost += _robust_square(_size_error(track.observed_box, box, uncertainty, p))
-    limit = p.max_cost if overlap < p.sure_iou else math.inf
-    if cost + p.weak_cost * is_weak > limit:  # whatever its appearance, which takes the longest to compare
-        return None
     is_other = not observation.under(track.label)
     # A moving object's appearance changes with the light, and as it comes into the frame.
     is_sure = overlap >= p.sure_iou and not track.is_stationary
     appearance = appearance_distance(track.appearance, observation.appearance)
     if (is_weak or is_other) and not is_sure and appearance > p.weak_appearance_distance:
         return None
-    cost += _robust_square(appearance / p.appearance_noise) + p.weak_cost * is_weak
-    if cost > limit:
+    position_error = track.kalman.distance(box) / uncertainty
+    size_error = _size_error(track.observed_box, box, uncertainty, p)
+    errors = position_error, size_error, appearance / p.appearance_noise
+    cost = sum(map(_robust_square, errors)) + p.weak_cost * is_weak
+    if overlap < p.sure_iou and cost > p.max_cost:
         return None
     cost += p.tentative_cost * (not track.id) + p.other_label_cost * is_other
     # The Gaussian's normalising term: an uncertain prediction is near everything, and mustn't win by that.
@@ -128,7 +126,7 @@ def _size_error(before: Box, now: Box, uncertainty: float, p: AssociationParamet
 
 def _robust_square(error: float) -> float:
     """The Cauchy loss: detectors make gross errors more often than a Gaussian allows."""
-    return 8 * math.log1p(error * error / 8)
+    return 8 * math.log1p(error**2 / 8)
 
 
 def _jump(track: Track, new: Track, p: AssociationParameters) -> float:

@@ -116,9 +116,8 @@ class BoxKalmanFilter:
 
     def _centre_of(self, box: Box) -> Point:
         """Of this object, if `box` is as much of it as the frame shows."""
-        (x0, y0, x1, y1), (edge_x, edge_y) = box, edges_touched(box)
-        beyond_x, beyond_y = edge_x * (self._width - (x1 - x0)), edge_y * (self._height - (y1 - y0))
-        return (x0 + x1 + beyond_x) / 2, (y0 + y1 + beyond_y) / 2
+        (x, y), (width, height), (edge_x, edge_y) = centre(box), sides(box), edges_touched(box)
+        return x + edge_x * (self._width - width) / 2, y + edge_y * (self._height - height) / 2
 
     def _resize(self, width: float, height: float) -> None:
         self._width, self._height = width, height

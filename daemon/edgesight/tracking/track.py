@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from operator import sub
+from functools import cached_property
 
 from edgesight.geometry import Box, Point, area, iou, share_inside
 from edgesight.results import Detection
@@ -37,8 +37,7 @@ class Observation:
         self._margin = margin = (detection.score - threshold) / max(1 - threshold, 0.01)
         self.detection, self.aspect, self.in_crop, self.is_wanted = detection, aspect, in_crop, wanted
         self.is_ignored = False  # it stands where no track may start
-        self._measure_appearance, self._parameters = appearance, parameters
-        self._appearance: Appearance = ()
+        self._appearance, self._parameters = appearance, parameters
         self.aliases: dict[str, Observation] = {}  # the same box under other labels, with lower scores
         self.is_confident = detection.score >= threshold  # if not, it can continue a track but not begin one
         self.is_marginal = margin < parameters.marginal_margin
@@ -59,16 +58,15 @@ class Observation:
         """Trust it no more than if it had been found in a crop."""
         self.evidence = self._margin - self._parameters.crop_margin
 
-    @property
+    @cached_property
     def appearance(self) -> Appearance:
-        """Measured at the first use. Python 3.11's `cached_property` would take a lock."""
-        self._appearance = self._appearance or self._measure_appearance()
-        return self._appearance
+        """Measured at the first use."""
+        return self._appearance()
 
 
 def appearance_distance(a: Appearance, b: Appearance) -> float:
     """The mean difference, as a share of the range of brightness."""
-    return math.fsum(map(abs, map(sub, a, b))) / (255 * len(a))
+    return sum(abs(x - y) for x, y in zip(a, b, strict=True)) / (255 * len(a))
 
 
 class TrackState(Enum):
@@ -225,7 +223,7 @@ class Track:
         self.in_crop = observation.in_crop
         if observation.evidence >= 0 and (own.detection.label == self.label or not self.is_stationary):
             pairs = zip(self.appearance, observation.appearance, strict=True)
-            self.appearance = tuple([old + p.appearance_gain * (new - old) for old, new in pairs])
+            self.appearance = tuple(old + p.appearance_gain * (new - old) for old, new in pairs)
         self._mark_observed(own.detection)
 
     def merge(self, newer: "Track") -> None:
