@@ -180,14 +180,13 @@ class Daemon:
     def adopt(self, config: Config) -> None:
         """A reload's second half: start what is missing, and hand the new config to what still runs."""
         self._leaving = []
-        new_page = config.web != self.config.web
         self.publisher.configure(config)
         if config.pictures != self.config.pictures:
             self._close_pictures()
+        if config.web != self.config.web:
+            self._close_web()
         self.config = config
         self._start_missing()
-        if new_page:
-            self._close_web()
         self._start_web()
 
     def close(self) -> None:
