@@ -60,17 +60,18 @@ def test_a_backlog_is_paced_for_a_slow_subscriber_of_a_stock_mosquitto(start_dev
     assert [got.json["seq"] for got in slow.messages] == list(range(1, count + 1))
 
 
-def test_events_of_a_daemon_that_overlapped_are_sent(broker, subscriber, start_device):
-    broker.stop()
-    first = start_device(broker)
-    with start_device(broker) as second:
-        first.tell(crossing())
-        second.tell(event(track="b"))
-    broker.start()
-    subscriber.wait_subscribed()
-    events = [got.json for got in subscriber.wait_count(EVENTS, 3)]
-    assert [(got["seq"], got["type"]) for got in events] == [(1, "cross"), (2, "start"), (3, "end")]
-    assert first.settle().outbox_stats().stranded is None
+def test_events_of_a_daemon_that_overlapped_are_sent(start_device):
+    # The subscription is persistent, because the device may be back at the broker before its subscriber.
+    with Broker(persistent=True) as broker, Subscriber(broker.port, EVENTS, client_id="logger") as logger:
+        broker.stop()
+        first = start_device(broker)
+        with start_device(broker) as second:
+            first.tell(crossing())
+            second.tell(event(track="b"))
+        broker.start()
+        events = [got.json for got in logger.wait_count(EVENTS, 3)]
+        assert [(got["seq"], got["type"]) for got in events] == [(1, "cross"), (2, "start"), (3, "end")]
+        assert first.settle().outbox_stats().stranded is None
 
 
 @pytest.mark.parametrize("by_reload", [False, True])
