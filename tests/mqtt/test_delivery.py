@@ -42,8 +42,12 @@ def test_the_fall_to_3_1_1_is_logged(start_device, caplog):
 
 
 class SlowSubscriber(Subscriber):
+    """Takes 400 messages a second. It goes by the clock, so a busy machine's late wake-ups don't add up."""
+
     def _keep(self, message):
-        time.sleep(0.002)
+        if self.messages:
+            due = self.messages[0].arrived + len(self.messages) / 400
+            time.sleep(max(due - time.time(), 0))
         super()._keep(message)
 
 
