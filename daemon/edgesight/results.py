@@ -202,6 +202,7 @@ class Snapshot:
     jpeg: bytes
     zone: str | None = None
     line: str | None = None
+    masks: tuple[Polygon, ...] = ()  # the privacy masks that it was made under
 
 
 class Receipt(NamedTuple):
