@@ -100,6 +100,11 @@ def padded(box: Box, x: float, y: float) -> Box:
     return box[0] - x, box[1] - y, box[2] + x, box[3] + y
 
 
+def moved(box: Box, shift: Point) -> Box:
+    """The same box in another place, which may be off the picture."""
+    return box[0] + shift[0], box[1] + shift[1], box[2] + shift[0], box[3] + shift[1]
+
+
 def box_within(window: Box, box: Box) -> Box:
     """Turn fractions of a picture into fractions of a `window` on it."""
     (left, top, _, _), (width, height) = window, sides(window)

@@ -37,9 +37,9 @@ def walk(start, stop, frames, colour=RED, **shape):
 
 
 class Stage:
-    def __init__(self, predictor, *, rate=10, **keys):
+    def __init__(self, predictor, *, second=None, rate=10, **keys):
         self._config = CameraConfig(source="stage", **{"model": "first"} | keys)
-        self._models = {"first": predictor, "second": predictor}
+        self._models = {"first": predictor, "second": second or predictor}
         self.pipeline = make_pipeline(self._config, self._models)
         self.reports = []
         self._predictor, self._rate = predictor, rate
@@ -56,6 +56,10 @@ class Stage:
 
     def hold(self, pixels, seconds):
         return self.play([pixels] * round(seconds * self._rate))
+
+    def skip(self, seconds):
+        self._frames += round(seconds * self._rate)
+        return self
 
     def reload(self, **keys):
         self._config = replace(self._config, **keys)

@@ -128,3 +128,12 @@ def test_a_reload_during_the_imports_is_survived(run_daemon, subscriber, colour_
     wait_for(lambda: any("numpy" in mapping.path for mapping in process.memory_maps()))
     process.send_signal(signal.SIGHUP)
     subscriber.wait_latest(STATUS, "online", seconds=90)
+
+
+def test_a_covered_camera_is_degraded_until_it_sees_again(run_daemon, subscriber, colour_model, tmp_path):
+    cover = ["-vf", "drawbox=color=black:thickness=fill:enable='gte(t,8)'"]
+    clip = encode_clip(tmp_path / "covered.mp4", "testsrc2", seconds=22, options=cover)
+    with RtspCamera(tmp_path, clip) as camera:
+        run_daemon(models={"colours": colour_model}, cameras={"porch": {"source": camera.url}})
+        covered = subscriber.wait(STATS, health_is("degraded", "it is covered"), seconds=90)
+        subscriber.wait(STATS, lambda got: got.arrived > covered.arrived and health_is("ok")(got))

@@ -13,15 +13,26 @@ from edgesight.errors import Unavailable
 SSD = "ssd_mobilenet_v1_coco_metadata.tflite"
 BIRDS = "mobilenet_v2_1.0_224_inat_bird_quant.tflite"
 
-PINS = {
-    name: downloads.from_github(name, origin["repository"], origin["commit"], file["path"], file["sha256"])
+_FILES = [
+    (name, origin, file)
     for origin in tomllib.loads(Path(__file__).with_suffix(".toml").read_text())["origin"]
     for name, file in origin["files"].items()
+]
+PINS = {
+    name: downloads.from_github(name, origin["repository"], origin["commit"], file["path"], file["sha256"])
+    for name, origin, file in _FILES
+    if "path" in file
 }
+ENCODED = {
+    name: downloads.Download(name, name, file["sha256"]) for name, _, file in _FILES if "frames" in file
+}
+CLIPS = [name for name in PINS | ENCODED if name.endswith((".mp4", ".avi"))]
 
 
 @functools.cache
 def _fetched(name):
+    if name in ENCODED:
+        return downloads.find(ENCODED[name]) or Unavailable(f"no {name} under EDGESIGHT_MIRROR")
     try:
         return downloads.fetch(PINS[name])
     except Unavailable as error:

@@ -16,7 +16,7 @@ import numpy as np
 from edgesight import limits
 from edgesight.config.schema import Flip
 from edgesight.errors import InputError
-from edgesight.geometry import WHOLE, Box, Size
+from edgesight.geometry import WHOLE, Box, Point, Size
 from edgesight.results import Receipt
 from edgesight.tensors import Array
 
@@ -110,6 +110,10 @@ class Frame:
     position: float  # stream time in seconds; never goes back
     receipt: Receipt | None = None  # from a watched folder
     is_dozing: bool = False  # it is a key frame in which nothing had changed
+    is_turned: bool = (
+        False  # the camera is turned away or blocked, so what it doesn't show may still be there
+    )
+    shift: Point | None = None  # how far a knock has moved the scene since the last frame, while it is moved
 
 
 @dataclass(frozen=True)

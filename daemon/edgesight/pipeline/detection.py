@@ -54,9 +54,6 @@ class DetectionPipeline(Pipeline):
         self._events += self._rules.configure(config, frame)
         self._configure_detection()
         self._configure_refine(models)
-        if self._scheduler and self._motion and frame and self._motion.has_reference:
-            # It scans the whole frame, for whatever the old filters left out.
-            self._scheduler.begin_scene((frame.picture.width, frame.picture.height))
         counts, moving = self._rules.counts() if frame else (None, None)
         return Report(events=self._take_events(), counts=counts, moving=moving)
 
@@ -66,6 +63,9 @@ class DetectionPipeline(Pipeline):
         interval = now - self._frame.position if self._frame and not frame.is_dozing else 0.0
         self._stage_began = time.perf_counter()
 
+        if frame.shift and any(frame.shift):
+            tracker.move(frame.shift)
+            self._rules.move(frame.shift)
         plan = self._plan(frame, interval)
         self._end_stage("motion")
 
@@ -75,7 +75,7 @@ class DetectionPipeline(Pipeline):
         if self._frame is None:
             self._rules.begin_scene(frame)
         self._frame = frame
-        update = tracker.update(found.observations, plan.coverage, now)
+        update = tracker.update(found.observations, plan.coverage, now, is_turned=frame.is_turned)
         # Taken from what the rules know, so that no `start` or `end` is lost with a frame that failed.
         started, ended = [t for t in tracker.tracks if t.id and t not in self._rules.tracks], self._ended()
         origins = self._consult_history(started, plan, now)
@@ -125,14 +125,14 @@ class DetectionPipeline(Pipeline):
             self._frame
             and self._scheduler
             and self._motion
-            and self._motion.has_reference
+            and self._scheduler.has_scene
             and self._scheduler.is_idle(self._tracker.tracks, self._frame.position)
             and self._rules.is_idle
             and (not self._refinement or self._refinement.is_idle)
         )
 
     def is_unchanged(self, picture: Picture) -> bool:
-        if not (self._motion and self._scheduler):
+        if not (self._motion and self._scheduler and self._scheduler.has_scene):
             return False
         motion, tracks = self._motion.preview(picture), self._tracker.tracks
         most = self._parameters.tracker.unchanged_share
@@ -230,8 +230,9 @@ class DetectionPipeline(Pipeline):
             for track in tracker.tracks
         }
         is_new_scene = motion.is_new_scene and had_reference
-        tracker.predict(frame.position, changes, new_scene=is_new_scene, shift=motion.shift)
-        if motion.is_new_scene:
+        shake = (0.0, 0.0) if frame.shift else motion.shift
+        tracker.predict(frame.position, changes, new_scene=is_new_scene, shift=shake)
+        if motion.is_new_scene or not self._scheduler.has_scene:  # a reload makes a new scheduler
             self._scheduler.begin_scene((picture.width, picture.height))
         return self._scheduler.plan(
             tracker.tracks, self._rules.pending(frame.position), self._budget(interval), frame.position

@@ -77,6 +77,11 @@ class Pipeline(ABC):
         """Each state's steady label."""
         return {}
 
+    @property
+    def problem(self) -> str | None:
+        """What is wrong with the camera's picture. Any thread may read it."""
+        return None
+
     def close(self) -> None:
         """End its threads."""
         for refiner in self._refiners.values():
@@ -110,13 +115,13 @@ def make_pipeline(
 
     `states` has the labels that its states last had.
     """
-    if config.states:
-        from edgesight.pipeline.states import StatesPipeline
+    from edgesight.pipeline.guard import GuardedPipeline
 
-        inner = (
-            make_pipeline(replace(config, states={}), models, parameters) if config.has_own_model else None
-        )
-        return StatesPipeline(inner, config, models, states or {})
+    own = _for_task(config, models, parameters) if config.has_own_model else None
+    return GuardedPipeline(own, config, models, states or {})
+
+
+def _for_task(config: CameraConfig, models: Mapping[str, Predictor], parameters: Parameters) -> Pipeline:
     predictor = models[config.model]
     assert predictor.model
     if predictor.model.family.is_slow:

@@ -11,7 +11,7 @@ import numpy as np
 
 from edgesight.cameras.frame import Frame
 from edgesight.config.schema import CameraConfig, LineConfig, ZoneConfig
-from edgesight.geometry import Box, Point
+from edgesight.geometry import Box, Point, clip_box, moved
 from edgesight.pipeline.filters import LabelFilter, anchor_point
 from edgesight.pipeline.stays import OpeningScene, StayParameters, Stillness
 from edgesight.results import Direction, EndReason, Event, EventType, Place
@@ -121,6 +121,7 @@ class _Standing:
     """Where one confirmed track stands with the rules."""
 
     stillness: Stillness
+    offset: Point = (0.0, 0.0)  # that takes it back to where it would be if the camera hadn't been knocked
     zones: dict[str, ZoneState] = field(default_factory=dict)
     lines: dict[str, LineState] = field(default_factory=dict)
     visits: dict[str, _Visit] = field(default_factory=dict)  # to the zones that it is in, or about to enter
@@ -165,7 +166,7 @@ class Rules:
         for track, state in self._states.items():
             assert frame
             before, old_lines = self.zones_of(track), state.lines if is_same_anchor else {}
-            self._place(track, track.observed_box, before)
+            self._place(track, moved(track.observed_box, state.offset), before)
             state.lines |= {
                 name: old
                 for name, old in old_lines.items()
@@ -194,9 +195,16 @@ class Rules:
                 state.stillness.update(track)
                 self.has_changed |= state.stillness.is_stationary != was_stationary
                 if track.is_observed and (state.zones or state.lines):
-                    events += self._observe(track, frame, self._anchor(track.observed_box, interval))
+                    anchor = self._anchor(moved(track.observed_box, state.offset), interval)
+                    events += self._observe(track, frame, anchor)
                 events += self._follow_visits(track, frame) if state.visits else ()
         return events
+
+    def move(self, shift: Point) -> None:
+        """A knock has moved the scene. For the tracks that are in it, the zones and lines move along."""
+        for state in self._states.values():
+            state.offset = state.offset[0] - shift[0], state.offset[1] - shift[1]
+            state.stillness.move(shift)
 
     def note_answers(self, events: Sequence[Event]) -> None:
         """A second model's labels, to be repeated on `end`."""
@@ -268,7 +276,8 @@ class Rules:
         return [event_of("start", track, frame, arrived=arrived), *entries]
 
     def _place(self, track: Track, origin: Box, inside: Collection[str] = ()) -> None:
-        state, label, latest = self._states[track], track.label, self._anchor(track.observed_box)
+        state, label = self._states[track], track.label
+        latest = self._anchor(moved(track.observed_box, state.offset))
         state.zones = {
             name: ZoneState(zone, latest, name in inside)
             for name, zone, labels in self._zones
@@ -347,6 +356,6 @@ def event_of(kind: EventType, track: Track, frame: Frame, **details: Any) -> Eve
         track=track.id,
         label=track.label,
         score=track.score,
-        box=track.observed_box,
+        box=clip_box(track.observed_box),
         **details,
     )

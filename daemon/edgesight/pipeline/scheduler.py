@@ -196,13 +196,14 @@ class Scheduler:
         self._has_regions, self._pixels, self._motion = config.regions, pixels, motion
         self._parameters, self._region_parameters = parameters, regions
         self._searched_at = self._moved_at = -math.inf
+        self.has_scene = False
 
     def begin_scene(self, frame: Size) -> None:
         """Call before the first plan, and whenever the picture shows another scene."""
         planner = RegionPlanner(frame, self._pixels, self._region_parameters) if self._has_regions else None
         parts = QUARTERS if planner and planner.loses_detail else ()
         self._planner, self._scan = planner, PeriodicScan(self._parameters.scan_interval, parts)
-        self._backoff = MotionBackoff(self._parameters)
+        self._backoff, self.has_scene = MotionBackoff(self._parameters), True
         self._cut_boxes: list[Box] = []
         self._fruitless = 0
         p = self._parameters

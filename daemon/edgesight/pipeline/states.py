@@ -187,7 +187,7 @@ class StatesPipeline(Pipeline):
             self._states[name] = State(state.config, UNKNOWN, self._state_parameters)
             self._announce(name, previous, 0.0, frame)
             return False
-        if not (model.can_predict and (state.is_due(frame) or stands_alone)):
+        if frame.is_turned or not (model.can_predict and (state.is_due(frame) or stands_alone)):
             return False
         try:
             result = model.predict(CroppedPicture(frame.picture, state.config.box), threshold=0.0)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgesight.cameras.frame import Frame, cut
-from edgesight.geometry import Box, iou, shrunk
+from edgesight.geometry import Box, Point, iou, moved, shrunk
 from edgesight.tensors import Array
 from edgesight.tracking.kalman import EDGE
 from edgesight.tracking.track import Track
@@ -59,6 +59,10 @@ class Stillness:
     def is_stationary(self) -> bool:
         """Whether it stands still."""
         return self._resting_box is not None
+
+    def move(self, shift: Point) -> None:
+        """The whole scene has moved in the picture."""
+        self._resting_box = self._resting_box and moved(self._resting_box, shift)
 
     def update(self, track: Track) -> None:
         """Call on every frame."""

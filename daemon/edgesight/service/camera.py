@@ -173,7 +173,9 @@ class CameraLoop:
             return f"its model, {self.config.main_model}, isn't running"
         if self._is_held_up:
             return f"its model, {self.config.main_model}, doesn't answer"
-        return self._fault if time.monotonic() - self._fault_at < FAULT_SECONDS else self._reader.problem
+        if time.monotonic() - self._fault_at < FAULT_SECONDS:
+            return self._fault
+        return (self._pipeline.problem if self._pipeline else None) or self._reader.problem
 
     @property
     def _is_held_up(self) -> bool:
@@ -238,11 +240,6 @@ class CameraLoop:
             self._is_lossless = _is_lossless(self._in_force)
             # After a refused login, the password may have been changed in the camera instead.
             self._must_reopen |= _differ(before, self._in_force, SOURCE_KEYS) or self._reader.login_refused
-            if self._pipeline and self._in_force.states:
-                from edgesight.pipeline.states import StatesPipeline
-
-                if not isinstance(self._pipeline, StatesPipeline):
-                    self._pipeline = StatesPipeline(self._pipeline, self._in_force, self._models, {})
             if self._pipeline:
                 self._send(None, self._pipeline.configure(self._in_force, self._models))
         if self._pipeline is None and (model := self._predictor.model):

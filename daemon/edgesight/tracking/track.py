@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
-from edgesight.geometry import Box, Point, area, iou, share_inside
+from edgesight.geometry import Box, Point, area, iou, moved, share_inside
 from edgesight.results import Detection
 from edgesight.tracking.kalman import BoxKalmanFilter, edges_touched
 from edgesight.tracking.parameters import TrackerParameters
@@ -208,6 +208,13 @@ class Track:
         else:
             self.kalman.predict(now - self._now)
         self._now = now
+
+    def move(self, shift: Point) -> None:
+        """The whole scene has moved in the picture."""
+        self.kalman.move(shift)
+        self.first_box, self.observed_box, self._resting_box = (
+            moved(box, shift) for box in (self.first_box, self.observed_box, self._resting_box)
+        )
 
     def update(self, observation: Observation) -> None:
         """It has been observed on the present frame."""

@@ -79,8 +79,18 @@ class Tracker:
             track.predict(time, changes.get(track, 1.0), shift)
         self._now = time
 
-    def update(self, observations: Sequence[Observation], coverage: Coverage, time: float) -> TrackerUpdate:
-        """Take in what the model found on the frame at `time`. For one that it skipped, pass NOWHERE."""
+    def move(self, shift: Point) -> None:
+        """A knock has moved the whole scene in the picture."""
+        for track in self.tracks:
+            track.move(shift)
+
+    def update(
+        self, observations: Sequence[Observation], coverage: Coverage, time: float, *, is_turned: bool = False
+    ) -> TrackerUpdate:
+        """Take in what the model found on the frame at `time`. For one that it skipped, pass NOWHERE.
+
+        While the camera `is_turned`, a standing track is never missed.
+        """
         if time != self._now:
             self.predict(time, {})
         observations = without_parts(observations, self._parameters.part_share)
@@ -89,6 +99,8 @@ class Tracker:
         for track in self.tracks:
             if observation := matches.get(track):
                 track.update(observation)
+            elif is_turned and track.id and (track.is_stationary or track.is_hidden):
+                track.checked_at = time
             elif coverage is not NOWHERE and coverage.covers(track.search_box):
                 track.mark_missed()
         started = [track for track in matches if not track.id and self._try_to_confirm(track, time)]
