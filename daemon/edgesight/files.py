@@ -3,13 +3,16 @@
 import hashlib
 import os
 import secrets
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from edgesight.errors import InputError
 from edgesight.limits import describe_size
+
+NOT_OWNER = stat.S_IRWXG | stat.S_IRWXO
 
 
 def state_folder() -> Path:
@@ -44,6 +47,20 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def is_public(path: Path) -> bool:
+    """Whether it is open to every user, as what was stored under a umask of 022 is."""
+    with suppress(OSError):
+        return bool(path.stat().st_mode & stat.S_IRWXO)
+    return False
+
+
+def make_private(path: Path) -> None:
+    """Leave a public file or folder to its owner. Access for a group alone is deliberate, and stays."""
+    if is_public(path):
+        with suppress(OSError):  # it is another user's, or its file system has no modes
+            path.chmod(stat.S_IMODE(path.stat().st_mode) & ~NOT_OWNER)
 
 
 def read_limited(path: Path, limit: int) -> bytes:

@@ -13,6 +13,7 @@ import pytest
 import tomli_w
 
 from edgesight import limits
+from edgesight.cameras.privacy import Masks
 from edgesight.config.edits import Target, problems_of, read_edits, write_edits
 from edgesight.config.loading import config_from_table, load_config
 from edgesight.config.taught import parse_taught
@@ -79,7 +80,7 @@ def test_examples_of_format_1_are_read_and_a_damaged_model_is_passed_over(config
         still_life(folder / file)
     (folder / "model-0.tflite").write_bytes(b"half a model")
     config = load_checked(config_with())
-    examples = Examples(config.taught[Target("porch", "states", "garage")], tmp_path / "state")
+    examples = Examples(config.taught[Target("porch", "states", "garage")], tmp_path / "state", Masks())
     assert [each.label for each in examples.in_use()] == ["open", "closed"]
     assert (len(examples.all()), config.cameras["porch"].states, problems_of(config)) == (3, {}, [])
 

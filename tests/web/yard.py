@@ -50,7 +50,7 @@ class Yard(ExitStack):
         self.camera, self.port = Camera(), free_port()
         self.url, self.state_dir = f"http://127.0.0.1:{self.port}/", folder / "state"
         source = self.enter_context(serving(self.camera))
-        broker = self.enter_context(Broker())
+        self.broker = broker = self.enter_context(Broker())
         self.subscriber = self.enter_context(Subscriber(broker.port))
         self.tables = tables | {
             "models": {"colours": model, **tables.get("models", {})},

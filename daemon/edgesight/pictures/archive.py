@@ -3,16 +3,18 @@
 import logging
 import threading
 from collections import defaultdict, deque
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
 
 from edgesight import limits
 from edgesight.cameras.frame import Frame, Picture
-from edgesight.config.schema import Config
-from edgesight.errors import EdgesightError
-from edgesight.geometry import shrunk
-from edgesight.pictures.folder import PictureFolder, crop_name, is_own_name, new_name
+from edgesight.cameras.privacy import Masks, masks_on, pinned, whole_pixels
+from edgesight.config.schema import CameraConfig, Config
+from edgesight.errors import EdgesightError, InputError
+from edgesight.geometry import WHOLE, shrunk
+from edgesight.pictures.folder import PictureFolder, crop_name, is_crop, is_own_name, may_be_of, new_name
+from edgesight.pictures.stamps import Stamp, stamp_of, stamped
 from edgesight.pipeline.refine import square_around
 from edgesight.pipeline.snapshots import MAX_SIDE, encode_jpeg, event_jpeg
 from edgesight.results import Event, Report
@@ -25,8 +27,13 @@ CLOSE_SECONDS = 1.0
 RESERVE_BYTES, RESERVE_BYTES_PER_EVENT = 16 * limits.MIB, 600  # of the disk, for the outbox
 
 
+class Withheld(InputError):
+    """A saved picture's camera has left the config, so nothing says what its masks are."""
+
+
 class _Job(NamedTuple):
     name: str
+    camera: str
     picture: Picture
     event: Event
 
@@ -86,13 +93,16 @@ class PictureArchive:
             del sightings[track]
         return replace(report, events=tuple(events)) if events else report
 
-    def find(self, name: str, timeout: float) -> Path | None:
-        """The file that an event named, once it is written."""
+    def read(self, name: str, cameras: Mapping[str, CameraConfig], timeout: float) -> bytes | None:
+        """The JPEG that an event named, once it is written, under the masks of `cameras`. Raises Withheld."""
         with self._changed:
             self._changed.wait_for(
                 lambda: all(name not in (j.name, crop_name(j.name)) for j in self._jobs), timeout
             )
-        return self._root / name if is_own_name(name) else None
+        try:
+            return _masked(name, (self._root / name).read_bytes(), cameras) if is_own_name(name) else None
+        except OSError:
+            return None
 
     def stats(self) -> PictureStats:
         """The pictures' part of `stats`."""
@@ -117,13 +127,13 @@ class PictureArchive:
             if self._is_closed or not self._changed.wait_for(has_room, None if wait else 0):
                 self._dropped += 1
                 return None
-            self._jobs.append(
-                job := _Job(new_name(event.time, camera, event.state or "", event.label), picture, event)
-            )
+            name = new_name(event.time, camera, event.state or "", event.label)
+            self._jobs.append(_Job(name, camera, picture, event))
             self._changed.notify_all()
-        return None if self._problem else self._prefix + job.name  # it is tried, but can't be promised
+        return None if self._problem else self._prefix + name  # it is tried, but can't be promised
 
     def _run(self) -> None:
+        self._folder.make_private()
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._jobs or self._is_closed)
@@ -135,11 +145,13 @@ class PictureArchive:
                 self._changed.notify_all()
 
     def _save(self, job: _Job) -> None:
-        name, picture, event = job
+        name, picture, event = job.name, pinned(job.picture), job.event
+        stamp = Stamp(job.camera, WHOLE, masks_on(picture))
         window = square_around(event.box, picture) if event.track else event.box  # as a taught model sees it
         try:
             crop = encode_jpeg(picture.rgb(shrunk(picture.size_of(window), MAX_SIDE), window), quality=90)
-            self._folder.save({name: event_jpeg(picture, event), crop_name(name): crop})
+            crop = stamped(crop, stamp._replace(shown=whole_pixels(window, picture)))
+            self._folder.save({name: stamped(event_jpeg(picture, event), stamp), crop_name(name): crop})
         except Exception as error:  # whatever it was, later events still need this thread
             problem = f"pictures can't be saved: {error}"
             if not self._problem:
@@ -147,3 +159,20 @@ class PictureArchive:
             self._problem, self._dropped = problem, self._dropped + 1
         else:
             self._problem, self._saved = None, self._saved + 1
+
+
+def _masked(name: str, jpeg: bytes, cameras: Mapping[str, CameraConfig]) -> bytes:
+    """The file's own bytes, unless it lacks a mask."""
+    from edgesight.cameras.stills import decode_still
+
+    stamp = stamp_of(jpeg) or Stamp(None, None if is_crop(name) else WHOLE)
+    in_force = [
+        Masks.of(config)
+        for camera, config in cameras.items()
+        if (camera == stamp.camera if stamp.camera else may_be_of(name, camera))
+    ]
+    if not in_force:
+        raise Withheld("Its camera is no longer in the config, so its privacy masks are unknown.")
+    if not stamp.lacks(in_force):
+        return jpeg
+    return encode_jpeg(stamp.cover(decode_still(jpeg), in_force).rgb(), quality=90)

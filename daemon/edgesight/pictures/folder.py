@@ -11,9 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from edgesight.errors import Unavailable
+from edgesight.files import is_public, make_private
 from edgesight.limits import describe_size
 
-# Format 1: <UTC date>/<time>-<words>-<random><checksum of all before it>[-crop].jpg. The checksum is how its
+# A name is <UTC date>/<time>-<words>-<random><checksum of all before it>[-crop].jpg. The checksum is how its
 # own files are told from the user's, with no index to keep.
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _NAME = re.compile(r"(\d{4}-\d\d-\d\d/\d{9}-[a-z0-9-]*-[0-9a-f]{4})([0-9a-f]{8})(-crop)?\.jpg")
@@ -23,10 +24,23 @@ LATEST_FILES = 1000  # go last whatever their names say, as the clock may have b
 
 def new_name(moment: float, *words: str) -> str:
     """A path within the folder, which sorts by time."""
-    readable = re.sub(r"[^a-z0-9]+", "-", " ".join(words).lower())[:64].strip("-")
     clock = time.strftime("%Y-%m-%d/%H%M%S", time.gmtime(moment)) + f"{int(moment % 1 * 1000):03}"
-    stem = f"{clock}-{readable}-{secrets.token_hex(2)}"
+    stem = f"{clock}-{_readable(*words)}-{secrets.token_hex(2)}"
     return f"{stem}{zlib.crc32(stem.encode()):08x}.jpg"
+
+
+def _readable(*words: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", " ".join(words).lower())[:64].strip("-")
+
+
+def may_be_of(name: str, camera: str) -> bool:
+    """Whether a picture's name begins with this camera's. It can fit several, such as yard and yard-2."""
+    return not (start := _readable(camera)) or name.partition("/")[2][10:].startswith(f"{start}-")
+
+
+def is_crop(name: str) -> bool:
+    """Whether `crop_name` made it."""
+    return name.endswith("-crop.jpg")
 
 
 def crop_name(name: str) -> str:
@@ -65,6 +79,13 @@ class PictureFolder:
         except OSError as error:
             self._counted_at = None
             raise Unavailable(f"{error.filename or self._path}: {error.strerror}") from None
+
+    def make_private(self) -> None:
+        """Close the days that were saved readable by every user. The folder itself may be a shared one."""
+        with suppress(OSError):
+            for day in self._days():
+                if is_public(self._path / day) and self._names_in(day):
+                    make_private(self._path / day)
 
     def _make_room(self, needed: int) -> None:
         if needed > self._capacity:

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from edgesight.cameras.frame import Frame, Picture
+from edgesight.cameras.privacy import masks_on, pinned
 from edgesight.geometry import Point, Polygon, shrunk
 from edgesight.results import (
     SNAPSHOT_EVENTS,
@@ -208,8 +209,10 @@ def _detection_of(track: Track) -> Detection:
 
 def _render(picture: Picture, detection: Detection) -> list[Snapshot]:
     assert detection.track
+    picture = pinned(picture)
     try:
-        return [Snapshot(detection.track, detection.label, _annotated(picture, detection))]
+        jpeg = _annotated(picture, detection)
+        return [Snapshot(detection.track, detection.label, jpeg, masks=masks_on(picture).polygons)]
     except Exception:  # whatever it was, the event must not wait for its picture
         log.exception("track %s gets no snapshot", detection.track)
         return []

@@ -24,6 +24,9 @@ class DaemonView(Protocol):
     def is_stalled(self) -> bool:
         """One of the daemon's own loops is stuck."""
 
+    def is_enabled(self, camera: str) -> bool:
+        """The camera is in the config, and switched on."""
+
     def outliner(self) -> Predictor | None:
         """The model that outlines what is clicked, if there is one."""
 

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from edgesight import limits
 from edgesight.cameras.frame import Picture
-from edgesight.cameras.sources.files import read_picture
+from edgesight.cameras.privacy import Masks, masks_on, pinned
 from edgesight.config.taught import TaughtState
 from edgesight.errors import InputError, Unavailable
 from edgesight.files import read_limited, write_atomically
-from edgesight.geometry import shrunk
+from edgesight.geometry import WHOLE, shrunk
+from edgesight.pictures.stamps import Stamp, stamp_of, stamped
 from edgesight.pipeline.snapshots import encode_jpeg
 
 # Format 1: this file lists the examples. Each is a JPEG of the whole frame, so that the box can be moved.
@@ -32,8 +33,9 @@ class Example(NamedTuple):
 class Examples:
     """Callers that change them take turns. Each method raises InputError if the list is damaged."""
 
-    def __init__(self, state: TaughtState, state_dir: Path) -> None:
-        self.state, self.folder = state, state.folder(state_dir)
+    def __init__(self, state: TaughtState, state_dir: Path, masks: Masks) -> None:
+        """`masks` are those in force on the state's camera."""
+        self.state, self.folder, self._masks = state, state.folder(state_dir), masks
 
     def all(self) -> list[Example]:
         """Oldest first."""
@@ -59,7 +61,10 @@ class Examples:
 
     def model_path(self, examples: list[Example]) -> Path:
         """Its name tells what it was trained on, so an outdated model is known after a restart too."""
-        digest = hashlib.sha256(json.dumps([self.state.box, examples]).encode()).hexdigest()
+        inputs: list[object] = [self.state.box, examples]
+        if self._masks.polygons:
+            inputs.append(self._masks)
+        digest = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
         return self.folder / f"model-{digest[:12]}.tflite"
 
     def add(self, label: str, picture: Picture) -> None:
@@ -70,8 +75,9 @@ class Examples:
         if len(examples) >= limits.PAGE_EXAMPLES:
             raise InputError(f"a state has at most {limits.PAGE_EXAMPLES} examples; remove some first")
         example = Example(f"{secrets.token_hex(6)}.jpg", label)
-        pixels = picture.rgb(shrunk((picture.width, picture.height), FRAME_SIDE))
-        self._write(example.file, encode_jpeg(pixels, quality=QUALITY))
+        picture = pinned(picture)
+        jpeg = encode_jpeg(picture.rgb(shrunk((picture.width, picture.height), FRAME_SIDE)), quality=QUALITY)
+        self._write(example.file, stamped(jpeg, Stamp(None, WHOLE, masks_on(picture))))
         try:
             self._write_index([*examples, example])
         except Unavailable:
@@ -83,11 +89,23 @@ class Examples:
         if any(each.file == file for each in self.all()):
             (self.folder / file).unlink(missing_ok=True)
 
-    def crop(self, file: str, longest_side: int) -> bytes:
-        """A JPEG of the state's box in one example."""
+    def crop(self, file: str, longest_side: int, *, for_training: bool = False) -> bytes:
+        """A JPEG of the state's box in one example, under the masks.
+
+        An example with no stamp doesn't say how its camera was turned, so it is shown masked in every way.
+        Training takes it to be turned as the camera is now, as the box does.
+        """
+        from edgesight.cameras.stills import decode_still
+
         if not _FILE_NAME.fullmatch(file):
             raise InputError("no such example")
-        picture, box = read_picture(self.folder / file), self.state.box
+        jpeg = read_limited(self.folder / file, limits.PICTURE_BYTES)
+        assumed = Masks(orientation=self._masks.orientation if for_training else None)
+        stamp = stamp_of(jpeg) or Stamp(None, WHOLE, assumed)
+        try:
+            picture, box = stamp.cover(decode_still(jpeg), [self._masks]), self.state.box
+        except InputError as error:
+            raise InputError(f"{self.folder / file}: {error}") from None
         return encode_jpeg(picture.rgb(shrunk(picture.size_of(box), longest_side), box), quality=95)
 
     def _write_index(self, examples: list[Example]) -> None:

@@ -5,21 +5,20 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from edgesight import limits
 from edgesight.cameras.frame import Picture
+from edgesight.cameras.privacy import cut_out
 from edgesight.errors import InputError
 from edgesight.files import read_limited, write_atomically
 from edgesight.geometry import Box, centre, span_around
 from edgesight.pipeline.snapshots import encode_jpeg
 from edgesight.results import Event, to_plain
-from edgesight.tensors import Array
 
 log = logging.getLogger(__name__)
 
@@ -38,15 +37,15 @@ REQUIRED = {"serial": int, "camera": str, "type": str, "label": str, "time": int
 
 @dataclass
 class Cutout:
-    """An event's thumbnail, encoded when first asked for."""
+    """An event's thumbnail, encoded when asked for."""
 
     serial: int
     subject: tuple[str, str | None, str | None]  # its camera, and its track or its state
-    pixels: Array
+    picture: Picture
 
-    @cached_property
+    @property
     def jpeg(self) -> bytes:
-        return encode_jpeg(self.pixels)
+        return encode_jpeg(self.picture.rgb())
 
 
 class RecentEvents:
@@ -79,17 +78,23 @@ class RecentEvents:
             self._serial = max([self._serial, *known]) + 1  # the clock may have been set back
             self._file = _HistoryFile(path, self._entries) if path else None
 
+    def keep_thumbnails_of(self, cameras: Collection[str]) -> None:
+        """Forget those of any other camera, since no mask can be set for it any more."""
+        with self._lock:
+            kept = (cutout for cutout in self._cutouts if cutout.subject[0] in cameras)
+            self._cutouts = deque(kept, maxlen=limits.WEB_THUMBNAILS)
+
     def add(self, camera: str, picture: Picture | None, events: Sequence[Event]) -> None:
         """Waits for no disk."""
         for index, event in enumerate(events):
             is_shown = event.type not in LATE_EVENTS and len(events) - index <= limits.WEB_THUMBNAILS
-            pixels = _cut_out(picture, event.box) if picture and is_shown else None
+            thumbnail = _thumbnail(picture, event.box) if picture and is_shown else None
             brief = replace(event, classes=event.classes and event.classes[:1], segments=None, poses=None)
             subject = camera, event.track, event.state
             with self._lock:
                 self._serial += 1
-                if pixels is not None:
-                    self._cutouts.append(Cutout(self._serial, subject, pixels))
+                if thumbnail:
+                    self._cutouts.append(Cutout(self._serial, subject, thumbnail))
                 snapshot = next((c.serial for c in reversed(self._cutouts) if c.subject == subject), None)
                 entry = to_plain(brief) | {"serial": self._serial, "camera": camera, "snapshot": snapshot}
                 self._entries.append(entry)
@@ -175,7 +180,7 @@ def _read(path: Path) -> list[Entry]:
     return entries
 
 
-def _cut_out(picture: Picture, box: Box) -> Array:
+def _thumbnail(picture: Picture, box: Box) -> Picture:
     """A square around the box, moved or narrowed to stay on the picture."""
     side = max(MARGIN * max(picture.size_of(box)), CUTOUT_SIDE / 2)
     x, y = centre(box)
@@ -183,4 +188,4 @@ def _cut_out(picture: Picture, box: Box) -> Array:
     width, height = picture.size_of((x0, y0, x1, y1))
     zoom = CUTOUT_SIDE / max(width, height)
     size = max(round(width * zoom), 1), max(round(height * zoom), 1)
-    return picture.rgb(size, (x0, y0, x1, y1)).copy()  # a view would keep its whole frame alive
+    return cut_out(picture, size, (x0, y0, x1, y1))

@@ -5,11 +5,12 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from edgesight import limits
 from edgesight.cameras.frame import Picture
+from edgesight.cameras.privacy import pinned
 from edgesight.geometry import Box, centre, shrunk
 from edgesight.pipeline.snapshots import encode_jpeg
 from edgesight.results import Dropped, Place, Report, Result, to_json
@@ -24,6 +25,7 @@ class View:
     """A camera's newest picture, with what to draw on it."""
 
     serial: int
+    camera: str
     picture: Picture
     result: Result | None  # the latest, which may be older than the picture if nothing has moved
     motion: tuple[Box, ...]
@@ -31,7 +33,7 @@ class View:
     near_misses: tuple[Dropped, ...]
     counts: Mapping[Place, int] | None  # None until the camera next reports them
     _made: float = field(default_factory=time.monotonic)
-    _jpegs: dict[int, bytes] = field(default_factory=dict)
+    _jpegs: dict[tuple[Picture, int], bytes] = field(default_factory=dict)
     _encoding: threading.Lock = field(default_factory=threading.Lock)
 
     @property
@@ -42,10 +44,11 @@ class View:
     def jpeg(self, longest_side: int) -> bytes:
         """Encoded when first asked for, and once for all viewers."""
         with self._encoding:
-            if longest_side not in self._jpegs:
-                size = shrunk((self.picture.width, self.picture.height), longest_side)
-                self._jpegs[longest_side] = encode_jpeg(self.picture.rgb(size))
-            return self._jpegs[longest_side]
+            picture = pinned(self.picture)
+            if (key := (picture, longest_side)) not in self._jpegs:
+                size = shrunk((picture.width, picture.height), longest_side)
+                self._jpegs[key] = encode_jpeg(picture.rgb(size))
+            return self._jpegs[key]
 
     def packet(self, **extras: object) -> bytes:
         """A line of JSON and then the JPEG, so that boxes can't drift from their picture."""
@@ -63,9 +66,10 @@ class View:
 
 
 class LiveViews:
-    """The newest view of each camera, which viewers can wait on."""
+    """The newest view of each camera, which viewers can wait on. One that is switched off has none."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_enabled: Callable[[str], bool]) -> None:
+        self._is_enabled = is_enabled
         self._views: dict[str, View] = {}
         self._counts: dict[str, Mapping[Place, int]] = {}  # a reload changes them with no picture
         self._serials = itertools.count(time.time_ns() // 1000)  # a page outlives a restart
@@ -82,6 +86,7 @@ class LiveViews:
             if picture:
                 self._views[camera] = View(
                     serial=next(self._serials),
+                    camera=camera,
                     picture=picture,
                     result=report.result or (before.result if before else None),
                     motion=report.motion,
@@ -94,7 +99,7 @@ class LiveViews:
     def newest(self, camera: str) -> View | None:
         """A camera's latest view, without waiting."""
         with self._changed:
-            return self._views.get(camera)
+            return self._views.get(camera) if self._is_enabled(camera) else None
 
     def is_watched(self, camera: str) -> bool:
         """Whether a viewer has lately asked for its next view."""
@@ -104,7 +109,7 @@ class LiveViews:
         """The newest view as soon as it isn't `serial`, or None if that takes too long."""
 
         def other() -> View | None:
-            view = self._views.get(camera)
+            view = self.newest(camera)
             return view if view and view.serial != serial else None
 
         with self._changed:

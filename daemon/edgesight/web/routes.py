@@ -2,7 +2,6 @@
 
 import re
 import threading
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from wsgiref.types import WSGIApplication
@@ -12,10 +11,12 @@ from falcon import Request, Response
 
 from edgesight import limits
 from edgesight.cameras.frame import Picture
+from edgesight.cameras.privacy import pinned
 from edgesight.config.schema import CameraConfig, WebConfig
 from edgesight.errors import EdgesightError, InputError
 from edgesight.geometry import Box, Point
 from edgesight.models.catalogue import word_model
+from edgesight.pictures.archive import Withheld
 from edgesight.redaction import redact
 from edgesight.results import to_plain
 from edgesight.web.access import AccessControl
@@ -146,11 +147,13 @@ class _SavedPictures:
 
     def on_get(self, req: Request, resp: Response, name: str) -> None:
         archive = self._daemon.pictures
-        with suppress(OSError):
-            if path := archive and archive.find(name, WAIT_SECONDS):
-                resp.content_type, resp.data = falcon.MEDIA_JPEG, path.read_bytes()
-                return
-        raise falcon.HTTPNotFound(description="No such picture. The oldest are deleted to make room.")
+        try:
+            jpeg = archive.read(name, self._daemon.config.cameras, WAIT_SECONDS) if archive else None
+        except Withheld as error:
+            raise falcon.HTTPForbidden(description=f"{error} The file is still in its folder.") from None
+        if jpeg is None:
+            raise falcon.HTTPNotFound(description="No such picture. The oldest are deleted to make room.")
+        resp.content_type, resp.data = falcon.MEDIA_JPEG, jpeg
 
 
 class _Outlines:
@@ -177,7 +180,7 @@ class _Outlines:
 
     def _picture(self, req: Request) -> Picture:
         self._questions.outliner()  # without one no picture is kept, and that is the cause to give
-        return _shown_view(req, self._shown).picture
+        return pinned(_shown_view(req, self._shown).picture)  # the model caches a picture's features
 
 
 class _Edits:
@@ -204,7 +207,10 @@ class _Examples:
         with self._lock:
             match _body(req):
                 case {"camera": str(camera), "name": str(name), "label": str(label)}:
-                    self._trainer.examples_of(camera, name).add(label, _shown_view(req, self._shown).picture)
+                    examples, view = self._trainer.examples_of(camera, name), _shown_view(req, self._shown)
+                    if view.camera != camera:  # it would be kept under the wrong camera's masks
+                        raise InputError(f"that picture is from {view.camera}, not from {camera}")
+                    examples.add(label, view.picture)
                 case {"camera": str(camera), "name": str(name), "remove": str(file)}:
                     self._trainer.examples_of(camera, name).remove(file)
                 case _:

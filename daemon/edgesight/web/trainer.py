@@ -6,7 +6,9 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from edgesight.cameras.privacy import Masks
 from edgesight.config.edits import Target, taught_of
+from edgesight.config.schema import Config
 from edgesight.config.taught import MODEL_FILES
 from edgesight.errors import EdgesightError, InputError
 from edgesight.files import checksum_path, record_checksum, verified_checksum
@@ -33,12 +35,12 @@ class Trainer:
     def examples_of(self, camera: str, name: str) -> Examples:
         """Raises InputError."""
         config = self._daemon.config
-        if (state := taught_of(config).get(Target(camera, "states", name))) is None:
+        if (target := Target(camera, "states", name)) not in taught_of(config):
             raise InputError(f"{name} is not a state that is taught on this page")
-        return Examples(state, config.device.state_dir)
+        return _examples(config, target)
 
     def wake(self) -> None:
-        """Examples, a box or the classes may have changed."""
+        """Examples, a box, the classes or a privacy mask may have changed."""
         config = self._daemon.config
         with self._lock:
             if self._thread is None and config.web and config.web.edit and taught_of(config):
@@ -54,9 +56,10 @@ class Trainer:
     def described(self) -> list[dict[str, Any]]:
         """Each taught state's examples, and how far its model is."""
         config, described = self._daemon.config, []
-        running = {model.path for model in config.models.values()}
-        for target, state in taught_of(config).items():
-            examples = Examples(state, config.device.state_dir)
+        running = {model.path for model in config.models.values() if model.path}
+        folders = {path.parent for path in running}
+        for target in taught_of(config):
+            examples = _examples(config, target)
             entry: dict[str, Any] = {"camera": target.camera, "name": target.name, "examples": []}
             try:
                 in_use, entry["examples"] = examples.in_use(), [each._asdict() for each in examples.all()]
@@ -65,7 +68,9 @@ class Trainer:
             else:
                 path = examples.model_path(in_use)
                 entry |= self._outcomes.get(path, {})
-                entry["stage"] = "ready" if path in running else "training" if in_use else "untaught"
+                # Without `edit` nothing is trained, so a model from before a new mask stays in use.
+                is_ready = path in running or (self._thread is None and examples.folder in folders)
+                entry["stage"] = "ready" if is_ready else "training" if in_use else "untaught"
             described.append(entry)
         return described
 
@@ -77,9 +82,9 @@ class Trainer:
                 return
             self._due.clear()
             config, has_failed = self._daemon.config, False
-            for target, state in taught_of(config).items():
+            for target in taught_of(config):
                 try:
-                    self._update(Examples(state, config.device.state_dir))
+                    self._update(_examples(config, target))
                 except Exception as error:  # whatever it was, the other states still need this thread
                     is_expected = isinstance(error, EdgesightError | OSError)
                     log.error("%s can't be trained: %s", target, error, exc_info=not is_expected)
@@ -111,8 +116,13 @@ class Trainer:
         with tempfile.TemporaryDirectory(prefix="edgesight-examples-") as folder:
             for file, label in in_use:
                 Path(folder, label).mkdir(exist_ok=True)
-                Path(folder, label, file).write_bytes(examples.crop(file, CROP_SIDE))
+                Path(folder, label, file).write_bytes(examples.crop(file, CROP_SIDE, for_training=True))
             evaluation = teach(Path(folder), path, config=self._daemon.config)
         record_checksum(path)
         suspects = {suspect.path.name: suspect.label for suspect in evaluation.suspects}
         return {"accuracy": evaluation.accuracy, "warnings": evaluation.warnings, "suspects": suspects}
+
+
+def _examples(config: Config, target: Target) -> Examples:
+    masks = Masks.of(config.cameras[target.camera])
+    return Examples(taught_of(config)[target], config.device.state_dir, masks)
