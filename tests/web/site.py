@@ -45,12 +45,13 @@ class Site:
         self.camera_stats = CAMERA
         self.model_stats = ModelStats(backend="xnnpack", reason="the fastest", latency_ms=8, inferences=12)
         self.stalled = False
+        self.enabled = True
         self.promptable = None
         self.start()
 
     def start(self):
         self.server = WebServer(self.config.web, self)
-        self.server.start()
+        self.server.listen()
 
     pictures = None
 
@@ -69,6 +70,9 @@ class Site:
 
     def is_stalled(self):
         return self.stalled
+
+    def is_enabled(self, camera):
+        return self.enabled
 
     def line_totals(self, camera):
         return {"gate": {"left_to_right": 3, "right_to_left": 4}}

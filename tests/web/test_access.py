@@ -70,21 +70,23 @@ def test_a_configured_user_name_is_required(make_site):
 
 def test_only_addresses_and_the_devices_own_names_are_answered(make_site, monkeypatch):
     monkeypatch.setattr(socket, "gethostname", lambda: "Shed")
-    site = make_site(hosts=("Cams.example",))
+    site = make_site(hosts=("Cams.example",), password=Secret(PASSWORD))
     ours = ["192.0.2.7:8080", "[2001:db8::7]:80", "localhost", "shed", "SHED.local.:8080", "cams.example"]
     others = ["other.example", "shed.other.example", "127.0.0.1.other.example", "other.local", "[", ""]
-    answers = {host: site.ask("api/state", headers={"Host": host}).status_code for host in ours + others}
+    answers = {
+        host: site.ask("api/state", headers={"Host": host}, auth=LOGIN).status_code for host in ours + others
+    }
     assert answers == dict.fromkeys(ours, 200) | dict.fromkeys(others, 403)
 
 
 def test_other_sites_are_refused_on_every_route(make_site):
-    site = make_site(hosts=("cams.example",))
+    site = make_site(hosts=("cams.example",), password=Secret(PASSWORD))
     foreign = [{"Origin": origin} for origin in ("https://other.example", "http://127.0.0.1:1", "null")]
     foreign += [{"Sec-Fetch-Site": "cross-site"}, {"Sec-Fetch-Site": "same-site"}]
     for path, method in every_route(site):
-        assert {site.ask(path, method, headers=headers).status_code for headers in foreign} == {403}
+        assert {site.ask(path, method, headers=each, auth=LOGIN).status_code for each in foreign} == {403}
         for origin in (site.url.rstrip("/"), "https://cams.example"):
-            answer = site.ask(path, method, headers={"Origin": origin})
+            answer = site.ask(path, method, headers={"Origin": origin}, auth=LOGIN)
             assert answer.status_code == 200
             assert answer.headers["Cross-Origin-Resource-Policy"] == "same-origin"
             assert "frame-ancestors 'none'" in answer.headers["Content-Security-Policy"]
@@ -120,7 +122,7 @@ def test_only_the_pages_own_files_are_served(site):
         ({"listen": "0.0.0.0:80", "password": ""}, "password"),
         ({"username": "ann"}, "password_file"),
         ({"username": "a:b", "password": "long enough"}, "username"),
-        ({"hosts": ["https://cams.example"]}, "hosts"),
+        ({"hosts": ["https://cams.example"], "password": "long enough"}, "hosts"),
     ],
 )
 def test_unsafe_or_unusable_settings_are_refused(web, key, tmp_path):

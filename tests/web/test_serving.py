@@ -4,7 +4,7 @@ import select
 import shutil
 import socket
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +17,6 @@ from edgesight import limits
 from edgesight.cameras.frame import RgbPicture
 from edgesight.cameras.stills import decode_still
 from edgesight.config.schema import CameraConfig, DeviceConfig, PicturesConfig
-from edgesight.errors import EdgesightError
 from edgesight.results import Report
 from edgesight.web import live, routes
 from edgesight.web.server import WebServer
@@ -203,6 +202,9 @@ def test_closing_frees_viewers_threads_and_the_port(make_site, monkeypatch):
     assert site.ask("healthz").ok
 
 
-def test_a_port_in_use_is_one_clear_error(site):
-    with pytest.raises(EdgesightError, match=r"web\.listen: .* Address already in use"):
-        WebServer(site.config.web, site).start()
+def test_a_port_in_use_is_logged_once_however_often_it_is_tried(site, caplog):
+    with closing(WebServer(site.config.web, site)) as second:
+        second.listen()
+        second.listen()
+        assert not second.stats().listening
+    assert caplog.text.count("Address already in use") == 1

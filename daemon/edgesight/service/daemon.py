@@ -14,11 +14,12 @@ from edgesight import __version__
 from edgesight.boards import system
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.frame_queue import Ended
+from edgesight.cameras.privacy import Gate, Masks
 from edgesight.cameras.reader import Progress
-from edgesight.config.edits import original_of, problems_of
+from edgesight.config.edits import edits_path, original_of, problems_of
 from edgesight.config.schema import Config
 from edgesight.errors import InputError, Unavailable
-from edgesight.files import file_fingerprint
+from edgesight.files import file_fingerprint, make_private
 from edgesight.inference.predictor import Predictor
 from edgesight.inference.tpus import TpuAllocator
 from edgesight.models.catalogue import is_promptable
@@ -34,6 +35,7 @@ from edgesight.stats import (
     ModelStats,
     MqttStats,
     OutboxStats,
+    PageStats,
     PictureStats,
     Stats,
     assess,
@@ -54,6 +56,7 @@ class ModelKey(NamedTuple):
 
 CAMERA_STOP_SECONDS = 0.5
 APPLY_SECONDS = 10.0
+PAGE_FILES = ("taught", "recent-events.jsonl")  # in `state_dir`, beside the edits
 
 
 class ModelRegistry:
@@ -143,6 +146,8 @@ class Daemon:
         self.refused_reload: str | None = None  # why the config that runs isn't the one in the file
         self._leaving: list[CameraLoop] = []  # stopped by a reload, and perhaps not ended yet
         self._progress: defaultdict[str, Progress] = defaultdict(Progress)  # it outlasts a reload
+        self._gates: dict[str, Gate] = {}  # so does each of these, since held frames refer to it
+        self._set_masks(config)
         self.pictures: PictureArchive | None = None
         self._server: ModelServer | None = None
         self._web: WebServer | None = None
@@ -156,6 +161,7 @@ class Daemon:
 
     def retire(self, config: Config, *, reread_files: bool = True) -> None:
         """A reload's first half: stop what can't change in place. `adopt` follows once it `has_retired`."""
+        self._set_masks(config)  # first, for the frame in hand and the last pictures of the cameras that stop
         outdated = self.models.outdated_by(config, reread_files=reread_files)
         moving = self._moves_broker(config)
         leaving = {
@@ -211,6 +217,15 @@ class Daemon:
         """One of our own loops is stuck. An absent camera, accelerator or broker doesn't count."""
         return self.publisher.stalled or any(loop.stalled for loop in self._loops)
 
+    def is_enabled(self, camera: str) -> bool:
+        """The camera is in the config, and switched on."""
+        return camera in self.config.cameras and self.publisher.is_enabled(camera)
+
+    def retry_page(self) -> None:
+        """Try again for the page's port, if it couldn't be had."""
+        if self._web:
+            self._web.listen()
+
     def outliner(self) -> Predictor | None:
         """The model that outlines what is clicked on the page."""
         return next((model for model in self.models.by_name.values() if is_promptable(model.settings)), None)
@@ -242,12 +257,13 @@ class Daemon:
             mqtt=mqtt,
             outbox=outbox,
             pictures=pictures,
+            page=self._page_stats(),
             refused_reload=self._config_problem,
         )
 
     def health(self) -> Health:
         """That part of `stats` alone, which costs far less."""
-        return assess(*self._part_stats(), self._config_problem)
+        return assess(*self._part_stats(), self._config_problem, self._page_stats())
 
     @property
     def _config_problem(self) -> str | None:
@@ -259,6 +275,9 @@ class Daemon:
         cameras = {name: loop.stats() for name, loop in self.cameras.items()}
         publisher, pictures = self.publisher, archive.stats() if (archive := self.pictures) else None
         return cameras, self.model_stats(), publisher.mqtt_stats(), publisher.outbox_stats(), pictures
+
+    def _page_stats(self) -> PageStats | None:
+        return web.stats() if (web := self._web) else None
 
     def model_stats(self) -> dict[str, ModelStats]:
         """Each running model's part of `stats`."""
@@ -275,7 +294,14 @@ class Daemon:
     def _moves_broker(self, config: Config) -> bool:
         return (config.mqtt, config.device) != (self.config.mqtt, self.config.device)
 
+    def _set_masks(self, config: Config) -> None:
+        for name, camera in config.cameras.items():
+            masks = Masks.of(camera)
+            self._gates.setdefault(name, Gate(masks)).masks = masks
+
     def _start_missing(self) -> None:
+        for path in (edits_path(self.config), *(self.config.device.state_dir / each for each in PAGE_FILES)):
+            make_private(path)  # an earlier release stored them under the user's umask
         self.models.open_missing(self.config)
         if self.pictures is None and self.config.pictures:
             from edgesight.pictures.archive import PictureArchive
@@ -303,6 +329,7 @@ class Daemon:
             self._progress[name],
             self._archive,
             self._is_watched,
+            self._gates[name],
         )
         loop.start()
         return loop
@@ -311,11 +338,10 @@ class Daemon:
         if self._web is None and self.config.web:
             from edgesight.web.server import WebServer
 
-            web = WebServer(self.config.web, self)
-            web.start()
-            self._web = web
+            self._web = WebServer(self.config.web, self)
         if self._web:
             self._web.configure(self.config)
+            self._web.listen()
 
     def _archive(self, camera: str, frame: Frame | None, report: Report, wait: bool) -> Report:
         return archive.add(camera, frame, report, wait=wait) if (archive := self.pictures) else report

@@ -1,6 +1,7 @@
 """The main thread: signals, reloads, the watchdog, and the end of a run."""
 
 import logging
+import os
 import signal
 import threading
 import time
@@ -12,6 +13,7 @@ from edgesight import __version__
 from edgesight.config.edits import with_saved_edits
 from edgesight.config.schema import Config
 from edgesight.errors import EdgesightError
+from edgesight.files import NOT_OWNER
 from edgesight.memory import release_free_memory, release_library_pages
 from edgesight.redaction import redact
 from edgesight.service import systemd
@@ -45,6 +47,7 @@ class Service:
 
     def run(self) -> None:
         """Until it is stopped, or every source has ended."""
+        os.umask(NOT_OWNER)  # all that the daemon and its workers store is private
         daemon = Daemon(self._load())
         try:
             daemon.start()
@@ -82,6 +85,7 @@ class Service:
             self._report(daemon)
 
     def _report(self, daemon: Daemon) -> None:
+        daemon.retry_page()
         for loop in daemon.cameras.values():
             loop.update_status()
         now, status = time.monotonic(), status_line(daemon)
@@ -144,7 +148,7 @@ class Service:
             applied.set_result(None)
 
     def _roll_back(self, daemon: Daemon, error: EdgesightError) -> None:
-        """Some faults, such as an op that the runtime lacks or a port in use, show only once in place."""
+        """Some faults, such as an op that the runtime lacks, show only once in place."""
         if self._fallback is None:
             raise error
         if error is daemon.models.fatal and self._fallback == daemon.config:  # as when its file was replaced

@@ -16,6 +16,7 @@ from edgesight.cameras.frame import Frame
 from edgesight.config.schema import Config, WebConfig, parse_listen
 from edgesight.errors import EdgesightError
 from edgesight.results import Report
+from edgesight.stats import PageStats
 from edgesight.web.daemon_view import DaemonView
 from edgesight.web.history import RecentEvents
 from edgesight.web.live import LiveViews
@@ -37,25 +38,41 @@ class WebServer:
 
     def __init__(self, config: WebConfig, daemon: DaemonView) -> None:
         self._config = config
-        self._views = LiveViews()
+        self._views = LiveViews(daemon.is_enabled)
         self._events = RecentEvents()
         self._trainer = Trainer(daemon)
         self._app = make_app(config, daemon, self._views, self._events, self._trainer)
+        self._listener: HttpListener | None = None
+        self._problem: str | None = None
 
-    def start(self) -> None:
-        """Raises EdgesightError if the port can't be had."""
-        self._listener = HttpListener(self._app, self._config)
-        log.info("the live page listens on %s", self._config.listen)
+    def listen(self) -> None:
+        """Take the port, unless it has it. Call it often: a port that is busy may come free."""
+        if self._listener:
+            return
+        try:
+            self._listener, self._problem = HttpListener(self._app, self._config), None
+        except EdgesightError as error:
+            if str(error) != self._problem:
+                log.error("%s; trying again", error)
+            self._problem = str(error)
+        else:
+            log.info("the live page listens on %s", self._config.listen)
+
+    def stats(self) -> PageStats:
+        """The page's part of `stats`."""
+        return PageStats(listening=self._listener is not None, problem=self._problem)
 
     def configure(self, config: Config) -> None:
         """Follow the tables other than [web]."""
         self._events.keep_in(config.device.state_dir if config.pictures else None)
+        self._events.keep_thumbnails_of(config.cameras)
         self._trainer.wake()
 
     def close(self) -> None:
         """Stop serving and training."""
         self._views.close()
-        self._listener.close()
+        if self._listener:
+            self._listener.close()
         self._trainer.close()
         self._events.keep_in(None)
 
