@@ -80,11 +80,19 @@ class PictureStats:
     problem: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class PageStats:
+    """The live page's part of `stats`."""
+
+    listening: bool
+    problem: str | None = None
+
+
 @dataclass(frozen=True)
 class Part:
     """The state of one part of the daemon, and its cause."""
 
-    kind: Literal["camera", "model", "broker", "outbox", "pictures", "config"]
+    kind: Literal["camera", "model", "broker", "outbox", "pictures", "page", "config"]
     name: str | None
     state: State
     cause: str | None
@@ -106,6 +114,7 @@ def assess(
     outbox: OutboxStats,
     pictures: PictureStats | None = None,
     refused_reload: str | None = None,
+    page: PageStats | None = None,
 ) -> Health:
     """The health of a daemon whose parts report this."""
     parts = (
@@ -119,6 +128,7 @@ def assess(
         Part("broker", None, _state(mqtt.connected, mqtt.problem), mqtt.problem),
         Part("outbox", None, _state(True, outbox.problem), outbox.problem),
         *([Part("pictures", None, _state(True, pictures.problem), pictures.problem)] if pictures else []),
+        *([Part("page", None, _state(True, page.problem), page.problem)] if page else []),
         Part("config", None, _state(True, refused_reload), refused_reload),
     )
     states = {part.state for part in parts}
@@ -146,11 +156,14 @@ class Stats:
     mqtt: MqttStats
     outbox: OutboxStats
     pictures: PictureStats | None = None
+    page: PageStats | None = None
     health: Health = field(init=False)
     refused_reload: InitVar[str | None] = None
 
     def __post_init__(self, refused_reload: str | None) -> None:
-        health = assess(self.cameras, self.models, self.mqtt, self.outbox, self.pictures, refused_reload)
+        health = assess(
+            self.cameras, self.models, self.mqtt, self.outbox, self.pictures, refused_reload, self.page
+        )
         object.__setattr__(self, "health", health)
 
 

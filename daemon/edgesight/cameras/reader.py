@@ -13,7 +13,7 @@ from edgesight.cameras.doze import Dozer, Scene
 from edgesight.cameras.frame import BrokenFrame, Capture, Frame, Picture, scaled, turned
 from edgesight.cameras.frame_queue import Ended, FrameQueue, Item, Offline, Online
 from edgesight.cameras.network import LoginRefused, parse_address
-from edgesight.cameras.privacy import MaskedPicture
+from edgesight.cameras.privacy import Gate, Masks, Orientation
 from edgesight.cameras.sources import Kind, kind_of, open_source, picture_interval
 from edgesight.cameras.sources.files import FileTimeline
 from edgesight.cameras.sources.watch import watch_captures
@@ -36,7 +36,7 @@ _MAX_GAP, _GAP_PAUSE = 10.0, 1.0  # a longer gap in a recording is played as a s
 # A reader is opened anew when one of these changes.
 SOURCE_KEYS = (
     "source", "username", "password", "fps", "width", "height", "rotate", "flip", "realtime", "loop",
-    "watch", "privacy_masks", "timeout", "transport", "ca_file", "verify", "pixel_format",
+    "watch", "timeout", "transport", "ca_file", "verify", "pixel_format",
     "hardware_decoder", "doze",
 )  # fmt: skip
 
@@ -60,10 +60,11 @@ class CameraReader:
         progress: Progress | None = None,
         analysed: Collection[str] | None = None,
         scene: Scene | None = None,
+        gate: Gate | None = None,
     ) -> None:
         """`analysed` has a watched folder's earlier receipts. Without it, the folder is read just once.
 
-        Without a `scene` it never dozes.
+        Without a `scene` it never dozes. Without a `gate`, the config's privacy masks hold throughout.
         """
         kind = Kind.PICTURES if config.watch else kind_of(config.source)
         self.is_finite = analysed is None if config.watch else not (kind.is_live or config.loop)
@@ -72,6 +73,7 @@ class CameraReader:
         self.login_refused = False  # it is waiting for minutes, so as not to be locked out
         self._name = name
         self._config = config
+        self._gate = gate or Gate(Masks.of(config))
         self._kind = kind
         lossless = kind is Kind.PICTURES or (kind is Kind.VIDEO and not config.realtime)
         self._queue = FrameQueue(lossless=lossless)
@@ -293,11 +295,8 @@ class CameraReader:
         if self._kind not in (Kind.V4L2, Kind.PICAMERA):  # those were asked for the size
             picture = scaled(picture, config.width, config.height)
         picture = turned(picture, config.rotate, config.flip)
-        if config.privacy_masks:
-            return MaskedPicture(
-                picture, config.privacy_masks, native[::-1] if config.rotate % 180 else native
-            )
-        return picture
+        orientation = Orientation(config.rotate, config.flip)
+        return self._gate.admit(picture, orientation, native[::-1] if config.rotate % 180 else native)
 
     def _capture_time(self, position: float) -> float:
         """A file that plays in real time waits here for its frame's moment."""

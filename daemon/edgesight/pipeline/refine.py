@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from edgesight.cameras.frame import Frame, Picture, RgbPicture
+from edgesight.cameras.frame import Frame, Picture
+from edgesight.cameras.privacy import cut_out
 from edgesight.config.schema import RefineConfig
 from edgesight.errors import EdgesightError
 from edgesight.geometry import (
@@ -74,7 +75,7 @@ class Refiner:
         if self._closed or self._jobs.qsize() >= BACKLOG:
             return None
         window = square_around(box, picture, OUTLINE_CONTEXT if self._outlines else CONTEXT)
-        crop = RgbPicture(picture.rgb(shrunk(picture.size_of(window), MAX_CROP_SIDE), window))
+        crop = cut_out(picture, shrunk(picture.size_of(window), MAX_CROP_SIDE), window)
         job = _Job(crop, window, box_within(window, box), Future())
         self._jobs.put(job)
         return job.future

@@ -9,6 +9,7 @@ from queue import SimpleQueue
 
 from edgesight.cameras.frame import Frame, Picture
 from edgesight.cameras.frame_queue import Ended, Offline, Online
+from edgesight.cameras.privacy import Gate
 from edgesight.cameras.reader import SOURCE_KEYS, CameraReader, Progress
 from edgesight.cameras.sources import kind_of
 from edgesight.config.schema import CameraConfig, Config
@@ -52,12 +53,13 @@ class CameraLoop:
         progress: Progress,
         archiver: Archiver,
         is_watched: Callable[[str], bool],
+        gate: Gate,
     ) -> None:
         self.config = camera = config.cameras[name]
         self.ended: Ended | None = None  # set once a file or folder without `loop` is done
         self._name, self._device = name, config.device.name
         self._publisher, self._observer, self._progress = publisher, observer, progress
-        self._archiver, self._is_watched = archiver, is_watched
+        self._archiver, self._is_watched, self._gate = archiver, is_watched, gate
         self._models, self._predictor = models, models[camera.main_model]
         self._adopted: SimpleQueue[tuple[CameraConfig, Mapping[str, Predictor]]] = SimpleQueue()
         self._in_force = camera  # `config`, once the thread has taken that on
@@ -194,7 +196,7 @@ class CameraLoop:
 
     def _new_reader(self) -> CameraReader:
         analysed = self._publisher.receipts(self._name) if self._in_force.watch else None
-        return CameraReader(self._name, self._in_force, self._progress, analysed, self)
+        return CameraReader(self._name, self._in_force, self._progress, analysed, self, self._gate)
 
     def _run(self) -> None:
         ended = None
