@@ -90,13 +90,14 @@ def claiming_size(side):
         ("notes.txt", b"hello\n" * 500, "not a picture or video"),
         ("noise.mp4", np.random.default_rng(0).bytes(5000), "not a picture or video"),
         ("empty.avi", b"", "not a picture or video"),
-        ("large.jpg", claiming_size(5000), "5000x5000 is over the limit"),
+        ("large.jpg", claiming_size(11000), "11000x11000 is over the limit"),
         ("huge.jpg", claiming_size(60000), "over the limit"),
         ("absent.jpg", None, "No such file"),
         ("absent.mp4", None, "No such file"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")  # pytest resets our own filter
 def test_a_bad_file_is_one_error_and_no_noise(tmp_path, capfd, caplog, name, content, cause):
     path = tmp_path / name if content is None else written(tmp_path / name, content)
     for attempt in (lambda: list(read_frames(path)), lambda: check_source(CameraConfig(source=str(path)))):

@@ -1,20 +1,38 @@
 """Pictures from the bytes of JPEG, PNG and similar files."""
 
 import io
+import math
 import warnings
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
-from edgesight.cameras.frame import BrokenFrame, Picture, RgbPicture, TooLarge, check_frame_size
+from edgesight import limits
+from edgesight.cameras.frame import BrokenFrame, Picture, RgbPicture, TooLarge, check_frame_size, turned
+from edgesight.config.schema import Flip
 from edgesight.geometry import WHOLE, Box, Size
 from edgesight.tensors import Array
 
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "WEBP", "TIFF")
 _ORIENTATION, _BITS_PER_SAMPLE = 0x0112, 0x0102  # EXIF and TIFF tags
+_EXIF_IFD, _TIME, _TIME_TAKEN, _ZONE_TAKEN = 0x8769, 0x0132, 0x9003, 0x9011
+# For each EXIF orientation, the clockwise turn and then the flip that make the picture upright.
+_UPRIGHT: dict[object, tuple[int, Flip]] = {
+    2: (0, "horizontal"),
+    3: (180, "none"),
+    4: (0, "vertical"),
+    5: (90, "horizontal"),
+    6: (90, "none"),
+    7: (90, "vertical"),
+    8: (270, "none"),
+}
+_JPEG_FORMATS = ("JPEG", "MPO")  # many cameras write the second, a JPEG with a preview appended
 _PNG_BITS_OFFSET = 24
 _TIFF_STARTS = (b"II*\0", b"MM\0*")
 JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
@@ -22,17 +40,35 @@ _JPEG_PADDINGS = (b"\x00" * 8, b"\xaa" * 8)  # libjpeg reads 8 bytes ahead
 _OUTLIER_PERCENT = 0.1  # a sensor's dead and hot pixels must not set the range
 _PREVIEW_SIDE = 320  # the least that a JPEG's first decoding leaves of its shorter side
 
-# Our own size limit is far below Pillow's, and a flaw in a picture's metadata is no reason to print.
+# Our own size limits apply, and a flaw in a picture's metadata is no reason to print.
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 def decode_still(content: bytes) -> Picture:
-    """Every pixel, upright as the EXIF orientation says."""
-    with _opened(_with_end_marker(content)) as image:
+    """Upright as the EXIF orientation says. One past the limit for a frame comes at a half or a quarter."""
+    with _opened(_with_end_marker(content, may_shrink=True), may_shrink=True) as image:
         if _has_deep_colour(image, content):
             return RgbPicture(_decode_deep_colour(content))
-        upright = image.getexif().get(_ORIENTATION, 1) == 1  # then spare a copy
-        return RgbPicture(_rgb_pixels(image if upright else ImageOps.exif_transpose(image)))
+        orientation = image.getexif().get(_ORIENTATION)
+        if image.format == "TIFF" and orientation in _UPRIGHT:
+            # Pillow turns a TIFF as it loads it. In Pillow 9 only a copy has the new size.
+            image, orientation = image.copy(), 1
+        upright = _UPRIGHT.get(orientation, (0, "none"))
+        is_large = image.width * image.height > limits.FRAME_PIXELS
+        return turned(RgbPicture(_rgb_pixels(image.reduce(2) if is_large else image)), *upright)
+
+
+def exif_time(path: Path) -> float | None:
+    """When the camera says it was taken, in Unix seconds. With no zone given, that is local time."""
+    with Image.open(path, formats=_FORMATS) as image:
+        # Pillow would decode a PNG in search of EXIF after its pixels.
+        exif = image.getexif() if image.format != "PNG" or "exif" in image.info else Image.Exif()
+        details = exif.get_ifd(_EXIF_IFD)
+    taken, zone = str(details.get(_TIME_TAKEN) or exif.get(_TIME))[:19], str(details.get(_ZONE_TAKEN))[:6]
+    for text in (taken + zone, taken):
+        with suppress(ValueError):
+            return datetime.fromisoformat(text.replace(":", "-", 2)).timestamp()
+    return None
 
 
 class JpegPicture(Picture):
@@ -57,28 +93,31 @@ class JpegPicture(Picture):
         return self._decoded.rgb(size, window)
 
 
-def _with_end_marker(content: bytes) -> bytes:
+def _with_end_marker(content: bytes, *, may_shrink: bool = False) -> bytes:
     """Some cameras leave it out. Added to a JPEG that is cut short, it would have the rest painted grey."""
     if not content.startswith(JPEG_START) or content.rfind(_JPEG_END) > content.rfind(_JPEG_SCAN):
         return content
     decodings = []
     for padding in _JPEG_PADDINGS:  # a whole picture doesn't depend on what follows it
-        with _opened(content + padding) as image:
-            decodings.append(image.tobytes())
+        with _opened(content + padding, may_shrink=may_shrink) as image:
+            decodings.append(zlib.crc32(image.tobytes()))
     if decodings[0] != decodings[1]:
         raise BrokenFrame("the picture is cut short")
     return content + _JPEG_END
 
 
 @contextmanager
-def _opened(content: bytes) -> Iterator[Image.Image]:
+def _opened(content: bytes, *, may_shrink: bool = False) -> Iterator[Image.Image]:
     """An image of which only the header has been read."""
     try:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
-            check_frame_size(*image.size)
+            if may_shrink and image.width * image.height > limits.FRAME_PIXELS:
+                _prepare_to_shrink(image, content)
+            else:
+                check_frame_size(*image.size)
             yield image
     except Image.DecompressionBombError:
-        raise TooLarge from None
+        raise TooLarge("the picture", f"{limits.JPEG_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
         if content.startswith(_TIFF_STARTS):
             raise BrokenFrame(
@@ -87,6 +126,21 @@ def _opened(content: bytes) -> Iterator[Image.Image]:
         raise BrokenFrame("not a JPEG, PNG, BMP, PPM, WebP or TIFF picture") from None
     except (OSError, SyntaxError, ValueError, TypeError, EOFError) as error:
         raise BrokenFrame(f"the picture is damaged or cut short ({error})") from None
+
+
+def _prepare_to_shrink(image: Image.Image, content: bytes) -> None:
+    """Have a JPEG decoded at a size that fits a frame. Raises TooLarge where memory wouldn't be bounded."""
+    (width, height), is_jpeg = image.size, image.format in _JPEG_FORMATS
+    is_plain = image.mode in ("L", "RGB") and image.format != "WEBP" and not _has_deep_colour(image, content)
+    if is_jpeg and not image.info.get("progressive"):
+        limit = limits.JPEG_PIXELS
+    else:
+        limit = limits.BUFFERED_PIXELS if is_plain else limits.FRAME_PIXELS
+    if width * height > limit:
+        raise TooLarge(f"{width}x{height}", f"{limit:,} pixels for this kind of picture")
+    if is_jpeg:
+        scale = 2 if math.ceil(width / 2) * math.ceil(height / 2) <= limits.FRAME_PIXELS else 4
+        image.draft(image.mode, (width // scale, height // scale))
 
 
 def _rgb_pixels(image: Image.Image) -> Array:

@@ -18,7 +18,19 @@ log = logging.getLogger(__name__)
 _MAX_STEP_BACK = 0.5  # beyond this, two recordings have been joined
 
 
-_PICTURE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".webp", ".tif", ".tiff"}
+PICTURE_SUFFIXES = {
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".jpe",
+    ".png",
+    ".bmp",
+    ".ppm",
+    ".pgm",
+    ".webp",
+    ".tif",
+    ".tiff",
+}
 
 
 class FileTimeline:
@@ -50,7 +62,7 @@ class FileTimeline:
 
 def is_picture(path: Path) -> bool:
     """By the file's suffix alone."""
-    return path.suffix.lower() in _PICTURE_SUFFIXES
+    return path.suffix.lower() in PICTURE_SUFFIXES
 
 
 def read_picture(path: Path) -> Picture:
@@ -71,7 +83,7 @@ def list_pictures(folder: Path) -> list[Path]:
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}") from None
     if not paths:
-        raise InputError(f"{folder}: no pictures in this folder ({' '.join(sorted(_PICTURE_SUFFIXES))})")
+        raise InputError(f"{folder}: no pictures in this folder ({' '.join(sorted(PICTURE_SUFFIXES))})")
     return sorted(paths, key=lambda path: counting_order(path.name))
 
 
