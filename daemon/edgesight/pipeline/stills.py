@@ -3,9 +3,10 @@
 import time
 
 from edgesight.cameras.frame import Frame
+from edgesight.geometry import WHOLE
 from edgesight.pipeline.detection import FILE_REFINE_TIMEOUT, DetectionPipeline
 from edgesight.pipeline.scheduler import WHOLE_FRAME_PLAN
-from edgesight.results import Report
+from edgesight.results import Dropped, Report
 
 
 class StillsPipeline(DetectionPipeline):
@@ -26,12 +27,22 @@ class StillsPipeline(DetectionPipeline):
             self._end(frame, [track], "gone", FILE_REFINE_TIMEOUT)
         self._reset()
         self._end_stage("tracking")
+        wanted = [each for each in found.observations if each.is_wanted]
         return Report(
             frame=frame.index,
             position=frame.position,
             result=result,
             snapshots=tuple(snapshots),
             inferences=len(found.results),
-            dropped=tuple(found.dropped),
+            regions=(WHOLE,),
+            dropped=(
+                *found.dropped,
+                *(
+                    Dropped.of("min_score", o.detection)
+                    for o in wanted
+                    if not (o.is_confident or o.is_ignored)
+                ),
+                *(Dropped.of("ignore", o.detection) for o in wanted if o.is_confident and o.is_ignored),
+            ),
             events=self._take_events(),
         )
