@@ -1,0 +1,77 @@
+"""When a watched folder's file was taken, and whether it is news.
+
+Each piece of evidence says something else:
+
+- That a file appeared between two scans says when it arrived, but old files arrive too.
+- Its modification time tells an upload, which is written now, from a copy that keeps its old time.
+- The camera's stamp (EXIF, or a video's creation time) is by a clock that may be hours or years wrong. But
+  the difference between two stamps is right, which tells a card that is being copied from one upload.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+FRESH_SECONDS = 300.0  # for a slow upload, a file server's clock, and the wait for its turn
+UNKNOWN_AGE = 60.0  # of a file that is dated in the future: rather too old than falsely fresh
+_YEAR_1971 = 365 * 86400  # a stamp before this is a field left at zero
+
+
+class Stamp(NamedTuple):
+    """What a file says of itself."""
+
+    began: float | None = None  # by the camera's clock, in Unix seconds
+    duration: float = 0.0
+
+
+class Dated(NamedTuple):
+    """In Unix seconds."""
+
+    began: float
+    fresh_until: float = 0.0
+
+
+def read_stamp(path: Path, *, is_video: bool) -> Stamp:
+    """From the header alone. It is empty if that can't be read."""
+    try:
+        stamp = _video_stamp(path) if is_video else _picture_stamp(path)
+    except Exception:  # libraries raise all kinds on bad metadata, and the pixels may still be whole
+        return Stamp()
+    return stamp if (stamp.began or 0) > _YEAR_1971 else Stamp(None, stamp.duration)
+
+
+def is_backlog(stamps: Sequence[Stamp]) -> bool:
+    """Whether files that arrived together were taken on different occasions."""
+    times = [stamp.began for stamp in stamps if stamp.began is not None]
+    return bool(times) and max(times) - min(times) > FRESH_SECONDS
+
+
+def date(stamp: Stamp, modified: float, now: float, *, has_arrived: bool, in_backlog: bool) -> Dated:
+    """`has_arrived` is for a file that appeared while the folder was being watched."""
+    latest = min(modified, now) - stamp.duration  # nothing is recorded after it was written
+    is_stamp_recent = stamp.began is not None and latest - FRESH_SECONDS <= stamp.began <= now
+    is_upload = is_stamp_recent or stamp.began is None or not in_backlog
+    if has_arrived and is_upload and modified > now - FRESH_SECONDS:
+        began = min(stamp.began, latest) if stamp.began and is_stamp_recent else latest
+        return Dated(began, fresh_until=min(modified, now) + FRESH_SECONDS)
+    if (modified if stamp.began is None else stamp.began) > now:
+        return Dated(min(latest, now - stamp.duration - UNKNOWN_AGE))
+    return Dated(latest if stamp.began is None else min(stamp.began, latest))
+
+
+def _picture_stamp(path: Path) -> Stamp:
+    from edgesight.cameras.stills import exif_time
+
+    return Stamp(exif_time(path))
+
+
+def _video_stamp(path: Path) -> Stamp:
+    from edgesight.cameras.sources.video import open_video
+
+    with open_video(path) as container:
+        duration, created = (container.duration or 0) / 1e6, container.metadata.get("creation_time", "")
+    try:  # MP4 and MOV give UTC. AVI gives no zone, and is taken as local time.
+        return Stamp(datetime.fromisoformat(created).timestamp(), duration)
+    except ValueError:
+        return Stamp(None, duration)
