@@ -251,3 +251,4 @@ class Report:
     inferences: int = 0
     dropped: tuple[Dropped, ...] = ()
     receipt: Receipt | None = None
+    age: float = 0.0  # seconds since it happened, for a watched folder's file that is no new upload

@@ -31,6 +31,7 @@ class CameraStats:
     stage_ms: dict[str, float]  # mean per analysed frame, lately
     filtered: dict[str, dict[str, int]] | None = None  # findings left out so far, by config key and label
     states: dict[str, str] | None = None  # each one's steady label
+    files: dict[str, int] | None = None  # in a watched folder, by what has become of them
     ended: bool | None = None  # a file has played to its end
 
 

@@ -14,10 +14,10 @@ import cv2
 import numpy as np
 
 from edgesight import limits
+from edgesight.cameras.origin import Origin
 from edgesight.config.schema import Flip
 from edgesight.errors import InputError
 from edgesight.geometry import WHOLE, Box, Point, Size
-from edgesight.results import Receipt
 from edgesight.tensors import Array
 
 # The shares of red and of blue in brightness, which are all that tell the standards' matrices apart.
@@ -108,11 +108,9 @@ class Frame:
     index: int  # counts the source's frames from 0, skipped ones too
     time: float  # of capture, in Unix seconds
     position: float  # stream time in seconds; never goes back
-    receipt: Receipt | None = None  # from a watched folder
+    origin: Origin | None = None  # from a watched folder
     is_dozing: bool = False  # it is a key frame in which nothing had changed
-    is_turned: bool = (
-        False  # the camera is turned away or blocked, so what it doesn't show may still be there
-    )
+    is_turned: bool = False  # the camera is turned away or blocked, so what it misses may still be there
     shift: Point | None = None  # how far a knock has moved the scene since the last frame, while it is moved
 
 
@@ -256,7 +254,7 @@ class Capture(NamedTuple):
     load: Callable[[], Picture] | None  # None: passed over undecoded. Raises BrokenFrame
     arrival: Arrival | None = None  # None: just now
     content: bytes | None = None  # where a frame's bytes stand alone, as a JPEG's do
-    receipt: Receipt | None = None
+    origin: Origin | None = None
 
 
 Captures = Generator[Capture, None, None]
@@ -269,9 +267,10 @@ class BrokenFrame(InputError):
 class TooLarge(InputError):
     """A picture has more pixels than the limit."""
 
-    def __init__(self, size: str = "the picture") -> None:
+    def __init__(self, size: str, limit: str | None = None) -> None:
         side = math.isqrt(limits.FRAME_PIXELS)
-        super().__init__(f"{size} is over the limit of {limits.FRAME_PIXELS:,} pixels ({side}x{side})")
+        limit = limit or f"{limits.FRAME_PIXELS:,} pixels ({side}x{side})"
+        super().__init__(f"{size} is over the limit of {limit}")
 
 
 def check_frame_size(width: int, height: int) -> None:

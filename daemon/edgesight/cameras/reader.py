@@ -6,7 +6,6 @@ import time
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 
 from edgesight.backoff import Backoff
 from edgesight.cameras.doze import Dozer, Scene
@@ -16,7 +15,7 @@ from edgesight.cameras.network import LoginRefused, parse_address
 from edgesight.cameras.privacy import Gate, Masks, Orientation
 from edgesight.cameras.sources import Kind, kind_of, open_source, picture_interval
 from edgesight.cameras.sources.files import FileTimeline
-from edgesight.cameras.sources.watch import watch_captures
+from edgesight.cameras.sources.watch import WatchedFolder
 from edgesight.cameras.timing import REPEAT_SECONDS, LiveTimeline, Sampler, StreamMonitor
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import EdgesightError, InputError, Unavailable
@@ -68,7 +67,7 @@ class CameraReader:
         """
         kind = Kind.PICTURES if config.watch else kind_of(config.source)
         self.is_finite = analysed is None if config.watch else not (kind.is_live or config.loop)
-        self._analysed = None if analysed is None else dict.fromkeys(analysed)
+        self.folder = WatchedFolder(config, analysed) if config.watch else None
         self.decode_seconds = 0.0  # the CPU time of this camera's thread
         self.login_refused = False  # it is waiting for minutes, so as not to be locked out
         self._name = name
@@ -146,6 +145,8 @@ class CameraReader:
     @property
     def problem(self) -> str | None:
         """What is wrong, though frames come."""
+        if self.folder:
+            return self.folder.problem
         if self._monitor.is_behind:
             return (
                 "this board can't decode the stream as fast as it comes, so it skips ahead; use the camera's "
@@ -211,8 +212,8 @@ class CameraReader:
         slot_of = self._slot_of if self._config.fps else None
         began = last_whole = time.monotonic()
         damage: BrokenFrame | None = None
-        if self._config.watch:
-            source = watch_captures(Path(self._config.source), self._analysed, self._pause)
+        if self.folder:
+            source = self.folder.captures(self._pause)
         else:
             source = open_source(
                 self._config, slot_of, self._pause, self._refusals, self._dozer if self._scene else None
@@ -255,10 +256,10 @@ class CameraReader:
         picture, self._is_frame_owed = self._arrange(capture.load()), False
         if not is_dozing:
             self._sampler.keep(position)
-        taken = self._capture_time(position)
+        taken = capture.origin.taken if capture.origin else self._capture_time(position)
         self._go_online(f"{picture.width}x{picture.height}")
         self._send(
-            Frame(picture, self._index, taken, self._first_position + position, capture.receipt, is_dozing)
+            Frame(picture, self._index, taken, self._first_position + position, capture.origin, is_dozing)
         )
 
     def _is_quiet(self, picture: Picture | None) -> bool:
@@ -302,7 +303,7 @@ class CameraReader:
         """A file that plays in real time waits here for its frame's moment."""
         if isinstance(self._timeline, LiveTimeline):
             return time.time() - max(self._timeline.now() - position, 0.0)
-        if self._config.realtime and not self._config.watch:
+        if self._config.realtime:
             now = time.monotonic()
             # After a hold-up it goes on from where it was, and doesn't race to catch up.
             if self._playback_began + position < now - 1 or not self._online:

@@ -129,7 +129,7 @@ class DeviceView:
 
     def record(self, camera: str, report: Report) -> None:
         """Take in all of a report but its result."""
-        numbers = [self._outbox.add(camera, event) for event in report.events]
+        numbers = [self._outbox.add(camera, event, report.age) for event in report.events]
         self._update.needs_saving |= bool(numbers or report.receipt)
         if camera not in self.cameras:
             return

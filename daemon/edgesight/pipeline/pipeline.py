@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from edgesight.cameras.frame import Frame, Picture
+from edgesight.cameras.origin import Origin
 from edgesight.config.schema import CameraConfig
 from edgesight.inference.predictor import Predictor
 from edgesight.pipeline.filters import Filters
@@ -122,6 +123,10 @@ def make_pipeline(
 
 
 def _for_task(config: CameraConfig, models: Mapping[str, Predictor], parameters: Parameters) -> Pipeline:
+    if config.watch:
+        from edgesight.pipeline.folder import FolderPipeline
+
+        return FolderPipeline(config, models, parameters)
     predictor = models[config.model]
     assert predictor.model
     if predictor.model.family.is_slow:
@@ -130,10 +135,6 @@ def _for_task(config: CameraConfig, models: Mapping[str, Predictor], parameters:
         from edgesight.pipeline.whole_frame import WholeFramePipeline
 
         return WholeFramePipeline(config, predictor, parameters)
-    if config.watch:
-        from edgesight.pipeline.stills import StillsPipeline
-
-        return StillsPipeline(config, models, parameters)
     from edgesight.pipeline.detection import DetectionPipeline
 
     return DetectionPipeline(config, models, parameters)
@@ -141,10 +142,18 @@ def _for_task(config: CameraConfig, models: Mapping[str, Predictor], parameters:
 
 def with_origin(report: Report, frame: Frame | None, device: str, camera: str) -> Report:
     """The report with where its frame came from."""
-    receipt = frame.receipt if frame else None
-    if not (report.result or receipt):
+    if frame and frame.origin:
+        report = replace(with_file(report, frame.origin), receipt=frame.origin.receipt)
+    if not report.result:
         return report
-    source = receipt.path if receipt else None
-    result = report.result and replace(report.result, device=device, camera=camera, source=source)
-    events = tuple(replace(event, source=source) for event in report.events) if source else report.events
-    return replace(report, result=result, events=events, receipt=receipt)
+    return replace(report, result=replace(report.result, device=device, camera=camera))
+
+
+def with_file(report: Report, origin: Origin) -> Report:
+    """The report with the path and the age of a watched folder's file."""
+    return replace(
+        report,
+        result=report.result and replace(report.result, source=origin.path),
+        events=tuple(replace(event, source=event.source or origin.path) for event in report.events),
+        age=origin.age,
+    )

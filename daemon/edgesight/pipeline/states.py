@@ -181,7 +181,10 @@ class StatesPipeline(Pipeline):
 
     def _follow(self, name: str, state: State, frame: Frame) -> bool:
         """Whether the model ran."""
-        model, previous, stands_alone = self._models[name], state.label, self._config.watch
+        if frame.origin and frame.origin.kind == "preview":
+            return False
+        model, previous = self._models[name], state.label
+        stands_alone = frame.origin.is_last if frame.origin else self._config.watch
         # Its last answer could be stale for ever. But a model that a reload has closed is being replaced.
         if model.problem and not model.is_closed:
             self._states[name] = State(state.config, UNKNOWN, self._state_parameters)

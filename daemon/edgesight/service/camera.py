@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from queue import SimpleQueue
 
 from edgesight.cameras.frame import Frame, Picture
@@ -145,6 +146,7 @@ class CameraLoop:
             stage_ms=rates.stage_ms,
             states=(self._pipeline and self._pipeline.labels) or None,
             filtered=self._filtered or None,
+            files=self._reader.folder.counts if self._reader.folder and self._is_enabled else None,
             ended=True if self.ended else None,
         )
 
@@ -244,6 +246,8 @@ class CameraLoop:
             self._must_reopen |= _differ(before, self._in_force, SOURCE_KEYS) or self._reader.login_refused
             if self._pipeline:
                 self._send(None, self._pipeline.configure(self._in_force, self._models))
+            if self._reader.folder:
+                self._reader.folder.preview_again()
         if self._pipeline is None and (model := self._predictor.model):
             if self._in_force.has_own_model:
                 self._publisher.set_task(self._name, model.task)
@@ -308,6 +312,8 @@ class CameraLoop:
             is_unavailable = isinstance(error, Unavailable)
             if not is_unavailable:
                 log.exception("camera %s: passing over frame %d", self._name, frame.index)
+                if frame.origin:
+                    frame.origin.on_done(False)
             if not (self._predictor.problem or self._stopping.is_set()):
                 cause = str(error) if is_unavailable else f"{type(error).__name__}; see the log"
                 self._fault, self._fault_at = (
@@ -318,15 +324,21 @@ class CameraLoop:
             return not is_unavailable
         finally:
             self._busy_since = None
+        if frame.origin and frame.origin.kind == "preview":
+            self._send(frame, report)
+            return True
         self._frames += 1
         for key, label, *_ in report.dropped:
             counts = self._filtered.get(key, {})
             self._filtered = self._filtered | {key: counts | {label: counts.get(label, 0) + 1}}
-        self._is_analysing, self._failing_since, self._lag = True, None, max(time.time() - frame.time, 0.0)
+        lag = time.time() - (frame.origin.read_at if frame.origin else frame.time)
+        self._is_analysing, self._failing_since, self._lag = True, None, max(lag, 0.0)
         began = time.monotonic()
         self.update_status()
         self._send(frame, report)
         self._publish_seconds += time.monotonic() - began
+        if frame.origin:
+            frame.origin.on_done(True)
         return True
 
     def _record_failure(self) -> None:
@@ -343,7 +355,8 @@ class CameraLoop:
     def _send(self, frame: Frame | None, report: Report) -> None:
         wait = self._is_lossless and frame is not None
         report = self._archiver(self._name, frame, with_origin(report, frame, self._device, self._name), wait)
-        self._publisher.report(self._name, report, wait=wait)
+        is_preview = frame and frame.origin and frame.origin.kind == "preview"
+        self._publisher.report(self._name, replace(report, result=None) if is_preview else report, wait=wait)
         self._observer(self._name, frame, report)
 
 

@@ -60,7 +60,7 @@ class Outbox:
         """Whether the last save worked."""
         return self._fault is None
 
-    def add(self, camera: str, event: Event) -> int:
+    def add(self, camera: str, event: Event, age: float = 0.0) -> int:
         """Queue an event, and count it in the line totals and open tracks. Returns its `seq`."""
         with self.lock:
             if known := self.state.cameras.get(camera):
@@ -68,7 +68,8 @@ class Outbox:
                 self.state.touch("cameras", camera)
             seq = self.state.last_seq + 1
             header = {"id": f"{self._run}-{seq}", "seq": seq, "device": self.device.name, "camera": camera}
-            self.adopt(now(), header | to_plain(event))
+            boot, uptime, wall = now()
+            self.adopt(Timestamp(boot, uptime - age, wall - age), header | to_plain(event))
         return seq
 
     def adopt(self, made: Timestamp, payload: dict[str, Any]) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 from edgesight import limits
 from edgesight.cameras.frame import Picture
 from edgesight.cameras.privacy import cut_out
+from edgesight.cameras.sources.listing import printable
 from edgesight.errors import InputError
 from edgesight.files import read_limited, write_atomically
 from edgesight.geometry import Box, centre, span_around
@@ -175,6 +176,8 @@ def _read(path: Path) -> list[Entry]:
         for line in read_limited(path, MAX_FILE_BYTES).splitlines():
             with suppress(ValueError, AttributeError, RecursionError):
                 entry = json.loads(line)
+                if entry.get("source"):  # earlier releases saved names that aren't UTF-8 as they were
+                    entry["source"] = printable(entry["source"])
                 if all(isinstance(entry.get(key), kind) for key, kind in REQUIRED.items()):
                     entries.append(entry | {"snapshot": None})
     return entries

@@ -93,6 +93,7 @@ class LiveViews:
                     regions=report.regions,
                     near_misses=_near_misses(before.near_misses if before else (), report),
                     counts=self._counts.get(camera),
+                    _made=time.monotonic() - report.age,
                 )
             self._changed.notify_all()
 

@@ -19,18 +19,8 @@ _MAX_STEP_BACK = 0.5  # beyond this, two recordings have been joined
 
 
 PICTURE_SUFFIXES = {
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".jpe",
-    ".png",
-    ".bmp",
-    ".ppm",
-    ".pgm",
-    ".webp",
-    ".tif",
-    ".tiff",
-}
+    ".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".bmp", ".ppm", ".pgm", ".webp", ".tif", ".tiff",
+}  # fmt: skip
 
 
 class FileTimeline:

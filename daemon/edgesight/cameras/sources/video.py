@@ -50,6 +50,12 @@ def video_duration(path: Path) -> float | None:
         return container.duration / av.time_base if container.duration else None
 
 
+def video_packets(path: Path) -> Iterator[Received]:
+    """A file's packets, undecoded. One that is cut short ends in InputError."""
+    with open_video(path) as container:
+        yield from _file_packets(container, video_stream(container).index)
+
+
 def video_captures(
     path: Path, slot_of: SlotOf | None = None, hardware: str = "none", dozer: Dozer | None = None
 ) -> Captures:
