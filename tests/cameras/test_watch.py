@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from edgesight import limits
-from edgesight.cameras.sources import listing, watch
+from edgesight.cameras.sources import dating, listing, watch
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import Unavailable
 from tests.cameras.test_files import claiming_size
@@ -160,6 +160,7 @@ def test_a_folder_that_is_always_slow_is_scanned_less_often(watcher, monkeypatch
         pytest.param(None, 90, True, 90, True, id="an upload to a server that is behind"),
         pytest.param(None, -90, True, 0, True, id="an upload to a server that is ahead"),
         pytest.param(200 * DAY, 100 * DAY, True, 200 * DAY, False, id="an old file is moved in"),
+        pytest.param(200 * DAY, 0, True, 200 * DAY, False, id="an old file is copied in"),
         pytest.param(None, 200 * DAY, True, 200 * DAY, False, id="an old file with no EXIF"),
         pytest.param(200 * DAY, 0, False, 200 * DAY, False, id="an old file was copied in before"),
         pytest.param(None, 100, False, 100, False, id="it came while the camera was off"),
@@ -190,11 +191,17 @@ def test_a_card_that_is_copied_in_is_no_news_but_a_burst_is(watcher):
     now, origins = time.time(), []
     for number in range(6):  # as cp does it, with new times, and over several scans
         put(watcher.path / f"card/{number}.jpg", photo(draw(), now - (200 - number) * DAY))
-        put(watcher.path / f"ftp/{number}.jpg", photo(draw(), now - 200 * DAY + number))
+        put(watcher.path / f"ftp/{number}.jpg", photo(draw(), now - 900 * DAY + number))
         origins += watcher.run(1)
     origins += watcher.run()
     days = {origin.path: round(origin.age / DAY) for origin in origins}
     assert days == {f"card/{n}.jpg": 200 - n for n in range(6)} | {f"ftp/{n}.jpg": 0 for n in range(6)}
+
+
+def test_a_clock_that_is_weeks_behind_is_known_from_its_second_upload():
+    clock, lag = dating.CameraClock(), 40 * DAY
+    uploads = [clock.is_wrong(dating.Stamp(1e9 + at - lag), 1e9 + at) for at in (0, 2, 3600, 3602)]
+    assert uploads == [False, False, True, True]
 
 
 def test_an_upload_does_not_wait_behind_old_files(watcher):

@@ -6,6 +6,7 @@ Each piece of evidence says something else:
 - Its modification time tells an upload, which is written now, from a copy that keeps its old time.
 - The camera's stamp (EXIF, or a video's creation time) is by a clock that may be hours or years wrong. But
   the difference between two stamps is right, which tells a card that is being copied from one upload.
+  And uploads that come well apart, each as late as the last, show a clock that is wrong by that much.
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ from typing import NamedTuple
 
 FRESH_SECONDS = 300.0  # for a slow upload, a file server's clock, and the wait for its turn
 UNKNOWN_AGE = 60.0  # of a file that is dated in the future: rather too old than falsely fresh
+# A stamp that is older than any time zone explains is believed, unless it is of a clock that was never set.
+ZONES_SECONDS, NEVER_SET_SECONDS = 26 * 3600.0, 365 * 86400.0
 _YEAR_1971 = 365 * 86400  # a stamp before this is a field left at zero
 
 
@@ -47,11 +50,26 @@ def is_backlog(stamps: Sequence[Stamp]) -> bool:
     return bool(times) and max(times) - min(times) > FRESH_SECONDS
 
 
-def date(stamp: Stamp, modified: float, now: float, *, has_arrived: bool, in_backlog: bool) -> Dated:
+class CameraClock:
+    """What the files that arrive tell of their camera's clock."""
+
+    def __init__(self) -> None:
+        self._lag = self._since = 0.0
+
+    def is_wrong(self, stamp: Stamp, now: float) -> bool:
+        """Whether a file that has just arrived with this stamp is new, whatever that says."""
+        if stamp.began is None:
+            return True
+        if abs((lag := now - stamp.began) - self._lag) > FRESH_SECONDS:
+            self._lag, self._since = lag, now
+        return not ZONES_SECONDS < lag < NEVER_SET_SECONDS or now - self._since > 2 * FRESH_SECONDS
+
+
+def date(stamp: Stamp, modified: float, now: float, *, has_arrived: bool, is_misdated: bool) -> Dated:
     """`has_arrived` is for a file that appeared while the folder was being watched."""
     latest = min(modified, now) - stamp.duration  # nothing is recorded after it was written
     is_stamp_recent = stamp.began is not None and latest - FRESH_SECONDS <= stamp.began <= now
-    is_upload = is_stamp_recent or stamp.began is None or not in_backlog
+    is_upload = is_stamp_recent or stamp.began is None or is_misdated
     if has_arrived and is_upload and modified > now - FRESH_SECONDS:
         began = min(stamp.began, latest) if stamp.began and is_stamp_recent else latest
         return Dated(began, fresh_until=min(modified, now) + FRESH_SECONDS)

@@ -74,6 +74,7 @@ class WatchedFolder:
         self._forgotten: tuple[str, ...] = ()  # to go with the next receipt
         self._latest: Found | None = None  # the file that was last analysed
         self._needs_preview = True
+        self._clocks = dating.CameraClock(), dating.CameraClock()  # videos are often stamped in another zone
         self._began, self._position = time.monotonic(), 0.0
 
     def preview_again(self) -> None:
@@ -255,12 +256,12 @@ class WatchedFolder:
     def _origin(
         self, file: Found, kind: Literal["picture", "video", "preview"], pending: _Pending | None = None
     ) -> Origin:
+        stamp, now = dating.read_stamp(self._folder / file.path, is_video=file.is_video), time.time()
+        has_arrived = bool(pending and pending.has_arrived)
+        is_alone = has_arrived and not (pending and pending.in_backlog)
+        is_misdated = is_alone and self._clocks[file.is_video].is_wrong(stamp, now)
         began, fresh_until = dating.date(
-            dating.read_stamp(self._folder / file.path, is_video=file.is_video),
-            file.modified,
-            time.time(),
-            has_arrived=bool(pending and pending.has_arrived),
-            in_backlog=bool(pending and pending.in_backlog),
+            stamp, file.modified, now, has_arrived=has_arrived, is_misdated=is_misdated
         )
         return Origin(path=printable(file.path), kind=kind, taken=began, fresh_until=fresh_until)
 
