@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import tomllib
 from dataclasses import replace
 
 import pytest
@@ -25,6 +26,14 @@ LIBRARY_TESTS = [
     "tests/mqtt/test_login.py",
     "tests/mqtt/test_websockets.py",
 ]
+# Tests that use each library of an extra.
+EXTRA_TESTS = {
+    "checkpoints": ["tests/graph/test_words.py", "tests/graph/test_program.py"],
+    "demo": ["tests/cli/test_demo.py::test_with_no_download_the_self_test_runs"],
+    "systemd": ["tests/install/test_notify.py", "tests/install/test_logs.py"],
+}
+DEVELOPERS_EXTRAS = {"lint", "plot", "test", "test-picamera2"}  # only ever installed with the pins
+OWN_ENVIRONMENT = {"tflite-runtime"}  # scripts/test-tflite-runtime installs it with nothing pinned
 VERSIONS = (
     "import av, cv2, numpy, sys; print(sys.version, av.__version__, cv2.__version__, numpy.__version__)"
 )
@@ -66,19 +75,35 @@ def check_daemon(tmp_path, broker, subscriber, capsys):
     return check_daemon
 
 
+def run_tests(venv, tests, *, may_skip):
+    pip(venv, "install", *TEST_TOOLS)
+    command = [venv / "bin/python", "-m", "pytest", "--quiet", "--numprocesses=2", *tests]
+    no_skips = {"EDGESIGHT_NO_SKIPS": "" if may_skip else "1"}
+    subprocess.run(command, check=True, cwd=ROOT, env=os.environ | no_skips)
+
+
 def check_libraries(venv):
     """A test may skip there, for what an old library lacks."""
-    pip(venv, "install", *TEST_TOOLS)
-    command = [venv / "bin/python", "-m", "pytest", "--quiet", "--numprocesses=2", *LIBRARY_TESTS]
-    subprocess.run(command, check=True, cwd=ROOT, env=os.environ | {"EDGESIGHT_NO_SKIPS": ""})
+    run_tests(venv, LIBRARY_TESTS, may_skip=True)
+
+
+def check_extras(venv, wheel):
+    pip(venv, "install", f"{wheel}[{','.join(EXTRA_TESTS)}]")
+    run_tests(venv, [test for tests in EXTRA_TESTS.values() for test in tests], may_skip=False)
+
+
+def test_no_extra_goes_untried():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert extras.keys() == EXTRA_TESTS.keys() | DEVELOPERS_EXTRAS | OWN_ENVIRONMENT
 
 
 @pytest.mark.parametrize("python", PYTHONS)
 def test_from_a_wheel(python, tmp_path, check_daemon):
     subprocess.run([python, "-m", "venv", venv := tmp_path / "venv"], check=True)
-    pip(venv, "install", build_wheel(venv))
+    pip(venv, "install", wheel := build_wheel(venv))
     check_daemon(venv)
     check_libraries(venv)
+    check_extras(venv, wheel)
 
 
 @pytest.mark.parametrize("python", PYTHONS)

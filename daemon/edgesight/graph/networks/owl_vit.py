@@ -3,16 +3,20 @@
 The picture tower is built once, and ends in a feature for each box. A list of words adds one last layer.
 """
 
+import json
 import math
 import re
 from collections.abc import Iterator, Sequence
 from itertools import count, takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from edgesight import graph as g
+from edgesight import limits
 from edgesight.errors import InputError, Unavailable
+from edgesight.files import read_text
 from edgesight.graph.program import save_content
 from edgesight.graph.weights import EXTRA_NEEDED
 from edgesight.graph.writer import extend, output_shapes
@@ -30,6 +34,18 @@ MAX_TOKENS = 16
 START, END = "<|startoftext|>", "<|endoftext|>"
 WORD = r"'(?:[stmd]|re|ve|ll)|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"  # as CLIP splits text
 ARTICLE = re.compile(r"(?i)(an?|the)\s")
+TOKENIZER_STEPS = {
+    "version": "1.0",
+    "added_tokens": [],
+    "normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "Lowercase"}]},
+    "pre_tokenizer": {
+        "type": "Sequence",
+        "pretokenizers": [
+            {"type": "Split", "pattern": {"Regex": WORD}, "behavior": "Removed", "invert": True},
+            {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True},
+        ],
+    },
+}
 
 
 def write_tower(weights: g.Weights, path: Path) -> None:
@@ -88,22 +104,7 @@ def _features(x: g.Tensor, weights: g.Weights) -> g.Tensor:
 
 def tokenise(words: Sequence[str], vocabulary: Path, merges: Path) -> list[list[int]]:
     """The tokens of "a photo of a ...", as the model was trained. Raises InputError for too many."""
-    try:
-        from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
-    except ImportError:
-        raise Unavailable(EXTRA_NEEDED) from None
-    try:
-        pairs = models.BPE.from_file(str(vocabulary), str(merges), unk_token=END, end_of_word_suffix="</w>")
-    except Exception as error:  # the library raises no narrower kind
-        raise InputError(f"{vocabulary} and {merges.name} are not a tokenizer's files: {error}") from None
-    tokenizer = Tokenizer(pairs)
-    tokenizer.normalizer = normalizers.Sequence([normalizers.NFC(), normalizers.Lowercase()])
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [
-            pre_tokenizers.Split(Regex(WORD), "removed", invert=True),
-            pre_tokenizers.ByteLevel(add_prefix_space=False),
-        ]
-    )
+    tokenizer = _tokenizer(vocabulary, merges)
     start, end = tokenizer.token_to_id(START), tokenizer.token_to_id(END)
     if start is None or end is None:
         raise InputError(f"{vocabulary} is not CLIP's vocabulary")
@@ -114,6 +115,27 @@ def tokenise(words: Sequence[str], vocabulary: Path, merges: Path) -> list[list[
         if (spare := len(prompts[-1]) - MAX_TOKENS) > 0:
             raise InputError(f'find: "{each}" is too long for the model, by {spare} words or parts of words')
     return prompts
+
+
+def _tokenizer(vocabulary: Path, merges: Path) -> Any:
+    """Described in the library's file format, which stayed the same when version 1.0 changed its classes."""
+    try:
+        from tokenizers import Tokenizer
+    except ImportError:
+        raise Unavailable(EXTRA_NEEDED) from None
+    tokens, pairs = (read_text(path, limits.MODEL_BYTES) for path in (vocabulary, merges))
+    try:
+        model = {
+            "type": "BPE",
+            "vocab": json.loads(tokens),
+            "merges": [line for line in pairs.splitlines() if not line.startswith("#version")],
+            "unk_token": END,
+            "end_of_word_suffix": "</w>",
+        }
+        tokenizer: Any = Tokenizer.from_str(json.dumps(TOKENIZER_STEPS | {"model": model}))
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # needed since 1.0
+    except Exception as error:  # the library raises no narrower kind
+        raise InputError(f"can't make a tokenizer of {vocabulary} and {merges.name}: {error}") from None
 
 
 def encode_words(weights: g.Weights, prompts: Sequence[Sequence[int]]) -> Array:
