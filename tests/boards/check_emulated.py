@@ -7,12 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import cv2
+import numpy as np
 import pytest
 from installer.offline import read_description
 
+from edgesight import graph as g
 from edgesight.boards.builds import build_for
 from edgesight.graph.rewrites import rewrite
 from edgesight.models.catalogue import catalogue_files
+from edgesight.models.decoders.sam import SLOTS
 from edgesight.teaching.training import DEFAULT_BASE
 from tests.boards import kit
 from tests.boards.emulation import ARM_CPUS, EmulatedBoard
@@ -38,9 +41,13 @@ source = "mirror/{picture}"
 motion = false
 realtime = false
 """
-ARM_32_BIT_CPUS = [name for name in ARM_CPUS if name != "cortex-a53"]  # the Cortex-A7 first
+ARM_64_BIT_CPUS = ["cortex-a53", "cortex-a72"]  # neither has ARMv8.1's atomics
+ARM_32_BIT_CPUS = [name for name in ARM_CPUS if name not in ARM_64_BIT_CPUS]  # the Cortex-A7 first
 INSTALL = "/kit/clone/scripts/install"
 WHERE_FROM = "import av, cv2, numpy; print(*(module.__file__ for module in (av, cv2, numpy)))"
+WHERE_SAM_IS_BUILT = (
+    "from edgesight.models.catalogue import _built_path as at; print(at('sam2.1-tiny', None, ()))"
+)
 
 
 def board_with_wheels(folder, suite, architecture, cpu, *, picamera2=False):
@@ -95,6 +102,40 @@ def test_aarch64_runs_litert(tmp_path, picamera2):
     assert libraries_from_debian(board) == [picamera2] * 3
     # Named, since under emulation it is no faster than the plain kernels, and `auto` may take either.
     assert backend_that_sees_the_animals(board, "xnnpack") == "xnnpack"
+
+
+def write_tiny_sam(path):
+    """SAM's two signatures, on a graph that outlines whatever is bright. The real one is too slow here."""
+    picture = g.placeholder("picture", (1, 512, 512, 3))
+    encoder = g.Graph(picture, g.conv2d(picture, np.full((4, 4, 4, 3), 1 / 48), stride=4) - 110)
+    features = g.placeholder("features", (1, 128, 128, 4))
+    points, roles = g.placeholder("points", (1, SLOTS, 2)), g.placeholder("roles", (1, SLOTS, 1))
+    scores = points.sum(-1)[:, :4] * 0 + 1
+    decoder = g.Graph([features, points, roles], [features * 2, scores, roles.sum(1) * 0 + 1])
+    path.parent.mkdir(parents=True)
+    g.save(path, {"encode_image": encoder, "decode_mask": decoder})
+
+
+def test_cortex_a53_and_a72_run_the_compiled_model_and_have_no_gpu(tmp_path):
+    board, build = board_with_wheels(tmp_path, "bookworm", "arm64", ARM_64_BIT_CPUS[0])
+    unpack_wheels(board, build)
+    built = Path(board.run("/kit/venv/bin/python", "-c", WHERE_SAM_IS_BUILT).strip())
+    write_tiny_sam(tmp_path / built.relative_to("/kit"))
+    cv2.imwrite(
+        str(tmp_path / "disc.png"), cv2.circle(np.zeros((200, 200), np.uint8), (60, 100), 40, 255, -1)
+    )
+    # A named driver stands in for the board's GPU.
+    edgesight = "env", "VK_DRIVER_FILES=/kit/driver.json", "/kit/venv/bin/python", "-m", "edgesight"
+    bench = "bench", "--model", f"/kit/mirror/{kit.SMALL_CLASSIFIER}", "--runs", "1", "--json"
+    for cpu in ARM_64_BIT_CPUS:
+        run = replace(board, cpu=cpu).run
+        result = json.loads(run(*edgesight, "segment", "--point", "0.3,0.5", "/kit/disc.png"))
+        assert result["backend"] == "xnnpack"
+        assert result["segments"][0]["box"] == pytest.approx([0.1, 0.3, 0.5, 0.7], abs=0.02)
+        rows = json.loads(run(*edgesight, *bench, "--backend", "gpu,xnnpack"))["backends"]
+        (gpu,) = (row for row in rows if row["backend"] == "gpu")
+        assert not gpu["usable"]
+        assert "ARMv8.1" in str(gpu)
 
 
 def test_cortex_a7_runs_tflite_runtime_and_the_same_card_survives_an_older_cpu(tmp_path):

@@ -27,6 +27,7 @@ ARMV7 = "half thumb fastmult vfp edsp vfpv3 tls vfpd32"
 VFPV4 = f"{ARMV7} neon vfpv4 idiva idivt lpae"
 ARM_CPUS = {  # QEMU's name for it, and its features, architecture and part
     "cortex-a53": ("cortex-a53", "fp asimd evtstrm crc32 cpuid", 8, "0xd03"),
+    "cortex-a72": ("cortex-a72", "fp asimd evtstrm crc32 cpuid", 8, "0xd08"),
     "cortex-a7": ("cortex-a7", VFPV4, 7, "0xc07"),
     "cortex-a9": ("cortex-a9", f"{ARMV7} neon", 7, "0xc09"),
     "cortex-a9 without neon": ("cortex-a9,neon=off", ARMV7, 7, "0xc09"),

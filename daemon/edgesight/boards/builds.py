@@ -15,6 +15,7 @@ from pathlib import Path
 
 _AT_HWCAP = 16
 _ARM_FEATURE_BITS = {"neon": 12, "vfpv4": 16}
+_AARCH64_ATOMICS_BIT = 8
 _AS_32_BIT = {"aarch64": "armv7l", "armv8l": "armv7l", "x86_64": "i686"}
 _SYSTEM_PICAMERA2 = Path("/usr/lib/python3/dist-packages/picamera2")
 PI_CAMERA_RECEIVERS = ("unicam", "rp1-cfe")  # these give raw sensor data, which only libcamera can develop
@@ -89,6 +90,14 @@ def why_unknown_xnnpack(library: Path) -> str | None:
     if (real := library.resolve()).name == XNNPACK_SONAME:
         return None
     return f"{real} is not {XNNPACK_SONAME}, the only XNNPACK whose ABI edgesight knows"
+
+
+def why_no_gpu_accelerator() -> str | None:
+    """None if this CPU can load LiteRT's GPU library. A Cortex-A53 or A72 dies of SIGILL as it loads."""
+    is_aarch64 = interpreter_architecture(platform.machine(), 8 * struct.calcsize("P")) == "aarch64"
+    if is_aarch64 and not ctypes.CDLL(None).getauxval(_AT_HWCAP) >> _AARCH64_ATOMICS_BIT & 1:
+        return "LiteRT's GPU library needs the atomic instructions of ARMv8.1, which this CPU lacks"
+    return None
 
 
 def dotted(version: tuple[int, ...]) -> str:

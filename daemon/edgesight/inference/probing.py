@@ -11,7 +11,7 @@ import numpy as np
 
 from edgesight import limits
 from edgesight.boards import system
-from edgesight.boards.builds import XNNPACK_PACKAGE, why_unknown_xnnpack
+from edgesight.boards.builds import XNNPACK_PACKAGE, why_no_gpu_accelerator, why_unknown_xnnpack
 from edgesight.boards.coral import Coral, find_corals, select, setup_fault
 from edgesight.boards.system import C_LIBRARY, find_c_library, find_plugins, options_as_text
 from edgesight.config.schema import Config, EdgeTpuConfig, ModelConfig, MqttConfig, PluginConfig
@@ -202,6 +202,8 @@ def _probe_gpu(request: ModelRequest) -> ProbeResult:
     nodes, named_drivers = system.gpu_nodes(), system.named_vulkan_drivers()
     if not (nodes or named_drivers):
         return Absent("gpu", NO_GPU)
+    if reason := why_no_gpu_accelerator():
+        return Absent("gpu", reason)
     if not (drivers := named_drivers or system.installed_vulkan_drivers()):
         return Absent("gpu", NO_VULKAN_DRIVER)
     if (model := request.variants.cpu) is None:

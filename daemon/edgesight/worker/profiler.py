@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 from edgesight.errors import InputError, Unavailable
-from edgesight.worker.backends.compiled import GpuLog, capture_gpu_log
+from edgesight.worker.backends.compiled import GPU_LIBRARY, GpuLog, capture_gpu_log
 
 CPU, GPU = 1, 2  # bits of a set of accelerators
 _ABI_MAJOR = "1"  # the layouts below hold within it
@@ -155,7 +155,7 @@ def _load_library(*, with_gpu: bool) -> ctypes.CDLL:
     if (version.value or b"").decode().partition(".")[0] != _ABI_MAJOR:
         raise Unavailable(f"profiling needs an ai-edge-litert with version {_ABI_MAJOR} of the C interface")
     if with_gpu:  # LiteRT asks for it by bare name, which finds it only if it is loaded already
-        ctypes.CDLL(str(Path(package.origin).with_name("libLiteRtWebGpuAccelerator.so")))
+        ctypes.CDLL(str(Path(package.origin).with_name(GPU_LIBRARY)))
     return library
 
 

@@ -19,9 +19,11 @@ from typing import Any
 
 import numpy as np
 
+from edgesight.boards.builds import why_no_gpu_accelerator
 from edgesight.errors import InputError, Unavailable
 from edgesight.tensors import Array
 from edgesight.worker.backends import Placement, Session, WorkerSpec
+from edgesight.worker.backends.empty_library import preempt_library
 from edgesight.worker.backends.interpreter import describe_runtime, load_runtime
 
 Buffer = Any  # LiteRT's TensorBuffer
@@ -30,6 +32,7 @@ MAX_WAITS = 100
 HOST_MEMORY = 1  # among LiteRT's kinds of buffer
 
 
+GPU_LIBRARY = "libLiteRtWebGpuAccelerator.so"
 NO_ADAPTER = "no GPU has a Vulkan driver that LiteRT can use"
 _STDERR = 2
 
@@ -47,9 +50,12 @@ class Device:
 
     def compile_signatures(self, source: Source) -> list[Signature]:
         """Each has the placement of the whole file."""
-        factory = import_litert().CompiledModel
+        litert = import_litert()
+        factory = litert.CompiledModel
         create = factory.from_file if isinstance(source, str) else factory.from_buffer
         with capture_gpu_log() as log:
+            if self._environment is None and why_no_gpu_accelerator():  # the default one loads it by its path
+                self._environment = litert.Environment.create(runtime_path=os.devnull)
             compiled = create(source, environment=self._environment, options=self._options)
         self._environment = compiled.environment
         subgraphs = _subgraphs(source)
@@ -80,6 +86,8 @@ class Gpu(Device):
     """LiteRT's WebGPU accelerator, with the CPU for the ops that it lacks."""
 
     def __init__(self, *, precision: str = "fp32", threads: int = 1) -> None:
+        if reason := why_no_gpu_accelerator():
+            raise Unavailable(reason)
         litert = import_litert()
         options = litert.Options(
             # Few models are wholly supported (no SSD is), so the CPU takes what is left.
@@ -176,6 +184,9 @@ def import_litert() -> ModuleType:
         from ai_edge_litert import compiled_model
     except ImportError as error:
         raise Unavailable(f"this needs ai-edge-litert, which can't be imported: {error}") from None
+    if why_no_gpu_accelerator():
+        # LiteRT makes environments of its own, even for the CPU. Each loads this, and no option stops it.
+        preempt_library(GPU_LIBRARY)
     module: ModuleType = compiled_model
     return module
 
