@@ -25,7 +25,6 @@ def delay(rig, optimize):
 def memory(rig, optimize):
     warm = rig.watch(_files(1), optimize, SECONDS)
     yield Figure("Memory, one camera at 768x432", _settled_mb(warm), most=120, **MEGABYTES)
-    yield Figure("… of which is private, and not mapped from files", warm.private_mb, **MEGABYTES)
     yield Figure("… at its peak", max(warm.memory_mb), **MEGABYTES)
     first = rig.watch(_files(1), optimize, SECONDS, first_start=True)
     yield Figure("… at its peak, on a first start with an empty cache", max(first.memory_mb), **MEGABYTES)

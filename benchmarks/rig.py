@@ -27,7 +27,6 @@ class Run:
     results: list[Message] = field(default_factory=list)
     events: list[dict] = field(default_factory=list)
     memory_mb: list[float] = field(default_factory=list)  # samples, in order
-    private_mb: float = 0.0  # at the end
 
 
 class Rig:
@@ -73,7 +72,6 @@ class Rig:
             while time.monotonic() < end:
                 run.memory_mb.append(daemon.memory_mb())
                 time.sleep(SAMPLE_SECONDS)
-            run.private_mb = 0.0 if first_start else daemon.private_mb()
             daemon.process.terminate()
         return run
 

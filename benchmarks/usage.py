@@ -4,13 +4,12 @@ import ctypes
 import os
 import resource
 import subprocess
-from collections import Counter
-from contextlib import suppress
 
 import psutil
 
+from edgesight.boards.system import memory_mb
+
 PR_SET_CHILD_SUBREAPER = 36
-MB = 1e6
 
 
 class Measured:
@@ -34,20 +33,8 @@ class Measured:
         return code
 
     def memory_mb(self):
-        """PSS as it would be if no other program shared our libraries, which would make it look smaller."""
-        pss = anonymous = 0
-        files = Counter()
-        for process in self._family():
-            with suppress(psutil.Error):
-                maps = process.memory_maps()
-                pss += sum(each.pss for each in maps)
-                anonymous += sum(each.anonymous for each in maps)
-                files |= {each.path: each.rss - each.anonymous for each in maps}
-        return max(pss, anonymous + files.total()) / MB
-
-    def private_mb(self):
-        """The part of that which no file backs, so that the kernel can't drop it."""
-        return sum(each.anonymous for process in self._family() for each in process.memory_maps()) / MB
+        """Anonymous plus shared memory, as the daemon's own `stats` count it."""
+        return memory_mb(process.pid for process in self._family())
 
     def _family(self):
         return set(psutil.Process().children(recursive=True)) - self._bystanders

@@ -5,7 +5,7 @@ import os
 import platform
 import re
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -88,13 +88,24 @@ def memory_limit_mb(sysfs: Path = SYSFS) -> float:
 
 
 def memory_mb(pids: Iterable[int]) -> float:
-    """Proportional set size, so that the libraries which the processes share are counted once."""
-    kibibytes = 0
+    """Anonymous plus shared memory: what the kernel can't drop and read again, as it can a library's code."""
+    anonymous = 0
+    shared: dict[int, int] = {}
     for pid in pids:
         with suppress(OSError):  # a worker can die at any moment
-            if pss := re.search(r"(?m)^Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text()):
-                kibibytes += int(pss[1])
-    return round(kibibytes / 1024, 1)
+            if found := re.search(rb"(?m)^RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_bytes()):
+                anonymous += int(found[1]) * 1024
+            shared.update(_memory_files(pid))
+    return round((anonymous + sum(shared.values())) / 2**20, 1)
+
+
+def _memory_files(pid: int) -> Iterator[tuple[int, int]]:
+    """The inode and the bytes in use of each, which count whether or not a process has them mapped."""
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(OSError):  # closed since it was listed
+            if descriptor.readlink().name.startswith("memfd:"):
+                status = descriptor.stat()
+                yield status.st_ino, status.st_blocks * 512
 
 
 def temperatures(sysfs: Path = SYSFS) -> dict[str, float]:

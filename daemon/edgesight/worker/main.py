@@ -63,12 +63,7 @@ def call(channel: Channel) -> None:
 
 def serve(channel: Channel) -> None:
     """Load one model on one backend, then answer requests one at a time."""
-    from edgesight.memory import (
-        freezing_imports,
-        release_free_memory,
-        release_library_pages,
-        release_pages_of,
-    )
+    from edgesight.memory import freezing_imports, release_free_memory
 
     with freezing_imports():
         from edgesight.tensors import SharedTensors
@@ -82,9 +77,7 @@ def serve(channel: Channel) -> None:
     channel.send(None)  # so that the daemon can tell a broken runtime from a model that breaks it
 
     session = backend.open_session(spec)
-    release_pages_of(spec.model)  # most backends have made their own copy of the weights
     release_free_memory()
-    release_library_pages()
     channel.send(vars(session.placement))
 
     inputs, outputs = SharedTensors(order["inputs"]), SharedTensors(order["outputs"])
