@@ -105,7 +105,9 @@ def cost(crops, folder):
             f"{classes} classes of {each}: {spent:.0f} inferences, {spent / classes / each:.0f} a picture"
         )
     run, peak = (
-        Measured([*EDGESIGHT, "teach", source, "-o", folder / "out.tflite"], stdout=subprocess.DEVNULL),
+        Measured(
+            [*EDGESIGHT, "teach", source, "--force", "-o", folder / "out.tflite"], stdout=subprocess.DEVNULL
+        ),
         0.0,
     )
     while run.process.poll() is None:

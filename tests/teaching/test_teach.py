@@ -135,3 +135,11 @@ def test_limits(doors, monkeypatch, limit, words):
 def test_a_detector_is_no_base(doors, tmp_path, base, words):
     with pytest.raises(InputError, match=words):
         teach(doors, tmp_path / "out.tflite", ModelConfig(path=sample(base)))
+
+
+def test_an_existing_file_is_replaced_only_by_force(doors, tmp_path):
+    (output := tmp_path / "out.tflite").write_bytes(b"precious")
+    done = run("teach", doors, "-o", output)
+    assert (done.returncode, "--force" in done.stderr, output.read_bytes()) == (2, True, b"precious")
+    assert run("teach", doors, "-o", output, "--force").returncode == 0
+    assert answers(output, [door("open", 20)]) == ["open"]

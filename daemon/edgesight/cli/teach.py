@@ -19,8 +19,9 @@ from edgesight.teaching import training
     metavar="M",
     help=f"A classifier or an embedder to build on. Default: {training.DEFAULT_BASE.name}.",
 )
+@click.option("--force", is_flag=True, help="Replace OUT.tflite if it exists.")
 @config_option
-def teach(folder: Path, output: Path, base: str, config_path: Path | None) -> None:
+def teach(folder: Path, output: Path, base: str, force: bool, config_path: Path | None) -> None:
     """Make a classifier from FOLDER, which has a folder of pictures for each class. Five of each will do.
 
     The file works as a state's model, as a refine step's, and with `infer`.
@@ -31,6 +32,8 @@ def teach(folder: Path, output: Path, base: str, config_path: Path | None) -> No
         raise InputError(f"{output}: give the model a file name that ends in .tflite")
     if settings.path and settings.path.resolve() == output.resolve():
         raise InputError(f"{output}: that file is the base")
+    if output.exists() and not force:
+        raise InputError(f"{output}: it exists already; --force replaces it")
     found = training.teach(folder, output, settings, config)
     click.echo(
         f"Wrote {output}: {', '.join(f'{label} ({count})' for label, count in found.pictures.items())}"
