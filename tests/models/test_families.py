@@ -1,7 +1,5 @@
 """Each family of outputs, as a real file through a real runtime."""
 
-import logging
-
 import numpy as np
 import pytest
 
@@ -56,14 +54,13 @@ def test_yolo_with_nms_drops_padding_and_clips(tmp_path):
     assert summary(run(path, threshold=0)) == [("dog", 0.8, (0, 0.2, 0.5, 1))]
 
 
-def test_scores_lost_to_a_shared_scale_are_warned_of(tmp_path, caplog):
+def test_scores_lost_to_a_shared_scale_are_refused(tmp_path):
     image = g.placeholder("image", (1, 64, 64, 3))
     output = g.quantise(
         g.constant(np.zeros((1, 7, CELLS), "float32")) + g.reduce_max(image), "int8", 1.6, -128
     )
-    with caplog.at_level(logging.WARNING):
+    with pytest.raises(InputError, match="export the model again"):
         read_model(g.Graph(image, output).save(tmp_path / "m.tflite", labels=PETS))
-    assert "export the model again" in caplog.text
 
 
 @pytest.mark.parametrize(

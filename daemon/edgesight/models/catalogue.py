@@ -202,6 +202,16 @@ def is_promptable(settings: ModelConfig) -> bool:
     return settings.name in CATALOGUE and CATALOGUE[settings.name].promptable
 
 
+def lacks_words(settings: ModelConfig) -> bool:
+    """Whether it finds things by words and has none of its own, so that each question must bring them."""
+    return settings.name == WORD_DETECTOR and not settings.find
+
+
+def needs_prompt(settings: ModelConfig) -> bool:
+    """Whether a picture alone is not enough for it, so that it can't be a camera's model."""
+    return is_promptable(settings) or lacks_words(settings)
+
+
 def word_model(config: Config) -> str | None:
     """The name of a [models] table that finds things by words."""
     return next((name for name, each in config.models.items() if each.name == WORD_DETECTOR), None)

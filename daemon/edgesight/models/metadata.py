@@ -6,7 +6,7 @@ import json
 import math
 import zipfile
 from dataclasses import dataclass, field, replace
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from flatbuffers import encode, packer
@@ -16,6 +16,7 @@ from flatbuffers.table import Table
 from edgesight import limits
 from edgesight.config.schema import ChannelOrder, Resize, Task
 from edgesight.models.archive import ZIP_DAMAGE, open_zip, unpack
+from edgesight.models.calibration import Calibration, parse_calibration
 from edgesight.models.structure import DAMAGE, MAX_ENDPOINTS, UnreadableModel
 from edgesight.tensors import Array
 
@@ -27,9 +28,11 @@ NOTES_BYTES = 256 * limits.KIB  # parsing a Python literal takes hundreds of tim
 MODEL_SUBGRAPHS = 3
 SUBGRAPH_INPUTS, SUBGRAPH_OUTPUTS, SUBGRAPH_CUSTOM = 2, 3, 9
 TENSOR_NAME, TENSOR_PROCESS_UNITS, TENSOR_FILES = 0, 4, 6
-UNIT_KIND, UNIT_OPTIONS, NORMALISATION = 0, 1, 1
+UNIT_KIND, UNIT_OPTIONS, NORMALISATION, CALIBRATION = 0, 1, 1, 2
 MEAN, STD = 0, 1
-FILE_NAME, FILE_KIND, LABEL_FILE_KINDS = 0, 2, (2, 3)
+TRANSFORM, DEFAULT_SCORE = 0, 1
+FILE_NAME, FILE_KIND, FILE_LOCALE = 0, 2, 3
+LABEL_FILE_KINDS, CALIBRATION_FILE_KIND = (2, 3), 4
 CUSTOM_NAME, CUSTOM_DATA = 0, 1
 
 # The same for MediaPipe's object detector schema.
@@ -50,6 +53,14 @@ class DetectorOptions:
     logits: bool
 
 
+class CalibrationFile(NamedTuple):
+    """The packed file that holds a score calibration, and the settings that go with it."""
+
+    name: str
+    transform: int
+    default_score: float
+
+
 @dataclass(frozen=True)
 class Metadata:
     """What a model file states. None where it is silent."""
@@ -63,6 +74,8 @@ class Metadata:
     output_names: tuple[str, ...] = ()
     label_file: str | None = None
     labels: dict[int, str] = field(default_factory=dict)
+    calibration_file: CalibrationFile | None = None
+    calibration: Calibration | None = None
     ultralytics_task: str | None = None
     lists_boxes: bool = False  # it was exported with NMS, or needs none
     keypoint_shape: tuple[int, int] | None = None  # how many, and the values of each
@@ -81,10 +94,9 @@ def read_metadata(content: bytes, flatbuffer: bytes, *, is_compiled: bool = Fals
             return _with_packed_files(metadata, open_zip(content))
     except (*DAMAGE, *ZIP_DAMAGE, SyntaxError, MemoryError):
         raise UnreadableModel("the metadata in the model file is damaged; fetch it again") from None
-    if metadata.label_file and not is_compiled:
-        raise UnreadableModel(
-            f"the model file is truncated: its {metadata.label_file} is missing; fetch it again"
-        )
+    missing = metadata.label_file or (metadata.calibration_file and metadata.calibration_file.name)
+    if missing and not is_compiled:
+        raise UnreadableModel(f"the model file is truncated: its {missing} is missing; fetch it again")
     return metadata
 
 
@@ -148,9 +160,13 @@ def _from_flatbuffer(buffer: bytes) -> Metadata:
         return Metadata()
     outputs = subgraphs[0].children(SUBGRAPH_OUTPUTS)
     files = [file for output in outputs for file in output.children(TENSOR_FILES)]
+    label_files = sorted(
+        (file for file in files if file.byte(FILE_KIND) in LABEL_FILE_KINDS), key=_is_foreign
+    )
     metadata = Metadata(
         output_names=tuple(output.text(TENSOR_NAME) for output in outputs),
-        label_file=next((f.text(FILE_NAME) for f in files if f.byte(FILE_KIND) in LABEL_FILE_KINDS), None),
+        label_file=label_files[0].text(FILE_NAME) if label_files else None,
+        calibration_file=next(filter(None, map(_calibration_file, outputs)), None),
     )
     for custom in subgraphs[0].children(SUBGRAPH_CUSTOM):
         if custom.text(CUSTOM_NAME) == DETECTOR_METADATA:
@@ -161,6 +177,21 @@ def _from_flatbuffer(buffer: bytes) -> Metadata:
                 options = unit.child(UNIT_OPTIONS)
                 return _with_normalisation(metadata, options.floats(MEAN), options.floats(STD))
     return metadata
+
+
+def _is_foreign(file: _Node) -> bool:
+    """Beside files for each locale, the one with no locale often holds ids and not names."""
+    return file.text(FILE_LOCALE).lower().replace("_", "-").partition("-")[0] != "en"
+
+
+def _calibration_file(tensor: _Node) -> CalibrationFile | None:
+    """By the schema, calibration applies only to a tensor that has both the options and the file."""
+    units = [unit for unit in tensor.children(TENSOR_PROCESS_UNITS) if unit.byte(UNIT_KIND) == CALIBRATION]
+    files = [file for file in tensor.children(TENSOR_FILES) if file.byte(FILE_KIND) == CALIBRATION_FILE_KIND]
+    if not (units and files):
+        return None
+    options = units[0].child(UNIT_OPTIONS)
+    return CalibrationFile(files[0].text(FILE_NAME), options.byte(TRANSFORM), options.real(DEFAULT_SCORE))
 
 
 def _detector_options(root: _Node) -> DetectorOptions:
@@ -187,6 +218,10 @@ def _with_normalisation(metadata: Metadata, mean: Any, std: Any) -> Metadata:
 
 def _with_packed_files(metadata: Metadata, archive: zipfile.ZipFile) -> Metadata:
     names = archive.namelist()
+    if file := metadata.calibration_file:
+        names.remove(file.name)  # it is no label file; if it is missing, the model is damaged
+        text = _unpack(archive, file.name, limits.LABEL_BYTES)
+        metadata = replace(metadata, calibration=parse_calibration(text, file.transform, file.default_score))
     if OUR_NOTES in names:
         metadata = _with_our_notes(metadata, json.loads(_unpack(archive, OUR_NOTES, NOTES_BYTES)))
     for name in ULTRALYTICS_NOTES:

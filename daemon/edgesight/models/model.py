@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from edgesight.config.schema import ChannelOrder, Resize, Task
 from edgesight.geometry import WHOLE, Box, Size, box_from, clip_box
+from edgesight.models.calibration import Calibration
 from edgesight.models.file import ModelFile
 from edgesight.models.metadata import Metadata
 from edgesight.models.structure import EDGETPU_OP, Structure
@@ -81,6 +82,7 @@ class OutputLayout:
     output_order: tuple[int, ...] = (0,)  # the outputs that it reads, in the order that it takes them
     transposed: bool = False  # the output's axes are swapped from what is usual
     warning: str | None = None
+    fault: str | None = None  # why the file is refused if it is of this family
 
     def takes_labels(self, count: int) -> bool:
         """Whether that many name its classes, with or without any background."""
@@ -136,6 +138,8 @@ class Model:
     outputs: tuple[TensorSpec, ...] = ()
     layout: OutputLayout = field(default_factory=lambda: OutputLayout(None))
     scaling_source: ScalingSource = "family"
+    calibration: Calibration | None = field(default=None, compare=False)
+    needs_calibration: bool = False  # its metadata says so, even if a compiler has dropped that file
     warnings: tuple[str, ...] = ()  # what had to be assumed in reading it
     needs_trial: bool = False  # on plain pictures; a catalogue file with no keys is known to pass
     custom_ops: frozenset[str] = frozenset()
@@ -172,8 +176,11 @@ class Model:
     ) -> tuple[Finding, ...]:
         """Findings in fractions of the picture, best first. The input covered `window` of it."""
         with np.errstate(invalid="ignore", over="ignore"):  # each family drops what isn't finite
-            findings = self.family.decode(self, outputs, window, threshold)
-        return tuple(findings[:top_k] if self.task == "classification" else findings)
+            if self.calibration and self.task == "detection":  # any raw score may come to pass
+                findings = _calibrated(self.family.decode(self, outputs, window, 0.0), self.calibration)
+                return tuple(each for each in findings if each.score >= threshold and each.score > 0)
+            found = self.family.decode(self, outputs, window, threshold)
+        return tuple(found[:top_k] if self.task == "classification" else found)
 
     def to_detections(self, proposals: Proposals, window: Box) -> dict[int, Detection]:
         """By row, best first. Empty or NaN boxes are dropped."""
@@ -184,6 +191,17 @@ class Model:
                 class_id = round(number)
                 found.append((row, Detection(self.label(class_id), class_id, min(score, 1.0), box)))
         return dict(sorted(found, key=lambda each: -each[1].score)[:MAX_DETECTIONS])
+
+
+def _calibrated(findings: Sequence[Finding], calibration: Calibration) -> list[Detection]:
+    found = [each for each in findings if isinstance(each, Detection)]
+    raw, class_ids = (
+        np.array([each.score for each in found]),
+        np.array([each.class_id for each in found], int),
+    )
+    scores = calibration.apply(raw, class_ids).tolist()
+    calibrated = [replace(each, score=score) for each, score in zip(found, scores, strict=True)]
+    return sorted(calibrated, key=lambda each: -each.score)
 
 
 @dataclass(frozen=True)

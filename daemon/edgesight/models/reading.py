@@ -2,10 +2,12 @@
 
 import functools
 import logging
+import operator
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, get_args
 
@@ -80,12 +82,14 @@ def read_model(
         raise InputError(_explain(path, structure, error)) from None
     if metadata.decoder == family.name:
         layout = replace(family.recognise(info) or layout, sure=True, confirmed=True)
+    if layout.fault:
+        raise InputError(f"{path}: {layout.fault}")
     if label_file:
         labels = label_file.by_class(layout.class_count, has_background=layout.has_background)
     elif settings.find:
         labels = dict(enumerate(settings.find))
     else:
-        labels = without_unused(_packed_labels(metadata, layout)) or (entry and entry.labels) or layout.labels
+        labels = _packed_labels(path, metadata, layout) or (entry and entry.labels) or layout.labels
     pixels, scaling_source = pixel_format(structure.inputs[0], family, metadata, settings, graph)
     file = ModelFile(path, content, fetch)
     model = Model(
@@ -101,10 +105,12 @@ def read_model(
         family=family,
         layout=layout,
         labels=labels,
+        calibration=metadata.calibration,
+        needs_calibration=metadata.calibration_file is not None,
         needs_trial=settings.trial
         and not ((entry or settings.find) and scaling_source != "config" and asked is metadata),
     )
-    model = replace(model, warnings=tuple(_assumptions(model, None if label_file else label_count)))
+    model = replace(model, warnings=tuple(_assumptions(model)))
     for warning in model.warnings:
         warn_once(f"{path}: {warning}")
     return model
@@ -144,9 +150,18 @@ def _label_file(path: Path, settings: ModelConfig, zipped: ZippedModel | None) -
     return LabelFile(zipped.labels, f"{path}: labels.txt") if zipped and zipped.labels else None
 
 
-def _packed_labels(metadata: Metadata, layout: OutputLayout) -> dict[int, str]:
-    is_short = layout.has_background and len(metadata.labels) + 1 == layout.class_count
-    return {class_id + is_short: name for class_id, name in metadata.labels.items()}
+def _packed_labels(path: Path, metadata: Metadata, layout: OutputLayout) -> dict[int, str]:
+    """Raises InputError if they are not one for each class, as any of them could then be another's."""
+    count = len(metadata.labels)
+    if not layout.takes_labels(count):  # blank lines at the end may be no labels at all
+        count = len(list(dropwhile(operator.not_, reversed(metadata.labels.values()))))
+    if count and not layout.takes_labels(count):
+        raise InputError(
+            f"{path}: it holds {count} labels for {layout.class_count} classes; "
+            "give the right ones in labels_file, or --labels"
+        )
+    is_short = layout.has_background and count + 1 == layout.class_count
+    return without_unused({class_id + is_short: name for class_id, name in metadata.labels.items()})
 
 
 def _describe(
@@ -183,10 +198,7 @@ def _explain(path: Path, structure: Structure, error: UnreadableModel) -> str:
     )
 
 
-def _assumptions(model: Model, packed_labels: int | None) -> Iterator[str]:
-    if packed_labels and not model.layout.takes_labels(packed_labels):
-        classes = model.layout.class_count
-        yield f"it holds {packed_labels} labels for {classes} classes, so names may be off (set labels_file)"
+def _assumptions(model: Model) -> Iterator[str]:
     if model.layout.warning:
         yield model.layout.warning
     if model.scaling_source == "guess":
@@ -214,8 +226,15 @@ def open_variants(settings: ModelConfig, *, download: bool = True) -> ModelVaria
     if len(models) == 1 and (twin := _twin_beside(models[0], settings)):
         models.append(twin)
     models = [_read_as_its_twin(model, models, settings) for model in models]
-    # The Edge TPU compiler can drop the packed labels.
+    # The Edge TPU compiler can drop the packed labels and calibration.
     labels = models[0].labels or models[-1].labels
+    calibration = models[0].calibration or models[-1].calibration
+    if models[0].needs_calibration and not calibration:
+        raise InputError(
+            f"{models[0].path}: compiling has dropped its score calibration; "
+            f"put the file that it was compiled from at {twin_path(models[0])}"
+        )
+    models = [replace(model, calibration=calibration) for model in models]
     by_kind = {model.needs_edgetpu: _with_labels(model, labels) for model in models}
     return ModelVariants(cpu=by_kind.get(False), edgetpu=by_kind.get(True))
 

@@ -178,7 +178,7 @@ def grid_cells(size: Size, strides: tuple[int, ...]) -> Array:
 
 
 def coarse_scores(info: ModelInfo, scores: Columns) -> str | None:
-    """A warning, if quantisation has all but erased the scores."""
+    """The cause for a refusal, if quantisation has all but erased the scores."""
     if (step := info.structure.outputs[scores.output].scale) <= MAX_SCORE_STEP:
         return None
     return (

@@ -63,7 +63,11 @@ def describe_other(info: ModelInfo) -> str | None:
 def _decode(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Classification]:
     layout = model.layout
     assert isinstance(layout, _Layout)
-    scores = _probabilities(np.nan_to_num(model.outputs[0].dequantise(outputs[0]).ravel()), layout.logits)
+    values = np.nan_to_num(model.outputs[0].dequantise(outputs[0]).ravel())
+    if model.calibration:
+        scores = model.calibration.apply(values, np.arange(len(values)))
+    else:
+        scores = _probabilities(values, layout.logits)
     if len(scores) == 1 and layout.class_count == 2:
         scores = np.append(1 - scores, scores)
     passing = np.flatnonzero((scores >= threshold) & (scores > 0))

@@ -70,7 +70,7 @@ def _dense_head(
         boxes=box,
         scores=scores,
         extras=extras if extras.count else None,
-        warning=boxes.coarse_scores(info, scores),
+        fault=boxes.coarse_scores(info, scores),
     )
 
 
@@ -93,7 +93,7 @@ def list_head(info: ModelInfo, output: int) -> BoxLayout | None:
         class_ids=class_id,
         extras=columns.part(6) if columns.count > 6 else None,
         is_suppressed=True,
-        warning=boxes.coarse_scores(info, score),
+        fault=boxes.coarse_scores(info, score),
     )
 
 

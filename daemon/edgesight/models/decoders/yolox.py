@@ -37,7 +37,7 @@ def _recognise(info: ModelInfo) -> _Layout | None:
         objectness=columns.part(4, 5),
         scores=scores,
         strides=None if is_decoded else strides,
-        warning=boxes.coarse_scores(info, scores),
+        fault=boxes.coarse_scores(info, scores),
     )
 
 
