@@ -1,6 +1,8 @@
 """Keeps passwords out of logs, topics and pages."""
 
+import os
 import re
+from pathlib import Path
 from urllib.parse import quote, unquote
 
 MASK = "***"
@@ -8,6 +10,13 @@ _MIN_SECRET_LENGTH = 4  # masking every "1" in a log would make it unreadable, a
 _URL_USER = re.compile(r"(?<=://)\S*@")
 _URL_PARAMETER = re.compile(
     r"(?i)([?&;_/][a-z_]*(?:pass(?:word|wd)?|pwd|pas|token|key|secret|auth)=)[^&\s'\"]+"
+)
+_ADDRESS = re.compile(
+    r"""(?isx)
+      [:;].*@ | @\d+(\.\d+){3}                      # a login
+    | :/ | ^\W*(rtsp|rtmp|http)s?\s*([:;\\]|//)     # a scheme
+    | ^\d+(\.\d+){3}[:/] | ^[\w-]+(\.[\w-]+)+:\d+/  # a host
+    """
 )
 _known: tuple[str, ...] = ()
 
@@ -33,6 +42,16 @@ class Secret:
 
     def __hash__(self) -> int:
         return hash(self._value)
+
+
+def is_address(text: str, folder: Path = Path()) -> bool:
+    """Whether text that should be a path is a URL, or what a slip has left of one.
+
+    Refuse such text without quoting it: `redact` can find a password only in a well-formed URL.
+    """
+    if text.startswith("/dev/") or not (_ADDRESS.search(text) or _URL_PARAMETER.search(text)):
+        return False
+    return not os.path.lexists(folder / text)
 
 
 def redact(text: str) -> str:

@@ -1,19 +1,22 @@
 """`find` on a tiny OWL-ViT with random weights. scripts/compare-networks checks the real one."""
 
+import hashlib
 import json
+import os
 import shutil
+import subprocess
+import sys
 from contextlib import closing
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from tokenizers.pre_tokenizers import ByteLevel
 
 from edgesight import graph as g
 from edgesight import load, replay
 from edgesight.cameras.frame import Frame, RgbPicture
 from edgesight.cli.video_file import VideoFile
-from edgesight.config.loading import config_from_table
+from edgesight.config.loading import choose_model, config_from_table
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import BadKey, InputError
 from edgesight.geometry import WHOLE
@@ -32,7 +35,7 @@ WIDTH, CELLS, PATCH = 64, 4, 8
 def checkpoint(tmp_path_factory):
     """One block in each tower, and a token for each letter."""
     folder, random = tmp_path_factory.mktemp("owl"), np.random.default_rng(0)
-    letters = sorted(ByteLevel.alphabet())
+    letters = [chr(code) for code in range(33, 324)]  # among them, one for each byte
     names = [*letters, *(f"{letter}</w>" for letter in letters), owl_vit.START, owl_vit.END]
     (folder / "vocab.json").write_text(json.dumps({name: at for at, name in enumerate(names)}))
     (folder / "merges.txt").write_text("#version: 0.2\n")
@@ -134,7 +137,7 @@ def test_only_the_default_threshold_is_lower(keys, threshold, tmp_path):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"find": []}, "needs words to look for"),
+        ({"find": [], "serve": True}, "needs words to look for"),
         ({"name": "resnet18"}, 'only the model "owl-vit" takes words'),
         ({"find": ["ox", "Ox "]}, '"Ox" is there twice'),
         ({"find": [" "]}, "expected words"),
@@ -145,6 +148,28 @@ def test_only_the_default_threshold_is_lower(keys, threshold, tmp_path):
 def test_bad_words_are_refused(keys, message, tmp_path):
     with pytest.raises(BadKey, match=message):
         config_from_table({"models": {"things": {"name": "owl-vit", "find": ["ox"]} | keys}}, tmp_path)
+
+
+def test_with_no_words_it_is_no_cameras_model_and_check_names_each_cameras(tmp_path):
+    text = '[models.owl-vit]\n[cameras.door]\nsource = "a.mp4"\nlabels = ["person"]\n'
+    (config := tmp_path / "edgesight.toml").write_text(text)
+    assert "door (model ssd-mobilenet-v1)" in edgesight("check", "-c", config).stdout
+    with pytest.raises(BadKey, match="needs words"):
+        choose_model("owl-vit", load_checked(config), {})
+    assert choose_model("owl-vit", load_checked(config), {"find": ["ox"]})[1].find == ("ox",)  # as Find asks
+    config.write_text(f'{text}model = "owl-vit"')
+    with pytest.raises(InputError, match="needs words"):
+        load_checked(config)
+
+
+def test_the_hubs_client_finds_a_file_in_its_cache(tmp_path):
+    revision = "a" * 40
+    (path := tmp_path / f"models--us--tiny/snapshots/{revision}/model.safetensors").parent.mkdir(parents=True)
+    path.write_bytes(b"weights")
+    checkpoint = catalogue.Checkpoint("us/tiny", revision, hashlib.sha256(b"weights").hexdigest())
+    code = f"from edgesight.graph.networks import Checkpoint, fetch; print(fetch({checkpoint!r}))"
+    offline = os.environ | {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1", "EDGESIGHT_MIRROR": ""}
+    assert subprocess.check_output([sys.executable, "-c", code], env=offline, text=True).strip() == str(path)
 
 
 def test_a_cameras_labels_are_checked_before_any_download(tmp_path):

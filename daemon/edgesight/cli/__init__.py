@@ -3,6 +3,7 @@
 import importlib
 import logging
 import os
+import re
 import signal
 import sys
 from contextlib import suppress
@@ -13,7 +14,7 @@ import click
 from edgesight import __version__
 from edgesight.errors import EdgesightError, InputError
 from edgesight.memory import freezing_imports, import_only_named_modules_of, limit_memory_use
-from edgesight.redaction import redact
+from edgesight.redaction import is_address, redact
 
 COMMANDS = {  # the module of each
     "run": "service", "demo": "demo", "infer": "infer", "check": "service", "init": "setup",
@@ -24,6 +25,17 @@ COMMANDS = {  # the module of each
 
 class Commands(click.Group):
     """A click group that imports each command when it is used."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Refuse a URL wherever none is taken, before an error about a path or a usage can quote it."""
+        for number, (previous, word) in enumerate(zip(["", *args], args, strict=False), 1):
+            is_source = previous == "--source" or word.startswith("--source=")
+            if not is_source and is_address(re.sub(r"^--[\w-]+=", "", word)):
+                raise InputError(
+                    f"argument {number} looks like a URL. This takes files, not a live camera or a download; "
+                    "a camera's URL goes in a config, or after `demo --source`"
+                )
+        return super().parse_args(ctx, args)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)

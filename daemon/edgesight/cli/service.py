@@ -26,7 +26,8 @@ def check(config_path: Path) -> None:
     """Validate a config file and the models and labels that it names. Touches no network."""
     config = load_checked(config_path, service_state(config_path))
     try_models(config)
-    cameras, models = (", ".join(names) or "none" for names in (config.cameras, config.models))
+    with_models = [f"{name} (model {camera.model})" for name, camera in config.cameras.items()]
+    cameras, models = (", ".join(names) or "none" for names in (with_models, config.models))
     click.echo(f"{config_path} is ok. Device: {config.device.name}. Cameras: {cameras}. Models: {models}.")
     if isinstance(config, EditedConfig) and (count := len(config.edits) - len(config.set_aside)):
         click.echo(f"Edits from the live page that apply: {count}, in {config.edits_file}.")

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from edgesight import limits
 from edgesight.config.document import ConfigErrors, Document
-from edgesight.config.schema import CameraConfig, Config, ModelConfig
+from edgesight.config.schema import CameraConfig, Config, ModelConfig, StateConfig
 from edgesight.config.structuring import structure
-from edgesight.config.taught import TaughtState, is_taught, parse_taught
+from edgesight.config.taught import MODEL_FILES, TaughtState, is_taught, parse_taught
 from edgesight.config.validation import ModelSummary, check_name, fit_to_model, validate
 from edgesight.errors import BadKey, EdgesightError, InputError, Unavailable
 from edgesight.files import write_atomically
@@ -70,7 +70,15 @@ class EditedConfig(Config):
 
     @property
     def problems(self) -> list[str]:
-        return [f"the page's edit of {target} is set aside: {why}" for target, why in self.set_aside.items()]
+        found = [f"the page's edit of {target} is set aside: {why}" for target, why in self.set_aside.items()]
+        if self.web and self.web.edit:  # then a damaged model is trained again
+            return found
+        return found + [
+            f"the model of {target} is damaged; with `edit = true` under [web] it is trained again"
+            for target, state in self.taught.items()
+            if target.value_in(self).model is None
+            and any(state.folder(self.edits_file.parent).glob(MODEL_FILES))
+        ]
 
 
 def edits_path(config: Config) -> Path:
@@ -89,7 +97,7 @@ def taught_of(config: Config) -> Mapping[Target, TaughtState]:
 
 
 def problems_of(config: Config) -> list[str]:
-    """A sentence for each edit that is set aside."""
+    """A sentence for each edit that is set aside, and each taught model that stays damaged."""
     return config.problems if isinstance(config, EditedConfig) else []
 
 
@@ -192,15 +200,17 @@ def _try(config: Config, name: str, edits: Edits, folder: Path, check: Check) ->
     return replace(config, cameras=config.cameras | {name: camera}), errors.found
 
 
-def _as_configured(target: Target, table: dict[str, Any], folder: Path) -> tuple[Any, dict[str, ModelConfig]]:
-    """A taught state as the config would have it, and its model."""
+def _as_configured(
+    target: Target, table: dict[str, Any], folder: Path
+) -> tuple[StateConfig, dict[str, ModelConfig]]:
+    """A taught state as the config would have it, and its model. With none, it keeps its sensor and label."""
     state, name = parse_taught(str(target), table), target.name or ""
     for fault in check_name(str(target), name):
         raise fault
     if (path := state.model_file(folder)) is None:
-        return REMOVED, {}
+        return StateConfig(model=None, box=state.box), {}
     model = f"{name[: limits.NAME_LENGTH - 9]}-{state.examples}"
-    return {"model": model, "box": list(state.box)}, {model: ModelConfig(path=path, optimize=False)}
+    return StateConfig(model=model, box=state.box), {model: ModelConfig(path=path, optimize=False)}
 
 
 def _put(camera: CameraConfig, target: Target, value: Any) -> CameraConfig:
@@ -211,7 +221,9 @@ def _put(camera: CameraConfig, target: Target, value: Any) -> CameraConfig:
     if name is not None and value is REMOVED:
         value = {other: table for other, table in present.items() if other != name}
     elif name is not None:
-        value = present | _structure(target, {name: value})
+        value = present | (
+            {name: value} if isinstance(value, StateConfig) else _structure(target, {name: value})
+        )
     elif key == "privacy_masks":  # so that no edit can uncover what the config hides
         value = present + _structure(target, value)
     else:

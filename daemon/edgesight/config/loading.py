@@ -13,16 +13,22 @@ from edgesight.config.document import ConfigErrors, Document
 from edgesight.config.edits import Check, problems_of, with_saved_edits
 from edgesight.config.schema import NO_MODEL, CameraConfig, Config, Login, ModelConfig
 from edgesight.config.structuring import resolve_path, structure
-from edgesight.config.validation import check_model, validate
+from edgesight.config.validation import check_has_words, check_model, validate
 from edgesight.errors import BadKey, InputError, suggest
 from edgesight.files import read_text, state_folder
-from edgesight.models.catalogue import CATALOGUE, DEFAULT_DETECTOR, is_promptable, model_settings
-from edgesight.redaction import Secret
+from edgesight.models.catalogue import (
+    CATALOGUE,
+    DEFAULT_DETECTOR,
+    is_promptable,
+    model_settings,
+    needs_prompt,
+)
+from edgesight.redaction import MASK, Secret, is_address
 
 AnyLogin = TypeVar("AnyLogin", bound=Login)
 
 CREDENTIAL_STORE = Path("/etc/credstore")
-NOT_A_PATH = re.compile(r"(?i)[a-z][a-z0-9+.-]*://|libcamera:")
+NOT_A_PATH = re.compile(r"\w+://|libcamera:")
 
 
 def load_config(path: Path, check: Check | None = None, edits_folder: Path | None = None) -> Config:
@@ -119,10 +125,10 @@ def _second_models(config: Config) -> set[str]:
 
 
 def _usual_model(config: Config) -> str:
-    outliners = {
-        name for name, model in config.models.items() if is_promptable(_complete_model(name, model, config))
+    on_request = {
+        name for name, model in config.models.items() if needs_prompt(_complete_model(name, model, config))
     }
-    first_stage = config.models.keys() - _second_models(config) - outliners
+    first_stage = config.models.keys() - _second_models(config) - on_request
     return first_stage.pop() if len(first_stage) == 1 else DEFAULT_DETECTOR
 
 
@@ -139,12 +145,23 @@ def _complete_camera(
     source = camera.source.strip()
     if not NOT_A_PATH.match(source):
         try:
-            source = str(resolve_path(source, folder))
-        except BadKey:
-            errors.add(f"{key}.source", "expected a URL, a device, a file or a folder")
+            source = str(_source_path(source, folder))
+        except InputError as error:
+            errors.add(f"{key}.source", str(error))
+            source = MASK  # so that no later check can quote it
     model = NO_MODEL if camera.states and camera.model.strip().lower() == NO_MODEL else camera.model
     camera = replace(camera, source=source, model=model or usual_model)
     return _with_password(key, camera, folder, errors)
+
+
+def _source_path(source: str, folder: Path) -> Path:
+    try:
+        path = resolve_path(source, folder)
+    except BadKey:
+        raise InputError("expected a URL, a device, a file or a folder") from None
+    if is_address(source, folder):
+        raise InputError("looks like a mistyped URL; write it as rtsp://user:password@host:554/path")
+    return path
 
 
 def _with_password(table: str, login: AnyLogin, folder: Path, errors: ConfigErrors) -> AnyLogin:
@@ -166,7 +183,14 @@ def _secret_path(name: str, folder: Path) -> Path:
     """The unit's credential, else the file. Outside the unit, root can still read the credential's origin."""
     credentials = Path(os.environ.get("CREDENTIALS_DIRECTORY") or folder)
     paths = (resolve_path(name, place) for place in (credentials, folder, CREDENTIAL_STORE))
-    return next(filter(os.path.exists, paths), resolve_path(name, folder))
+    path = next(filter(os.path.exists, paths), resolve_path(name, folder))
+    try:
+        path.stat()
+    except OSError as error:  # the name is not quoted, as it may be the password itself
+        raise InputError(
+            f"can't open the file that it names: {error.strerror}; a password itself goes in `password`"
+        ) from None
+    return path
 
 
 def choose_model(model: str, config: Config, keys: Mapping[str, Any]) -> tuple[str, ModelConfig]:
@@ -183,7 +207,7 @@ def choose_model(model: str, config: Config, keys: Mapping[str, Any]) -> tuple[s
     errors.raise_first()
     settings = replace(settings, **{key.lower(): getattr(given, key.lower()) for key in table})
     settings = _normalise_names(settings, config)
-    if fault := next(check_model("", settings, config), None):
+    for fault in (*check_model("", settings, config), *check_has_words("", settings)):
         raise fault
     return name, settings
 

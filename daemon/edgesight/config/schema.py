@@ -215,7 +215,7 @@ class RefineConfig:
 class StateConfig:
     """A camera's [states.NAME] table."""
 
-    model: str
+    model: str | None  # None only for one that is taught on the page, while it has no sound model file
     box: tuple[Coordinate, Coordinate, Coordinate, Coordinate] = (0.0, 0.0, 1.0, 1.0)
 
 
@@ -263,17 +263,22 @@ class CameraConfig(Login):
     @property
     def has_own_model(self) -> bool:
         """False if it runs its states alone."""
-        return self.model != NO_MODEL or not self.states
+        return self.model != NO_MODEL or not self.state_models
 
     @property
     def main_model(self) -> str:
         """The one without which it is offline."""
-        return self.model if self.has_own_model else next(iter(self.states.values())).model
+        return self.model if self.has_own_model else self.state_models[0]
+
+    @property
+    def state_models(self) -> list[str]:
+        """Those of its states."""
+        return [state.model for state in self.states.values() if state.model is not None]
 
     @property
     def second_models(self) -> set[str]:
         """Those of its refine steps and its states."""
-        return {step.model for step in self.refine.values()} | {state.model for state in self.states.values()}
+        return {step.model for step in self.refine.values()} | set(self.state_models)
 
     @property
     def model_names(self) -> set[str]:

@@ -23,7 +23,7 @@ FOLDER_NAME_BYTES = 255
 
 @dataclass(frozen=True, kw_only=True)
 class TaughtState:
-    """In the config it has no place until it has a model."""
+    """Its table among the edits."""
 
     box: tuple[Coordinate, Coordinate, Coordinate, Coordinate]
     classes: tuple[str, ...]

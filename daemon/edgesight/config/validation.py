@@ -27,7 +27,7 @@ from edgesight.config.schema import (
     safe_level,
 )
 from edgesight.errors import BadKey, suggest
-from edgesight.models.catalogue import CATALOGUE, WORD_DETECTOR, is_promptable
+from edgesight.models.catalogue import CATALOGUE, WORD_DETECTOR, is_promptable, lacks_words
 from edgesight.models.exports import export_advice
 from edgesight.models.labels import suggest_label
 
@@ -51,8 +51,11 @@ def validate(config: Config) -> Iterator[BadKey]:
     for name in config.plugins:
         if name in BACKENDS:
             yield BadKey(f"plugins.{name}", "that is the name of a built-in backend")
+    in_use = config.models_in_use
     for name, model in config.models.items():
         yield from check_model(f"models.{name}", model, config)
+        if name in in_use:
+            yield from check_has_words(f"models.{name}", model)
     for name, camera in config.cameras.items():
         yield from _check_camera(f"cameras.{name}", camera, config)
 
@@ -105,6 +108,8 @@ def _check_web(web: WebConfig) -> Iterator[BadKey]:
         yield BadKey("web.password", "can't be empty")
     if web.password is None and address and not address.is_loopback:
         yield BadKey("web.password_file", f"a password is required on {address}, which is not loopback")
+    elif web.password is None and web.hosts:
+        yield BadKey("web.password_file", "a password is required with hosts, as a proxy lets others in")
     elif web.password is None and web.username is not None:
         yield BadKey("web.password_file", "a password is required with a username")
     if ":" in (web.username or ""):
@@ -138,12 +143,15 @@ def check_model(key: str, model: ModelConfig, config: Config) -> Iterator[BadKey
     yield from _check_backends(f"{key}.backends", model.backends, config)
 
 
+def check_has_words(key: str, model: ModelConfig) -> Iterator[BadKey]:
+    """For the [models] table of a model that is to be run as it stands."""
+    if lacks_words(model):
+        cause = f'{WORD_DETECTOR} needs words to look for, such as find = ["parcel"], or --find parcel'
+        yield BadKey(f"{key}.find", cause)
+
+
 def _check_words(key: str, model: ModelConfig) -> Iterator[BadKey]:
-    if model.name == WORD_DETECTOR and not model.find:
-        yield BadKey(
-            key, f'{WORD_DETECTOR} needs words to look for, such as find = ["parcel"], or --find parcel'
-        )
-    elif model.find and model.name != WORD_DETECTOR:
+    if model.find and model.name != WORD_DETECTOR:
         yield BadKey(
             key, f'only the model "{WORD_DETECTOR}" takes words; for another, use a camera\'s `labels`'
         )
@@ -199,7 +207,8 @@ def _check_states(key: str, camera: CameraConfig, config: Config) -> Iterator[Ba
     if len(camera.states) > limits.STATES:
         yield BadKey(f"{key}.states", f"more than the limit of {limits.STATES}")
     for name, state in camera.states.items():
-        yield from _check_model_is_known(f"{key}.states.{name}.model", state.model, config)
+        if state.model is not None:
+            yield from _check_model_is_known(f"{key}.states.{name}.model", state.model, config)
         if not (state.box[0] < state.box[2] and state.box[1] < state.box[3]):
             yield BadKey(
                 f"{key}.states.{name}.box", "is [left, top, right, bottom], and not a width and height"
@@ -214,7 +223,7 @@ def check_state_models(
 ) -> None:
     """`tasks` has that of each model that could be read."""
     for name, state in camera.states.items():
-        if (task := tasks.get(state.model, "classification")) != "classification":
+        if state.model and (task := tasks.get(state.model, "classification")) != "classification":
             cause = f"a state needs a classifier, and {state.model} does {task}; `edgesight teach` makes one"
             errors.add(f"{key}.states.{name}.model", cause)
 

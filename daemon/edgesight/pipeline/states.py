@@ -34,6 +34,7 @@ class StateParameters:
     restless_looks: int = 3  # that must agree
     periodic_seconds: float = 60.0
     sure_score: float = 0.7
+    unsure_seconds: float = 5.0  # for which a label outlasts the first look that can't confirm it
     familiar_total: float = 0.5  # of the top scores; a taught model's add up to 0 for what is unfamiliar
 
 
@@ -46,13 +47,18 @@ class State:
         self._seen: Array | None = None  # and when the model last saw them at rest
         self._moved_at = self._restless_since = self._looked_at = -math.inf
         self._rival: str | None = None
+        self._unsure_since: float | None = None
         self._votes = 0
         self._is_settled = False
 
     @property
     def is_idle(self) -> bool:
-        """Its box is at rest, and no other label is waiting to be confirmed."""
-        return self._is_settled and self._rival is None
+        """Its box is at rest, and its label is not in doubt."""
+        return self._is_settled and not self._is_in_doubt
+
+    @property
+    def _is_in_doubt(self) -> bool:
+        return self._rival is not None or self._unsure_since is not None
 
     def is_unchanged(self, picture: Picture) -> bool:
         """Since the model last saw its box."""
@@ -71,7 +77,7 @@ class State:
         if not self._is_settled:
             is_restless = now - self._restless_since >= p.restless_seconds
             return (is_first and self.label == UNKNOWN) or (is_restless and waited >= p.restless_interval)
-        is_stale = self._rival or self._share_changed(cells, self._seen) >= p.changed_share
+        is_stale = self._is_in_doubt or self._share_changed(cells, self._seen) >= p.changed_share
         return waited >= (p.settle_seconds - 1e-6 if is_stale else p.periodic_seconds)
 
     def update(self, classes: tuple[Classification, ...], now: float, *, at_once: bool) -> float | None:
@@ -85,16 +91,29 @@ class State:
         if total < p.familiar_total:
             # What moves through the box is often unfamiliar, and hides the answer but doesn't change it.
             label, score = UNKNOWN if self._is_settled or at_once else self.label, 1 - total
+        elif classes[0].score >= p.sure_score * total:
+            label, score = classes[0].label, classes[0].score
         else:
-            score = classes[0].score
-            label = classes[0].label if score >= p.sure_score * total else self.label
+            return self._hold_or_give_up(1 - classes[0].score, now, 0.0 if at_once else p.unsure_seconds)
         if label == self.label:
-            self._rival = None
+            self._rival = self._unsure_since = None
             return None
         self._rival, self._votes = label, self._votes + 1 if label == self._rival else 1
         if not (at_once or is_first or self._votes >= (2 if self._is_settled else p.restless_looks)):
             return None
-        self.label, self._rival = label, None
+        self.label, self._rival, self._unsure_since = label, None, None
+        return score
+
+    def _hold_or_give_up(self, score: float, now: float, hold_seconds: float) -> float | None:
+        """Keep the label through a short doubt between classes, and then make it unknown."""
+        self._rival = None
+        if self.label == UNKNOWN:
+            return None
+        if self._unsure_since is None:
+            self._unsure_since = now
+        if now - self._unsure_since < hold_seconds:
+            return None
+        self.label, self._unsure_since = UNKNOWN, None
         return score
 
     def _cells_of(self, picture: Picture) -> Array:
@@ -127,25 +146,23 @@ class StatesPipeline(Pipeline):
 
     @property
     def labels(self) -> dict[str, str]:
-        return {name: state.label for name, state in self._states.items()}
+        return {name: s.label if name in self._models else UNKNOWN for name, s in self._states.items()}
 
     @property
     def is_idle(self) -> bool:
-        return all(state.is_idle for state in self._states.values()) and (
-            not self._inner or self._inner.is_idle
-        )
+        return all(part.is_idle for part in self._running_parts())
 
     def is_unchanged(self, picture: Picture) -> bool:
-        return all(part.is_unchanged(picture) for part in (*self._states.values(), self._inner) if part)
+        return all(part.is_unchanged(picture) for part in self._running_parts())
 
     def configure(self, config: CameraConfig, models: Mapping[str, Predictor]) -> Report:
         self._take_config(config)
-        self._configure_states(models, self.labels)
+        self._configure_states(models, {name: state.label for name, state in self._states.items()})
         return self._inner.configure(config, models) if self._inner else Report()
 
     def process(self, frame: Frame) -> Report:
         self._stage_began = time.perf_counter()
-        looks = sum(self._follow(name, state, frame) for name, state in self._states.items())
+        looks = sum(self._follow(name, self._states[name], frame) for name in self._models)
         self._end_stage("states")
         report = Report(frame=frame.index, position=frame.position)
         if self._inner:
@@ -169,15 +186,21 @@ class StatesPipeline(Pipeline):
         if self._inner:
             self._inner.close()
 
+    def _running_parts(self) -> list[State | Pipeline]:
+        """A state with no model only keeps its label, for when it has one again."""
+        states = [state for name, state in self._states.items() if name in self._models]
+        return [*states, self._inner] if self._inner else [*states]
+
     def _configure_states(self, models: Mapping[str, Predictor], labels: Mapping[str, str]) -> None:
         states = {}
+        own = {name: models[s.model] for name, s in self._config.states.items() if s.model is not None}
         for name, config in self._config.states.items():
             old = self._states.get(name)
-            is_same = old and old.config == config and self._models[name] is models[config.model]
+            is_same = old and old.config == config and self._models.get(name) is own.get(name)
             states[name] = (
                 old if old and is_same else State(config, labels.get(name, UNKNOWN), self._state_parameters)
             )
-        self._states, self._models = states, {name: models[s.config.model] for name, s in states.items()}
+        self._states, self._models = states, own
 
     def _follow(self, name: str, state: State, frame: Frame) -> bool:
         """Whether the model ran."""
