@@ -6,7 +6,7 @@ from tests.support.scene import still_life
 from tests.support.system import wait_for
 
 
-def test_entities_go_with_the_labels_that_a_new_model_lacks(run_daemon, subscriber, colour_model, tmp_path):
+def test_entities_go_with_the_labels_that_a_camera_loses(run_daemon, subscriber, colour_model, tmp_path):
     def discovery():
         return "".join({got.topic: got.text for got in subscriber.received("homeassistant/#")}.values())
 
@@ -14,9 +14,13 @@ def test_entities_go_with_the_labels_that_a_new_model_lacks(run_daemon, subscrib
     daemon = run_daemon(models={"m": colour_model}, cameras=cameras)
     subscriber.wait_latest(red := f"{BASE}/c/count/red", "1", seconds=90)
     wait_for(lambda: red in discovery())
+    daemon.reload(models={"m": colour_model}, cameras={"c": cameras["c"] | {"groups": {"warm": ["red"]}}})
+    subscriber.wait_latest(warm := f"{BASE}/c/count/warm", "1", seconds=90)
+    wait_for(lambda: warm in discovery() and red not in discovery())
     parcels = fixed_answers(tmp_path / "parcels.tflite", ssd_rows(), labels=["parcel"], mean=0, std=255)
     daemon.reload(
         models={"m": {"path": parcels, "backends": ["xnnpack"], "optimize": False}}, cameras=cameras
     )
-    subscriber.wait(red, lambda got: not got.payload, seconds=90)
-    wait_for(lambda: red not in discovery())
+    for topic in (red, warm):
+        subscriber.wait(topic, lambda got: not got.payload, seconds=90)
+    wait_for(lambda: warm not in discovery())
