@@ -150,7 +150,7 @@ class Stats:
     device: str
     version: str
     uptime: float
-    memory_mb: float  # PSS of the daemon and its workers
+    memory_mb: float  # anonymous and shared memory of the daemon and its workers
     temperatures: dict[str, float] = field(default_factory=dict)  # °C, by "cpu" or a TPU's name
     cameras: dict[str, CameraStats] = field(default_factory=dict)
     models: dict[str, ModelStats] = field(default_factory=dict)

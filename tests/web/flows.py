@@ -137,7 +137,8 @@ def teach(device, tmp_path, colour_model, open_page):
         wait_for(lambda: page.locator("#examples img").first.evaluate("image => image.naturalWidth"))
         hand.press("Remove this example of shut")
         hand.press("Remove this example of ajar")
-        expect(page.locator("#answer")).to_have_text("no answer yet")
+        yard.subscriber.wait_latest(topic, "unknown", seconds=120)  # its sensor stays
+        expect(page.locator("#answer")).to_have_text("unknown")
         page.once("dialog", lambda dialog: dialog.accept())
         hand.press("Delete")
         expect(page.locator("#shapes button")).to_have_count(0)

@@ -82,7 +82,8 @@ def test_examples_of_format_1_are_read_and_a_damaged_model_is_passed_over(config
     config = load_checked(config_with())
     examples = Examples(config.taught[Target("porch", "states", "garage")], tmp_path / "state", Masks())
     assert [each.label for each in examples.in_use()] == ["open", "closed"]
-    assert (len(examples.all()), config.cameras["porch"].states, problems_of(config)) == (3, {}, [])
+    assert (len(examples.all()), config.cameras["porch"].states["garage"].model) == (3, None)
+    assert ["garage is damaged" in problem for problem in problems_of(config)] == [True]
 
 
 def test_replay_and_check_see_the_edits_and_name_one_that_no_longer_fits(config_with, tmp_path):

@@ -1,5 +1,7 @@
 """The daemon's interface to MQTT and to the state file."""
 
+from collections.abc import Collection
+
 from edgesight.config.schema import Config, Task
 from edgesight.errors import EdgesightError
 from edgesight.mqtt.connection import check_tls
@@ -41,10 +43,10 @@ class Publisher:
                 view.configure(config)
         self._mqtt = config.mqtt
 
-    def set_task(self, camera: str, task: Task) -> None:
+    def set_task(self, camera: str, task: Task, labels: Collection[str] | None = None) -> None:
         """Give a camera the topics and entities for its model's task."""
         with self._session.changing(camera) as view:
-            view.set_task(camera, task)
+            view.set_task(camera, task, labels)
 
     def camera_status(self, camera: str, online: bool) -> None:
         """Say whether a camera's frames are being analysed."""

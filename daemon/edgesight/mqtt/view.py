@@ -99,10 +99,17 @@ class DeviceView:
         topics = self.cameras.get(camera)
         return topics.event if topics else f"{self.device.base}/{safe_level(camera)}/event"
 
-    def set_task(self, camera: str, task: Task) -> None:
-        """Give a camera the topics and entities for its model's task."""
-        if camera in self.cameras and self._state.cameras[camera].task != task:
-            self._state.cameras[camera].task = task
+    def set_task(self, camera: str, task: Task, labels: Collection[str] | None = None) -> None:
+        """Give a camera the topics and entities for its model's task, and none for labels that it lacks."""
+        if camera not in self.cameras:
+            return
+        known, config = self._state.cameras[camera], self._config.cameras[camera]
+        possible = set(known.labels if labels is None else labels).difference(*config.groups.values())
+        possible.update(config.groups)
+        # A class with no name goes by its number.
+        kept = {label: level for label, level in known.labels.items() if label in possible or label.isdigit()}
+        if (known.task, known.labels) != (task, kept):
+            known.task, known.labels = task, kept
             self._lay_out(camera)
 
     def set_online(self, camera: str, online: bool) -> None:
@@ -207,7 +214,9 @@ class DeviceView:
             payloads[topic] = to_json(
                 vars(totals) | {"net": totals.left_to_right - totals.right_to_left}
             ).encode()
-        payloads |= {topic: known.states.get(name, UNKNOWN).encode() for name, topic in topics.states.items()}
+        for name, topic in topics.states.items():  # with no model, its label is kept but is not current
+            has_model = self._config.cameras[camera].states[name].model is not None
+            payloads[topic] = (known.states.get(name, UNKNOWN) if has_model else UNKNOWN).encode()
         payloads[topics.enabled] = b"ON" if known.enabled else b"OFF"
         payloads[topics.status] = b"online" if is_online else b"offline"
 

@@ -20,6 +20,7 @@ from edgesight.errors import InputError
 from edgesight.inference.predictor import Predictor
 from edgesight.inference.tpus import TpuAllocator
 from edgesight.pipeline.pipeline import DEFAULTS, Parameters, make_pipeline, with_origin
+from edgesight.redaction import is_address
 from edgesight.results import Report
 
 STOP_SECONDS = 5.0
@@ -38,7 +39,8 @@ class Replay:
     ) -> None:
         path = Path(clip).absolute()
         # Not quoted, as a URL can hold a password.
-        if (re.match(r"\w+:", os.fspath(clip)) and not path.exists()) or kind_of(str(path)).is_live:
+        is_url = is_address(os.fspath(clip)) or (re.match(r"\w+:", os.fspath(clip)) and not path.exists())
+        if is_url or kind_of(str(path)).is_live:
             raise InputError("replay takes a video file or a folder of pictures, not a live camera")
         keys = {"source": str(path), "realtime": False, "loop": False} | (
             {} if path.is_dir() else {"watch": False}

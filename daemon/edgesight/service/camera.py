@@ -232,7 +232,7 @@ class CameraLoop:
     def _is_model_ready(self) -> bool:
         try:
             self._predictor.wait_ready(POLL_SECONDS)
-            states = (self._models[state.model] for state in self._in_force.states.values())
+            states = (self._models[name] for name in self._in_force.state_models)
             return all(model.can_predict or model.problem for model in states)
         except EdgesightError:  # the predictor reports its own trouble
             return False
@@ -246,13 +246,17 @@ class CameraLoop:
             self._must_reopen |= _differ(before, self._in_force, SOURCE_KEYS) or self._reader.login_refused
             if self._pipeline:
                 self._send(None, self._pipeline.configure(self._in_force, self._models))
+                self._announce_model()
             if self._reader.folder:
                 self._reader.folder.preview_again()
-        if self._pipeline is None and (model := self._predictor.model):
-            if self._in_force.has_own_model:
-                self._publisher.set_task(self._name, model.task)
+        if self._pipeline is None and self._predictor.model:
+            self._announce_model()
             states = self._publisher.states(self._name)
             self._pipeline = make_pipeline(self._in_force, self._models, states=states)
+
+    def _announce_model(self) -> None:
+        if self._in_force.has_own_model and (model := self._predictor.model):
+            self._publisher.set_task(self._name, model.task, model.labels.values())
 
     def _read(self) -> Ended | None:
         """Until the source ends, or is closed: by a stop, by the switch, or to be opened with other keys."""

@@ -14,7 +14,7 @@ from edgesight.config.edits import with_saved_edits
 from edgesight.config.schema import Config
 from edgesight.errors import EdgesightError
 from edgesight.files import NOT_OWNER
-from edgesight.memory import release_free_memory, release_library_pages
+from edgesight.memory import release_free_memory
 from edgesight.redaction import redact
 from edgesight.service import systemd
 from edgesight.service.daemon import Daemon, status_line
@@ -31,7 +31,7 @@ class Service:
         self._load = load
         # An Event is unsafe in a signal handler, and a SimpleQueue can sleep through its timeout for ever.
         self._wakeup = threading.Lock()
-        self._stopping = self._reload_asked = self._has_started = False
+        self._stopping = self._reload_asked = False
         self._fallback: Config | None = None  # the last config that worked, once there has been a reload
         self._reported_fault: EdgesightError | None = None
         self._status = ""
@@ -94,9 +94,6 @@ class Service:
         if status != self._status or now >= self._next_stats:
             self._status, self._next_stats = status, now + daemon.config.mqtt.stats_interval
             release_free_memory()
-            if not self._has_started and any(loop.stats().frames for loop in daemon.cameras.values()):
-                self._has_started = True
-                release_library_pages()
             daemon.publisher.publish_stats(daemon.stats())
         if now >= self._next_ping and (interval := systemd.watchdog_interval()):
             self._next_ping = now + interval

@@ -12,7 +12,7 @@ from edgesight.config.schema import CameraConfig, Config
 from edgesight.config.validation import ModelSummary, check_state_models, fit_to_model
 from edgesight.errors import Unavailable
 from edgesight.inference.probing import make_request, require_plugin
-from edgesight.models.catalogue import CATALOGUE, is_promptable
+from edgesight.models.catalogue import CATALOGUE, needs_prompt
 from edgesight.models.reading import open_variants, warn_once
 from edgesight.mqtt.connection import check_tls
 from edgesight.tls import client_context
@@ -58,7 +58,7 @@ def try_models(config: Config) -> None:
 
 def _summarise(name: str, config: Config, errors: ConfigErrors) -> ModelSummary | None:
     settings = config.models[name]
-    if is_promptable(settings) or errors.concern(*(f"models.{name}.{key}" for key in READING_KEYS)):
+    if needs_prompt(settings) or errors.concern(*(f"models.{name}.{key}" for key in READING_KEYS)):
         return None
     try:
         with errors.catching(f"models.{name}"):

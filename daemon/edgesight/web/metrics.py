@@ -15,7 +15,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 DEVICE: Table[Stats] = {
     "uptime_seconds": ("Time since the daemon started.", lambda s: s.uptime),
-    "memory_bytes": ("PSS of the daemon and its workers.", lambda s: s.memory_mb * 2**20),
+    "memory_bytes": ("Anonymous and shared memory, with the workers'.", lambda s: s.memory_mb * 2**20),
     "healthy": ("Whether every part is well, or switched off.", lambda s: s.health.state == "ok"),
     "mqtt_connected": ("Whether the broker is connected.", lambda s: s.mqtt.connected),
     "mqtt_dropped_messages_total": ("Messages, not events, left unsent.", lambda s: s.mqtt.dropped_messages),
