@@ -1,14 +1,20 @@
-"""`ca_file` and `verify`, against MediaMTX and an HTTPS server."""
+"""`ca_file`, `verify` and trust on first use, against MediaMTX and an HTTPS server."""
 
+import shutil
+import stat
 from contextlib import contextmanager
 
+import av
 import pytest
 
+from edgesight.cameras.certificates import ffmpeg_tls_options
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.frame_queue import Offline, Online
+from edgesight.cameras.sources import video
+from edgesight.redaction import Secret
 from tests.cameras.http_camera import once, serving
 from tests.cameras.watching import RED, encoded, is_colour, next_of, watching
-from tests.support.certificates import self_signed, signed_by
+from tests.support.certificates import expired, self_signed, signed_by
 from tests.support.daemon import BASE
 from tests.support.rtsp import RtspCamera, encode_clip
 
@@ -20,6 +26,7 @@ def keys(tmp_path_factory):
     self_signed(folder, "other name", "/CN=IP Camera", "basicConstraints=CA:FALSE")
     self_signed(folder, "no name", "/O=Maker")
     signed_by(self_signed(folder, "ca", "/CN=Home CA"), "issued", "/CN=localhost")
+    expired(self_signed(folder, "expired", "/CN=IP Camera"))
     encode_clip(folder / "red.ts", options=["-g", "2"])
     return folder
 
@@ -70,13 +77,12 @@ def test_a_home_made_ca_vouches_only_for_the_name_that_it_signed(camera, keys):
         assert_refused(url, ca_file=keys / "ca.crt")
 
 
-def test_verify_decides_and_the_system_is_trusted(camera, keys, monkeypatch, caplog):
+def test_verify_decides_and_the_system_is_trusted(camera, keys, monkeypatch):
     with camera("own address") as url:
         assert_refused(url, verify=True)
         assert_plays(url, verify=False)
         monkeypatch.setenv("SSL_CERT_FILE", str(keys / "own address.crt"))
         assert_plays(url, verify=True)
-    assert "not checked" not in caplog.text
 
 
 def test_the_daemon_prints_no_librarys_warning(camera, run_daemon, subscriber, colour_model):
@@ -86,10 +92,76 @@ def test_the_daemon_prints_no_librarys_warning(camera, run_daemon, subscriber, c
     assert "Warning" not in daemon.log
 
 
-def test_with_neither_key_rtsps_plays_with_a_warning_and_https_is_checked(camera, caplog):
-    with camera("other name") as url:
-        if url.startswith("https"):
-            assert_refused(url)
-        else:
-            assert_plays(url)
-            assert "not checked. `ca_file` or `verify = true`" in caplog.text
+def test_with_neither_key_https_needs_a_ca(keys):
+    with serving(once("image/jpeg", encoded()), certificate=keys / "other name.crt") as url:
+        assert_refused(url)
+
+
+@pytest.fixture(params=["rtsps", "rtmps"])
+def changing(request, keys, tmp_path):
+    """A camera that isn't started, and a function that starts it afresh with the named certificate."""
+    server = RtspCamera(
+        tmp_path, keys / "red.ts", certificate=tmp_path / "shown.crt", rtmp=request.param == "rtmps"
+    )
+
+    def show(name):
+        server.stop()
+        for suffix in ("crt", "key"):
+            shutil.copy(keys / f"{name}.{suffix}", tmp_path / f"shown.{suffix}")
+        server.start()
+
+    yield server, show
+    server.stop()
+
+
+@pytest.mark.parametrize("name", ["own address", "other name", "no name", "issued", "expired"])
+def test_the_first_certificate_is_remembered_and_another_refused(changing, tmp_path, monkeypatch, name):
+    (server, show), state = changing, tmp_path / "state"
+    show(name)
+    assert_plays(server.tls_url, state_dir=state)
+    (saved,) = state.glob("certificates/127.0.0.1_*.pem")
+    assert saved.read_text().startswith("edgesight camera certificate, format 1\n")
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (saved, saved.parent)] == [0o600, 0o700]
+
+    show("ca")
+    login = {"username": "admin", "password": Secret("hunter2")}
+    with monkeypatch.context() as patch:
+        patch.setattr(video, "open_container", lambda *_: 1 / 0)  # which alone is given the login
+        with watching(server.tls_url, state_dir=state, **login) as reader:
+            reason = next_of(reader, Offline).reason
+    assert "has changed" in reason and f"delete {saved}" in reason
+    assert_plays(server.tls_url, state_dir=state, verify=False)
+    saved.unlink()
+    assert_plays(server.tls_url, state_dir=state)
+
+
+def test_the_connection_that_carries_the_login_is_checked_too(changing, keys, tmp_path, monkeypatch):
+    """The certificate changes after our own handshake, to another of the same name."""
+    server, show = changing
+    if server.tls_url.startswith("rtsps") and av.library_versions["libavformat"] < (62,):
+        pytest.xfail("before FFmpeg 8, RTSP ignores the TLS options")
+    self_signed(keys, "same name", "/CN=IP Camera", "basicConstraints=CA:FALSE")
+
+    def check_and_change(*arguments):
+        options = ffmpeg_tls_options(*arguments)
+        show("same name")
+        return options
+
+    show("other name")
+    monkeypatch.setattr(video, "ffmpeg_tls_options", check_and_change)
+    with watching(server.tls_url, state_dir=tmp_path / "state", timeout=30) as reader:
+        assert isinstance(reader.take(60), Offline)
+        assert "is reading" not in server.log
+
+
+def test_a_certificate_that_cant_be_saved_or_read_trusts_nobody(keys, tmp_path):
+    def cause(state):
+        with watching(server.tls_url, state_dir=state) as reader:
+            return reader.take(30).reason
+
+    with RtspCamera(tmp_path, keys / "red.ts", certificate=keys / "other name.crt") as server:
+        assert "can't be saved" in cause(keys / "red.ts")
+        assert_plays(server.tls_url, state_dir=tmp_path)
+        (saved,) = tmp_path.glob("certificates/*")
+        saved.write_text(saved.read_text().replace("format 1", "format 2"))
+        assert "delete it" in cause(tmp_path)

@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 import pytest
 
-from edgesight.cameras import decoder
+from edgesight.cameras import decoder, hardware
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.frame_queue import Ended
 from edgesight.cameras.sources.files import read_frames
@@ -156,16 +156,15 @@ def test_a_camera_costs_one_thread(reordered):
         assert len({thread.id for thread in psutil.Process().threads()} - before) == 1
 
 
-@pytest.mark.parametrize("kind", ["v4l2m2m", "vaapi"])
-def test_an_absent_hardware_decoder_falls_back_to_software(tmp_path, caplog, kind):
+def test_an_absent_hardware_decoder_falls_back_to_software(tmp_path, caplog):
     path = encode_clip(tmp_path / "a.avi", options=["-c:v", "ffv1"])  # no hardware decodes this
-    items = play(path, hardware_decoder=kind)
+    items = play(path, hardware_decoder="v4l2m2m")
     assert (len(frames_in(items)), items[-1]) == (20, Ended())
     assert caplog.text.count("decoding in software") == 1
 
 
 def test_a_hardware_decoder_that_fails_later_falls_back_at_the_next_key_frame(tmp_path, monkeypatch, caplog):
-    def wrong_decoder(kind, stream):
+    def wrong_decoder(stream):
         return av.CodecContext.create("png", "r")
 
     monkeypatch.setattr(decoder, "open_hardware_decoder", wrong_decoder)
@@ -174,14 +173,35 @@ def test_a_hardware_decoder_that_fails_later_falls_back_at_the_next_key_frame(tm
     assert caplog.text.count("decoding in software") == 1
 
 
+def test_no_buffer_of_a_hardware_decoder_is_kept(tmp_path, monkeypatch):
+    """A driver writes to its buffers again. This one, around the software decoder, does so at once."""
+    lent = []
+
+    class Driver:
+        def __init__(self, stream):
+            self.codec = stream.codec_context
+
+        def decode(self, packet):
+            frames = self.codec.decode(packet)
+            lent.extend(np.frombuffer(plane, np.uint8) for frame in frames for plane in frame.planes)
+            return frames
+
+    monkeypatch.setattr(decoder, "open_hardware_decoder", Driver)
+    captures = list(video_captures(encode_clip(tmp_path / "a.mp4"), hardware="v4l2m2m"))
+    for buffer in lent:
+        buffer[:] = 0
+    assert len(captures) == 20
+    assert all(is_colour(capture.load(), RED) for capture in captures)
+
+
 def test_a_hardware_decoder_is_told_the_unit_of_the_timestamps(tmp_path, monkeypatch):
     """FFmpeg's software decoder stands in for the board's, and takes the same options."""
     given = SimpleNamespace(open=lambda: None)
     with av.open(str(encode_clip(tmp_path / "a.ts"))) as container:
-        monkeypatch.setattr(decoder, "_create", lambda *_: given)
-        decoder.open_hardware_decoder("v4l2m2m", container.streams.video[0])
-        monkeypatch.setattr(decoder, "_create", lambda _, codec: av.CodecContext.create(codec, "r"))
-        codec = decoder.open_hardware_decoder("v4l2m2m", container.streams.video[0])
+        monkeypatch.setattr(hardware, "_create", lambda *_: given)
+        hardware.open_hardware_decoder(container.streams.video[0])
+        monkeypatch.setattr(hardware, "_create", lambda codec: av.CodecContext.create(codec, "r"))
+        codec = hardware.open_hardware_decoder(container.streams.video[0])
     assert given.options["pkt_timebase"] == "1/90000"
     assert not codec.options  # PyAV leaves there whatever FFmpeg didn't take
     if hasattr(codec, "pkt_timebase"):  # from PyAV 19

@@ -13,6 +13,7 @@ from edgesight.cameras.decoder import VideoDecoder
 from edgesight.cameras.doze import DozeParameters, Dozer
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.frame_queue import Ended, Offline
+from edgesight.cameras.sources import video
 from tests.cameras.test_lag import slow_down
 from tests.cameras.watching import watching
 from tests.support.rtsp import RtspCamera
@@ -169,9 +170,46 @@ def test_between_two_key_frames_only_larger_packets_tell_of_a_visit(tmp_path, no
 def test_it_wakes_when_key_frames_stop_coming(tmp_path, tune, limit):
     keys = ["-force_key_frames", "0,1,2,9", "-qp", "20", *X264, "keyint=1000:scenecut=0:bframes=0"]
     clip = encode(tmp_path / "rare.mp4", keys)
+    tune(max_held_seconds=12)
     assert not read(clip, doze=True)[0].with_square
-    tune(**limit)
+    tune(**{"max_held_seconds": 12} | limit)
     assert len(read(clip, doze=True)[0].with_square) == len(MOVING)
+
+
+@pytest.mark.parametrize("seconds", [2, 10])
+def test_it_dozes_only_where_no_visit_of_two_seconds_can_hide(tmp_path, caplog, seconds):
+    keys = ["-preset", "ultrafast", *X264, f"keyint={seconds * RATE}:scenecut=0:bframes=0"]
+    watcher, reader = read(encode(tmp_path / "a.mp4", keys, range(121, 141), seconds=31), doze=True)
+    assert [frame.index for frame in watcher.with_square] == list(range(121, 141))
+    assert bool(reader.dozed) == (seconds == 2)
+    assert caplog.text.count("doesn't doze: its key frames are over 2 s apart") == (seconds > 2)
+
+
+def test_health_says_why_a_live_camera_doesnt_doze(tmp_path):
+    clip = encode(tmp_path / "a.mp4", [*X264, "keyint=25:scenecut=0:bframes=0"], range(0), seconds=5)
+    watcher = Watcher()
+    with RtspCamera(tmp_path, clip) as camera, watching(camera.url, watcher, doze=True) as reader:
+        watcher.take_until(reader, lambda: "key frames are over 2 s apart" in (reader.problem or ""))
+
+
+@pytest.mark.parametrize("name", ["plain.mp4", "reordered.mp4", "closed-hevc.mp4"])
+@pytest.mark.parametrize("step", [0.5, 3600])
+def test_frames_go_on_when_the_clock_steps_back_just_after_a_key_frame(tmp_path, monkeypatch, name, step):
+    clip = encode(tmp_path / name, ENCODINGS[name])
+    awake, file_packets = read(clip)[0], video._file_packets
+
+    def stepping_back(*arguments):
+        for number, received in enumerate(file_packets(*arguments)):
+            if number > 40 and (packet := received.packet).size:
+                ticks = round(step / packet.time_base)
+                packet.pts, packet.dts = packet.pts - ticks, packet.dts - ticks
+            yield received
+
+    monkeypatch.setattr(video, "_file_packets", stepping_back)
+    dozing, reader = read(clip, doze=True)
+    assert reader.dozed
+    for ours, theirs in zip(dozing.with_square, awake.with_square, strict=True):
+        assert np.array_equal(ours.picture.rgb(), theirs.picture.rgb())
 
 
 def test_other_video_says_that_it_cant_doze(tmp_path, caplog):
@@ -208,6 +246,22 @@ def test_what_is_held_is_analysed_when_the_camera_dies(plain, monkeypatch):
     assert not watcher.frames[-1].is_dozing
 
 
+@pytest.mark.parametrize("is_silent", [False, True])
+def test_what_is_held_is_given_before_a_stop(tmp_path, monkeypatch, caplog, is_silent):
+    clip = encode(tmp_path / "still.mp4", [*X264, "keyint=20:scenecut=0:bframes=0"], range(0), seconds=4)
+    monkeypatch.setattr(reader_module, "DRAIN_SECONDS", 30)
+    watcher = Watcher()
+    with (
+        RtspCamera(tmp_path, clip) as camera,
+        watching(camera.url, watcher, doze=True, timeout=60) as reader,
+    ):
+        watcher.take_until(reader, lambda: reader.is_dozing and 3 <= len(reader._dozer._held) < 10)
+        if is_silent:
+            camera.freeze()
+        assert list(reader.drain())[-1].index >= watcher.frames[-1].index + 3
+    assert "offline" not in caplog.text
+
+
 @pytest.mark.parametrize("doze", [False, True])
 def test_an_overloaded_camera_dozes_before_it_skips(tmp_path, monkeypatch, doze):
     clip = encode(tmp_path / "still.mp4", [*X264, "keyint=20:scenecut=0:bframes=0"], range(0), seconds=4)
@@ -216,4 +270,4 @@ def test_an_overloaded_camera_dozes_before_it_skips(tmp_path, monkeypatch, doze)
     with RtspCamera(tmp_path, clip) as camera, watching(camera.url, watcher, doze=doze) as reader:
         watcher.take_until(reader, lambda: reader.dozed > 30 if doze else reader.problem)
         assert reader.dozed and not reader.skipped
-        assert not reader.problem if doze else "or doze" in reader.problem
+        assert not reader.problem if doze else "or set doze" in reader.problem

@@ -4,11 +4,13 @@ import subprocess
 import time
 from contextlib import contextmanager
 from itertools import pairwise
+from types import SimpleNamespace
 
+import av
 import pytest
 
+from edgesight.cameras import hardware, timing
 from edgesight.cameras import reader as reader_module
-from edgesight.cameras import timing
 from edgesight.cameras.decoder import VideoDecoder
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.frame_queue import Ended, Offline
@@ -41,6 +43,16 @@ def test_a_decoder_at_half_speed_skips_to_key_frames_and_says_so(clip, monkeypat
     assert max(b.index - a.index for a, b in pairwise(frames)) > 10
     # `time` is spaced as the camera took the frames, however long they waited.
     assert frames[-1].time - frames[1].time == pytest.approx((frames[-1].index - frames[1].index) / 30, abs=1)
+
+
+@pytest.mark.parametrize("opens", [False, True])
+def test_a_hardware_decoder_is_advised_only_where_it_opens(clip, monkeypatch, opens):
+    slow_down(monkeypatch, VideoDecoder, "_decode", 5 / 30)
+    monkeypatch.setattr(
+        hardware, "_create", lambda name: av.CodecContext.create(name if opens else "absent", "r")
+    )
+    with RtspCamera(clip.parent, clip) as camera, watching(camera.url, SimpleNamespace()) as reader:
+        assert ("hardware_decoder" in wait_for(lambda: reader.problem, 60)) == opens
 
 
 def test_jpegs_that_come_too_fast_are_skipped(monkeypatch):

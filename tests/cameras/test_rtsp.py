@@ -99,12 +99,22 @@ def test_a_restarted_camera_comes_back_at_its_new_size_and_is_logged_once(tmp_pa
         camera.clip = encode_clip(tmp_path / "blue.mp4", "color=blue", "160x120", options=["-g", "2"])
         wait_for(lambda: "still offline" in caplog.text)
         camera.start()
-        assert reader.take(40) == Online()
+        items += until(reader, Online)
         *before, after = frames = frames_in(items + until(reader, Frame))
     assert all(is_colour(frame.picture, RED) for frame in before)
     assert after.picture.width == 160 and is_colour(after.picture, BLUE)
     assert all(a.position < b.position and a.index < b.index for a, b in pairwise(frames))
     assert sum(record.levelno == logging.WARNING for record in caplog.records) == 1
+
+
+@pytest.mark.parametrize(("path", "cause"), [("camera", "(401)"), ("absent", "404")])
+def test_a_camera_that_comes_back_with_another_fault_gives_the_present_cause(tmp_path, clip, path, cause):
+    camera = RtspCamera(tmp_path, clip, login=("admin", "secret") if path == "camera" else None)
+    with watching(camera.url.replace("camera", path)) as reader:
+        assert "Connection refused" in next_of(reader, Offline).reason
+        with camera:
+            while cause not in next_of(reader, Offline).reason:
+                pass
 
 
 def test_a_silent_camera_goes_offline_and_comes_back(tmp_path, clip):

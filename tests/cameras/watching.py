@@ -16,8 +16,10 @@ RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
 
 
 @contextmanager
-def watching(source, scene=None, **keys):
-    reader = CameraReader("porch", CameraConfig(source=str(source), **{"fps": 0} | keys), scene=scene)
+def watching(source, scene=None, state_dir=None, **keys):
+    reader = CameraReader(
+        "porch", CameraConfig(source=str(source), **{"fps": 0} | keys), scene=scene, state_dir=state_dir
+    )
     reader.start()
     try:
         yield reader

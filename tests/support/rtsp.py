@@ -23,17 +23,27 @@ def encode_clip(path, source="color=red", size="320x240", rate=10, seconds=2, op
 class RtspCamera:
     """Plays `clip` in a loop, in real time, at `.url`. Readers must give `login` if there is one.
 
-    With a `certificate`, whose key lies beside it, it also plays at `.tls_url`.
+    With a `certificate`, whose key lies beside it, it also plays at `.tls_url`, by RTSPS or RTMPS.
     """
 
-    def __init__(self, folder, clip, *, login=None, auth="basic", udp=False, certificate=None):
+    def __init__(self, folder, clip, *, login=None, auth="basic", udp=False, certificate=None, rtmp=False):
         self.clip = clip
         self.port = free_port()
         self.url = f"rtsp://127.0.0.1:{self.port}/camera"
         self._config = folder / f"mediamtx-{self.port}.yml"
         self._log = folder / f"mediamtx-{self.port}.log"
         settings = _settings(self.port, login, auth, udp)
-        if certificate:
+        if certificate and rtmp:
+            tls_port = free_port()
+            self.tls_url = f"rtmps://127.0.0.1:{tls_port}/camera"
+            settings |= {
+                "rtmp": True,
+                "rtmpEncryption": "strict",
+                "rtmpsAddress": f"127.0.0.1:{tls_port}",
+                "rtmpServerCert": str(certificate),
+                "rtmpServerKey": str(certificate.with_suffix(".key")),
+            }
+        elif certificate:
             tls_port = free_port()
             self.tls_url = f"rtsps://127.0.0.1:{tls_port}/camera"
             settings |= {
@@ -103,7 +113,7 @@ def _settings(port, login, auth, udp):
             {"user": "any", "permissions": [{"action": "publish"}]},
             {"user": user, "pass": password, "permissions": [{"action": "read"}]},
         ],
-        "paths": {"camera": {}},
+        "paths": {"camera": {}, "absent": {}},
     }
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import heapq
 import logging
 import math
+import time
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 import av
@@ -23,6 +24,7 @@ from edgesight.cameras.frame import (
     SlotOf,
     check_frame_size,
 )
+from edgesight.cameras.hardware import has_hardware_decoder, open_hardware_decoder
 from edgesight.cameras.video_frames import ColourReader, picture_of, rotation_of
 from edgesight.errors import InputError, Unavailable
 
@@ -44,6 +46,7 @@ _METADATA_ARGUMENTS: dict[str, Any] = {"metadata_errors": "replace"} if _PYAV_MA
 _REORDER_DEPTH = 16  # the most frames that H.264 may send out of order
 _MAX_SKIPPABLE = 1000  # only a stream whose clock jumps back leaves any behind
 _MAX_UNANSWERED_PACKETS = 64  # packets that a hardware decoder may swallow without giving a frame
+_KEY_WAIT = 2.0  # seconds of damaged video that are withheld, in the hope of a key frame
 
 
 # PyAV 10 passes FFmpeg's messages to `logging`. They repeat URLs, and come once for each damaged block.
@@ -96,6 +99,14 @@ class Received(NamedTuple):
     arrival: Arrival | None
 
 
+class _Decoded(NamedTuple):
+    """A frame out of a codec."""
+
+    pts: int | None
+    is_corrupt: bool
+    load: Callable[[], Picture]
+
+
 class VideoDecoder:
     """Turns one stream's packets into captures. It skips frames that `fps` will drop, and marks damage."""
 
@@ -113,34 +124,47 @@ class VideoDecoder:
         self._slot_of = slot_of if self._timed and self._software.name == "h264" else None
         self._decoded: deque[float] = deque(maxlen=_REORDER_DEPTH)
         self._skippable: list[float] = []  # a heap of the timestamps that the codec was free to skip
-        self._whole_from: float | None = None  # the pts from which frames can be trusted
+        self._needs_key = True  # the codec lacks the frames that the next packets refer to
+        self._damaged: int | None = None  # the packets since damage, which spreads up to the next key frame
+        self._is_fresh = True  # the codec has had no packet
+        self._key_arrived = -math.inf  # the latest to be received, which may still be waiting
         self._colours = ColourReader()
         self._tags: tuple[Colours, int] | None = None  # with the rotation, of the latest frame loaded
         self._has_own_codec = False  # unlike the stream's, it lacks the tags that the container has
-        self._resumed_at: int | None = None  # the pts of a key frame, until a later packet comes
-        self._repeats_key = False  # the next frame out of the codec has been given already
+        self._start: av.Packet[Any] | None = None  # the key frame that the codec began at, until it is out
+        self._repeats_key = False  # that key frame has been given already
         self._unanswered = 0
         self._is_skipping = self._has_timestamps = False
-        self._hardware = "none" if self._software.name == "mjpeg" else hardware
+        self._wants_hardware = hardware != "none" and self._software.name != "mjpeg"
         self._open_hardware()
 
     @property
     def is_whole(self) -> bool:
-        """Whether the next packet can be decoded, even if it is no key frame."""
-        return self._whole_from is not None
+        """Whether the next packet gives a whole frame, even if it is no key frame."""
+        return not self._needs_key and self._damaged is None
+
+    @cached_property
+    def has_hardware(self) -> bool:
+        """Whether the board has a decoder for this stream."""
+        return self._codec is not self._software or has_hardware_decoder(self._stream)
+
+    def note_key(self) -> None:
+        """Call it from the receiving thread as a key frame comes: late packets can be skipped up to there."""
+        self._key_arrived = time.monotonic()
 
     def captures(self, packet: av.Packet[Any], arrival: Arrival | None = None) -> Iterable[Capture]:
         """What `packet` completes, in order of display. An empty packet ends the stream.
 
-        A late packet is skipped, and so are those up to the next key frame.
+        Late packets are skipped only up to a key frame that has come, since the next may be a minute away.
         """
         if arrival is None:
             return self._captures(packet)
         # Raw video has no timestamps, and the rate that it declares need not be the one that it has.
         self._has_timestamps = self._timed and packet.pts is not None
-        self._is_skipping = arrival.is_late or (self._is_skipping and not packet.is_keyframe)
+        can_skip = arrival.is_late and self._key_arrived > arrival.at
+        self._is_skipping = can_skip or (self._is_skipping and not packet.is_keyframe)
         if self._is_skipping:
-            self._whole_from = None
+            self._needs_key = True
             return [self._live(Capture(self._stamp(packet.pts), None), arrival)]
         return (self._live(capture, arrival) for capture in self._captures(packet))
 
@@ -173,19 +197,31 @@ class VideoDecoder:
 
     def resume(self, key: av.Packet[Any]) -> None:
         """Start again from the latest key frame that `pass_over` gave, and don't give it twice."""
-        self._codec = self._software = self._new_software_codec()
-        self._open_hardware()
-        self._has_own_codec, self._whole_from = True, -math.inf
-        self._resumed_at = key.pts if self._timed else None
-        self._repeats_key = not self._decode(key)
+        self._restart(key)
+        self._repeats_key = True
+        if self._decode(key):
+            self._start, self._repeats_key = None, False
+
+    def _restart(self, key: av.Packet[Any]) -> None:
+        """Begin at `key` with a codec that remembers no frame.
+
+        With intra refresh a key frame only begins to renew the picture. A new codec gives nothing until that
+        is done, where a used one would fill the rest in from its stale frames.
+        """
+        if not self._is_fresh:
+            self._codec = self._software = self._new_software_codec()
+            self._has_own_codec = True
+            self._open_hardware()
+        self._start, self._repeats_key = key, False
+        self._needs_key, self._damaged, self._unanswered = False, None, 0
 
     def _open_hardware(self) -> None:
-        if self._hardware != "none":
+        if self._wants_hardware:
             try:
-                self._codec = open_hardware_decoder(self._hardware, self._stream)
+                self._codec = open_hardware_decoder(self._stream)
             except Unavailable as error:
-                log.warning("the %s decoder can't be used (%s); decoding in software", self._hardware, error)
-                self._hardware = "none"
+                log.warning("the hardware decoder can't be used (%s); decoding in software", error)
+                self._wants_hardware = False
 
     def _new_software_codec(self) -> av.VideoCodecContext:
         original = self._stream.codec_context
@@ -200,55 +236,91 @@ class VideoDecoder:
         if arrival is None:
             return capture
         timestamp = capture.timestamp if self._has_timestamps else None
-        return Capture(timestamp, capture.load, Arrival(arrival.at, self._is_skipping))
+        return capture._replace(timestamp=timestamp, arrival=Arrival(arrival.at, self._is_skipping))
 
     def _captures(self, packet: av.Packet[Any]) -> Iterator[Capture]:
         if self._software.name == "mjpeg":
             if packet.size:
                 yield Capture(self._stamp(packet.pts), partial(_load_jpeg, packet))
             return
-        if self._resumed_at is not None and packet.pts is not None and packet.pts < self._resumed_at:
-            yield Capture(self._timestamp, None)  # it is shown before the key frame
+        if packet.is_keyframe and not (packet.is_corrupt or self.is_whole):
+            yield from self._lost_in_codec()
+            self._restart(packet)
+        if packet.size and self._needs_key:
+            yield Capture(self._stamp(packet.pts), _load_keyless)
             return
-        self._resumed_at = None
+        if self._damaged is not None:
+            self._damaged += 1
         if packet.is_corrupt:
-            self._whole_from = None
-        elif packet.is_keyframe and self._whole_from is None:
-            self._whole_from = -math.inf if packet.pts is None else packet.pts
-        if packet.size and self._whole_from is None:
-            yield Capture(self._stamp(packet.pts), _load_broken)
-            return
+            self._note_damage()
+        if self._is_leading(packet):  # the codec drops it, but it still counts
+            yield Capture(self._timestamp, None)
+        unwanted = False
         if self._slot_of and packet.pts is not None:
             unwanted = self._is_unwanted(packet.pts * self._tick, self._slot_of)
             self._codec.skip_frame = "NONREF" if unwanted else "DEFAULT"
-        for frame in self._decode(packet):
-            if frame is None:
-                yield Capture(self._stamp(packet.pts), _load_broken)
-            elif self._repeats_key:
-                self._repeats_key = False
-            else:
-                yield from self._skipped_before(frame)
-                load = partial(self._load, frame) if self._is_whole(frame) else _load_broken
-                yield Capture(self._stamp(frame.pts), load)
+        frames = self._decode(packet)
+        if packet.size and (frames is None or (self._unanswered > _REORDER_DEPTH and not unwanted)):
+            yield Capture(self._stamp(packet.pts), _load_broken)
+        for frame in frames or ():
+            yield from self._captures_of(frame)
 
-    def _decode(self, packet: av.Packet[Any]) -> list[av.VideoFrame] | list[None]:
-        """The frames that came out, or a None for the one that was lost."""
+    def _lost_in_codec(self) -> Iterator[Capture]:
+        """Frames that a damaged stream's codec still holds are of no use, but count."""
+        if not self._needs_key:
+            for frame in self._decode(av.Packet()) or ():
+                yield Capture(self._stamp(frame.pts), _load_broken)
+
+    def _is_leading(self, packet: av.Packet[Any]) -> bool:
+        """Whether it is shown before the key frame that the codec began at, and so lacks its references."""
+        key = self._start
+        if key is None or key.pts is None or packet.pts is None or not self._timed:
+            return False
+        return 0 < (key.pts - packet.pts) * self._tick <= _REORDER_DEPTH * self.interval
+
+    def _captures_of(self, frame: _Decoded) -> Iterator[Capture]:
+        is_repeat, self._repeats_key, self._start = self._repeats_key, False, None
+        if is_repeat:
+            return
+        yield from self._skipped_before(frame.pts)
+        if frame.is_corrupt:
+            self._note_damage()
+        if self._damaged is None:
+            yield Capture(self._stamp(frame.pts), frame.load)
+        elif self._damaged * self.interval <= _KEY_WAIT:
+            yield Capture(self._stamp(frame.pts), _load_broken)
+        else:
+            yield Capture(self._stamp(frame.pts), frame.load, is_damaged=True)
+
+    def _note_damage(self) -> None:
+        self._damaged = self._damaged or 0
+
+    def _decode(self, packet: av.Packet[Any]) -> list[_Decoded] | None:
+        """The frames that came out, or None if the packet's was lost."""
+        self._is_fresh = False
         try:
             frames = self._codec.decode(packet)
         except av.FFmpegError as error:
             check_frame_size(self._codec.width, self._codec.height)
             self._give_up_hardware(str(error.strerror))
-            self._whole_from = None
-            return [None] if packet.size else []
+            self._note_damage()
+            return None
         self._unanswered = 0 if frames else self._unanswered + 1
         if self._unanswered > _MAX_UNANSWERED_PACKETS:
             self._give_up_hardware("it gives no frames")
-        return frames
+        return [_Decoded(frame.pts, frame.is_corrupt, self._loader(frame)) for frame in frames]
+
+    def _loader(self, frame: av.VideoFrame) -> Callable[[], Picture]:
+        if self._codec is self._software:
+            return partial(self._load, frame)
+        # Copy it at once: at a change of size, FFmpeg waits until the driver has all its buffers back.
+        picture = self._load(frame, copy=True)
+        return lambda: picture
 
     def _give_up_hardware(self, reason: str) -> None:
         if self._codec is not self._software:
             log.warning("the hardware decoder failed (%s); decoding in software", reason)
-            self._codec, self._whole_from, self._hardware = self._software, None, "none"
+            self._codec, self._needs_key, self._wants_hardware = self._software, True, False
 
     def _is_unwanted(self, timestamp: float, slot_of: SlotOf) -> bool:
         """Whether this frame's slot is past, or will go to an earlier frame that is being decoded."""
@@ -260,29 +332,22 @@ class VideoDecoder:
         self._decoded.append(timestamp)
         return False
 
-    def _skipped_before(self, frame: av.VideoFrame) -> Iterator[Capture]:
+    def _skipped_before(self, pts: int | None) -> Iterator[Capture]:
         """Frames that the codec skipped still count."""
-        shown = -math.inf if frame.pts is None else frame.pts * self._tick
+        shown = -math.inf if pts is None else pts * self._tick
         while self._skippable and self._skippable[0] <= shown:
             if (timestamp := heapq.heappop(self._skippable)) < shown:
                 yield Capture(timestamp, None)
-
-    def _is_whole(self, frame: av.VideoFrame) -> bool:
-        """Damage spreads to every frame that follows, up to the next key frame."""
-        if self._whole_from is None or (frame.pts is not None and frame.pts < self._whole_from):
-            return False
-        self._whole_from = None if frame.is_corrupt else -math.inf
-        return not frame.is_corrupt
 
     def _stamp(self, pts: int | None) -> float:
         timed = self._timed and pts is not None
         self._timestamp = (pts or 0) * self._tick if timed else self._timestamp + self.interval
         return self._timestamp
 
-    def _load(self, frame: av.VideoFrame) -> Picture:
+    def _load(self, frame: av.VideoFrame, *, copy: bool = False) -> Picture:
         if not (self._tags and self._has_own_codec):
             self._tags = self._colours.read(frame), rotation_of(frame)
-        return picture_of(frame, *self._tags)
+        return picture_of(frame, *self._tags, copy=copy)
 
 
 def _load_jpeg(packet: av.Packet[Any]) -> Picture:
@@ -292,39 +357,11 @@ def _load_jpeg(packet: av.Packet[Any]) -> Picture:
 
 
 def _load_broken() -> Picture:
-    raise BrokenFrame("the video is damaged, or has had no key frame")
+    raise BrokenFrame("the video is damaged")
 
 
-def open_hardware_decoder(kind: str, stream: av.VideoStream) -> av.VideoCodecContext:
-    """A `v4l2m2m` or `vaapi` decoder for the stream."""
-    software = stream.codec_context
-    options = dict(software.options)
-    if tick := stream.time_base:  # V4L2 carries microseconds, and without this unit every timestamp is lost
-        options["pkt_timebase"] = f"{tick.numerator}/{tick.denominator}"
-    try:
-        decoder = _create(kind, software.name)
-        decoder.extradata = software.extradata
-        decoder.width, decoder.height = software.width, software.height
-        decoder.options = options
-        decoder.thread_count = 1
-        decoder.open()
-    except ImportError:
-        raise Unavailable("it needs PyAV 14.1 or later") from None
-    except av.codec.codec.UnknownCodecError:
-        raise Unavailable(f"this FFmpeg has none for {software.name}") from None
-    except (av.FFmpegError, ValueError, RuntimeError) as error:
-        raise Unavailable(str(error)) from None
-    return decoder
-
-
-def _create(kind: str, codec: str) -> av.VideoCodecContext:
-    if kind == "v4l2m2m":
-        decoder = av.CodecContext.create(f"{codec}_v4l2m2m", "r")
-    else:
-        from av.codec.hwaccel import HWAccel
-
-        decoder = av.CodecContext.create(codec, "r", HWAccel(kind, allow_software_fallback=False))
-        if not getattr(decoder, "is_hwaccel", False):
-            raise Unavailable(f"this FFmpeg has none for {codec}")
-    assert isinstance(decoder, av.video.codeccontext.VideoCodecContext)
-    return decoder
+def _load_keyless() -> Picture:
+    raise BrokenFrame(
+        "the video has had no key frame; have the camera send one every 1 or 2 s, "
+        'with its "smart" codec and intra refresh off'
+    )

@@ -32,7 +32,8 @@ class Scene(Protocol):
 class DozeParameters:
     """Times are in seconds. A group is a key frame and the packets up to the next."""
 
-    max_held_seconds: float = 12.0  # so that key frames 10 s apart, which are common, still do
+    max_held_seconds: float = 2.05  # a visit that is longer is in a key frame; 2 s and a camera's drift
+    arrival_jitter: float = 0.5
     max_held_bytes: int = 16 * limits.MIB
     max_held_packets: int = 2000
     min_group_packets: int = 3  # a shorter group costs less to decode than to check
@@ -49,7 +50,7 @@ class DozeParameters:
 class _Group:
     """The packets since the latest key frame."""
 
-    began: float | None = None  # on the stream's clock
+    key: Received | None = None
     packets: int = 0
     largest: int = 0  # in bytes, the key frame aside
 
@@ -71,6 +72,9 @@ class Dozer:
         self.is_idle = False  # the scene's, as the analysing thread last set it
         self.is_possible = False  # the source has turned out to be a video that can doze
         self.is_dozing = False
+        self.is_open = False  # a connection's packets are passing through
+        self.is_ending = False  # set by another thread: decode what has come, and end the connection
+        self.has_hardware = False  # packets have been late, and the board has a decoder for them
         self.dozed = 0  # frames that were never decoded
         self._is_quiet, self._is_enabled, self._parameters = is_quiet, is_enabled, parameters
         self._reset()
@@ -80,9 +84,14 @@ class Dozer:
         """The seconds that the frame in hand may wait for analysis, while a live camera catches up."""
         return max(self._due - time.monotonic(), 0.0)
 
+    @property
+    def has_rare_keys(self) -> bool:
+        """Whether key frames are so far apart that dozing could hide a visit. One long gap doesn't count."""
+        return self._long_groups > 1
+
     def captures(self, decoder: VideoDecoder, packets: Iterable[Received]) -> Iterator[Capture]:
         """One connection's captures. What is held when it ends or fails is decoded first."""
-        self._decoder, self.is_possible = decoder, True
+        self._decoder, self.is_possible, self.is_open = decoder, True, True
         try:
             try:
                 for received in packets:
@@ -96,7 +105,8 @@ class Dozer:
             del self._decoder
 
     def _reset(self) -> None:
-        self.is_dozing = False
+        self.is_dozing = self.is_open = False
+        self._long_groups = 0  # in a row, up to the latest that ended
         self._key: Received | None = None  # the latest that was given alone; decoding resumes from it
         self._held: deque[Received] = deque()
         self._held_bytes = 0
@@ -116,21 +126,24 @@ class Dozer:
         else:
             self._group.packets += 1
             self._group.largest = max(self._group.largest, packet.size)
-            if self.is_dozing or (self._is_late(arrival) and self.is_idle and self._decoder.is_whole):
+            if self.is_dozing or (self._is_late(arrival) and self._may_doze_to_catch_up(received)):
                 self._hold(received)
                 if self._must_wake(received):
                     yield from self._wake()
             else:
                 yield from self._decode(received)
 
+    def _may_doze_to_catch_up(self, received: Received) -> bool:
+        is_key_near = not (self._long_groups or self._is_group_long(received))
+        return self.is_idle and self._decoder.is_whole and is_key_near
+
     def _take_key(self, key: Received) -> Iterator[Capture]:
-        p, seconds = self._parameters, self._seconds_into_group(key)
-        group, self._group = self._group, _Group(self._clock_of(key), 1)
-        is_wanted = (
-            self._is_enabled and group.packets >= p.min_group_packets and seconds <= p.max_held_seconds
-        )
+        is_long = self._is_group_long(key)
+        self._long_groups = self._long_groups + 1 if is_long else 0
+        group, self._group = self._group, _Group(key, 1)
+        is_wanted = self._is_enabled and group.packets >= self._parameters.min_group_packets and not is_long
         if (
-            (is_wanted or self.is_dozing)
+            (is_wanted or (self.is_dozing and not is_long))
             and not (self.is_dozing and self._is_late(key.arrival))  # key frames alone are too much
             and self._is_quiet(None)
             and (picture := self._decoder.decode_alone(key.packet))
@@ -163,7 +176,7 @@ class Dozer:
         return (
             not self.is_idle
             or received.packet.size > p.jump_factor * max(self._largest, default=math.inf) + p.jump_bytes
-            or self._seconds_into_group(received) > p.max_held_seconds
+            or self._is_group_long(received)
             or self._held_bytes > p.max_held_bytes
             or len(self._held) > p.max_held_packets
         )
@@ -196,6 +209,8 @@ class Dozer:
         if arrival is None:
             return self._decoder.captures(packet)
         p, is_late = self._parameters, self._is_late(arrival)
+        if is_late:
+            self.has_hardware = self._decoder.has_hardware
         if is_late or (not self._held and time.monotonic() - arrival.at < p.caught_up_wait):
             self._max_wait, self._catch_up = MAX_WAIT, None
         elif self._catch_up:
@@ -206,13 +221,12 @@ class Dozer:
     def _is_late(self, arrival: Arrival | None) -> bool:
         return arrival is not None and time.monotonic() - arrival.at > self._max_wait
 
-    def _seconds_into_group(self, received: Received) -> float:
-        began, now = self._group.began, self._clock_of(received)
-        return self._group.packets * self._decoder.interval if began is None or now is None else now - began
-
-    def _clock_of(self, received: Received) -> float | None:
-        """A live camera goes by arrival, as its own clock may jump."""
-        packet, arrival = received
-        if arrival:
-            return arrival.at
-        return None if packet.pts is None else float(packet.pts * (packet.time_base or 0))
+    def _is_group_long(self, latest: Received) -> bool:
+        """By the stream's clock, and by arrival too, since a camera's clock can step back or run slow."""
+        p, key = self._parameters, self._group.key
+        seconds = self._group.packets * self._decoder.interval
+        if key and key.packet.pts is not None and latest.packet.pts is not None:
+            seconds = float((latest.packet.pts - key.packet.pts) * (latest.packet.time_base or 0))
+        if key and key.arrival and latest.arrival:
+            seconds = max(seconds, latest.arrival.at - key.arrival.at - p.arrival_jitter)
+        return seconds > p.max_held_seconds

@@ -255,6 +255,7 @@ class Capture(NamedTuple):
     arrival: Arrival | None = None  # None: just now
     content: bytes | None = None  # where a frame's bytes stand alone, as a JPEG's do
     origin: Origin | None = None
+    is_damaged: bool = False  # the decoder has filled in what it lacked
 
 
 Captures = Generator[Capture, None, None]

@@ -3,9 +3,10 @@
 import logging
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
 from edgesight.backoff import Backoff
 from edgesight.cameras.doze import Dozer, Scene
@@ -30,6 +31,11 @@ _TIMEOUTS_TO_RECONNECT = 6  # while data flows a key frame may yet come, and som
 _STALL_MARGIN = 60.0  # name look-ups ignore our timeouts, and can take half of this
 _CLOSE_SECONDS = 1.0
 _ANSWER_TIMEOUT = 3.0  # for the analysing thread to judge a key frame
+DRAIN_SECONDS, _DRAIN_POLL = 2.5, 0.02  # a doze holds 2 s, and catches up faster than real time
+_RARE_KEYS = (
+    "its key frames are over 2 s apart, so dozing could hide a visit. Have the camera send one every "
+    '1 or 2 s, with its "smart" codec off, or remove `doze`'
+)
 _MAX_GAP, _GAP_PAUSE = 10.0, 1.0  # a longer gap in a recording is played as a short pause
 
 # A reader is opened anew when one of these changes.
@@ -60,10 +66,12 @@ class CameraReader:
         analysed: Collection[str] | None = None,
         scene: Scene | None = None,
         gate: Gate | None = None,
+        state_dir: Path | None = None,
     ) -> None:
         """`analysed` has a watched folder's earlier receipts. Without it, the folder is read just once.
 
         Without a `scene` it never dozes. Without a `gate`, the config's privacy masks hold throughout.
+        A camera's first certificate is remembered under `state_dir`.
         """
         kind = Kind.PICTURES if config.watch else kind_of(config.source)
         self.is_finite = analysed is None if config.watch else not (kind.is_live or config.loop)
@@ -74,6 +82,7 @@ class CameraReader:
         self._config = config
         self._gate = gate or Gate(Masks.of(config))
         self._kind = kind
+        self._state_dir = state_dir
         lossless = kind is Kind.PICTURES or (kind is Kind.VIDEO and not config.realtime)
         self._queue = FrameQueue(lossless=lossless)
         self._timeline = LiveTimeline() if kind.is_live else FileTimeline(picture_interval(config))
@@ -88,6 +97,9 @@ class CameraReader:
         self._worked_seconds = 0.0  # for which the latest connection gave whole frames
         self._stopping = threading.Event()
         self._online: bool | None = None
+        self._cause: str | None = None  # of being offline, as last sent
+        self._broken_since: float | None = None  # no frame that was due has been whole since then
+        self._is_damaged = self._has_said_rare_keys = False
         self._progress = progress if progress and not self.is_finite else Progress()
         self._index, self._first_position = -1, 0.0
         self._position = self._playback_began = 0.0
@@ -107,6 +119,24 @@ class CameraReader:
         self._queue.close()
         if timeout and self._thread.is_alive():
             self._thread.join(timeout)
+
+    @property
+    def may_hold_frames(self) -> bool:
+        """Whether `drain` can have anything to give."""
+        return self._kind.is_live and self._dozer.is_open and (self._config.doze or self._dozer.is_dozing)
+
+    def drain(self) -> Iterator[Frame]:
+        """The frames that a dozing live camera still holds. The consumer takes them just before `stop`."""
+        if not self.may_hold_frames:
+            return
+        self._dozer.is_ending = True
+        deadline = time.monotonic() + DRAIN_SECONDS
+        while time.monotonic() < deadline:
+            is_open = self._dozer.is_open
+            if isinstance(item := self.take(_DRAIN_POLL if is_open else 0), Frame):
+                yield item
+            elif item is None and not is_open:
+                return
 
     @property
     def close_timeout(self) -> float:
@@ -147,14 +177,20 @@ class CameraReader:
         """What is wrong, though frames come."""
         if self.folder:
             return self.folder.problem
+        config, dozer = self._config, self._dozer
         if self._monitor.is_behind:
-            return (
-                "this board can't decode the stream as fast as it comes, so it skips ahead; use the camera's "
-                "sub-stream, lower its size or frame rate, or set hardware_decoder"
-                f"{' or doze' if self._dozer.is_possible and not self._config.doze else ''}"
-            )
+            advice = "use the camera's sub-stream, or lower its size or frame rate"
+            if dozer.has_hardware and config.hardware_decoder == "none":
+                advice += ', or set hardware_decoder = "v4l2m2m"'
+            if dozer.is_possible and not (config.doze or dozer.has_rare_keys):
+                advice += ", or set doze"
+            return f"this board can't decode the stream as fast as it comes, so it skips ahead; {advice}"
+        if self._is_damaged:
+            return "the video is damaged until the next key frame; have the camera send one every 1 or 2 s"
         if self._monitor.is_repeating:
             return f"it has sent the very same picture for over {REPEAT_SECONDS:g} s; it may need a restart"
+        if config.doze and dozer.has_rare_keys:
+            return f"it doesn't doze: {_RARE_KEYS}"
         return None
 
     @property
@@ -166,7 +202,7 @@ class CameraReader:
     def _run(self) -> None:
         while not self._stopping.is_set():
             error = self._attempt()
-            if self._stopping.is_set():
+            if self._stopping.is_set() or self._dozer.is_ending:
                 break
             if self._worked_seconds > _MAX_RETRY:  # one that fails sooner keeps backing off
                 self._backoff.reset()
@@ -198,6 +234,7 @@ class CameraReader:
     def _attempt(self) -> EdgesightError | None:
         """One connection, or one pass through a file, and what went wrong with it."""
         self._busy_since, self._worked_seconds = time.monotonic(), 0.0
+        self._broken_since = None
         self._timeline.restart()
         try:
             self._read()
@@ -216,7 +253,12 @@ class CameraReader:
             source = self.folder.captures(self._pause)
         else:
             source = open_source(
-                self._config, slot_of, self._pause, self._refusals, self._dozer if self._scene else None
+                self._config,
+                slot_of,
+                self._pause,
+                self._refusals,
+                self._dozer if self._scene else None,
+                self._state_dir,
             )
         with closing(source) as captures:
             for capture in captures:
@@ -227,8 +269,8 @@ class CameraReader:
                     self._handle(capture)
                 except BrokenFrame as error:
                     damage = error
-                    self._check_damage(error, time.monotonic() - last_whole)
-                else:
+                    self._check_damage(error)
+                if self._broken_since is None:
                     last_whole = time.monotonic()
                     self._worked_seconds = last_whole - began
                 self.decode_seconds = time.thread_time()
@@ -248,12 +290,17 @@ class CameraReader:
         position, is_late = self._advance(capture), bool(capture.arrival and capture.arrival.is_late)
         is_dozing, is_due = self._dozer.is_dozing, self._sampler.is_due(position)
         self._monitor.record(capture.content, is_late=is_late, is_spared=is_dozing and not self._config.doze)
+        self._monitor.lag = time.monotonic() - capture.arrival.at if capture.arrival else 0.0
+        if self._config.doze and self._dozer.has_rare_keys and not self._has_said_rare_keys:
+            self._has_said_rare_keys = True
+            log.warning("camera %s doesn't doze: %s", self._name, _RARE_KEYS)
         if is_dozing and is_due:  # so that `fps` keeps the same frames after it as if it hadn't dozed
             self._sampler.keep(position)
             self._is_frame_owed = True
         if capture.load is None or is_late or not (self._is_frame_owed if is_dozing else is_due):
             return
         picture, self._is_frame_owed = self._arrange(capture.load()), False
+        self._broken_since, self._is_damaged = None, capture.is_damaged
         if not is_dozing:
             self._sampler.keep(position)
         taken = capture.origin.taken if capture.origin else self._capture_time(position)
@@ -311,7 +358,9 @@ class CameraReader:
             self._pause(self._playback_began + position - now)
         return time.time()
 
-    def _check_damage(self, damage: BrokenFrame, seconds: float) -> None:
+    def _check_damage(self, damage: BrokenFrame) -> None:
+        self._broken_since = self._broken_since or time.monotonic()
+        seconds = time.monotonic() - self._broken_since
         if self._kind.is_live and seconds > self._config.timeout:
             self._go_offline(f"no whole frame for {self._config.timeout:g} s: {damage}")
             if seconds > _TIMEOUTS_TO_RECONNECT * self._config.timeout:
@@ -319,12 +368,13 @@ class CameraReader:
 
     def _go_offline(self, reason: str) -> None:
         reason = redact(reason)
-        # A refused login is reported even then: it explains why the camera stays away once it is back.
-        if self._online is False and not self.login_refused:
+        if self._online is False and reason == self._cause:
             log.debug("camera %s is still offline: %s", self._name, reason)
             return
-        self._online = False
-        log.warning("camera %s is offline: %s", self._name, reason)
+        # An outage has one warning, and a refused login another: it keeps the camera away for minutes.
+        is_news = self._online is not False or self.login_refused
+        log.log(logging.WARNING if is_news else logging.INFO, "camera %s is offline: %s", self._name, reason)
+        self._online, self._cause = False, reason
         self._send(Offline(reason))
 
     def _send(self, item: Item) -> None:

@@ -3,7 +3,8 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from edgesight import limits
@@ -13,12 +14,17 @@ Packet = TypeVar("Packet")
 
 MAX_WAIT = 1.0  # seconds; a packet that has waited longer is late
 MAX_PACKETS, MAX_BYTES = 1000, 16 * limits.MIB
+_POLL_SECONDS = 0.1
 
 
+@contextmanager
 def receive(
-    packets: Iterator[Packet], size_of: Callable[[Packet], int]
-) -> Generator[tuple[Packet, Arrival], None, None]:
-    """Each packet and its arrival, and then whatever `packets` raised. Close this before the source."""
+    packets: Iterator[Packet], size_of: Callable[[Packet], int], is_ending: Callable[[], bool] = lambda: False
+) -> Iterator[Iterator[tuple[Packet, Arrival]]]:
+    """Gives each packet and its arrival, and then whatever `packets` raised. Leave this before the source.
+
+    Once `is_ending`, it gives the packets that have come and waits for no more.
+    """
     queue: deque[tuple[Packet, float]] = deque()
     changed = threading.Condition()
     queued_bytes, is_closed, has_ended = 0, False, False
@@ -45,12 +51,13 @@ def receive(
                 has_ended = True
                 changed.notify()
 
-    thread = threading.Thread(target=fill, name=f"{threading.current_thread().name} receiver", daemon=True)
-    thread.start()
-    try:
+    def take() -> Iterator[tuple[Packet, Arrival]]:
+        nonlocal queued_bytes, is_closed
         while True:
             with changed:
-                changed.wait_for(lambda: queue or has_ended)
+                while not (queue or has_ended or is_ending()):
+                    changed.wait(_POLL_SECONDS)
+                is_closed = is_ending()
                 if not queue:
                     break
                 packet, at = queue.popleft()
@@ -59,6 +66,11 @@ def receive(
             yield packet, Arrival(at, is_late=time.monotonic() - at > MAX_WAIT)
         if failure:
             raise failure
+
+    thread = threading.Thread(target=fill, name=f"{threading.current_thread().name} receiver", daemon=True)
+    thread.start()
+    try:
+        yield take()
     finally:
         with changed:
             is_closed = True

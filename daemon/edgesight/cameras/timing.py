@@ -12,6 +12,7 @@ _OFFSET_WINDOW = 1.0
 _MAX_GAP = 0.25  # the most that one wait uses of that window, so that the burst after a stall is seen as old
 
 BEHIND_SECONDS = 60.0
+_MAX_LAG = 10.0  # seconds that a packet waits to be decoded; more than waking from a doze explains
 REPEAT_SECONDS = 120.0  # some cameras renew their picture only once a minute
 
 
@@ -91,6 +92,7 @@ class StreamMonitor:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.skipped = 0  # frames
+        self.lag = 0.0  # the seconds that the latest packet waited
         self._clock = clock
         self._skips: tuple[float, float] = (-math.inf, -math.inf)  # when the last two ended
         self._is_skipping = False
@@ -99,9 +101,9 @@ class StreamMonitor:
 
     @property
     def is_behind(self) -> bool:
-        """It has had to skip again and again. Once is no fault: a model's benchmark can cause that."""
+        """It skips again and again, or lags far. One skip is no fault: a model's benchmark can cause that."""
         before, last = (self._clock() - at for at in self._skips)
-        return last < BEHIND_SECONDS and before < 2 * BEHIND_SECONDS
+        return (last < BEHIND_SECONDS and before < 2 * BEHIND_SECONDS) or self.lag > _MAX_LAG
 
     @property
     def is_repeating(self) -> bool:

@@ -26,9 +26,9 @@ _FULL_RANGE = 2  # AVCOL_RANGE_JPEG
 _TEST_YUV = (60, 140, 170)  # comes out clearly different under each range and matrix
 
 
-def picture_of(frame: av.VideoFrame, colours: Colours, clockwise: int = 0) -> Picture:
-    """A decoded frame as a picture, with no copy where its format allows."""
-    return turned(_as_stored(frame, colours), clockwise)
+def picture_of(frame: av.VideoFrame, colours: Colours, clockwise: int = 0, *, copy: bool = False) -> Picture:
+    """A decoded frame as a picture. Unless `copy` is set, it shares the frame's memory where it can."""
+    return turned(_as_stored(frame, colours, copy), clockwise)
 
 
 def rotation_of(frame: av.VideoFrame) -> int:
@@ -36,19 +36,20 @@ def rotation_of(frame: av.VideoFrame) -> int:
     return round(-getattr(frame, "rotation", 0) / 90) % 4 * 90
 
 
-def _as_stored(frame: av.VideoFrame, colours: Colours) -> Picture:
+def _as_stored(frame: av.VideoFrame, colours: Colours, copy: bool = False) -> Picture:
     layout = frame.format.name
-    if layout in _PLANAR:
-        return YuvPicture(_plane(frame, 0), [_plane(frame, 1), _plane(frame, 2)], colours)
-    if layout == "nv12":
-        return YuvPicture(_plane(frame, 0), [_plane(frame, 1, channels=2)], colours)
+    if layout in _PLANAR or layout == "nv12":
+        chroma = [_plane(frame, 1, channels=2)] if layout == "nv12" else [_plane(frame, 1), _plane(frame, 2)]
+        luma, *chroma = (plane.copy() if copy else plane for plane in (_plane(frame, 0), *chroma))
+        return YuvPicture(luma, chroma, colours)
     if layout == "yuyv422":
         pairs = _plane(frame, 0, channels=2)
         chroma = [pairs[:, 0::2, 1].copy(), pairs[:, 1::2, 1].copy()]
         return YuvPicture(pairs[..., 0].copy(), chroma, colours)
     if layout.startswith(("yuv", "p010")):  # more than eight bits, or with alpha
         return _as_stored(frame.reformat(format="yuv420p"), colours)
-    return RgbPicture(frame.to_ndarray(format="rgb24"))
+    pixels = frame.to_ndarray(format="rgb24")
+    return RgbPicture(pixels.copy() if copy else pixels)
 
 
 def _plane(frame: av.VideoFrame, index: int, channels: int = 1) -> Array:

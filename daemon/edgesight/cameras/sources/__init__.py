@@ -71,7 +71,12 @@ def check_source(config: CameraConfig) -> None:
 
 
 def open_source(
-    config: CameraConfig, slot_of: SlotOf | None, pause: Pause, refusals: int = 0, dozer: Dozer | None = None
+    config: CameraConfig,
+    slot_of: SlotOf | None,
+    pause: Pause,
+    refusals: int = 0,
+    dozer: Dozer | None = None,
+    state_dir: Path | None = None,
 ) -> Captures:
     """One connection's captures, or one pass through a file. `refusals` counts the failed logins so far."""
     match kind_of(config.source):
@@ -92,7 +97,8 @@ def open_source(
         case Kind.STREAM:
             from edgesight.cameras.sources.video import stream_captures
 
-            return stream_captures(parse_address(config).after_refusals(refusals), config, slot_of, dozer)
+            address = parse_address(config).after_refusals(refusals)
+            return stream_captures(address, config, slot_of, dozer, state_dir=state_dir)
         case kind:
             return _file_captures(config, kind, slot_of, dozer)
 

@@ -18,15 +18,10 @@ from requests.adapters import HTTPAdapter
 from requests.auth import HTTPBasicAuth, HTTPDigestAuth
 
 from edgesight import limits
+from edgesight.cameras.certificates import CertificateRefused, check_certificate, must_verify
 from edgesight.cameras.doze import Dozer
 from edgesight.cameras.frame import Capture, Captures, Pause, Picture, SlotOf
-from edgesight.cameras.network import (
-    Address,
-    CertificateRefused,
-    LoginRefused,
-    check_certificate,
-    must_verify,
-)
+from edgesight.cameras.network import Address, LoginRefused
 from edgesight.cameras.receiver import receive
 from edgesight.cameras.stills import JPEG_START, JpegPicture, decode_still
 from edgesight.config.schema import CameraConfig
@@ -298,7 +293,7 @@ def _fetch(
             if body.has_ended:
                 return True
         if content_type.startswith("multipart/"):
-            with closing(receive(map(body.next_part, repeat(boundary)), len)) as parts:
+            with receive(map(body.next_part, repeat(boundary)), len) as parts:
                 for content, arrival in parts:
                     yield Capture(None, partial(_decode, content), arrival, content)
         if content_type == "text/html":

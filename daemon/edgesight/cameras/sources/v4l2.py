@@ -34,7 +34,7 @@ def v4l2_captures(config: CameraConfig, size: Size | None) -> Captures:
             codec.thread_count = 1
             colours = ColourReader()
             frames = iter(partial(_read, container, config), None)
-            with closing(receive(frames, lambda frame: len(frame[1]))) as received:
+            with receive(frames, lambda frame: len(frame[1])) as received:
                 for (timestamp, content), arrival in received:
                     yield Capture(timestamp, partial(_load, codec, colours, content), arrival, content)
     except av.FFmpegError as error:

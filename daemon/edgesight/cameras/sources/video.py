@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, starmap
 from operator import attrgetter
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 
 import av
 
+from edgesight.cameras.certificates import ffmpeg_tls_options
 from edgesight.cameras.decoder import (
     LIVE_OPTIONS,
     Readable,
@@ -22,7 +22,7 @@ from edgesight.cameras.decoder import (
 )
 from edgesight.cameras.doze import Dozer
 from edgesight.cameras.frame import Capture, Captures, SlotOf
-from edgesight.cameras.network import Address, LoginRefused, ffmpeg_tls_options
+from edgesight.cameras.network import Address, LoginRefused
 from edgesight.cameras.receiver import receive
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import InputError, Unavailable
@@ -108,14 +108,17 @@ def stream_captures(
     slot_of: SlotOf | None,
     dozer: Dozer | None = None,
     body: Readable | None = None,
+    state_dir: Path | None = None,
 ) -> Captures:
-    """From `body` if the camera has answered already."""
+    """From `body` if the camera has answered already. Certificates are remembered under `state_dir`."""
     try:
-        with open_container(body, LIVE_OPTIONS) if body else _connect(address, config) as container:
+        with (
+            open_container(body, LIVE_OPTIONS) if body else _connect(address, config, state_dir) as container
+        ):
             stream = video_stream(container)
             decoder = VideoDecoder(stream, slot_of, config.hardware_decoder)
-            video = _packets(container, stream.index, config.timeout)
-            with closing(receive(video, attrgetter("size"))) as packets:
+            video = _packets(container, stream.index, config.timeout, decoder.note_key)
+            with receive(video, attrgetter("size"), lambda: bool(dozer and dozer.is_ending)) as packets:
                 yield from _decode(decoder, starmap(Received, packets), dozer)
     except (av.error.ExitError, av.error.TimeoutError, TimeoutError):
         raise _Silent(address, config) from None
@@ -123,20 +126,24 @@ def stream_captures(
         raise Unavailable(f"{address.host}: {error.strerror}") from None
 
 
-def _packets(container: av.container.InputContainer, index: int, timeout: float) -> Iterator[av.Packet[Any]]:
+def _packets(
+    container: av.container.InputContainer, index: int, timeout: float, note_key: Callable[[], None]
+) -> Iterator[av.Packet[Any]]:
     """FFmpeg's own timeout isn't enough: sound renews it, and at the first it gives what its parser held."""
     deadline = time.monotonic() + timeout
     for packet in container.demux():
         if time.monotonic() >= deadline:
             raise TimeoutError
         if packet.size and packet.stream.index == index:
+            if packet.is_keyframe:
+                note_key()
             yield packet
             deadline = time.monotonic() + timeout
 
 
-def _connect(address: Address, config: CameraConfig) -> av.container.InputContainer:
+def _connect(address: Address, config: CameraConfig, state_dir: Path | None) -> av.container.InputContainer:
     try:
-        options = LIVE_OPTIONS | ffmpeg_tls_options(address, config)
+        options = LIVE_OPTIONS | ffmpeg_tls_options(address, config, state_dir)
     except OSError as error:
         raise Unavailable(f"{address.host}: {error.strerror or 'no answer to the TLS handshake'}") from None
     if address.scheme.startswith("rtsp"):
