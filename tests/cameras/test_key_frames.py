@@ -95,7 +95,7 @@ def test_intra_refresh_gives_no_frame_until_the_picture_is_renewed(tmp_path, fau
     with av.open(str(clip)) as container:
         codec = VideoDecoder(container.streams.video[0])
         for number, packet in enumerate(container.demux()):
-            arrival = Arrival(time.monotonic(), is_late=fault == "skip" and number == 14)
+            arrival = Arrival(time.monotonic(), is_late=fault == "skip" and 14 <= number < 22)
             codec.note_key()
             if fault == "damage" and number == 14:
                 damage(packet)
@@ -104,10 +104,7 @@ def test_intra_refresh_gives_no_frame_until_the_picture_is_renewed(tmp_path, fau
                     if capture.load:
                         given[round(capture.timestamp * RATE)] = capture.load().rgb()
     assert given.keys() >= {*range(14), *range(45, 69)}
-    wrong = [
-        number for number, pixels in given.items() if np.abs(pixels - clean[number].astype(int)).mean() > 0.5
-    ]
-    assert not wrong
+    assert not [number for number, pixels in given.items() if not np.array_equal(pixels, clean[number])]
 
 
 def test_h264_with_intra_refresh_can_be_joined_late(tmp_path):

@@ -24,5 +24,12 @@ def signed_by(authority, name, subject):
     return folder / f"{name}.crt"
 
 
+def expired(certificate):
+    """Signs a self-signed certificate again, to have ended yesterday."""
+    key = certificate.with_suffix(".key")
+    _openssl(certificate.parent, "x509", "-in", certificate, "-signkey", key, "-days", "-1", "-out", "ended")
+    return (certificate.parent / "ended").replace(certificate)
+
+
 def _openssl(folder, *arguments):
     subprocess.run([tool("openssl"), *arguments], cwd=folder, check=True, capture_output=True)
