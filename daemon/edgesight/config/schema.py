@@ -239,7 +239,7 @@ class CameraConfig(Login):
     ca_file: Path | None = None
     verify: bool | None = None  # None: with `ca_file`, or for https
     pixel_format: Literal["auto", "mjpeg", "yuyv"] = "auto"
-    hardware_decoder: Literal["none", "v4l2m2m", "vaapi"] = "none"
+    hardware_decoder: Literal["none", "v4l2m2m"] = "none"
     doze: bool = False
 
     labels: tuple[str, ...] | None = None

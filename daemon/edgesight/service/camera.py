@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from edgesight.cameras.frame import Frame, Picture
 from edgesight.cameras.frame_queue import Ended, Offline, Online
 from edgesight.cameras.privacy import Gate
-from edgesight.cameras.reader import SOURCE_KEYS, CameraReader, Progress
+from edgesight.cameras.reader import DRAIN_SECONDS, SOURCE_KEYS, CameraReader, Progress
 from edgesight.cameras.sources import kind_of
 from edgesight.config.schema import CameraConfig, Config
 from edgesight.errors import EdgesightError, Unavailable
@@ -63,6 +63,8 @@ class CameraLoop:
         self._archiver, self._is_watched, self._gate = archiver, is_watched, gate
         self._models, self._predictor = models, models[camera.main_model]
         self._adopted: SimpleQueue[tuple[CameraConfig, Mapping[str, Predictor]]] = SimpleQueue()
+        self._state_dir = config.device.state_dir
+        self._drained_by = -math.inf
         self._in_force = camera  # `config`, once the thread has taken that on
         self._is_lossless = _is_lossless(camera)
         self._reader = self._new_reader()
@@ -87,10 +89,17 @@ class CameraLoop:
         self._thread.start()
 
     def stop(self, reason: EndReason) -> None:
-        """Returns at once. The thread ends its tracks when the frame in hand is done."""
+        """Returns at once. The thread ends its tracks when the frames in hand are done."""
         self._end_reason = reason
         self._stopping.set()
-        self._reader.stop()
+        if self._reader.may_hold_frames:
+            self._drained_by = time.monotonic() + POLL_SECONDS + DRAIN_SECONDS
+        else:
+            self._reader.stop()
+
+    def wait_drained(self) -> None:
+        """After `stop`, and before its models close: a dozing camera's held frames need them."""
+        self.join(self._drained_by - time.monotonic())
 
     def join(self, timeout: float) -> bool:
         """True once the thread has ended."""
@@ -198,7 +207,9 @@ class CameraLoop:
 
     def _new_reader(self) -> CameraReader:
         analysed = self._publisher.receipts(self._name) if self._in_force.watch else None
-        return CameraReader(self._name, self._in_force, self._progress, analysed, self, self._gate)
+        return CameraReader(
+            self._name, self._in_force, self._progress, analysed, self, self._gate, self._state_dir
+        )
 
     def _run(self) -> None:
         ended = None
@@ -269,6 +280,9 @@ class CameraLoop:
             while not (self._stopping.is_set() or self._must_reopen) and self._is_wanted:
                 if ended := self._take_next():
                     return ended
+            if self._is_enabled:
+                for frame in self._reader.drain():
+                    self._process(frame)
         finally:
             self._reader.stop()
         if not self._stopping.is_set():

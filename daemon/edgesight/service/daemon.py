@@ -177,6 +177,8 @@ class Daemon:
         self.cameras = {name: loop for name, loop in self.cameras.items() if name not in leaving}
         if moving or config.served_models != self.config.served_models or outdated & config.served_models:
             self._close_server()
+        for loop in leaving.values():
+            loop.wait_drained()
         self.models.close(outdated)
 
     def has_retired(self, timeout: float) -> bool:
@@ -200,6 +202,8 @@ class Daemon:
         for loop in self.cameras.values():
             loop.stop("stopped")
         self._close_server()
+        for loop in self.cameras.values():
+            loop.wait_drained()
         self.models.close(set(self.models.by_name))  # first, to free any loop that waits for a hung worker
         give_up = time.monotonic() + CAMERA_STOP_SECONDS
         for loop in self._loops:
