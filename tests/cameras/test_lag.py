@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import av
 import pytest
 
-from edgesight.cameras import hardware, timing
+from edgesight.cameras import hardware
 from edgesight.cameras import reader as reader_module
 from edgesight.cameras.decoder import VideoDecoder
 from edgesight.cameras.frame import Frame
@@ -70,16 +70,6 @@ def test_a_frozen_server_is_offline_at_the_first_timeout(clip):
         assert isinstance(
             reader.take(None), Offline
         )  # and not the frame that FFmpeg lets go of at that moment
-
-
-@pytest.mark.parametrize("changes", [False, True])
-def test_the_very_same_jpeg_again_and_again_is_a_problem(monkeypatch, changes):
-    monkeypatch.setattr(timing, "REPEAT_SECONDS", 0.5)
-    body = part(encoded(RED)) + part(encoded(BLUE if changes else RED))
-    with serving(stream(body)) as url, watching(url, fps=5) as reader:
-        while next_of(reader, Frame).position < 1.5:
-            pass
-        assert ("the very same picture" in (reader.problem or "")) != changes
 
 
 @contextmanager

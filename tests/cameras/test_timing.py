@@ -72,9 +72,9 @@ def test_only_repeated_skips_are_a_problem_and_only_for_a_while():
     now = 0.0
     monitor = StreamMonitor(lambda: now)
     for is_late in (True, True, False):
-        monitor.record(None, is_late=is_late)
+        monitor.record(is_late=is_late)
     assert not monitor.is_behind
-    monitor.record(None, is_late=True)
+    monitor.record(is_late=True)
     assert (monitor.is_behind, monitor.skipped) == (True, 3)
     now = BEHIND_SECONDS
     assert not monitor.is_behind

@@ -253,7 +253,6 @@ class Capture(NamedTuple):
     timestamp: float | None  # seconds on the source's own clock; None: it was taken as it arrived
     load: Callable[[], Picture] | None  # None: passed over undecoded. Raises BrokenFrame
     arrival: Arrival | None = None  # None: just now
-    content: bytes | None = None  # where a frame's bytes stand alone, as a JPEG's do
     origin: Origin | None = None
     is_damaged: bool = False  # the decoder has filled in what it lacked
 

@@ -17,7 +17,7 @@ from edgesight.cameras.privacy import Gate, Masks, Orientation
 from edgesight.cameras.sources import Kind, kind_of, open_source, picture_interval
 from edgesight.cameras.sources.files import FileTimeline
 from edgesight.cameras.sources.watch import WatchedFolder
-from edgesight.cameras.timing import REPEAT_SECONDS, LiveTimeline, Sampler, StreamMonitor
+from edgesight.cameras.timing import LiveTimeline, Sampler, StreamMonitor
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import EdgesightError, InputError, Unavailable
 from edgesight.redaction import redact
@@ -187,8 +187,6 @@ class CameraReader:
             return f"this board can't decode the stream as fast as it comes, so it skips ahead; {advice}"
         if self._is_damaged:
             return "the video is damaged until the next key frame; have the camera send one every 1 or 2 s"
-        if self._monitor.is_repeating:
-            return f"it has sent the very same picture for over {REPEAT_SECONDS:g} s; it may need a restart"
         if config.doze and dozer.has_rare_keys:
             return f"it doesn't doze: {_RARE_KEYS}"
         return None
@@ -289,7 +287,7 @@ class CameraReader:
         self._index += 1
         position, is_late = self._advance(capture), bool(capture.arrival and capture.arrival.is_late)
         is_dozing, is_due = self._dozer.is_dozing, self._sampler.is_due(position)
-        self._monitor.record(capture.content, is_late=is_late, is_spared=is_dozing and not self._config.doze)
+        self._monitor.record(is_late=is_late, is_spared=is_dozing and not self._config.doze)
         self._monitor.lag = time.monotonic() - capture.arrival.at if capture.arrival else 0.0
         if self._config.doze and self._dozer.has_rare_keys and not self._has_said_rare_keys:
             self._has_said_rare_keys = True

@@ -13,7 +13,6 @@ _MAX_GAP = 0.25  # the most that one wait uses of that window, so that the burst
 
 BEHIND_SECONDS = 60.0
 _MAX_LAG = 10.0  # seconds that a packet waits to be decoded; more than waking from a doze explains
-REPEAT_SECONDS = 120.0  # some cameras renew their picture only once a minute
 
 
 class LiveTimeline:
@@ -96,8 +95,6 @@ class StreamMonitor:
         self._clock = clock
         self._skips: tuple[float, float] = (-math.inf, -math.inf)  # when the last two ended
         self._is_skipping = False
-        self._content: bytes | None = None
-        self._changed_at = self._seen_at = 0.0
 
     @property
     def is_behind(self) -> bool:
@@ -105,17 +102,10 @@ class StreamMonitor:
         before, last = (self._clock() - at for at in self._skips)
         return (last < BEHIND_SECONDS and before < 2 * BEHIND_SECONDS) or self.lag > _MAX_LAG
 
-    @property
-    def is_repeating(self) -> bool:
-        """Its pictures have long been the same to the byte, which no working sensor's are."""
-        return self._seen_at - self._changed_at >= REPEAT_SECONDS
-
-    def record(self, content: bytes | None, *, is_late: bool, is_spared: bool = False) -> None:
-        """Each frame, with its bytes where they stand alone. `is_spared`: dozed through to catch up."""
+    def record(self, *, is_late: bool, is_spared: bool = False) -> None:
+        """Call for each frame. `is_spared`: dozed through to catch up."""
         now, is_behind = self._clock(), is_late or is_spared
         self.skipped += is_late
         if is_behind:
             self._skips = self._skips[0 if self._is_skipping else 1], now
-        if content is None or content != self._content:
-            self._changed_at = now
-        self._is_skipping, self._content, self._seen_at = is_behind, content, now
+        self._is_skipping = is_behind

@@ -289,13 +289,13 @@ def _fetch(
         if content_type.startswith("image/") or body.starts_with(JPEG_START):
             # Some cameras call a lone JPEG multipart, and some leave out the first part's headers.
             content = body.read_to(boundary)
-            yield Capture(None, partial(_decode, content), content=content)
+            yield Capture(None, partial(_decode, content))
             if body.has_ended:
                 return True
         if content_type.startswith("multipart/"):
             with receive(map(body.next_part, repeat(boundary)), len) as parts:
                 for content, arrival in parts:
-                    yield Capture(None, partial(_decode, content), arrival, content)
+                    yield Capture(None, partial(_decode, content), arrival)
         if content_type == "text/html":
             raise Unavailable(f"{address.host} sent a web page; use the URL of the stream or picture in it")
         # HLS, FLV and the like. Only these need FFmpeg loaded.

@@ -36,7 +36,7 @@ def v4l2_captures(config: CameraConfig, size: Size | None) -> Captures:
             frames = iter(partial(_read, container, config), None)
             with receive(frames, lambda frame: len(frame[1])) as received:
                 for (timestamp, content), arrival in received:
-                    yield Capture(timestamp, partial(_load, codec, colours, content), arrival, content)
+                    yield Capture(timestamp, partial(_load, codec, colours, content), arrival)
     except av.FFmpegError as error:
         raise Unavailable(f"{config.source}: {explain_device_error(error.errno, error.strerror)}") from None
 
