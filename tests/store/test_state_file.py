@@ -1,5 +1,6 @@
 """What a device takes from one run to the next."""
 
+import os
 import shutil
 import threading
 import time
@@ -148,3 +149,24 @@ def test_a_disk_that_hangs_is_reported_and_events_go_on(broker, subscriber, star
     finally:
         may_finish.set()
     wait_for(lambda: device.outbox_stats().problem is None)
+
+
+def test_the_files_are_private_whatever_the_umask(broker, start_device, tmp_path):
+    def open_to_others():
+        return [path.name for path in (folder, *folder.iterdir()) if path.stat().st_mode & 0o077]
+
+    folder, umask = tmp_path / "state", os.umask(0)
+    try:
+        with start_device(broker, folder=folder) as device:
+            device.tell(crossing())
+            assert (folder / "shed.sqlite3-wal").exists()
+            assert open_to_others() == []
+            folder = shutil.copytree(folder, tmp_path / "left by an earlier release")
+        (folder / "shed.sqlite3.damaged-abcdef").touch()
+        for path in folder.iterdir():
+            path.chmod(0o644)
+        device = start_device(broker, folder=folder)
+        assert open_to_others() == []
+        assert device.line_totals("porch")["gate"]["left_to_right"] == 1
+    finally:
+        os.umask(umask)

@@ -1,6 +1,7 @@
 """The state file's form in SQLite. A change to it is a new format, with a migration."""
 
 import fcntl
+import glob
 import json
 import os
 import secrets
@@ -29,6 +30,7 @@ PRAGMA journal_size_limit = 1000000;
 PRAGMA cache_size = -256;
 """
 LOCK_POLL_SECONDS = 0.02
+FILE_MODE, FOLDER_MODE = 0o600, 0o700  # events tell when someone is at home
 
 _encode = json.JSONEncoder(default=vars, separators=(",", ":")).encode
 
@@ -56,10 +58,11 @@ class Database:
         self._saved: dict[Key, SavedRows] = {}  # by group, as the file holds them
         self._status: os.stat_result | None = None  # of the file, as it was last left
         with self._translating_errors():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(path.with_suffix(".lock"), os.O_RDONLY | os.O_CREAT, 0o644)
+            path.parent.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
+            descriptor = os.open(path.with_suffix(".lock"), os.O_RDONLY | os.O_CREAT, FILE_MODE)
             self._lock = os.fdopen(descriptor, "rb")
             self._take_lock(time.monotonic() + lock_timeout)
+            _make_private(path)
 
     @property
     def needs_all_rows(self) -> bool:
@@ -148,7 +151,9 @@ class Database:
             ):
                 raise DamagedFile("another program deleted or changed it")
         if self._connection is None:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.parent.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
+            if not self.path.exists():  # SQLite would follow the umask; its logs get the file's mode
+                self.path.touch(FILE_MODE)
             self._connection = self._open("mode=rwc")
             self._status = self.path.stat()
         return self._connection
@@ -199,6 +204,14 @@ class Database:
             raise Unavailable(f"{self.path}: {error}") from None
         except (ValueError, TypeError, KeyError, AttributeError, cattrs.BaseValidationError):
             raise DamagedFile("a row is garbled") from None
+
+
+def _make_private(path: Path) -> None:
+    """Close the file, its lock, its logs and its damaged copies to others. Old releases did not."""
+    for each in (path.with_suffix(".lock"), *path.parent.glob(f"{glob.escape(path.name)}*")):
+        with suppress(OSError):  # the disk may be read-only, or have no modes
+            if (mode := each.stat().st_mode) & 0o077:
+                each.chmod(mode & 0o700)
 
 
 def _format(connection: sqlite3.Connection) -> int:
