@@ -1,14 +1,17 @@
 """A real publisher, told by hand what its camera sees."""
 
 import resource
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
+from edgesight.backoff import Backoff
 from edgesight.config.loading import config_from_table
+from edgesight.mqtt import client, connection
 from edgesight.mqtt.publisher import Publisher
 from edgesight.results import Event, Place, Report, Result
 from tests.support.broker import Subscriber
+from tests.support.relay import MqttRelay
 
 SHED = "edgesight/shed"
 PORCH = f"{SHED}/porch"
@@ -108,3 +111,17 @@ def start_device(tmp_path):
             return running.enter_context(Device(broker.port, folder, **settings))
 
         yield start
+
+
+@pytest.fixture
+def relay(broker):
+    with closing(MqttRelay(broker.port)) as running:
+        yield running
+
+
+@pytest.fixture
+def short_waits(monkeypatch):
+    """Reconnections and retries wait a tenth as long, or less."""
+    monkeypatch.setattr(client, "Backoff", lambda *_: Backoff(0.001, 0.02))
+    monkeypatch.setattr(connection, "Backoff", lambda *_: Backoff(0.005, 0.1))
+    monkeypatch.setattr("edgesight.mqtt.retained.FIRST_POSTPONEMENT", 0.2)

@@ -1,11 +1,14 @@
+import time
 import tracemalloc
 
 import pytest
 
 from edgesight import limits
+from edgesight.mqtt import client, connection
 from edgesight.mqtt.view import DeviceView
 from tests.mqtt.device import EVENTS, PORCH, crossing, event, retained
 from tests.support.broker import Broker, Subscriber
+from tests.support.relay import PUBACK, Cut
 from tests.support.system import wait_for
 
 SWITCH = f"{PORCH}/enabled/set"
@@ -100,3 +103,66 @@ def test_an_exception_in_a_callback_stops_nothing(broker, subscriber, start_devi
     device.tell(event())
     subscriber.wait(EVENTS)
     assert "MQTT is down" not in caplog.text
+
+
+@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
+@pytest.mark.parametrize("retain", [False, True])
+def test_a_command_for_a_stopped_device_is_obeyed_once(broker, subscriber, start_device, protocol, retain):
+    with start_device(broker, protocol=protocol) as device:
+        device.tell(crossing())
+        device.settle()
+    subscriber.publish(f"{TOTALS}/reset", "now", retain=retain)
+    subscriber.publish(SWITCH, "OFF", retain=retain)
+    with start_device(broker, protocol=protocol).settle() as device:
+        assert not device.is_enabled("porch")
+        assert device.line_totals("porch")["gate"]["left_to_right"] == 0
+        device.tell(crossing())
+    device = start_device(broker, protocol=protocol).settle()
+    assert device.line_totals("porch")["gate"]["left_to_right"] == 1
+
+
+@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
+def test_a_redelivered_command_is_not_obeyed_again(subscriber, relay, start_device, protocol):
+    def lose_the_acknowledgement(packet, _link):
+        if relay.connections == 1 and packet.topic == EVENTS:
+            raise Cut
+        return relay.connections > 1 or packet.kind != PUBACK
+
+    deliveries = []
+    relay.upward = lose_the_acknowledgement
+    relay.downward = lambda packet, _link: deliveries.append(packet.topic) or True
+    device = start_device(relay, protocol=protocol).settle()
+    since = subscriber.wait(TOTALS).json["since"]
+    subscriber.publish(f"{TOTALS}/reset", "now")
+    subscriber.wait(TOTALS, lambda got: got.json["since"] > since)
+    device.tell(crossing())
+    device.settle()
+    assert deliveries.count(f"{TOTALS}/reset") == 2
+    assert device.line_totals("porch")["gate"]["left_to_right"] == 1
+
+
+@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
+def test_a_stale_command_is_not_obeyed(subscriber, relay, start_device, monkeypatch, protocol):
+    def cut(*_):
+        raise Cut
+
+    for module in (client, connection):
+        monkeypatch.setattr(module, "SESSION_SECONDS", 1)
+    device = start_device(relay, protocol=protocol).settle()
+    passing, relay.upward = relay.upward, cut
+    device.tell(event())
+    wait_for(lambda: device.mqtt_stats().problem)
+    subscriber.publish(SWITCH, "OFF")
+    time.sleep(3.5)  # Mosquitto looks for expired sessions each second
+    relay.upward = passing
+    assert device.settle().is_enabled("porch")
+    subscriber.publish(SWITCH, "OFF")
+    wait_for(lambda: not device.is_enabled("porch"))
+
+
+def test_a_daemon_that_overlaps_takes_no_command_from_the_other(broker, subscriber, start_device):
+    first = start_device(broker).settle()
+    with start_device(broker).settle():
+        first.close()
+        subscriber.publish(SWITCH, "OFF")
+    assert not start_device(broker).settle().is_enabled("porch")

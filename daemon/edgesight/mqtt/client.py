@@ -7,6 +7,7 @@ import socket
 import ssl
 import threading
 import time
+from collections import deque
 from contextlib import suppress
 from typing import Protocol
 
@@ -18,22 +19,31 @@ from edgesight.config.schema import MqttConfig, hardware_suffix
 from edgesight.errors import EdgesightError, Unavailable
 from edgesight.mqtt.connection import (
     ANSWER_SECONDS,
+    SESSION_SECONDS,
     Ack,
     BrokerRefused,
     Connection,
+    Received,
     address,
     describe_error,
     describe_refusal,
     describe_silence,
     make_client,
 )
-from edgesight.mqtt.topics import DeviceTopics, Message
+from edgesight.mqtt.topics import OFFLINE, DeviceTopics, Message
+from edgesight.store.state import now
 
 log = logging.getLogger(__name__)
 
 
 STALL_SECONDS = 120.0  # a name look-up alone can block for half a minute
 STEADY_SECONDS = 5.0  # a connection that ends sooner doesn't reset the back-off
+LONGEST_RECONNECT_SECONDS = 2.0
+REFUSED_LOGIN_SECONDS = 5.0  # between logins that the broker refuses
+OVERDUE_SECONDS = 5.0  # an acknowledgement that takes longer is a problem
+# One that takes this long ends the connection. The time then doubles, in case the link is only slow.
+FIRST_ACK_TIMEOUT, LONGEST_ACK_TIMEOUT = 15.0, 240.0
+REMEMBERED_DELIVERIES = 100  # more than a broker has in flight to one client
 MQTT_5, MQTT_3 = MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311
 # Some older brokers, amqtt among them, never answer an MQTT 5 login, so those tries are kept short.
 FIRST_LOGIN_SECONDS, SECOND_LOGIN_SECONDS = 2.5, 0.5
@@ -44,10 +54,10 @@ class Identity:
     """The client id, the will, and the detection of another device with the same name."""
 
     def __init__(self, topics: DeviceTopics, identity: str) -> None:
-        # The same after a restart, so that the broker ends the old connection, and sends its will, before it
-        # accepts the new one. It differs between boards, so that two with one name both stay connected.
+        # The same after a restart, so that the broker ends the old connection, and hands over the commands
+        # that it has kept. It differs between boards, so that two with one name both stay connected.
         self.client_id = _client_id(f"{hardware_suffix()} {identity}")
-        self.will = Message(topics.status, b"offline", qos=1, retain=True)
+        self.will = Message(topics.status, OFFLINE, qos=1, retain=True)
         self.clash: str | None = None
         self._topics = topics
         self._run = secrets.token_hex(4)
@@ -110,7 +120,10 @@ class MqttClient:
         self._mqtt = mqtt
         self._identity = identity
         self._listener = listener
-        self._backoff = Backoff(0.25, 5.0)
+        self._backoff = Backoff(0.25, LONGEST_RECONNECT_SECONDS)
+        self._ack_timeout = FIRST_ACK_TIMEOUT
+        self._last_connected: float | None = None
+        self._deliveries: deque[tuple[int, int]] = deque(maxlen=REMEMBERED_DELIVERIES)
         self._last_progress = time.monotonic()
         self._stopping = threading.Event()
         self._wakeup, self._wakeup_writer = socket.socketpair()
@@ -151,7 +164,7 @@ class MqttClient:
                     log.exception("The connection to the broker failed unexpectedly")
                     self.problem = f"the connection to the broker failed unexpectedly ({error!r})"
                 self._tick([])
-                self._stopping.wait(self._backoff.next_delay())
+                self._stopping.wait(REFUSED_LOGIN_SECONDS if self.refusal else self._backoff.next_delay())
 
     def _connect(self) -> Connection:
         if self._mqtt.protocol == "auto":
@@ -160,6 +173,8 @@ class MqttClient:
             connection = self._log_in(MQTT_5 if self._mqtt.protocol == "5" else MQTT_3, ANSWER_SECONDS)
         if _is_accepted(connection):
             return connection
+        if connection.connack is None and self._last_connected is not None:  # so the keys are right
+            raise Unavailable(f"the broker at {address(self._mqtt)} has stopped answering")
         if connection.connack is None:
             raise Unavailable(describe_silence(self._mqtt))
         kind = Unavailable if connection.connack.getName() in TEMPORARY_REFUSALS else BrokerRefused
@@ -183,9 +198,24 @@ class MqttClient:
         return connection
 
     def _log_in(self, protocol: MQTTProtocolVersion, timeout: float) -> Connection:
+        # MQTT 3.1.1 has no session expiry, so a clean login discards the stale commands.
+        if (
+            protocol == MQTT_3
+            and self._last_connected
+            and now().uptime - self._last_connected > SESSION_SECONDS
+        ):
+            cleaning = self._open(protocol, timeout, resume=False)
+            cleaning.close()
+            if not _is_accepted(cleaning):
+                return cleaning
+        return self._open(protocol, timeout, resume=True)
+
+    def _open(self, protocol: MQTTProtocolVersion, timeout: float, *, resume: bool) -> Connection:
         # A new client each time: an old one would resend its messages with their old `age`.
         client_id = self._identity.client_id
-        client = make_client(self._mqtt, client_id, protocol, payload_limit=limits.COMMAND_BYTES)
+        client = make_client(
+            self._mqtt, client_id, protocol, payload_limit=limits.COMMAND_BYTES, resume=resume
+        )
         connection = Connection(client, self._wake)
         try:
             connection.open(self._mqtt, self._identity.will)
@@ -207,6 +237,8 @@ class MqttClient:
         log.info("Connected to the broker at %s", address(self._mqtt))
         began = time.monotonic()
         after_outage, self.problem, self.refusal = self.problem is not None, None, None
+        if not connection.is_resumed:
+            self._deliveries.clear()
         try:
             if self._is_wanted(connection):
                 self._listener.connected(connection, after_outage=after_outage)
@@ -216,17 +248,40 @@ class MqttClient:
                 for message in messages:
                     self._dispatch(message)
                 timeout = self._tick(acks)
+                self._watch_acknowledgements(connection)
         finally:
+            self._last_connected = now().uptime
             connection.close()
             self._listener.disconnected(connection)
-        if time.monotonic() - began > STEADY_SECONDS:
-            self._backoff.reset()
-        raise Unavailable(f"lost the connection to the broker at {address(self._mqtt)}")
+            if (lasted := time.monotonic() - began) > STEADY_SECONDS:
+                self._backoff.reset()
+            if lasted > 2 * LONGEST_ACK_TIMEOUT:
+                self._ack_timeout = FIRST_ACK_TIMEOUT
+        reason = f" ({connection.end_reason})" if connection.end_reason else ""
+        raise Unavailable(f"lost the connection to the broker at {address(self._mqtt)}{reason}")
+
+    def _watch_acknowledgements(self, connection: Connection) -> None:
+        """Show an overdue acknowledgement as the problem. Raises Unavailable once it has timed out."""
+        waited = connection.seconds_unanswered
+        if waited <= OVERDUE_SECONDS:
+            self.problem = None
+            return
+        overdue = f"the broker at {address(self._mqtt)} has not acknowledged a message"
+        self.problem = f"{overdue} for over {OVERDUE_SECONDS:g} s"
+        if waited > self._ack_timeout:
+            self._ack_timeout = min(2 * self._ack_timeout, LONGEST_ACK_TIMEOUT)
+            raise Unavailable(f"{overdue} for {waited:.0f} s")
 
     def _is_wanted(self, connection: Connection) -> bool:
         return connection.is_open and not self._stopping.is_set()
 
-    def _dispatch(self, message: Message) -> None:
+    def _dispatch(self, received: Received) -> None:
+        message = received.message
+        if message.qos:  # the broker sends it again if our acknowledgement was lost
+            delivery = received.packet_id, hash(message)
+            if received.is_duplicate and delivery in self._deliveries:
+                return
+            self._deliveries.append(delivery)
         try:
             self._listener.received(message)
         except Exception:

@@ -10,15 +10,18 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from paho.mqtt.client import Client, MQTTMessage, WebsocketConnectionError
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edgesight import limits
+from edgesight.backoff import Backoff
 from edgesight.config.schema import MqttConfig, TlsConfig
 from edgesight.errors import BadKey, InputError, Unavailable
 from edgesight.mqtt.topics import Message
@@ -29,26 +32,50 @@ HEADER_BYTES = 128 * limits.KIB  # room for the longest topic, and for propertie
 
 
 MAX_UNACKNOWLEDGED = 20  # QoS 1 messages
+MAX_UNACKNOWLEDGED_BYTES = limits.MIB
+CONGESTED_SECONDS = 1.0  # while an acknowledgement takes longer, QoS 0 messages leave the link to QoS 1
 MAX_UNSENT_MESSAGES = 500  # QoS 0 messages that the socket hasn't taken; paho itself would queue for ever
 MAX_UNSENT_BYTES = 2 * limits.MIB
 PACKET_OVERHEAD = 16
+PINGS_PER_KEEPALIVE = 10  # while the broker is silent, so that a frozen one is noticed with nothing to send
 
 UNSPECIFIED_ERROR, PACKET_TOO_LARGE = 0x80, 0x95
 PUBACK_ERRORS = (0x83, 0x87, 0x90, 0x91, 0x97, 0x99)  # the others that MQTT 5 allows there
 TOO_LARGE = "Packet too large"
 
-OnAck = Callable[[bool], None]  # told whether the broker accepted the message
+# Not authorized, topic name invalid, packet too large, payload format invalid. Any other refusal may pass.
+FINAL_REFUSALS = (0x87, 0x90, PACKET_TOO_LARGE, 0x99)
+ROUTINE_DISCONNECTS = ("Normal disconnection", "Server shutting down", "Session taken over")
+SESSION_SECONDS = 3600  # the broker keeps commands for an absent device this long; then they are stale
+
+
+class Outcome(Enum):
+    """What became of a QoS 1 message."""
+
+    ACCEPTED = auto()
+    REFUSED = auto()  # for good
+    RETRY = auto()
+
+
+OnAck = Callable[[Outcome], None]
 
 
 class _PatchedClient(Client):
-    """Three fixes that paho has no public API for. Every use of its internals is here."""
+    """Three fixes and a ping, which paho has no public API for. Every use of its internals is here."""
 
     largest_packet: int
     puback_code: int | None = None  # of the latest PUBACK, as the broker sent it
+    heard_at = 0.0  # when the latest packet came
+    pinged_at: float | None = None  # until the next packet comes
+
+    def ping(self) -> None:
+        """Ask for a sign of life. paho only does so after a whole keep-alive interval."""
+        self.pinged_at = time.monotonic()
+        self._send_pingreq()
 
     def _packet_handle(self) -> MQTTErrorCode:
         """paho hangs up on a code that isn't meant for a PUBACK, as Mosquitto's for a large message isn't."""
-        packet = self._in_packet["packet"]
+        packet, self.heard_at, self.pinged_at = self._in_packet["packet"], time.monotonic(), None
         if self._in_packet["command"] == PacketTypes.PUBACK << 4:
             self.puback_code = packet[2] if len(packet) > 2 else None
             if (self.puback_code or 0) > UNSPECIFIED_ERROR and self.puback_code not in PUBACK_ERRORS:
@@ -77,13 +104,19 @@ def make_client(
     protocol: MQTTProtocolVersion = MQTTProtocolVersion.MQTTv311,
     *,
     payload_limit: int = limits.REQUEST_BYTES,
-) -> Client:
+    resume: bool = False,
+) -> _PatchedClient:
     """A client with its login and TLS set, not yet connected.
 
     A payload over the limit arrives cut short, but still over the limit, for the caller to refuse.
+    `resume` asks an MQTT 3.1.1 broker for a persistent session.
     """
     client = _PatchedClient(
-        CallbackAPIVersion.VERSION2, client_id, protocol=protocol, transport=mqtt.transport
+        CallbackAPIVersion.VERSION2,
+        client_id,
+        clean_session=None if protocol == MQTTProtocolVersion.MQTTv5 else not resume,
+        protocol=protocol,
+        transport=mqtt.transport,
     )
     client.ws_set_options(mqtt.websocket_path)
     client.largest_packet = payload_limit + HEADER_BYTES
@@ -192,38 +225,59 @@ def _refuse_passphrase(key_file: Path) -> NoReturn:
 
 
 class Ack(NamedTuple):
-    """The broker's reply to a QoS 1 message. `refusal` is None if it was accepted."""
+    """The broker's reply to a QoS 1 message."""
 
     topic: str
-    refusal: str | None
+    outcome: Outcome
+    reason: str
     callback: OnAck
+
+
+class Received(NamedTuple):
+    """A message from the broker, with what tells a redelivery from a new one."""
+
+    message: Message
+    packet_id: int
+    is_duplicate: bool
 
 
 class Connection:
     """One connection. Any thread may send, straight to the socket. One thread calls `exchange` in a loop."""
 
-    def __init__(self, client: Client, wake: Callable[[], None]) -> None:
+    def __init__(self, client: _PatchedClient, wake: Callable[[], None]) -> None:
         self.connack: ReasonCode | None = None
-        self.one_at_a_time = False  # each message is acknowledged before the next goes
-        self.blocked: Mapping[str, int] = {}  # on these topics, a message of this size or more isn't sent
+        self.is_resumed = False  # the broker still had this client's session
+        self.end_reason: str | None = None  # of the broker's DISCONNECT, unless that was routine
+        self.refused_subscriptions: dict[str, str] = {}  # each filter's reason
         self._client = client
         self.wake = wake
         self._lock = threading.Condition()
         self._window = MAX_UNACKNOWLEDGED
         self._largest_packet = math.inf
         self._unacknowledged: dict[int, tuple[str, int, OnAck]] = {}
+        self._waiting_since = 0.0  # when the oldest of those became the oldest
+        self._pause, self._paused_until = Backoff(0.1, 5.0), 0.0  # after a refusal that may pass
         self._unsent_messages = self._unsent_bytes = 0  # since paho's queue was last empty
+        self._is_abandoned = False
+        self._filters: list[str] = []
         self._acks: list[Ack] = []
-        self._received: list[Message] = []
+        self._received: list[Received] = []
         client.max_inflight_messages = 0  # or paho would let QoS 0 overtake QoS 1
         client.on_connect = self._on_connect
+        client.on_disconnect = self._on_disconnect
+        client.on_subscribe = self._on_subscribe
         client.on_message = self._on_message
         client.on_publish = self._on_publish
 
     def open(self, mqtt: MqttConfig, will: Message) -> None:
         """Blocks, and raises OSError. The broker's `connack` comes later."""
         self._client.will_set(*will)
-        self._client.connect(mqtt.host, mqtt.port, mqtt.keepalive)
+        if self.protocol == "5":
+            terms = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+            terms.SessionExpiryInterval = SESSION_SECONDS
+            self._client.connect(mqtt.host, mqtt.port, mqtt.keepalive, clean_start=False, properties=terms)
+        else:
+            self._client.connect(mqtt.host, mqtt.port, mqtt.keepalive)
 
     def close(self) -> None:
         """With messages still under way it only drops the socket, so that the broker sends the will."""
@@ -231,14 +285,22 @@ class Connection:
             if self.is_idle:  # else `offline` may not have got through, and the will must say it
                 self._client.disconnect()
             self._client.on_connect = self._client.on_message = self._client.on_publish = None
+            self._client.on_disconnect = self._client.on_subscribe = None
             if sock := self._client.socket():
                 sock.close()
             self._lock.notify_all()
 
+    def abandon_unsent(self) -> None:
+        """End the connection if the socket hasn't taken all that was sent, so that the rest never leaves."""
+        with self._lock:
+            if self._client.want_write():
+                self._is_abandoned = True
+                self.wake()
+
     @property
     def is_open(self) -> bool:
         sock = self._client.socket()
-        return sock is not None and sock.fileno() >= 0
+        return not self._is_abandoned and sock is not None and sock.fileno() >= 0
 
     @property
     def is_idle(self) -> bool:
@@ -251,25 +313,29 @@ class Connection:
         return "5" if self._client.protocol == MQTTProtocolVersion.MQTTv5 else "3.1.1"
 
     @property
-    def unacknowledged(self) -> list[tuple[str, int]]:
-        """The topic and size of each message that awaits the broker's reply."""
-        return [(topic, size) for topic, size, _ in self._unacknowledged.values()]
+    def seconds_unanswered(self) -> float:
+        """How long a ping has awaited a reply, or the oldest message since those before it had theirs."""
+        since = self._waiting_since if self._unacknowledged else self._client.pinged_at
+        return 0.0 if since is None else time.monotonic() - since
 
-    def room(self, qos: int) -> int:
-        """How many more messages it takes just now."""
+    def room(self, qos: int) -> bool:
+        """Whether it takes another message just now."""
         with self._lock:
-            if self.one_at_a_time:
-                return int(not self._unacknowledged)
+            if time.monotonic() < self._paused_until:
+                return False
             if qos:
-                return self._window - len(self._unacknowledged)
+                size = sum(size for _, size, _ in self._unacknowledged.values())
+                return len(self._unacknowledged) < self._window and size < MAX_UNACKNOWLEDGED_BYTES
             if not self._client.want_write():
                 self._unsent_messages = self._unsent_bytes = 0
-            return MAX_UNSENT_MESSAGES - self._unsent_messages if self._unsent_bytes < MAX_UNSENT_BYTES else 0
+            is_full = self._unsent_messages >= MAX_UNSENT_MESSAGES or self._unsent_bytes >= MAX_UNSENT_BYTES
+            return not is_full and self.seconds_unanswered < CONGESTED_SECONDS
 
-    def subscribe(self, topic_filters: list[str]) -> None:
-        """With QoS 0."""
+    def subscribe(self, qos_by_filter: Mapping[str, int]) -> None:
+        """Call it once. Those that fail appear in `refused_subscriptions`."""
         with self._lock:
-            self._client.subscribe([(topic_filter, 0) for topic_filter in topic_filters])
+            self._filters = list(qos_by_filter)
+            self._client.subscribe(list(qos_by_filter.items()))
 
     def send(self, message: Message, on_ack: OnAck = lambda _: None, *, wait: bool = False) -> bool:
         """False if there is no room, or no connection. `wait` waits for room while there is a connection."""
@@ -280,11 +346,11 @@ class Connection:
                 return False
             size = len(message.topic.encode()) + len(message.payload) + PACKET_OVERHEAD
             if size > self._largest_packet:  # the broker would hang up, at every try
-                self._acks.append(Ack(message.topic, TOO_LARGE, on_ack))
-            elif size >= self.blocked.get(message.topic, math.inf):
-                self._acks.append(Ack(message.topic, f"it hangs up on these {size} bytes", on_ack))
-            elif message.qos or self.one_at_a_time:
-                self._unacknowledged[self._publish(message._replace(qos=1))] = message.topic, size, on_ack
+                self._acks.append(Ack(message.topic, Outcome.REFUSED, TOO_LARGE, on_ack))
+            elif message.qos:
+                if not self._unacknowledged:
+                    self._waiting_since = self._client.pinged_at or time.monotonic()
+                self._unacknowledged[self._publish(message)] = message.topic, size, on_ack
             else:
                 self._publish(message)
                 self._unsent_messages += 1
@@ -293,7 +359,7 @@ class Connection:
                 self.wake()
             return True
 
-    def exchange(self, wakeup: socket.socket, timeout: float) -> tuple[list[Ack], list[Message]]:
+    def exchange(self, wakeup: socket.socket, timeout: float) -> tuple[list[Ack], list[Received]]:
         """Wait for the broker, `wakeup` or the timeout, and then read and write what is ready."""
         with self._lock:
             sock = self._client.socket()
@@ -303,36 +369,70 @@ class Connection:
                 waiting.register(sock, select.POLLIN | (select.POLLOUT * self._client.want_write()))
             # TLS, bare or under a WebSocket, can hold bytes that poll doesn't see.
             is_ready = not sock or (hasattr(sock, "pending") and sock.pending())
+            if self._paused_until:
+                if (pause := self._paused_until - time.monotonic()) <= 0:
+                    self._paused_until = 0.0
+                timeout = min(timeout, max(pause, 0.0))
         waiting.poll(0 if is_ready else timeout * 1000)
         with suppress(BlockingIOError):
             wakeup.recv(4096)
         with self._lock:
-            self._client.on_publish = self._on_publish
-            self._client.loop_read()
-            self._client.loop_write()
-            self._client.loop_misc()
+            if self.is_open:
+                self._client.on_publish = self._on_publish
+                self._client.loop_read()
+                self._client.loop_write()
+                self._client.loop_misc()
+                self._ping_if_silent()
             self._lock.notify_all()
             acks, self._acks = self._acks, []
             received, self._received = self._received, []
             return acks, received
 
+    def _ping_if_silent(self) -> None:
+        client = self._client
+        is_silent = time.monotonic() - client.heard_at >= client.keepalive / PINGS_PER_KEEPALIVE
+        if is_silent and self.connack is not None and self.is_open and not self.seconds_unanswered:
+            client.ping()
+
     def _publish(self, message: Message) -> int:
         self._client.on_publish = None  # paho would build its costly arguments for each QoS 0 message too
         return self._client.publish(*message).mid
 
-    def _on_connect(self, _client: Client, _data: None, _flags: Any, answer: ReasonCode, terms: Any) -> None:
-        self.connack = answer
+    def _on_connect(self, _client: Client, _data: None, flags: Any, answer: ReasonCode, terms: Any) -> None:
+        self.connack, self.is_resumed = answer, flags.session_present
         self._window = min(getattr(terms, "ReceiveMaximum", MAX_UNACKNOWLEDGED), MAX_UNACKNOWLEDGED)
         self._largest_packet = getattr(terms, "MaximumPacketSize", self._largest_packet)
 
-    def _on_message(self, _client: Client, _data: None, message: MQTTMessage) -> None:
-        self._received.append(Message(message.topic, bytes(message.payload), retain=bool(message.retain)))
+    def _on_disconnect(self, _client: Client, _data: None, flags: Any, why: ReasonCode, _terms: Any) -> None:
+        if flags.is_disconnect_packet_from_server and why.is_failure and str(why) not in ROUTINE_DISCONNECTS:
+            self.end_reason = str(why)
+
+    def _on_subscribe(self, _client: Client, _data: None, _mid: int, answers: Any, _terms: Any) -> None:
+        pairs = zip(self._filters, answers, strict=False)
+        self.refused_subscriptions = {each: str(answer) for each, answer in pairs if answer.is_failure}
+
+    def _on_message(self, _client: Client, _data: None, got: MQTTMessage) -> None:
+        message = Message(got.topic, bytes(got.payload), got.qos, bool(got.retain))
+        self._received.append(Received(message, got.mid, bool(got.dup)))
 
     def _on_publish(self, _client: Client, _data: None, mid: int, answer: ReasonCode, _terms: Any) -> None:
-        if mid in self._unacknowledged:
-            topic, size, callback = self._unacknowledged.pop(mid)
-            refusal = str(answer) if answer.is_failure else None
-            if refusal and getattr(self._client, "puback_code", None) == PACKET_TOO_LARGE:
+        if mid not in self._unacknowledged:
+            return
+        now = time.monotonic()
+        if mid == next(iter(self._unacknowledged)):
+            self._waiting_since = now
+        topic, size, callback = self._unacknowledged.pop(mid)
+        code, reason = self._client.puback_code, str(answer)
+        if not answer.is_failure:
+            outcome = Outcome.ACCEPTED
+            self._pause.reset()
+        elif code in FINAL_REFUSALS:
+            outcome = Outcome.REFUSED
+            if code == PACKET_TOO_LARGE:
                 # Remembered, since a larger message with QoS 0 would be dropped without a word.
-                refusal, self._largest_packet = TOO_LARGE, min(self._largest_packet, size - 1)
-            self._acks.append(Ack(topic, refusal, callback))
+                reason, self._largest_packet = TOO_LARGE, min(self._largest_packet, size - 1)
+        else:
+            outcome = Outcome.RETRY
+            if now >= self._paused_until:
+                self._paused_until = now + self._pause.next_delay()
+        self._acks.append(Ack(topic, outcome, reason, callback))

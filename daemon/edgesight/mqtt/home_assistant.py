@@ -11,9 +11,10 @@ from edgesight.config.schema import Config
 from edgesight.mqtt.topics import CameraTopics, DeviceTopics
 from edgesight.results import Direction, EventType
 
-FRESH_SECONDS = 10  # an event that has waited longer fires nothing
+# An event that has waited this long fires nothing. It covers a broker's restart and `backlog_delay` together.
+FRESH_SECONDS = 60
 EVENT_TEMPLATE = (
-    f"{{% if value_json.age <= {FRESH_SECONDS} %}}"
+    f"{{% if value_json.age < {FRESH_SECONDS} %}}"
     "{{ dict(value_json, event_type=value_json.type) | to_json }}"
     "{% endif %}"
 )
@@ -36,9 +37,9 @@ class Entity:
         return key, {**self._settings, "unique_id": f"{node}_{key}"}
 
 
-def birth_topic(config: Config) -> str:
-    """Where Home Assistant says that it has started."""
-    return f"{config.mqtt.discovery_prefix}/status"
+def birth_topics(config: Config) -> list[str]:
+    """Where Home Assistant says that it has started. Its default doesn't follow the discovery prefix."""
+    return sorted({"homeassistant/status", f"{config.mqtt.discovery_prefix}/status"})
 
 
 def node_id(device: DeviceTopics) -> str:

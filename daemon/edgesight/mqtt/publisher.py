@@ -32,6 +32,8 @@ class Publisher:
         """Follow a reload. If it changes [device], no camera may report meanwhile."""
         check_tls(config.mqtt)
         session = self._session
+        with session.changing() as view:  # first, since a connection that is replaced sends what it still has
+            view.set_masks(config)
         if config.device != session.outbox.device:
             session.close()
             self._session = BrokerSession(config, session.outbox.device.state_dir)
@@ -86,7 +88,8 @@ class Publisher:
         if report.result:
             connection, topics = session.connection, session.view.cameras.get(camera)
             message = connection and topics and Message(topics.result, to_json(report.result).encode())
-            if not (connection and message and connection.send(message, wait=wait)):
+            has_room = wait or session.has_room_for_extras
+            if not (connection and message and has_room and connection.send(message, wait=wait)):
                 self._dropped_results += 1
         has_news = report.events or report.snapshots or report.receipt
         if has_news or report.counts is not None or report.steady_class is not None:

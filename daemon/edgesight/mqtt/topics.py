@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 
 LOG_INTERVAL_SECONDS = 10.0
+ONLINE, OFFLINE = b"online", b"offline"
 
 
 class Message(NamedTuple):
@@ -82,12 +83,16 @@ class CameraTopics:
         self.line_snapshots = {line: f"{topic}/snapshot" for line, topic in lines.items() if is_pictured}
 
     @property
+    def pictures(self) -> list[str]:
+        """Those of its snapshots."""
+        return [*self.snapshots.values(), *self.zone_snapshots.values(), *self.line_snapshots.values()]
+
+    @property
     def retained(self) -> list[str]:
         """Those on which the broker keeps a message."""
-        pictures = self.snapshots, self.zone_snapshots, self.line_snapshots
-        tables = self.counts, self.moving, self.lines, self.answers, self.states, *pictures
+        tables = self.counts, self.moving, self.lines, self.answers, self.states
         values = [topic for table in tables for topic in table.values()]
-        return [self.status, self.enabled, *values, *[self.steady_class] * self.is_classifier]
+        return [self.status, self.enabled, *values, *self.pictures, *[self.steady_class] * self.is_classifier]
 
     def snapshot_topic(self, snapshot: Snapshot) -> str | None:
         """Where it goes, if anywhere."""

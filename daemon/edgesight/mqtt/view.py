@@ -1,16 +1,20 @@
 """The device as its retained topics show it: counts, totals, switches, snapshots and discovery."""
 
+import hashlib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from edgesight.config.schema import Config, Task, safe_level
+from edgesight.config.schema import CameraConfig, Config, Task, safe_level
 from edgesight.mqtt.discovery import MIGRATE, Discovery, Owner
 from edgesight.mqtt.home_assistant import Entity, camera_entities, device_entities
-from edgesight.mqtt.topics import CameraTopics, DeviceTopics, assign_levels
-from edgesight.results import SNAPSHOT_EVENTS, UNKNOWN, Place, Report, to_json
+from edgesight.mqtt.topics import OFFLINE, ONLINE, CameraTopics, DeviceTopics, assign_levels
+from edgesight.results import SNAPSHOT_EVENTS, UNKNOWN, Place, Report, Snapshot, to_json
 from edgesight.store.outbox import Outbox
 from edgesight.store.state import PersistentState
+
+# What `PersistentState.pictured` holds besides a digest of masks.
+UNMASKED, NO_PICTURES, TO_CLEAR = "", "off", "to clear"
 
 
 class PictureMessage(NamedTuple):
@@ -27,6 +31,7 @@ class Update:
 
     payloads: dict[str, bytes] = field(default_factory=dict)  # an empty one clears its topic
     pictures: list[PictureMessage] = field(default_factory=list)
+    withdrawn: set[str] = field(default_factory=set)  # topics whose earlier pictures must all go
     needs_saving: bool = False  # before the broker may have it
 
 
@@ -40,6 +45,8 @@ class DeviceView:
         self._counts: dict[str, tuple[Mapping[Place, int], Mapping[Place, int]]] = {}  # all, and moving
         self._wanted: set[str] = set()
         self._held_back: dict[str, bytes] = {}  # discovery, until Home Assistant has acted on MIGRATE
+        self._masked_by: Mapping[str, CameraConfig] = {}
+        self._pictured: dict[str, str] = {}  # for each snapshot topic, what its pictures must be made under
         self._update = Update()
         outbox.end_open_tracks(outbox.state)
         self.configure(config)
@@ -63,6 +70,7 @@ class DeviceView:
         for name, topics in self.cameras.items():
             self._want(topics.retained)
             self._show(name)
+        self.set_masks(config)
         self._discovery = None
         if config.mqtt.home_assistant:
             entities: dict[Owner, Iterable[Entity]] = {None: device_entities(config, self.device)}
@@ -72,6 +80,14 @@ class DeviceView:
             self._discovery = Discovery(config, self._state, entities)
             self._announce(self._discovery)
         self._clear([topic for topic in self._state.retained if topic not in self._wanted])
+
+    def set_masks(self, config: Config) -> None:
+        """Put the privacy masks of `config` in force, and withdraw the pictures made under any others."""
+        self._masked_by = config.cameras
+        before, self._pictured = self._pictured, {}
+        for camera in self.cameras:
+            self._review_pictures(camera)
+        self._update.withdrawn |= before.keys() - self._pictured.keys()
 
     def leave(self) -> None:
         """Show every camera as offline, until the next `configure`."""
@@ -83,6 +99,7 @@ class DeviceView:
         """The broker has cleared this topic."""
         if topic not in self._wanted and self._state.retained.pop(topic, False):
             self._state.touch("retained", topic)
+        self._note_pictured(topic, self._pictured.get(topic, UNMASKED))
 
     @property
     def is_migrating(self) -> bool:
@@ -125,6 +142,7 @@ class DeviceView:
     def set_enabled(self, camera: str, enabled: bool) -> None:
         """Obey a camera's switch."""
         self._outbox.set_enabled(camera, enabled)
+        self._review_pictures(camera)
         self._update.needs_saving = True
         self._show(camera)
 
@@ -162,9 +180,38 @@ class DeviceView:
             elif event.type == "refine" and event.classes and event.refine in topics.answers:
                 self._update.payloads[topics.answers[event.refine]] = event.classes[0].label.encode()
         for snapshot in report.snapshots:
-            if topic := topics.snapshot_topic(snapshot):
+            if (topic := topics.snapshot_topic(snapshot)) and self._may_show(camera, snapshot):
                 seq = pictured.get((snapshot.track, snapshot.zone, snapshot.line), 0)
                 self._update.pictures.append(PictureMessage(seq, topic, snapshot.jpeg))
+
+    def _may_show(self, camera: str, snapshot: Snapshot) -> bool:
+        """A snapshot can be older than the camera's masks, or than its switch."""
+        config = self._masked_by.get(camera)
+        if not (config and self._state.is_enabled(camera)):
+            return False
+        return all(mask in snapshot.masks for mask in config.privacy_masks)
+
+    def _review_pictures(self, camera: str) -> None:
+        """Withdraw each of its topics on which the broker may hold a picture that is no longer allowed.
+
+        The topic stays marked in the state file until the broker has cleared it, so a restart clears it too.
+        """
+        config = self._masked_by.get(camera)
+        wanted = _masking(config) if config and self._state.is_enabled(camera) else NO_PICTURES
+        for topic in self.cameras[camera].pictures:
+            self._pictured[topic] = wanted
+            if self._state.pictured.get(topic, UNMASKED) != wanted:
+                self._note_pictured(topic, TO_CLEAR)
+                self._update.withdrawn.add(topic)
+                self._update.needs_saving = True
+
+    def _note_pictured(self, topic: str, masking: str) -> None:
+        if self._state.pictured.get(topic, UNMASKED) != masking:
+            self._state.pictured[topic] = masking
+            if masking == UNMASKED:
+                del self._state.pictured[topic]
+            self._state.touch("pictured", topic)
+            self._outbox.needs_saving = True
 
     def _topics_of(self, camera: str) -> CameraTopics:
         base = f"{self.device.base}/{self._levels[camera]}"
@@ -176,6 +223,7 @@ class DeviceView:
         self._state.touch("cameras", camera)
         self._want(topics.retained)
         self._clear(set(before).difference(topics.retained))
+        self._review_pictures(camera)
         self._show(camera)
         if self._discovery:
             self._discovery.update(camera, camera_entities(camera, topics, self.device))
@@ -201,12 +249,14 @@ class DeviceView:
         for topic in topics:
             self._wanted.discard(topic)
             self._held_back.pop(topic, None)
+            if self._pictured.pop(topic, None) is not None:
+                self._update.withdrawn.add(topic)
             self._update.payloads[topic] = b""
 
     def _show(self, camera: str) -> None:
         topics, known, payloads = self.cameras[camera], self._state.cameras[camera], self._update.payloads
-        is_online = camera in self._online and not self._is_leaving
-        counts, moving = self._counts.get(camera, ({}, {})) if known.enabled and is_online else ({}, {})
+        is_online = camera in self._online and known.enabled and not self._is_leaving
+        counts, moving = self._counts.get(camera, ({}, {})) if is_online else ({}, {})
         payloads |= {topic: b"%d" % counts.get(place, 0) for place, topic in topics.counts.items()}
         payloads |= {topic: b"%d" % moving.get(place, 0) for place, topic in topics.moving.items()}
         for line, topic in topics.lines.items():
@@ -218,7 +268,15 @@ class DeviceView:
             has_model = self._config.cameras[camera].states[name].model is not None
             payloads[topic] = (known.states.get(name, UNKNOWN) if has_model else UNKNOWN).encode()
         payloads[topics.enabled] = b"ON" if known.enabled else b"OFF"
-        payloads[topics.status] = b"online" if is_online else b"offline"
+        payloads[topics.status] = ONLINE if is_online else OFFLINE
+
+
+def _masking(camera: CameraConfig) -> str:
+    """A digest of all that decides which part of the scene a camera's masks hide."""
+    if not camera.privacy_masks:
+        return UNMASKED
+    facts = camera.privacy_masks, camera.rotate, camera.flip, camera.source, camera.width, camera.height
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
 def _assign_label_levels(state: PersistentState, config: Config) -> None:

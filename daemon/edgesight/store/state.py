@@ -15,7 +15,7 @@ MIN_AGE_AFTER_REBOOT = 60.0
 
 Key = tuple[str, ...]  # a value's path through the fields and dicts of `PersistentState`
 Rows = dict[Key, Any]
-Table = Literal["cameras", "entities", "retained", "analysed"]
+Table = Literal["cameras", "entities", "retained", "pictured", "analysed"]
 COUNTERS: Key = ()  # the group of rows that is compared at every save
 
 
@@ -143,6 +143,7 @@ class PersistentState:
     cameras: dict[str, CameraState] = field(default_factory=dict)
     entities: dict[str, AnnouncedEntity] = field(default_factory=dict)
     retained: dict[str, bool] = field(default_factory=dict)  # topics on which the broker may hold something
+    pictured: dict[str, str] = field(default_factory=dict)  # the masks of each topic's retained picture
     analysed: dict[str, bool] = field(default_factory=dict)  # watched files, as "<camera>/<key>"
     touched: dict[Key, None] = field(default_factory=dict, init=False)  # an ordered set of groups
 
