@@ -64,12 +64,18 @@ variables:
   page: !input page
 
 triggers:
+  # No `not_from` or `not_to`: before 2026.8, those drop an event in the same millisecond as the last.
   - trigger: state
     entity_id: !input events
-    not_from: unavailable # the entity shows its last event again when the device returns
-    not_to: [unavailable, unknown]
 
 conditions:
+  # Only a new event counts. The entity shows its last one again when the device returns.
+  - condition: template
+    value_template: >-
+      {% set before, after = trigger.from_state, trigger.to_state %}
+      {{ before is not none and after is not none
+         and before.state != 'unavailable' and after.state not in ('unavailable', 'unknown')
+         and before.attributes.get('id') != after.attributes.get('id') }}
   - condition: template
     value_template: >-
       {% set event = trigger.to_state.attributes %}
@@ -90,7 +96,11 @@ actions:
         {{ event.label | capitalize }}
         {{ 'entered' if event.type == 'enter' else 'is still in' }} {{ event.zone }}
       data:
+        # No query string, which the iPhone app would escape.
         image: >-
           {{ page.rstrip('/') ~ '/pictures/' ~ event.picture if page and event.get('picture')
-             else '/api/image_proxy/' ~ picture ~ '?event=' ~ event.id }}
+             else '/api/image_proxy/' ~ picture }}
         tag: "edgesight-{{ event.track }}"
+        # An idle Android phone would otherwise get it late, when the snapshot is another event's.
+        ttl: 0
+        priority: high

@@ -6,16 +6,19 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 import tomllib
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
+from edgesight.config.schema import MqttConfig
+from edgesight.mqtt import events
 from edgesight.mqtt.home_assistant import FRESH_SECONDS
 from edgesight.results import Classification, Place, Snapshot
 from edgesight.stats import CameraStats, ModelStats, Stats
-from tests.mqtt.device import CAMERA, EVENTS, crossing, event
+from tests.mqtt.device import CAMERA, crossing, event
 from tests.support.daemon import Daemon
 from tests.support.scene import still_life
 from tests.support.system import ROOT, wait_for
@@ -127,30 +130,45 @@ def test_entities_follow_the_device_and_command_it(device, hass):
     hass.wait("sensor.shed_porch_gate_in", "0")
     hass.ask("switch", "turn_off", {"entity_id": "switch.shed_porch_enabled"})
     hass.wait("switch.shed_porch_enabled", "off")
-    hass.wait("binary_sensor.shed_porch_person_occupancy", "off")
-    device.camera_status("porch", False)
     hass.wait("binary_sensor.shed_porch_person_occupancy", "unavailable")
     assert hass.states["switch.shed_porch_enabled"] == "off"
     device.close()
     wait_for(lambda: {hass.states[entity] for entity in ENTITIES} == {"unavailable"})
 
 
-def test_the_doorbell_rings_once_and_never_for_the_past(broker, subscriber, start_device, device, hass):
+def test_the_doorbell_rings_once_and_never_for_the_past(broker, start_device, device, hass, monkeypatch):
     assert step_up(device, hass, 1) == [RING]
     device.tell(event("enter", zone="steps"))
     assert notifications_after(device, hass, 2) == [RING] * 2
     device.close()
     hass.wait("event.shed_porch_event", "unavailable")
 
-    device = start_device(broker, cameras=CAMERAS, backlog_delay=FRESH_SECONDS + 3)
+    device = start_device(broker, cameras=CAMERAS, backlog_delay=MqttConfig().backlog_delay)
     assert notifications_after(device, hass, 3) == [RING] * 2
+    with monkeypatch.context() as patch:
+        patch.setattr(events, "age", lambda *_: FRESH_SECONDS)
+        device.tell(event("enter", zone="steps"))
+        assert notifications_after(device, hass, 4) == [RING] * 2
+    assert step_up(device, hass, 5) == [RING] * 3
+
+
+def test_someone_who_comes_while_the_broker_restarts_is_told_of(broker, start_device, device, hass):
+    device.close()
+    device = start_device(broker, cameras=CAMERAS, backlog_delay=MqttConfig().backlog_delay)
+    notifications_after(device, hass, 1)
     broker.stop()
     wait_for(lambda: device.mqtt_stats().problem)
     device.tell(event("enter", zone="steps"))
+    time.sleep(9)
     broker.start()
-    subscriber.wait(EVENTS, lambda got: got.json["age"] > FRESH_SECONDS)
-    assert notifications_after(device, hass, 4) == [RING] * 2
-    assert step_up(device, hass, 5) == [RING] * 3
+    assert notifications_after(device, hass, 2) == [RING]
+    assert [call["message"] for call in hass.ask()["phone"]] == ["Person entered steps"]
+
+
+def test_every_event_of_a_burst_rings(device, hass):
+    device.tell(*(event("enter", str(track), zone="steps") for track in range(8)))
+    assert notifications_after(device, hass, 1) == [RING] * 8
+    assert len(hass.ask()["phone"]) == 8
 
 
 def test_stays_directions_and_answers_have_their_entities(device, hass):
@@ -179,7 +197,8 @@ def test_the_blueprint_sends_the_picture_for_its_zone_label_and_hours(device, ha
     dwelt, entered = sorted(hass.ask()["phone"], key=lambda call: call["message"])
     assert (dwelt["message"], entered["message"]) == ("Cat is still in steps", "Person entered steps")
     assert dwelt["data"]["image"] == "http://shed.example:8080/pictures/day/1.jpg"
-    assert entered["data"]["image"].startswith("/api/image_proxy/image.shed_porch_steps_zone_snapshot?")
+    assert entered["data"]["image"] == "/api/image_proxy/image.shed_porch_steps_zone_snapshot"
+    assert (entered["data"]["ttl"], entered["data"]["priority"]) == (0, "high")
 
 
 def test_entities_that_the_config_lost_are_removed(broker, start_device, device, hass):
