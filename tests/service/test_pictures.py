@@ -73,7 +73,7 @@ def test_each_event_has_its_picture_and_none_shows_what_is_masked(
     subscriber.wait_latest(f"{BASE}/c/refine/kind", "red")
     assert daemon.stop() == 0
     pictures += [path.read_bytes() for path in (tmp_path / "daemon/state/pictures").rglob("*.jpg")]
-    pictures += [got.payload for got in subscriber.messages if "snapshot" in got.topic]
+    pictures += [got.payload for got in subscriber.messages if "snapshot" in got.topic and got.payload]
     assert any(map(shows_marker, pictures)) != is_masked
     assert any(b"green" in got.payload for got in subscriber.received(f"{BASE}/c/result")) != is_masked
 

@@ -110,7 +110,7 @@ class MqttConfig(Login):
     discovery_prefix: str = "homeassistant"
     stats_interval: Seconds = 10.0
     outbox_events: Annotated[int, Between(10, 10_000_000)] = 50_000
-    backlog_delay: Annotated[float, Between(0, 600)] = 5.0
+    backlog_delay: Annotated[float, Between(0, 600)] = 12.0
 
 
 @dataclass(frozen=True, kw_only=True)
