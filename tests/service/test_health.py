@@ -2,6 +2,7 @@
 
 import signal
 from contextlib import closing
+from itertools import groupby
 
 import psutil
 import pytest
@@ -137,3 +138,21 @@ def test_a_covered_camera_is_degraded_until_it_sees_again(run_daemon, subscriber
         run_daemon(models={"colours": colour_model}, cameras={"porch": {"source": camera.url}})
         covered = subscriber.wait(STATS, health_is("degraded", "it is covered"), seconds=90)
         subscriber.wait(STATS, lambda got: got.arrived > covered.arrived and health_is("ok")(got))
+
+
+def test_an_occupied_camera_that_drops_never_reads_as_empty(run_daemon, subscriber, colour_model, tmp_path):
+    count = f"{BASE}/porch/count/red"
+    with RtspCamera(tmp_path, encode_clip(tmp_path / "red.mp4")) as camera:
+        run_daemon(models={"colours": colour_model}, cameras={"porch": {"source": camera.url}})
+        began = subscriber.wait(count, lambda got: got.text == "1", seconds=90).arrived
+        camera.stop()
+        subscriber.wait_latest(STATUS, "offline")
+        camera.start()
+        subscriber.wait_latest(STATUS, "online")
+        subscriber.wait_latest(count, "1")
+    latest, shown = {STATUS: "online"}, []  # as Home Assistant would show it
+    for got in subscriber.messages:
+        if got.topic in (count, STATUS) and got.arrived >= began:
+            latest[got.topic] = got.text
+            shown.append(latest[count] if latest[STATUS] == "online" else "unavailable")
+    assert [text for text, _ in groupby(shown)][:3] == ["1", "unavailable", "1"]

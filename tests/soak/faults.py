@@ -1,5 +1,6 @@
 """Each fault is a generator: up to its `yield` it strikes, and after that it mends what a person would."""
 
+import random
 import signal
 import time
 from contextlib import contextmanager, suppress
@@ -9,6 +10,7 @@ import psutil
 
 from tests.soak.page import random_edits
 from tests.soak.rig import CAMERAS, RECOVERY_TIMEOUT, RELAYED
+from tests.support.relay import Cut
 from tests.support.system import wait_for
 from tests.support.throttle import throttled
 
@@ -108,6 +110,22 @@ def freeze_the_broker(rig, dice):
     rig.broker.thaw()
 
 
+@fault("broker", "link")
+def make_the_link_flaky(rig, dice):
+    chance = random.Random(dice.random())
+
+    def pass_or_cut(_packet, _link):
+        if chance.random() < 0.02:
+            raise Cut
+        return True
+
+    earlier, usual = rig.link.connections, rig.link.upward
+    rig.link.upward = rig.link.downward = pass_or_cut
+    yield
+    wait_for(lambda: rig.link.connections > earlier or not _is_running(rig), RECOVERY_TIMEOUT)
+    rig.link.upward = rig.link.downward = usual
+
+
 @fault("broker")
 def limit_the_size_of_messages(rig, dice):
     usual = rig.broker.config_path.read_text()
@@ -146,6 +164,25 @@ def freeze_a_camera(rig, dice):
     camera.freeze()
     yield
     camera.thaw()
+
+
+@fault("camera", "daemon", "broker", "workers", "config", turn=FIRST)
+def stall_a_camera_with_rare_key_frames(rig, dice):
+    with _playing(rig, "rare keys") as (name, camera):
+        wait_for(lambda: rig.next_stats()["cameras"][name]["online"], RECOVERY_TIMEOUT)
+        camera.freeze()
+        time.sleep(1.5)
+        camera.thaw()
+        before = [rig.next_stats() for _ in range(4)][-1]["cameras"][name]["frames"]
+        wait_for(lambda: rig.next_stats()["cameras"][name]["frames"] > before + 5, 20)  # before the next key
+        yield
+
+
+@fault("camera", "daemon", "broker", "workers", "config", turn=FIRST)
+def cover_a_camera(rig, dice):
+    with _playing(rig, "covered") as (name, _):
+        wait_for(lambda: "covered" in rig.next_stats()["cameras"][name].get("problem", ""), RECOVERY_TIMEOUT)
+        yield
 
 
 @fault("config")
@@ -250,6 +287,26 @@ def _leaving_no_process(rig):
     workers = rig.daemon.children()
     yield
     wait_for(lambda: not any(map(_is_alive, workers)), RECOVERY_TIMEOUT)
+
+
+@contextmanager
+def _playing(rig, clip):
+    """The last camera comes back with another clip, and then with its own."""
+    camera, usual = rig.cameras[name := CAMERAS[-1]], rig.cameras[CAMERAS[-1]].clip
+
+    def restart(path):
+        camera.stop()
+        wait_for(lambda: not rig.next_stats()["cameras"][name]["online"], RECOVERY_TIMEOUT)
+        camera.clip = path
+        camera.start()
+
+    restart(rig.odd_clips[clip])
+    yield name, camera
+    restart(usual)
+
+
+def _is_running(rig):
+    return rig.daemon.process.poll() is None
 
 
 def _restart_broker(rig, settings):

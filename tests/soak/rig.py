@@ -13,7 +13,7 @@ from tests.soak.parts import SmallDisk, WallClock
 from tests.soak.records import DozeRecord, PictureRecord
 from tests.support.broker import Broker, Subscriber
 from tests.support.daemon import BASE, DEVICE, Daemon
-from tests.support.relay import Relay
+from tests.support.relay import MqttRelay, Relay
 from tests.support.rtsp import RtspCamera
 from tests.support.samples import SSD, sample
 from tests.support.state_file import query
@@ -137,6 +137,7 @@ class Rig(ExitStack):
         self.logger = self.enter_context(Subscriber(self.broker.port, f"{BASE}/+/event", client_id="logger"))
         self.broker.stop()  # which saves the logger's session, so that it outlasts a kill
         self.broker.start()
+        self.link = self.enter_context(closing(MqttRelay(self.broker.port)))  # the daemon's
         self._watcher = self.enter_context(Subscriber(self.broker.port, f"{BASE}/stats"))
 
     def _start_cameras(self):
@@ -144,6 +145,7 @@ class Rig(ExitStack):
         clips[QUIET] = scenes.encode_visit(self._folder / "visit.mp4", self.visit_interval)
         if self._people:
             clips["street"] = scenes.encode_people(self._folder / "people.mp4")
+        self.odd_clips = scenes.encode_odd_clips(self._folder, clips[CAMERAS[-1]])
         self.cameras = {name: self.enter_context(RtspCamera(self._folder, clips[name])) for name in CAMERAS}
         self.relays = {
             name: self.enter_context(closing(Relay(self.cameras[name].port, self._seed))) for name in RELAYED
@@ -157,7 +159,7 @@ class Rig(ExitStack):
         self.pictures = PictureRecord(self.page, self.disk.outside / "pictures", quota)
         options = {"env": self.clock.env, "prefix": self.disk.prefix}
         options["env"] |= {"WATCHDOG_USEC": "4000000"}  # so that it logs any meal that it would withhold
-        self.daemon = Daemon(self._folder, self.broker.port, **options, **self.tables).start()
+        self.daemon = Daemon(self._folder, self.link.port, **options, **self.tables).start()
         self.callback(self.daemon.kill)
 
     def _make_tables(self):

@@ -41,6 +41,17 @@ def encode_visit(path, seconds):
     return _encode(frames, path)
 
 
+def encode_odd_clips(folder, shapes):
+    """The shapes with a key frame every 30 s, and on a tiled floor that is covered from 6 s to 36 s."""
+    tiles = "drawgrid=w=23:h=17:t=3:c=black@0.6,drawbox=color=black:thickness=fill:enable='between(t,6,36)'"
+    options = {"rare keys": ["-g", str(30 * RATE), "-sc_threshold", "0"], "covered": ["-vf", tiles]}
+    clips = {name: folder / f"{name}.mp4" for name in options}
+    for name, path in clips.items():
+        command = [tool("ffmpeg"), "-nostdin", "-v", "error", "-stream_loop", "-1", "-i", shapes, "-t", "60"]
+        subprocess.run([*command, *ENCODING, *options[name], path], check=True)
+    return clips
+
+
 def write_door_model(path):
     """It goes by brightness alone, so it needs no download and next to no CPU."""
     image = g.placeholder("image", (1, 16, 16, 3), "uint8", scale=1.0)

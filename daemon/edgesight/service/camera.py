@@ -30,6 +30,7 @@ Observer = Callable[[str, Frame | None, Report], None]
 POLL_SECONDS = 0.2
 BROKER_GRACE_SECONDS = 5.0
 ANALYSIS_TIMEOUT = 5.0  # without an analysed frame for this long, nobody can still be said to be in view
+SETTLE_SECONDS = 2.0  # after a gap, for what was in view before it to be found again
 SLOW_FRAME_SECONDS = 15.0  # beyond its inferences; replacing a hung worker takes a third of this
 FAULT_SECONDS = 60.0  # for which a frame that raised an exception stays a problem
 STALL_SECONDS = 120.0
@@ -71,6 +72,8 @@ class CameraLoop:
         self._must_reopen = self._has_source = False
         self._pipeline: Pipeline | None = None  # until the model has been read
         self._is_analysing = self._said_online = False
+        self._is_occupied = False  # by the latest counts of a frame
+        self._settled_at: float | None = None  # a position, from the first frame after a gap
         self._status_lock = threading.Lock()
         self._source_problem: str | None = None
         self._fault, self._fault_at = "", -math.inf  # the latest exception from the pipeline
@@ -350,9 +353,9 @@ class CameraLoop:
             counts = self._filtered.get(key, {})
             self._filtered = self._filtered | {key: counts | {label: counts.get(label, 0) + 1}}
         lag = time.time() - (frame.origin.read_at if frame.origin else frame.time)
-        self._is_analysing, self._failing_since, self._lag = True, None, max(lag, 0.0)
+        self._failing_since, self._lag = None, max(lag, 0.0)
         began = time.monotonic()
-        self.update_status()
+        self._go_online(frame, report)
         self._send(frame, report)
         self._publish_seconds += time.monotonic() - began
         if frame.origin:
@@ -364,11 +367,26 @@ class CameraLoop:
         if self._is_analysing and time.monotonic() - self._failing_since > ANALYSIS_TIMEOUT:
             self._go_offline(None if self._is_lossless else "offline")  # a file waits, and misses nothing
 
-    def _go_offline(self, reason: EndReason | None) -> None:
-        if self._pipeline and reason:
-            self._send(None, self._pipeline.finish(reason))
-        self._is_analysing = False
+    def _go_online(self, frame: Frame, report: Report) -> None:
+        """A camera that had something in view is online again only once its counts are right."""
+        if not self._is_analysing and self._is_occupied:
+            self._settled_at = self._settled_at or frame.position + SETTLE_SECONDS
+            if not (report.counts or report.events) and frame.position < self._settled_at:
+                return
+            self._publisher.report(self._name, Report(counts=report.counts, moving=report.moving))
+            self._is_occupied = False
+        if report.counts is not None:
+            self._is_occupied = bool(report.counts)
+        self._is_analysing = True
         self.update_status()
+
+    def _go_offline(self, reason: EndReason | None) -> None:
+        """The counts fall only once it is offline, or an occupied place would read as empty for a moment."""
+        report = self._pipeline.finish(reason) if self._pipeline and reason else Report()
+        self._send(None, replace(report, counts=None, moving=None))
+        self._is_analysing, self._settled_at = False, None
+        self.update_status()
+        self._send(None, Report(counts=report.counts, moving=report.moving))
 
     def _send(self, frame: Frame | None, report: Report) -> None:
         wait = self._is_lossless and frame is not None
