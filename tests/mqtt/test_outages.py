@@ -103,7 +103,7 @@ def test_memory_is_bounded_while_the_broker_does_not_read(broker, start_device):
     finally:
         tracemalloc.stop()
     assert peak < 8 * limits.MIB
-    assert device.mqtt_stats().dropped_messages > 0
+    wait_for(lambda: [device.tell(result=RESULT), device.mqtt_stats().dropped_messages][-1])
     broker.thaw()
     device.settle()
     wait_for(lambda: retained(broker)[f"{PORCH}/snapshot/person"].payload == picture)

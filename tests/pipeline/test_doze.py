@@ -41,7 +41,7 @@ def test_what_moves_keeps_it_awake_and_what_is_parked_doesnt(colours):
 
 @pytest.mark.parametrize(("hits", "is_idle"), [(3, False), (10, True)])
 def test_scenery_that_stays_tentative_doesnt_keep_it_awake(colours, hits, is_idle):
-    pipeline = Stage(colours).hold(PARKED, 6).pipeline
+    pipeline = Stage(colours).hold(PARKED, 6).pipeline._own
     (track,) = pipeline._tracker.tracks
     track.id, track.hits = None, hits
     assert pipeline._scheduler.is_idle([track], 6) == is_idle

@@ -127,7 +127,7 @@ def test_old_files_have_their_own_time_and_only_an_upload_is_fresh(run_daemon, s
     assert event_of("old.jpg")["age"] == pytest.approx(200 * DAY, abs=300)
     assert wait_files(subscriber, analysed=1)["cameras"]["trail"]["lag"] < 300
 
-    uploaded = put(inbox / "wrong clock.jpg", photo(ANIMAL, then)).stat().st_mtime
+    uploaded = put(inbox / "wrong clock.jpg", photo(ANIMAL, then - 2000 * DAY)).stat().st_mtime
     assert event_of("wrong clock.jpg")["time"] == pytest.approx(uploaded, abs=0.01)
     assert event_of("wrong clock.jpg")["age"] <= FRESH_SECONDS
 

@@ -346,7 +346,8 @@ class Scheduler:
         ranked = []
         for track in tracks:
             urgency = (now - track.checked_at) / self._interval(track, track in pending, alone)
-            if urgency >= 1 or not track.is_unchanged:
+            # A knock can take it out of the picture.
+            if area(clip_box(track.search_box)) and (urgency >= 1 or not track.is_unchanged):
                 reach = min(track.kalman.uncertainty, self._parameters.max_reach)
                 width, height = (reach * side for side in track.kalman.size)
                 ranked.append(

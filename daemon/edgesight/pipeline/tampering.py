@@ -65,7 +65,7 @@ class View:
     def sharpness(self) -> Array:
         """For each cell, its fine detail over its coarse detail, which doesn't depend on the light."""
         fine = cv2.Laplacian(self.luma, cv2.CV_32F)
-        return np.sqrt(_cell_means(fine * fine) / (_cell_means(self.edges * self.edges) + 0.1))
+        return np.sqrt((_cell_means(fine * fine) + 0.01) / (_cell_means(self.edges * self.edges) + 0.1))
 
     @cached_property
     def outlines(self) -> Array:
@@ -109,7 +109,8 @@ class View:
         (x, y), _ = cv2.phaseCorrelate(self.pattern, later.pattern)
         back = np.array([[1, 0, -x], [0, 1, -y]], np.float32)
         aligned = View(cv2.warpAffine(later.luma, back, SIZE, borderMode=cv2.BORDER_REPLICATE), 0.0)
-        if self.agreement(aligned) >= max(self.agreement(later), SAME_VIEW_SHARE):
+        # It must be clearly better, since tiles or a fence also fit when they are moved by one.
+        if self.agreement(aligned) >= max(1.5 * self.agreement(later), SAME_VIEW_SHARE):
             return x / SIZE[0], y / SIZE[1]
         return (0.0, 0.0) if self.agreement(later) >= SAME_VIEW_SHARE else None
 
