@@ -132,7 +132,7 @@ def test_old_files_have_their_own_time_and_only_an_upload_is_fresh(run_daemon, s
     assert event_of("wrong clock.jpg")["age"] <= FRESH_SECONDS
 
     subscriber.publish(f"{BASE}/trail/enabled/set", "OFF")
-    subscriber.wait_latest(f"{BASE}/trail/status", "offline")
+    wait_for(lambda: not subscriber.received(f"{BASE}/stats")[-1].json["cameras"]["trail"]["online"])
     put(inbox / "meanwhile.jpg", ONE, missed := time.time() - 100)
     subscriber.publish(f"{BASE}/trail/enabled/set", "ON")
     assert event_of("meanwhile.jpg")["time"] == pytest.approx(missed, abs=0.01)
