@@ -134,7 +134,7 @@ class TamperDetector:
         self._frozen_seconds, self._is_fixed, self._is_steady = frozen_seconds, is_fixed, is_steady
         self._reference: View | None = None
         self._next: View | None = None  # it becomes the reference if the scene is still in view by then
-        self._memories: deque[View] = deque(maxlen=MEMORIES)
+        self._memories: deque[tuple[Array, float]] = deque(maxlen=MEMORIES)  # a `View` is far larger
         self._repeats = _Repeats()
 
     def update(self, picture: Picture, now: float) -> None:
@@ -167,7 +167,7 @@ class TamperDetector:
             return Tampering.MOVED if self.is_shifted else None
         else:
             found = Tampering.BLANK if is_blank else Tampering.MOVED if self._is_steady else None
-        return None if any(memory.is_like(view) for memory in self._memories if found) else found
+        return None if any(View(*memory).is_like(view) for memory in self._memories if found) else found
 
     def _follow(self, view: View) -> None:
         if self._next and view.position - self._next.position < REFERENCE_SECONDS:
@@ -177,9 +177,9 @@ class TamperDetector:
         self._reference = self._next if was_compared or (self._next and self._next.is_like(view)) else None
         self._next = view
         if self._reference and (
-            not self._memories or view.position - self._memories[-1].position >= MEMORY_SECONDS
+            not self._memories or view.position - self._memories[-1][1] >= MEMORY_SECONDS
         ):
-            self._memories.append(self._reference)
+            self._memories.append((self._reference.luma, view.position))
 
 
 class _Repeats:
