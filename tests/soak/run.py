@@ -114,9 +114,10 @@ def _figures(rig, outcomes, seconds):
 
 
 def _last_life(outcomes):
+    """Without the round of its start, at whose end the daemon hasn't yet loaded all that it uses."""
     endings = {fault.name for fault in faults.ENDS_A_LIFE}
     birth = max(index for index, outcome in enumerate(outcomes) if endings.intersection(outcome.faults))
-    return outcomes[birth:]
+    return outcomes[birth + 1 :]
 
 
 def _wind_down(rig):
