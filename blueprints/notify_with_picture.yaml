@@ -76,10 +76,11 @@ conditions:
       {{ before is not none and after is not none
          and before.state != 'unavailable' and after.state not in ('unavailable', 'unknown')
          and before.attributes.get('id') != after.attributes.get('id') }}
+  # What was there already, such as a parked car after a restart, didn't arrive.
   - condition: template
     value_template: >-
       {% set event = trigger.to_state.attributes %}
-      {{ event.event_type == event_type
+      {{ event.event_type == event_type and event.get('arrived', true)
          and event.get('zone', '') | lower == zone | string | trim | lower
          and label | string | trim | lower in ('', event.label | lower) }}
   - condition: time

@@ -192,6 +192,7 @@ def test_stays_directions_and_answers_have_their_entities(device, hass):
 
 
 def test_the_blueprint_sends_the_picture_for_its_zone_label_and_hours(device, hass):
+    device.tell(event("enter", zone="steps", arrived=False))
     device.tell(event("enter", zone="lawn"), event("dwell", zone="steps", label="cat", picture="day/1.jpg"))
     step_up(device, hass, 1)
     dwelt, entered = sorted(hass.ask()["phone"], key=lambda call: call["message"])
