@@ -9,7 +9,7 @@ from edgesight.geometry import Box, Point, Polygon, box_within, clip_point, poin
 
 DIGITS = 5
 _ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
-UNKNOWN = "unknown"  # a state that is like nothing that its model was taught
+UNKNOWN = "unknown"  # a state that is like nothing that was taught, or a moving thing with no name
 
 
 RESULT_FIELD = {
@@ -223,7 +223,7 @@ class Place(NamedTuple):
 class Dropped(NamedTuple):
     """A finding that one of the camera's filters left out."""
 
-    key: str  # the config key: labels, min_score, min_area, max_area or ignore
+    key: str  # the config key: labels, min_score, min_area, max_area or ignore; or "unconfirmed"
     label: str
     score: float = 0.0
     box: Box | None = None  # None: a class of the whole picture

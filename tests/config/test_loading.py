@@ -27,7 +27,7 @@ def load(tmp_path):
 def test_one_source_is_enough(load):
     config = load(CAMERA)
     camera = config.cameras["porch"]
-    assert (camera.fps, camera.motion, camera.model) == (5, True, DEFAULT_DETECTOR)
+    assert (camera.usual_fps, camera.motion, camera.model) == (5, True, DEFAULT_DETECTOR)
     assert config.models[DEFAULT_DETECTOR].backends == ("auto",)
     assert (config.mqtt.host, config.mqtt.port, config.web) == ("localhost", 1883, None)
 

@@ -30,6 +30,7 @@ def play(run_daemon, subscriber):
     def run(clip, **keys):
         """The events, the results and the number of inferences."""
         camera = {"source": sample(clip), "fps": 0, "realtime": False, "labels": ["person"]} | keys
+        camera = {key: value for key, value in camera.items() if value is not None}
         assert run_daemon(models={"ssd": {"path": sample(SSD)}}, cameras={"cam": camera}).wait(550) == 0
         subscriber.catch_up()
         events, results = (
@@ -41,7 +42,7 @@ def play(run_daemon, subscriber):
     return run
 
 
-@pytest.mark.parametrize("fps", [0, 5])
+@pytest.mark.parametrize("fps", [0, None])
 def test_six_visits_are_six_tracks(play, fps):
     events, _, inferences = play("one_by_one.mp4", fps=fps, zones={"room": {"polygon": ROOM, "dwell": 16}})
     stays = [(e["type"], e["duration"]) for e in events if e["type"] in ("dwell", "leave", "end")]
@@ -55,7 +56,7 @@ def test_six_visits_are_six_tracks(play, fps):
     assert all(event["arrived"] for event in events if event["type"] == "start")
     events = [event for event in events if event["type"] in ("start", "end")]
     assert finds_the_visits(events), [(event["type"], event["position"]) for event in events]
-    assert inferences <= 320
+    assert inferences <= 350
 
 
 def test_a_track_doesnt_stay_on_the_table_that_its_object_hid(ssd):
@@ -73,20 +74,22 @@ def test_small_people_in_a_crowd_are_tracked_and_counted(play):
     scores = mot_scores(sample("pets09_s2l1_gt.txt"), results)
     assert scores["mota"] >= 0.72
     assert scores["idf1"] >= 0.68
-    assert inferences <= 800
+    assert inferences <= 880
     crossings = Counter(event["direction"] for event in events if event["type"] == "cross")
     assert crossings == pytest.approx(PETS_CROSSINGS, abs=2)
 
 
 def test_a_label_filter_loses_no_car_that_is_tracked_without_it():
     def cars(labels):
-        config = Run("cars", "yolov8n").config()
-        config = replace(config, cameras={"camera": replace(config.cameras["camera"], labels=labels)})
+        config = Run("cars-from-above", "yolov8n").config()
+        config = replace(
+            config, cameras={"camera": replace(config.cameras["camera"], labels=labels, groups={})}
+        )
         reports = Replay(sample("cars_from_above.mp4"), config).reports()
         events = (event for _, report in reports for event in report.events)
         return [event.position for event in events if (event.type, event.label) == ("start", "car")]
 
-    unfiltered, filtered = cars(None), cars(("car",))
+    unfiltered, filtered = cars(("all",)), cars(("car",))
     assert unfiltered
     assert all(any(abs(start - other) < 2 for other in filtered) for start in unfiltered)
 

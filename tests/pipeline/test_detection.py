@@ -147,7 +147,7 @@ def test_without_the_gate_each_frame_has_one_inference_and_one_result(colours):
 
 
 def test_a_snapshot_comes_with_the_start_and_again_when_the_view_is_better(colours):
-    nearing = [draw((RED, standing(0.5, width=w, height=2.5 * w))) for w in np.linspace(0.14, 0.26, 20)]
+    nearing = [draw((RED, standing(0.3 + w, width=w, height=2.5 * w))) for w in np.linspace(0.14, 0.26, 20)]
     stage = Stage(colours).play(nearing).finish()
     first, best = (report for report in stage.reports if report.snapshots)
     assert [event.type for event in first.events + best.events] == ["start", "end"]

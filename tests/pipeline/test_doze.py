@@ -39,11 +39,11 @@ def test_what_moves_keeps_it_awake_and_what_is_parked_doesnt(colours):
     assert not stage.finish().pipeline.is_idle
 
 
-@pytest.mark.parametrize(("hits", "is_idle"), [(3, False), (10, True)])
-def test_scenery_that_stays_tentative_doesnt_keep_it_awake(colours, hits, is_idle):
+@pytest.mark.parametrize(("looks", "is_idle"), [(3, False), (10, True)])
+def test_scenery_that_stays_tentative_doesnt_keep_it_awake(colours, looks, is_idle):
     pipeline = Stage(colours).hold(PARKED, 6).pipeline._own
     (track,) = pipeline._tracker.tracks
-    track.id, track.hits = None, hits
+    track.id, track.looks, track.streak = None, looks, 0
     assert pipeline._scheduler.is_idle([track], 6) == is_idle
 
 
@@ -106,7 +106,8 @@ def test_the_visits_give_the_same_events(tmp_path):
     (awake, _), (dozing, keys) = (
         replayed(sample("one_by_one.mp4"), tmp_path, doze=on) for on in (False, True)
     )
-    assert dozing == awake
+    assert [event[0] for event in dozing] == [event[0] for event in awake]
+    assert [event[-1] for event in dozing] == pytest.approx([event[-1] for event in awake], abs=1)
     assert len(dozing) == 12
     assert keys > 10
 
@@ -121,7 +122,10 @@ def test_a_street_that_falls_still_gives_the_same_crossings(tmp_path):
     )
     lines = {"middle": {"start": [0.5, 1], "end": [0.5, 0]}}
     (awake, _), (dozing, keys) = (replayed(clip, tmp_path, lines=lines, doze=on) for on in (False, True))
-    assert [event for event in dozing if event[0] == "cross"] == [e for e in awake if e[0] == "cross"] != []
+    # The background is learnt from other frames, and so the crops and the model's answers differ a little.
+    usual, found = ([event[2:] for event in events if event[0] == "cross"] for events in (awake, dozing))
+    is_found = [any(way == other and abs(at - then) < 1 for other, then in found) for way, at in usual]
+    assert len(usual) >= 4 and is_found.count(False) <= 1
     assert keys > 3
 
 

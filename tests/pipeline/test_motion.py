@@ -7,9 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.accuracy.copies import Copy, alter
-from edgesight.cameras.frame import RgbPicture, cut
-from edgesight.geometry import iou
+from edgesight.cameras.frame import Frame, RgbPicture, cut
+from edgesight.geometry import area, grown, iou
+from edgesight.pipeline.history import History, HistoryParameters
 from edgesight.pipeline.motion import GRID, MotionDetector, MotionParameters, _spread
+from edgesight.pipeline.scheduler import SchedulerParameters
 from tests.pipeline.stage import backdrop
 from tests.support.samples import sample_rgb
 
@@ -37,13 +39,14 @@ def exposed(pixels, gain, offset=0):
     return cv2.addWeighted(pixels, gain, pixels, 0, offset)
 
 
-def after(first, *others, masks=(), sensitivity=0.5):
-    gate = MotionDetector(masks, sensitivity, MotionParameters())
-    gate.update(RgbPicture(first))
-    gate.update_reference()
-    for pixels in others:
-        gate.update(RgbPicture(pixels))
-    return gate
+def after(first, *others, masks=(), sensitivity=0.5, moving=()):
+    """A detector that has been shown these frames, five a second."""
+    motion = MotionDetector(masks, sensitivity, MotionParameters())
+    for number, pixels in enumerate((first, *others)):
+        if number:
+            motion.learn(moving)
+        motion.update(RgbPicture(pixels), number / 5)
+    return motion
 
 
 @pytest.mark.parametrize("sigma", [2, 5, 10, 20])
@@ -70,19 +73,20 @@ def test_motion_shows_in_the_dark(scene):
 
 
 @pytest.mark.parametrize("effect", ["rain", "snow", "shaken"])
-def test_weather_is_not_motion_and_hides_none(scene, effect):
-    first, *others = (alter(scene, Copy(effect), frame) for frame in range(11))
-    assert sum(len(after(first, pixels).blobs()) for pixels in others) <= 3
+def test_weather_leaves_only_specks_and_hides_no_motion(scene, effect):
+    frames = [alter(scene, Copy(effect), frame) for frame in range(50)]
+    specks = [blob for end in range(41, 51) for blob in after(*frames[:end]).blobs()]
+    assert len(specks) < 20 and all(area(blob) < SchedulerParameters.tiny_share for blob in specks)
     person = (0.6, 0.5, 0.65, 0.75)
-    blobs = after(first, alter(with_spot(scene, person, levels=90), Copy(effect), 1)).blobs()
+    blobs = after(*frames, alter(with_spot(scene, person, levels=90), Copy(effect), 50)).blobs()
     assert iou(blobs[0], person) > 0.3
 
 
 def test_the_shift_of_a_shaken_picture_is_measured():
     scene = backdrop((640, 360))
     scene = exposed(scene, 4, -360)
-    gate = after(scene, np.roll(scene, (-3, 4), axis=(0, 1)))
-    assert np.multiply(gate.shift, (640, 360)) == pytest.approx((4, -3), abs=0.7)
+    motion = after(scene, np.roll(scene, (-3, 4), axis=(0, 1)))
+    assert np.multiply(motion.shift, (640, 360)) == pytest.approx((4, -3), abs=1.6)  # half a small pixel
     assert after(scene, with_spot(scene)).shift == (0, 0)
 
 
@@ -93,13 +97,26 @@ def test_a_white_car_that_darkens_a_plain_scene_is_no_new_scene():
     assert not after(first, second).is_new_scene
 
 
-def test_a_slow_change_adds_up_until_it_is_absorbed(scene):
-    steps = [with_spot(scene, levels=levels) for levels in range(2, 40, 2)]
-    gate = after(scene, *steps)
-    assert len(gate.blobs()) == 1
-    gate.update_reference((0.5, 0.5, 1.0, 1.0))
-    gate.update(RgbPicture(steps[-1]))
-    assert gate.blobs() == []
+def test_what_has_stood_for_a_while_becomes_background_unless_it_is_a_moving_track(scene):
+    frames = [with_spot(scene)] * 20
+    assert len(after(scene, *frames[:4]).blobs()) == 1
+    assert after(scene, *frames).blobs() == []
+    assert len(after(scene, *frames, moving=[grown(SPOT, 0.5)]).blobs()) == 1
+
+
+def test_a_blob_is_the_whole_of_a_plain_thing_and_not_its_edges_or_its_trail(scene):
+    boxes = [(x, 0.3, x + 0.2, 0.6) for x in np.linspace(0.1, 0.2, 5)]
+    frames = [scene.copy() for _ in boxes]
+    for pixels, box in zip(frames, boxes, strict=True):
+        cut(pixels, box)[:] = 255
+    assert iou(after(scene, *frames).blobs()[0], boxes[-1]) > 0.8
+
+
+def test_a_place_that_always_flickers_stops_being_motion(scene):
+    levels = np.random.default_rng(0).integers(0, 30, 100).tolist()
+    frames = [with_spot(scene, levels=each) for each in (25, *levels)]
+    assert after(scene, *frames[:1]).blobs()
+    assert not any(after(scene, *frames[:end]).blobs() for end in range(95, 100))
 
 
 def test_a_mask_hides_motion_only_under_it(scene):
@@ -128,12 +145,18 @@ def test_frames_of_any_shape_pass(shape):
 
 
 def test_a_place_is_familiar_once_it_has_looked_the_same_for_two_memories(scene):
-    gate, familiar = after(scene), []
-    for pixels in (scene, with_spot(scene), with_spot(scene)):
-        gate.update(RgbPicture(pixels))
-        gate.save_background()
-        familiar.append((gate.is_background(SPOT), gate.is_background((0.1, 0.1, 0.9, 0.9))))
-    assert familiar == [(False, False), (False, True), (True, True)]
+    history, familiar, changed = History(HistoryParameters()), [], with_spot(scene, levels=120)
+    for number, pixels in enumerate((scene, changed, changed)):
+        history.update(Frame(RgbPicture(pixels), number, 0.0, number * 30.0), None)
+        familiar.append((history.is_familiar(SPOT), history.is_familiar((0.1, 0.1, 0.5, 0.5))))
+    assert familiar == [(True, True), (False, True), (True, True)]
+
+
+def test_a_place_is_familiar_in_other_light(scene):
+    history = History(HistoryParameters())
+    for number, pixels in enumerate((scene, exposed(scene, 0.4))):
+        history.update(Frame(RgbPicture(pixels), number, 0.0, float(number)), None)
+    assert history.is_familiar((0.3, 0.3, 0.6, 0.7))
 
 
 @given(st.integers(8, 200), st.integers(8, 200), st.integers(0, 2**16))

@@ -70,6 +70,8 @@ def test_crossings_alternate_and_swap_with_the_ends(path):
         pytest.param([0.3, 0.6, 0.7, 0.4, 0.3], [False, True, False], id="in and out"),
         pytest.param([0.3, 0.6, 0.3, 0.6, 0.3], [False], id="single frames of flicker"),
         pytest.param([0.6, 0.49, 0.49, 0.51, 0.51, 0.49, 0.49], [True], id="swaying on its edge"),
+        pytest.param([0.6, 0.46, 0.45, 0.46, 0.52, 0.52], [True], id="a step outside and back"),
+        pytest.param([0.6, *[0.45] * 12], [True, False], id="a stay just outside"),
         pytest.param([(0.7, 1.0), (0.7, 1.0)], [True], id="feet below the frame"),
         pytest.param([(0.7, 0.45), (0.7, 0.45)], [False], id="feet above it"),
     ],
@@ -79,5 +81,5 @@ def test_stays(path, expected):
     zone_state = ZoneState(RIGHT_HALF, first)
     assert [
         zone_state.is_inside,
-        *(zone_state.is_inside for step in rest if zone_state.update(step)),
+        *(zone_state.is_inside for number, step in enumerate(rest) if zone_state.update(step, number / 5)),
     ] == expected

@@ -12,6 +12,7 @@ from edgesight.config.schema import LineConfig, StateConfig, ZoneConfig
 from edgesight.errors import Unavailable
 from edgesight.pipeline.guard import FROZEN_SECONDS, HOLD_SECONDS, PROBLEM_SECONDS
 from edgesight.pipeline.tampering import TamperDetector, Tampering
+from edgesight.tracking.parameters import TrackerParameters
 from tests.pipeline.stage import RED, Stage, draw, standing
 from tests.soak.scenes import write_door_model
 from tests.support.samples import CLIPS, sample, sample_rgb
@@ -100,7 +101,8 @@ def test_a_reload_accepts_a_new_aim(watched_room, room):
 
 def test_a_turned_camera_lets_go_in_the_end_and_stays_a_problem(watched_room, room):
     elsewhere = noisy(FAULTS["turned"][0](room[-1]), 1)
-    watched_room.play(elsewhere * 2).skip(HOLD_SECONDS).play(elsewhere * 20)
+    watched_room.play(elsewhere * 2).skip(HOLD_SECONDS).play(elsewhere * 200)
+    watched_room.skip(TrackerParameters.max_hidden_timeout).play(elsewhere * 20)
     assert "end" in watched_room.story
     assert watched_room.pipeline.problem == Tampering.MOVED.value
 

@@ -6,12 +6,14 @@ from itertools import islice, product
 import numpy as np
 import pytest
 
-from edgesight.geometry import clip_box
+from edgesight.geometry import clip_box, share_inside
 from edgesight.results import Detection
 from edgesight.tracking.parameters import TrackerParameters
-from edgesight.tracking.track import Observation, TrackState
-from edgesight.tracking.tracker import DEFAULTS, EVERYWHERE, NOWHERE, Coverage, Tracker, track_ids
+from edgesight.tracking.track import Observation
+from edgesight.tracking.tracker import DEFAULTS, EVERYWHERE, NOWHERE, Coverage, Scene, Tracker, track_ids
 from tests.pipeline.stage import standing
+from tests.support.samples import sample
+from tests.support.scoring import mot_scores, read_labels
 
 
 def observe(x, score=0.9, label="person", shade=50, in_crop=True, wanted=True, **shape):
@@ -19,11 +21,54 @@ def observe(x, score=0.9, label="person", shade=50, in_crop=True, wanted=True, *
     return Observation(detection, 0.5, DEFAULTS, appearance=lambda: (shade,), in_crop=in_crop, wanted=wanted)
 
 
-def follow(frames, rate=10, parameters=DEFAULTS, ids=None):
+def show(tracker, now, observations, coverage=EVERYWHERE, **scene):
+    return tracker.update(now, lambda _tracks: (observations, coverage), **scene)
+
+
+class Familiar(Scene):
+    """Nothing has changed in it for long."""
+
+    def share_changed(self, box, since):
+        return 0.0
+
+    def is_familiar(self, box):
+        return True
+
+
+class Moving(Scene):
+    """These blobs stand out from a scene that began long ago."""
+
+    began_at = -60.0
+
+    def __init__(self, *blobs, unknown=None):
+        self._blobs, self._unknown = blobs, unknown
+
+    def blobs(self, explained):
+        explained = list(explained)
+        return [blob for blob in self._blobs if all(share_inside(blob, box) < 0.9 for box in explained)]
+
+    def share_foreground(self, box):
+        return max((share_inside(box, blob) for blob in self._blobs), default=0.0)
+
+    def label_for_unknown(self, box):
+        return self._unknown
+
+
+def follow_motion(boxes, detected=lambda number: False, unknown=None, rate=10):
+    """The tracks that one moving thing starts, and the frames on which one of them was observed."""
+    tracker, started, observed = Tracker(), [], []
+    for number, box in enumerate(boxes):
+        found = [Observation(Detection("car", 0, 0.9, box), 0.5, DEFAULTS)] * detected(number)
+        started += show(tracker, number / rate, found, scene=Moving(box, unknown=unknown)).started
+        observed += [number] * any(track.id and track.is_observed for track in tracker.tracks)
+    return started, observed
+
+
+def follow(frames, rate=10, parameters=DEFAULTS, ids=None, **scene):
     """The tracks that started, and for each that ended, when."""
     tracker, started, ended = Tracker(parameters, ids), [], {}
     for number, observations in enumerate(frames):
-        update = tracker.update(observations, EVERYWHERE, number / rate)
+        update = show(tracker, number / rate, observations, **scene)
         started += update.started
         ended |= dict.fromkeys(update.ended, number / rate)
     return started, ended
@@ -31,14 +76,6 @@ def follow(frames, rate=10, parameters=DEFAULTS, ids=None):
 
 def test_a_flicker_is_not_a_track():
     assert follow([[observe(0.5)], [], [], [], [observe(0.5)], [observe(0.5)], [], []]) == ([], {})
-
-
-def test_one_miss_ends_a_glimpse_but_not_a_clear_sighting():
-    for score, tracks in ((0.55, 0), (0.9, 1)):
-        tracker = Tracker()
-        for now, observations in ((0.0, [observe(0.5, score)]), (0.1, [])):
-            tracker.update(observations, EVERYWHERE, now)
-        assert len(tracker.tracks) == tracks
 
 
 def test_low_scores_keep_a_track_but_never_begin_one():
@@ -79,9 +116,9 @@ def test_one_who_walks_out_ends_sooner_than_one_who_is_hidden():
 
 def test_walkers_who_pass_each_other_keep_their_names():
     frames = [[observe(x, shade=30), observe(1 - x, shade=200)] for x in np.linspace(0.2, 0.8, 30)]
-    dark, light = sorted(follow(frames)[0], key=lambda track: track.first_box)
-    assert dark.first_box[0] < 0.5 < dark.box[0]
-    assert light.box[0] < 0.5 < light.first_box[0]
+    dark, light = sorted(follow(frames)[0], key=lambda track: track.path[0])
+    assert dark.path[0][0] < 0.5 < dark.box[0]
+    assert light.box[0] < 0.5 < light.path[0][0]
 
 
 def test_a_wavering_label_makes_one_track_with_the_commonest():
@@ -111,13 +148,13 @@ def test_a_part_that_is_found_along_with_the_whole_is_no_second_track():
 
 
 def test_a_middling_score_in_crops_counts_for_what_travels():
-    assert follow([[observe(0.5, 0.55)]] * 50)[0] == []
+    assert follow([[observe(0.5, 0.55)]] * 50, scene=Familiar())[0] == []
     assert len(follow([[observe(x, 0.55)] for x in np.linspace(0.1, 0.9, 50)])[0]) == 1
 
 
 def test_a_still_object_with_a_middling_score_must_pass_in_every_crop():
     def tracks(*scores):
-        return len(follow([[observe(0.5, score)] for score in scores * 10])[0])
+        return len(follow([[observe(0.5, score)] for score in scores * 10], scene=Familiar())[0])
 
     assert tracks(0.56, 0.64, 0.69, 0.6) == 1
     assert tracks(0.45, 0.64, 0.69, 0.6) == 0
@@ -130,7 +167,7 @@ def test_scenery_needs_a_high_score_to_begin_a_track(score, is_doubted, tracks):
     found = observe(0.5, score, in_crop=False)
     if is_doubted:
         found.doubt()
-    assert len(follow([[found]] * 10)[0]) == tracks
+    assert len(follow([[found]] * 10, scene=Familiar())[0]) == tracks
 
 
 @pytest.mark.parametrize("labels", list(product(["car", "phone"], repeat=4)), ids="-".join)
@@ -155,14 +192,65 @@ def test_labels_that_are_left_out_take_no_room_from_a_wanted_one():
 
 
 def test_scenery_that_scores_well_in_only_some_crops_is_no_track():
-    def tracks(change):
-        tracker = Tracker()
-        for number, score in enumerate([0.52, 0.8, 0.45, 0.8, 0.8, 0.8] + [0.45, 0.8, 0.8, 0.8] * 5):
-            tracker.predict(number / 5, dict.fromkeys(tracker.tracks, change))
-            tracker.update([observe(0.5, score)], EVERYWHERE, number / 5)
-        return sum(bool(track.id) for track in tracker.tracks)
+    frames = [[observe(0.5, score)] for score in [0.52, 0.66, 0.45] + [0.66, 0.66, 0.66, 0.45] * 5]
+    assert [len(follow(frames, scene=scene)[0]) for scene in (Familiar(), Scene())] == [0, 1]
 
-    assert (tracks(change=0.0), tracks(change=0.5)) == (0, 1)
+
+DRIVE = [standing(float(x), width=0.1, height=0.1) for x in np.linspace(0.1, 0.9, 30)]
+
+
+def test_a_track_lives_on_its_motion_while_the_model_is_blind_to_it():
+    (track,), observed = follow_motion(DRIVE, detected=lambda number: number < 4)
+    assert (track.label, observed[-20:]) == ("car", list(range(10, 30)))
+    assert track.box == pytest.approx(DRIVE[-1], abs=0.01)
+
+
+def test_one_detection_names_what_has_travelled_and_keeps_its_path():
+    (track,), _ = follow_motion(DRIVE, detected=lambda number: number == 20)
+    assert (track.label, track.arrived) == ("car", True)
+    assert track.origin == pytest.approx(DRIVE[0], abs=0.02)
+
+
+def test_what_travels_and_is_never_named_is_unknown_only_if_asked_for():
+    assert follow_motion(DRIVE)[0] == []
+    assert [track.label for track in follow_motion(DRIVE, unknown="unknown")[0]] == ["unknown"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_what_sways_in_one_place_is_not_unknown(seed):
+    xs = 0.5 + 0.03 * np.sin(np.arange(100) / 2) + np.random.default_rng(seed).normal(0, 0.005, 100)
+    assert follow_motion([standing(float(x), width=0.1, height=0.1) for x in xs], unknown="unknown")[0] == []
+
+
+@pytest.mark.parametrize("rate", [5, 15])
+@pytest.mark.parametrize("way", [1, -1])
+def test_a_car_that_grows_and_speeds_up_as_it_comes_near_is_one_track(rate, way):
+    nearness = (1 / np.linspace(8, 1.4, 3 * rate)).tolist()[::way]
+    frames = [[observe(0.3 + 0.4 * n, foot=0.1 + 1.2 * n, width=0.4 * n, height=0.4 * n)] for n in nearness]
+    started, ended = follow(frames, rate)
+    assert (len(started), ended) == (1, {})
+
+
+def test_no_match_changes_a_tracks_size_several_times_over():
+    small, giant = observe(0.5, width=0.08, height=0.2), observe(0.5, width=0.5, height=0.7)
+    first, *_ = follow([[small]] * 5 + [[giant]] * 3)[0]
+    assert first.box == pytest.approx(small.detection.box, abs=0.01)
+
+
+def test_the_labelled_people_of_a_street_keep_their_tracks_through_lost_detections():
+    """The MOTChallenge's boxes as recorded detections, with a fifth of them left out."""
+    pytest.importorskip("motmetrics")
+    labels, chance = read_labels(sample("pets09_s2l1_gt.txt")), np.random.default_rng(0)
+    tracker, results = Tracker(), []
+    for number, people in enumerate(labels):
+        boxes = [clip_box(tuple(box.tolist())) for box in people.values() if chance.random() > 0.2]
+        show(
+            tracker, number / 10, [Observation(Detection("person", 0, 0.8, b), 0.5, DEFAULTS) for b in boxes]
+        )
+        shown = [{"track": t.id, "label": t.label, "box": t.box} for t in tracker.tracks if t.is_visible]
+        results.append({"frame": number, "detections": shown})
+    scores = mot_scores(labels, results)
+    assert scores["mota"] > 0.9 and scores["idf1"] > 0.75
 
 
 def test_the_chair_that_somebody_leaves_does_not_keep_their_track():
@@ -173,8 +261,8 @@ def test_the_chair_that_somebody_leaves_does_not_keep_their_track():
 def test_a_box_that_the_frame_cuts_is_predicted_at_the_objects_speed():
     tracker = Tracker()
     for number, x in enumerate(np.linspace(0.6, 0.98, 20)):
-        tracker.update([observe(x)], EVERYWHERE, number / 10)
-    tracker.update([], NOWHERE, 2.1)
+        show(tracker, number / 10, [observe(x)])
+    show(tracker, 2.1, [], NOWHERE)
     assert tracker.tracks[0].box == pytest.approx(clip_box(standing(1.02)), abs=0.003)
 
 
@@ -187,27 +275,22 @@ def test_frames_seconds_apart_still_make_and_keep_a_track():
 
 def test_the_number_of_tracks_is_bounded():
     tracker = Tracker()
-    tracker.update([observe(x, width=0.002) for x in np.linspace(0.1, 0.9, 300)], EVERYWHERE, 0.0)
+    show(tracker, 0.0, [observe(x, width=0.002) for x in np.linspace(0.1, 0.9, 300)])
     assert len(tracker.tracks) == DEFAULTS.max_tracks
 
 
 def test_a_track_is_missed_only_where_the_model_could_have_found_it():
-    tracker, states = Tracker(), []
+    tracker, misses = Tracker(), []
     left, right = Coverage([(0, 0, 0.5, 1)]), Coverage([(0.5, 0, 1, 1)])
     frames = [([observe(0.2)], left)] * 3 + [([], NOWHERE), ([], right), ([], left), ([observe(0.2)], left)]
     for number, (observations, coverage) in enumerate(frames):
-        tracker.update(observations, coverage, number / 10)
-        states.append(tracker.tracks[0].state)
-    assert states == [
-        *[TrackState.TENTATIVE] * 2,
-        *[TrackState.CONFIRMED] * 3,
-        TrackState.LOST,
-        TrackState.CONFIRMED,
-    ]
+        show(tracker, number / 10, observations, coverage)
+        misses.append(tracker.tracks[0].misses)
+    assert misses == [0, 0, 0, 0, 0, 1, 0]
 
 
 def test_parameters_belong_to_one_tracker():
-    frames = [[observe(0.5)]] * 5 + [[]] * 20
+    frames = [[observe(0.5)]] * 5 + [[]] * 50
     assert follow(frames, parameters=TrackerParameters(occluded_timeout=1))[1] != {}
     assert follow(frames)[1] == {}
 

@@ -129,7 +129,7 @@ class VideoDecoder:
         self._is_fresh = True  # the codec has had no packet
         self._key_arrived = -math.inf  # the latest to be received, which may still be waiting
         self._colours = ColourReader()
-        self._tags: tuple[Colours, int] | None = None  # with the rotation, of the latest frame loaded
+        self._tags: tuple[Colours, int, float] | None = None  # with the rotation and the pixels' aspect
         self._has_own_codec = False  # unlike the stream's, it lacks the tags that the container has
         self._start: av.Packet[Any] | None = None  # the key frame that the codec began at, until it is out
         self._repeats_key = False  # that key frame has been given already
@@ -346,7 +346,8 @@ class VideoDecoder:
 
     def _load(self, frame: av.VideoFrame, *, copy: bool = False) -> Picture:
         if not (self._tags and self._has_own_codec):
-            self._tags = self._colours.read(frame), rotation_of(frame)
+            aspect = self._stream.sample_aspect_ratio or self._codec.sample_aspect_ratio or 1
+            self._tags = self._colours.read(frame), rotation_of(frame), float(aspect)
         return picture_of(frame, *self._tags, copy=copy)
 
 

@@ -24,6 +24,10 @@ class Scene(Protocol):
     def is_idle(self) -> bool:
         """Nothing needs the next frames, unless they show a change."""
 
+    @property
+    def needs_more_frames(self) -> bool:
+        """Something moves too fast to be followed at the usual rate."""
+
     def is_unchanged(self, picture: Picture) -> bool:
         """Whether a later picture shows nothing that would be looked at."""
 

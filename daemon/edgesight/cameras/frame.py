@@ -56,6 +56,11 @@ class Picture(ABC):
         """The whole picture's brightness at a small size, as cheaply as its format allows."""
         return cv2.cvtColor(self.rgb(size), cv2.COLOR_RGB2GRAY)
 
+    @property
+    def native(self) -> Size:
+        """How many pixels the camera gave, across and down, before any scaling."""
+        return self.width, self.height
+
     def size_of(self, window: Box) -> Size:
         """How many pixels lie under `window`."""
         rows, columns = pixels_under(window, self.width, self.height)
@@ -110,6 +115,7 @@ class Frame:
     position: float  # stream time in seconds; never goes back
     origin: Origin | None = None  # from a watched folder
     is_dozing: bool = False  # it is a key frame in which nothing had changed
+    is_extra: bool = False  # it is beyond the usual rate, for following something fast
     is_turned: bool = False  # the camera is turned away or blocked, so what it misses may still be there
     shift: Point | None = None  # how far a knock has moved the scene since the last frame, while it is moved
 
@@ -196,6 +202,14 @@ def scaled(picture: Picture, width: int | None, height: int | None) -> Picture:
     return picture if size == (picture.width, picture.height) else _ScaledPicture(picture, size)
 
 
+def in_true_shape(picture: Picture, pixel_aspect: float = 1.0) -> Picture:
+    """With square pixels. Recorders send 1080p at half its width, and don't flag that."""
+    if abs(pixel_aspect - 1) < 0.02 and picture.width in (944, 960) and picture.height in (1080, 1088):
+        return scaled(picture, 1920, picture.height)
+    is_flagged = abs(pixel_aspect - 1) >= 0.02 and 1 / 4 <= pixel_aspect <= 4
+    return scaled(picture, round(picture.width * pixel_aspect), picture.height) if is_flagged else picture
+
+
 class _TurnedPicture(Picture):
     def __init__(self, original: Picture, transpose: bool, left_right: bool, up_down: bool) -> None:
         self._original = original
@@ -208,6 +222,10 @@ class _TurnedPicture(Picture):
 
     def luma(self, size: Size) -> Array:
         return self._turn(self._original.luma(self._swap(size)))
+
+    @property
+    def native(self) -> Size:
+        return self._swap(self._original.native)
 
     def _swap(self, size: Size) -> Size:
         return (size[1], size[0]) if self._transpose else size
@@ -238,6 +256,10 @@ class _ScaledPicture(Picture):
 
     def luma(self, size: Size) -> Array:
         return self._original.luma(size)
+
+    @property
+    def native(self) -> Size:
+        return self._original.native
 
 
 class Arrival(NamedTuple):

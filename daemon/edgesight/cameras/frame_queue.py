@@ -51,6 +51,7 @@ class FrameQueue:
     def __init__(self, *, lossless: bool) -> None:
         self.drops = 0
         self.is_lossless = lossless
+        self.is_awaited = False  # the taker has nothing to do
         self._items: deque[Item] = deque()
         self._question: _Question | None = None
         self._changed = threading.Condition()
@@ -85,7 +86,9 @@ class FrameQueue:
     def take(self, timeout: float | None) -> Item | None:
         """None after `timeout` seconds, once closed, or when it has answered a question instead."""
         with self._changed:
+            self.is_awaited = True
             self._changed.wait_for(lambda: self._closed or self._items or self._question, timeout)
+            self.is_awaited = False
             if self._items:
                 item = self._items.popleft()
                 if len(self._items) <= _RUNNING_LOW:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from edgesight.backoff import Backoff
 from edgesight.cameras.doze import Dozer, Scene
-from edgesight.cameras.frame import BrokenFrame, Capture, Frame, Picture, scaled, turned
+from edgesight.cameras.frame import BrokenFrame, Capture, Frame, Picture, in_true_shape, scaled, turned
 from edgesight.cameras.frame_queue import Ended, FrameQueue, Item, Offline, Online
 from edgesight.cameras.network import LoginRefused, parse_address
 from edgesight.cameras.privacy import Gate, Masks, Orientation
@@ -18,7 +18,7 @@ from edgesight.cameras.sources import Kind, kind_of, open_source, picture_interv
 from edgesight.cameras.sources.files import FileTimeline
 from edgesight.cameras.sources.watch import WatchedFolder
 from edgesight.cameras.timing import LiveTimeline, Sampler, StreamMonitor
-from edgesight.config.schema import CameraConfig
+from edgesight.config.schema import FAST_FPS, CameraConfig
 from edgesight.errors import EdgesightError, InputError, Unavailable
 from edgesight.redaction import redact
 
@@ -70,8 +70,8 @@ class CameraReader:
     ) -> None:
         """`analysed` has a watched folder's earlier receipts. Without it, the folder is read just once.
 
-        Without a `scene` it never dozes. Without a `gate`, the config's privacy masks hold throughout.
-        A camera's first certificate is remembered under `state_dir`.
+        Without a `scene` it never dozes or hurries. Without a `gate`, the config's privacy masks hold
+        throughout. A camera's first certificate is remembered under `state_dir`.
         """
         kind = Kind.PICTURES if config.watch else kind_of(config.source)
         self.is_finite = analysed is None if config.watch else not (kind.is_live or config.loop)
@@ -86,7 +86,11 @@ class CameraReader:
         lossless = kind is Kind.PICTURES or (kind is Kind.VIDEO and not config.realtime)
         self._queue = FrameQueue(lossless=lossless)
         self._timeline = LiveTimeline() if kind.is_live else FileTimeline(picture_interval(config))
-        self._sampler = Sampler(0 if kind is Kind.PICTURES else config.fps)
+        self._sampler = Sampler(0 if kind is Kind.PICTURES else config.usual_fps)
+        self._pace = scene if config.fps is None and kind is not Kind.PICTURES else None
+        self._fast_sampler = Sampler(FAST_FPS)
+        # A file that waits for its reader is always read fast, so that its events don't depend on timing.
+        self._is_fast = bool(self._pace and lossless)
         self._monitor = StreamMonitor()
         self._scene = scene if config.doze or kind in (Kind.STREAM, Kind.HTTP) else None
         self._dozer = Dozer(self._is_quiet, is_enabled=config.doze)
@@ -147,7 +151,13 @@ class CameraReader:
         """The next frame or change of status. None after `timeout` seconds at most, or once stopped."""
         if self._scene and self._dozer.is_possible:
             self._dozer.is_idle = self._scene.is_idle
-        if isinstance(item := self._queue.take(timeout), Frame):
+        wants_extras = bool(self._pace and self._pace.needs_more_frames)
+        if not self._queue.is_lossless:
+            self._is_fast = wants_extras
+        item = self._queue.take(timeout)
+        while isinstance(item, Frame) and item.is_extra and not wants_extras:
+            item = self._queue.take(timeout)
+        if isinstance(item, Frame):
             last = self._progress
             last.index, last.position, last.at = item.index, item.position, time.monotonic()
         return item
@@ -244,7 +254,7 @@ class CameraReader:
         return None
 
     def _read(self) -> None:
-        slot_of = self._slot_of if self._config.fps else None
+        slot_of = self._slot_of if self._config.usual_fps else None
         began = last_whole = time.monotonic()
         damage: BrokenFrame | None = None
         if self.folder:
@@ -278,7 +288,9 @@ class CameraReader:
             raise InputError(f"{self._config.source}: {damage or 'it has no frames'}")
 
     def _slot_of(self, timestamp: float) -> int:
-        return self._sampler.slot_of(self._timeline.estimate(timestamp))
+        return (self._fast_sampler if self._is_fast else self._sampler).slot_of(
+            self._timeline.estimate(timestamp)
+        )
 
     def _handle(self, capture: Capture) -> None:
         if self._config.watch and capture.load is None:  # an empty folder works too
@@ -295,17 +307,34 @@ class CameraReader:
         if is_dozing and is_due:  # so that `fps` keeps the same frames after it as if it hadn't dozed
             self._sampler.keep(position)
             self._is_frame_owed = True
-        if capture.load is None or is_late or not (self._is_frame_owed if is_dozing else is_due):
+        is_extra = not (is_due or is_dozing) and self._is_fast and self._fast_sampler.is_due(position)
+        if capture.load is None or is_late or not (self._is_frame_owed if is_dozing else is_due or is_extra):
+            return
+        if is_extra and not self._has_time_for(position):
             return
         picture, self._is_frame_owed = self._arrange(capture.load()), False
         self._broken_since, self._is_damaged = None, capture.is_damaged
-        if not is_dozing:
+        if not (is_dozing or is_extra):
             self._sampler.keep(position)
+        self._fast_sampler.keep(position)
         taken = capture.origin.taken if capture.origin else self._capture_time(position)
         self._go_online(f"{picture.width}x{picture.height}")
         self._send(
-            Frame(picture, self._index, taken, self._first_position + position, capture.origin, is_dozing)
+            Frame(
+                picture,
+                self._index,
+                taken,
+                self._first_position + position,
+                capture.origin,
+                is_dozing,
+                is_extra,
+            )
         )
+
+    def _has_time_for(self, position: float) -> bool:
+        """Whether the analysis is waiting for a frame when this one's moment comes."""
+        self._capture_time(position)
+        return self._queue.is_lossless or self._queue.is_awaited
 
     def _is_quiet(self, picture: Picture | None) -> bool:
         """A file always asks, so that its events don't depend on how far ahead it has been read."""
@@ -337,12 +366,13 @@ class CameraReader:
         return self._position
 
     def _arrange(self, picture: Picture) -> Picture:
-        config, native = self._config, (picture.width, picture.height)
+        config = self._config
         if self._kind not in (Kind.V4L2, Kind.PICAMERA):  # those were asked for the size
+            picture = in_true_shape(picture) if self._kind is Kind.HTTP else picture
             picture = scaled(picture, config.width, config.height)
         picture = turned(picture, config.rotate, config.flip)
         orientation = Orientation(config.rotate, config.flip)
-        return self._gate.admit(picture, orientation, native[::-1] if config.rotate % 180 else native)
+        return self._gate.admit(picture, orientation, picture.native)
 
     def _capture_time(self, position: float) -> float:
         """A file that plays in real time waits here for its frame's moment."""

@@ -15,6 +15,7 @@ from edgesight.cameras.frame import (
     Picture,
     RgbPicture,
     YuvPicture,
+    in_true_shape,
     matrix_to_rgb,
     turned,
 )
@@ -26,9 +27,16 @@ _FULL_RANGE = 2  # AVCOL_RANGE_JPEG
 _TEST_YUV = (60, 140, 170)  # comes out clearly different under each range and matrix
 
 
-def picture_of(frame: av.VideoFrame, colours: Colours, clockwise: int = 0, *, copy: bool = False) -> Picture:
+def picture_of(
+    frame: av.VideoFrame,
+    colours: Colours,
+    clockwise: int = 0,
+    pixel_aspect: float = 1.0,
+    *,
+    copy: bool = False,
+) -> Picture:
     """A decoded frame as a picture. Unless `copy` is set, it shares the frame's memory where it can."""
-    return turned(_as_stored(frame, colours, copy), clockwise)
+    return turned(in_true_shape(_as_stored(frame, colours, copy), pixel_aspect), clockwise)
 
 
 def rotation_of(frame: av.VideoFrame) -> int:

@@ -23,7 +23,7 @@ class ReplayVideo:
     """Draws each report on its frame."""
 
     def __init__(self, path: Path, camera: CameraConfig) -> None:
-        self._file, self._camera = VideoFile(path, camera.fps), camera
+        self._file, self._camera = VideoFile(path, camera.usual_fps), camera
         self._findings: tuple[Finding, ...] = ()
         self._counts: Mapping[Place, int] = {}
         self._trails: dict[str, deque[tuple[float, Point]]] = {}

@@ -68,9 +68,9 @@ _DOZE = """\
 """
 
 _CAMERA_EXTRAS = """\
-# The most frames a second to analyse.
-fps = 5
-# Without this, everything that the model knows is reported.
+# The most frames a second to analyse. Without it: 5, and up to 15 while something moves fast.
+#fps = 5
+# Without this, people, vehicles and animals are reported.
 #labels = ["person", "car"]
 
 # Coordinates are fractions of the frame, from its top left corner.

@@ -20,6 +20,8 @@ STOCK_HOST_NAMES = frozenset(
 HARDWARE_ID_FILES = (Path("/sys/firmware/devicetree/base/serial-number"), Path("/etc/machine-id"))
 
 NO_MODEL = "none"
+ALL_LABELS = "all"
+USUAL_FPS, FAST_FPS = 5.0, 15.0
 
 Options = dict[str, str | int | float | bool]
 
@@ -225,7 +227,7 @@ class CameraConfig(Login):
 
     source: str = field(repr=False)  # a URL can hold a password
     model: str = ""
-    fps: Annotated[float, Between(0, 1000)] = 5.0
+    fps: Annotated[float, Between(0, 1000)] | None = None  # None: from USUAL_FPS to FAST_FPS, as needed
     width: Pixels | None = None
     height: Pixels | None = None
     rotate: Literal[0, 90, 180, 270] = 0  # clockwise, before `flip`
@@ -259,6 +261,16 @@ class CameraConfig(Login):
     lines: dict[str, LineConfig] = field(default_factory=dict)
     refine: dict[str, RefineConfig] = field(default_factory=dict)
     states: dict[str, StateConfig] = field(default_factory=dict)
+
+    @property
+    def usual_fps(self) -> float:
+        """Frames a second while nothing moves fast. 0 is every frame."""
+        return USUAL_FPS if self.fps is None else self.fps
+
+    @property
+    def listed_labels(self) -> tuple[str, ...] | None:
+        """Its `labels`, unless the model decides which they are."""
+        return None if self.labels is None or ALL_LABELS in self.labels else self.labels
 
     @property
     def has_own_model(self) -> bool:

@@ -12,6 +12,7 @@ from edgesight.boards.coral import SELECTOR
 from edgesight.boards.system import KNOWN_PLUGINS
 from edgesight.config.document import ConfigErrors
 from edgesight.config.schema import (
+    ALL_LABELS,
     NO_MODEL,
     ByLabel,
     CameraConfig,
@@ -30,6 +31,7 @@ from edgesight.errors import BadKey, suggest
 from edgesight.models.catalogue import CATALOGUE, WORD_DETECTOR, is_promptable, lacks_words
 from edgesight.models.exports import export_advice
 from edgesight.models.labels import suggest_label
+from edgesight.results import UNKNOWN
 
 BACKENDS = ("auto", "edgetpu", "gpu", "xnnpack", "builtin", "capi", "numpy", "remote")
 
@@ -315,16 +317,18 @@ def fit_to_model(key: str, camera: CameraConfig, model: ModelSummary, errors: Co
             errors.add(f"{key}.{name}", f"needs a detector, and {camera.model} does {model.task}")
     if not model.labels:
         return camera
-    speller = _Speller(model, errors)
+    speller = _Speller(model, errors, has_motion=camera.motion)
     groups = {name: speller.all_of(f"{key}.groups.{name}", labels) for name, labels in camera.groups.items()}
     speller.add_groups(groups)
 
     def respell(key: str, table: Filtered) -> Filtered:
-        return (
-            table
-            if table.labels is None
-            else replace(table, labels=speller.all_of(f"{key}.labels", table.labels))
-        )
+        if table.labels is None:
+            return table
+        named = [label for label in table.labels if _loosely(label) != ALL_LABELS]
+        labels: tuple[str, ...] | None = speller.all_of(f"{key}.labels", named)
+        if len(named) < len(table.labels):  # for a zone, a line or a refine step, that is the default
+            labels = (ALL_LABELS, *(labels or ())) if table is camera else None
+        return replace(table, labels=labels)
 
     changes: dict[str, Any] = {
         kind: {name: respell(f"{key}.{kind}.{name}", each) for name, each in getattr(camera, kind).items()}
@@ -340,9 +344,11 @@ def fit_to_model(key: str, camera: CameraConfig, model: ModelSummary, errors: Co
 class _Speller:
     """A filter that names no label of the model would stay silent for ever, so it is refused."""
 
-    def __init__(self, model: ModelSummary, errors: ConfigErrors) -> None:
+    def __init__(self, model: ModelSummary, errors: ConfigErrors, *, has_motion: bool) -> None:
         self._model, self._errors = model, errors
         self._exact = set(model.labels.values())
+        if model.task == "detection" and has_motion:
+            self._exact.add(UNKNOWN)
         self._loose = {_loosely(label): label for label in self._exact}
         self._groups: dict[str, str] = {}  # of each label that is in one
 
@@ -355,7 +361,9 @@ class _Speller:
 
     def one(self, key: str, label: str) -> str | None:
         spelt = label if label in self._exact else self._loose.get(_loosely(label))
-        if spelt is None:
+        if spelt is None and _loosely(label) == UNKNOWN and self._model.task == "detection":
+            self._errors.add(key, f'"{UNKNOWN}" is found by motion, so it can\'t go with motion = false')
+        elif spelt is None:
             self._errors.add(
                 key, f'{self._model.name} has no label "{label}"{suggest_label(label, self._exact)}'
             )

@@ -1,7 +1,7 @@
 """Label files, in the many forms that are published, matched to a model's class ids."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from edgesight import limits
 from edgesight.errors import VERY_CLOSE, InputError, nearest, suggestion
@@ -148,3 +148,16 @@ def suggest_label(word: str, labels: Collection[str]) -> str:
     spelt = nearest(meant, (name for name in names if name[:1].lower() == meant[:1]), VERY_CLOSE)
     holding = min(filter(within.search, names), key=len, default=None) if meant else None
     return suggestion(spelt or holding, names) or "; `edgesight inspect MODEL --json` lists its labels"
+
+
+# COCO's people, road vehicles and animals, with the older spelling of one. Its `train`, `boat` and `airplane`
+# are left out, since small models give those to roads and roofs.
+MOVING_LABELS = (
+    "person", "bicycle", "car", "motorcycle", "motorbike", "bus", "truck",
+    "bird", "cat", "dog", "horse", "sheep", "cow", "elephant", "bear", "zebra", "giraffe",
+)  # fmt: skip
+
+
+def has_coco_names(labels: Iterable[str]) -> bool:
+    """Whether these are COCO's classes, furniture and all."""
+    return {"person", "car", "dog", "toothbrush", "traffic light"} <= {label.casefold() for label in labels}

@@ -162,7 +162,8 @@ class DeviceView:
             self._state.keep_receipt(camera, report.receipt)
         known = self._state.cameras[camera]
         labels = [*(place.label for place in report.counts or ()), *(shot.label for shot in report.snapshots)]
-        if (wanted := self._config.cameras[camera].labels) is not None:  # a report can be older than a reload
+        # A report can be older than a reload.
+        if (wanted := self._config.cameras[camera].listed_labels) is not None:
             labels = [label for label in labels if label.casefold() in map(str.casefold, wanted)]
         if new := [label for label in labels if label not in known.labels]:
             known.labels = assign_levels([*known.labels, *new], known.labels)
@@ -283,5 +284,5 @@ def _assign_label_levels(state: PersistentState, config: Config) -> None:
     for name, camera in config.cameras.items():
         known = state.cameras[name]
         of_zones = [label for zone in camera.zones.values() for label in zone.labels or ()]
-        of_camera = known.labels if camera.labels is None else camera.labels
+        of_camera = known.labels if camera.listed_labels is None else camera.listed_labels
         known.labels = assign_levels([*of_camera, *of_zones], known.labels)

@@ -1,30 +1,34 @@
 """The pipeline for a detector: motion, plan, detect, track, rules."""
 
 import logging
+import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from edgesight.cameras.frame import Frame, Picture
 from edgesight.config.schema import CameraConfig, RefineConfig
-from edgesight.geometry import Box, area
+from edgesight.geometry import Box, area, iou
 from edgesight.inference.predictor import Predictor
 from edgesight.pipeline.history import History
 from edgesight.pipeline.pipeline import Parameters, Pipeline
 from edgesight.pipeline.refine import Refinement, Refiner
-from edgesight.pipeline.regions import Detections, RegionDetector
+from edgesight.pipeline.regions import Detections, RegionDetector, RegionPlanner
 from edgesight.pipeline.rules import Rules
-from edgesight.pipeline.scheduler import WHOLE_FRAME_PLAN, Plan, Scheduler
+from edgesight.pipeline.scene import FrameScene
+from edgesight.pipeline.scheduler import WHOLE_FRAME_PLAN, Plan, Scheduler, needs_more_frames
 from edgesight.pipeline.snapshots import Snapshots
 from edgesight.results import Detection, Dropped, EndReason, Event, Report, Result, Snapshot
-from edgesight.tracking.track import Track
-from edgesight.tracking.tracker import Tracker, track_ids
+from edgesight.tracking.track import Observation, Track
+from edgesight.tracking.tracker import Coverage, Tracker, track_ids
 
 log = logging.getLogger(__name__)
 
 # Seconds to wait for a second model's results about a track that ends.
 FILE_REFINE_TIMEOUT = 30.0
 STOP_REFINE_TIMEOUT = 0.3
+HURRY_SECONDS = 0.3  # after something was last seen to move fast
+SURE_SCORE = 0.65
 
 
 class DetectionPipeline(Pipeline):
@@ -35,6 +39,9 @@ class DetectionPipeline(Pipeline):
         assert self._predictor.model
         self._pixels = self._predictor.model.pixels
         self._takes_crops = self._predictor.model.family.takes_crops
+        self._scheduler: Scheduler | None = None
+        self._tracker: Tracker
+        self._history: History
         self._rules = Rules(config, parameters.rules)
         self._snapshots = Snapshots()
         self._refinement: Refinement | None = None
@@ -48,7 +55,7 @@ class DetectionPipeline(Pipeline):
 
     def configure(self, config: CameraConfig, models: Mapping[str, Predictor]) -> Report:
         self._take_config(config)
-        self._tracker.remove([track for track in self._tracker.tracks if not self._is_still_wanted(track)])
+        self._tracker.tracks = list(filter(self._is_still_wanted, self._tracker.tracks))
         if frame := self._frame:
             self._end(frame, self._ended(), "reloaded", STOP_REFINE_TIMEOUT)
         self._events += self._rules.configure(config, frame)
@@ -62,34 +69,40 @@ class DetectionPipeline(Pipeline):
         # Key frames are far apart, but not because the camera or the board is slow.
         interval = now - self._frame.position if self._frame and not frame.is_dozing else 0.0
         self._stage_began = time.perf_counter()
-
-        if frame.shift and any(frame.shift):
-            tracker.move(frame.shift)
+        scene = FrameScene(frame, self._motion, self._history, self._filters)
+        if self._motion and (self._motion.is_new_scene or not self._scheduler):
+            self._scheduler = self._new_scheduler(frame.picture)
+        if frame.shift:
             self._rules.move(frame.shift)
-        plan = self._plan(frame, interval)
-        self._end_stage("motion")
+        plan, found = WHOLE_FRAME_PLAN, Detections()
 
-        found = self._detect(frame, plan)
-        self._end_stage("inference")
+        def detect(tracks: Sequence[Track]) -> tuple[Sequence[Observation], Coverage]:
+            nonlocal plan, found
+            if self._scheduler:
+                plan = self._scheduler.plan(tracks, self._rules.pending(now), self._budget(interval), now)
+            self._end_stage("motion")
+            found = self._detect(frame, plan)
+            self._end_stage("inference")
+            return found.observations, plan.coverage
 
-        if self._frame is None:
-            self._rules.begin_scene(frame)
+        update = tracker.update(now, detect, scene)
         self._frame = frame
-        update = tracker.update(found.observations, plan.coverage, now, is_turned=frame.is_turned)
+        self._history.record(tracker.tracks)
+        if any(needs_more_frames(track, self._parameters.scheduler) for track in tracker.tracks):
+            self._fast_at = now
+        if self._motion and self._scheduler:
+            self._motion.learn(t.box for t in tracker.tracks if t.is_under_way)
+            if plan.mosaics:
+                self._scheduler.record(plan, found.cut_boxes, tracker.tracks, now)
+            self._scheduler.search_after(update.rejected, now)
         # Taken from what the rules know, so that no `start` or `end` is lost with a frame that failed.
         started, ended = [t for t in tracker.tracks if t.id and t not in self._rules.tracks], self._ended()
-        origins = self._consult_history(started, plan, now)
-        self._events += self._rules.update(frame, interval, origins, tracker.tracks)
+        self._events += self._rules.update(frame, interval, started, tracker.tracks)
         self._end(frame, ended, "gone", 0.0 if self._config.realtime else FILE_REFINE_TIMEOUT, started)
-        unmatched = [each for each in update.unmatched if each.is_wanted]
-        weak = [each.detection for each in unmatched if not (each.is_confident or each.is_ignored)]
-        ignored = [each.detection for each in unmatched if each.is_confident and each.is_ignored]
-        if self._scheduler and plan.mosaics:
-            self._scheduler.record(plan, found.cut_boxes, [*tracker.tracks, *update.removed], now)
-            self._scheduler.look_closer([each.box for each in weak], now)
         snapshots = self._take_snapshots(frame, started, ended)
         counts, moving = self._rules.counts() if self._events or self._rules.has_changed else (None, None)
 
+        doubted = [t for t in tracker.tracks if t.is_detected and not t.id and t.was_scenery and t.looks > 3]
         report = Report(
             frame=frame.index,
             position=now,
@@ -97,13 +110,13 @@ class DetectionPipeline(Pipeline):
             snapshots=tuple(snapshots),
             counts=counts,
             moving=moving,
-            motion=tuple(plan.motion),
+            motion=tuple(scene.unexplained),
             regions=tuple(tile.window for mosaic in plan.mosaics for tile in mosaic),
             inferences=len(found.results),
             dropped=(
                 *found.dropped,
-                *(Dropped.of("min_score", each) for each in weak),
-                *(Dropped.of("ignore", each) for each in ignored),
+                *left_out(update.unmatched),
+                *(Dropped.of("unconfirmed", t.detection) for t in (*update.rejected, *doubted) if t.findings),
             ),
             events=self._take_events(),  # last, when nothing more can fail
         )
@@ -119,51 +132,60 @@ class DetectionPipeline(Pipeline):
         snapshots = self._snapshots.take_due(frame.position, ended)
         return Report(snapshots=tuple(snapshots), events=self._take_events(), counts={}, moving={})
 
+    def interrupt(self) -> Report:
+        if (frame := self._frame) is None:
+            return Report()
+        self._tracker.tracks = [track for track in self._tracker.tracks if track.id and track.is_stationary]
+        self._end(frame, ended := self._ended(), "offline", STOP_REFINE_TIMEOUT)
+        self._scheduler = None  # a new one scans for what came meanwhile
+        snapshots, (counts, moving) = self._snapshots.take_due(frame.position, ended), self._rules.counts()
+        return Report(snapshots=tuple(snapshots), events=self._take_events(), counts=counts, moving=moving)
+
     @property
     def is_idle(self) -> bool:
         return bool(
             self._frame
             and self._scheduler
-            and self._motion
-            and self._scheduler.has_scene
             and self._scheduler.is_idle(self._tracker.tracks, self._frame.position)
             and self._rules.is_idle
             and (not self._refinement or self._refinement.is_idle)
         )
 
+    @property
+    def needs_more_frames(self) -> bool:
+        return bool(self._frame and self._frame.position - self._fast_at < HURRY_SECONDS)
+
     def is_unchanged(self, picture: Picture) -> bool:
-        if not (self._motion and self._scheduler and self._scheduler.has_scene):
+        if not (self._motion and self._scheduler):
             return False
-        motion, tracks = self._motion.preview(picture), self._tracker.tracks
-        most = self._parameters.tracker.unchanged_share
-        return not (
-            motion.is_new_scene
-            or any(
-                t.may_be_wanted and motion.share_changed(t.observed_box, with_clutter=False) >= most
-                for t in tracks
-            )
-            or self._scheduler.sees_motion(motion, tracks)
+        motion, most = self._motion.preview(picture), self._parameters.tracker.unchanged_share
+        named = [track for track in self._tracker.tracks if track.id or track.hits]
+        return (
+            not motion.is_new_scene
+            and all(motion.share_changed(track.observed_box, track.verified_at) < most for track in named)
+            and all(map(self._scheduler.is_flicker, motion.blobs(track.box for track in named)))
         )
 
     def _reset(self) -> None:
         self._motion = self._frame = None
-        self._history: History | None = None
+        self._fast_at = -math.inf
+        self._history = History(self._parameters.history)
         self._configure_detection()
         self._tracker = Tracker(self._parameters.tracker, self._ids)
         self._reported: list[tuple[str | None, Box]] = []
 
     def _configure_detection(self) -> None:
-        config, p = self._config, self._parameters
-        config = config if self._takes_crops else replace(config, regions=False)
+        p = self._parameters
         self._configure_motion()
-        if not (self._history and self._history.motion is self._motion):
-            self._history = History(self._motion, p.history) if self._motion else None
-        self._scheduler = self._motion and Scheduler(
-            config, self._pixels, self._motion, p.scheduler, p.regions
-        )
+        self._scheduler = None  # a new one scans for whatever the old filters left out
         self._detector = RegionDetector(
             self._filters, self._predictor, self._pixels.size, p.regions, p.tracker
         )
+
+    def _new_scheduler(self, picture: Picture) -> Scheduler:
+        p, has_regions = self._parameters, self._config.regions and self._takes_crops
+        size = picture.width, picture.height
+        return Scheduler(RegionPlanner(size, self._pixels, p.regions) if has_regions else None, p.scheduler)
 
     def _configure_refine(self, models: Mapping[str, Predictor]) -> None:
         steps = [(name, step, models[step.model]) for name, step in self._config.refine.items()]
@@ -183,7 +205,7 @@ class DetectionPipeline(Pipeline):
             or track.label not in filters.labels
             or filters.group_of(track.label) != track.label
             or filters.wrong_size(track.label, area(box))
-            or (filters.ignores(box) and filters.ignores(track.first_box))
+            or (filters.ignores(box) and filters.ignores(track.path[0]))
         )
 
     def _take_snapshots(
@@ -217,27 +239,6 @@ class DetectionPipeline(Pipeline):
         events, self._events = self._events, []
         return tuple(events)
 
-    def _plan(self, frame: Frame, interval: float) -> Plan:
-        """Find the motion, predict the tracks, and choose the model's inputs."""
-        motion, tracker, picture = self._motion, self._tracker, frame.picture
-        if not (motion and self._scheduler):
-            tracker.predict(frame.position, {})
-            return WHOLE_FRAME_PLAN
-        had_reference = motion.has_reference  # if not, `motion` was only just switched on
-        motion.update(picture)
-        changes = {
-            track: motion.share_changed(track.observed_box, with_clutter=not track.is_stationary)
-            for track in tracker.tracks
-        }
-        is_new_scene = motion.is_new_scene and had_reference
-        shake = (0.0, 0.0) if frame.shift else motion.shift
-        tracker.predict(frame.position, changes, new_scene=is_new_scene, shift=shake)
-        if motion.is_new_scene or not self._scheduler.has_scene:  # a reload makes a new scheduler
-            self._scheduler.begin_scene((picture.width, picture.height))
-        return self._scheduler.plan(
-            tracker.tracks, self._rules.pending(frame.position), self._budget(interval), frame.position
-        )
-
     def _budget(self, interval: float) -> int:
         """How many inferences a frame may have. A board that is already slow gets fewer."""
         limit, slow = self._config.max_inferences, self._parameters.scheduler.slow_frame_seconds
@@ -249,29 +250,27 @@ class DetectionPipeline(Pipeline):
         if not plan.mosaics:
             return Detections()
         found = self._detector.detect(frame.picture, plan.mosaics, self._tracker.tracks)
+        tracks, history = self._tracker.tracks, self._history
         for each in found.observations:
-            if self._motion and self._scheduler and each.is_confident and each.is_marginal:
-                # A crop can check a small object, and the model has passed over background before.
+            # A crop can check a small object, and the model has passed over background before.
+            if self._scheduler and each.is_marginal and each.detection.score < SURE_SCORE:
                 box = each.detection.box
-                if self._scheduler.can_magnify(box) or self._motion.is_background(box):
+                if (
+                    self._scheduler.can_magnify(box)
+                    or history.is_old(box)
+                    or (area(box) > 0.4 and self._motion and self._motion.share_foreground(box) < 0.3)
+                ):
                     each.doubt()
-        if history := self._history:  # or a track would stay on the furniture that its object had hidden
+        # Or a track would stay on the furniture that its object had hidden.
+        weak = [each for each in found.observations if not each.is_confident]
+        standing = (t for t in tracks if t.id and t.is_slow and not t.is_unchanged) if weak else ()
+        for track in filter(history.is_uncovered, standing):
             found.observations = [
                 each
                 for each in found.observations
-                if each.is_confident or not history.is_uncovered(each.detection.box)
+                if each.is_confident or not iou(each.detection.box, track.box)
             ]
         return found
-
-    def _consult_history(self, started: Sequence[Track], plan: Plan, now: float) -> dict[Track, Box]:
-        """Tell the tracker which standing objects have gone, and find where each new track came from."""
-        if not (history := self._history):
-            return {track: track.first_box for track in started}
-        history.record(self._tracker.tracks, plan.motion, now)
-        for track in self._tracker.tracks:
-            if track.id and track.misses and track.was_stationary:
-                self._tracker.mark_vacated(track, history.has_left(track))
-        return {track: history.origin(track) for track in started}
 
     def _result(self, frame: Frame, results: Sequence[Result]) -> Result | None:
         """The visible tracks, unless no model ran and none of them moved."""
@@ -284,7 +283,7 @@ class DetectionPipeline(Pipeline):
         others = [
             found
             for track in self._tracker.tracks
-            if track.is_observed
+            if track.is_detected
             for found in track.findings
             if found is not track.detection or track not in tracks
         ]
@@ -300,12 +299,21 @@ class DetectionPipeline(Pipeline):
         )
 
     def _describe(self, track: Track) -> Detection:
-        is_predicted = not track.is_observed
+        is_predicted = not track.is_detected
         # With `motion = false` a result is the model's own output, so its boxes aren't smoothed.
         box = track.box if is_predicted or self._config.motion else track.detection.box
-        zones, is_still = self._rules.zones_of(track), self._rules.is_stationary(track)
+        zones, is_still = self._rules.zones_of(track), bool(track.id) and track.is_stationary
         found = Detection(
-            track.label, track.class_id, track.score, box, track.id, zones, is_predicted, is_still
+            track.label, track.detection.class_id, track.score, box, track.id, zones, is_predicted, is_still
         )
         seen = track.detection
         return found.with_shapes_of(seen, seen.box, box if is_predicted else seen.box)
+
+
+def left_out(unmatched: Sequence[Observation]) -> list[Dropped]:
+    """The wanted detections that began no track, each with the key that kept it from doing so."""
+    return [
+        Dropped.of("ignore" if each.is_ignored else "min_score", each.detection)
+        for each in unmatched
+        if each.is_wanted and each.is_confident == each.is_ignored
+    ]

@@ -1,26 +1,41 @@
 """Which findings a camera wants: its groups, labels, thresholds, sizes and ignored places."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import cv2
 import numpy as np
 
-from edgesight.config.schema import ByLabel, CameraConfig
+from edgesight.config.schema import ALL_LABELS, ByLabel, CameraConfig
 from edgesight.geometry import Box, Point, centre, iou
-from edgesight.results import Detection
+from edgesight.models.labels import MOVING_LABELS, has_coco_names
+from edgesight.results import UNKNOWN, Detection
 
 SAME_OBJECT_IOU = 0.5  # between boxes under two labels of one group
 
 
 class LabelFilter:
-    """Holds the given labels in any letter case, or every label if given None."""
+    """Holds the given labels in any letter case, or every label if given None or "all"."""
 
-    def __init__(self, labels: Iterable[str] | None) -> None:
-        self._labels = None if labels is None else {label.casefold() for label in labels}
+    def __init__(self, labels: Collection[str] | None) -> None:
+        is_open = labels is None or ALL_LABELS in labels
+        self._labels = None if is_open else {label.casefold() for label in labels or ()}
 
     def __contains__(self, label: str) -> bool:
         return self._labels is None or label.casefold() in self._labels
+
+
+def tracked_labels(config: CameraConfig, model_labels: Collection[str]) -> set[str]:
+    """The labels that a camera can report, before any group takes them over.
+
+    With no `labels` and COCO's names, those are what moves, and whatever its other keys name.
+    """
+    named = {label for labels in (config.labels or (), *config.groups.values()) for label in labels}
+    if config.labels is not None or not has_coco_names(model_labels):
+        return {*model_labels, *named}
+    for tables in (config.zones, config.lines, config.refine):
+        named.update(label for table in tables.values() for label in table.labels or ())
+    return {*(label for label in model_labels if label.casefold() in MOVING_LABELS), *named, *config.groups}
 
 
 def anchor_point(box: Box, anchor: str) -> Point:
@@ -29,15 +44,24 @@ def anchor_point(box: Box, anchor: str) -> Point:
 
 
 class Filters:
-    """One camera's. `threshold` is its model's."""
+    """One camera's. `threshold` and `model_labels` are its model's."""
 
-    def __init__(self, config: CameraConfig, threshold: float) -> None:
-        self.labels = LabelFilter(config.labels)
+    def __init__(self, config: CameraConfig, threshold: float, model_labels: Collection[str] = ()) -> None:
+        self._knows_coco = has_coco_names(model_labels)
+        is_usual = config.labels is None and self._knows_coco
+        self.labels = LabelFilter(tracked_labels(config, model_labels) if is_usual else config.labels)
         self.min_score = ByLabel(config.min_score, threshold)
         self._min_area, self._max_area = ByLabel(config.min_area, 0.0), ByLabel(config.max_area, 1.0)
         self._groups = {label.casefold(): name for name, labels in config.groups.items() for label in labels}
         self._ignored = [np.array(polygon, np.float32) for polygon in config.ignore]
         self._anchor = config.anchor
+        is_named = UNKNOWN in tracked_labels(config, model_labels) and UNKNOWN not in model_labels
+        # What a thing that travels and is never named is tracked as, if the camera asks for that.
+        self.unknown = label if is_named and (label := self.group_of(UNKNOWN)) in self.labels else None
+
+    def can_move(self, label: str) -> bool:
+        """Whether something that travels may really be this. A car from above is often a "mouse"."""
+        return not self._knows_coco or label.casefold() in MOVING_LABELS or label in self._groups.values()
 
     def group_of(self, label: str) -> str:
         """The label that it is tracked and counted under."""

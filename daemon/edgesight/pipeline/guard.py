@@ -47,6 +47,10 @@ class GuardedPipeline(Pipeline):
     def is_idle(self) -> bool:
         return self._inner.is_idle
 
+    @property
+    def needs_more_frames(self) -> bool:
+        return bool(self._own and self._own.needs_more_frames)
+
     def is_unchanged(self, picture: Picture) -> bool:
         return self._inner.is_unchanged(picture)
 
@@ -87,6 +91,10 @@ class GuardedPipeline(Pipeline):
         if reason != "offline":  # a camera that comes back covered is still covered
             self._detector = self._new_detector()
         return self._inner.finish(reason)
+
+    def interrupt(self) -> Report:
+        self._problem = None
+        return self._own.interrupt() if self._own else Report()
 
     def close(self) -> None:
         self._inner.close()

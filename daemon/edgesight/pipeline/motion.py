@@ -1,8 +1,7 @@
-"""What has changed in a scene since a model last saw it."""
+"""Background subtraction: what stands out from a scene's background, and when each pixel last changed."""
 
 import functools
 import math
-from collections import deque
 from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -11,11 +10,12 @@ import cv2
 import numpy as np
 
 from edgesight.cameras.frame import Picture, cut
-from edgesight.geometry import WHOLE, Box, Point, Polygon, Size
+from edgesight.geometry import Box, Point, Polygon, Size
 from edgesight.tensors import Array
 
+PIXELS = 24_000  # of the small picture in which motion is found
 SAMPLE = np.s_[2::5, 2::5]  # enough pixels to estimate noise and exposure by
-JOIN = np.ones((5, 5), np.uint8)
+NEAR, JOIN = np.ones((3, 3), np.uint8), np.ones((5, 5), np.uint8)
 GRID = (12, 9)  # the cells by which a change is judged to be widespread
 CELL_CENTRES = (np.array(list(np.ndindex(GRID))) + 0.5) / GRID
 VARIANCE_FLOOR = 4.0  # keeps a blank picture from dividing by zero
@@ -23,220 +23,237 @@ VARIANCE_FLOOR = 4.0  # keeps a blank picture from dividing by zero
 
 @dataclass(frozen=True, kw_only=True)
 class MotionParameters:
-    """Levels are of brightness, from 0 to 255. Pixels are those of the small picture that is compared."""
+    """Levels are of brightness, from 0 to 255. Pixels are those of the small picture."""
 
-    pixels: int = 24_000
     threshold: float = 12  # levels, in good light at the default sensitivity
     min_blob: float = 10  # pixels, at the default sensitivity
-    sensitivity_range: float = 4  # the threshold at sensitivity 0, over that at 1
     good_light: float = 110  # levels; a darker scene has less contrast, so the threshold falls with it...
     min_light_share: float = 0.35  # ...to this share
-    noise_factor: float = 6.0  # times the median difference, so four standard deviations
-    max_noise_factor: float = 3.5  # times the threshold; more isn't noise
-    exposure_drift: float = 2.0  # levels; a larger median difference may be a change of exposure...
-    exposure_share: float = 0.05  # ...as may a change over this share of the frame
-    min_exposure_change: float = 1.5  # levels
+    deviations: float = 6.0  # times a pixel's median difference, as from noise or leaves, is no motion
+    background_seconds: float = 4.0  # the time constant of the background
+    deviation_seconds: float = 1.5  # that of the median differences
+    settle_seconds: float = 1.5  # what has stood for this long becomes background
+    exposure_share: float = 0.05  # of the frame; a wider change may be one of exposure
     max_exposure_gain: float = 2.5
-    max_exposure_offset: float = 48  # levels
-    same_scene_correlation: float = 0.5
-    clutter_share: float = 0.2  # of the grid's cells; specks in this many are weather or a shaking camera
-    clutter_radii: tuple[int, ...] = (2, 3, 4)  # pixels; a speck or a shift is within one of these
-    max_flow_scatter: float = 0.25  # pixels; with more, the picture didn't move as one
-    clutter_background_share: float = 0.02  # of a box; a moving object changes more, even less the clutter
-    background_share: float = 0.2  # an object that has arrived changes more of its box than this
+    same_scene_correlation: float = 0.5  # with the frame before
+    clutter_share: float = 0.3  # of the grid's cells; changes in this many may be weather or shaking
+    max_flow_scatter: float = 0.4  # pixels; with more, the picture didn't move as one
+
+
+def grey_levels(picture: Picture) -> Array:
+    """A small, smoothed copy. It is in floats, or a dusk's many corrections would add up rounding errors."""
+    zoom = min(math.sqrt(PIXELS / (picture.width * picture.height)), 1)
+    size = max(round(picture.width * zoom), 8), max(round(picture.height * zoom), 8)
+    return cv2.boxFilter(picture.luma(size), cv2.CV_32F, (3, 3))
 
 
 class MotionDetector:
-    """Compares frames with a reference that changes only where it is told to.
+    """Compares frames with a background that has a mean and a usual difference for each pixel.
 
-    So a slow change adds up, and a change that the model had no time for stays until it has. `current` is
-    the latest frame as a small grey picture, which is never written to.
+    It corrects for exposure and for a shaking camera. Its arrays are replaced and never written to, so a
+    copy is cheap and others may keep `current`, the latest frame's `grey_levels`.
     """
 
     def __init__(self, masks: Sequence[Polygon], sensitivity: float, parameters: MotionParameters) -> None:
         self.is_new_scene = False
-        self.shift: Point = (0.0, 0.0)  # of a shaking picture since the frame before, in fractions of it
+        self.shift: Point = (0.0, 0.0)  # of the scene since the frame before, in fractions of the picture
+        self.threshold = parameters.threshold  # in the latest frame's light
         self._parameters = parameters
         self._frame_size: Size | None = None
-        self._light = 1.0  # the share of the threshold that holds in the latest frame's light
-        self._changed: Array | None = None
-        self._solid: Array | None = None  # the same less any clutter
-        self.backgrounds: deque[Array] = deque(maxlen=2)
+        self._now = self._seconds = 0.0
+        self._foreground: Array | None = None
+        self._standing: Array | None = None
         self.configure(masks, sensitivity)
 
     def configure(self, masks: Sequence[Polygon], sensitivity: float) -> None:
-        """Change the settings, and keep the reference."""
+        """Change the settings, and keep the background."""
         p, self._masks = self._parameters, masks
-        scale: float = p.sensitivity_range ** (0.5 - sensitivity)
-        self._threshold, self._min_blob = p.threshold * scale, p.min_blob * scale**2
+        scale: float = 4 ** (0.5 - sensitivity)
+        self._full_threshold, self._min_blob = p.threshold * scale, p.min_blob * scale**2
         if self._frame_size:
-            self._fit(self._frame_size)
+            self._draw_masks()
 
     @property
-    def has_reference(self) -> bool:
+    def has_background(self) -> bool:
         """Whether it has seen a frame."""
         return self._frame_size is not None
 
-    def update(self, picture: Picture) -> None:
-        """Compare a new frame with the reference."""
-        p = self._parameters
+    def update(self, picture: Picture, now: float, knock: Point | None = None) -> None:
+        """Compare a new frame with the background. `knock` is a shift that is already known."""
+        p, current = self._parameters, grey_levels(picture)
+        self._seconds, self._now = now - self._now, now
+        light = min(max(cv2.mean(current)[0] / p.good_light, p.min_light_share), 1)
+        self.threshold, self.shift = self._full_threshold * light, (0.0, 0.0)
         self.is_new_scene = (picture.width, picture.height) != self._frame_size
         if self.is_new_scene:
-            self._fit((picture.width, picture.height))
-        # In floats, or the many small corrections of a dusk would add up their rounding errors.
-        current = cv2.boxFilter(picture.luma(self._size), cv2.CV_32F, (3, 3))
-        self.shift = (0.0, 0.0)
-        self._light = min(max(cv2.mean(current)[0] / p.good_light, p.min_light_share), 1)
-        if self.is_new_scene:
-            self.backgrounds.clear()
-            self._reference, self.current = current.copy(), current
-            self._changed = self._solid = np.ones(current.shape, np.uint8)
+            self._frame_size = picture.width, picture.height
+            self.current = self._background = self._held = current
+            self._deviation = self._difference = self._age = np.zeros_like(current)
+            self._foreground = self._standing = None
+            self._draw_masks()
             return
-        previous, self.current = self.current, current
-        self._changed = self._solid = self._compare()
-        if self._changed is not None and not self.is_new_scene:
-            self._solid = self._without_clutter(self._changed)
-            if self._solid is not self._changed and self._has_changed_all_over_since(previous):
-                self.shift = self._shift_since(previous)
+        self.is_new_scene = self._are_unrelated(self.current[SAMPLE].ravel(), current[SAMPLE].ravel())
+        self.current = current
+        if knock:
+            self._move(round(knock[0] * current.shape[1]), round(knock[1] * current.shape[0]))
+        foreground = self._compare()
+        if cv2.countNonZero(foreground) > p.exposure_share * foreground.size and self._correct_exposure():
+            foreground = self._compare()
+        if (is_cluttered := self._is_widespread(foreground)) and self._follow_shake():
+            foreground = self._compare()
+        changed = (cv2.absdiff(current, self._held) > self._limit).view(np.uint8)
+        if is_cluttered:
+            foreground = self._without_specks(foreground, self._background)
+            changed = self._without_specks(changed, self._held)
+        self._foreground = foreground if cv2.countNonZero(foreground) >= self._min_blob else None
+        self._age = self._age + self._seconds
+        if cv2.countNonZero(changed):
+            self._held = cv2.copyTo(current, changed, self._held.copy())
+            self._age[changed.view(bool)] = 0
 
     def preview(self, picture: Picture) -> "MotionDetector":
-        """A copy that has been updated with `picture`, to read from. This one stays as it is."""
+        """A copy that has been updated with a later picture, to read from. This one stays as it is."""
         other = copy(self)
-        other.backgrounds = self.backgrounds.copy()
-        other.update(picture)
+        other.update(picture, self._now + 0.01)
         return other
 
-    def share_changed(self, box: Box, *, with_clutter: bool = True) -> float:
-        """Masks don't apply: they stop searches for new objects, not the following of known ones.
+    def learn(self, moving: Iterable[Box]) -> None:
+        """Take the latest frame into the background, but for the boxes of `moving` things."""
+        p = self._parameters
+        seconds = min(self._seconds, 1.0)
+        rate, step = 1 - math.exp(-seconds / p.background_seconds), math.exp(seconds / p.deviation_seconds)
+        # Equal steps up and down lead to the median, which only constant traffic can raise.
+        steps = np.where(self._difference > self._deviation, np.float32(step), np.float32(1 / step))
+        deviation = np.maximum(self._deviation * steps, self.threshold / (2 * p.deviations))
+        background = cv2.addWeighted(self._background, 1 - rate, self.current, rate, 0)
+        foreground, standing = self._foreground, None
+        if foreground is not None:
+            # For how long each pixel has stood out, while no moving thing was on it.
+            standing = foreground * (
+                np.float32(self._seconds) + (0 if self._standing is None else self._standing)
+            )
+            for box in moving:
+                cut(deviation, box)[:], cut(standing, box)[:] = cut(self._deviation, box), 0
+            cv2.copyTo(self._background, foreground, background)
+            settled = (standing > p.settle_seconds).view(np.uint8)
+            cv2.copyTo(self.current, cv2.dilate(settled, NEAR), background)
+        self._background, self._deviation, self._standing = background, deviation, standing
 
-        Leaving out clutter also leaves out an object's first few pixels of movement.
-        """
-        if (changed := self._changed if with_clutter else self._solid) is None:
+    def absorb(self) -> None:
+        """Make the latest frame the background."""
+        self._background = self.current
+
+    def share_changed(self, box: Box, since: float) -> float:
+        """The share of its pixels that have changed after that position in the stream. Masks don't apply."""
+        ages = cut(self._age, box)
+        return int(np.count_nonzero(ages < self._now - since - 1e-3)) / ages.size
+
+    def share_foreground(self, box: Box) -> float:
+        """The share of its pixels that stand out from the background."""
+        if self._foreground is None:
             return 0.0
-        part = cut(changed, box)
+        part = cut(self._foreground, box)
         return cv2.countNonZero(part) / part.size
 
     def blobs(self, explained: Iterable[Box] = ()) -> list[Box]:
-        """The changed places outside the masks and the `explained` boxes, largest first."""
-        if self._solid is None:
+        """The foreground outside the masks and the `explained` boxes, largest first."""
+        if self._foreground is None:
             return []
-        changed = self._solid & self._unmasked
+        changed = self._foreground & self._unmasked
         for box in explained:
             cut(changed, box)[:] = 0
         if cv2.countNonZero(changed) < self._min_blob:
             return []
-        outlines, _ = cv2.findContours(cv2.dilate(changed, JOIN), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-        width, height = self._size
+        joined = cv2.morphologyEx(changed, cv2.MORPH_CLOSE, JOIN)
+        outlines, _ = cv2.findContours(joined, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        height, width = changed.shape
         found = []
         for x, y, w, h in map(cv2.boundingRect, outlines):
-            if (pixels := cv2.countNonZero(changed[y : y + h, x : x + w])) >= self._min_blob:
+            if w * h >= self._min_blob <= (pixels := cv2.countNonZero(changed[y : y + h, x : x + w])):
                 found.append((pixels, (x / width, y / height, (x + w) / width, (y + h) / height)))
         return [box for _, box in sorted(found, reverse=True)]
 
-    def update_reference(self, window: Box = WHOLE) -> None:
-        """The model has seen `window`, so it no longer counts as changed."""
-        cut(self._reference, window)[:] = cut(self.current, window)
-
-    def save_background(self) -> None:
-        """Keep the latest frame, for `is_background`."""
-        self.backgrounds.append(self.current)
-
-    def is_background(self, box: Box) -> bool:
-        """True if it looks as it did at the last `save_background` but one, or only clutter changes it."""
-        if self._solid is not self._changed:
-            return self.share_changed(box, with_clutter=False) < self._parameters.clutter_background_share
-        return len(self.backgrounds) == 2 and self.looks_like(self.backgrounds[0], box)
-
-    def looks_like(self, other: Array, box: Box) -> bool:
-        """Whether `box` is much as it was in `other`, an earlier value of `current`."""
-        return bool(self.differs_from(other, box).mean() < self._parameters.background_share)
-
-    def differs_from(self, other: Array, box: Box) -> Array:
-        """The same for each pixel: true where it isn't."""
-        return cv2.absdiff(cut(self.current, box), cut(other, box)) > self._threshold_in_this_light()
-
-    def _fit(self, frame_size: Size) -> None:
-        self._frame_size = frame_size
-        zoom = min(math.sqrt(self._parameters.pixels / math.prod(frame_size)), 1)
-        width, height = self._size = max(round(frame_size[0] * zoom), 8), max(round(frame_size[1] * zoom), 8)
-        masked = np.zeros((height, width), np.uint8)
+    def _draw_masks(self) -> None:
+        masked = np.zeros(self.current.shape, np.uint8)
         for polygon in self._masks:
-            cv2.fillPoly(masked, [(np.array(polygon) * self._size).round().astype(np.int32)], (255,))
-        # The blur spreads a change by one pixel.
-        self._unmasked = cv2.bitwise_not(cv2.dilate(masked, JOIN[1:-1, 1:-1]))
+            corners = (np.array(polygon) * masked.shape[::-1]).round().astype(np.int32)
+            cv2.fillPoly(masked, [corners], (255,))
+        self._unmasked = cv2.bitwise_not(cv2.dilate(masked, NEAR))  # the smoothing spreads a change
 
-    def _threshold_in_this_light(self) -> float:
-        return self._threshold * self._light
+    def _are_unrelated(self, before: Array, after: Array) -> bool:
+        """Whether most levels have changed, and no change of exposure explains that."""
+        p = self._parameters
+        if np.count_nonzero(np.abs(after - before) > p.threshold) <= after.size / 2:
+            return False
+        gain, offset = _fit_exposure(before, after)
+        is_exposure = np.median(np.abs(gain * before + offset - after)) < p.threshold / 4
+        is_plausible = 1 / p.max_exposure_gain < gain < p.max_exposure_gain
+        return _correlation(before, after) < p.same_scene_correlation and not (is_exposure and is_plausible)
 
-    def _compare(self) -> Array | None:
-        p, threshold = self._parameters, self._threshold_in_this_light()
-        changed, median = self._difference(threshold)
-        if median > p.exposure_drift or cv2.countNonZero(changed) > p.exposure_share * changed.size:
-            before, now = self._reference[SAMPLE], self.current[SAMPLE]
-            reference, may_be_new = self._reference, median > p.threshold
-            if exposure := _fit_exposure(before, now, p):
-                gain, offset = exposure
-                self._reference = (reference * gain + offset).clip(0, 255)
-                changed, median = self._difference(threshold)
-            # One bright object can decide the correlation of a plain scene, so exposure is tried first.
-            if (
-                may_be_new
-                and median > p.threshold / 2
-                and _correlation(before, now) < p.same_scene_correlation
-            ):
-                self.is_new_scene, self._reference = True, reference
-                changed, _ = self._difference(threshold)
-        return changed if cv2.countNonZero(changed) >= self._min_blob else None
+    def _compare(self) -> Array:
+        """The pixels that differ by more than the threshold, the frame's noise and their usual difference."""
+        p, self._difference = self._parameters, cv2.absdiff(self.current, self._background)
+        sample = self._difference[SAMPLE].flatten()
+        sample.partition(sample.size // 2)
+        noise = min(p.deviations * float(sample[sample.size // 2]), 3 * p.threshold)
+        self._limit = np.maximum(self._deviation * p.deviations, max(self.threshold, noise))
+        return (self._difference > self._limit).view(np.uint8)
 
-    def _without_clutter(self, changed: Array) -> Array:
-        """`changed` itself, unless specks are all over it. Then only the changes that are wider than they.
-
-        A pixel's change is clutter if either picture has the other's level nearby. That is so of a flake or
-        a streak in one of them, and of an edge that has shifted.
-        """
-        p, threshold, solid = self._parameters, self._threshold_in_this_light(), changed
-        for radius in p.clutter_radii:
-            if _spread(solid) < p.clutter_share:
-                break
-            near = np.ones((2 * radius + 1,) * 2, np.uint8)
-            gaps = _beyond(self.current, self._reference, near), _beyond(self._reference, self.current, near)
-            cores = (cv2.min(*gaps) > threshold).view(np.uint8)
-            if _spread(solid & cv2.bitwise_not(cv2.dilate(cores, near, iterations=3))) < p.clutter_share / 2:
-                break
-            solid = changed & cores
-        return changed if solid is changed else changed & cv2.dilate(solid, JOIN[1:-1, 1:-1])
-
-    def _has_changed_all_over_since(self, previous: Array) -> bool:
-        """Specks also pile up against an old reference, and then there is no shift to look for."""
-        changed = cv2.absdiff(self.current, previous) > self._threshold_in_this_light()
-        return _spread(changed.view(np.uint8)) >= self._parameters.clutter_share
-
-    def _shift_since(self, previous: Array) -> Point:
-        """The median flow at the grid's cells, most of which show the background."""
-        cells = CELL_CENTRES * self._size
-        points, pictures = (
-            cells.astype(np.float32),
-            (previous.astype(np.uint8), self.current.astype(np.uint8)),
+    def _correct_exposure(self) -> bool:
+        """Apply the gain and offset that most pixels have undergone, if that is plausible."""
+        gain, offset = _fit_exposure(self._background[SAMPLE].ravel(), self.current[SAMPLE].ravel())
+        limit = self._parameters.max_exposure_gain
+        if not 1 / limit < gain < limit or abs(offset) > 4 * self._parameters.threshold:
+            return False
+        self._background, self._held = (
+            (levels * gain + offset).clip(0, 255) for levels in (self._background, self._held)
         )
+        return True
+
+    def _is_widespread(self, changed: Array) -> bool:
+        return _spread(changed) >= self._parameters.clutter_share
+
+    def _follow_shake(self) -> bool:
+        """Move the background by the median flow at the grid's cells, if they agree on one."""
+        points = (CELL_CENTRES * self.current.shape[::-1]).astype(np.float32)
+        pictures = self._background.astype(np.uint8), self.current.astype(np.uint8)
         moved, is_found, _ = cv2.calcOpticalFlowPyrLK(
-            *pictures, points, points.copy(), winSize=(11, 11), maxLevel=1
+            *pictures, points, points.copy(), winSize=(11, 11), maxLevel=2
         )
         flows = (moved - points)[is_found.ravel() > 0]
-        if len(flows) < len(points) / 2:
-            return 0.0, 0.0
+        if len(flows) < len(points) / 3:
+            return False
         median = np.median(flows, axis=0)
         if np.median(np.abs(flows - median)) > self._parameters.max_flow_scatter:
-            return 0.0, 0.0
-        return float(median[0]) / self._size[0], float(median[1]) / self._size[1]
+            return False
+        return self._move(round(float(median[0])), round(float(median[1])))
 
-    def _difference(self, threshold: float) -> tuple[Array, float]:
-        """The pixels that differ by more than `threshold` and more than noise, and the median difference."""
-        p, difference = self._parameters, cv2.absdiff(self.current, self._reference)
-        sample = difference[SAMPLE].flatten()
-        sample.partition(sample.size // 2)
-        median = float(sample[sample.size // 2])
-        noise = min(p.noise_factor * median, p.max_noise_factor * p.threshold)
-        return (difference > max(threshold, noise)).view(np.uint8), median
+    def _move(self, x: int, y: int) -> bool:
+        """By whole pixels, so that nothing is blurred. What comes into the picture is taken as it is."""
+        if not (x or y):
+            return False
+        height, width = self.current.shape
+        move = np.array([[1, 0, x], [0, 1, y]], np.float32)
+        self._background, self._held, self._deviation, self._age = (
+            cv2.warpAffine(old, move, (width, height), new.copy(), cv2.INTER_NEAREST, cv2.BORDER_TRANSPARENT)
+            for old, new in (
+                (self._background, self.current),
+                (self._held, self.current),
+                (self._deviation, self._deviation),
+                (self._age, self._age),
+            )
+        )
+        self.shift = self.shift[0] + x / width, self.shift[1] + y / height
+        return True
+
+    def _without_specks(self, changed: Array, before: Array) -> Array:
+        """Leave out each change for which either picture has the other's level nearby.
+
+        That is so of a flake or a streak in one of them, and of an edge that has shifted a little.
+        """
+        gaps = _beyond(self.current, before), _beyond(before, self.current)
+        cores: Array = (cv2.min(*gaps) > self.threshold).view(np.uint8) & changed
+        return cv2.bitwise_and(changed, cv2.dilate(cores, JOIN))
 
 
 def _spread(changed: Array) -> float:
@@ -257,9 +274,9 @@ def _cell_corners(height: int, width: int) -> Array:
     return corners
 
 
-def _beyond(levels: Array, other: Array, near: Array) -> Array:
+def _beyond(levels: Array, other: Array) -> Array:
     """How far each level lies outside the range of those near it in `other`."""
-    return cv2.max(levels - cv2.dilate(other, near), cv2.erode(other, near) - levels)
+    return cv2.max(levels - cv2.dilate(other, JOIN), cv2.erode(other, JOIN) - levels)
 
 
 def _correlation(before: Array, now: Array) -> float:
@@ -268,9 +285,8 @@ def _correlation(before: Array, now: Array) -> float:
     return float(((a * b).mean() + floor) / np.sqrt(((a * a).mean() + floor) * ((b * b).mean() + floor)))
 
 
-def _fit_exposure(before: Array, now: Array, p: MotionParameters) -> tuple[float, float] | None:
-    """The gain and offset that most pixels have undergone, or None if that is slight or implausible."""
-    x, y = before.ravel(), now.ravel()
+def _fit_exposure(x: Array, y: Array) -> tuple[float, float]:
+    """The gain and offset that take most of the levels `x` to `y`."""
     middle, most = x.size // 2, x.size * 3 // 4
     gain, offset = float(np.partition((y + 1) / (x + 1), middle)[middle]), 0.0
     for _ in range(2):  # each fit leaves out the pixels that suit it least, which are those of moving things
@@ -280,8 +296,4 @@ def _fit_exposure(before: Array, now: Array, p: MotionParameters) -> tuple[float
         xs -= mean_x
         gain = (float(xs @ ys) / most + VARIANCE_FLOOR) / (float(xs @ xs) / most + VARIANCE_FLOOR)
         offset = mean_y - gain * mean_x
-    change = max(abs((gain - 1) * level + offset) for level in (mean_x / 2, mean_x * 1.5))
-    is_plausible = (
-        1 / p.max_exposure_gain < gain < p.max_exposure_gain and abs(offset) < p.max_exposure_offset
-    )
-    return (gain, offset) if is_plausible and change >= p.min_exposure_change else None
+    return gain, offset

@@ -47,6 +47,8 @@ class Pipeline(ABC):
     ) -> None:
         self.stage_seconds = dict.fromkeys(stages, 0.0)
         self._predictor, self._parameters = predictor, parameters
+        model = predictor.model
+        self._model_labels = tuple(model.labels.values()) if model and model.task == "detection" else ()
         self._take_config(config)
         self._motion: MotionDetector | None = None
         self._refiners: Mapping[str, Refiner] = {}
@@ -64,6 +66,10 @@ class Pipeline(ABC):
     def finish(self, reason: EndReason) -> Report:
         """End every track and zero the counts. The next frame starts a new scene."""
 
+    def interrupt(self) -> Report:
+        """The camera has dropped out, perhaps briefly. End what can't be followed across the gap."""
+        return self.finish("offline")
+
     @property
     @abstractmethod
     def is_idle(self) -> bool:
@@ -72,6 +78,11 @@ class Pipeline(ABC):
     @abstractmethod
     def is_unchanged(self, picture: Picture) -> bool:
         """Whether a later picture shows nothing that would be looked at. It changes nothing itself."""
+
+    @property
+    def needs_more_frames(self) -> bool:
+        """Something moves too fast to be followed at the usual rate."""
+        return False
 
     @property
     def labels(self) -> dict[str, str]:
@@ -89,7 +100,10 @@ class Pipeline(ABC):
             refiner.close()
 
     def _take_config(self, config: CameraConfig) -> None:
-        self._config, self._filters = config, Filters(config, self._predictor.settings.threshold)
+        self._config, self._filters = (
+            config,
+            Filters(config, self._predictor.settings.threshold, self._model_labels),
+        )
 
     def _configure_motion(self) -> None:
         masks, sensitivity = self._config.motion_masks, self._config.motion_sensitivity

@@ -284,21 +284,22 @@ class RegionDetector:
                 ):
                     found.cut_boxes.append(WHOLE)
 
-        observe = partial(
-            Observation,
-            parameters=self.tracker_parameters,
-            aspect=picture.width / picture.height,
-        )
         for (detection, window, _), pixels in _deduplicate(candidates, tracks, p):
             is_wanted, threshold = detection.label in labels, thresholds[detection.label]
             if key := filters.wrong_size(detection.label, geometry.area(detection.box)):
                 found.dropped += [Dropped.of(key, detection)] * (is_wanted and detection.score >= threshold)
                 continue
-            appearance, in_crop = partial(_appearance, pixels), window != WHOLE
-            found.observations.append(
-                observe(detection, threshold, appearance=appearance, in_crop=in_crop, wanted=is_wanted)
+            observation = Observation(
+                detection,
+                threshold,
+                self.tracker_parameters,
+                appearance=partial(_appearance, pixels),
+                in_crop=window != WHOLE,
+                wanted=is_wanted,
+                can_move=filters.can_move(detection.label),
             )
-            found.observations[-1].is_ignored = filters.ignores(detection.box)
+            observation.is_ignored = filters.ignores(detection.box)
+            found.observations.append(observation)
         return found
 
 
@@ -315,7 +316,7 @@ def _deduplicate(
         if any(geometry.iou(found.box, rival) > p.duplicate_iou for rival in rivals):
             continue
         # A crop that shows only some of an object can pass off that part as another.
-        known = (track.box for track in tracks if track.label == found.label and not track.misses)
+        known = (track.box for track in tracks if track.label == found.label and not track.is_blind)
         if window == WHOLE or not any(
             share_inside(found.box, whole) > p.part_share > share_inside(whole, window)
             for whole in (*rivals, *known)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,11 +13,11 @@ from edgesight.cameras.frame import Frame
 from edgesight.config.schema import CameraConfig, LineConfig, ZoneConfig
 from edgesight.geometry import Box, Point, clip_box, moved
 from edgesight.pipeline.filters import LabelFilter, anchor_point
-from edgesight.pipeline.stays import OpeningScene, StayParameters, Stillness
 from edgesight.results import Direction, EndReason, Event, EventType, Place
 from edgesight.tracking.track import Track
 
 ROUNDING = 1e-6
+LEAVE_MARGINS, LEAVE_SECONDS = 6, 2.0  # either ends a visit; with less, a walk along a zone's edge is many
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +29,6 @@ class RuleParameters:
     max_margin: float = 0.025
     slow_frame_seconds: float = 1.5  # with frames this far apart, one observation settles a change
     class_hold_seconds: float = 1.0  # that another label must lead before it takes over
-    stays: StayParameters = field(default_factory=StayParameters)
 
 
 class Anchor(NamedTuple):
@@ -48,21 +47,27 @@ def anchor_of(box: Box, p: RuleParameters, frame_interval: float = 0.0, kind: st
 
 
 class ZoneState:
-    """One track and one zone. It enters at the edge, but leaves only beyond the anchor's margin."""
+    """One track and one zone. It enters at the edge, but leaves only well clear of it, or after a while."""
 
     def __init__(self, zone: ZoneConfig, anchor: Anchor, was_inside: bool = False) -> None:
         self._polygon = np.array(zone.polygon, np.float32)
         self.is_inside = self._depth(anchor) >= -(anchor.margin if was_inside else ROUNDING)
-        self.is_pending = False  # one observation has said otherwise
+        self.differs_since: float | None = None  # observations have said otherwise since then
+        self.is_pending = False  # only one has
 
-    def update(self, anchor: Anchor) -> bool:
+    def update(self, anchor: Anchor, now: float) -> bool:
         """True if the track has just entered or left."""
-        inside = self._depth(anchor) >= -(anchor.margin if self.is_inside else ROUNDING)
-        differs = inside != self.is_inside
-        changed = differs and (self.is_pending or anchor.is_decisive)
-        self.is_inside ^= changed
-        self.is_pending = differs and not changed
-        return changed
+        depth = self._depth(anchor)
+        if (depth >= -(anchor.margin if self.is_inside else ROUNDING)) == self.is_inside:
+            self.differs_since, self.is_pending = None, False
+            return False
+        self.is_pending = self.differs_since is None and not anchor.is_decisive
+        since = self.differs_since = now if self.differs_since is None else self.differs_since
+        is_near = self.is_inside and depth > -LEAVE_MARGINS * anchor.margin and now - since < LEAVE_SECONDS
+        if self.is_pending or is_near:
+            return False
+        self.is_inside, self.differs_since = not self.is_inside, None
+        return True
 
     def _depth(self, anchor: Anchor) -> float:
         return cv2.pointPolygonTest(self._polygon, anchor.point, measureDist=True)
@@ -78,8 +83,8 @@ class LineState:
         self._went_through = False  # between the ends, when it last changed sides
         self.is_pending = False  # one observation was clear on the other side
 
-    def update(self, anchor: Anchor) -> Direction | None:
-        """The direction, if the track has just crossed."""
+    def update(self, anchor: Anchor, velocity: Point = (0.0, 0.0)) -> Direction | None:
+        """The direction, if the track has just crossed. A box that jumps back against its course hasn't."""
         along, across = self._locate(anchor.point)
         if (across > 0) != (self._across > 0):
             meeting = self._along + (along - self._along) * self._across / (self._across - across)
@@ -87,6 +92,8 @@ class LineState:
         self._along, self._across = along, across
 
         is_over = (across > 0) != self._is_right and abs(across) > anchor.margin
+        ahead = self._locate((anchor.point[0] + velocity[0], anchor.point[1] + velocity[1]))[1]
+        is_over &= (ahead - across) * across >= 0
         if not (is_over and (self.is_pending or anchor.is_decisive)):
             self.is_pending = is_over
             return None
@@ -120,7 +127,7 @@ class _Visit:
 class _Standing:
     """Where one confirmed track stands with the rules."""
 
-    stillness: Stillness
+    is_stationary: bool
     offset: Point = (0.0, 0.0)  # that takes it back to where it would be if the camera hadn't been knocked
     zones: dict[str, ZoneState] = field(default_factory=dict)
     lines: dict[str, LineState] = field(default_factory=dict)
@@ -135,7 +142,6 @@ class Rules:
         self.has_changed = False  # since `counts` was last called
         self._parameters = parameters
         self._states: dict[Track, _Standing] = {}
-        self._opening: OpeningScene | None = None
         self.configure(config, None)
 
     @property
@@ -147,14 +153,9 @@ class Rules:
     def is_idle(self) -> bool:
         """Every track stands still, no zone or line is in doubt, and no dwell is running."""
         return not self.pending(math.inf) and all(
-            state.stillness.is_stationary
-            and not any(self._dwells(*v, math.inf) for v in state.visits.items())
+            state.is_stationary and not any(self._dwells(*v, math.inf) for v in state.visits.items())
             for state in self._states.values()
         )
-
-    def begin_scene(self, frame: Frame) -> None:
-        """What is in this frame didn't arrive."""
-        self._opening = OpeningScene(frame, self._parameters.stays)
 
     def configure(self, config: CameraConfig, frame: Frame | None) -> list[Event]:
         """Change the zones and lines. A track enters or leaves only a zone that moved onto or off it."""
@@ -182,18 +183,14 @@ class Rules:
         return events
 
     def update(
-        self, frame: Frame, interval: float, started: Mapping[Track, Box], tracks: Sequence[Track]
+        self, frame: Frame, interval: float, started: Sequence[Track], tracks: Sequence[Track]
     ) -> list[Event]:
-        """Call on every frame. Only an observed box enters or crosses; a predicted one never does.
-
-        `started` has where each new track came from, since it may have crossed before it was confirmed.
-        """
-        events = [event for track, origin in started.items() for event in self._start(track, origin, frame)]
+        """Call on every frame. Only an observed box enters or crosses; a predicted one never does."""
+        events = [event for track in started for event in self._start(track, frame)]
         for track in tracks:
             if state := self._states.get(track):
-                was_stationary = state.stillness.is_stationary
-                state.stillness.update(track)
-                self.has_changed |= state.stillness.is_stationary != was_stationary
+                self.has_changed |= state.is_stationary != track.is_stationary
+                state.is_stationary = track.is_stationary
                 if track.is_observed and (state.zones or state.lines):
                     anchor = self._anchor(moved(track.observed_box, state.offset), interval)
                     events += self._observe(track, frame, anchor)
@@ -204,7 +201,6 @@ class Rules:
         """A knock has moved the scene. For the tracks that are in it, the zones and lines move along."""
         for state in self._states.values():
             state.offset = state.offset[0] - shift[0], state.offset[1] - shift[1]
-            state.stillness.move(shift)
 
     def note_answers(self, events: Sequence[Event]) -> None:
         """A second model's labels, to be repeated on `end`."""
@@ -219,7 +215,11 @@ class Rules:
         for track in ended:
             state = self._states[track]
             for name, line in state.lines.items() if reason == "gone" else ():
-                if line.is_pending and (direction := line.settle()):  # it left before a second observation
+                anchor = self._anchor(moved(track.destination, state.offset))._replace(is_decisive=True)
+                # No further observation can come.
+                if (line.is_pending or track.is_leaving) and (
+                    direction := line.update(anchor, _course(track))
+                ):
                     events.append(self._cross(track, frame, name, direction))
             events += [self._leave(track, frame, zone, reason) for zone in self.zones_of(track)]
             details: dict[str, Any] = {"reason": reason, "duration": track.present_at - track.created_at}
@@ -235,16 +235,15 @@ class Rules:
         zones = self._states[track].zones if track.id else {}
         return tuple(name for name, zone in zones.items() if zone.is_inside)
 
-    def is_stationary(self, track: Track) -> bool:
-        """Whether it is confirmed, and stands still."""
-        return bool(track.id) and self._states[track].stillness.is_stationary
-
     def pending(self, now: float) -> list[Track]:
         """The tracks for which one more observation would settle an event at a zone or a line."""
         return [
             track
             for track, state in (self._states.items() if self._zones or self._lines else ())
-            if any(zone.is_pending for zone in state.zones.values())
+            if any(
+                zone.is_pending or now - (zone.differs_since or now) >= LEAVE_SECONDS
+                for zone in state.zones.values()
+            )
             or any(line.is_pending for line in state.lines.values())
             or (
                 not (track.misses or track.is_unchanged)
@@ -258,22 +257,22 @@ class Rules:
         for track, state in self._states.items():
             places = [Place(zone, track.label) for zone in (None, *self.zones_of(track))]
             counts.update(places)
-            moving.update(() if state.stillness.is_stationary else places)
+            moving.update(() if state.is_stationary else places)
         return counts, moving
 
     def _anchor(self, box: Box, interval: float = 0.0) -> Anchor:
         return anchor_of(box, self._parameters, interval, self._config.anchor)
 
-    def _start(self, track: Track, origin: Box, frame: Frame) -> list[Event]:
-        arrived = not (self._opening and self._opening.holds(track, frame))
-        self._states[track] = state = _Standing(Stillness(track, self._parameters.stays, arrived=arrived))
-        self._place(track, origin)
-        first = self._anchor(track.first_box)
+    def _start(self, track: Track, frame: Frame) -> list[Event]:
+        """Its lines go by where it came from, since it may have crossed before it was confirmed."""
+        self._states[track] = state = _Standing(track.is_stationary)
+        self._place(track, track.origin)
+        first = self._anchor(track.origin)
         for name in self.zones_of(track):
             began_inside = ZoneState(self._config.zones[name], first).is_inside
             state.visits[name] = _Visit(track.created_at if began_inside else frame.position, frame.position)
         entries = [event_of("enter", track, frame, zone=zone) for zone in state.visits]
-        return [event_of("start", track, frame, arrived=arrived), *entries]
+        return [event_of("start", track, frame), *entries]
 
     def _place(self, track: Track, origin: Box, inside: Collection[str] = ()) -> None:
         state, label = self._states[track], track.label
@@ -289,7 +288,7 @@ class Rules:
     def _observe(self, track: Track, frame: Frame, anchor: Anchor) -> Iterator[Event]:
         state = self._states[track]
         for name, zone in state.zones.items():
-            has_changed = zone.update(anchor)
+            has_changed = zone.update(anchor, frame.position)
             if zone.is_inside or zone.is_pending:
                 if name not in state.visits:
                     state.visits[name] = _Visit(frame.position, frame.position)
@@ -299,14 +298,15 @@ class Rules:
                 yield self._leave(track, frame, name, "moved")
             else:
                 state.visits.pop(name, None)
-        for name, line in state.lines.items():
-            if direction := line.update(anchor):
+        velocity = (0.0, 0.0) if anchor.is_decisive else _course(track)
+        for name, line in () if track.is_stationary else state.lines.items():  # such a box only wavers
+            if direction := line.update(anchor, velocity):
                 yield self._cross(track, frame, name, direction)
 
     def _follow_visits(self, track: Track, frame: Frame) -> Iterator[Event]:
         state = self._states[track]
         for name, visit in state.visits.items():
-            if state.zones[name].is_inside and not state.zones[name].is_pending:
+            if state.zones[name].is_inside and state.zones[name].differs_since is None:
                 visit.latest = track.present_at
                 if self._dwells(name, visit, visit.latest):
                     visit.has_dwelt = True
@@ -346,9 +346,17 @@ class SteadyClass:
         return label
 
 
+def _course(track: Track) -> Point:
+    """In fractions of the frame a second, or nothing for one that is too slow to have a course."""
+    (x, y), (width, height) = track.kalman.velocity, track.kalman.size
+    return (0.0, 0.0) if track.is_slow else (x * width, y * height)
+
+
 def event_of(kind: EventType, track: Track, frame: Frame, **details: Any) -> Event:
     """An event about a confirmed track, with its latest observed box."""
     assert track.id
+    if kind in ("start", "enter", "dwell"):
+        details["arrived"] = track.arrived
     return Event(
         type=kind,
         time=frame.time,

@@ -4,9 +4,9 @@ import time
 
 from edgesight.cameras.frame import Frame
 from edgesight.geometry import WHOLE
-from edgesight.pipeline.detection import FILE_REFINE_TIMEOUT, DetectionPipeline
+from edgesight.pipeline.detection import FILE_REFINE_TIMEOUT, DetectionPipeline, left_out
 from edgesight.pipeline.scheduler import WHOLE_FRAME_PLAN
-from edgesight.results import Dropped, Report
+from edgesight.results import Report
 
 
 class StillsPipeline(DetectionPipeline):
@@ -17,8 +17,8 @@ class StillsPipeline(DetectionPipeline):
         found = self._detect(frame, WHOLE_FRAME_PLAN)
         self._end_stage("inference")
 
-        tracks = self._tracker.confirm_at_once(found.observations, frame.position)
-        self._events += self._rules.update(frame, 0.0, {track: track.first_box for track in tracks}, tracks)
+        tracks = self._tracker.confirm_all(found.observations, frame.position)
+        self._events += self._rules.update(frame, 0.0, tracks, tracks)
         result = self._result(frame, found.results)
         snapshots = self._take_snapshots(frame, tracks, [])
         for track in tracks:  # in turn, so that a crowd can't overflow the second model's queue
@@ -27,7 +27,6 @@ class StillsPipeline(DetectionPipeline):
             self._end(frame, [track], "gone", FILE_REFINE_TIMEOUT)
         self._reset()
         self._end_stage("tracking")
-        wanted = [each for each in found.observations if each.is_wanted]
         return Report(
             frame=frame.index,
             position=frame.position,
@@ -35,14 +34,6 @@ class StillsPipeline(DetectionPipeline):
             snapshots=tuple(snapshots),
             inferences=len(found.results),
             regions=(WHOLE,),
-            dropped=(
-                *found.dropped,
-                *(
-                    Dropped.of("min_score", o.detection)
-                    for o in wanted
-                    if not (o.is_confident or o.is_ignored)
-                ),
-                *(Dropped.of("ignore", o.detection) for o in wanted if o.is_confident and o.is_ignored),
-            ),
+            dropped=(*found.dropped, *left_out(found.observations)),
             events=self._take_events(),
         )

@@ -37,8 +37,9 @@ class WholeFramePipeline(Pipeline):
             self._reset()
         blobs: tuple[Box, ...] = ()
         if self._motion:
-            self._motion.update(frame.picture)
-            blobs = tuple(box for box in self._motion.blobs() if not self._backoff.ignores(box, now))
+            self._motion.update(frame.picture, now)
+            found = [WHOLE] if self._motion.is_new_scene else self._motion.blobs()
+            blobs = tuple(box for box in found if not self._backoff.ignores(box, now))
         if not all(map(self._backoff.is_flicker, blobs)):
             self._moved_at = now
         self._now = now
@@ -52,7 +53,7 @@ class WholeFramePipeline(Pipeline):
         result, dropped = self._filter(self._predictor.predict(frame.picture, threshold=threshold))
         self._end_stage("inference")
         if self._motion:
-            self._motion.update_reference()
+            self._motion.absorb()
         self._scan.record([WHOLE_FRAME], now)
         # Only its size can mark a change as a clock or a leaf; and in a pose, a hand is that small.
         if all(area(box) < self._parameters.scheduler.tiny_share for box in blobs) and not result.poses:
@@ -78,12 +79,11 @@ class WholeFramePipeline(Pipeline):
     @property
     def is_idle(self) -> bool:
         is_quiet = self._now - self._moved_at >= self._parameters.scheduler.quiet_seconds
-        return bool(self._motion and self._motion.has_reference and is_quiet and self._steady.rival is None)
+        return bool(self._motion and self._motion.has_background and is_quiet and self._steady.rival is None)
 
     def is_unchanged(self, picture: Picture) -> bool:
-        return bool(
-            self._motion and all(map(self._backoff.is_flicker, self._motion.preview(picture).blobs()))
-        )
+        motion = self._motion and self._motion.preview(picture)
+        return bool(motion and not motion.is_new_scene and all(map(self._backoff.is_flicker, motion.blobs())))
 
     def _reset(self) -> None:
         self._now, self._moved_at = 0.0, -math.inf

@@ -17,6 +17,7 @@ from edgesight.config.schema import CameraConfig, Config
 from edgesight.errors import EdgesightError, Unavailable
 from edgesight.inference.predictor import Predictor
 from edgesight.mqtt.publisher import Publisher
+from edgesight.pipeline.filters import tracked_labels
 from edgesight.pipeline.pipeline import Pipeline, make_pipeline, with_origin
 from edgesight.redaction import redact
 from edgesight.results import EndReason, Report
@@ -30,6 +31,7 @@ Observer = Callable[[str, Frame | None, Report], None]
 POLL_SECONDS = 0.2
 BROKER_GRACE_SECONDS = 5.0
 ANALYSIS_TIMEOUT = 5.0  # without an analysed frame for this long, nobody can still be said to be in view
+GAP_SECONDS = 15.0  # without its source, for which a camera keeps the tracks that stand still
 SETTLE_SECONDS = 2.0  # after a gap, for what was in view before it to be found again
 SLOW_FRAME_SECONDS = 15.0  # beyond its inferences; replacing a hung worker takes a third of this
 FAULT_SECONDS = 60.0  # for which a frame that raised an exception stays a problem
@@ -74,6 +76,7 @@ class CameraLoop:
         self._is_analysing = self._said_online = False
         self._is_occupied = False  # by the latest counts of a frame
         self._settled_at: float | None = None  # a position, from the first frame after a gap
+        self._gap_ends = math.inf  # while its standing tracks are kept
         self._status_lock = threading.Lock()
         self._source_problem: str | None = None
         self._fault, self._fault_at = "", -math.inf  # the latest exception from the pipeline
@@ -169,6 +172,11 @@ class CameraLoop:
         return bool(
             is_working and self._pipeline and self._pipeline.is_idle and not self._is_watched(self._name)
         )
+
+    @property
+    def needs_more_frames(self) -> bool:
+        """For its reader: something moves too fast to be followed at the usual rate."""
+        return bool(self._pipeline and self._pipeline.needs_more_frames)
 
     def is_unchanged(self, picture: Picture) -> bool:
         """For its reader: whether a key frame shows nothing that would be looked at."""
@@ -270,7 +278,9 @@ class CameraLoop:
 
     def _announce_model(self) -> None:
         if self._in_force.has_own_model and (model := self._predictor.model):
-            self._publisher.set_task(self._name, model.task, model.labels.values())
+            self._publisher.set_task(
+                self._name, model.task, tracked_labels(self._in_force, model.labels.values())
+            )
 
     def _read(self) -> Ended | None:
         """Until the source ends, or is closed: by a stop, by the switch, or to be opened with other keys."""
@@ -298,6 +308,8 @@ class CameraLoop:
     def _take_next(self) -> Ended | None:
         item = self._reader.take(POLL_SECONDS)
         self._prepare()
+        if time.monotonic() >= self._gap_ends:
+            self._go_offline("offline")
         match item:
             case Frame() as frame if self._is_enabled:
                 while (
@@ -310,7 +322,7 @@ class CameraLoop:
                 self._source_problem, self._has_source = None, True
             case Offline(reason):
                 self._source_problem, self._has_source = reason, False
-                self._go_offline("offline")
+                self._go_offline("offline", may_resume=True)
             case Ended() as ended:
                 return ended
             case None if self._predictor.problem:  # frames may be minutes apart
@@ -348,7 +360,7 @@ class CameraLoop:
         if frame.origin and frame.origin.kind == "preview":
             self._send(frame, report)
             return True
-        self._frames += 1
+        self._frames, self._gap_ends = self._frames + 1, math.inf
         for key, label, *_ in report.dropped:
             counts = self._filtered.get(key, {})
             self._filtered = self._filtered | {key: counts | {label: counts.get(label, 0) + 1}}
@@ -380,9 +392,16 @@ class CameraLoop:
         self._is_analysing = True
         self.update_status()
 
-    def _go_offline(self, reason: EndReason | None) -> None:
+    def _go_offline(self, reason: EndReason | None, *, may_resume: bool = False) -> None:
         """The counts fall only once it is offline, or an occupied place would read as empty for a moment."""
-        report = self._pipeline.finish(reason) if self._pipeline and reason else Report()
+        report = Report()
+        if self._pipeline and may_resume and (self._is_analysing or self._gap_ends < math.inf):
+            report, self._gap_ends = (
+                self._pipeline.interrupt(),
+                min(self._gap_ends, time.monotonic() + GAP_SECONDS),
+            )
+        elif self._pipeline and reason:
+            report, self._gap_ends = self._pipeline.finish(reason), math.inf
         self._send(None, replace(report, counts=None, moving=None))
         self._is_analysing, self._settled_at = False, None
         self.update_status()

@@ -1,48 +1,38 @@
-"""Which observation continues which track."""
+"""Which observation, and which blob of motion, continues which track."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 
-from edgesight.geometry import Box, centre, iou, padded, share_inside, sides
+from edgesight.geometry import Box, area, centre, iou, padded, share_inside, shared_area, sides, union
+from edgesight.tracking.kalman import edges_touched
 from edgesight.tracking.parameters import AssociationParameters
-from edgesight.tracking.track import Observation, Track, TrackState, appearance_distance
+from edgesight.tracking.track import Appearance, Observation, Track
 
 
-def merge_aliases(observations: Sequence[Observation], min_iou: float) -> list[Observation]:
-    """One observation for each box that the model gave under several labels."""
-    if len({each.detection.label for each in observations}) < 2:
-        return list(observations)
+def merge_aliases(observations: Sequence[Observation], p: AssociationParameters) -> list[Observation]:
+    """One observation for each box that the model gave under several labels, and no weak part of a box."""
     kept: list[Observation] = []
     for each in sorted(observations, key=lambda each: -each.detection.score):
         box, label = each.detection.box, each.detection.label
         if best := next(
-            (k for k in kept if iou(k.detection.box, box) > min_iou and not k.under(label)), None
+            (k for k in kept if iou(k.detection.box, box) > p.same_iou and not k.under(label)), None
         ):
             best.aliases[label] = each
-        else:
+        elif each.is_confident or not any(
+            whole.is_confident
+            and whole.under(label)
+            and share_inside(box, whole.detection.box) > p.nested_share
+            for whole in kept
+        ):
             kept.append(each)
     return kept
-
-
-def without_parts(observations: Sequence[Observation], min_share: float) -> list[Observation]:
-    """Less the weak ones that lie inside a confident one of their label."""
-    wholes = [each.detection for each in observations if each.is_confident]
-    return [
-        each
-        for each in observations
-        if each.is_confident
-        or not any(
-            whole.label == each.detection.label and share_inside(each.detection.box, whole.box) > min_share
-            for whole in wholes
-        )
-    ]
 
 
 def associate(
     tracks: Sequence[Track], observations: Sequence[Observation], p: AssociationParameters
 ) -> dict[Track, Observation]:
-    """Match greedily, lowest cost first."""
+    """Match greedily, lowest cost first. A track that only motion carries is matched by overlap."""
     pairs = [(cost, track, each) for track in tracks for cost, each in _candidates(track, observations, p)]
     matches: dict[Track, Observation] = {}
     taken: set[Observation] = set()
@@ -53,6 +43,39 @@ def associate(
     return matches
 
 
+def assign_blobs(
+    tracks: Sequence[Track], blobs: Iterable[Box], p: AssociationParameters
+) -> tuple[dict[Track, Box], list[Box]]:
+    """Each track's blob, and the blobs of no track. The fragments of one object are joined.
+
+    A blob that holds several objects is nobody's: they go on by prediction until they part.
+    """
+    matches: dict[Track, Box] = {}
+    unexplained = []
+    for blob in blobs:
+        near = [track for track in tracks if shared_area(_reach_of(track), blob)]
+        sized = [track for track in near if _has_size_of(track, blob, p) and _may_follow(track, blob, p)]
+        held = [t for t in near if (t.id or t.has_travelled) and share_inside(t.box, blob) > p.sure_iou]
+        if sum(area(t.box) > area(blob) / (2 * p.max_area_ratio) for t in held) > 1:
+            continue
+        options = [track for track in held if track in sized] or sized or [t for t in near if t in matches]
+        track = max(options, key=lambda track: iou(track.box, blob), default=None)
+        if track and track in matches:
+            joined = union(first := matches[track], blob)
+            is_close = area(first) + area(blob) > p.nested_share * area(joined)
+            if is_close and iou(track.box, joined) >= iou(track.box, first):
+                matches[track] = joined
+                continue
+        elif track:
+            matches[track] = blob
+            continue
+        if not (track and share_inside(blob, track.box) > p.nested_share):
+            unexplained.append(blob)
+    return {
+        t: blob for t, blob in matches.items() if not _is_exact(t) or iou(t.box, blob) >= p.sure_iou
+    }, unexplained
+
+
 def find_lost_track(new: Track, tracks: Sequence[Track], p: AssociationParameters) -> Track | None:
     """The track that was lost where and when `new` appeared, if any.
 
@@ -61,14 +84,35 @@ def find_lost_track(new: Track, tracks: Sequence[Track], p: AssociationParameter
     jumps = {
         track: jump
         for track in tracks
-        if track.state is TrackState.LOST
-        and track.answers_to(new.label)
-        and track.observed_at < new.created_at
-        if (jump := _jump(track, new, p)) < (p.short_jump if track.is_stationary else p.max_jump)
-        if jump < p.short_jump
-        or appearance_distance(track.appearance, new.appearance) < p.weak_appearance_distance
+        if track.id and track.misses and track.observed_at < new.created_at
+        if track.answers_to(new.label) and _has_size_of(track, new.box, p)
+        if (jump := _jump(track, new)) < p.max_jump
+        if jump < p.max_jump / 3
+        or (_are_alike(track.appearance, new.appearance, p) and not track.is_stationary)
     }
     return min(jumps, key=jumps.__getitem__, default=None)
+
+
+def are_nested(a: Box, b: Box, p: AssociationParameters) -> bool:
+    """Whether one may be a part of the other."""
+    return max(share_inside(a, b), share_inside(b, a)) > p.nested_share
+
+
+def _is_exact(track: Track) -> bool:
+    """Whether its detections and its prediction are better than a blob that fits it loosely."""
+    return track.confident_hits > 1 and not track.is_fast
+
+
+def _may_follow(track: Track, blob: Box, p: AssociationParameters) -> bool:
+    """Once its speed is known, its blob must be where it was predicted, or it would hop from leaf to leaf."""
+    least = p.sure_iou if _is_exact(track) else p.weak_iou if len(track.path) > 2 else 0.0
+    return iou(track.box, blob) >= least or share_inside(blob, track.box) > p.nested_share
+
+
+def _reach_of(track: Track) -> Box:
+    """Its box, with the error that its prediction is likely to have."""
+    reach, (width, height) = min(track.kalman.uncertainty, 0.5), track.kalman.size
+    return padded(track.box, reach * width, reach * height)
 
 
 def _candidates(
@@ -76,21 +120,29 @@ def _candidates(
 ) -> Iterator[tuple[float, Observation]]:
     """The observations that could continue it, each after its cost."""
     kalman, box = track.kalman, track.box
-    uncertainty, is_stationary = kalman.uncertainty, track.is_stationary
+    uncertainty = kalman.uncertainty
     reach = uncertainty * math.sqrt(p.max_cost)
     left, top, right, bottom = padded(box, reach * kalman.size[0], reach * kalman.size[1])
     for observation in observations:
-        found = observation.detection
-        x0, y0, x1, y1 = found.box
-        if x0 > right or x1 < left or y0 > bottom or y1 < top:
+        x0, y0, x1, y1 = found = observation.detection.box
+        if x0 > right or x1 < left or y0 > bottom or y1 < top or not _has_size_of(track, found, p):
             continue
-        overlap = iou(box, found.box)
-        if not (track.answers_to(found.label) or any(map(track.answers_to, observation.aliases))):
-            is_possible = overlap >= (p.stationary_other_label_iou if is_stationary else p.other_label_iou)
+        overlap = iou(box, found)
+        has_name = any(track.answers_to(each.detection.label) for each in observation.readings)
+        if not track.appearance:
+            is_wanted = any(each.is_wanted and not each.is_ignored for each in observation.readings)
+            least = p.weak_iou if observation.is_confident else p.sure_iou
+            if overlap >= least and (has_name if track.id else is_wanted):
+                yield p.max_cost * (1 - overlap + 2 * (not track.has_travelled)), observation
+            continue
+        if track.is_unchanged and overlap < p.sure_iou:  # it can't have moved
+            continue
+        if not has_name:
+            is_possible = overlap >= (p.same_iou if track.is_stationary else p.sure_iou)
         elif observation.evidence < 0:
             is_possible = overlap >= p.weak_iou
         else:
-            is_possible = overlap > 0 or kalman.distance(found.box) <= reach
+            is_possible = overlap > 0 or kalman.distance(found) <= reach
         if is_possible and (cost := _cost(track, observation, overlap, uncertainty, p)) is not None:
             yield cost, observation
 
@@ -99,29 +151,50 @@ def _cost(
     track: Track, observation: Observation, overlap: float, uncertainty: float, p: AssociationParameters
 ) -> float | None:
     """Twice the negative log likelihood of the match, or None if it is ruled out."""
-    box, is_weak = observation.detection.box, observation.evidence < 0
-    is_other = not observation.under(track.label)
-    # A moving object's appearance changes with the light, and as it comes into the frame.
-    is_sure = overlap >= p.sure_iou and not track.is_stationary
-    appearance = appearance_distance(track.appearance, observation.appearance)
-    if (is_weak or is_other) and not is_sure and appearance > p.weak_appearance_distance:
+    box, is_named = observation.detection.box, bool(observation.under(track.label))
+    is_weak = observation.evidence < 0 or not is_named
+    # A moving object's appearance changes with the light. A standing one must not take a passer-by's box.
+    if track.is_stationary:
+        needs_likeness = is_weak or overlap < p.same_iou
+    else:
+        needs_likeness = is_weak and overlap < p.sure_iou
+    appearance = _appearance_distance(track.appearance, observation.appearance)
+    if needs_likeness and appearance > p.alike_distance:
         return None
     position_error = track.kalman.distance(box) / uncertainty
-    size_error = _size_error(track.observed_box, box, uncertainty, p)
-    errors = position_error, size_error, appearance / p.appearance_noise
+    errors = (
+        position_error,
+        _size_error(track.search_box, box, uncertainty, p),
+        appearance / p.appearance_noise,
+    )
     cost = sum(map(_robust_square, errors)) + p.weak_cost * is_weak
-    if overlap < p.sure_iou and cost > p.max_cost:
+    if overlap < (p.sure_iou if is_weak or track.is_stationary else p.weak_iou) and cost > p.max_cost:
         return None
-    cost += p.tentative_cost * (not track.id) + p.other_label_cost * is_other
     # The Gaussian's normalising term: an uncertain prediction is near everything, and mustn't win by that.
-    return cost + 4 * math.log(uncertainty)
+    cost += p.max_cost * (track.is_stationary and overlap < p.same_iou)  # a passer-by's own track goes first
+    return cost + p.tentative_cost * (not track.id) + 4 * math.log(uncertainty)
 
 
-def _size_error(before: Box, now: Box, uncertainty: float, p: AssociationParameters) -> float:
-    factor = min(1 + uncertainty, p.max_size_noise_factor)
-    (width, height), (old_width, old_height) = sides(now), sides(before)
-    error = math.hypot(math.log(height / old_height), math.log(width / old_width) / p.width_noise_factor)
-    return error / (p.size_noise * factor)
+def _has_size_of(track: Track, box: Box, p: AssociationParameters) -> bool:
+    """What is coming into the frame or going out of it changes its area faster."""
+    own = track.search_box
+    limit = p.max_area_ratio * (2 if any(edges_touched(own)) and any(edges_touched(box)) else 1)
+    return area(own) / limit <= area(box) <= area(own) * limit
+
+
+def _appearance_distance(a: Appearance, b: Appearance) -> float:
+    """The mean difference, as a share of the range of brightness."""
+    return sum(abs(x - y) for x, y in zip(a, b, strict=True)) / (255 * len(a))
+
+
+def _are_alike(a: Appearance, b: Appearance, p: AssociationParameters) -> bool:
+    return bool(a and b) and _appearance_distance(a, b) < p.alike_distance
+
+
+def _size_error(expected: Box, found: Box, uncertainty: float, p: AssociationParameters) -> float:
+    (width, height), (old_width, old_height) = sides(found), sides(expected)
+    error = math.hypot(math.log(height / old_height), math.log(width / old_width) / 2)
+    return error / (p.size_noise * (1 + min(uncertainty, 2)))
 
 
 def _robust_square(error: float) -> float:
@@ -129,10 +202,8 @@ def _robust_square(error: float) -> float:
     return 8 * math.log1p(error**2 / 8)
 
 
-def _jump(track: Track, new: Track, p: AssociationParameters) -> float:
+def _jump(track: Track, new: Track) -> float:
     """In sizes, from where it was last observed or should be now, whichever is nearer."""
     width, height = track.kalman.size
-    if not 1 / p.max_size_ratio < width / new.kalman.size[0] < p.max_size_ratio:
-        return math.inf
-    (x0, y0), (x1, y1) = centre(track.observed_box), centre(new.first_box)
+    (x0, y0), (x1, y1) = centre(track.observed_box), centre(new.path[0])
     return min(math.hypot((x1 - x0) / width, (y1 - y0) / height), track.kalman.distance(new.box))

@@ -6,6 +6,7 @@ from edgesight.geometry import Box, Point, centre, clip_box, sides
 from edgesight.tracking.parameters import KalmanParameters
 
 EDGE = 0.01  # a box this near to the frame's edge is taken to be cut by it
+MAX_GROWTH = 0.3  # of the logarithm of the size, in one prediction
 
 
 def edges_touched(box: Box) -> tuple[int, int]:
@@ -38,20 +39,22 @@ class _Axis:
 
 
 class BoxKalmanFilter:
-    """Filters a box's centre, and smooths its width and height.
+    """Filters a box's centre and the logarithm of its size, and smooths its shape.
 
-    It follows the whole object. Of a box that the frame cuts, only the far side tells where that is.
+    It models a steady course seen in perspective: what comes nearer grows, and speeds up as it does. It
+    follows the whole object. Of a box that the frame cuts, only the far side tells where that is.
     """
 
     def __init__(self, box: Box, aspect: float, parameters: KalmanParameters) -> None:
-        self.box = box
-        self._aspect, self._parameters = aspect, parameters
-        self._resize(*sides(box))
+        p, self._aspect, self._parameters = parameters, aspect, parameters
+        self._since_update = 0.0
+        self._scale = _Axis(0, p.measurement_noise, p.growth_share * p.initial_speed_noise)
+        self._set_sides(*sides(box))
         self._x, self._y = (
-            _Axis(value, parameters.measurement_noise * size, parameters.initial_speed_noise * size)
+            _Axis(value, p.measurement_noise * size, p.initial_speed_noise * size)
             for value, size in zip(centre(box), self.size, strict=True)
         )
-        self._since_update = 0.0
+        self._place()
 
     @property
     def velocity(self) -> tuple[float, float]:
@@ -75,32 +78,63 @@ class BoxKalmanFilter:
 
     def predict(self, seconds: float) -> None:
         """Move on by `seconds`, but no further than `max_coast_seconds` from the latest update."""
-        p = self._parameters
+        p, scale = self._parameters, self._scale
         moving = min(seconds, max(p.max_coast_seconds - self._since_update, 0.0))
         self._since_update += seconds
-        self._x.predict_covariance(seconds, p.process_noise * self.size[0])
-        self._y.predict_covariance(seconds, p.process_noise * self.size[1])
+        noise = math.hypot(p.process_noise, p.process_share * self.speed)
+        self._x.predict_covariance(seconds, noise * self.size[0])
+        self._y.predict_covariance(seconds, noise * self.size[1])
+        scale.predict_covariance(seconds, noise * p.growth_share)
         if moving:
-            self._x.value += self._x.speed * moving
-            self._y.value += self._y.speed * moving
+            # Size goes with 1 / distance, and speed in the picture with its square.
+            growth = min(max(scale.speed * moving, -MAX_GROWTH), MAX_GROWTH)
+            factor, scale.value = math.exp(growth), scale.value + growth
+            for axis in (self._x, self._y):
+                axis.value += axis.speed * moving * factor
+                axis.speed *= factor**2
             self._place()
 
-    def update(self, box: Box) -> None:
+    def update(self, box: Box, noise_factor: float = 1.0) -> None:
         """Correct the prediction by an observed box."""
         p, (width, height), (edge_x, edge_y) = self._parameters, sides(box), edges_touched(box)
-        # A box of the wrong size is usually a part of the object, or takes in a neighbour.
-        error = math.hypot(math.log(height / self._height), math.log(width / self._width) / 2)
-        doubt = 1 if edge_x or edge_y else 1 + (error / p.size_noise) ** 2
-        gain = 1 - math.exp(-self._since_update / (p.resize_seconds * doubt))
-        noise = p.measurement_noise * math.sqrt(doubt)
-        more_height = max(height - self._height, 0) if edge_y else gain * (height - self._height)
-        more_width = max(width - self._width, 0) if edge_x else gain * (width - self._width)
-        self._x.value += edge_x * more_width / 2
-        self._y.value += edge_y * more_height / 2
-        self._resize(self._width + more_width, self._height + more_height)
+        noise = p.measurement_noise * noise_factor
+        if edge_x or edge_y:
+            self._update_cut_size(width, height, edge_x, edge_y, noise)
+        else:
+            # A box of the wrong shape is usually a part of the object, or takes in a neighbour.
+            error = math.log(width / height) - self._shape
+            scale = math.log(width * height) / 2
+            surprise = (scale - self._scale.value) ** 2 / (self._scale.variance + p.shape_noise**2 / 4)
+            doubt = 1 + (error / p.shape_noise) ** 2 + surprise
+            self._shape += error * (
+                1 - math.exp(-self._since_update / (p.reshape_seconds * doubt * noise_factor**2))
+            )
+            noise *= math.sqrt(doubt)
+            self._scale.update(scale, noise * math.sqrt(doubt))
+        self._resize()
         x, y = self._centre_of(box)
         self._x.update(x, noise * self.size[0])
         self._y.update(y, noise * self.size[1])
+        self._since_update = 0.0
+        self._place()
+
+    def follow(self, blob: Box) -> None:
+        """Correct the prediction by a blob, which is taken to be all of the object, even at an edge."""
+        p, (width, height), (x, y) = self._parameters, sides(blob), centre(blob)
+        noise = p.measurement_noise * p.blob_noise_factor
+        self._set_sides(
+            self._width + 0.7 * (width - self._width), self._height + 0.7 * (height - self._height)
+        )
+        self._scale.speed = 0.0  # a blob's size tells too little of its distance
+        self._x.update(x, noise * self.size[0])
+        self._y.update(y, noise * self.size[1])
+        self._since_update = 0.0
+        self._place()
+
+    def reset(self, box: Box) -> None:
+        """Take this box as it is, and keep the speeds."""
+        self._set_sides(*sides(box))
+        self._x.value, self._y.value = centre(box)
         self._since_update = 0.0
         self._place()
 
@@ -111,20 +145,38 @@ class BoxKalmanFilter:
         self._place()
 
     def halt(self) -> None:
-        """Set its speed to zero."""
-        self._x.speed = self._y.speed = 0.0
+        """Set its speeds to zero."""
+        self._x.speed = self._y.speed = self._scale.speed = 0.0
+
+    def _update_cut_size(self, width: float, height: float, edge_x: int, edge_y: int, noise: float) -> None:
+        """A whole side tells the size. A cut one tells only that the object is at least so long."""
+        if not (edge_x and edge_y):
+            factor = height / self._height if edge_x else width / self._width
+            self._scale.update(self._scale.value + math.log(factor), 2 * noise)
+            self._resize()
+        more_width, more_height = max(width - self._width, 0), max(height - self._height, 0)
+        more_width, more_height = more_width if edge_x else 0, more_height if edge_y else 0
+        self._x.value += edge_x * more_width / 2
+        self._y.value += edge_y * more_height / 2
+        self._set_sides(self._width + more_width, self._height + more_height)
 
     def _centre_of(self, box: Box) -> Point:
         """Of this object, if `box` is as much of it as the frame shows."""
         (x, y), (width, height), (edge_x, edge_y) = centre(box), sides(box), edges_touched(box)
         return x + edge_x * (self._width - width) / 2, y + edge_y * (self._height - height) / 2
 
-    def _resize(self, width: float, height: float) -> None:
-        self._width, self._height = width, height
-        side = math.sqrt(width * height * self._aspect)
+    def _set_sides(self, width: float, height: float) -> None:
+        self._scale.value, self._shape = math.log(width * height) / 2, math.log(width / height)
+        self._resize()
+
+    def _resize(self) -> None:
+        scale, stretch = math.exp(self._scale.value), math.exp(self._shape / 2)
+        self._width, self._height = scale * stretch, scale / stretch
+        side = scale * math.sqrt(self._aspect)
         self.size = side / self._aspect, side  # one size, as fractions of the frame's width and height
 
     def _place(self) -> None:
+        self._resize()
         x, y, dx, dy = self._x.value, self._y.value, self._width / 2, self._height / 2
         box = x - dx, y - dy, x + dx, y + dy
         self.box = box if dx < x < 1 - dx and dy < y < 1 - dy else clip_box(box)

@@ -1,26 +1,29 @@
 """One object through time: what was observed of it, and what that proves."""
 
 import math
+from collections import defaultdict, deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property
 
-from edgesight.geometry import Box, Point, area, iou, moved, share_inside
-from edgesight.results import Detection
+from edgesight.geometry import Box, Point, area, centre, grown, iou, moved, share_inside
+from edgesight.results import UNKNOWN, Detection
 from edgesight.tracking.kalman import BoxKalmanFilter, edges_touched
 from edgesight.tracking.parameters import TrackerParameters
 
 Appearance = tuple[float, ...]  # levels from 0 to 255, such as the colours down the middle of a box
 
 CUT_QUALITY = 0.6
+NO_CLASS = -1
+PATH_LENGTH = 64  # observations
 
 
 class Observation:
     """A detection, with the evidence that its score gives for a real object.
 
-    `appearance` is called only if needed. `aspect` is the frame's width over its height. One that isn't
-    `wanted` has a label that the camera leaves out. It can still be of an object that the camera wants.
+    `appearance` is called only if needed. One that isn't `wanted` has a label that the camera leaves out.
+    It begins no track, but can be of an object that the camera wants.
     """
 
     def __init__(
@@ -30,25 +33,30 @@ class Observation:
         parameters: TrackerParameters,
         *,
         appearance: Callable[[], Appearance] = lambda: (0.0,),
-        aspect: float = 1.0,
         in_crop: bool = False,
         wanted: bool = True,
+        can_move: bool = True,
     ) -> None:
-        self._margin = margin = (detection.score - threshold) / max(1 - threshold, 0.01)
-        self.detection, self.aspect, self.in_crop, self.is_wanted = detection, aspect, in_crop, wanted
+        self.detection, self.in_crop, self.is_wanted = detection, in_crop, wanted
+        self.can_move = can_move  # a "mouse" that drives along a road has no name yet
         self.is_ignored = False  # it stands where no track may start
-        self._appearance, self._parameters = appearance, parameters
         self.aliases: dict[str, Observation] = {}  # the same box under other labels, with lower scores
         self.is_confident = detection.score >= threshold  # if not, it can continue a track but not begin one
-        self.is_marginal = margin < parameters.marginal_margin
-        self.evidence = margin - parameters.crop_margin
+        margin = (detection.score - threshold) / max(1 - threshold, 0.01)
+        self.evidence = self._crop_evidence = margin - parameters.crop_margin
         if self.is_confident and not in_crop:
             self.evidence = max(self.evidence, parameters.whole_frame_evidence)
+        self._appearance = appearance
 
     @property
     def readings(self) -> list["Observation"]:
         """This and its aliases."""
         return [self, *self.aliases.values()]
+
+    @property
+    def is_marginal(self) -> bool:
+        """Whether it owes its evidence to having been found in the whole frame."""
+        return self.evidence > self._crop_evidence
 
     def under(self, label: str) -> "Observation | None":
         """The reading that has this label."""
@@ -56,7 +64,7 @@ class Observation:
 
     def doubt(self) -> None:
         """Trust it no more than if it had been found in a crop."""
-        self.evidence = self._margin - self._parameters.crop_margin
+        self.evidence = self._crop_evidence
 
     @cached_property
     def appearance(self) -> Appearance:
@@ -64,64 +72,59 @@ class Observation:
         return self._appearance()
 
 
-def appearance_distance(a: Appearance, b: Appearance) -> float:
-    """The mean difference, as a share of the range of brightness."""
-    return sum(abs(x - y) for x, y in zip(a, b, strict=True)) / (255 * len(a))
+class Presence(Enum):
+    """What the pixels say of a standing object that the model has missed."""
 
-
-class TrackState(Enum):
-    """Only a track that has been confirmed has an id, and events."""
-
-    TENTATIVE = auto()
-    CONFIRMED = auto()
-    LOST = auto()  # confirmed, but missed since its latest observation
-
-
-@dataclass
-class _Votes:
-    class_id: int
-    is_wanted: bool
-    total: float = 0.0  # of the scores under one label
-    hits: float = 0.0  # confident ones, of which the older count for less
+    SAME = auto()  # they are as when it was observed
+    OTHER_LIGHT = auto()  # it shows in other light, or it is too dark to tell
+    HIDDEN = auto()
+    GONE = auto()  # its place is in view, and it isn't there
 
 
 class Track:
-    """One object. Its times are stream time, in seconds. Only the tracker changes it."""
+    """One object. It begins as a blob of motion or as a detection, and either can continue it.
 
-    def __init__(self, first: Observation, now: float, parameters: TrackerParameters) -> None:
-        found = self.detection = first.detection  # the latest
+    Only a confirmed track has an id, and events. Its times are stream time, in seconds.
+    """
+
+    def __init__(self, box: Box, now: float, aspect: float, parameters: TrackerParameters) -> None:
         self.id: str | None = None
-        self.label, self.class_id, self.is_wanted = found.label, found.class_id, first.is_wanted
-        self.score = found.score  # of the latest confident observation
-        self.appearance, self.evidence = first.appearance, first.evidence
-        self.kalman = BoxKalmanFilter(found.box, first.aspect, parameters.kalman)
-        self.first_box = self.observed_box = self._resting_box = found.box
+        self.arrived = True  # once confirmed: it wasn't there before
+        self.detection = Detection(UNKNOWN, NO_CLASS, 0.0, box)  # the latest, under its own label
+        self.findings: list[Detection] = []  # of its latest detection, under each label that is wanted
+        self.appearance: Appearance = ()
+        self.kalman = BoxKalmanFilter(box, aspect, parameters.kalman)
+        self.observed_box = self._resting_box = box
+        self.path = deque([box], PATH_LENGTH)  # its latest observed boxes
         self.created_at = self.observed_at = self._resting_since = self._now = now
-        self._set_off_at = -math.inf  # when it last ceased to be stationary
-        self.checked_at = now  # observed or missed
-        self.present_at = now  # observed, or its pixels were the same as when it was
-        self.change = 0.0  # the share of its pixels that have changed since it was observed
-        self.has_changed = False  # at any time since it was first observed
-        self.hits = self.confident_hits = 1
-        self.began_in_crop = self.in_crop = first.in_crop  # its first observation, and its latest
-        self.streak = 1  # inferences in a row that found it confidently
+        self.checked_at = -math.inf  # detected or missed
+        self.present_at = self.verified_at = now  # its pixels are as they were at the latter
+        self.change = 0.0  # the share of its pixels that have changed since then
+        self.presence: tuple[Presence, float] | None = None  # while it is missed, and since when
+        self.evidence = 0.0
+        self.fit = 0.3  # how well its blobs have lately matched its predictions, as an IoU
+        self.looks = 0  # inferences that found it or should have
+        self.hits = self.confident_hits = 0  # detections
+        self.other_names = 0  # confident detections as something that moves, and that the camera leaves out
+        self.streak = 0  # inferences in a row that found it confidently
         self.misses = 0  # inferences in a row that should have found it
-        self.is_single_marginal = first.is_marginal  # one miss then ends it
-        self.is_hidden = False  # the whole scene has changed since it was observed
-        self.vacated_at: float | None = None  # since then its place has been plainly empty
-        self.duplicate_of: Track | None = None  # it began nested with that one, and may be the same object
+        self.is_carried = True  # its latest observation was of motion alone
+        self.was_scenery = False  # it has been detected in a place that had long looked the same
+        self.parent: Track | None = None  # the confirmed track that it began within or around
+        self.has_whole_path = True
+        self._is_stirring = False  # one observation has found it away from where it stands
+        self._votes: defaultdict[tuple[str, int], float] = defaultdict(float)
         self._parameters = parameters
-        self.findings: list[
-            Detection
-        ] = []  # of its latest observation, under each label that the camera reports
-        self._votes: dict[str, _Votes] = {}
-        self._vote(first)
 
     @property
-    def state(self) -> TrackState:
-        return (
-            TrackState.TENTATIVE if not self.id else TrackState.LOST if self.misses else TrackState.CONFIRMED
-        )
+    def label(self) -> str:
+        """Until it is confirmed, the wanted label that leads."""
+        return self.detection.label
+
+    @property
+    def score(self) -> float:
+        """Of its latest confident detection."""
+        return self.detection.score
 
     @property
     def box(self) -> Box:
@@ -135,37 +138,106 @@ class Track:
 
     @property
     def is_observed(self) -> bool:
-        """On the present frame."""
+        """On the present frame, by the model or by its motion."""
         return self.observed_at == self._now
 
     @property
+    def is_detected(self) -> bool:
+        """On the present frame, by the model."""
+        return self.is_observed and not self.is_carried
+
+    @property
+    def is_blind(self) -> bool:
+        """The model has never found it, or has missed it since it did."""
+        return self.misses > 0 or not self.confident_hits
+
+    @property
     def is_unchanged(self) -> bool:
-        """Its pixels are the same as when it was observed."""
+        """Its pixels are the same as when it was last known to be there."""
         return self.change < self._parameters.unchanged_share
 
     @property
     def resting_seconds(self) -> float:
+        """For how long it has been in one place."""
         return self.present_at - self._resting_since
 
     @property
     def is_stationary(self) -> bool:
+        """It has stood for some seconds, or has stood since before it was found."""
         return self.resting_seconds >= self._parameters.stationary_seconds
 
     @property
-    def was_stationary(self) -> bool:
-        """It stands, or did until just before its latest observation."""
-        return self.is_stationary or self.observed_at - self._set_off_at < self._parameters.set_off_seconds
+    def is_slow(self) -> bool:
+        """It stands, or all but does."""
+        is_resting = self.is_stationary or (self.was_scenery and self.is_unchanged)
+        return is_resting or self.kalman.speed < self._parameters.slow_speed
 
     @property
-    def may_be_wanted(self) -> bool:
-        """Whether it is worth inferences."""
-        least = self._parameters.candidate_hits
-        return self.is_wanted or any(votes.is_wanted and votes.hits > least for votes in self._votes.values())
+    def is_fast(self) -> bool:
+        """It moves too fast to be followed at a few frames a second."""
+        return self.pace > self._parameters.fast_speed
 
     @property
-    def has_moved(self) -> bool:
-        """Since it was first observed."""
-        return iou(self.first_box, self.observed_box) < self._parameters.stationary_iou
+    def is_left_out(self) -> bool:
+        """The model mostly takes it for something that moves, and that the camera leaves out."""
+        return not self.id and self.other_names > self.confident_hits and 3 * self.other_names >= self.looks
+
+    @property
+    def is_under_way(self) -> bool:
+        """It is a real thing in motion, and not a leaf or something that has come to rest."""
+        is_real = bool(self.id) or (
+            self.pace > self._parameters.slow_speed and len(self.path) > 2 and self._is_straight
+        )
+        return (
+            is_real
+            and self.resting_seconds < self._parameters.stationary_seconds
+            and (self.is_observed or not self.is_blind)
+        )
+
+    @property
+    def travel(self) -> float:
+        """How far it has gone, in sizes. Both of its sides must move, so growing is no travel."""
+        first, last, (width, height) = self.path[0], self.path[-1], self.kalman.size
+        x0, y0, x1, y1 = (now - then for then, now in zip(first, last, strict=True))
+        x, y = (min(abs(a), abs(b)) if a * b > 0 else 0.0 for a, b in ((x0, x1), (y0, y1)))
+        return math.hypot(x / _bounded(width), y / _bounded(height))
+
+    @property
+    def pace(self) -> float:
+        """Its speed in sizes a second, with the same bounds on its size."""
+        (x, y), (width, height) = self.kalman.velocity, self.kalman.size
+        return math.hypot(x * width / _bounded(width), y * height / _bounded(height))
+
+    @property
+    def has_travelled(self) -> bool:
+        """It has gone further than its size, and fairly straight."""
+        return self.travel >= self._parameters.confirm_travel and self._is_straight
+
+    @property
+    def _is_straight(self) -> bool:
+        points = [centre(box) for box in self.path]
+        length = sum(map(math.dist, points, points[1:]))
+        return math.dist(points[0], points[-1]) >= self._parameters.min_straightness * length
+
+    @property
+    def origin(self) -> Box:
+        """Where it came from: the start of its path, or just outside the frame if it came in there."""
+        (x0, y0), (x1, y1) = centre(first := self.path[0]), centre(self.observed_box)
+        if not self.travel:
+            return _beyond_edge(first, (x0 - x1, y0 - y1)) if iou(first, self.observed_box) < 0.7 else first
+        # A blob there may have shown only a part of it.
+        whole = first if any(edges_touched(first)) else moved(self.observed_box, (x0 - x1, y0 - y1))
+        return _beyond_edge(whole, (x0 - x1, y0 - y1))
+
+    @property
+    def destination(self) -> Box:
+        """Where it went: just outside the frame if it was leaving, and else where it was last observed."""
+        (x0, y0), (x1, y1) = centre(self.path[max(len(self.path) - 5, 0)]), centre(last := self.observed_box)
+        return (
+            _beyond_edge(last, (x1 - x0, y1 - y0), edges_touched(grown(last, 0.5)))
+            if self.is_leaving
+            else last
+        )
 
     @property
     def is_leaving(self) -> bool:
@@ -177,110 +249,156 @@ class Track:
     def is_visible(self) -> bool:
         """Whether its box belongs in the frame's result."""
         if not self.id:
-            return self.is_observed and self.is_wanted
-        if self.is_hidden or self.vacated_at is not None or not area(self.box):
+            return self.is_detected and bool(self.findings or self.confident_hits)
+        if not area(self.box) or (self.presence and self.presence[0] is Presence.GONE):
             return False
-        if not self.misses or self.is_stationary:
+        if self.is_observed or not self.is_blind or self.is_stationary:
             return True
         return self._now - self.present_at <= self._parameters.visible_timeout and not self.is_leaving
 
     @property
     def quality(self) -> float:
         """How good a picture the latest observation makes: sure, large, and not cut off by the frame."""
-        box = self.detection.box
-        return self.detection.score * math.sqrt(area(box)) * (CUT_QUALITY if any(edges_touched(box)) else 1.0)
+        box, score = self.observed_box, 0.25 if self.is_carried else self.score
+        return score * math.sqrt(area(box)) * (CUT_QUALITY if any(edges_touched(box)) else 1.0)
 
     def answers_to(self, label: str) -> bool:
         """A moving object is also known by the other labels that it has been given."""
-        return label == self.label or (label in self._votes and not self.is_stationary)
+        return label == self.label or (not self.is_stationary and any(label == key[0] for key in self._votes))
 
     def predict(self, now: float, change: float, shift: Point) -> None:
-        """Move on to `now`. `change` is the share of its pixels that have changed."""
-        if any(shift) and not self.is_stationary:  # its errors would add up between the rare looks at one
+        """Move on to `now`. `change` is the share of its pixels that have changed since `verified_at`."""
+        if any(shift):
             self.kalman.move(shift)
+            self.observed_box, self._resting_box = (
+                moved(self.observed_box, shift),
+                moved(self._resting_box, shift),
+            )
+            self.path = deque((moved(box, shift) for box in self.path), PATH_LENGTH)
         self.change = max(self.change, change)
-        if self.is_unchanged:
+        if self.is_unchanged and (self.id or self.hits):
             self.present_at = now
-        else:
-            self.has_changed = True
-        if self.is_unchanged and now - self.observed_at > self._parameters.halt_seconds:
+        if self.is_unchanged and now - self.observed_at > self._parameters.visible_timeout:
             self.kalman.halt()
         else:
             self.kalman.predict(now - self._now)
         self._now = now
 
-    def move(self, shift: Point) -> None:
-        """The whole scene has moved in the picture."""
-        self.kalman.move(shift)
-        self.first_box, self.observed_box, self._resting_box = (
-            moved(box, shift) for box in (self.first_box, self.observed_box, self._resting_box)
-        )
+    def follow(self, blob: Box) -> None:
+        """Its motion shows where it is on the present frame."""
+        self.fit += self._parameters.evidence_decay * (iou(self.box, blob) - self.fit)
+        if self.confident_hits > 1:
+            self.kalman.update(blob, self._parameters.kalman.blob_noise_factor)
+        else:
+            self.kalman.follow(blob)
+        self.is_carried = True
+        self._mark_observed(blob)
 
     def update(self, observation: Observation) -> None:
-        """It has been observed on the present frame."""
-        p = self._parameters
-        self.kalman.update(observation.detection.box)
+        """The model has found it on the present frame."""
+        p, box = self._parameters, observation.detection.box
+        self.fit += p.evidence_decay * (iou(self.box, box) - self.fit)
+        if self.is_carried and self.confident_hits < 2:
+            self.kalman.reset(box)
+        else:
+            self.kalman.update(box)
         self._vote(observation)
-        self.evidence += max(observation.evidence, p.min_evidence) - p.evidence_decay * self.evidence
-        own = observation.under(self.label) or observation
-        if observation.is_confident:
-            self.score = (own if own.is_confident else observation).detection.score
-        self.hits, self.confident_hits = self.hits + 1, self.confident_hits + observation.is_confident
-        self.streak = self.streak + 1 if observation.is_confident else 0
-        self.in_crop = observation.in_crop
-        if observation.evidence >= 0 and (own.detection.label == self.label or not self.is_stationary):
+        is_confident = any(each.is_confident and each.is_wanted for each in observation.readings)
+        # Crops give scenery many chances to pass for an object. What has come there needs no such margin.
+        least = p.crop_margin if is_confident and not self.was_scenery else -p.crop_margin
+        self.evidence += max(observation.evidence, least) - p.evidence_decay * self.evidence
+        self.looks += 1
+        self.hits, self.confident_hits = self.hits + 1, self.confident_hits + is_confident
+        self.streak = self.streak + 1 if is_confident else 0
+        if not self.appearance:
+            self.appearance = observation.appearance
+        elif observation.evidence >= 0 and (observation.under(self.label) or not self.is_stationary):
             pairs = zip(self.appearance, observation.appearance, strict=True)
-            self.appearance = tuple(old + p.appearance_gain * (new - old) for old, new in pairs)
-        self._mark_observed(own.detection)
+            self.appearance = tuple(old + p.evidence_decay * (new - old) for old, new in pairs)
+        self.misses, self.checked_at, self.is_carried = 0, self._now, False
+        self._mark_observed(box)
+
+    def confirm(self, track_id: str, *, arrived: bool, label: str | None = None) -> None:
+        """It is a real object. One that didn't arrive and hasn't moved has long been standing."""
+        self.id, self.arrived, self.parent = track_id, arrived, None
+        if label:
+            self.detection = Detection(label, NO_CLASS, 0.0, self.observed_box)
+        if not arrived and iou(self.path[0], self.observed_box) >= self._parameters.resting_iou:
+            self._resting_since -= self._parameters.stationary_seconds
+
+    def forget_path(self) -> None:
+        """Its path begins anew from here."""
+        self.path, self.has_whole_path = deque([self.observed_box], PATH_LENGTH), False
 
     def merge(self, newer: "Track") -> None:
         """`newer` has turned out to be this object."""
-        self.kalman, self.appearance, self.score = newer.kalman, newer.appearance, newer.score
-        self.findings = newer.findings
-        self._mark_observed(newer.detection)
+        self.kalman, self.appearance, self.findings = newer.kalman, newer.appearance, newer.findings
+        self.detection = replace(newer.detection, label=self.label, class_id=self.detection.class_id)
+        self.misses, self.checked_at, self.is_carried = newer.misses, newer.checked_at, newer.is_carried
+        self._mark_observed(newer.observed_box)
 
     def mark_missed(self) -> None:
         """An inference should have found it, and didn't."""
-        self.misses, self.streak = self.misses + 1, 0
-        self.checked_at = self._now
+        self.misses, self.looks, self.streak, self.checked_at = self.misses + 1, self.looks + 1, 0, self._now
+        self.evidence *= 1 - self._parameters.evidence_decay
         if self.is_stationary:
             self.kalman.halt()
 
-    def mark_vacated(self, is_vacated: bool) -> None:
-        """Say whether its place is plainly empty."""
-        if not is_vacated or self.vacated_at is None:
-            self.vacated_at = self._now if is_vacated else None
-
-    def mark_hidden(self) -> None:
-        """The whole scene has changed."""
-        self.change, self.is_hidden = 1.0, True
+    def mark(self, presence: Presence) -> None:
+        """Say what the pixels show of it, while the model misses it."""
+        if not (self.presence and self.presence[0] is presence):
+            self.presence = presence, self._now
+        if presence in (Presence.SAME, Presence.OTHER_LIGHT):
+            self.present_at, self.verified_at, self.change = self._now, self._now, 0.0
+        else:
+            self.change = max(self.change, self._parameters.unchanged_share)
 
     def _vote(self, observation: Observation) -> None:
-        """Until confirmed it takes the leading label, or a wanted one that has lately been confident."""
-        p, readings = self._parameters, observation.readings
-        self.findings = [each.detection for each in readings if each.is_wanted and each.is_confident]
-        for votes in self._votes.values():
-            votes.hits *= 1 - p.evidence_decay
-        for each in readings:
-            found = each.detection
-            votes = self._votes.setdefault(found.label, _Votes(found.class_id, each.is_wanted))
-            votes.total += found.score
-            votes.hits += each.is_confident
-        if self.id:
-            return
-        ranked = sorted(self._votes.items(), key=lambda item: -item[1].total)
-        wanted = (item for item in ranked if item[1].is_wanted and item[1].hits >= p.wanted_hits)
-        self.label, votes = ranked[0] if ranked[0][1].is_wanted else next(wanted, ranked[0])
-        self.class_id, self.is_wanted = votes.class_id, votes.is_wanted
+        """Until it is confirmed, it takes the wanted label with the highest sum of scores."""
+        wanted = [each for each in observation.readings if each.is_wanted]
+        self.findings = [each.detection for each in wanted if each.is_confident]
+        for found in (each.detection for each in wanted):
+            self._votes[found.label, found.class_id] += found.score
+        label, class_id = self.label, self.detection.class_id
+        if not self.id and self._votes:
+            label, class_id = max(self._votes, key=self._votes.__getitem__)
+        own = observation.under(label) or observation
+        best = own if own.is_confident else observation if observation.is_confident else None
+        score = best.detection.score if best else self.score
+        if (own.detection.label, own.detection.score) == (label, score):
+            self.detection = own.detection
+        else:
+            self.detection = replace(own.detection, label=label, class_id=class_id, score=score)
 
-    def _mark_observed(self, found: Detection) -> None:
-        self.detection, self.misses, self.is_single_marginal, self.is_hidden = found, 0, False, False
-        self.vacated_at = None
-        self.observed_box, self.change = self.box if area(self.box) else found.box, 0.0
-        self.observed_at = self.checked_at = self.present_at = self._now
-        p, box = self._parameters, self.observed_box
+    def _mark_observed(self, found: Box) -> None:
+        box = self.observed_box = self.box if area(self.box) else found
+        if self.is_observed:
+            self.path.pop()
+        self.has_whole_path &= len(self.path) < PATH_LENGTH
+        self.path.append(box)
+        self.observed_at = self.present_at = self.verified_at = self._now
+        self.presence, self.change, p = None, 0.0, self._parameters
         # Of a standing object that is partly hidden, the model gives only the rest.
-        is_part = self.is_stationary and share_inside(box, self._resting_box) > p.part_share
-        if iou(box, self._resting_box) < p.stationary_iou and not is_part:
-            self._set_off_at = self._now if self.is_stationary else self._set_off_at
-            self._resting_box, self._resting_since = self.observed_box, self._now
+        is_part = self.is_stationary and share_inside(box, self._resting_box) > p.association.nested_share
+        is_away = iou(box, self._resting_box) < p.resting_iou and not is_part
+        # A passer-by can spoil one box of a standing object, but not two in a row.
+        self._is_stirring = is_away and self.is_stationary and not self._is_stirring
+        if is_away and not self._is_stirring:
+            self._resting_box, self._resting_since = box, self._now
+
+
+def _bounded(side: float) -> float:
+    """A speck goes its own length when the camera shakes, and a near car can't within the frame."""
+    return min(max(side, 0.05), 0.18)
+
+
+def _beyond_edge(box: Box, course: Point, edges: tuple[int, int] | None = None) -> Box:
+    """The box moved along `course` until it is past the edge that it touches, if it is heading out there."""
+    length = math.hypot(*course)
+    times = [
+        (1 - box[axis] if edge > 0 else box[axis + 2]) / abs(course[axis])
+        for axis, edge in enumerate(edges or edges_touched(box))
+        if edge * course[axis] > length / 2
+    ]
+    time = min(times, default=0.0)
+    return moved(box, (course[0] * time, course[1] * time))

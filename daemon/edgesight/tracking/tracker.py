@@ -1,15 +1,38 @@
 """The tracker: when a track begins, is confirmed and ends."""
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from edgesight.geometry import Box, Point, iou, share_inside, sides
-from edgesight.tracking.association import associate, find_lost_track, merge_aliases, without_parts
+from edgesight.geometry import (
+    Box,
+    Point,
+    area,
+    centre,
+    clip_box,
+    grown,
+    iou,
+    moved,
+    share_inside,
+    shared_area,
+    sides,
+    union,
+)
+from edgesight.tracking.association import (
+    are_nested,
+    assign_blobs,
+    associate,
+    find_lost_track,
+    merge_aliases,
+)
+from edgesight.tracking.kalman import edges_touched
 from edgesight.tracking.parameters import TrackerParameters
-from edgesight.tracking.track import Observation, Track
+from edgesight.tracking.track import Observation, Presence, Track
 
 DEFAULTS = TrackerParameters()
+MISSES_TO_END = 2
+OPENING_SECONDS = 1.0  # the first scans of a scene take this long
 
 
 class Coverage(NamedTuple):
@@ -28,18 +51,54 @@ class Coverage(NamedTuple):
 
 EVERYWHERE, NOWHERE = Coverage(min_sides=(0.0, 0.0)), Coverage()
 
+# Runs the model, wherever it likes. It is given the tracks, moved on to the present frame.
+Detect = Callable[[Sequence[Track]], tuple[Sequence[Observation], Coverage]]
+
+
+class Scene:
+    """What the pixels of one frame say. This one knows nothing, so that detections alone decide."""
+
+    aspect = 1.0  # the frame's width over its height
+    began_at = 0.0  # the time of the first frame that showed this scene
+    is_new = False  # it has nothing to do with the frame before
+    is_turned = False  # the camera is turned away or blocked
+    shift: Point = (0.0, 0.0)  # since the frame before
+
+    def blobs(self, explained: Iterable[Box]) -> Sequence[Box]:
+        """What stands out from the background, outside these boxes."""
+        return ()
+
+    def share_changed(self, box: Box, since: float) -> float:
+        """The share of its pixels that have changed since that time."""
+        return 1.0
+
+    def share_foreground(self, box: Box) -> float:
+        """The share of its pixels that stand out from the background."""
+        return 0.0
+
+    def presence(self, track: Track) -> Presence:
+        """Whether a standing track that the model has missed is still there."""
+        return Presence.HIDDEN
+
+    def is_familiar(self, box: Box) -> bool:
+        """Whether this place has long looked as it does."""
+        return False
+
+    def label_for_unknown(self, box: Box) -> str | None:
+        """What to call a thing that travels and is never named, if the camera wants it."""
+        return None
+
+
+BLIND = Scene()
+
 
 class TrackerUpdate(NamedTuple):
     """What one frame changed."""
 
     started: list[Track]  # confirmed just now
-    removed: list[Track]  # tentative ones too
+    ended: list[Track]
+    rejected: list[Track]  # tentative tracks that were given up
     unmatched: list[Observation]
-
-    @property
-    def ended(self) -> list[Track]:
-        """The removed tracks that had been confirmed."""
-        return [track for track in self.removed if track.id]
 
 
 def track_ids(seed: int | None = None) -> Iterator[str]:
@@ -50,153 +109,287 @@ def track_ids(seed: int | None = None) -> Iterator[str]:
 
 
 class Tracker:
-    """Follows objects from frame to frame. Call `update` once for each frame, and read `tracks`."""
+    """Follows objects from frame to frame. Motion says where they are, and the model what they are.
+
+    Call `update` once for each frame, and read `tracks`.
+    """
 
     def __init__(self, parameters: TrackerParameters = DEFAULTS, ids: Iterator[str] | None = None) -> None:
         self.tracks: list[Track] = []
         self._parameters = parameters
         self._ids = ids or track_ids()
-        self._now: float | None = None
+        self._trail: deque[tuple[float, list[Box]]] = deque()  # where unconfirmed things were lately
 
-    def predict(
-        self,
-        time: float,
-        changes: Mapping[Track, float],
-        *,
-        new_scene: bool = False,
-        shift: Point = (0.0, 0.0),
-    ) -> None:
-        """Move the tracks on to `time`. `update` does this itself; call it first to plan by the new boxes.
-
-        `changes` has the share of each track's pixels that have changed, where that is known. `shift` is how
-        far a shaking picture has moved.
-        """
-        if new_scene:  # observations in unrelated pictures must not add up to a track
+    def update(self, time: float, detect: Detect, scene: Scene = BLIND) -> TrackerUpdate:
+        """Take in the frame at `time`."""
+        p = self._parameters
+        if scene.is_new:  # observations in unrelated pictures must not add up to a track
             self.tracks = [track for track in self.tracks if track.id]
-            for track in self.tracks:
-                track.mark_hidden()
         for track in self.tracks:
-            track.predict(time, changes.get(track, 1.0), shift)
-        self._now = time
+            track.predict(time, scene.share_changed(track.observed_box, track.verified_at), scene.shift)
+        self._follow_motion(time, scene)
 
-    def move(self, shift: Point) -> None:
-        """A knock has moved the whole scene in the picture."""
-        for track in self.tracks:
-            track.move(shift)
-
-    def update(
-        self, observations: Sequence[Observation], coverage: Coverage, time: float, *, is_turned: bool = False
-    ) -> TrackerUpdate:
-        """Take in what the model found on the frame at `time`. For one that it skipped, pass NOWHERE.
-
-        While the camera `is_turned`, a standing track is never missed.
-        """
-        if time != self._now:
-            self.predict(time, {})
-        observations = without_parts(observations, self._parameters.part_share)
-        observations = merge_aliases(observations, self._parameters.duplicate_iou)
-        matches = associate(self.tracks, observations, self._parameters.association) if observations else {}
-        for track in self.tracks:
-            if observation := matches.get(track):
-                track.update(observation)
-            elif is_turned and track.id and (track.is_stationary or track.is_hidden):
-                track.checked_at = time
-            elif coverage is not NOWHERE and coverage.covers(track.search_box):
-                track.mark_missed()
-        started = [track for track in matches if not track.id and self._try_to_confirm(track, time)]
-
+        found, coverage = detect(self.tracks)
+        observations = merge_aliases(found, p.association)
+        matches = associate(self.tracks, observations, p.association) if observations else {}
         taken = set(matches.values())
         unmatched = [observation for observation in observations if observation not in taken]
-        for is_wanted in (True, False):  # each kind has its own room, so a label that is left out takes none
-            new = [o for o in unmatched if o.is_confident and not o.is_ignored and o.is_wanted == is_wanted]
-            room = self._parameters.max_tracks - sum(track.is_wanted == is_wanted for track in self.tracks)
-            for observation in new[: max(room, 0)]:
-                self._begin(observation, time)
+        for track in self.tracks:
+            if observation := matches.get(track):
+                self._detect(track, observation, scene)
+            elif coverage is not NOWHERE and coverage.covers(track.search_box):
+                track.mark_missed()
+            if track.checked_at == time and not track.id:
+                track.other_names += any(self._names_otherwise(each, track) for each in observations)
+            if track.id and track.misses and not track.is_observed:
+                self._seek(track, time, scene)
+        for observation in unmatched:
+            self._begin(observation, time, scene)
 
-        if removed := [track for track in self.tracks if self._has_expired(track, time)]:
-            self.remove(removed)
-        return TrackerUpdate(started, removed, unmatched)
+        self._drop_shadows(scene)
+        candidates = [track for track in self.tracks if track.is_observed and not track.id]
+        started = [track for track in candidates if self._try_to_confirm(track, time, scene)]
+        self._trail.append((time, [t.observed_box for t in candidates if not t.id and t.has_whole_path]))
+        while time - self._trail[0][0] > 3 * p.trace_seconds:
+            self._trail.popleft()
+        expired = [track for track in self.tracks if self._has_expired(track, time, scene)]
+        if expired:
+            self.tracks = [track for track in self.tracks if track not in expired]
+        ended, rejected = [t for t in expired if t.id], [t for t in expired if not t.id]
+        return TrackerUpdate(started, ended, rejected, unmatched)
 
-    def mark_vacated(self, track: Track, is_vacated: bool) -> None:
-        """Say whether a missed track's place is plainly empty. If so, it ends sooner than a hidden one."""
-        track.mark_vacated(is_vacated)
-
-    def confirm_at_once(self, observations: Sequence[Observation], time: float) -> list[Track]:
+    def confirm_all(self, observations: Sequence[Observation], time: float) -> list[Track]:
         """For a picture that stands alone: a confirmed track for each thing that is wanted."""
         usable = [o for o in observations if o.is_confident and o.is_wanted and not o.is_ignored]
-        distinct = merge_aliases(usable, self._parameters.duplicate_iou)[: self._parameters.max_tracks]
-        self.tracks = [Track(each, time, self._parameters) for each in distinct]
+        for observation in merge_aliases(usable, self._parameters.association):
+            self._begin(observation, time, BLIND)
         for track in self.tracks:
-            track.id = next(self._ids)
+            track.confirm(next(self._ids), arrived=True)
         return self.tracks
 
-    def remove(self, tracks: Sequence[Track]) -> None:
-        """Stop following these."""
-        self.tracks = [track for track in self.tracks if track not in tracks]
+    def _follow_motion(self, now: float, scene: Scene) -> None:
+        """Give blobs to the tracks that the model is blind to, and begin a track for each other blob."""
+        p = self._parameters
+        moving = [track for track in self.tracks if not (track.is_stationary and track.hits)]
+        blobs = scene.blobs(
+            clip_box(grown(union(track.observed_box, track.box), p.explained_margin))
+            for track in moving
+            if track.id and not track.is_blind and self._stands_out(track, scene)
+        )
+        if not blobs:
+            return
+        blind = [
+            track
+            for track in moving
+            if (track.is_blind or not track.id) and not (track.was_scenery and track.is_slow)
+        ]
+        matches, unexplained = assign_blobs(blind, blobs, p.association)
+        for track, blob in matches.items():
+            track.follow(blob)
+        room = p.max_tracks // 3 - sum(not (track.id or track.hits) for track in self.tracks)
+        self.tracks += [Track(blob, now, scene.aspect, p) for blob in unexplained[: max(room, 0)]]
 
-    def _begin(self, observation: Observation, now: float) -> None:
-        track = Track(observation, now, self._parameters)
-        others = (old for old in self.tracks if old.is_observed and old.is_wanted)
-        track.duplicate_of = next((old for old in others if self._are_nested(track, old)), None)
-        self.tracks.append(track)
+    def _detect(self, track: Track, observation: Observation, scene: Scene) -> None:
+        box, least = observation.detection.box, self._parameters.foreground_share
+        if not (track.id or track.was_scenery) and scene.share_foreground(box) < least:
+            track.was_scenery = scene.is_familiar(box)
+        track.update(observation)
 
-    def _try_to_confirm(self, track: Track, now: float) -> bool:
+    def _stands_out(self, track: Track, scene: Scene) -> bool:
+        return scene.share_foreground(track.box) >= self._parameters.foreground_share
+
+    def _names_otherwise(self, observation: Observation, track: Track) -> bool:
+        is_other = observation.is_confident and observation.can_move and not observation.is_wanted
+        return is_other and are_nested(observation.detection.box, track.box, self._parameters.association)
+
+    def _seek(self, track: Track, now: float, scene: Scene) -> None:
+        """Ask the pixels about a missed track, if it stood, and they or the model have something new."""
+        if scene.is_turned and track.is_slow:
+            track.mark(Presence.OTHER_LIGHT)
+        elif track.is_slow and (track.checked_at == now or not track.is_unchanged):
+            presence = scene.presence(track)
+            if presence is Presence.GONE and any(_may_hide(other, track) for other in self.tracks):
+                presence = Presence.HIDDEN
+            # The last box of what goes out of the frame is mostly background, and so stays the same.
+            if any(edges_touched(track.box)) and not (track.is_stationary or self._stands_out(track, scene)):
+                presence = Presence.GONE
+            track.mark(presence)
+
+    def _begin(self, observation: Observation, now: float, scene: Scene) -> None:
+        p = self._parameters
+        has_room = sum(bool(track.id or track.hits) for track in self.tracks) < p.max_tracks
+        if has_room and any(
+            o.is_wanted and o.is_confident and not o.is_ignored for o in observation.readings
+        ):
+            self.tracks.append(track := Track(observation.detection.box, now, scene.aspect, p))
+            self._detect(track, observation, scene)
+
+    def _drop_shadows(self, scene: Scene) -> None:
+        """Forget the blobs that have turned out to be parts of something that the model has found."""
+        p = self._parameters
+        found = [
+            grown(t.box, p.explained_margin)
+            for t in self.tracks
+            if t.is_detected and self._stands_out(t, scene)
+        ]
+        if found:
+            self.tracks = [
+                track
+                for track in self.tracks
+                if track.id
+                or track.hits
+                or track.has_travelled
+                or all(share_inside(track.box, box) < p.association.nested_share for box in found)
+            ]
+
+    def _try_to_confirm(self, track: Track, now: float, scene: Scene) -> bool:
         """A proven track gets an id, unless it turns out to be a known object or a part of one."""
-        if not self._may_be_duplicate(track, now):
-            track.duplicate_of = None
-        if not self._is_proven(track, now) or (track.duplicate_of and not track.duplicate_of.misses):
+        p, label = self._parameters, None
+        others = [other for other in self.tracks if other.id and (other.is_visible or other.is_stationary)]
+        nested = [other for other in others if are_nested(other.box, track.box, p.association)]
+        if track.created_at == now:
+            track.parent = max(nested, key=lambda other: iou(other.box, track.box), default=None)
+        if any(not other.is_slow and other.is_observed for other in nested):  # that course is the other's
+            track.forget_path()
+        if not (self._is_proven(track, now, scene) or (label := self._label_as_unknown(track, scene))):
             return False
-        original = track.duplicate_of if track.duplicate_of and track.duplicate_of.id else None
-        if earlier := original or find_lost_track(track, self.tracks, self._parameters.association):
+        if not label and (earlier := self._earlier_self(track, nested)):
             earlier.merge(track)
             self.tracks.remove(track)
-        elif self._is_distinct(track):
-            track.id = next(self._ids)
-        return track.id is not None
+            return False
+        if self._may_be_duplicate(track, nested, now):
+            return False
+        track.confirm(next(self._ids), arrived=self._has_arrived(track, scene), label=label)
+        self._trace_back(track, now)
+        for other in self.tracks:  # a part can be found along with the whole, before either is confirmed
+            if (
+                other.hits
+                and not (other.id or other.parent)
+                and are_nested(other.box, track.box, p.association)
+            ):
+                other.parent = track
+        return True
 
-    def _is_proven(self, track: Track, now: float) -> bool:
+    def _earlier_self(self, track: Track, nested: Sequence[Track]) -> Track | None:
+        """The missed track that it has taken over from: one that it began in, lies on, or appeared near."""
+        for other in (track.parent, *(other for other in nested if not other.is_stationary)):
+            if other and other.misses and other in self.tracks and other.answers_to(track.label):
+                has_gone = other.presence and other.presence[0] is Presence.GONE
+                if has_gone if other.is_stationary else other in nested:
+                    return other
+        return find_lost_track(track, self.tracks, self._parameters.association)
+
+    def _may_be_duplicate(self, track: Track, nested: Sequence[Track], now: float) -> bool:
+        """A second box in or around an object is one of its own only if it lasts, and has its own edges."""
+        p, parent = self._parameters, track.parent
+        if any(iou(track.box, other.box) > p.association.same_iou for other in nested):
+            return True
+        if not (parent and parent in self.tracks and parent.answers_to(track.label)):
+            return False
+        if parent not in nested:
+            return parent.misses > 0 and shared_area(parent.box, track.box) > 0
+        gaps = zip(track.box, parent.box, sides(union(track.box, parent.box)) * 2, strict=True)
+        shared_edges = sum(abs(a - b) < p.explained_margin * side for a, b, side in gaps)
+        return now - track.created_at < p.duplicate_seconds or shared_edges > 1
+
+    def _trace_back(self, track: Track, now: float) -> None:
+        """Lengthen its path backwards, as far as unconfirmed things lay on its course.
+
+        A fast object's first blobs and detections often fail to join up.
+        """
+        if not track.has_whole_path or track.is_slow or now == track.created_at:
+            return
+        (x0, y0), (x1, y1) = centre(first := track.path[0]), centre(track.observed_box)
+        for time, boxes in reversed(self._trail):
+            if (seconds := track.created_at - time) <= 0:
+                continue
+            share = seconds / (now - track.created_at)
+            box = clip_box(moved(first, ((x0 - x1) * share, (y0 - y1) * share)))
+            if (
+                seconds > self._parameters.trace_seconds
+                or sum(share_inside(box, each) for each in boxes) < 0.3
+            ):
+                return
+            track.path.appendleft(box)
+
+    def _is_proven(self, track: Track, now: float, scene: Scene) -> bool:
         p = self._parameters
+        if not track.confident_hits:
+            return False
+        if (
+            track.confident_hits > track.other_names
+            and len(track.path) >= p.confirm_hits
+            and self._is_travelling(track, scene)
+        ):
+            return True
         is_young = track.hits < p.confirm_hits and now - track.created_at < p.confirm_seconds
-        if not track.is_wanted or track.confident_hits < 2 or is_young:
+        if track.confident_hits < 2 or is_young or not track.is_detected:
             return False
-        if not track.has_changed and track.streak < min(track.hits, p.scenery_streak):
-            return False
-        is_steady = track.streak >= p.confirm_streak and track.in_crop and not track.has_moved
-        return (
-            track.evidence >= p.confirm_evidence
-            or (is_steady and track.evidence > 0)
-            or track.kalman.distance(track.first_box) >= p.confirm_travel
+        return track.evidence >= p.confirm_evidence or (
+            track.streak >= p.confirm_streak and track.evidence > 0
         )
 
-    def _may_be_duplicate(self, track: Track, now: float) -> bool:
-        other, age = track.duplicate_of, now - track.created_at
-        if other is None or other not in self.tracks or age > self._parameters.duplicate_seconds:
-            return False
-        return other.misses > 0 or self._are_nested(track, other)
-
-    def _is_distinct(self, track: Track) -> bool:
-        others = (other for other in self.tracks if other.id and other.is_visible)
-        return all(iou(track.box, other.box) <= self._parameters.duplicate_iou for other in others)
-
-    def _are_nested(self, a: Track, b: Track) -> bool:
-        share = max(share_inside(a.box, b.box), share_inside(b.box, a.box))
-        return b.answers_to(a.label) and share > self._parameters.nested_share
-
-    def _has_expired(self, track: Track, now: float) -> bool:
+    def _label_as_unknown(self, track: Track, scene: Scene) -> str | None:
+        """Its label, if it travels by itself and the model has had its chances to name it."""
         p = self._parameters
-        if not track.may_be_wanted and now - track.observed_at > p.unwanted_timeout:
-            return True
-        if track.misses < p.misses_to_end:
-            return track.misses > 0 and track.is_single_marginal
+        if (
+            len(track.path) < p.confirm_blobs
+            or track.looks - track.confident_hits < MISSES_TO_END
+            or track.is_left_out
+            or track.fit < p.min_fit
+            or scene.share_foreground(track.box) < 2 * p.foreground_share  # a shaken edge is sparse
+            or not (label := scene.label_for_unknown(track.box))
+            or not self._is_travelling(track, scene)
+        ):
+            return None
+        larger = (o for o in self.tracks if not o.is_slow and (o.id or area(o.box) > area(track.box)))
+        is_shadow = any(shared_area(track.box, grown(other.box, 2 * p.explained_margin)) for other in larger)
+        return None if is_shadow else label
+
+    def _is_travelling(self, track: Track, scene: Scene) -> bool:
+        """A track can also seem to travel by hopping along a row of parked cars, or with a shadow."""
+        return track.has_travelled and not track.is_slow and not scene.is_familiar(track.observed_box)
+
+    def _has_arrived(self, track: Track, scene: Scene) -> bool:
+        """A parked car can take the model a long time to find."""
+        age = track.created_at - scene.began_at
+        if age <= 0 or (age <= OPENING_SECONDS and not any(edges_touched(track.path[0]))):
+            return False
+        return not track.was_scenery or self._is_travelling(track, scene)
+
+    def _has_expired(self, track: Track, now: float, scene: Scene) -> bool:
+        p = self._parameters
+        if track.is_observed:
+            return False
+        # Scenery is kept, or each crop nearby would begin it anew.
+        if not track.id and track.was_scenery and track.is_slow:
+            return now - track.observed_at > p.max_hidden_timeout or (
+                track.misses > 1 and not track.is_unchanged
+            )
+        if not track.id and (track.is_carried or (track.misses and self._stands_out(track, scene))):
+            return now - track.observed_at > p.visible_timeout
         if not track.id:
-            return True
-        if track.is_unchanged:
-            return now - track.observed_at > p.unchanged_timeout
-        if track.vacated_at is not None and now - track.vacated_at > p.vacated_timeout:
-            return True
-        if track.is_stationary:
-            extra = p.stationary_timeout_share * track.resting_seconds
-            timeout = min(p.stationary_timeout + extra, p.max_stationary_timeout)
-        else:
-            timeout = p.leaving_timeout if track.is_leaving else p.occluded_timeout
-        return now - track.present_at > timeout
+            return track.misses >= MISSES_TO_END or (
+                track.misses > 0 and track.hits == 1 and track.evidence < 0.1
+            )
+        if track.misses < MISSES_TO_END:
+            return False
+        presence, since = track.presence or (Presence.HIDDEN, now)
+        if presence is Presence.SAME:
+            return now - since > p.max_hidden_timeout
+        stood = track.resting_seconds if track.is_stationary else 0.0
+        if presence is Presence.GONE:  # someone who pauses before it looks much the same to the pixels
+            return now - since > p.gone_timeout + min(p.gone_share * stood, p.occluded_timeout)
+        if track.is_leaving:
+            return now - track.present_at > p.gone_timeout
+        return now - track.present_at > min(p.occluded_timeout + stood, p.max_hidden_timeout)
+
+
+def _may_hide(other: Track, track: Track) -> bool:
+    """Whether `other` is a passer-by that covers most of it, or a thing of another kind that touches it."""
+    if not other.is_observed:
+        return False
+    if other.other_names or (other.id and other.label != track.label and not other.is_stationary):
+        return shared_area(track.box, other.box) > 0
+    is_passing = bool(other.id or other.has_travelled) and not other.is_slow
+    return is_passing and share_inside(track.box, other.box) > 0.5

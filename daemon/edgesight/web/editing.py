@@ -133,7 +133,7 @@ def describe_camera(config: Config, name: str) -> dict[str, Any]:
         "model": camera.main_model,
         "models": sorted(camera.model_names, key=lambda model: (model != camera.main_model, model)),
         "anchor": camera.anchor,
-        "fps": camera.fps,
+        "fps": camera.usual_fps,
         "watch": camera.watch,
         "threshold": model.threshold if (model := config.models.get(camera.model)) else None,
         "configured_privacy_masks": saved.original_of(config).cameras[name].privacy_masks,

@@ -102,7 +102,7 @@ class _Status:
         view = self._views.newest(name)
         if view is None or camera.watch:
             return None
-        return round(view.age - (1 / camera.fps if camera.fps else 0), 2)
+        return round(view.age - (1 / camera.usual_fps if camera.usual_fps else 0), 2)
 
     def on_get_events(self, req: Request, resp: Response) -> None:
         count = req.get_param_as_int("count", min_value=1) or limits.WEB_THUMBNAILS

@@ -8,7 +8,7 @@ from edgesight.cameras.doze import Dozer
 from edgesight.cameras.frame import Captures, Pause, SlotOf
 from edgesight.cameras.network import parse_address
 from edgesight.cameras.sources import files
-from edgesight.config.schema import CameraConfig
+from edgesight.config.schema import USUAL_FPS, CameraConfig
 from edgesight.errors import InputError, Unavailable
 from edgesight.geometry import Size
 
@@ -43,7 +43,7 @@ def kind_of(source: str) -> Kind:
 
 def picture_interval(config: CameraConfig) -> float:
     """Pictures have no rate of their own, so they come at `fps`, or at its default if that is 0."""
-    return 1 / (config.fps or CameraConfig.fps)
+    return 1 / (config.fps or USUAL_FPS)
 
 
 def wanted_size(config: CameraConfig) -> Size | None:

@@ -263,7 +263,7 @@ def http_captures(
     address: Address, config: CameraConfig, slot_of: SlotOf | None, pause: Pause, dozer: Dozer | None = None
 ) -> Captures:
     """Frames of an HTTP stream, or a still fetched `fps` times a second."""
-    interval = max(1 / config.fps if config.fps else 0, _MIN_POLL_SECONDS)
+    interval = max(1 / config.usual_fps if config.usual_fps else 0, _MIN_POLL_SECONDS)
     try:
         with closing(HttpClient(address, config)) as client:
             due = time.monotonic()

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from edgesight.cameras.frame import BgrPicture, Capture, Captures, Picture, check_frame_size
-from edgesight.config.schema import CameraConfig
+from edgesight.config.schema import FAST_FPS, CameraConfig
 from edgesight.errors import InputError, Unavailable
 from edgesight.geometry import Size
 
@@ -126,7 +126,7 @@ def _full_view_mode(modes: Sequence[SensorMode], size: Size) -> SensorMode | Non
 
 def _frame_microseconds(config: CameraConfig) -> int:
     """The interval of `fps`, or a whole fraction of it where frames that slow would pass `timeout`."""
-    interval = 1 / (config.fps or _DEFAULT_FPS)
+    interval = 1 / (FAST_FPS if config.fps is None else config.fps or _DEFAULT_FPS)
     return round(1e6 * interval / math.ceil(interval * _FRAMES_IN_TIMEOUT / config.timeout))
 
 

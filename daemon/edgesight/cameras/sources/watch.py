@@ -282,12 +282,12 @@ class WatchedFolder:
 def _video_frames(path: Path, config: CameraConfig) -> Iterator[tuple[float, Picture] | None]:
     from edgesight.cameras.sources.video import video_captures
 
-    timeline, sampler = FileTimeline(), Sampler(config.fps)
+    timeline, sampler = FileTimeline(), Sampler(config.usual_fps)
 
     def slot_of(timestamp: float) -> int:
         return sampler.slot_of(timeline.estimate(timestamp))
 
-    for capture in video_captures(path, slot_of if config.fps else None, config.hardware_decoder):
+    for capture in video_captures(path, slot_of if config.usual_fps else None, config.hardware_decoder):
         offset, frame = timeline.advance(capture.timestamp), None
         if capture.load and sampler.is_due(offset):
             with suppress(BrokenFrame):

@@ -75,7 +75,8 @@ function census(detections) {
 }
 
 function nearMiss(miss) {
-  const words = `${miss.score ? labelOf(miss) : miss.label}, left out by ${miss.key}`;
+  const cause = miss.key === "unconfirmed" ? "not confirmed" : `left out by ${miss.key}`;
+  const words = `${miss.score ? labelOf(miss) : miss.label}, ${cause}`;
   const place = miss.box ? tag(words, miss.box, { quiet: true }) : tag(words, CORNER, { row: 0, quiet: true });
   return svg("g", { class: "near-miss" }, miss.box && rectangle(miss.box, "box"), place);
 }

@@ -57,7 +57,7 @@ function cameraCard({ name, models }, camera) {
 function filtered([key, countByLabel]) {
   const commonest = Object.entries(countByLabel).sort(([, a], [, b]) => b - a).slice(0, 4);
   const words = commonest.map(([label, number]) => `${label} (${count(number)})`).join(", ");
-  return html("p", { class: "reason" }, `Left out by ${key}: ${words}`);
+  return html("p", { class: "reason" }, `${key === "unconfirmed" ? "Not confirmed" : `Left out by ${key}`}: ${words}`);
 }
 
 function modelCard(stats, name) {
