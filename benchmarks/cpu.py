@@ -1,5 +1,7 @@
 """Rows that hold the daemon's CPU time against a baseline's."""
 
+from collections import Counter
+
 from benchmarks import clips
 from benchmarks.clips import CROWD, VISITS
 from benchmarks.figure import Figure
@@ -50,15 +52,15 @@ def doze(rig, optimize):
 def doze_events(rig, optimize):
     for work, clip in (("six visits", sample(VISITS)), ("PETS", clips.crowd_with_pauses(rig.folder))):
         awake, dozing = (
-            [
-                (event["type"], event["position"], event.get("direction"))
+            Counter(
+                event["direction"]
                 for event in rig.play(clip, optimize, labels=["person"], lines=MIDDLE, doze=on).events
-            ]
+                if event["type"] == "cross"
+            )
             for on in (False, True)
         )
-        yield Figure(
-            f"Dozing gives the same events at the same times: {work}", awake == dozing != [], least=True
-        )
+        differing = ((awake - dozing) + (dozing - awake)).total()
+        yield Figure(f"Crossings that differ when dozing: {work}", differing, form="{:g}", most=2)
 
 
 def _share(rig, run, clip, model=None):

@@ -9,8 +9,8 @@ import click
 import pytest
 
 from benchmarks.accuracy import suites
-from benchmarks.accuracy.report import HEADER, Row, save_plot
-from benchmarks.accuracy.runs import MODELS
+from benchmarks.accuracy.report import HEADER, Row, save_plot, totals
+from benchmarks.accuracy.runs import METHODS, MODELS
 from benchmarks.accuracy.scenes import SCENES
 from edgesight.pipeline.pipeline import DEFAULTS
 
@@ -39,10 +39,9 @@ def with_field(parameters, path, value):
 @click.command(context_settings={"show_default": True})
 @click.argument("scenes", nargs=-1, type=click.Choice(list(SCENES)))
 @click.option("--model", "models", multiple=True, type=click.Choice(list(MODELS)), help="Only this model.")
-@click.option(
-    "--fps", "rates", multiple=True, type=click.FloatRange(0), help="Only this rate; 0: every frame."
-)
-@click.option("--every-copy", is_flag=True, help="Run the altered copies with every model and rate.")
+@click.option("--method", "methods", multiple=True, type=click.Choice(METHODS), help="Only this method.")
+@click.option("--clean", is_flag=True, help="Leave out the altered copies.")
+@click.option("--aside", is_flag=True, help="Add the scenes that are set aside. Choose no constant on them.")
 @click.option("--short", is_flag=True, help="Run CI's few rows, and exit 1 if one is out of its bounds.")
 @click.option(
     "--set",
@@ -54,18 +53,19 @@ def with_field(parameters, path, value):
 )
 @click.option("--copies", "folder", default=BUILD, type=Path, help="Where altered copies are kept.")
 @click.option("--plot", default=BUILD / "accuracy.png", type=Path, help="Where the plot is saved.")
-def main(scenes, models, rates, every_copy, short, parameters, folder, plot):
+def main(scenes, models, methods, clean, aside, short, parameters, folder, plot):
     """Measure tracking and counting on the scenes named, or on all."""
-    if short and (scenes or models or rates or every_copy):
-        raise click.UsageError("--short has its own scenes, models, rates and copies")
+    if short and (scenes or models or methods or clean or aside):
+        raise click.UsageError("--short has its own scenes, models, methods and copies")
     folder.mkdir(parents=True, exist_ok=True)
     click.echo(HEADER)
-    rows = []
-    for runs in [[run] for run in suites.SHORT] if short else suites.rows(scenes, models, rates, every_copy):
+    rows, scenes = [], scenes or [name for name, scene in SCENES.items() if aside or not scene.is_aside]
+    for runs in [[run] for run in suites.SHORT] if short else suites.rows(scenes, models, methods, not clean):
         rows.append(Row(runs, [run.measure(folder, parameters) for run in runs]))
         click.echo(rows[-1].markdown())
     if not rows:
-        raise click.UsageError("the empty scenes have no run at --fps 0")
+        raise click.UsageError("only the scenes of real footage run by other methods")
+    click.echo("\n".join(["", *totals(rows)]))
     save_plot(rows, plot)
     click.echo(f"Saved {plot}", err=True)
     if short and (faults := [fault for row in rows for fault in out_of_bounds(row)]):

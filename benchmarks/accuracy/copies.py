@@ -24,10 +24,13 @@ class Copy:
     effect: str = "clean"  # a key of EFFECTS
     mirrored: bool = False
     skipped: int = 0  # frames at the start
+    is_reversed: bool = False
+    speed: int = 1
 
     @property
     def name(self):
         words = [self.effect] * (self.effect != "clean") + ["mirrored"] * self.mirrored
+        words += ["reversed"] * self.is_reversed + [f"{self.speed}x"] * (self.speed > 1)
         return "-".join(words + [f"later{self.skipped}"] * bool(self.skipped)) or "clean"
 
     def shift(self, frame):
@@ -44,6 +47,7 @@ class Copy:
 
 
 CLEAN = Copy()
+REPLAYED = (Copy(mirrored=True), Copy(is_reversed=True), Copy(speed=2))
 ALTERED = (
     Copy(mirrored=True),
     Copy(skipped=7),
@@ -125,15 +129,24 @@ def copy_of(clip, copy, folder, *, empty=False):
                 rate, pictures = Fraction(EMPTY_RATE), [median] * (EMPTY_RATE * EMPTY_SECONDS)
             else:
                 pictures = (frame.to_ndarray(format="rgb24") for frame in frames)
-            kept = islice(enumerate(pictures), copy.skipped, None)
-            _encode((alter(pixels, copy, frame) for frame, pixels in kept), rate, path)
+            kept = islice(
+                enumerate(_backwards(pictures) if copy.is_reversed else pictures), copy.skipped, None
+            )
+            _encode((alter(pixels, copy, frame) for frame, pixels in kept), rate * copy.speed, path)
     return path
+
+
+def _backwards(pictures):
+    """They wait as JPEGs, since a whole clip's pixels take gigabytes."""
+    packed = [cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, 97])[1] for pixels in pictures]
+    return (cv2.imdecode(each, cv2.IMREAD_COLOR) for each in reversed(packed))
 
 
 def _encode(pictures, rate, path):
     partial = path.with_suffix(".partial")
     with av.open(str(partial), "w", format="mp4") as output:
         # With one thread, the bytes don't depend on the number of cores.
+        rate = Fraction(rate).limit_denominator(1001)
         stream = output.add_stream("libx264", rate, {"preset": "ultrafast", "crf": "26", "threads": "1"})
         for number, pixels in enumerate(pictures):
             if not number:

@@ -1,9 +1,12 @@
 """The figures as a Markdown table and as a plot."""
 
+from collections import defaultdict
 from statistics import fmean
 from typing import NamedTuple
 
+from benchmarks.accuracy.copies import CLEAN
 from benchmarks.accuracy.runs import Run
+from benchmarks.accuracy.scenes import FOOTAGE
 from benchmarks.figure import Figure
 
 COLUMNS = {  # a figure's heading and decimal places
@@ -14,10 +17,11 @@ COLUMNS = {  # a figure's heading and decimal places
     "count_error": ("Count error", 2),
     "delay": ("Count delay, s", 1),
     "crossing_error": ("Crossing error", 1),
+    "track_error": ("Track error", 1),
     "inferences": ("Inferences", 0),
     "settled_rate": ("A frame after 20 s", 2),
 }
-HEADINGS = ("Scene", "Model", "`fps`", "Copies", *(heading for heading, _ in COLUMNS.values()))
+HEADINGS = ("Scene", "Model", "Method", "Copies", *(heading for heading, _ in COLUMNS.values()))
 HEADER = f"| {' | '.join(HEADINGS)} |\n{'|---' * len(HEADINGS)}|"
 
 
@@ -31,7 +35,7 @@ class Row(NamedTuple):
     def names(self):
         first = self.runs[0]
         copies = first.copy.name if len(self.runs) == 1 else f"{len(self.runs)} altered"
-        return first.scene, first.model, f"{first.fps:g}", copies
+        return first.scene, first.model, first.method, copies
 
     def values(self, name):
         return [each[name] for each in self.figures if name in each]
@@ -46,6 +50,20 @@ class Row(NamedTuple):
         places = COLUMNS[name][1]
         form = "{:g}" if name != "delay" and places == 1 else f"{{:.{places}f}}"
         return Figure(name, round(fmean(values), places), form=form, spread=(min(values), max(values))).text
+
+
+def totals(rows):
+    """A line for each model and method, with its wrong crossings on the real footage as it was taken."""
+    sums = defaultdict(lambda: [0, 0])
+    for (run, *_), (figures, *_) in rows:
+        if run.scene in FOOTAGE and run.copy == CLEAN and "crossing_error" in figures:
+            scene = FOOTAGE[run.scene]
+            total = sums[run.model, run.method, " that need `unknown`" * ("unknown" in scene.labels)]
+            total[0], total[1] = total[0] + figures["crossing_error"], total[1] + sum(scene.crossings)
+    return [
+        f"{model}, {method}: {wrong:g} wrong of {crossings} crossings{kind}"
+        for (model, method, kind), (wrong, crossings) in sorted(sums.items())
+    ]
 
 
 def save_plot(rows, path):

@@ -29,16 +29,22 @@ def score(scene, copy, reports, labels_path=None):
         total = len(set().union(*labels))
         times = (np.arange(len(labels) + 1) + copy.skipped - 0.5) / scene.rate
         counts = list(map(Count, times, times[1:], map(len, labels)))
-    else:
+    elif scene.objects or scene.is_empty:
         real = [event for event in starts if not any(_lies_in(event, box, copy) for box in scene.scenery)]
         owners, total = [_owner(event, scene, copy) for event in real], len(scene.objects)
-    found = len(set(owners) - {None})
-    figures |= {"false_starts": len(owners) - found} | ({"missed": total - found} if total else {})
+    if scene.boxes or scene.objects or scene.is_empty:
+        found = len(set(owners) - {None})
+        figures |= {"false_starts": len(owners) - found} | ({"missed": total - found} if total else {})
+    if scene.tracks is not None:
+        figures["track_error"] = abs(len(starts) - scene.tracks)
+    if scene.arrivals is not None:
+        figures["track_error"] = abs(sum(event.arrived for event in starts) - scene.arrivals)
 
     if counts:
         figures |= _count_errors(frames, counts, copy.skipped / scene.rate, is_steady=not scene.boxes)
     if scene.crossings:
-        figures["crossing_error"] = _crossing_error(events, scene, copy)
+        seen = Counter(event.direction for event in events if event.type == "cross")
+        figures["crossing_error"] = crossing_error(seen["left_to_right"], seen["right_to_left"], scene, copy)
     if scene.is_empty:
         figures["settled_rate"] = np.mean([r.inferences for r in frames if r.position >= SETTLING_SECONDS])
     return {name: float(value) for name, value in figures.items()}
@@ -95,8 +101,8 @@ def _count_errors(frames, counts, offset, is_steady):
     return {"count_error": np.mean(errors)} | ({"delay": max(delays)} if is_steady else {})
 
 
-def _crossing_error(events, scene, copy):
+def crossing_error(rightwards, leftwards, scene, copy):
+    """The differences from the true totals, summed over both directions."""
     (x0, _), (x1, _) = scene.line
-    expected = scene.crossings[::-1] if copy.mirrored and x0 == x1 else scene.crossings
-    seen = Counter(event.direction for event in events if event.type == "cross")
-    return abs(seen["left_to_right"] - expected[0]) + abs(seen["right_to_left"] - expected[1])
+    expected = scene.crossings[:: -1 if (copy.mirrored and x0 == x1) != copy.is_reversed else 1]
+    return abs(rightwards - expected[0]) + abs(leftwards - expected[1])

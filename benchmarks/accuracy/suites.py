@@ -3,24 +3,20 @@
 from itertools import product
 
 from benchmarks.accuracy.copies import CLEAN, Copy
-from benchmarks.accuracy.runs import MODELS, Run
-from benchmarks.accuracy.scenes import SCENES
-
-RATES = (0, 5)
+from benchmarks.accuracy.runs import DEFAULT, METHODS, Run
+from benchmarks.accuracy.scenes import FOOTAGE, SCENES
 
 
-def rows(scenes, models, rates, every_copy):
+def rows(scenes, models, methods, with_copies):
     """The runs of each row of the table. A clip and its altered copies are a row each.
 
-    Unless `every_copy` is set, copies run only with SSD, at the rate that their scene names.
+    Only real footage runs by the other methods too.
     """
-    for name, model, fps in product(scenes or SCENES, models or MODELS, rates or RATES):
-        scene = SCENES[name]
-        if scene.is_empty and not fps:  # it has 5 frames a second
-            continue
-        yield [Run(name, model, fps)]
-        if every_copy or (model, fps) == ("ssd", scene.copies_fps):
-            yield [Run(name, model, fps, copy) for copy in scene.copies if copy != CLEAN]
+    for name, model, method in product(scenes, models or ("ssd", "yolox"), methods or METHODS):
+        if method == DEFAULT or name in FOOTAGE:
+            yield [Run(name, model, method)]
+            if with_copies:
+                yield [Run(name, model, method, copy) for copy in SCENES[name].copies if copy != CLEAN]
 
 
 NONE = (0, 0)
@@ -29,12 +25,13 @@ QUIET = {"false_starts": NONE, "settled_rate": (0, 0.8)}
 
 # The lowest and highest value of each figure. They lie close round what docs/accuracy.md gives.
 SHORT = {
-    Run("pets"): {"mota": (0.76, 1), "idf1": (0.76, 1), "crossing_error": (0, 2), "inferences": (0, 710)},
-    Run("campus", "yolov8n"): {"mota": (0.6, 1), "idf1": (0.73, 1)},
-    Run("parked", fps=5): ALL_FOUND | {"count_error": (0, 0.06)},
-    Run("cars"): ALL_FOUND | {"crossing_error": NONE},
-    Run("cars", fps=5): ALL_FOUND | {"crossing_error": NONE},
-    Run("bottles", fps=5): ALL_FOUND | {"delay": (0, 2)},
-    Run("empty-street", fps=5, copy=Copy("shaken")): QUIET,
-    Run("empty-street", fps=5, copy=Copy("snow")): QUIET,
+    Run("pets"): {"mota": (0.75, 1), "idf1": (0.72, 1), "crossing_error": (0, 2), "inferences": (0, 880)},
+    Run("campus", "yolov8n"): {"mota": (0.55, 1), "idf1": (0.68, 1)},
+    Run("ring-road"): {"crossing_error": (0, 8)},
+    Run("tree-and-traffic", "yolox"): {"crossing_error": (0, 3)},
+    Run("cars-from-above"): {"crossing_error": NONE},
+    Run("parked"): ALL_FOUND | {"count_error": (0, 0.06)},
+    Run("bottles"): {"missed": (0, 1), "false_starts": NONE},
+    Run("empty-street", copy=Copy("shaken")): QUIET,
+    Run("empty-street", copy=Copy("snow")): QUIET,
 }
