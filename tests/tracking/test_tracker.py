@@ -231,6 +231,15 @@ def test_a_car_that_grows_and_speeds_up_as_it_comes_near_is_one_track(rate, way)
     assert (len(started), ended) == (1, {})
 
 
+def test_a_track_that_has_gone_out_of_the_frame_is_not_the_next_car_to_come():
+    def car(n):
+        return [observe(0.2 + 0.4 * n, foot=0.3 + 0.9 * n, width=0.2 * n, height=0.35 * n)]
+
+    first = [car(n) for n in np.geomspace(0.3, 1.15, 18).tolist()]
+    second = [car(n) for n in np.geomspace(0.45, 0.6, 6).tolist()]
+    assert len(follow(first + [[]] * 5 + second, rate=15)[0]) == 2
+
+
 def test_no_match_changes_a_tracks_size_several_times_over():
     small, giant = observe(0.5, width=0.08, height=0.2), observe(0.5, width=0.5, height=0.7)
     first, *_ = follow([[small]] * 5 + [[giant]] * 3)[0]

@@ -11,12 +11,13 @@ import numpy as np
 
 from edgesight.cameras.frame import Frame
 from edgesight.config.schema import CameraConfig, LineConfig, ZoneConfig
-from edgesight.geometry import Box, Point, clip_box, moved
+from edgesight.geometry import Box, Point, area, clip_box, moved
 from edgesight.pipeline.filters import LabelFilter, anchor_point
 from edgesight.results import Direction, EndReason, Event, EventType, Place
 from edgesight.tracking.track import Track
 
 ROUNDING = 1e-6
+FILLING_SHARE = 0.75  # of the frame
 LEAVE_MARGINS, LEAVE_SECONDS = 6, 2.0  # either ends a visit; with less, a walk along a zone's edge is many
 
 
@@ -298,8 +299,10 @@ class Rules:
                 yield self._leave(track, frame, name, "moved")
             else:
                 state.visits.pop(name, None)
+        if track.is_stationary or area(track.observed_box) > FILLING_SHARE:  # such a box only wavers
+            return
         velocity = (0.0, 0.0) if anchor.is_decisive else _course(track)
-        for name, line in () if track.is_stationary else state.lines.items():  # such a box only wavers
+        for name, line in state.lines.items():
             if direction := line.update(anchor, velocity):
                 yield self._cross(track, frame, name, direction)
 

@@ -85,7 +85,7 @@ def find_lost_track(new: Track, tracks: Sequence[Track], p: AssociationParameter
         track: jump
         for track in tracks
         if track.id and track.misses and track.observed_at < new.created_at
-        if track.answers_to(new.label) and _has_size_of(track, new.box, p)
+        if track.answers_to(new.label) and _has_size_of(track, new.box, p) and not _has_left(track, new.box)
         if (jump := _jump(track, new)) < p.max_jump
         if jump < p.max_jump / 3
         or (_are_alike(track.appearance, new.appearance, p) and not track.is_stationary)
@@ -96,6 +96,11 @@ def find_lost_track(new: Track, tracks: Sequence[Track], p: AssociationParameter
 def are_nested(a: Box, b: Box, p: AssociationParameters) -> bool:
     """Whether one may be a part of the other."""
     return max(share_inside(a, b), share_inside(b, a)) > p.nested_share
+
+
+def _has_left(track: Track, box: Box) -> bool:
+    """Whether it has gone out of the frame, away from this box, which is then of the next thing to come."""
+    return track.misses > 0 and track.is_leaving and not shared_area(track.observed_box, box)
 
 
 def _is_exact(track: Track) -> bool:
@@ -126,6 +131,8 @@ def _candidates(
     for observation in observations:
         x0, y0, x1, y1 = found = observation.detection.box
         if x0 > right or x1 < left or y0 > bottom or y1 < top or not _has_size_of(track, found, p):
+            continue
+        if _has_left(track, found):
             continue
         overlap = iou(box, found)
         has_name = any(track.answers_to(each.detection.label) for each in observation.readings)
