@@ -39,12 +39,20 @@ class SchedulerParameters:
     tiny_share: float = 0.01  # of the frame; such a place, like a clock, can wait for the scan
     backoff_memory: float = 90.0  # seconds; longer than a clock's minute
     max_fruitless_searches: int = 8  # blobs in a row; after these, blobs alone get one input a frame
+    search_pause: float = 0.0  # after a blob with nothing to find, before a look at any other
     quiet_seconds: float = 2.0  # without motion, before a camera may doze
 
 
 def for_slow_model(parameters: SchedulerParameters) -> SchedulerParameters:
     """Longer waits, so that a model that takes seconds rests while passers-by and branches move."""
-    return replace(parameters, min_interval=0.5, resting_interval=4.0, backoff_factor=4.0, max_backoff=8.0)
+    return replace(
+        parameters,
+        min_interval=0.5,
+        resting_interval=4.0,
+        backoff_factor=4.0,
+        max_backoff=8.0,
+        search_pause=2.0,
+    )
 
 
 class Plan(NamedTuple):
@@ -148,7 +156,7 @@ class Scheduler:
         self._scan, self._backoff = PeriodicScan(parameters.scan_interval, parts), MotionBackoff(parameters)
         self._searches: list[Box] = []
         self._fruitless = 0
-        self._moved_at = self._planned_at = -math.inf
+        self._moved_at = self._planned_at = self._fruitless_at = -math.inf
 
     def plan(self, tracks: Sequence[Track], pending: Collection[Track], budget: int, now: float) -> Plan:
         """At most `budget` inputs. `pending` tracks need an observation to settle a zone or a line."""
@@ -157,6 +165,8 @@ class Scheduler:
         named = [track for track in tracks if not _is_blob(track)]
         searches = [(1.0, Target(box)) for box in self._searches]
         searches += self._targets(self._blobs_to_search(tracks, now), pending, True, now)
+        if now - self._fruitless_at < self._parameters.search_pause:
+            searches = []
         followed = self._targets(named, pending, len(named) < 2, now)
         if self._scan.is_due(now):
             followed.append((1.0, Target(WHOLE)))
@@ -174,9 +184,11 @@ class Scheduler:
     def record(self, plan: Plan, cut_boxes: Sequence[Box], tracks: Sequence[Track], now: float) -> None:
         """The plan has been run, and the tracker updated."""
         for track in tracks:
-            if track.checked_at == now and _is_blob(track) and not track.has_travelled:
-                self._backoff.record_nothing_found(track.box, now)
-                self._fruitless += 1
+            if track.checked_at == now and _is_blob(track):
+                self._fruitless_at = now
+                if not track.has_travelled:
+                    self._backoff.record_nothing_found(track.box, now)
+                    self._fruitless += 1
             elif track.is_detected and track.id and not track.is_stationary:
                 self._backoff.record_found(track.box)
                 self._fruitless = 0
