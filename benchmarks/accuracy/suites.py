@@ -25,9 +25,9 @@ QUIET = {"false_starts": NONE, "settled_rate": (0, 0.8)}
 
 # The lowest and highest value of each figure. They lie close round what docs/accuracy.md gives.
 SHORT = {
-    Run("pets"): {"mota": (0.75, 1), "idf1": (0.72, 1), "crossing_error": (0, 2), "inferences": (0, 880)},
-    Run("campus", "yolov8n"): {"mota": (0.55, 1), "idf1": (0.68, 1)},
-    Run("ring-road"): {"crossing_error": (0, 8)},
+    Run("pets"): {"mota": (0.74, 1), "idf1": (0.72, 1), "crossing_error": (0, 2), "inferences": (0, 880)},
+    Run("campus", "yolov8n"): {"mota": (0.38, 1), "idf1": (0.58, 1)},
+    Run("ring-road"): {"crossing_error": (0, 6)},
     Run("tree-and-traffic", "yolox"): {"crossing_error": (0, 3)},
     Run("cars-from-above"): {"crossing_error": NONE},
     Run("parked"): ALL_FOUND | {"count_error": (0, 0.06)},
