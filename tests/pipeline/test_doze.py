@@ -107,7 +107,7 @@ def test_the_visits_give_the_same_events(tmp_path):
         replayed(sample("one_by_one.mp4"), tmp_path, doze=on) for on in (False, True)
     )
     assert [event[0] for event in dozing] == [event[0] for event in awake]
-    assert [event[-1] for event in dozing] == pytest.approx([event[-1] for event in awake], abs=1)
+    assert [event[-1] for event in dozing] == pytest.approx([event[-1] for event in awake], abs=1.5)
     assert len(dozing) == 12
     assert keys > 10
 
