@@ -11,6 +11,7 @@ from edgesight.cameras import decoder, timing
 from edgesight.cameras.decoder import VideoDecoder
 from edgesight.cameras.frame import Arrival, BrokenFrame, Frame
 from edgesight.cameras.frame_queue import Offline
+from edgesight.cameras.reader import CameraReader
 from edgesight.cameras.sources.files import read_frames
 from tests.cameras.test_doze import RATE, X264, X265, Watcher, encode
 from tests.cameras.test_lag import slow_down
@@ -123,3 +124,26 @@ def test_h265_with_intra_refresh_that_is_joined_late_is_refused_with_the_cause(t
         time.sleep(1)  # past the one true key frame
         with watching(camera.url, timeout=2) as reader:
             assert "intra refresh" in reader.take(30).reason
+
+
+def test_each_new_connection_waits_longer_for_a_key_frame(tmp_path, monkeypatch):
+    """With equal waits, every connection can fall between two key frames."""
+    clip = encode(tmp_path / "rare.mp4", [*X264, "keyint=5000:scenecut=0:bframes=0"], range(0), seconds=60)
+    check, waits = CameraReader._check_damage, []
+
+    def check_and_record(self, damage):
+        try:
+            check(self, damage)
+        except BrokenFrame:
+            waits.append(time.monotonic() - self._broken_since)
+            raise
+
+    monkeypatch.setattr(CameraReader, "_check_damage", check_and_record)
+    monkeypatch.setattr("edgesight.cameras.reader._TIMEOUTS_TO_RECONNECT", 1)
+    with RtspCamera(tmp_path, clip) as camera:
+        time.sleep(2)  # past its only key frame
+        with watching(camera.url, timeout=3) as reader:
+            deadline = time.monotonic() + 50
+            while len(waits) < 2 and time.monotonic() < deadline:
+                reader.take(0.2)
+    assert waits[0] > 3 and waits[1] > 6

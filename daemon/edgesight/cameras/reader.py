@@ -89,6 +89,7 @@ class CameraReader:
         self._sampler = Sampler(0 if kind is Kind.PICTURES else config.usual_fps)
         self._pace = scene if config.fps is None and kind is not Kind.PICTURES else None
         self._fast_sampler = Sampler(FAST_FPS)
+        self._patience = _TIMEOUTS_TO_RECONNECT
         # A file that waits for its reader is always read fast, so that its events don't depend on timing.
         self._is_fast = bool(self._pace and lossless)
         self._monitor = StreamMonitor()
@@ -317,6 +318,7 @@ class CameraReader:
         if not (is_dozing or is_extra):
             self._sampler.keep(position)
         self._fast_sampler.keep(position)
+        self._patience = _TIMEOUTS_TO_RECONNECT
         taken = capture.origin.taken if capture.origin else self._capture_time(position)
         self._go_online(f"{picture.width}x{picture.height}")
         self._send(
@@ -391,7 +393,8 @@ class CameraReader:
         seconds = time.monotonic() - self._broken_since
         if self._kind.is_live and seconds > self._config.timeout:
             self._go_offline(f"no whole frame for {self._config.timeout:g} s: {damage}")
-            if seconds > _TIMEOUTS_TO_RECONNECT * self._config.timeout:
+            if seconds > self._patience * self._config.timeout:
+                self._patience *= 2  # or each new connection could end just before the next key frame
                 raise damage
 
     def _go_offline(self, reason: str) -> None:
