@@ -159,7 +159,7 @@ class DetectionPipeline(Pipeline):
         if not (self._motion and self._scheduler):
             return False
         motion, most = self._motion.preview(picture), self._parameters.tracker.unchanged_share
-        named = [track for track in self._tracker.tracks if track.id or track.hits]
+        named = [track for track in self._tracker.tracks if not track.is_blob]
         return (
             not motion.is_new_scene
             and all(motion.share_changed(track.observed_box, track.verified_at) < most for track in named)

@@ -162,7 +162,7 @@ class Scheduler:
         """At most `budget` inputs. `pending` tracks need an observation to settle a zone or a line."""
         if not self._scan.has_begun:
             return Plan([WHOLE_FRAME], self._coverage([WHOLE_FRAME]))
-        named = [track for track in tracks if not _is_blob(track)]
+        named = [track for track in tracks if not track.is_blob]
         searches = [(1.0, Target(box)) for box in self._searches]
         searches += self._targets(self._blobs_to_search(tracks, now), pending, True, now)
         if now - self._fruitless_at < self._parameters.search_pause:
@@ -184,7 +184,7 @@ class Scheduler:
     def record(self, plan: Plan, cut_boxes: Sequence[Box], tracks: Sequence[Track], now: float) -> None:
         """The plan has been run, and the tracker updated."""
         for track in tracks:
-            if track.checked_at == now and _is_blob(track):
+            if track.checked_at == now and track.is_blob:
                 self._fruitless_at = now
                 if not track.has_travelled:
                     self._backoff.record_nothing_found(track.box, now)
@@ -211,8 +211,7 @@ class Scheduler:
             not self._searches
             and now - self._moved_at >= self._parameters.quiet_seconds
             and all(
-                _is_blob(track)
-                or (track.is_stationary and track.is_unchanged and not self._is_hurried(track))
+                track.is_blob or (track.is_stationary and track.is_unchanged and not self._is_hurried(track))
                 for track in tracks
             )
         )
@@ -231,7 +230,7 @@ class Scheduler:
         # A speck must outlast one frame, unless frames are far apart.
         speck_area = self._parameters.tiny_share if now - self._planned_at < 0.5 else 0.0
         blobs, self._planned_at = [], now
-        for blob in filter(_is_blob, tracks):
+        for blob in (track for track in tracks if track.is_blob):
             is_free = blob.is_observed and all(share_inside(blob.box, box) < INSIDE for box in known)
             if is_free and not self.is_flicker(blob.box):
                 self._moved_at = now
@@ -278,7 +277,7 @@ class Scheduler:
         elif track.is_slow and (track.is_unchanged or track.misses or track.hits > 1):
             zoom = p.zooms[track.looks % len(p.zooms)]
         width, height = track.kalman.size
-        box = _at_least(track.search_box, p.min_blob_side) if _is_blob(track) else track.search_box
+        box = _at_least(track.search_box, p.min_blob_side) if track.is_blob else track.search_box
         return Target(box, urgency >= 1, (reach * width, reach * height), zoom)
 
     def _is_hurried(self, track: Track) -> bool:
@@ -320,8 +319,3 @@ def needs_more_frames(track: Track, p: SchedulerParameters) -> bool:
 def _at_least(box: Box, side: float) -> Box:
     """The box, widened about its centre where a side is shorter than this."""
     return clip_box(padded(box, *(max(side - own, 0) / 2 for own in sides(box))))
-
-
-def _is_blob(track: Track) -> bool:
-    """Whether it is motion alone, which the model has never named."""
-    return not (track.id or track.hits)

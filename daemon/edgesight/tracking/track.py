@@ -147,6 +147,11 @@ class Track:
         return self.is_observed and not self.is_carried
 
     @property
+    def is_blob(self) -> bool:
+        """It is motion alone: tentative, and never detected."""
+        return not (self.id or self.hits)
+
+    @property
     def is_blind(self) -> bool:
         """The model has never found it, or has missed it since it did."""
         return self.misses > 0 or not self.confident_hits
@@ -188,11 +193,7 @@ class Track:
         is_real = bool(self.id) or (
             self.pace > self._parameters.slow_speed and len(self.path) > 2 and self._is_straight
         )
-        return (
-            is_real
-            and self.resting_seconds < self._parameters.stationary_seconds
-            and (self.is_observed or not self.is_blind)
-        )
+        return is_real and not self.is_stationary and (self.is_observed or not self.is_blind)
 
     @property
     def travel(self) -> float:
@@ -276,7 +277,7 @@ class Track:
             )
             self.path = deque((moved(box, shift) for box in self.path), PATH_LENGTH)
         self.change = max(self.change, change)
-        if self.is_unchanged and (self.id or self.hits):
+        if self.is_unchanged and not self.is_blob:
             self.present_at = now
         if self.is_unchanged and now - self.observed_at > self._parameters.visible_timeout:
             self.kalman.halt()

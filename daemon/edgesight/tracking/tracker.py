@@ -186,7 +186,7 @@ class Tracker:
         matches, unexplained = assign_blobs(blind, blobs, p.association)
         for track, blob in matches.items():
             track.follow(blob)
-        room = p.max_tracks // 3 - sum(not (track.id or track.hits) for track in self.tracks)
+        room = p.max_tracks // 3 - sum(track.is_blob for track in self.tracks)
         self.tracks += [Track(blob, now, scene.aspect, p) for blob in unexplained[: max(room, 0)]]
 
     def _detect(self, track: Track, observation: Observation, scene: Scene) -> None:
@@ -217,7 +217,7 @@ class Tracker:
 
     def _begin(self, observation: Observation, now: float, scene: Scene) -> None:
         p = self._parameters
-        has_room = sum(bool(track.id or track.hits) for track in self.tracks) < p.max_tracks
+        has_room = sum(not track.is_blob for track in self.tracks) < p.max_tracks
         if has_room and any(
             o.is_wanted and o.is_confident and not o.is_ignored for o in observation.readings
         ):
@@ -236,8 +236,7 @@ class Tracker:
             self.tracks = [
                 track
                 for track in self.tracks
-                if track.id
-                or track.hits
+                if not track.is_blob
                 or track.has_travelled
                 or all(share_inside(track.box, box) < p.association.nested_share for box in found)
             ]
