@@ -19,7 +19,7 @@ from edgesight.boards.system import default_threads
 ROWS = {
     row.__name__.replace("_", "-"): row
     for row in (
-        *(cpu.every_frame, cpu.visits, cpu.crowd, cpu.still, cpu.doze, cpu.doze_events),
+        *(cpu.visits, cpu.crowd, cpu.still, cpu.doze, cpu.doze_events),
         *(live.delay, live.memory, live.ten_files, live.ten_streams),
     )
 }

@@ -5,7 +5,6 @@ from collections import Counter
 from benchmarks import clips
 from benchmarks.clips import CROWD, VISITS
 from benchmarks.figure import Figure
-from benchmarks.rig import has_vnni
 from tests.support.samples import SSD, sample
 from tests.support.scoring import finds_the_visits
 
@@ -13,31 +12,21 @@ STILL_SECONDS, DOZE_SECONDS = 60, 300
 MIDDLE = {"middle": {"start": [0.5, 1], "end": [0.5, 0]}}
 
 
-def every_frame(rig, optimize):
-    """Both sides run the same file, so the rewrite's gain is in neither."""
-    model = rig.rewritten_model if optimize else sample(SSD)
-    share = _share(rig, rig.play(sample(CROWD), optimize, fps=0, motion=False), CROWD, model)
-    work = f"`{CROWD}`, `motion = false`: CPU ÷ baseline's on the same model"
-    yield Figure(work, share, most=1.3 if has_vnni() else 1.15)
-
-
 def visits(rig, optimize):
-    run = rig.play(sample(VISITS), optimize)
+    run = rig.play(sample(VISITS), optimize, labels=["person"])
     yield Figure(f"`{VISITS}`: CPU ÷ baseline's", _share(rig, run, VISITS), most=0.18)
-    people = [event for event in run.events if event["label"] == "person"]
-    yield Figure("… each of the six visits found once, on time", finds_the_visits(people), least=True)
+    yield Figure("… each of the six visits found once, on time", finds_the_visits(run.events), least=True)
 
 
 def crowd(rig, optimize):
-    run = rig.play(sample(CROWD), optimize)
-    yield Figure(f"`{CROWD}`: CPU ÷ baseline's", _share(rig, run, CROWD), most=0.65)
+    run = rig.play(sample(CROWD), optimize, labels=["person"])
+    yield Figure(f"`{CROWD}`: CPU ÷ baseline's", _share(rig, run, CROWD), most=0.5)
 
 
 def still(rig, optimize):
     clip = clips.still_1080p(rig.folder, STILL_SECONDS)
-    for fps in (5, 0):
-        share = rig.play(clip, optimize, fps=fps).cpu_seconds / rig.baseline("decode_only.py", clip)
-        yield Figure(f"Still 1080p H.264 scene, `fps = {fps}`: CPU ÷ decoding's", share, most=1.2)
+    share = rig.play(clip, optimize).cpu_seconds / rig.baseline("decode_only.py", clip)
+    yield Figure("Still 1080p H.264 scene: CPU ÷ decoding's", share, most=1.2)
 
 
 def doze(rig, optimize):
@@ -61,5 +50,5 @@ def doze_events(rig, optimize):
         yield Figure(f"Crossings that differ when dozing: {work}", differing, form="{:g}", most=2)
 
 
-def _share(rig, run, clip, model=None):
-    return run.cpu_seconds / rig.baseline("plain_loop.py", sample(clip), model or sample(SSD))
+def _share(rig, run, clip):
+    return run.cpu_seconds / rig.baseline("plain_loop.py", sample(clip), sample(SSD))

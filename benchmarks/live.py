@@ -24,7 +24,7 @@ def delay(rig, optimize):
 
 def memory(rig, optimize):
     warm = rig.watch(_files(1), optimize, SECONDS)
-    yield Figure("Memory, one camera at 768x432", _settled_mb(warm), most=120, **MEGABYTES)
+    yield Figure("Memory, one camera at 768x432", _settled_mb(warm), most=85, **MEGABYTES)
     yield Figure("… at its peak", max(warm.memory_mb), **MEGABYTES)
     first = rig.watch(_files(1), optimize, SECONDS, first_start=True)
     yield Figure("… at its peak, on a first start with an empty cache", max(first.memory_mb), **MEGABYTES)
@@ -41,7 +41,7 @@ def ten_streams(rig, optimize):
 
 
 def _files(count):
-    return [{"source": str(sample(VISITS)), "loop": True}] * count
+    return [{"source": str(sample(VISITS)), "loop": True, "labels": ["person"]}] * count
 
 
 def _watch_streams(rig, optimize, count):

@@ -7,14 +7,12 @@ import tempfile
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 import tomli_w
 
 from benchmarks.usage import Measured
 from tests.support.broker import Broker, Message, Subscriber
-from tests.support.samples import SSD, sample
 from tests.support.system import EDGESIGHT, tool
 
 SAMPLE_SECONDS = 0.1
@@ -48,13 +46,6 @@ class Rig:
             assert measured.wait() == 0, f"{script} failed"
             self._baselines[key] = measured.cpu_seconds
         return self._baselines[key]
-
-    @cached_property
-    def rewritten_model(self):
-        """SSD as the daemon runs it by default."""
-        path = self.folder / "rewritten.tflite"
-        subprocess.run([*EDGESIGHT, "optimize", sample(SSD), "-o", path], check=True, capture_output=True)
-        return path
 
     def forget_baselines(self):
         self._baselines.clear()
@@ -100,7 +91,7 @@ class Rig:
 
 
 def has_vnni():
-    """With it an inference takes half as long, so all else counts for more."""
+    """With it an int8 inference takes half as long."""
     return "vnni" in Path("/proc/cpuinfo").read_text()
 
 
@@ -109,7 +100,7 @@ def _config(port, cameras, optimize):
         {
             "device": {"state_dir": "state"},
             "mqtt": {"host": "127.0.0.1", "port": port},
-            "models": {"ssd": {"path": str(sample(SSD)), "optimize": optimize}},
+            "models": {"detector": {"name": "yolox-nano", "optimize": optimize}},
             "cameras": {f"camera{number}": camera for number, camera in enumerate(cameras)},
         }
     )

@@ -109,7 +109,7 @@ class Benchmark:
         for spec in probed.specs:
             yield self._measure(replace(probed, specs=(spec,)))
         may_rewrite = with_rewrite and self._reference and self._request.settings.optimize
-        if may_rewrite and (rewritten := rewritten_candidate(probed, CancelScope())):
+        if may_rewrite and (rewritten := rewritten_candidate(probed, self._request, CancelScope())):
             yield self._measure(rewritten)
 
     def _measure(self, candidate: Candidate) -> Measurement:

@@ -10,7 +10,7 @@ import platform
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -18,10 +18,12 @@ from edgesight import __version__
 from edgesight.cameras.frame import Picture, RgbPicture
 from edgesight.config.schema import ModelConfig
 from edgesight.files import cache_folder, write_atomically
+from edgesight.geometry import Size
 from edgesight.inference.agreement import compare, raw_findings
 from edgesight.inference.candidate import Candidate, ModelRequest
 from edgesight.inference.launcher import WarmWorker, inference_timeout
 from edgesight.inference.probing import runtime_fingerprint
+from edgesight.inference.sizes import preprocess_like
 from edgesight.models.decoders import sam
 from edgesight.models.model import Model
 from edgesight.models.preprocess import preprocess
@@ -37,6 +39,7 @@ DRAWN_PICTURES = 3
 
 FORMAT = 1
 MIN_SPEEDUP = 1.1  # a rewrite or an accelerator must beat the plain CPU by more than timing noise
+RESIZED_COST = 0.5  # of the time at the model's own size: what smaller inputs take on a busy street
 CPU_LINES = re.compile(
     r"^(?:model name|flags|features|cpu part|isa|uarch)\s*:.*", re.IGNORECASE | re.MULTILINE
 )
@@ -58,6 +61,7 @@ class Trial:
     times: list[float]
     cpu_times: list[float]
     findings: list[tuple[Finding, ...]]  # for each picture
+    findings_by_size: dict[Size, tuple[Finding, ...]] = field(default_factory=dict)  # for the first
 
 
 def run_trial(
@@ -66,8 +70,12 @@ def run_trial(
     pictures: Sequence[Picture],
     limits: TrialLimits,
     settings: ModelConfig,
+    resized: Sequence[Model] = (),
 ) -> Trial:
-    """Run every picture, go on timing within `limits`, and close the worker."""
+    """Run every picture, go on timing within `limits`, and close the worker.
+
+    The first picture is then run at the size of each of `resized`, or at its scale if there is no such input.
+    """
     placement, timeout = warm.worker.placement, inference_timeout(settings, warm.first_seconds)
     if warm.first_seconds is None and placement.emulated:  # it would take minutes, and can't be chosen
         warm.worker.close()
@@ -85,13 +93,26 @@ def run_trial(
             cpu_times.append(reply.cpu_seconds)
             if len(findings) < len(pictures):
                 findings.append(raw_findings(candidate.model, reply.outputs, window))
-    return Trial(placement, times, cpu_times, findings)
+        by_size = {}
+        for other in resized:
+            model = candidate.model_at(other.pixels.size)
+            tensors, window, _, _ = preprocess_like(model, other, pictures[0])
+            by_size[other.pixels.size] = raw_findings(model, worker.invoke(tensors, timeout).outputs, window)
+    return Trial(placement, times, cpu_times, findings, by_size)
 
 
 def differences(model: Model, reference: Trial, trial: Trial) -> list[str]:
     """One for each picture on which the two disagree."""
     pairs = zip(reference.findings, trial.findings, strict=False)
     return [text for expected, got in pairs if (text := compare(model.task, expected, got).difference)]
+
+
+def size_difference(model: Model, reference: Trial, trial: Trial) -> str | None:
+    """How the two disagree at the first size at which they do."""
+    for (width, height), got in trial.findings_by_size.items():
+        if text := compare(model.task, reference.findings_by_size[width, height], got).difference:
+            return f"at {width}x{height}, {text}"
+    return None
 
 
 def drawn_pictures(model: Model) -> list[Picture]:
@@ -129,7 +150,8 @@ class BenchmarkRecord:
 
     def cost(self, candidate: Candidate) -> float:
         """CPU time counts double: an accelerator that frees a core may take three times as long."""
-        return (self.seconds + 2 * self.cpu_seconds) * (1 if candidate.is_plain else MIN_SPEEDUP)
+        factor = RESIZED_COST if candidate.resized else 1 if candidate.is_plain else MIN_SPEEDUP
+        return (self.seconds + 2 * self.cpu_seconds) * factor
 
     def objection(self, candidate: Candidate, *, listed: bool = False) -> str | None:
         """Why the candidate is not to be used, if there is a reason."""

@@ -3,6 +3,8 @@
 import importlib.util
 import json
 import logging
+import zlib
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -10,6 +12,8 @@ from edgesight import __version__, limits
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import EdgesightError
 from edgesight.files import cache_folder, checksum_path, read_limited, record_checksum, verified_checksum
+from edgesight.geometry import Size
+from edgesight.inference.sizes import read_resized, sizes_to_make
 from edgesight.inference.tpus import TpuAllocator
 from edgesight.isolation import CancelScope, call_isolated
 from edgesight.models.file import ModelFile, inherited_path
@@ -57,6 +61,7 @@ class Candidate:
     python: Path | None = None  # for its workers; None: the daemon's own
     fingerprint: str = ""  # of the libraries and hardware behind it: a change voids its cached benchmark
     rewrite: ModelFile | None = None  # a rewritten copy of the model, which it runs in its place
+    resized: tuple[Model, ...] = ()  # the model at the smaller input sizes that the copy holds too
 
     @property
     def optimized(self) -> bool:
@@ -67,10 +72,15 @@ class Candidate:
         """What its workers load."""
         return self.rewrite or self.model.file
 
-    def with_rewrite(self, rewrite: ModelFile) -> "Candidate":
+    def model_at(self, size: Size | None) -> Model:
+        """The model with an input of that size, or else at its own."""
+        return next((each for each in self.resized if each.pixels.size == size), self.model)
+
+    def with_rewrite(self, rewrite: ModelFile, resized: tuple[Model, ...] = ()) -> "Candidate":
         """The same backend on a rewritten copy."""
-        specs = tuple(replace(spec, model=str(rewrite.path)) for spec in self.specs)
-        return replace(self, specs=specs, fingerprint=f"{self.fingerprint} {rewrite.digest}", rewrite=rewrite)
+        specs = tuple(replace(spec, model=str(rewrite.path), is_resized=bool(resized)) for spec in self.specs)
+        fingerprint = f"{self.fingerprint} {rewrite.digest}"
+        return replace(self, specs=specs, fingerprint=fingerprint, rewrite=rewrite, resized=resized)
 
     @property
     def label(self) -> str:
@@ -112,34 +122,41 @@ def label_of(backend: str, optimized: bool) -> str:
     return f"{backend} (rewritten)" if optimized else backend
 
 
-def rewritten_path(model: Model) -> Path:
+def rewritten_path(model: Model, sizes: Sequence[Size] = ()) -> Path:
     """An empty file here records that no rewrite applies."""
-    return cache_folder() / "rewrites" / f"{model.digest[:32]}-{__version__}.tflite"
+    kind = f"{zlib.crc32(repr(sizes).encode()):08x}" if sizes else "own"
+    return cache_folder() / "rewrites" / f"{model.digest[:32]}-{__version__}-{kind}.tflite"
 
 
-def rewritten_candidate(original: Candidate, scope: CancelScope) -> Candidate | None:
+def rewritten_candidate(original: Candidate, request: ModelRequest, scope: CancelScope) -> Candidate | None:
     """The same backend on a rewritten copy, made if need be. None if no rewrite applies."""
-    path = rewritten_path(original.model)
+    takes_sizes = original.specs[0].kind == "xnnpack" and request.name in request.config.first_stage_models
+    sizes = sizes_to_make(original.model) if takes_sizes else []
+    path = rewritten_path(original.model, sizes)
     try:
         if not verified_checksum(path):
             if not (original.file and importlib.util.find_spec(WRITER_PACKAGE)):
                 return None
             if checksum_path(path).exists():
                 log.warning("%s is damaged, so it is made again", path)
-            _rewrite(original.file, path, scope)
+            _rewrite(original.file, path, sizes, scope)
         content = read_limited(path, limits.MODEL_BYTES)
     except (OSError, EdgesightError) as error:
         log.info("%s stays as it is, as it can't be rewritten: %s", original.model.path.name, error)
         return None
-    return original.with_rewrite(ModelFile(path, content)) if content else None
+    if not content:
+        return None
+    resized = read_resized(original.model, content) if sizes else ()
+    return original.with_rewrite(ModelFile(path, content), resized)
 
 
-def _rewrite(original: ModelFile, target: Path, scope: CancelScope) -> None:
+def _rewrite(original: ModelFile, target: Path, sizes: Sequence[Size], scope: CancelScope) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    for damaged_or_outdated in target.parent.glob(f"{target.name.partition('-')[0]}-*"):
-        damaged_or_outdated.unlink(missing_ok=True)
+    for other in target.parent.glob(f"{target.name.partition('-')[0]}-*"):
+        if other.name.startswith(target.name) or f"-{__version__}-" not in other.name:  # damaged or outdated
+            other.unlink(missing_ok=True)
     with original.open() as source:
-        arguments = REWRITER, inherited_path(source), target
+        arguments = REWRITER, inherited_path(source), target, "", sizes
         if not call_isolated(*arguments, timeout=REWRITE_SECONDS, scope=scope, descriptors=[source.fileno()]):
             target.touch()
     record_checksum(target)

@@ -12,10 +12,12 @@ import numpy as np
 from edgesight.cameras.frame import Picture
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import InputError, Unavailable
-from edgesight.geometry import Box, Point
+from edgesight.geometry import Box, Point, Size
+from edgesight.inference.candidate import Candidate
 from edgesight.inference.launcher import CRASH_LIMIT, PROMPTABLE_TIMEOUT, inference_timeout
 from edgesight.inference.pool import Reply, Slot
 from edgesight.inference.probing import make_request
+from edgesight.inference.sizes import by_area
 from edgesight.inference.supervisor import Supervisor
 from edgesight.inference.tpus import TpuAllocator
 from edgesight.inference.validation import Inference
@@ -65,6 +67,12 @@ class Predictor:
         """A worker serves, or is being replaced."""
         return self._supervisor.pool.problem is None
 
+    def input_sizes(self) -> list[Size]:
+        """Those that the present backend takes, smallest first. The last is the model's own."""
+        assert self.model is not None
+        resized = active.resized if (active := self._supervisor.active) else ()
+        return [*by_area(each.pixels.size for each in resized), self.model.pixels.size]
+
     def start(self) -> None:
         """Returns at once. Downloads, trials and retries go on in the background until `close`."""
         self._supervisor.start()
@@ -99,27 +107,27 @@ class Predictor:
         threshold = self.settings.threshold if threshold is None else threshold
         return self.predict_with_input(picture, threshold)[0]
 
-    def predict_with_input(self, picture: Picture, threshold: float) -> tuple[Result, ModelInput]:
-        """The result, and the picture as the model was given it."""
-        model = self._active_model()
+    def predict_with_input(
+        self, picture: Picture, threshold: float, size: Size | None = None
+    ) -> tuple[Result, ModelInput]:
+        """The result, and the picture as the model was given it. `size` is one of `input_sizes`."""
+        model = self._active().model_at(size)
         given = preprocess(model, picture)  # before the wait, so that it overlaps another caller's inference
 
         def tensors_for(slot: Slot) -> list[Array]:
             nonlocal model, given
-            if slot.candidate.model is not model:
-                model, given = slot.candidate.model, preprocess(slot.candidate.model, picture)
+            if (running := slot.candidate.model_at(size)) is not model:
+                model, given = running, preprocess(running, picture)
             return given.tensors
 
         inference: Inference | None = None
         while inference is None:
             slot, reply = self._invoke(tensors_for)
-            inference = Inference(slot.candidate, reply, given.window)
+            inference = Inference(slot.candidate.backend, model, reply, given.window)
             inference = slot.validator.check(picture, inference) if slot.validator else inference
-        candidate, reply, window = inference
-        findings = candidate.model.decode(
-            reply.outputs, window, threshold=threshold, top_k=self.settings.top_k
-        )
-        return self._result(picture, candidate.backend, reply, findings), given
+        backend, model, reply, window = inference
+        findings = model.decode(reply.outputs, window, threshold=threshold, top_k=self.settings.top_k)
+        return self._result(picture, backend, reply, findings), given
 
     def outline(
         self,
@@ -149,7 +157,7 @@ class Predictor:
 
     def invoke_raw(self, tensor: Array) -> list[Array]:
         """Input and outputs are those of `self.model`, whichever twin runs."""
-        self._active_model()
+        self._active()
         ours = self.model
         assert ours is not None
         if (tensor.shape, tensor.dtype.name) != (ours.input.shape, ours.input.dtype):
@@ -177,10 +185,10 @@ class Predictor:
         workers, validator = [slot.worker for slot in self._supervisor.pool.slots], self._supervisor.validator
         return [worker.child.pid for worker in (*workers, validator and validator.worker) if worker]
 
-    def _active_model(self) -> Model:
+    def _active(self) -> Candidate:
         if (active := self._supervisor.active) is None:
             raise Unavailable(self._supervisor.pool.problem or f"model {self.name} is starting")
-        return active.model
+        return active
 
     def _invoke(self, tensors_for: Callable[[Slot], Sequence[Array]]) -> tuple[Slot, Reply]:
         """A request that ends its worker goes again, to the replacement or to the next backend."""

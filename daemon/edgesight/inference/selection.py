@@ -1,7 +1,7 @@
 """Which backend a model uses and why: as listed, or for `auto`, the cheapest that agrees with the CPU."""
 
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from edgesight.errors import EdgesightError, InputError, Unavailable
@@ -13,6 +13,7 @@ from edgesight.inference.benchmark import (
     differences,
     drawn_pictures,
     run_trial,
+    size_difference,
 )
 from edgesight.inference.candidate import (
     CPU_BACKENDS,
@@ -27,6 +28,7 @@ from edgesight.inference.launcher import Launcher
 from edgesight.inference.probing import accelerator_names, missing_cpu_twin, probe_backend
 from edgesight.inference.validation import ShadowValidator, is_settled
 from edgesight.isolation import WorkerFailed
+from edgesight.models.model import Model
 from edgesight.models.structure import SSD_OP
 from edgesight.worker.backends import Placement
 
@@ -184,7 +186,9 @@ class BackendSelector:
         if not self._request.settings.optimize or original.model.promptable or original.model.family.is_slow:
             return []
         if original.backend not in self._rewrites:
-            self._rewrites[original.backend] = rewritten_candidate(original, self._launcher.scope)
+            self._rewrites[original.backend] = rewritten_candidate(
+                original, self._request, self._launcher.scope
+            )
         rewritten = self._rewrites[original.backend]
         if rewritten is None or self._benchmark(original) is None:
             return []
@@ -247,23 +251,28 @@ class BackendSelector:
         if known and known.failure and self._is_unlikely(candidate):
             for spec in candidate.specs:
                 self._launcher.breaker(spec).record_cached_failure(known.failure)
-        if (trial := self._cpu_trials.get(candidate.label) or self._trial(candidate)) is None:
+        if (trial := self._first_trial(candidate, candidate.resized)) is None:
             return None
         cpu = self._reference(candidate)
-        expected = cpu and (self._cpu_trials.get(cpu.label) or self._trial(cpu))
+        expected = cpu and self._first_trial(cpu, candidate.resized)
         record = BenchmarkRecord.from_trial(
             trial, differences(candidate.model, expected, trial) if expected else []
         )
+        if expected and (difference := size_difference(candidate.model, expected, trial)):
+            record = replace(record, difference=difference)
         self._records.put(candidate, record)
         return record
 
-    def _trial(self, candidate: Candidate, limits: TrialLimits = FIRST_TRIAL) -> Trial | None:
+    def _first_trial(self, candidate: Candidate, resized: Sequence[Model]) -> Trial | None:
+        known = None if resized else self._cpu_trials.get(candidate.label)
+        return known or self._trial(candidate, FIRST_TRIAL, resized)
+
+    def _trial(self, candidate: Candidate, limits: TrialLimits, resized: Sequence[Model] = ()) -> Trial | None:
         for spec in self._launcher.due(candidate):
             try:
                 warm = self._launcher.start(candidate, spec)
-                trial = run_trial(
-                    candidate, warm, drawn_pictures(candidate.model), limits, self._request.settings
-                )
+                pictures = drawn_pictures(candidate.model)
+                trial = run_trial(candidate, warm, pictures, limits, self._request.settings, resized)
             except WorkerFailed as failure:
                 by_chance = failure.timed_out or failure.killed_by in (signal.SIGKILL, signal.SIGTERM)
                 will_last = self._is_unlikely(candidate) and not by_chance

@@ -15,8 +15,9 @@ from edgesight.inference.benchmark import BenchmarkCache, BenchmarkRecord
 from edgesight.inference.candidate import Candidate
 from edgesight.inference.launcher import START_TIMEOUT, warm_up
 from edgesight.inference.pool import Reply, WorkerProcess
+from edgesight.inference.sizes import preprocess_like
 from edgesight.isolation import Cancelled, CancelScope, WorkerFailed
-from edgesight.models.preprocess import preprocess
+from edgesight.models.model import Model
 from edgesight.results import Finding
 
 log = logging.getLogger(__name__)
@@ -31,13 +32,14 @@ IDLE_SECONDS = 5.0  # the CPU worker goes after this long without work, to free 
 class Inference(NamedTuple):
     """One picture's outputs, with all that it takes to decode them."""
 
-    candidate: Candidate
+    backend: str
+    model: Model
     reply: Reply
     window: Box
 
     def raw_findings(self) -> tuple[Finding, ...]:
         """As they are compared between backends."""
-        return raw_findings(self.candidate.model, self.reply.outputs, self.window)
+        return raw_findings(self.model, self.reply.outputs, self.window)
 
 
 def is_settled(record: BenchmarkRecord) -> bool:
@@ -130,7 +132,7 @@ class ShadowValidator:
             return self._unchecked(inference)
         self._is_owed = False
         try:
-            expected = self._ask_cpu(self.worker, picture)
+            expected = self._ask_cpu(self.worker, picture, inference.model)
         except (WorkerFailed, Cancelled) as error:
             log.debug("no check against the CPU until the next start: %s", error)
             self._finish()
@@ -147,12 +149,12 @@ class ShadowValidator:
         """A broken backend may find nothing at all, so empty results are checked too, ever more rarely."""
         return self._frames <= self._first_frames or math.sqrt(self._frames) % FIRST_FRAMES == 0
 
-    def _ask_cpu(self, worker: WorkerProcess, picture: Picture) -> Inference:
+    def _ask_cpu(self, worker: WorkerProcess, picture: Picture, checked: Model) -> Inference:
         reference = self._reference
-        tensors, window, _, _ = preprocess(reference.model, picture)
+        tensors, window, _, _ = preprocess_like(reference.model, checked, picture)
         reply = worker.invoke(tensors, START_TIMEOUT)
         self._used_at = time.monotonic()
-        return Inference(reference, reply, window)
+        return Inference(reference.backend, reference.model, reply, window)
 
     def _count(self, comparison: Comparison) -> None:
         self._record = record = _after(self._record, comparison)

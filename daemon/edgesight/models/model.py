@@ -145,6 +145,7 @@ class Model:
     custom_ops: frozenset[str] = frozenset()
     op_count: int = 0
     takes_frames: bool = False  # of any size, as it resizes them itself
+    is_resized: bool = False  # it is a rewritten copy's graph for a smaller input
     promptable: bool = False  # it takes points or a box too, and needs seconds for each picture
 
     @property

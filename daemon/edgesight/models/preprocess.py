@@ -171,7 +171,7 @@ def preprocess(model: Model, picture: Picture) -> ModelInput:
         rgb = picture.rgb(None, part)
         return ModelInput([rgb[None]], window, rgb, part)
 
-    is_small = model.family.task == "detection" and max(pixels.size) <= MAX_ANTIALIASED_SIDE
+    is_small = model.task == "detection" and max(pixels.size) <= MAX_ANTIALIASED_SIDE and not model.is_resized
     shown = rgb = _antialiased(picture, size, part) if is_small else picture.rgb(size, part)
     if any(margins):
         shown = cv2.copyMakeBorder(rgb, *margins, cv2.BORDER_CONSTANT, value=(LETTERBOX_GREY,) * 3)

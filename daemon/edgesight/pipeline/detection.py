@@ -111,7 +111,7 @@ class DetectionPipeline(Pipeline):
             counts=counts,
             moving=moving,
             motion=tuple(scene.unexplained),
-            regions=tuple(tile.window for mosaic in plan.mosaics for tile in mosaic),
+            regions=tuple(tile.window for mosaic in plan.mosaics for tile in mosaic.tiles),
             inferences=len(found.results),
             dropped=(
                 *found.dropped,
@@ -179,13 +179,14 @@ class DetectionPipeline(Pipeline):
         self._configure_motion()
         self._scheduler = None  # a new one scans for whatever the old filters left out
         self._detector = RegionDetector(
-            self._filters, self._predictor, self._pixels.size, p.regions, p.tracker
+            self._filters, self._predictor, self._pixels, p.regions, p.tracker
         )
 
     def _new_scheduler(self, picture: Picture) -> Scheduler:
         p, has_regions = self._parameters, self._config.regions and self._takes_crops
         size = picture.width, picture.height
-        return Scheduler(RegionPlanner(size, self._pixels, p.regions) if has_regions else None, p.scheduler)
+        planner = RegionPlanner(size, self._pixels, self._predictor.input_sizes, p.regions)
+        return Scheduler(planner if has_regions else None, p.scheduler)
 
     def _configure_refine(self, models: Mapping[str, Predictor]) -> None:
         steps = [(name, step, models[step.model]) for name, step in self._config.refine.items()]

@@ -1,6 +1,6 @@
 """Crops for a detector: packing them into few inputs, and putting its detections back on the frame."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from edgesight import geometry
 from edgesight.cameras.frame import Picture, RgbPicture, cut
 from edgesight.geometry import WHOLE, Box, Size, box_from, box_within, clip_box, share_inside, sides
 from edgesight.inference.predictor import Predictor
+from edgesight.inference.sizes import size_for_picture
 from edgesight.models.model import PixelFormat
 from edgesight.pipeline.filters import Filters
 from edgesight.results import Detection, Dropped, Result
@@ -54,10 +55,16 @@ class Tile(NamedTuple):
     slot: Box  # on the input
 
 
-Mosaic = Sequence[Tile]  # one input; its slots cover it
-WHOLE_FRAME: Mosaic = (Tile(WHOLE, WHOLE),)
-QUARTERS: tuple[Mosaic, ...] = tuple(
-    (Tile((x0, y0, x1, y1), WHOLE),)
+class Mosaic(NamedTuple):
+    """One input. Its tiles' slots cover it."""
+
+    tiles: tuple[Tile, ...]
+    size: Size | None = None  # of the input; None: one tile, as large as the model's own input shows it
+
+
+WHOLE_FRAME = Mosaic((Tile(WHOLE, WHOLE),))
+QUARTERS = tuple(
+    Mosaic((Tile((x0, y0, x1, y1), WHOLE),))
     for y0, y1 in ((0.4, 1.0), (0.0, 0.6))
     for x0, x1 in ((0.0, 0.6), (0.4, 1.0))
 )
@@ -70,12 +77,13 @@ class Target(NamedTuple):
     is_due: bool = True  # if not, it only fills spare room
     reach: tuple[float, float] = (0.0, 0.0)  # how far from the box the object may be
     zoom: float = 1.0  # times the usual magnification; above 1, even a large object is cropped
+    is_outlined: bool = False  # the model has just seen all of it, so a crop won't cut it off
 
 
 class _Crop(NamedTuple):
     window: Box
     zoom: float  # input pixels for each frame pixel
-    width: float  # as shares of the input
+    width: float  # on the input, in pixels
     height: float
     is_due: bool
 
@@ -83,8 +91,16 @@ class _Crop(NamedTuple):
 class RegionPlanner:
     """Turns targets into mosaics, for one frame size and one model."""
 
-    def __init__(self, frame: Size, pixels: PixelFormat, parameters: RegionParameters) -> None:
+    def __init__(
+        self,
+        frame: Size,
+        pixels: PixelFormat,
+        input_sizes: Callable[[], Sequence[Size]],
+        parameters: RegionParameters,
+    ) -> None:
+        """`input_sizes` gives those that the model takes at the moment, smallest first."""
         self._frame, self._input, self._parameters = frame, pixels.size, parameters
+        self._input_sizes = input_sizes
         self._object_pixels = min(parameters.object_pixels, parameters.max_object_share * min(pixels.size))
         zooms = pixels.size[0] / frame[0], pixels.size[1] / frame[1]
         zoom_x, zoom_y = zooms if pixels.resize == "stretch" else (min(zooms), min(zooms))
@@ -97,14 +113,14 @@ class RegionPlanner:
 
     def plan(self, targets: Sequence[Target], budget: int) -> list[Mosaic]:
         """`targets` come most urgent first. Those that `budget` inputs can't hold are left out."""
-        due = [target for target in targets if target.is_due]
+        due, self._sizes = [target for target in targets if target.is_due], self._input_sizes()
         # With one input to spend, large and small objects take turns by urgency.
         is_whole = any(self._wants_whole(target) for target in (due if budget > 1 else due[:1]))
         small = [target for target in targets if not self._wants_whole(target)]
         crops = [self._crop_around(target) for target in small[: 2 * self._parameters.max_tiles * budget]]
         inputs: list[list[_Crop]] = []
         for crop in self._merge(crops):
-            if with_room := next((each for each in inputs if self._pack([*each, crop])), None):
+            if with_room := next((each for each in inputs if self._pack([*each, crop], self._input)), None):
                 with_room.append(crop)
             elif crop.is_due and len(inputs) + is_whole < budget:
                 inputs.append([crop])
@@ -115,7 +131,8 @@ class RegionPlanner:
         return box[2] - box[0] >= self.large_sides[0] or box[3] - box[1] >= self.large_sides[1]
 
     def _wants_whole(self, target: Target) -> bool:
-        return target.zoom <= 1 and self.is_large(target.box)
+        is_crop_cheaper = target.is_outlined and len(self._sizes) > 1
+        return target.zoom <= 1 and self.is_large(target.box) and not is_crop_cheaper
 
     def _pixels_of(self, box: Box) -> tuple[float, float]:
         width, height = sides(box)
@@ -127,12 +144,15 @@ class RegionPlanner:
         margin_x, margin_y = (share * side / length for length in self._frame)
         window = clip_box(geometry.padded(target.box, margin_x + target.reach[0], margin_y + target.reach[1]))
         crop = self._crop(window, target.zoom * self._object_pixels / side, target.is_due)
-        excess = max(crop.width, crop.height) * 1.001
+        excess = self._share_of_input(crop) * 1.001
         return crop if excess <= 1 else self._crop(window, crop.zoom / excess, target.is_due)
 
     def _crop(self, window: Box, zoom: float, is_due: bool) -> _Crop:
         width, height = self._pixels_of(window)
-        return _Crop(window, zoom, width * zoom / self._input[0], height * zoom / self._input[1], is_due)
+        return _Crop(window, zoom, width * zoom, height * zoom, is_due)
+
+    def _share_of_input(self, crop: _Crop) -> float:
+        return max(crop.width / self._input[0], crop.height / self._input[1])
 
     def _merge(self, crops: list[_Crop]) -> list[_Crop]:
         """Neighbours share a crop where that takes no more room than two."""
@@ -146,28 +166,35 @@ class RegionPlanner:
                     geometry.union(crop.window, other.window), zoom, crop.is_due or other.is_due
                 )
                 room = crop.width * crop.height + other.width * other.height
-                if max(both.width, both.height) <= 1 and both.width * both.height <= room:
+                if self._share_of_input(both) <= 1 and both.width * both.height <= room:
                     merged[number] = both
                     break
             else:
                 merged.append(crop)
         return merged
 
-    def _pack(self, crops: list[_Crop]) -> list[list[_Crop]]:
-        """Shelf packing: rows of crops, each with its tallest first. Empty if they don't fit one input."""
-        limit = self._parameters.max_squeeze
+    def _pack(self, crops: list[_Crop], size: Size) -> list[list[_Crop]]:
+        """Shelf packing: rows of crops, each with its tallest first. Empty if they don't fit that input."""
+        width, height = (self._parameters.max_squeeze * side for side in size)
+        if len(crops) > self._parameters.max_tiles or any(crop.width > width for crop in crops):
+            return []
         rows: list[list[_Crop]] = []
         for crop in sorted(crops, key=lambda crop: -crop.height):
-            if row := next((row for row in rows if sum(c.width for c in row) + crop.width <= limit), None):
+            if row := next((row for row in rows if sum(c.width for c in row) + crop.width <= width), None):
                 row.append(crop)
             else:
                 rows.append([crop])
-        fits = len(crops) <= self._parameters.max_tiles and sum(row[0].height for row in rows) <= limit
-        return rows if fits else []
+        return rows if sum(row[0].height for row in rows) <= height else []
 
     def _lay_out(self, crops: list[_Crop]) -> Mosaic:
-        """Rows and crops are stretched until they fill the input."""
-        rows = self._pack(crops)
+        """On the smallest input that holds those that are due, and stretched until they fill it."""
+        due = [crop for crop in crops if crop.is_due]
+        size = next((size for size in self._sizes if self._pack(due, size)), self._input)
+        if not (rows := self._pack(crops, size)):
+            for crop in crops:
+                if not crop.is_due and self._pack([*due, crop], size):
+                    due.append(crop)
+            rows = self._pack(due, size)
         total_height = sum(row[0].height for row in rows)
         tiles, top = [], 0.0
         for row in rows:
@@ -175,13 +202,13 @@ class RegionPlanner:
             total_width = sum(crop.width for crop in row)
             for crop in row:
                 slot = left, top, left + crop.width / total_width, bottom
-                tiles.append(Tile(self._window_for(crop, slot), slot))
+                tiles.append(Tile(self._window_for(crop, slot, size), slot))
                 left = slot[2]
             top = bottom
-        return tiles
+        return Mosaic(tuple(tiles), size)
 
-    def _window_for(self, crop: _Crop, slot: Box) -> Box:
-        width, height = sides(slot)
+    def _window_for(self, crop: _Crop, slot: Box, size: Size) -> Box:
+        width, height = (share * side for share, side in zip(sides(slot), size, strict=True))
         spare = min(width / crop.width, height / crop.height, self._parameters.max_spare_zoom)
         (x, y), (crop_width, crop_height) = geometry.centre(crop.window), sides(crop.window)
         x0, x1 = geometry.span_around(x, crop_width * width / crop.width / spare)
@@ -200,15 +227,15 @@ class CroppedPicture(Picture):
         return self._picture.rgb(size, box_from(self._window, window))
 
 
-def compose(picture: Picture, mosaic: Mosaic, size: Size) -> Picture:
-    """The picture to give a model whose input has this size."""
+def compose(picture: Picture, mosaic: Mosaic) -> Picture:
+    """The picture to give the model."""
     if mosaic is WHOLE_FRAME:
         return picture
-    if len(mosaic) == 1:
-        return CroppedPicture(picture, mosaic[0].window)
-    width, height = size
+    if len(mosaic.tiles) == 1 or mosaic.size is None:
+        return CroppedPicture(picture, mosaic.tiles[0].window)
+    width, height = mosaic.size
     canvas = np.zeros((height, width, 3), np.uint8)
-    for window, (x0, y0, x1, y1) in mosaic:
+    for window, (x0, y0, x1, y1) in mosaic.tiles:
         slot = canvas[round(y0 * height) : round(y1 * height), round(x0 * width) : round(x1 * width)]
         slot[:] = picture.rgb((slot.shape[1], slot.shape[0]), window)
     return RgbPicture(canvas)
@@ -226,7 +253,7 @@ def place(found: Detection, mosaic: Mosaic, p: RegionParameters) -> Placed | Non
     """From the mosaic back to the frame. None if it lies in no one tile."""
     if mosaic is WHOLE_FRAME:
         return Placed(found, WHOLE, is_cut=False)
-    for window, slot in mosaic:
+    for window, slot in mosaic.tiles:
         if share_inside(found.box, slot) >= p.min_share_in_tile:
             (left, top, right, bottom), (x0, y0, x1, y1) = slot, found.box
             gaps = x0 - left, y0 - top, right - x1, bottom - y1
@@ -253,7 +280,7 @@ class RegionDetector:
 
     filters: Filters
     predictor: Predictor
-    input_size: Size
+    pixels: PixelFormat
     parameters: RegionParameters
     tracker_parameters: TrackerParameters
 
@@ -261,10 +288,12 @@ class RegionDetector:
         """One inference for each mosaic. Raises Unavailable while the model can't run."""
         p, filters, found = self.parameters, self.filters, Detections()
         labels, thresholds = filters.labels, filters.min_score
+        lowest = p.low_threshold_share * thresholds.lowest
         candidates: list[tuple[Placed, Array]] = []
         for mosaic in mosaics:
-            view = compose(picture, mosaic, self.input_size)
-            result, given = self.predictor.predict_with_input(view, p.low_threshold_share * thresholds.lowest)
+            view = compose(picture, mosaic)
+            size = mosaic.size or size_for_picture(self.pixels, self.predictor.input_sizes(), view)
+            result, given = self.predictor.predict_with_input(view, lowest, size)
             found.results.append(result)
             for detection in filters.grouped(result.detections or ()):
                 if detection.score < p.low_threshold_share * (threshold := thresholds[detection.label]):

@@ -259,7 +259,7 @@ class Scheduler:
         if not mosaics or self._planner is None:
             return EVERYWHERE if mosaics else NOWHERE
         own = (each for each in mosaics if each is not WHOLE_FRAME and each not in QUARTERS)
-        crops = [tile.window for each in own for tile in each]
+        crops = [tile.window for each in own for tile in each.tiles]
         return Coverage(crops, self._planner.large_sides if WHOLE_FRAME in mosaics else None)
 
     def _target(self, track: Track, urgency: float) -> Target:
@@ -278,7 +278,8 @@ class Scheduler:
             zoom = p.zooms[track.looks % len(p.zooms)]
         width, height = track.kalman.size
         box = _at_least(track.search_box, p.min_blob_side) if track.is_blob else track.search_box
-        return Target(box, urgency >= 1, (reach * width, reach * height), zoom)
+        is_outlined = bool(track.id) and not (track.misses or track.is_blob)
+        return Target(box, urgency >= 1, (reach * width, reach * height), zoom, is_outlined)
 
     def _is_hurried(self, track: Track) -> bool:
         """Scenery that the model stays unsure of can be tentative for ever, so not every such track is."""

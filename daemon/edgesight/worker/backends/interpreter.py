@@ -97,9 +97,12 @@ class InterpreterSession:
         self._inputs = [tensor["index"] for tensor in interpreter.get_input_details()]
         self._outputs = [tensor["index"] for tensor in interpreter.get_output_details()]
         self._delegated = bool(delegates)
+        self._resized = _signatures_by_shape(interpreter) if spec.is_resized else {}
 
     def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:
         try:
+            if run := self._resized.get(inputs[0].shape):
+                return run(inputs[0])
             for position, index in enumerate(self._inputs):
                 self._interpreter.set_tensor(index, inputs[position])
             self._interpreter.invoke()
@@ -108,7 +111,24 @@ class InterpreterSession:
         return [self._interpreter.get_tensor(index) for index in self._outputs]
 
     def close(self) -> None:
-        del self._interpreter  # its delegates go with it, and let go of their devices
+        del self._interpreter, self._resized  # its delegates go with it, and let go of their devices
+
+
+def _signatures_by_shape(interpreter: Any) -> dict[tuple[int, ...], Callable[[Array], list[Array]]]:
+    """For a model that was rewritten at several sizes. Each gives its outputs in the first graph's order."""
+    runners = list(map(interpreter.get_signature_runner, interpreter.get_signature_list()))
+    own_shape = tuple(interpreter.get_input_details()[0]["shape"])
+    by_shape = {tuple(one["shape"]): each for each in runners for one in each.get_input_details().values()}
+    own = by_shape.pop(own_shape)
+    (input_name,) = own.get_input_details()
+    names = {tensor["index"]: name for name, tensor in own.get_output_details().items()}
+    output_names = [names[tensor["index"]] for tensor in interpreter.get_output_details()]
+
+    def run(runner: Any, tensor: Array) -> list[Array]:
+        outputs = runner(**{input_name: tensor})
+        return [outputs[name] for name in output_names]
+
+    return {shape: functools.partial(run, runner) for shape, runner in by_shape.items()}
 
 
 def _explain(error: Exception, *, delegated: bool) -> Exception:

@@ -1,0 +1,75 @@
+"""A detector at several input sizes: which to make, which to use, and how to check them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from edgesight.cameras.frame import Picture, RgbPicture
+from edgesight.geometry import LETTERBOX_GREY, Size, box_from, fit
+from edgesight.models.model import Model, PixelFormat
+from edgesight.models.preprocess import ModelInput, picture_layout, preprocess
+from edgesight.models.structure import read_further_graphs
+
+STRIDE = 32  # of the coarsest grid of most detectors
+CROP_SIZES = ((128, 160), (160, 128), (192, 192), (288, 160), (256, 256))  # hold one object, two, or a few
+FRAME_SHAPES = (16 / 9, 4 / 3, 9 / 16)
+
+
+def sizes_to_make(model: Model) -> list[Size]:
+    """Inputs smaller than its own, for a few crops and for whole frames of the usual shapes."""
+    if model.task != "detection" or not model.family.takes_crops:
+        return []
+    own = model.pixels.size
+    frames = (_fitted(model.pixels, (round(1000 * shape), 1000)) for shape in FRAME_SHAPES)
+    rounded = [(-(-width // STRIDE) * STRIDE, -(-height // STRIDE) * STRIDE) for width, height in frames]
+    return by_area({size for size in (*CROP_SIZES, *rounded) if size != own and holds(own, size)})
+
+
+def read_resized(model: Model, content: bytes) -> tuple[Model, ...]:
+    """The model at each further size that a rewritten copy of it holds."""
+    return tuple(
+        replace(
+            model,
+            input=inputs[0],
+            outputs=outputs,
+            pixels=replace(model.pixels, size=picture_layout(inputs).size),
+            is_resized=True,
+        )
+        for inputs, outputs in read_further_graphs(content)
+    )
+
+
+def by_area(sizes: Iterable[Size]) -> list[Size]:
+    """Smallest first, which is cheapest first."""
+    return sorted(sizes, key=lambda size: (size[0] * size[1], size))
+
+
+def holds(outer: Size, inner: Size) -> bool:
+    """Whether `inner` is no wider and no taller."""
+    return inner[0] <= outer[0] and inner[1] <= outer[1]
+
+
+def size_for_picture(pixels: PixelFormat, sizes: Iterable[Size], picture: Picture) -> Size:
+    """The first of `sizes` that shows the picture as large as the model's own input does, with less padding."""
+    needed = _fitted(pixels, (picture.width, picture.height))
+    return next((size for size in sizes if holds(size, needed)), pixels.size)
+
+
+def preprocess_like(model: Model, other: Model, picture: Picture) -> ModelInput:
+    """An input for `model` that shows the picture at the scale at which `other` sees it.
+
+    A resized model's input is padded out to the original's, so that the two can be compared.
+    """
+    if not other.is_resized:
+        return preprocess(model, picture)
+    given = preprocess(other, picture)
+    grey = RgbPicture(np.full((1, 1, 3), LETTERBOX_GREY, np.uint8))
+    padded = preprocess(model, grey).tensors[0].copy()
+    padded[tuple(map(slice, given.tensors[0].shape))] = given.tensors[0]
+    across, down = (ours / theirs for ours, theirs in zip(model.pixels.size, other.pixels.size, strict=True))
+    return given._replace(tensors=[padded], window=box_from(given.window, (0, 0, across, down)))
+
+
+def _fitted(pixels: PixelFormat, picture: Size) -> Size:
+    return fit(pixels.resize, picture, pixels.size).size
