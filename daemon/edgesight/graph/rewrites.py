@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,10 @@ import numpy as np
 from edgesight import limits
 from edgesight.errors import InputError
 from edgesight.files import read_limited
-from edgesight.graph.writer import builtin_code, load_schema, opcode_index, pack, unpack, write_model
+from edgesight.graph.editor import OMITTED, Editor
+from edgesight.graph.resizing import add_sizes, resize
+from edgesight.graph.writer import pack, unpack, write_model
 from edgesight.tensors import Array
-
-OMITTED = -1  # in place of an optional input
-
 
 SHIFT = 128
 MAX_WEIGHT = 127
@@ -26,117 +26,6 @@ SIGNED_OPS = {
     "RESHAPE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "SOFTMAX", "SPLIT", "SQUEEZE",
     "STRIDED_SLICE", "SUB", "TANH", "TRANSPOSE",
 }  # fmt: skip
-
-
-class Editor:
-    """Reads and changes one subgraph of a model object. Tensors are given by their index."""
-
-    def __init__(self, model: Any, subgraph_index: int) -> None:
-        self._schema = schema = load_schema()
-        self._model = model
-        self._subgraph = model.subgraphs[subgraph_index]
-        self._signatures = [one for one in model.signatureDefs or () if one.subgraphIndex == subgraph_index]
-        self._op_names = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
-        self.tensors: list[Any] = self._subgraph.tensors
-        self.operators: list[Any] = self._subgraph.operators or []
-        self.inputs: list[int] = list(map(int, self._subgraph.inputs))
-        self.outputs: list[int] = list(map(int, self._subgraph.outputs))
-
-    def op_name(self, operator: Any) -> str:
-        """A built-in op's name in the schema, or a custom op's own."""
-        code = self._model.operatorCodes[operator.opcodeIndex]
-        return str(code.customCode.decode() if code.customCode else self._op_names.get(builtin_code(code)))
-
-    def is_quantised_uint8(self, index: int) -> bool:
-        """False too for an input that is omitted."""
-        is_uint8 = index != OMITTED and self.tensors[index].type == self._schema.TensorType.UINT8
-        return is_uint8 and self.is_quantised(index)
-
-    def is_quantised(self, index: int) -> bool:
-        """Whether it has one scale for all of its values."""
-        parameters = self.tensors[index].quantization
-        return parameters is not None and parameters.scale is not None and len(parameters.scale) == 1
-
-    def quantisation(self, index: int) -> tuple[float, int]:
-        """Its scale and zero point."""
-        parameters = self.tensors[index].quantization
-        zero_point = 0 if parameters.zeroPoint is None else parameters.zeroPoint[0]
-        return float(parameters.scale[0]), int(zero_point)
-
-    def is_constant(self, index: int) -> bool:
-        """Whether the file holds its value."""
-        data = self._model.buffers[self.tensors[index].buffer].data
-        return data is not None and len(data) > 0
-
-    def value(self, index: int, dtype: str) -> Array:
-        """A view of a constant."""
-        tensor = self.tensors[index]
-        shape = () if tensor.shape is None else tensor.shape
-        return np.asarray(self._model.buffers[tensor.buffer].data).view(dtype).reshape(shape)
-
-    def add_tensor(
-        self,
-        like: int,
-        dtype: str,
-        scales: Array | list[float] | None = None,
-        zero_point: int = 0,
-        *,
-        value: Array | None = None,
-        axis: int = 0,
-    ) -> int:
-        """A tensor with the shape of another. Several `scales` are one for each place along `axis`."""
-        schema, original = self._schema, self.tensors[like]
-        tensor = schema.TensorT(
-            name=b"%b/%b/%d" % (original.name or b"", dtype.encode(), len(self.tensors)),  # unique
-            shape=original.shape,
-            shapeSignature=original.shapeSignature,
-            type=getattr(schema.TensorType, dtype.upper()),
-        )
-        if scales is not None:
-            tensor.quantization = schema.QuantizationParametersT(
-                scale=np.asarray(scales, np.float32),
-                zeroPoint=np.full(len(scales), zero_point, np.int64),
-                quantizedDimension=axis,
-            )
-        if value is not None:
-            tensor.buffer = len(self._model.buffers)
-            self._model.buffers.append(schema.BufferT(data=value.astype(dtype).ravel().view(np.uint8)))
-        self.tensors.append(tensor)
-        return len(self.tensors) - 1
-
-    def new_operator(self, op: str, source: int, result: int) -> Any:
-        """One with a single input and output. It isn't yet in the graph."""
-        return self._schema.OperatorT(
-            opcodeIndex=opcode_index(self._model, op), inputs=[source], outputs=[result]
-        )
-
-    def replace_end(self, old: int, new: int) -> None:
-        """Makes another tensor the subgraph's input or output."""
-        for kind in ("inputs", "outputs"):
-            setattr(
-                self._subgraph, kind, [new if one == old else one for one in getattr(self._subgraph, kind)]
-            )
-            for end in (end for signature in self._signatures for end in getattr(signature, kind)):
-                end.tensorIndex = new if end.tensorIndex == old else end.tensorIndex
-
-    def replace_operators(self, operators: list[Any]) -> None:
-        """Also drops the tensors, and the weights, that nothing uses any more."""
-        lists = [(self._subgraph, "inputs"), (self._subgraph, "outputs")]
-        for operator in operators:
-            kinds = ("inputs", "outputs", "intermediates")
-            lists += [(operator, kind) for kind in kinds if getattr(operator, kind) is not None]
-        used = sorted({int(index) for owner, kind in lists for index in getattr(owner, kind)} - {OMITTED})
-        moved = {old: new for new, old in enumerate(used)} | {OMITTED: OMITTED}
-        for owner, kind in lists:
-            setattr(owner, kind, [moved[index] for index in getattr(owner, kind)])
-        for signature in self._signatures:
-            for end in (*signature.inputs, *signature.outputs):
-                end.tensorIndex = moved[end.tensorIndex]
-        self._subgraph.operators = operators
-        self._subgraph.tensors = [self.tensors[index] for index in used]
-        kept = {tensor.buffer for subgraph in self._model.subgraphs for tensor in subgraph.tensors}
-        for buffer in {tensor.buffer for tensor in self.tensors} - kept:
-            self._model.buffers[buffer].data = None
 
 
 def uint8_to_int8(model: Any) -> bool:
@@ -280,9 +169,12 @@ def with_float_ends(content: bytes, *, outputs: bool) -> tuple[bytes, int]:
 
 
 REWRITES = {"uint8 to per-channel int8": uint8_to_int8}
+SEVERAL_SIZES = "several sizes"
 
 
-def rewrite(source: Path | str, target: Path | str, labels: str = "") -> list[str]:
+def rewrite(
+    source: Path | str, target: Path | str, labels: str = "", sizes: Sequence[Sequence[int]] = ()
+) -> list[str]:
     """The names of the rewrites that applied. If none did, nothing is written.
 
     The new file has the inputs, outputs, metadata and packed files of the old. `labels` is a label
@@ -292,10 +184,23 @@ def rewrite(source: Path | str, target: Path | str, labels: str = "") -> list[st
     if (model := unpack(content)) is None:
         return []
     applied = [name for name, apply in REWRITES.items() if apply(model)]
+    if sizes and add_sizes(model, sizes):
+        applied.append(SEVERAL_SIZES)
     if applied:
         files = _packed_files(source, content) or ({"labels.txt": labels.encode()} if labels else {})
         write_model(Path(target), pack(model), files)
     return applied
+
+
+def resize_file(source: Path | str, target: Path | str, size: Sequence[int], labels: str = "") -> list[str]:
+    """Like `rewrite`, but the new file has this one size. Raises InputError if the graph doesn't allow it."""
+    content = read_limited(Path(source), limits.MODEL_BYTES)
+    model = unpack(content)
+    resize(model, size)
+    applied = [name for name, apply in REWRITES.items() if apply(model)]
+    files = _packed_files(source, content) or ({"labels.txt": labels.encode()} if labels else {})
+    write_model(Path(target), pack(model), files)
+    return [f"resized to {size[0]}x{size[1]}", *applied]
 
 
 def _packed_files(source: Path | str, content: bytes) -> dict[str, bytes]:

@@ -1,0 +1,207 @@
+"""Reading and changing the graph of a ready model."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from edgesight.graph.writer import builtin_code, load_schema, opcode_index
+from edgesight.tensors import Array
+
+OMITTED = -1  # in place of an optional input
+
+# Ops that work out each value from the values in the same place, with broadcasting
+CONVERSIONS = {"CAST", "DEQUANTIZE", "QUANTIZE"}
+ELEMENTWISE = CONVERSIONS | {
+    "ABS", "ADD", "CEIL", "COS", "DIV", "ELU", "EQUAL", "EXP", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "GELU",
+    "GREATER", "GREATER_EQUAL", "HARD_SWISH", "LEAKY_RELU", "LESS", "LESS_EQUAL", "LOG", "LOGISTIC",
+    "MAXIMUM", "MINIMUM", "MUL", "NEG", "NOT_EQUAL", "POW", "PRELU", "RELU", "RELU6", "RELU_0_TO_1",
+    "RELU_N1_TO_1", "ROUND", "RSQRT", "SELECT_V2", "SIN", "SQRT", "SQUARE", "SQUARED_DIFFERENCE", "SUB",
+    "TANH",
+}  # fmt: skip
+
+
+class Editor:
+    """Reads and changes one subgraph of a model object. Tensors are given by their index."""
+
+    def __init__(self, model: Any, subgraph_index: int) -> None:
+        self._schema = schema = load_schema()
+        self._model = model
+        self._subgraph = model.subgraphs[subgraph_index]
+        self._signatures = [one for one in model.signatureDefs or () if one.subgraphIndex == subgraph_index]
+        self._op_names = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+        self._types = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
+        self.tensors: list[Any] = self._subgraph.tensors
+        self.operators: list[Any] = self._subgraph.operators or []
+        self.inputs: list[int] = list(map(int, self._subgraph.inputs))
+        self.outputs: list[int] = list(map(int, self._subgraph.outputs))
+
+    def op_name(self, operator: Any) -> str:
+        """A built-in op's name in the schema, or a custom op's own."""
+        code = self._model.operatorCodes[operator.opcodeIndex]
+        return str(code.customCode.decode() if code.customCode else self._op_names.get(builtin_code(code)))
+
+    def is_quantised_uint8(self, index: int) -> bool:
+        """False too for an input that is omitted."""
+        is_uint8 = index != OMITTED and self.tensors[index].type == self._schema.TensorType.UINT8
+        return is_uint8 and self.is_quantised(index)
+
+    def is_quantised(self, index: int) -> bool:
+        """Whether it has one scale for all of its values."""
+        parameters = self.tensors[index].quantization
+        return parameters is not None and parameters.scale is not None and len(parameters.scale) == 1
+
+    def quantisation(self, index: int) -> tuple[float, int]:
+        """Its scale and zero point."""
+        parameters = self.tensors[index].quantization
+        zero_point = 0 if parameters.zeroPoint is None else parameters.zeroPoint[0]
+        return float(parameters.scale[0]), int(zero_point)
+
+    def is_constant(self, index: int) -> bool:
+        """Whether the file holds its value."""
+        data = self._model.buffers[self.tensors[index].buffer].data
+        return data is not None and len(data) > 0
+
+    def shape(self, index: int) -> tuple[int, ...]:
+        """As the file states it."""
+        shape = self.tensors[index].shape
+        return () if shape is None else tuple(map(int, shape))
+
+    def dtype(self, index: int) -> str:
+        """The name of its type, in lower case."""
+        return str(self._types[self.tensors[index].type])
+
+    def value(self, index: int, dtype: str | None = None) -> Array:
+        """A view of a constant."""
+        data = np.asarray(self._model.buffers[self.tensors[index].buffer].data)
+        return data.view(dtype or self.dtype(index)).reshape(self.shape(index))
+
+    def real_value(self, index: int) -> Array:
+        """The numbers that a constant stands for."""
+        scale, zero_point = self.quantisation(index) if self.is_quantised(index) else (1.0, 0)
+        return (self.value(index).astype(np.float64) - zero_point) * scale
+
+    def add_like(self, like: int, shape: Sequence[int]) -> int:
+        """A tensor with the type and quantisation of another, and no value."""
+        tensor = copy.copy(self.tensors[like])
+        tensor.name = b"%b/%d" % (tensor.name or b"", len(self.tensors))  # unique
+        tensor.shape, tensor.shapeSignature, tensor.buffer = list(shape), None, 0
+        self.tensors.append(tensor)
+        return len(self.tensors) - 1
+
+    def add_constant(self, value: Array, like: int | None = None) -> int:
+        """A constant with the type and quantisation of the tensor `like`, or else with the array's type."""
+        if like is None:
+            kind = getattr(self._schema.TensorType, value.dtype.name.upper())
+            name = b"constant/%d" % len(self._model.buffers)
+            self.tensors.append(self._schema.TensorT(name=name, shape=list(value.shape), type=kind))
+        else:
+            value = value.astype(self.dtype(self.add_like(like, value.shape)))
+        self.tensors[-1].buffer = len(self._model.buffers)
+        self._model.buffers.append(self._schema.BufferT(data=value.ravel().view(np.uint8)))
+        return len(self.tensors) - 1
+
+    def set_quantisation(self, index: int, scale: float, zero_point: int) -> None:
+        """Changes a copy of the tensor, as another subgraph may share the original."""
+        tensor = self.tensors[index] = copy.copy(self.tensors[index])
+        tensor.quantization = self._schema.QuantizationParametersT(scale=[scale], zeroPoint=[zero_point])
+
+    def needed(self, operators: list[Any]) -> list[Any]:
+        """Those that an output depends on, in their order."""
+        wanted, kept = set(map(int, self._subgraph.outputs)), []
+        for operator in reversed(operators):
+            if len(operator.outputs) == 0 or not wanted.isdisjoint(operator.outputs):
+                wanted.update(map(int, operator.inputs))
+                kept.append(operator)
+        return kept[::-1]
+
+    def add_tensor(
+        self,
+        like: int,
+        dtype: str,
+        scales: Array | list[float] | None = None,
+        zero_point: int = 0,
+        *,
+        value: Array | None = None,
+        axis: int = 0,
+    ) -> int:
+        """A tensor with the shape of another. Several `scales` are one for each place along `axis`."""
+        schema, original = self._schema, self.tensors[like]
+        tensor = schema.TensorT(
+            name=b"%b/%b/%d" % (original.name or b"", dtype.encode(), len(self.tensors)),  # unique
+            shape=original.shape,
+            shapeSignature=original.shapeSignature,
+            type=getattr(schema.TensorType, dtype.upper()),
+        )
+        if scales is not None:
+            tensor.quantization = schema.QuantizationParametersT(
+                scale=np.asarray(scales, np.float32),
+                zeroPoint=np.full(len(scales), zero_point, np.int64),
+                quantizedDimension=axis,
+            )
+        if value is not None:
+            tensor.buffer = len(self._model.buffers)
+            self._model.buffers.append(schema.BufferT(data=value.astype(dtype).ravel().view(np.uint8)))
+        self.tensors.append(tensor)
+        return len(self.tensors) - 1
+
+    def new_operator(self, op: str, source: int, result: int) -> Any:
+        """One with a single input and output. It isn't yet in the graph."""
+        return self._schema.OperatorT(
+            opcodeIndex=opcode_index(self._model, op), inputs=[source], outputs=[result]
+        )
+
+    def replace_end(self, old: int, new: int) -> None:
+        """Makes another tensor the subgraph's input or output."""
+        for kind in ("inputs", "outputs"):
+            setattr(
+                self._subgraph, kind, [new if one == old else one for one in getattr(self._subgraph, kind)]
+            )
+            for end in (end for signature in self._signatures for end in getattr(signature, kind)):
+                end.tensorIndex = new if end.tensorIndex == old else end.tensorIndex
+
+    def replace_operators(self, operators: list[Any]) -> None:
+        """Also drops the tensors, and the weights, that nothing uses any more."""
+        lists = [(self._subgraph, "inputs"), (self._subgraph, "outputs")]
+        for operator in operators:
+            kinds = ("inputs", "outputs", "intermediates")
+            lists += [(operator, kind) for kind in kinds if getattr(operator, kind) is not None]
+        used = sorted({int(index) for owner, kind in lists for index in getattr(owner, kind)} - {OMITTED})
+        moved = {old: new for new, old in enumerate(used)} | {OMITTED: OMITTED}
+        for owner, kind in lists:
+            setattr(owner, kind, [moved[index] for index in getattr(owner, kind)])
+        for signature in self._signatures:
+            for end in (*signature.inputs, *signature.outputs):
+                end.tensorIndex = moved[end.tensorIndex]
+        self._subgraph.operators = operators
+        self._subgraph.tensors = [self.tensors[index] for index in used]
+        kept = {tensor.buffer for subgraph in self._model.subgraphs for tensor in subgraph.tensors}
+        for buffer in {tensor.buffer for tensor in self.tensors} - kept:
+            self._model.buffers[buffer].data = None
+
+    def slices(self, operator: Any) -> list[range] | None:
+        """What a SLICE or STRIDED_SLICE takes of each axis. None if it is computed or changes the rank."""
+        source, *bounds = operator.inputs
+        shape, options = self.shape(source), operator.builtinOptions
+        if not all(self.is_constant(one) and self.shape(one) == (len(shape),) for one in bounds):
+            return None
+        rows = zip(shape, *(self.value(one).tolist() for one in bounds), strict=True)
+        if self.op_name(operator) == "SLICE":
+            return [range(start, length if size < 0 else start + size) for length, start, size in rows]
+        if options.ellipsisMask or options.newAxisMask or options.shrinkAxisMask or options.offset:
+            return None
+        starts, stops = options.beginMask, options.endMask
+        return [
+            range(length)[None if starts >> at & 1 else start : None if stops >> at & 1 else stop : step]
+            for at, (length, start, stop, step) in enumerate(rows)
+        ]
+
+    def set_slices(self, operator: Any, slices: Sequence[range]) -> None:
+        """Makes a SLICE or STRIDED_SLICE take these, which must step forwards."""
+        if self.op_name(operator) == "SLICE":
+            bounds = [[one.start for one in slices], [len(one) for one in slices]]
+        else:
+            bounds = [[getattr(one, part) for one in slices] for part in ("start", "stop", "step")]
+            operator.builtinOptions = self._schema.StridedSliceOptionsT()
+        operator.inputs = [operator.inputs[0], *(self.add_constant(np.array(row, "int32")) for row in bounds)]

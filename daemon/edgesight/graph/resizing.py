@@ -1,0 +1,172 @@
+"""The same network for an input of another size."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from edgesight.errors import InputError
+from edgesight.graph.axes import Growth, Shapes, length, varies
+from edgesight.graph.editor import Editor
+from edgesight.graph.grids import Grids
+from edgesight.graph.writer import load_schema
+
+MAX_SIDE = 4096
+
+
+def resize(model: Any, size: Sequence[int]) -> None:
+    """Gives an unpacked model an input of this width and height.
+
+    Raises InputError, with the cause, if its graph doesn't allow that. The model is then as it was.
+    """
+    Resizer(model).add(size)
+    original, resized = model.subgraphs
+    resized.name = original.name
+    *signatures, added = model.signatureDefs
+    for signature in signatures:
+        signature.inputs, signature.outputs = added.inputs, added.outputs
+    model.subgraphs, model.signatureDefs = [resized], signatures
+    for unused in {one.buffer for one in original.tensors} - {one.buffer for one in resized.tensors}:
+        model.buffers[unused].data = None
+
+
+def add_sizes(model: Any, sizes: Sequence[Sequence[int]]) -> bool:
+    """Adds a subgraph and a signature, "WxH", for each other size that the graph allows. False if none."""
+    try:
+        resizer = Resizer(model)
+    except InputError:
+        return False
+    for size in dict.fromkeys(map(tuple, sizes)):
+        try:
+            if size != resizer.size:
+                resizer.add(size)
+        except InputError:
+            continue
+    if len(model.subgraphs) == 1:
+        return False
+    if model.signatureDefs[0].subgraphIndex != 0:
+        model.signatureDefs.insert(0, _signature(model, 0, resizer.size))
+    return True
+
+
+class Resizer:
+    """Studies a model's graph once, and then copies it at any number of sizes that share its weights."""
+
+    def __init__(self, model: Any) -> None:
+        if len(model.subgraphs) != 1:
+            raise InputError("it has several graphs")
+        self._model = model
+        editor = Editor(model, 0)
+        self._shapes = Shapes(editor)
+        self._grids = Grids(editor, self._shapes)
+        self.size = self._shapes.size
+
+    def add(self, size: Sequence[int]) -> None:
+        """Appends a subgraph and its signature."""
+        model, growth = self._model, self._growth(size)
+        before = model.subgraphs, model.signatureDefs, model.buffers
+        subgraph = copy.copy(model.subgraphs[0])
+        subgraph.name = _key(size)
+        subgraph.tensors = list(subgraph.tensors)
+        subgraph.operators = [copy.copy(operator) for operator in subgraph.operators or ()]
+        model.subgraphs, model.buffers = [*model.subgraphs, subgraph], list(model.buffers)
+        index = len(model.subgraphs) - 1
+        model.signatureDefs = [*(model.signatureDefs or ()), _signature(model, index, size)]
+        try:
+            self._grow(Editor(model, index), growth)
+        except InputError:
+            model.subgraphs, model.signatureDefs, model.buffers = before
+            raise
+
+    def _growth(self, size: Sequence[int]) -> Growth:
+        """Each side must keep its remainder by every stride, or SAME padding would shift the cells."""
+        if not all(0 < side <= MAX_SIDE for side in size):
+            raise InputError(f"sides must be from 1 to {MAX_SIDE}")
+        growth, sides = (size[0] - self.size[0], size[1] - self.size[1]), self._shapes.sides
+        for direction, own in enumerate(self.size):
+            step = math.lcm(*(side.stride.numerator for side in sides if side.direction == direction))
+            if growth[direction] % step:
+                more = f"{own % step} more than " if own % step else ""
+                raise InputError(f"sides must be {more}multiples of {step}")
+        if any(length(side, growth) < 1 for side in sides):
+            raise InputError("that is too small for its layers")
+        return growth
+
+    def _grow(self, editor: Editor, growth: Growth) -> None:
+        shapes = {
+            index: [length(axis, growth) for axis in axes] for index, axes in self._shapes.varying.items()
+        }
+        choices: dict[int, int] = {}
+        for operator in editor.operators:
+            operator.inputs = list(map(int, operator.inputs))
+            if any(index in shapes for index in operator.inputs):
+                self._update_settings(editor, operator, shapes)
+            _update_index_arithmetic(editor, operator, shapes, choices)
+        self._grids.regenerate(editor, growth)
+        for index, shape in shapes.items():
+            tensor = editor.tensors[index] = copy.copy(editor.tensors[index])
+            tensor.shape, tensor.shapeSignature = shape, None
+        editor.replace_operators(editor.needed(editor.operators))
+
+    def _update_settings(self, editor: Editor, operator: Any, shapes: dict[int, list[int]]) -> None:
+        """Rewrites the constants and options that state a shape. The editor still has the old shapes."""
+        name, source, result = editor.op_name(operator), operator.inputs[0], int(operator.outputs[0])
+        shape = np.array(shapes.get(result, editor.shape(result)), np.int32)
+        if name == "RESHAPE":
+            operator.inputs = [source, editor.add_constant(shape)]
+            operator.builtinOptions, operator.builtinOptionsType = None, 0
+        elif name == "TRANSPOSE_CONV":
+            operator.inputs[0] = editor.add_constant(shape)
+        elif name.startswith("RESIZE_"):
+            operator.inputs[1] = editor.add_constant(shape[1:3])
+        elif name.endswith("SLICE"):
+            axes = zip(editor.slices(operator) or (), editor.shape(source), shapes[source], strict=True)
+            editor.set_slices(operator, [range(s.start, s.stop + new - old, s.step) for s, old, new in axes])
+        elif name.endswith("POOL_2D"):
+            before, after = self._shapes.axes(source), self._shapes.axes(result)
+            for at, window, step in ((1, "filterHeight", "strideH"), (2, "filterWidth", "strideW")):
+                if varies(before[at]) and not varies(after[at]):  # a global pool
+                    operator.builtinOptions = copy.copy(operator.builtinOptions)
+                    setattr(operator.builtinOptions, window, shapes[source][at])
+                    setattr(operator.builtinOptions, step, shapes[source][at])
+
+
+def _update_index_arithmetic(
+    editor: Editor, operator: Any, shapes: dict[int, list[int]], choices: dict[int, int]
+) -> None:
+    """Exports wrap the indices of the best cells as (index + cells) % cells.
+
+    `choices` gathers the old and new number of cells at each choice of the best.
+    """
+    name = editor.op_name(operator)
+    if name == "TOPK_V2" and (source := operator.inputs[0]) in shapes:
+        choices[editor.shape(source)[-1]] = shapes[source][-1]
+        if shapes[source][-1] < (best := editor.shape(operator.outputs[0])[-1]):
+            raise InputError(f"it lists the best {best} cells, and would have only {shapes[source][-1]}")
+    elif choices and name in ("ADD", "FLOOR_MOD", "MUL"):
+        for at, index in enumerate(operator.inputs):
+            if editor.is_constant(index) and editor.dtype(index) in ("int32", "int64"):
+                value = editor.value(index)
+                if value.size == 1 and value.item() in choices:
+                    operator.inputs[at] = editor.add_constant(np.full_like(value, choices[value.item()]))
+
+
+def _key(size: Sequence[int]) -> bytes:
+    return b"%dx%d" % tuple(size)
+
+
+def _signature(model: Any, index: int, size: Sequence[int]) -> Any:
+    """For a subgraph that still has the first one's tensors. Its ends are named as the first one's are."""
+    schema, subgraph = load_schema(), model.subgraphs[index]
+    own = next((one for one in model.signatureDefs or () if one.subgraphIndex == 0), None)
+    signature = schema.SignatureDefT(signatureKey=_key(size), subgraphIndex=index)
+    for kind in ("inputs", "outputs"):
+        names = {end.tensorIndex: end.name for end in getattr(own, kind, None) or ()}
+        ends = [
+            schema.TensorMapT(name=names.get(tensor, f"{kind[:-1]}_{at}".encode()), tensorIndex=tensor)
+            for at, tensor in enumerate(map(int, getattr(subgraph, kind)))
+        ]
+        setattr(signature, kind, ends)
+    return signature
