@@ -1,6 +1,7 @@
 """Reading and changing the graph of a ready model."""
 
 import copy
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,26 @@ ELEMENTWISE = CONVERSIONS | {
     "RELU_N1_TO_1", "ROUND", "RSQRT", "SELECT_V2", "SIN", "SQRT", "SQUARE", "SQUARED_DIFFERENCE", "SUB",
     "TANH",
 }  # fmt: skip
+RESHAPES = {"EXPAND_DIMS", "RESHAPE", "SQUEEZE"}
+SLICES = {"SLICE", "STRIDED_SLICE"}
+CONVOLUTIONS = {"CONV_2D", "DEPTHWISE_CONV_2D"}
+
+
+def copy_subgraph(subgraph: Any) -> Any:
+    """One with operators of its own. It shares the tensors and options, so replace those to change them."""
+    subgraph = copy.copy(subgraph)
+    subgraph.tensors = list(subgraph.tensors)
+    subgraph.operators = [copy.copy(operator) for operator in subgraph.operators or ()]
+    for operator in subgraph.operators:
+        operator.inputs, operator.outputs = list(map(int, operator.inputs)), list(map(int, operator.outputs))
+    return subgraph
+
+
+def set_options(operator: Any, **values: object) -> None:
+    """Changes a copy of its options, as another operator may share the original."""
+    operator.builtinOptions = copy.copy(operator.builtinOptions)
+    for name, value in values.items():
+        setattr(operator.builtinOptions, name, value)
 
 
 class Editor:
@@ -77,10 +98,25 @@ class Editor:
         data = np.asarray(self._model.buffers[self.tensors[index].buffer].data)
         return data.view(dtype or self.dtype(index)).reshape(self.shape(index))
 
-    def real_value(self, index: int) -> Array:
-        """The numbers that a constant stands for."""
+    def numbers(self, index: int) -> Array | None:
+        """What a constant stands for, even behind a DEQUANTIZE. None for any other tensor."""
+        index = self._dequantised.get(index, index)
+        parameters = self.tensors[index].quantization
+        is_per_channel = parameters is not None and parameters.scale is not None and len(parameters.scale) > 1
+        if not self.is_constant(index) or is_per_channel or self.tensors[index].sparsity:
+            return None
         scale, zero_point = self.quantisation(index) if self.is_quantised(index) else (1.0, 0)
-        return (self.value(index).astype(np.float64) - zero_point) * scale
+        return np.asarray((self.value(index).astype(np.float64) - zero_point) * scale)
+
+    def step(self, index: int) -> float:
+        """Between the numbers that a quantised constant can hold, even behind a DEQUANTIZE; otherwise 0."""
+        index = self._dequantised.get(index, index)
+        return self.quantisation(index)[0] if self.is_quantised(index) else 0.0
+
+    @functools.cached_property
+    def _dequantised(self) -> dict[int, int]:
+        found = (one for one in self.operators if self.op_name(one) == "DEQUANTIZE")
+        return {int(one.outputs[0]): int(one.inputs[0]) for one in found}
 
     def add_like(self, like: int, shape: Sequence[int]) -> int:
         """A tensor with the type and quantisation of another, and no value."""
@@ -146,10 +182,11 @@ class Editor:
         self.tensors.append(tensor)
         return len(self.tensors) - 1
 
-    def new_operator(self, op: str, source: int, result: int) -> Any:
-        """One with a single input and output. It isn't yet in the graph."""
+    def new_operator(self, op: str, source: int, result: int, *settings: Sequence[int]) -> Any:
+        """One with a single output, and a single input but for `settings`. It isn't yet in the graph."""
+        inputs = [source, *(self.add_constant(np.array(one, np.int32)) for one in settings)]
         return self._schema.OperatorT(
-            opcodeIndex=opcode_index(self._model, op), inputs=[source], outputs=[result]
+            opcodeIndex=opcode_index(self._model, op), inputs=inputs, outputs=[result]
         )
 
     def replace_end(self, old: int, new: int) -> None:

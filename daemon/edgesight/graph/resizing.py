@@ -3,17 +3,20 @@
 import copy
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from edgesight.errors import InputError
 from edgesight.graph.axes import Growth, Shapes, length, varies
-from edgesight.graph.editor import Editor
+from edgesight.graph.editor import SLICES, Editor, copy_subgraph, set_options
+from edgesight.graph.folding import fold_half_floats
 from edgesight.graph.grids import Grids
 from edgesight.graph.writer import load_schema
 
 MAX_SIDE = 4096
+ANCHOR_METADATA = b"DETECTOR_METADATA"  # MediaPipe's
 
 
 def resize(model: Any, size: Sequence[int]) -> None:
@@ -38,14 +41,17 @@ def add_sizes(model: Any, sizes: Sequence[Sequence[int]]) -> bool:
         resizer = Resizer(model)
     except InputError:
         return False
-    for size in dict.fromkeys(map(tuple, sizes)):
-        try:
-            if size != resizer.size:
-                resizer.add(size)
-        except InputError:
-            continue
-    if len(model.subgraphs) == 1:
+    others = [size for size in dict.fromkeys(map(tuple, sizes)) if size != resizer.size]
+    if not any(map(resizer.allows, others)):
         return False
+    model.subgraphs = [copy_subgraph(model.subgraphs[0])]
+    editor = Editor(model, 0)
+    if len(folded := fold_half_floats(editor, editor.operators)) < len(editor.operators):
+        editor.replace_operators(folded)
+        resizer = Resizer(model)
+    for size in others:
+        with suppress(InputError):
+            resizer.add(size)
     if model.signatureDefs[0].subgraphIndex != 0:
         model.signatureDefs.insert(0, _signature(model, 0, resizer.size))
     return True
@@ -60,25 +66,33 @@ class Resizer:
         self._model = model
         editor = Editor(model, 0)
         self._shapes = Shapes(editor)
+        if any(editor.numbers(index) is not None for index in editor.outputs):
+            raise InputError("it holds anchors for one size")
+        if any(ANCHOR_METADATA in bytes(_data(model, entry)) for entry in model.metadata or ()):
+            raise InputError("its metadata holds anchors for one size")
         self._grids = Grids(editor, self._shapes)
         self.size = self._shapes.size
 
-    def add(self, size: Sequence[int]) -> None:
-        """Appends a subgraph and its signature."""
-        model, growth = self._model, self._growth(size)
-        before = model.subgraphs, model.signatureDefs, model.buffers
-        subgraph = copy.copy(model.subgraphs[0])
-        subgraph.name = _key(size)
-        subgraph.tensors = list(subgraph.tensors)
-        subgraph.operators = [copy.copy(operator) for operator in subgraph.operators or ()]
-        model.subgraphs, model.buffers = [*model.subgraphs, subgraph], list(model.buffers)
-        index = len(model.subgraphs) - 1
-        model.signatureDefs = [*(model.signatureDefs or ()), _signature(model, index, size)]
+    def allows(self, size: Sequence[int]) -> bool:
+        """Whether `add` would succeed."""
         try:
-            self._grow(Editor(model, index), growth)
+            self._with_size(size)
         except InputError:
-            model.subgraphs, model.signatureDefs, model.buffers = before
-            raise
+            return False
+        return True
+
+    def add(self, size: Sequence[int]) -> None:
+        """Appends a subgraph and its signature, or raises InputError and changes nothing."""
+        vars(self._model).update(vars(self._with_size(size)))
+
+    def _with_size(self, size: Sequence[int]) -> Any:
+        model, growth, index = copy.copy(self._model), self._growth(size), len(self._model.subgraphs)
+        model.subgraphs = [*model.subgraphs, copy_subgraph(model.subgraphs[0])]
+        model.subgraphs[index].name = _key(size)
+        model.signatureDefs = [*(model.signatureDefs or ()), _signature(model, index, size)]
+        model.buffers = list(model.buffers)
+        self._grow(Editor(model, index), growth)
+        return model
 
     def _growth(self, size: Sequence[int]) -> Growth:
         """Each side must keep its remainder by every stride, or SAME padding would shift the cells."""
@@ -100,7 +114,6 @@ class Resizer:
         }
         choices: dict[int, int] = {}
         for operator in editor.operators:
-            operator.inputs = list(map(int, operator.inputs))
             if any(index in shapes for index in operator.inputs):
                 self._update_settings(editor, operator, shapes)
             _update_index_arithmetic(editor, operator, shapes, choices)
@@ -121,16 +134,14 @@ class Resizer:
             operator.inputs[0] = editor.add_constant(shape)
         elif name.startswith("RESIZE_"):
             operator.inputs[1] = editor.add_constant(shape[1:3])
-        elif name.endswith("SLICE"):
+        elif name in SLICES:
             axes = zip(editor.slices(operator) or (), editor.shape(source), shapes[source], strict=True)
             editor.set_slices(operator, [range(s.start, s.stop + new - old, s.step) for s, old, new in axes])
         elif name.endswith("POOL_2D"):
             before, after = self._shapes.axes(source), self._shapes.axes(result)
             for at, window, step in ((1, "filterHeight", "strideH"), (2, "filterWidth", "strideW")):
                 if varies(before[at]) and not varies(after[at]):  # a global pool
-                    operator.builtinOptions = copy.copy(operator.builtinOptions)
-                    setattr(operator.builtinOptions, window, shapes[source][at])
-                    setattr(operator.builtinOptions, step, shapes[source][at])
+                    set_options(operator, **dict.fromkeys((window, step), shapes[source][at]))
 
 
 def _update_index_arithmetic(
@@ -151,6 +162,11 @@ def _update_index_arithmetic(
                 value = editor.value(index)
                 if value.size == 1 and value.item() in choices:
                     operator.inputs[at] = editor.add_constant(np.full_like(value, choices[value.item()]))
+
+
+def _data(model: Any, entry: Any) -> Any:
+    data = model.buffers[entry.buffer].data
+    return b"" if data is None else data
 
 
 def _key(size: Sequence[int]) -> bytes:

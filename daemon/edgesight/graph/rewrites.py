@@ -1,6 +1,8 @@
 """Making a ready model faster. Whoever asks for a rewrite checks its answers and its speed before use."""
 
+import copy
 import io
+import re
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,13 +13,17 @@ import numpy as np
 from edgesight import limits
 from edgesight.errors import InputError
 from edgesight.files import read_limited
-from edgesight.graph.editor import OMITTED, Editor
+from edgesight.graph.editor import OMITTED, Editor, copy_subgraph
+from edgesight.graph.folding import fold_focus, fold_pads
+from edgesight.graph.layout import cancel_transposes, transposed_values
 from edgesight.graph.resizing import add_sizes, resize
 from edgesight.graph.writer import pack, unpack, write_model
 from edgesight.tensors import Array
 
 SHIFT = 128
 MAX_WEIGHT = 127
+MIN_SAVED_OPS = 0.05  # as a share: for less, checking a copy on each board isn't worth the time
+IMAGE_SIZE = re.compile(rb"""(["']imgsz["']\s*:\s*)(\[[^]]*]|\([^)]*\)|\d+)""")  # in JSON or a Python dict
 SSD_OP = "TFLite_Detection_PostProcess"
 CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0}
 SIGNED_OPS = {
@@ -168,7 +174,35 @@ def with_float_ends(content: bytes, *, outputs: bool) -> tuple[bytes, int]:
     return pack(model), len(before + after)
 
 
-REWRITES = {"uint8 to per-channel int8": uint8_to_int8}
+def simplify_layout(model: Any) -> bool:
+    """Removes the transposes, pads and slices that a conversion from channels-first left behind."""
+    applied = False
+    for index in range(len(model.subgraphs)):
+        trial = copy.copy(model)
+        for kind in ("subgraphs", "buffers", "operatorCodes"):
+            setattr(trial, kind, list(getattr(model, kind) or ()))
+        trial.subgraphs[index] = copy_subgraph(model.subgraphs[index])
+        editor = Editor(trial, index)
+        if any(tensor.isVariable or _is_dynamic(tensor) for tensor in editor.tensors):
+            continue
+        before = editor.needed(editor.operators)
+        operators = fold_focus(editor, before)
+        transposed = transposed_values(editor, operators)
+        operators = fold_pads(editor, cancel_transposes(editor, operators))
+        is_shorter = len(operators) < len(before) * (1 - MIN_SAVED_OPS)
+        if is_shorter and transposed_values(editor, operators) <= transposed:
+            editor.replace_operators(operators)
+            vars(model).update(vars(trial))
+            applied = True
+    return applied
+
+
+def _is_dynamic(tensor: Any) -> bool:
+    """Whether more than its batch is left open, so that its stated shape may not be its real one."""
+    return tensor.shapeSignature is not None and -1 in tensor.shapeSignature[1:]
+
+
+REWRITES = {"uint8 to per-channel int8": uint8_to_int8, "fewer transposes and pads": simplify_layout}
 SEVERAL_SIZES = "several sizes"
 
 
@@ -178,7 +212,8 @@ def rewrite(
     """The names of the rewrites that applied. If none did, nothing is written.
 
     The new file has the inputs, outputs, metadata and packed files of the old. `labels` is a label
-    file's text, to pack if the old one has no files.
+    file's text, to pack if the old one has no files. Each of `sizes`, a width and a height, that the graph
+    allows becomes a further signature, named "WxH".
     """
     content = read_limited(Path(source), limits.MODEL_BYTES)
     if (model := unpack(content)) is None:
@@ -187,27 +222,34 @@ def rewrite(
     if sizes and add_sizes(model, sizes):
         applied.append(SEVERAL_SIZES)
     if applied:
-        files = _packed_files(source, content) or ({"labels.txt": labels.encode()} if labels else {})
-        write_model(Path(target), pack(model), files)
+        write_model(Path(target), pack(model), _packed_files(source, content, labels))
     return applied
 
 
 def resize_file(source: Path | str, target: Path | str, size: Sequence[int], labels: str = "") -> list[str]:
     """Like `rewrite`, but the new file has this one size. Raises InputError if the graph doesn't allow it."""
-    content = read_limited(Path(source), limits.MODEL_BYTES)
-    model = unpack(content)
-    resize(model, size)
+    content, (width, height) = read_limited(Path(source), limits.MODEL_BYTES), size
+    try:
+        if (model := unpack(content)) is None:
+            raise InputError("its weights lie outside its graph")
+        resize(model, size)
+    except InputError as error:
+        raise InputError(f"{source}: can't be resized to {width}x{height}: {error}") from None
     applied = [name for name, apply in REWRITES.items() if apply(model)]
-    files = _packed_files(source, content) or ({"labels.txt": labels.encode()} if labels else {})
+    files = {
+        name: IMAGE_SIZE.sub(rb"\g<1>[%d, %d]" % (height, width), text)
+        for name, text in _packed_files(source, content, labels).items()
+    }
     write_model(Path(target), pack(model), files)
-    return [f"resized to {size[0]}x{size[1]}", *applied]
+    return [f"resized to {width}x{height}", *applied]
 
 
-def _packed_files(source: Path | str, content: bytes) -> dict[str, bytes]:
+def _packed_files(source: Path | str, content: bytes, labels: str) -> dict[str, bytes]:
+    instead = {"labels.txt": labels.encode()} if labels else {}
     if not zipfile.is_zipfile(io.BytesIO(content)):
-        return {}
+        return instead
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         if sum(entry.file_size for entry in archive.infolist()) > limits.MODEL_BYTES:
             limit = limits.describe_size(limits.MODEL_BYTES)
             raise InputError(f"{source}: its packed files are larger than the limit of {limit}")
-        return {name: archive.read(name) for name in archive.namelist()}
+        return {name: archive.read(name) for name in archive.namelist()} or instead
