@@ -29,7 +29,7 @@ def preparing_steps(recipe: Recipe) -> list[Step]:
         Step(f"Make the user {NAME}, with access to cameras, GPUs and Corals", _make_user),
         config,
         Step(
-            f"Fetch the config's named models into {places.MODELS}",
+            f"Fetch the config's catalogue models into {places.MODELS}",
             lambda: _fetch_models(release),
             "The service will keep trying.",
         ),

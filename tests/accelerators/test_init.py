@@ -7,7 +7,6 @@ from edgesight import limits
 from edgesight.cameras.discovery import FoundCamera
 from edgesight.cli.setup import first_config
 from edgesight.config.loading import load_config
-from edgesight.inference.sizing import first_detector
 from tests.support.samples import SSD, sample
 from tests.support.system import edgesight
 
@@ -56,32 +55,32 @@ def test_with_nothing_plugged_in_the_file_still_passes_check(machine, tmp_path):
         '# No camera was found. Plug one in, or change `source`.\n[cameras.camera1]\nsource = "/dev/video0"'
         in path.read_text()
     )
-    assert load_config(path).models["detector"].name == first_detector()
+    assert load_config(path).models["detector"].name == "yolox-nano"
 
 
 @pytest.mark.parametrize(
-    ("cpu_info", "model"),
+    ("cpu_info", "is_small"),
     [
-        ("flags\t: sse4_2 avx avx2\n", "yolox-nano"),
-        ("flags\t: sse4_2\n", "ssd-mobilenet-v1"),
-        ("Features\t: fp asimd asimddp\nCPU part\t: 0xd0b\n", "yolox-nano"),
-        ("Features\t: fp asimd crc32\nCPU part\t: 0xd08\n", "ssd-mobilenet-v1"),
-        ("Features\t: asimd asimddp\nCPU part\t: 0xd05\n", "ssd-mobilenet-v1"),
-        ("Features\t: asimd asimddp\nCPU part\t: 0xd05\nCPU part\t: 0xd0b\n", "yolox-nano"),
+        ("flags\t: sse4_2 avx avx2\n", False),
+        ("flags\t: sse4_2\n", True),
+        ("Features\t: fp asimd asimddp\nCPU part\t: 0xd0b\n", False),
+        ("Features\t: fp asimd crc32\nCPU part\t: 0xd08\n", True),
+        ("Features\t: asimd asimddp\nCPU part\t: 0xd05\n", True),
+        ("Features\t: asimd asimddp\nCPU part\t: 0xd05\nCPU part\t: 0xd0b\n", False),
     ],
     ids=["x86", "Celeron", "Pi 5", "Pi 4", "RK3566", "RK3588"],
 )
-def test_it_names_yolox_where_the_cpu_is_fast(tmp_path, monkeypatch, cpu_info, model):
+def test_it_suggests_dozing_where_the_cpu_is_slow(tmp_path, monkeypatch, cpu_info, is_small):
     (tmp_path / "cpuinfo").write_text(cpu_info)
     monkeypatch.setattr("edgesight.inference.sizing.CPU_INFO", tmp_path / "cpuinfo")
-    assert loaded(tmp_path, first_config([WEBCAM])).models["detector"].name == model
-    assert ("#doze = true" in first_config([WEBCAM])) == (model != "yolox-nano")
+    assert ("#doze = true" in first_config([WEBCAM])) == is_small
 
 
 def test_a_kit_that_holds_only_ssd_gets_ssd(tmp_path, monkeypatch):
     (tmp_path / SSD).symlink_to(sample(SSD))
     monkeypatch.setenv("EDGESIGHT_MIRROR", str(tmp_path))
-    assert first_detector() == "ssd-mobilenet-v1"
+    monkeypatch.setenv("CACHE_DIRECTORY", str(tmp_path / "cache"))
+    assert loaded(tmp_path, first_config([WEBCAM])).models["detector"].name == "ssd-mobilenet-v1"
 
 
 def test_with_a_coral_it_names_mobiledet(machine, tmp_path):

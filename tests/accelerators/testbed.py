@@ -116,7 +116,7 @@ class Machine:
             "UMOCKDEV_DIR": str(self.root),
             "LD_PRELOAD": "libumockdev-preload.so.0",
             "LD_LIBRARY_PATH": str(library.parent),
-            "PYTHONPATH": str(library.parent),
+            "PYTHONPATH": ":".join(filter(None, [str(library.parent), os.environ.get("PYTHONPATH")])),
             "STAND_IN_TWIN": str(sample(CPU_MODEL)),
         }
         # XNNPACK needs to know the real CPU.

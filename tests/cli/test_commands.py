@@ -8,7 +8,7 @@ import pytest
 
 from edgesight.cli import COMMANDS, options, service
 from edgesight.errors import InputError
-from tests.support.samples import SSD, sample
+from tests.support.samples import SSD, YOLOX, sample
 from tests.support.scene import still_life
 from tests.support.system import EDGESIGHT, ROOT, edgesight
 
@@ -71,9 +71,10 @@ def test_help_gives_each_commands_summary_whole():
 
 
 def test_infer_with_no_model_uses_the_default_detector():
-    sample(SSD)
+    sample(YOLOX)
     result = json.loads(edgesight("infer", sample("cats_and_dogs.jpg")).stdout)
-    assert (result["model"], result["detections"][0]["label"]) == ("ssd-mobilenet-v1", "cat")
+    assert result["model"] == "yolox-nano"
+    assert {found["label"] for found in result["detections"]} == {"cat", "dog"}
 
 
 @pytest.mark.parametrize("command", [service.run, service.check], ids=["run", "check"])

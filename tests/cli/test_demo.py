@@ -5,7 +5,7 @@ import subprocess
 import termios
 from contextlib import contextmanager, suppress
 
-from tests.support.samples import SSD, sample
+from tests.support.samples import YOLOX, sample
 from tests.support.system import EDGESIGHT, edgesight, free_port
 
 
@@ -22,7 +22,7 @@ def demo_lines(env):
 
 
 def test_the_sample_clip_shows_a_person():
-    sample(SSD), sample("one_by_one.mp4")
+    sample(YOLOX), sample("one_by_one.mp4")
     with demo_lines({}) as lines:
         assert "http://127.0.0.1:" in next(lines)
         assert re.fullmatch(r"\d\d:\d\d:\d\d START person \w+\n", next(lines))
@@ -42,7 +42,7 @@ def test_with_no_download_the_self_test_runs(tmp_path):
 
 
 def test_it_ends_by_itself_with_a_summary_of_what_it_printed():
-    sample(SSD)
+    sample(YOLOX)
     done = edgesight("demo", "--seconds", 3, "--source", sample("pets09_s2l1.avi"))
     assert done.returncode == 0
     assert "edgesight/demo" not in done.stdout
@@ -50,13 +50,13 @@ def test_it_ends_by_itself_with_a_summary_of_what_it_printed():
 
 
 def test_raw_prints_every_topic():
-    sample(SSD)
+    sample(YOLOX)
     done = edgesight("demo", "--raw", "--seconds", 1, "--source", sample("pets09_s2l1.avi"))
     assert "edgesight/demo/camera/result" in done.stdout
 
 
 def test_on_a_terminal_the_pages_address_comes_back_after_every_event():
-    sample(SSD)
+    sample(YOLOX)
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 80))
     command = [*EDGESIGHT, "demo", "--seconds", "3", "--source", sample("pets09_s2l1.avi")]

@@ -23,7 +23,7 @@ from edgesight.errors import InputError
 from edgesight.graph.networks import self_test
 from edgesight.pipeline.snapshots import colour_of, encode_jpeg
 from tests.support.daemon import BASE
-from tests.support.samples import BIRDS, SSD, sample
+from tests.support.samples import BIRDS, SSD, YOLOX, sample
 from tests.support.scene import still_life
 from tests.support.system import EDGESIGHT, edgesight
 
@@ -95,11 +95,11 @@ def test_it_gives_the_events_that_run_gives(name, keys, run_daemon, subscriber):
 
 
 def test_it_works_with_no_config():
-    sample(SSD)
+    sample(YOLOX)
     done = edgesight("replay", sample("tud_campus.mp4"))
     types = Counter(event["type"] for event in events_of(done) if event["label"] == "person")
     assert types["start"] == types["end"] >= 3
-    assert "by ssd-mobilenet-v1 on" in done.stderr
+    assert "by yolox-nano on" in done.stderr
 
 
 def test_the_summary_adds_up_and_a_second_run_is_the_same(clip, configure, tmp_path):

@@ -9,7 +9,6 @@ from edgesight.config import schema
 from edgesight.config.loading import config_from_table, load_config
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import BadKey, InputError
-from edgesight.models.catalogue import DEFAULT_DETECTOR
 from edgesight.redaction import redact
 
 CAMERA = '[cameras.porch]\nsource = "/dev/video0"\n'
@@ -27,8 +26,8 @@ def load(tmp_path):
 def test_one_source_is_enough(load):
     config = load(CAMERA)
     camera = config.cameras["porch"]
-    assert (camera.usual_fps, camera.motion, camera.model) == (5, True, DEFAULT_DETECTOR)
-    assert config.models[DEFAULT_DETECTOR].backends == ("auto",)
+    assert (camera.usual_fps, camera.motion, camera.model) == (5, True, "yolox-nano")
+    assert config.models["yolox-nano"].backends == ("auto",)
     assert (config.mqtt.host, config.mqtt.port, config.web) == ("localhost", 1883, None)
 
 
@@ -45,7 +44,7 @@ def test_paths_are_relative_to_the_file(load, tmp_path):
 
 def test_a_refining_model_is_not_the_default(load):
     config = load(f'[models.birds]\nname = "inat-birds"\n{CAMERA}refine.species.model = "birds"')
-    assert config.cameras["porch"].model == DEFAULT_DETECTOR
+    assert config.cameras["porch"].model == "yolox-nano"
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import requests
 from PIL import Image
 
 from tests.support.guides import GUIDES, LOGIN, Guide, shown_config, write_web_password
-from tests.support.samples import BIRDS, SSD, sample
+from tests.support.samples import BIRDS, YOLOX, sample
 from tests.support.scoring import PETS_CROSSINGS, VISITS
 from tests.support.system import ROOT, edgesight, tool, wait_for
 
@@ -47,7 +47,7 @@ def assert_announces_its_entities(guide, name):
 @pytest.fixture
 def start_of_pets(tmp_path):
     """Its first 8 s. A van and a car are parked at the top right, and people walk below them."""
-    sample(SSD)
+    sample(YOLOX)
     cut = ["-v", "error", "-i", sample(PETS), "-t", "8", "-c", "copy", tmp_path / "start.avi"]
     subprocess.run([tool("ffmpeg"), *cut], check=True)
     return tmp_path / "start.avi"
@@ -70,7 +70,7 @@ def test_the_driveway_tells_parked_vehicles_from_people_who_arrive(start_of_pets
 
 
 def test_the_shop_door_is_checked_with_replay(tmp_path):
-    sample(SSD)
+    sample(YOLOX)
     (tmp_path / "door.mp4").symlink_to(sample(PETS))
     (tmp_path / "edgesight.toml").write_text(shown_config("shop-door"))
     write_web_password(tmp_path)
@@ -101,7 +101,7 @@ def test_the_shop_door_publishes_totals_and_resets_them(start_of_pets, tmp_path)
 
 
 def test_the_feeder_names_a_visit_once_and_saves_its_picture(tmp_path):
-    sample(SSD), sample(BIRDS)
+    sample(YOLOX), sample(BIRDS)
     empty = Image.new("RGB", (1280, 720), "#66804d")
     (visited := empty.copy()).paste(Image.open(sample("parrot.jpg")).resize((330, 600)), (480, 60))
     (tmp_path / "frames").mkdir()
@@ -129,7 +129,7 @@ def room_at(second):
 
 def test_the_garage_door_is_taught_through_the_page(tmp_path):
     """No sample clip shows a door, so "open" is someone at the table in one_by_one.mp4."""
-    sample(SSD), sample("mobilenet_v1_0.5_160_quant.tflite")
+    sample(YOLOX), sample("mobilenet_v1_0.5_160_quant.tflite")
     view = tmp_path / "view.jpg"
     state = {"box": [0.45, 0, 0.75, 1], "classes": ["open", "closed"], "examples": "00c0ffee"}
 

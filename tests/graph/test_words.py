@@ -153,7 +153,7 @@ def test_bad_words_are_refused(keys, message, tmp_path):
 def test_with_no_words_it_is_no_cameras_model_and_check_names_each_cameras(tmp_path):
     text = '[models.owl-vit]\n[cameras.door]\nsource = "a.mp4"\nlabels = ["person"]\n'
     (config := tmp_path / "edgesight.toml").write_text(text)
-    assert "door (model ssd-mobilenet-v1)" in edgesight("check", "-c", config).stdout
+    assert "door (model yolox-nano)" in edgesight("check", "-c", config).stdout
     with pytest.raises(BadKey, match="needs words"):
         choose_model("owl-vit", load_checked(config), {})
     assert choose_model("owl-vit", load_checked(config), {"find": ["ox"]})[1].find == ("ox",)  # as Find asks

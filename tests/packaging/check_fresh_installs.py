@@ -11,7 +11,7 @@ from installer.environment import Recipe
 from edgesight.boards.builds import build_for, this_board
 from tests.support.daemon import BASE, Daemon
 from tests.support.rtsp import RtspCamera
-from tests.support.samples import SSD, sample
+from tests.support.samples import YOLOX, sample
 from tests.support.system import ROOT
 
 PYTHONS = os.environ.get("EDGESIGHT_PYTHONS", "python3").split(":")
@@ -58,7 +58,7 @@ def check_daemon(tmp_path, broker, subscriber, capsys):
         assert evaluate(venv, "import edgesight; print(edgesight.__file__)").startswith(str(venv))
         with capsys.disabled():
             print(f"\nPython, PyAV, OpenCV, numpy: {evaluate(venv, VERSIONS)}")
-        sample(SSD)
+        sample(YOLOX)
         with RtspCamera(tmp_path, sample("one_by_one.mp4")) as camera:
             cameras = {"room": {"source": camera.url, "labels": ["person"]}}
             with Daemon(tmp_path, broker.port, program=[venv / "bin/edgesight"], cameras=cameras) as daemon:

@@ -11,6 +11,7 @@ from edgesight import downloads
 from edgesight.errors import Unavailable
 
 SSD = "ssd_mobilenet_v1_coco_metadata.tflite"
+YOLOX = "yolox_nano_416.tflite"
 BIRDS = "mobilenet_v2_1.0_224_inat_bird_quant.tflite"
 
 _FILES = [

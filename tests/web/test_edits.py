@@ -18,7 +18,6 @@ from edgesight.config.edits import Target, problems_of, read_edits, write_edits
 from edgesight.config.loading import config_from_table, load_config
 from edgesight.config.taught import parse_taught
 from edgesight.errors import InputError
-from edgesight.models.catalogue import DEFAULT_DETECTOR
 from edgesight.service.preflight import load_checked
 from edgesight.teaching.examples import list_classes
 from edgesight.web.examples import Examples
@@ -102,7 +101,7 @@ def test_replay_and_check_see_the_edits_and_name_one_that_no_longer_fits(config_
 
 def test_a_model_that_outlines_is_not_taken_for_the_cameras(tmp_path):
     table = {"cameras": {"porch": {"source": "/dev/video0"}}, "models": {"sam": {"name": "sam2.1-tiny"}}}
-    assert config_from_table(table, tmp_path).cameras["porch"].model == DEFAULT_DETECTOR
+    assert config_from_table(table, tmp_path).cameras["porch"].model == "yolox-nano"
 
 
 def test_edits_of_a_camera_that_has_gone_are_set_aside(config_with):

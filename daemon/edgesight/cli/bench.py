@@ -158,7 +158,12 @@ class Benchmark:
 @json_option
 @click.argument("files", nargs=-1, type=PATH, metavar="[PICTURE]...")
 def bench(
-    model: str, runs: int, config_path: Path | None, as_json: bool, files: tuple[Path, ...], **keys: Any
+    model: str | None,
+    runs: int,
+    config_path: Path | None,
+    as_json: bool,
+    files: tuple[Path, ...],
+    **keys: Any,
 ) -> None:
     """Time a model on each backend, and check its answers against the CPU's.
 

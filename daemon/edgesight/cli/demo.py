@@ -11,7 +11,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +25,10 @@ from edgesight.cameras.sources import kind_of
 from edgesight.cli import exit_at_once
 from edgesight.config.document import ConfigErrors
 from edgesight.config.loading import config_from_table
-from edgesight.config.schema import ModelConfig
+from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import BadKey, InputError, Unavailable
-from edgesight.inference.sizing import first_detector
-from edgesight.models.catalogue import DEFAULT_DETECTOR, catalogue_files
+from edgesight.inference.sizing import default_detector
+from edgesight.models.catalogue import catalogue_files
 from edgesight.pipeline.snapshots import encode_jpeg
 from edgesight.progress import ProgressBar
 from edgesight.service.lifecycle import Service
@@ -205,13 +205,10 @@ def demo_tables(folder: Path, source: str | None, say: Callable[[str], None]) ->
 
 
 def _fetch_detector() -> str:
-    """Its name. SSD may still be in the cache when the better one can't be had. Raises Unavailable."""
-    if (name := first_detector()) != DEFAULT_DETECTOR:
-        with suppress(Unavailable):
-            catalogue_files(ModelConfig(name=name))
-            return name
-    catalogue_files(ModelConfig(name=DEFAULT_DETECTOR))
-    return DEFAULT_DETECTOR
+    """Its name. Raises Unavailable."""
+    name = default_detector(Config()).name
+    catalogue_files(ModelConfig(name=name))
+    return name
 
 
 def _write_scene(folder: Path) -> Path:

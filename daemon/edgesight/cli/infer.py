@@ -45,7 +45,7 @@ QUALITY = 92
 @config_option
 @click.argument("files", nargs=-1, required=True, type=PATH, metavar="FILE...")
 def infer(
-    model: str, annotate: Path | None, config_path: Path | None, files: tuple[Path, ...], **keys: Any
+    model: str | None, annotate: Path | None, config_path: Path | None, files: tuple[Path, ...], **keys: Any
 ) -> None:
     """Run a model on pictures, videos or folders, and print a JSON line for each frame.
 

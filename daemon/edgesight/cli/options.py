@@ -8,7 +8,6 @@ import click
 
 from edgesight.config.schema import ChannelOrder, Config, Resize, Task
 from edgesight.errors import InputError
-from edgesight.models.catalogue import DEFAULT_DETECTOR
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -20,9 +19,8 @@ INSTALLED_STATE = Path("/var/lib/edgesight")
 model_option = click.option(
     "-m",
     "--model",
-    default=DEFAULT_DETECTOR,
     metavar="M",
-    help=f"A .tflite file, or a name from `models list`. Default: {DEFAULT_DETECTOR}.",
+    help="A .tflite file, or a name from `models list`. Default: the detector that suits this board.",
 )
 config_option = click.option(
     *CONFIG_FLAGS, type=PATH, metavar="FILE", help="A config file, for its models, plugins and devices."

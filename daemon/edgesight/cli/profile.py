@@ -47,7 +47,7 @@ _DETAILS = re.compile(r" ?\(.*?\)| -> .*")  # a kernel's layout and types, and w
 @config_option
 @json_option
 def profile(
-    model: str, backend: str, runs: int, threads: int | None, config_path: Path | None, as_json: bool
+    model: str | None, backend: str, runs: int, threads: int | None, config_path: Path | None, as_json: bool
 ) -> None:
     """Show the time that each operator takes, and who runs it.
 

@@ -17,7 +17,7 @@ from edgesight.config.schema import Config, default_device_name
 from edgesight.doctor.checks import Check
 from edgesight.doctor.report import diagnose
 from edgesight.errors import InputError
-from edgesight.inference.sizing import first_detector, is_small_board
+from edgesight.inference.sizing import default_detector, is_small_board
 from edgesight.models.catalogue import CATALOGUE, CORAL_DETECTOR
 
 COLOURS = {"ok": "green", "absent": None, "warning": "yellow", "problem": "red"}
@@ -166,7 +166,8 @@ def _write(path: Path, text: str, *, replace: bool) -> None:
 def first_config(cameras: Sequence[FoundCamera]) -> str:
     """The commented TOML for these cameras and this board's accelerators."""
     corals = find_corals()
-    model = CORAL_DETECTOR if corals else first_detector()
+    choice = default_detector(Config())
+    model = choice.best if corals else choice.name  # a Coral runs no other, so it is worth a download
     return _TEMPLATE.format(
         device=_quoted(default_device_name()),
         model=model,

@@ -16,13 +16,8 @@ from edgesight.config.structuring import resolve_path, structure
 from edgesight.config.validation import check_has_words, check_model, validate
 from edgesight.errors import BadKey, InputError, suggest
 from edgesight.files import read_text, state_folder
-from edgesight.models.catalogue import (
-    CATALOGUE,
-    DEFAULT_DETECTOR,
-    is_promptable,
-    model_settings,
-    needs_prompt,
-)
+from edgesight.inference.sizing import ANY_BACKEND, default_detector
+from edgesight.models.catalogue import CATALOGUE, is_promptable, model_settings, needs_prompt
 from edgesight.redaction import MASK, Secret, is_address
 
 AnyLogin = TypeVar("AnyLogin", bound=Login)
@@ -65,7 +60,7 @@ def with_one_camera(config: Config, name: str | None, **keys: Any) -> Config:
     if name is not None and name not in config.cameras:
         raise InputError(f'no camera "{name}"{suggest(name, config.cameras) or "; name its config too"}')
     name = name or next(iter(config.cameras), "camera")
-    camera = config.cameras.get(name) or CameraConfig(source="", model=_usual_model(config))
+    camera = config.cameras.get(name) or CameraConfig(source="", model=_usual_model(config, ConfigErrors()))
     if is_promptable(model := config.models.get(camera.main_model) or ModelConfig(name=camera.model)):
         raise InputError(f"{camera.model} only outlines what a detector found; give the config a camera")
     return replace(
@@ -101,18 +96,20 @@ def _with_default_thresholds(
 
 def _complete(config: Config, folder: Path, errors: ConfigErrors) -> Config:
     """Fill in what depends on other keys or other files."""
-    usual_model = _usual_model(config)
+    tables = {name: _complete_model(name, model, config, errors) for name, model in config.models.items()}
+    config = replace(config, models=tables)
+    is_needed = not all(camera.model for camera in config.cameras.values())
+    usual_model = _usual_model(config, errors) if is_needed else ""
     cameras = {
         name: _complete_camera(f"cameras.{name}", camera, folder, usual_model, errors)
         for name, camera in config.cameras.items()
     }
     named = {camera.model for camera in cameras.values()} | _second_models(config)
     models = {name: ModelConfig(name=name) for name in sorted(named) if name in CATALOGUE}
-    models |= {name: _complete_model(name, model, config) for name, model in config.models.items()}
     return replace(
         config,
         cameras=cameras,
-        models=models,
+        models=models | tables,
         mqtt=_with_password("mqtt", config.mqtt, folder, errors),
         pictures=config.pictures
         and replace(config.pictures, folder=config.pictures.folder or config.device.state_dir / "pictures"),
@@ -124,19 +121,28 @@ def _second_models(config: Config) -> set[str]:
     return {model for camera in config.cameras.values() for model in camera.second_models}
 
 
-def _usual_model(config: Config) -> str:
-    on_request = {
-        name for name, model in config.models.items() if needs_prompt(_complete_model(name, model, config))
-    }
+def _usual_model(config: Config, errors: ConfigErrors) -> str:
+    """That of a camera that names none. The config's models must be complete."""
+    on_request = {name for name, model in config.models.items() if needs_prompt(model)}
     first_stage = config.models.keys() - _second_models(config) - on_request
-    return first_stage.pop() if len(first_stage) == 1 else DEFAULT_DETECTOR
+    if len(first_stage) == 1:
+        return first_stage.pop()
+    return _explained_default("a camera with no `model`", ANY_BACKEND, config, errors)
 
 
-def _complete_model(name: str, model: ModelConfig, config: Config) -> ModelConfig:
+def _explained_default(subject: str, settings: ModelConfig, config: Config, errors: ConfigErrors) -> str:
+    choice = default_detector(config, settings)
+    errors.note(logging.INFO, f"{subject} gets {choice}")
+    return choice.name
+
+
+def _complete_model(name: str, model: ModelConfig, config: Config, errors: ConfigErrors) -> ModelConfig:
+    model = _normalise_names(model, config)
     catalogue_name = model.name and model.name.strip().lower()
     if not (model.path or model.edgetpu_path) and catalogue_name is None:
-        catalogue_name = name if name in CATALOGUE else DEFAULT_DETECTOR
-    return replace(_normalise_names(model, config), name=catalogue_name)
+        subject = f"models.{name} has no `name` or `path`, so it"
+        catalogue_name = name if name in CATALOGUE else _explained_default(subject, model, config, errors)
+    return replace(model, name=catalogue_name)
 
 
 def _complete_camera(
@@ -193,18 +199,23 @@ def _secret_path(name: str, folder: Path) -> Path:
     return path
 
 
-def choose_model(model: str, config: Config, keys: Mapping[str, Any]) -> tuple[str, ModelConfig]:
-    """The name and settings of a path, a catalogue name or a model of `config`. None leaves a key unset."""
-    settings = config.models.get(model) or model_settings(model)
-    name = model if model in config.models else settings.name or Path(model).stem
-    if is_promptable(settings):
-        raise InputError(f"{name} outlines what is pointed at; use it with `edgesight segment`")
+def choose_model(model: str | None, config: Config, keys: Mapping[str, Any]) -> tuple[str, ModelConfig]:
+    """The name and settings of a path, a catalogue name or a model of `config`. None leaves a key unset.
+
+    With no `model`, it is the default detector.
+    """
     table = {key: _as_toml(value) for key, value in keys.items() if value not in (None, ())}
     if isinstance(backends := table.get("backends"), str):
         table["backends"] = backends.split(",")
     errors = ConfigErrors()
     given = structure(table, Path(), ModelConfig, errors)
     errors.raise_first()
+    if model is None:
+        model = default_detector(config, _normalise_names(given, config)).name
+    settings = config.models.get(model) or model_settings(model)
+    name = model if model in config.models else settings.name or Path(model).stem
+    if is_promptable(settings):
+        raise InputError(f"{name} outlines what is pointed at; use it with `edgesight segment`")
     settings = replace(settings, **{key.lower(): getattr(given, key.lower()) for key in table})
     settings = _normalise_names(settings, config)
     for fault in (*check_model("", settings, config), *check_has_words("", settings)):

@@ -36,7 +36,7 @@ _REMOTE = Check("remote", "on_request", "used where `backends` names it and anot
 def diagnose(config: Config, config_file: Path | None) -> dict[str, Iterator[Check]]:
     """With no config file, nothing touches the network."""
     sections = {
-        "board": check_board(),
+        "board": check_board(config),
         "runtime": check_libraries(),
         "backends": check_backends(config),
         "cameras": check_local_cameras(),

@@ -14,6 +14,7 @@ from edgesight.config.loading import load_config
 from edgesight.config.schema import Config
 from edgesight.doctor.checks import TIMEOUT, Check, numpy_mismatch, pip
 from edgesight.errors import EdgesightError, Unavailable
+from edgesight.inference.sizing import default_detector
 from edgesight.isolation import call_isolated
 
 _LIBRARIES = {  # by module: the name, PyPI's package and Debian's
@@ -28,11 +29,12 @@ _FIX = "check its `source` and login; if the service has the camera open, stop t
 _IN_USE_FIX = "if that is the service, all is well; to try the camera, run `sudo systemctl stop edgesight`"
 
 
-def check_board() -> Iterator[Check]:
-    """Describe the board, and the build that fits it."""
+def check_board(config: Config) -> Iterator[Check]:
+    """Describe the board, and the build and the detector that fit it."""
     board = this_board()
     yield Check("board", "ok", str(board))
     yield Check("build", "ok", f"edgesight {__version__}; for this board: {build_for(board)}")
+    yield Check("detector", "ok", f"the default is {default_detector(config)}")
 
 
 def check_libraries() -> Iterator[Check]:

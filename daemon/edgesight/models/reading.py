@@ -214,7 +214,7 @@ def open_variants(settings: ModelConfig, *, download: bool = True) -> ModelVaria
     """With `download` off, a catalogue model that isn't here yet raises Unavailable."""
     cpu_path, edgetpu_path = settings.path, settings.edgetpu_path
     fetchers: dict[Path | None, Callable[[], Path | None]] = {}
-    if settings.name or not (cpu_path or edgetpu_path):
+    if settings.name:
         cpu_path, listed_twin = catalogue_files(settings, download=download)
         fetchers[cpu_path] = lambda: catalogue_files(settings)[0]
         fetchers[listed_twin] = lambda: catalogue_files(settings)[1]
