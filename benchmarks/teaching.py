@@ -1,7 +1,9 @@
 """`python -m benchmarks.teaching`: accuracy on real parking spaces across days, and what teaching costs."""
 
 import csv
+import os
 import resource
+import shutil
 import subprocess
 import tempfile
 import time
@@ -11,15 +13,21 @@ from pathlib import Path
 import click
 import cv2
 import numpy as np
+import tomli_w
 
 import edgesight
 from benchmarks.usage import Measured
 from edgesight import downloads
 from edgesight.cameras.frame import cut
+from edgesight.files import record_checksum
 from edgesight.teaching.training import teach
-from tests.support.system import EDGESIGHT
+from tests.support.broker import Broker, Subscriber
+from tests.support.system import EDGESIGHT, wait_for
+from tests.teaching.doors import door, write_doors
 
 EXAMPLES = 5
+STATES = 20
+EXAMPLES_OF_A_FULL_MODEL = 13  # of each answer; with more, a model is no larger
 
 
 def read_spaces():
@@ -116,11 +124,64 @@ def cost(crops, folder):
     click.echo(f"Its memory at the peak, with the worker: {peak:.0f} MB")
 
 
+def memory_of_states(folder, examples=EXAMPLES_OF_A_FULL_MODEL):
+    """The daemon's MB with one taught state and with twenty, each with a model of its own."""
+    models = [folder / f"{number}.tflite" for number in range(STATES)]
+    for number, path in enumerate(models):
+        teach(write_doors(folder / f"doors {number}", examples, seed=1000 * number), path)
+    return _memory_with(models[:1], folder / "one"), _memory_with(models, folder / "twenty")
+
+
+def _memory_with(models, folder):
+    """Once every state has answered. All but the first are stored as the page stores them."""
+    states = {}
+    for number, model in enumerate(models[1:], 1):
+        (own := folder / "state" / "taught" / f"{number:08x}").mkdir(parents=True)
+        record_checksum(shutil.copyfile(model, own / "model-0.tflite"))
+        states[f"door{number}"] = {"box": [0, 0, 1, 1], "classes": ["open", "closed"], "examples": own.name}
+    edits = {"format": 1, "cameras": {"c": {"states": states}}}
+    (folder / "state" / "edits.toml").write_text(tomli_w.dumps(edits))
+    cv2.imwrite(str(folder / "now.png"), door("open", 99)[..., ::-1])
+    # A camera with no detector needs one state in the config itself.
+    first = {"door0": {"model": "first", "box": [0, 0, 1, 1]}}
+    with Broker() as broker, Subscriber(broker.port) as subscriber:
+        config = {
+            "device": {"name": "d", "state_dir": "state"},
+            "mqtt": {"host": "127.0.0.1", "port": broker.port, "stats_interval": 1},
+            "models": {"first": {"path": str(models[0]), "optimize": False}},
+            "cameras": {"c": {"source": "now.png", "loop": True, "model": "none", "states": first}},
+        }
+        (folder / "edgesight.toml").write_text(tomli_w.dumps(config))
+        daemon = Measured(
+            [*EDGESIGHT, "run", "-c", folder / "edgesight.toml"],
+            env=os.environ | {"CACHE_DIRECTORY": str(folder / "cache")},
+            stderr=subprocess.DEVNULL,
+        )
+        try:
+            topics = [f"edgesight/d/c/state/{name}" for name in first | states]
+            wait_for(lambda: all(subscriber.latest(topic) == "open" for topic in topics), 300)
+            time.sleep(3)
+            return daemon.memory_mb()
+        finally:
+            daemon.process.terminate()
+            daemon.wait()
+
+
 @click.command()
 @click.option("--seed", default=0, show_default=True, help="Which five pictures are taught.")
 @click.option("--cost/--no-cost", "with_cost", default=True)
-def main(seed, with_cost):
+@click.option("--states", "only_states", is_flag=True, help="Only the memory of twenty states against one.")
+def main(seed, with_cost, only_states):
     """Cost is CPU time in inferences of the base, with the worker's start-up left out of both."""
+    if only_states:
+        for examples in (EXAMPLES, EXAMPLES_OF_A_FULL_MODEL):
+            with tempfile.TemporaryDirectory() as name:
+                one, twenty = memory_of_states(Path(name), examples)
+            click.echo(
+                f"{examples} examples of each answer: one state takes {one:.1f} MB, "
+                f"and twenty {twenty - one:.1f} MB more"
+            )
+        return
     days = read_spaces()
     with tempfile.TemporaryDirectory() as name:
         for day, light, dark, noisy in across_days(days, Path(name), np.random.default_rng(seed)):

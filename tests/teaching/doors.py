@@ -24,11 +24,12 @@ def door(state, seed=0):
     return np.clip(pixels * random.uniform(0.7, 1.1), 0, 255).astype(np.uint8)
 
 
-def write_doors(folder, count=5):
+def write_doors(folder, count=5, seed=0):
     for offset, state in enumerate(("open", "closed")):
         (folder / state).mkdir(parents=True)
         for number in range(count):
-            cv2.imwrite(str(folder / state / f"{number}.png"), door(state, 2 * number + offset)[..., ::-1])
+            pixels = door(state, seed + 2 * number + offset)
+            cv2.imwrite(str(folder / state / f"{number}.png"), pixels[..., ::-1])
     return folder
 
 

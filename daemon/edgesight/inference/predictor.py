@@ -126,8 +126,7 @@ class Predictor:
             inference = Inference(slot.candidate.backend, model, reply, given.window)
             inference = slot.validator.check(picture, inference) if slot.validator else inference
         backend, model, reply, window = inference
-        findings = model.decode(reply.outputs, window, threshold=threshold, top_k=self.settings.top_k)
-        return self._result(picture, backend, reply, findings), given
+        return self._result(picture, backend, reply, self._decode(model, reply.outputs, window, threshold)), given
 
     def outline(
         self,
@@ -209,6 +208,12 @@ class Predictor:
                     )
                 return slot, reply
         raise Unavailable(f"model {self.name}: one picture cost {ATTEMPTS} workers in a row: {cause}")
+
+    def _decode(
+        self, model: Model, outputs: list[Array], window: Box, threshold: float
+    ) -> tuple[Finding, ...]:
+        """`model` is the one that the worker ran. A subclass may have more to compute from its outputs."""
+        return model.decode(outputs, window, threshold=threshold, top_k=self.settings.top_k)
 
     def _result(self, picture: Picture, backend: str, reply: Reply, findings: tuple[Finding, ...]) -> Result:
         assert self.model is not None

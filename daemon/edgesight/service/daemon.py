@@ -40,10 +40,12 @@ from edgesight.stats import (
     Stats,
     assess,
 )
+from edgesight.teaching.notes import is_taught_file
 
 if TYPE_CHECKING:
     from edgesight.pictures.archive import PictureArchive
     from edgesight.remote.server import ModelServer
+    from edgesight.teaching.sharing import SharedBases
     from edgesight.web.server import WebServer
 
 
@@ -67,6 +69,7 @@ class ModelRegistry:
         self.by_name: dict[str, Predictor] = {}
         self._model_keys: dict[str, ModelKey] = {}
         self._from_edits: set[str] = set()  # these may fail, but never end the run
+        self._bases: SharedBases | None = None  # from the first taught model on
 
     @property
     def fatal(self) -> InputError | None:
@@ -106,10 +109,20 @@ class ModelRegistry:
             model.settings = config.models[name]
             model.review_corals()
         missing = [name for name in wanted if name not in self.by_name]
-        opened = {name: Predictor(name, config.models[name], config, self._tpus) for name in missing}
+        opened = {name: self._open(name, config) for name in missing}
         self.by_name, self._model_keys = self.by_name | opened, wanted | self._model_keys
         for model in opened.values():
             model.start()
+
+    def _open(self, name: str, config: Config) -> Predictor:
+        settings = config.models[name]
+        if settings.path and is_taught_file(settings.path):
+            from edgesight.teaching.sharing import SharedBases
+
+            self._bases = self._bases or SharedBases()
+            if predictor := self._bases.open(name, config, self._tpus):
+                return predictor
+        return Predictor(name, settings, config, self._tpus)
 
 
 def _model_keys(config: Config) -> dict[str, ModelKey]:
@@ -249,7 +262,7 @@ class Daemon:
     def stats(self) -> Stats:
         """The payload of the `stats` topic."""
         cameras, models, mqtt, outbox, pictures = self._part_stats()
-        workers = [pid for model in self.models.by_name.values() for pid in model.worker_pids()]
+        workers = {pid for model in self.models.by_name.values() for pid in model.worker_pids()}
         return Stats(
             device=self.config.device.name,
             version=__version__,

@@ -20,13 +20,13 @@ from edgesight.models.metadata import OUR_NOTES, read_metadata
 from edgesight.models.operators import MAX_TRACED, OperatorGraph
 from edgesight.models.preprocess import describe_scaling, pixel_format
 from edgesight.models.structure import DAMAGE, UnreadableModel, read_structure
+from edgesight.teaching.notes import FORMAT
 from edgesight.teaching.regression import Linear
 from edgesight.teaching.splice import Splice
 from edgesight.tensors import Array
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1  # in the file's notes. It is an ordinary classifier, so nothing depends on this yet
 MEAN_LEVEL, MAX_GAIN = 110.0, 8.0
 POOL_SHARE = 0.6  # of the map's side, for each of 2 x 2 overlapping windows
 MAX_CHANNELS = 2048
@@ -72,7 +72,10 @@ class Base:
     def write_classifier(
         self, path: Path, labels: Sequence[str], head: Linear, prototypes: Array, min_cosine: float
     ) -> None:
-        """Its scores add up to 1, or to 0 for a picture that is like none of the `prototypes`."""
+        """Its scores add up to 1, or to 0 for a picture that is like none of the `prototypes`.
+
+        `split.py` reads the ops after the features back, so other ops here need another FORMAT.
+        """
         net, pixels, features = self._up_to_features()
         logits = net.dense(features, head.weights.T, head.bias)
         scores = net.add("SOFTMAX", [logits], (1, len(labels)), "SoftmaxOptions", Beta=1.0)

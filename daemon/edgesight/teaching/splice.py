@@ -23,18 +23,25 @@ _OPTIONS = {"ADD": "AddOptions", "SUB": "SubOptions", "MUL": "MulOptions", "DIV"
 
 
 class Splice:
-    """Tensors are known by their numbers. Ops run in the order in which they are added."""
+    """Tensors are known by their numbers. Ops run in the order in which they are added.
 
-    def __init__(self, content: bytes) -> None:
+    With `op_count`, it begins with that many of the old file's ops, and holds only the bytes from their
+    tables on. For a file that a Splice wrote, that leaves out all that was added after those ops.
+    """
+
+    def __init__(self, content: bytes, op_count: int = 0) -> None:
         self._builder = flatbuffers.Builder(2 * len(content))
         model = Model.GetRootAs(content)
-        self._graph = graph = model.Subgraphs(0)
-        self._start = self._bytes(np.frombuffer(content, np.uint8)) - 4  # a vector begins with its length
-        self._content = content
-        self._tensors = [self._place_of(graph.Tensors(n)) for n in range(graph.TensorsLength())]
-        self._buffers = [self._old_buffer(model.Buffers(n)) for n in range(model.BuffersLength())]
-        self._codes = [self._place_of(model.OperatorCodes(n)) for n in range(model.OperatorCodesLength())]
-        self._operators: list[int] = []
+        self._graph, self._content = model.Subgraphs(0), content
+        operators = [self._graph.Operators(n) for n in range(op_count)]
+        tensors, buffers, codes = _tables_for(model, operators)
+        cut = min(map(_first_byte, [*operators, *tensors, *buffers, *codes])) if operators else 0
+        kept = bytes(cut % ALIGNMENT) + content[cut:]
+        # Where the old file's first byte is, or would be. A vector begins with its length.
+        self._start = self._bytes(np.frombuffer(kept, np.uint8)) - 4 + len(content) - len(kept)
+        self._tensors, self._codes = list(map(self._place_of, tensors)), list(map(self._place_of, codes))
+        self._buffers = list(map(self._old_buffer, buffers))
+        self._operators = list(map(self._place_of, operators))
         self._shapes: dict[int, tuple[int, ...]] = {}
 
     def tensor(self, spec: TensorSpec, buffer: int = 0) -> int:
@@ -173,3 +180,27 @@ class Splice:
     def _bytes(self, array: Array) -> int:
         self._builder.Prep(ALIGNMENT, array.nbytes)
         return int(self._builder.CreateNumpyVector(array))
+
+
+def _tables_for(model: Any, operators: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    """The tensors, buffers and op codes, each up to the last that these ops use. For no ops, all."""
+    graph = model.Subgraphs(0)
+    tensors, buffers, codes = graph.TensorsLength(), model.BuffersLength(), model.OperatorCodesLength()
+    if operators:
+        used = np.concatenate(
+            [ends for op in operators for ends in (op.InputsAsNumpy(), op.OutputsAsNumpy())]
+        )
+        tensors = min(tensors, 1 + int(used.max()))
+        buffers = min(buffers, 1 + max(graph.Tensors(n).Buffer() for n in range(tensors)))
+        codes = min(codes, 1 + max(op.OpcodeIndex() for op in operators))
+    return (
+        [graph.Tensors(n) for n in range(tensors)],
+        [model.Buffers(n) for n in range(buffers)],
+        [model.OperatorCodes(n) for n in range(codes)],
+    )
+
+
+def _first_byte(old: Any) -> int:
+    """A table begins with the distance to its vtable, which may lie before it."""
+    at = int(old._tab.Pos)
+    return at - max(int.from_bytes(old._tab.Bytes[at : at + 4], "little", signed=True), 0)
