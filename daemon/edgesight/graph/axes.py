@@ -114,7 +114,7 @@ class Shapes:
         editor, options, source = self._editor, operator.builtinOptions, inputs[0]
         _fixed("it has a convolution whose weights depend on its size", *(a for w in inputs[1:] for a in w))
         if is_pool := len(inputs) == 1:
-            window = options.filterHeight, options.filterWidth
+            window: tuple[int, ...] = options.filterHeight, options.filterWidth
         else:
             window = editor.shape(operator.inputs[1])[1:3]
             _fixed("it has a fully connected layer", source[3])

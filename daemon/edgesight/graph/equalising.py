@@ -12,20 +12,20 @@ from typing import Any
 
 import numpy as np
 
+from edgesight.graph.editor import CONVOLUTIONS, OMITTED, Editor
 from edgesight.graph.observing import STEPS, Statistics
-from edgesight.graph.rewrites import CHANNEL_AXES, OMITTED, Editor
+from edgesight.graph.rewrites import CHANNEL_AXES
 from edgesight.graph.writer import load_schema
 from edgesight.tensors import Array
 
-CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 PER_CHANNEL_OPS = {
-    "AVERAGE_POOL_2D", "LEAKY_RELU", "MAX_POOL_2D", "PAD", "RELU", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR",
+    "AVERAGE_POOL_2D", "LEAKY_RELU", "MAX_POOL_2D", "PAD", "RELU", "RESIZE_BILINEAR",
+    "RESIZE_NEAREST_NEIGHBOR",
 }  # fmt: skip
 SIGMOID_REACH = 7.0  # beyond which a sigmoid is 0 or 1, to within half a step
 LEVELS = 128  # a gain's inverse is a whole number of these, so that int8 holds it exactly
 MAX_GAIN = 32
 HEADROOM = 1.25  # a channel that was quiet in the samples may not always be
-NEGATIVE_WEIGHT = 1.0
 MIN_NOISE_SAVED = 1e-3  # as a share of the variance of the next layers' outputs
 
 
@@ -119,7 +119,9 @@ class _Channels:
     def _follow(self, operator: Any) -> bool:
         """False if it needs the real values of its inputs."""
         editor, name = self.editor, self.editor.op_name(operator)
-        sources = [int(index) for index in operator.inputs if index != OMITTED and not editor.is_constant(index)]
+        sources = [
+            int(index) for index in operator.inputs if index != OMITTED and not editor.is_constant(index)
+        ]
         if len(operator.outputs) != 1 or not sources:
             return False
         result = int(operator.outputs[0])
@@ -148,7 +150,10 @@ class _Channels:
             self._count += count
             self._roles.append((result, "writers", operator))
         # Grouped convolutions, and depthwise ones that multiply their channels, have other filters.
-        if source in self._numbers and self._numbers[source].shape[-1] == tensors[operator.inputs[1]].shape[-1]:
+        if (
+            source in self._numbers
+            and self._numbers[source].shape[-1] == tensors[operator.inputs[1]].shape[-1]
+        ):
             self._roles.append((source, "readers", operator))
             return True
         return False
@@ -187,8 +192,10 @@ def _inverse_gains(
     floor = -SIGMOID_REACH if region.sigmoids else -np.inf
     for layer in region.writers:
         seen = statistics[int(layer.outputs[0])]
-        reaches = np.maximum(seen.highest, -NEGATIVE_WEIGHT * seen.lowest.clip(floor, None))
-        for number, reach in zip(channels.of(layer.outputs[0]).ravel().tolist(), reaches.tolist(), strict=True):
+        reaches = np.maximum(seen.highest, -seen.lowest.clip(floor, None))
+        for number, reach in zip(
+            channels.of(layer.outputs[0]).ravel().tolist(), reaches.tolist(), strict=True
+        ):
             peaks[number] = max(peaks[number], reach)
     if not (widest := max(peaks.values())):
         return {}
@@ -227,7 +234,9 @@ def _apply(channels: _Channels, region: _Region, inverses: Mapping[int, float]) 
     def scale(layer: Any, position: int, factors: Array) -> None:
         layer.inputs = list(map(int, layer.inputs))
         if position < len(layer.inputs) and (old := layer.inputs[position]) != OMITTED:
-            layer.inputs[position] = editor.add_tensor(old, "float32", value=editor.value(old, "float32") * factors)
+            layer.inputs[position] = editor.add_tensor(
+                old, "float32", value=editor.value(old, "float32") * factors
+            )
 
     for layer in region.readers:
         scale(layer, 1, _look_up(inverses, channels.of(layer.inputs[0])))
@@ -242,6 +251,9 @@ def _apply(channels: _Channels, region: _Region, inverses: Mapping[int, float]) 
         editor.tensors[constant].shape, editor.tensors[constant].shapeSignature = list(factors.shape), None
         product = editor.new_operator("MUL", x, editor.add_tensor(x, "float32"))
         product.inputs.append(constant)
-        product.builtinOptionsType, product.builtinOptions = schema.BuiltinOptions.MulOptions, schema.MulOptionsT()
+        product.builtinOptionsType, product.builtinOptions = (
+            schema.BuiltinOptions.MulOptions,
+            schema.MulOptionsT(),
+        )
         editor.operators.insert(editor.operators.index(sigmoid), product)
         sigmoid.inputs = list(product.outputs)

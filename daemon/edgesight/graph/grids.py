@@ -43,7 +43,7 @@ class _Constant:
 
 
 class Grids:
-    """The constants of a model's first subgraph that depend on its size. Raises InputError if one is unclear."""
+    """The first subgraph's constants that depend on its size. Raises InputError if one is unclear."""
 
     def __init__(self, editor: Editor, shapes: Shapes) -> None:
         self._editor, self._shapes = editor, shapes
@@ -91,7 +91,7 @@ class Grids:
         return self._traces.get(index, np.broadcast_to(0.0, (*self._collapsed(index), TRACED)))
 
     def _through_arithmetic(self, number: int, operator: Any) -> Array | None:
-        editor, name, result = self._editor, self._editor.op_name(operator), int(operator.outputs[0])
+        name, result = self._editor.op_name(operator), int(operator.outputs[0])
         axes, inputs = self._shapes.axes(result), list(map(int, operator.inputs))
         is_traced = any(index in self._traces for index in inputs)
         if name in CONVERSIONS:

@@ -1,4 +1,4 @@
-"""Running a float model on sample inputs to see what values its tensors take, and the range to keep of each."""
+"""Running a float model on sample inputs to see its tensors' values, and the range to keep of each."""
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +12,7 @@ from edgesight.tensors import Array
 from edgesight.worker.backends.interpreter import load_runtime
 
 STEPS = 255
-# A value's bin is the leading bits of its float32, so a histogram needs no range beforehand. Bins are 3% wide.
+# A value's bin is the leading bits of its float32, so a histogram needs no range. Bins are 3% wide.
 DROPPED_BITS = 18
 BINS = 1 << 32 - DROPPED_BITS
 MAX_COUNTED = 1 << 16  # values of one tensor for one input
@@ -82,7 +82,9 @@ def _run(model: Any, tensors: list[int], inputs: Iterable[Array]) -> Iterator[tu
     for values in inputs:
         interpreter.set_tensor(source, values := values.astype(dtype))
         interpreter.invoke()
-        yield from ((index, values if index == source else interpreter.get_tensor(index)) for index in tensors)
+        yield from (
+            (index, values if index == source else interpreter.get_tensor(index)) for index in tensors
+        )
 
 
 def best_range(tensors: Sequence[Statistics], floor: float, ceiling: float) -> tuple[float, float]:

@@ -15,9 +15,10 @@ import numpy as np
 from edgesight import limits
 from edgesight.errors import InputError
 from edgesight.files import read_limited
+from edgesight.graph.editor import OMITTED, Editor
 from edgesight.graph.equalising import SIGMOID_REACH, Partition, equalise, silu_input, sum_by_channel
 from edgesight.graph.observing import STEPS, Statistics, best_range, observe
-from edgesight.graph.rewrites import CHANNEL_AXES, MAX_WEIGHT, OMITTED, SHIFT, Editor, _packed_files
+from edgesight.graph.rewrites import CHANNEL_AXES, MAX_WEIGHT, SHIFT, packed_files, simplify_layout
 from edgesight.graph.writer import load_schema, pack, unpack, write_model
 from edgesight.tensors import Array
 
@@ -32,8 +33,8 @@ FIXED_SCALES = {"LOGISTIC": (1 / 256, -SHIFT), "SOFTMAX": (1 / 256, -SHIFT), "TA
 INT8_OPS = {*CHANNEL_AXES, *MOVING_OPS, *RESCALING_OPS, *FIXED_SCALES}
 # The first version of each op that takes int8. It is 2 for the rest.
 INT8_VERSIONS = {
-    "CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4, "EXPAND_DIMS": 1, "HARD_SWISH": 1, "RESHAPE": 1,
-    "SQUEEZE": 1,
+    "CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4, "EXPAND_DIMS": 1, "HARD_SWISH": 1,
+    "RESHAPE": 1, "SQUEEZE": 1,
 }  # fmt: skip
 UNBOUNDED = (-math.inf, math.inf)
 # An op gives the same for any input beyond these.
@@ -59,19 +60,18 @@ class Outcome(NamedTuple):
 
 
 def quantise_file(
-    source: Path | str,
-    target: Path | str,
-    inputs: Sequence[Path | str],
-    input_range: Sequence[float],
-    files: Mapping[str, str],
+    source: Path | str, target: Path | str, labels: str, inputs: Sequence[str], input_range: Sequence[float]
 ) -> Outcome:
-    """`quantise` for files. `inputs` are .npy files, and `files` are texts to pack beside the model's own."""
+    """`quantise` for files, like `rewrites.rewrite`. `inputs` are .npy files."""
     content = read_limited(Path(source), limits.MODEL_BYTES)
-    if (model := unpack(content)) is None:
-        raise InputError("its weights lie outside its flatbuffer, so it can't be rewritten")
-    outcome = quantise(model, lambda: map(np.load, inputs), (input_range[0], input_range[1]))
-    packed = _packed_files(source, content) | {name: text.encode() for name, text in files.items()}
-    write_model(Path(target), pack(model), packed)
+    try:
+        if (model := unpack(content)) is None:
+            raise InputError("its weights lie outside its graph")
+        simplify_layout(model)
+        outcome = quantise(model, lambda: map(np.load, inputs), (input_range[0], input_range[1]))
+    except InputError as error:
+        raise InputError(f"{source}: can't be quantised: {error}") from None
+    write_model(Path(target), pack(model), packed_files(source, content, labels))
     return outcome
 
 
@@ -115,7 +115,10 @@ def _widen_constants(editor: Editor) -> None:
     widened: dict[int, int] = {}
     kept = []
     for operator in editor.operators:
-        name, inputs = editor.op_name(operator), [widened.get(index, index) for index in map(int, operator.inputs)]
+        name, inputs = (
+            editor.op_name(operator),
+            [widened.get(index, index) for index in map(int, operator.inputs)],
+        )
         if name == "DEQUANTIZE" and editor.is_constant(inputs[0]):
             widened[int(operator.outputs[0])] = _widened(editor, inputs[0])
             continue
@@ -191,7 +194,10 @@ class _Plan:
                 self._spared.append(layer)
 
     def scales(
-        self, statistics: Mapping[int, Statistics], floors: Mapping[int, float], input_range: tuple[float, float]
+        self,
+        statistics: Mapping[int, Statistics],
+        floors: Mapping[int, float],
+        input_range: tuple[float, float],
     ) -> dict[int, Scale]:
         """For each tensor of the int8 ops that isn't a constant."""
         editor, groups = self._editor, self._groups()
@@ -254,9 +260,16 @@ class _Plan:
         for operator in editor.operators:
             x = silu_input(editor, operator, self._producers)
             for tensor in () if self._moves(operator) else _floats(editor, operator.inputs):
-                reach = (-SIGMOID_REACH, math.inf) if tensor == x else REACHES.get(editor.op_name(operator), UNBOUNDED)
+                reach = (
+                    (-SIGMOID_REACH, math.inf)
+                    if tensor == x
+                    else REACHES.get(editor.op_name(operator), UNBOUNDED)
+                )
                 needs[groups.find(tensor)].append((floors[tensor], math.inf) if tensor in floors else reach)
-        bounds = {group: (min(low for low, _ in each), max(high for _, high in each)) for group, each in needs.items()}
+        bounds = {
+            group: (min(low for low, _ in each), max(high for _, high in each))
+            for group, each in needs.items()
+        }
         return defaultdict(lambda: UNBOUNDED, bounds)
 
 
@@ -270,7 +283,9 @@ def scale_for(lowest: float, highest: float) -> Scale:
 class _Conversion:
     """Gives float tensors int8 twins, and converts between them where int8 and float ops meet."""
 
-    def __init__(self, editor: Editor, scales: Mapping[int, Scale], statistics: Mapping[int, Statistics]) -> None:
+    def __init__(
+        self, editor: Editor, scales: Mapping[int, Scale], statistics: Mapping[int, Statistics]
+    ) -> None:
         self._editor, self._scales, self._statistics = editor, scales, statistics
         self._operators: list[Any] = []
         self._twins: dict[int, int] = {}
@@ -299,7 +314,9 @@ class _Conversion:
         self._operators.append(operator)
         if (fixed := FIXED_SCALES.get(name)) and fixed != self._scales[outputs[0]]:
             operator.outputs = [self._new_tensor(outputs[0], fixed)]
-            self._operators.append(editor.new_operator("QUANTIZE", operator.outputs[0], self._twins[outputs[0]]))
+            self._operators.append(
+                editor.new_operator("QUANTIZE", operator.outputs[0], self._twins[outputs[0]])
+            )
 
     def _weights(self, op: str, source: int, filters: int, bias: int = OMITTED) -> list[int]:
         """The bias takes back the mean error of the rounded filters."""
@@ -307,13 +324,17 @@ class _Conversion:
         real = editor.value(filters, "float32").astype(np.float64)
         offsets = np.zeros(real.shape[axis]) if bias == OMITTED else editor.value(bias, "float32").ravel()
         peaks = np.abs(np.moveaxis(real, axis, 0)).reshape(len(offsets), -1).max(axis=1)
-        scales = np.maximum(peaks / MAX_WEIGHT, np.abs(offsets) / source_scale / MAX_BIAS).clip(MIN_SCALE, None)
+        scales = np.maximum(peaks / MAX_WEIGHT, np.abs(offsets) / source_scale / MAX_BIAS).clip(
+            MIN_SCALE, None
+        )
         steps = scales.reshape([-1 if other == axis else 1 for other in range(real.ndim)])
         stored = (real / steps).round()
         if len(mean := self._statistics[source].mean) == real.shape[-1]:
             offsets = offsets - sum_by_channel((stored * steps - real) * mean, op)
         new_filters = editor.add_tensor(filters, "int8", scales, value=stored, axis=axis)
-        new_bias = editor.add_tensor(filters, "int32", scales * source_scale, value=(offsets / scales / source_scale).round())
+        new_bias = editor.add_tensor(
+            filters, "int32", scales * source_scale, value=(offsets / scales / source_scale).round()
+        )
         editor.tensors[new_bias].shape, editor.tensors[new_bias].shapeSignature = [len(offsets)], None
         return [new_filters, new_bias]
 

@@ -222,11 +222,11 @@ def rewrite(
     if sizes and add_sizes(model, sizes):
         applied.append(SEVERAL_SIZES)
     if applied:
-        write_model(Path(target), pack(model), _packed_files(source, content, labels))
+        write_model(Path(target), pack(model), packed_files(source, content, labels))
     return applied
 
 
-def resize_file(source: Path | str, target: Path | str, size: Sequence[int], labels: str = "") -> list[str]:
+def resize_file(source: Path | str, target: Path | str, labels: str, size: Sequence[int]) -> list[str]:
     """Like `rewrite`, but the new file has this one size. Raises InputError if the graph doesn't allow it."""
     content, (width, height) = read_limited(Path(source), limits.MODEL_BYTES), size
     try:
@@ -238,13 +238,14 @@ def resize_file(source: Path | str, target: Path | str, size: Sequence[int], lab
     applied = [name for name, apply in REWRITES.items() if apply(model)]
     files = {
         name: IMAGE_SIZE.sub(rb"\g<1>[%d, %d]" % (height, width), text)
-        for name, text in _packed_files(source, content, labels).items()
+        for name, text in packed_files(source, content, labels).items()
     }
     write_model(Path(target), pack(model), files)
     return [f"resized to {width}x{height}", *applied]
 
 
-def _packed_files(source: Path | str, content: bytes, labels: str) -> dict[str, bytes]:
+def packed_files(source: Path | str, content: bytes, labels: str) -> dict[str, bytes]:
+    """The files at a model's end, or else `labels` as one."""
     instead = {"labels.txt": labels.encode()} if labels else {}
     if not zipfile.is_zipfile(io.BytesIO(content)):
         return instead

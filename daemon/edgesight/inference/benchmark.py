@@ -26,7 +26,6 @@ from edgesight.inference.probing import runtime_fingerprint
 from edgesight.inference.sizes import preprocess_like
 from edgesight.models.decoders import sam
 from edgesight.models.model import Model
-from edgesight.models.preprocess import preprocess
 from edgesight.models.trial import draw_shapes
 from edgesight.results import Finding
 from edgesight.worker.backends import Placement
@@ -71,10 +70,12 @@ def run_trial(
     limits: TrialLimits,
     settings: ModelConfig,
     resized: Sequence[Model] = (),
+    like: Model | None = None,
 ) -> Trial:
     """Run every picture, go on timing within `limits`, and close the worker.
 
     The first picture is then run at the size of each of `resized`, or at its scale if there is no such input.
+    With `like`, every picture is shown at that model's scale.
     """
     placement, timeout = warm.worker.placement, inference_timeout(settings, warm.first_seconds)
     if warm.first_seconds is None and placement.emulated:  # it would take minutes, and can't be chosen
@@ -86,7 +87,8 @@ def run_trial(
     end = time.monotonic() + limits.seconds
     with warm.worker as worker:
         while len(times) < len(pictures) or (len(times) < limits.runs and time.monotonic() < end):
-            tensors, window, _, _ = preprocess(candidate.model, pictures[len(times) % len(pictures)])
+            picture = pictures[len(times) % len(pictures)]
+            tensors, window, _, _ = preprocess_like(candidate.model, like or candidate.model, picture)
             reply = worker.invoke(tensors, timeout)
             # On the CPU, time beyond its own CPU time was spent waiting for a core.
             times.append(min(reply.seconds, reply.cpu_seconds) if candidate.on_cpu else reply.seconds)

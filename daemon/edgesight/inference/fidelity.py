@@ -19,7 +19,6 @@ class Fidelity(NamedTuple):
     """The figure is NaN if the original found nothing to compare with."""
 
     figure: float
-    count: int  # type: ignore[assignment]
     measure: str  # what the figure is, in words
 
 
@@ -36,14 +35,18 @@ def _average_precision(original: Findings, copy: Findings) -> Fidelity:
         count += len(unmatched)
         for detection in got:
             alike = [each for each in unmatched if each.class_id == detection.class_id]
-            shared = overlaps(np.array([detection.box]), np.array([each.box for each in alike]))[0] if alike else [0]
+            shared = (
+                overlaps(np.array([detection.box]), np.array([each.box for each in alike]))[0]
+                if alike
+                else [0]
+            )
             if is_hit := max(shared) >= MIN_IOU:
                 unmatched.remove(alike[np.argmax(shared)])
             ranked.append((-detection.score, not is_hit))
     hits = np.array([not is_miss for _, is_miss in sorted(ranked)], bool)
     precisions = np.maximum.accumulate((hits.cumsum() / np.arange(1, len(hits) + 1))[::-1])[::-1]
     figure = float(precisions[hits].sum() / count) if count else math.nan
-    return Fidelity(figure, count, f"AP50 against the original's {count} detections")
+    return Fidelity(figure, f"AP50 against the original's {count} detections")
 
 
 def _same_top_class(original: Findings, copy: Findings) -> Fidelity:
@@ -57,7 +60,9 @@ def _near_keypoints(original: Findings, copy: Findings) -> Fidelity:
     for expected, got in zip(original, copy, strict=True):
         others = [point for pose in got for point in pose.keypoints]
         for point in (point for pose in expected for point in pose.keypoints if point.score >= MIN_SCORE):
-            distances = [math.dist((point.x, point.y), (each.x, each.y)) for each in others if each.name == point.name]
+            distances = [
+                math.dist((point.x, point.y), (each.x, each.y)) for each in others if each.name == point.name
+            ]
             marks.append(min(distances, default=math.inf) <= KEYPOINT_TOLERANCE)
     return _share(marks, "keypoints")
 
@@ -67,15 +72,17 @@ def _same_areas(original: Findings, copy: Findings) -> Fidelity:
     areas = []
     for pair in zip(original, copy, strict=True):
         for class_id in {each.class_id for side in pair for each in side}:
-            areas.append(sorted(sum(each.area for each in side if each.class_id == class_id) for side in pair))
+            areas.append(
+                sorted(sum(each.area for each in side if each.class_id == class_id) for side in pair)
+            )
     smaller, larger = np.reshape(areas, (-1, 2)).sum(axis=0)
     figure = float(smaller / larger) if larger else math.nan
-    return Fidelity(figure, len(areas), f"the ratio of the areas of {len(areas)} segments")
+    return Fidelity(figure, f"the ratio of the areas of {len(areas)} segments")
 
 
 def _share(marks: list[bool], things: str) -> Fidelity:
     figure = sum(marks) / len(marks) if marks else math.nan
-    return Fidelity(figure, len(marks), f"the share kept of the original's {len(marks)} {things}")
+    return Fidelity(figure, f"the share kept of the original's {len(marks)} {things}")
 
 
 MEASURES: dict[Task, Callable[[Findings, Findings], Fidelity]] = {

@@ -126,7 +126,9 @@ class Predictor:
             inference = Inference(slot.candidate.backend, model, reply, given.window)
             inference = slot.validator.check(picture, inference) if slot.validator else inference
         backend, model, reply, window = inference
-        return self._result(picture, backend, reply, self._decode(model, reply.outputs, window, threshold)), given
+        return self._result(
+            picture, backend, reply, self._decode(model, reply.outputs, window, threshold)
+        ), given
 
     def outline(
         self,

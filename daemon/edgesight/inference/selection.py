@@ -267,7 +267,9 @@ class BackendSelector:
         known = None if resized else self._cpu_trials.get(candidate.label)
         return known or self._trial(candidate, FIRST_TRIAL, resized)
 
-    def _trial(self, candidate: Candidate, limits: TrialLimits, resized: Sequence[Model] = ()) -> Trial | None:
+    def _trial(
+        self, candidate: Candidate, limits: TrialLimits, resized: Sequence[Model] = ()
+    ) -> Trial | None:
         for spec in self._launcher.due(candidate):
             try:
                 warm = self._launcher.start(candidate, spec)

@@ -40,6 +40,15 @@ def read_resized(model: Model, content: bytes) -> tuple[Model, ...]:
     )
 
 
+def common_part(model: Model, size: Size) -> Model:
+    """The model with the largest input that both its own and one of `size` hold, for `preprocess_like`."""
+    width, height = map(min, model.pixels.size, size)
+    shape, top = list(model.input.shape), 2 if model.pixels.channels_first else 1
+    shape[top : top + 2] = height, width
+    spec, pixels = replace(model.input, shape=tuple(shape)), replace(model.pixels, size=(width, height))
+    return replace(model, input=spec, pixels=pixels, is_resized=True)
+
+
 def by_area(sizes: Iterable[Size]) -> list[Size]:
     """Smallest first, which is cheapest first."""
     return sorted(sizes, key=lambda size: (size[0] * size[1], size))
@@ -51,7 +60,7 @@ def holds(outer: Size, inner: Size) -> bool:
 
 
 def size_for_picture(pixels: PixelFormat, sizes: Iterable[Size], picture: Picture) -> Size:
-    """The first of `sizes` that shows the picture as large as the model's own input does, with less padding."""
+    """The first of `sizes` that shows the picture as large as the model's own input does."""
     needed = _fitted(pixels, (picture.width, picture.height))
     return next((size for size in sizes if holds(size, needed)), pixels.size)
 

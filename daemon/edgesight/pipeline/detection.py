@@ -178,9 +178,7 @@ class DetectionPipeline(Pipeline):
         p = self._parameters
         self._configure_motion()
         self._scheduler = None  # a new one scans for whatever the old filters left out
-        self._detector = RegionDetector(
-            self._filters, self._predictor, self._pixels, p.regions, p.tracker
-        )
+        self._detector = RegionDetector(self._filters, self._predictor, self._pixels, p.regions, p.tracker)
 
     def _new_scheduler(self, picture: Picture) -> Scheduler:
         p, has_regions = self._parameters, self._config.regions and self._takes_crops
