@@ -115,11 +115,14 @@ class InterpreterSession:
 
 
 def _signatures_by_shape(interpreter: Any) -> dict[tuple[int, ...], Callable[[Array], list[Array]]]:
-    """For a model that was rewritten at several sizes. Each gives its outputs in the first graph's order."""
+    """For a model that was rewritten at several sizes. Each gives its outputs in the first graph's order.
+
+    An interpreter refuses a plain `invoke` while it has runners, so the model's own size has one too.
+    """
     runners = list(map(interpreter.get_signature_runner, interpreter.get_signature_list()))
     own_shape = tuple(interpreter.get_input_details()[0]["shape"])
     by_shape = {tuple(one["shape"]): each for each in runners for one in each.get_input_details().values()}
-    own = by_shape.pop(own_shape)
+    own = by_shape[own_shape]
     (input_name,) = own.get_input_details()
     names = {tensor["index"]: name for name, tensor in own.get_output_details().items()}
     output_names = [names[tensor["index"]] for tensor in interpreter.get_output_details()]
