@@ -18,6 +18,7 @@ Array = NDArray[Any]
 
 ALIGNMENT = 64  # runtimes copy a buffer that is aligned less
 _MFD_CLOEXEC = 1
+SIZES_FILE = "edgesight_sizes.json"  # packed in a rewritten model: its ends' shapes at each further size
 
 Layout = Sequence[tuple[int, str, Sequence[int]]]  # each tensor's offset, type and shape
 

@@ -62,6 +62,11 @@ class Grids:
         for output in editor.outputs:
             self._check_units(output)
 
+    @property
+    def exist(self) -> bool:
+        """False for a model that leaves its grids to the decoder."""
+        return bool(self._constants)
+
     def regenerate(self, editor: Editor, growth: Growth) -> None:
         """Gives a copy of the subgraph the constants, and the quantised ranges, for its new size."""
         size = self._shapes.size

@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from edgesight.graph.grids import Grids
 from edgesight.graph.writer import load_schema
 
 MAX_SIDE = 4096
+STATING_OPS = {*SLICES, "RESIZE_BILINEAR", "TOPK_V2", "TRANSPOSE_CONV"}  # their settings hold a size
 ANCHOR_METADATA = b"DETECTOR_METADATA"  # MediaPipe's
 
 
@@ -35,26 +35,30 @@ def resize(model: Any, size: Sequence[int]) -> None:
         model.buffers[unused].data = None
 
 
-def add_sizes(model: Any, sizes: Sequence[Sequence[int]]) -> bool:
-    """Adds a subgraph and a signature, "WxH", for each other size that the graph allows. False if none."""
+def add_sizes(model: Any, sizes: Sequence[Sequence[int]]) -> list[list[list[int]]]:
+    """Makes a model take further sizes. For each that its graph allows, the shapes of its input and outputs.
+
+    If no op has to state a size, the one graph takes them all, and a runtime holds its weights once.
+    Otherwise each size gets a subgraph, and a signature named "WxH".
+    """
     try:
         resizer = Resizer(model)
     except InputError:
-        return False
+        return []
     others = [size for size in dict.fromkeys(map(tuple, sizes)) if size != resizer.size]
-    if not any(map(resizer.allows, others)):
-        return False
+    if not (others := list(filter(resizer.allows, others))):
+        return []
     model.subgraphs = [copy_subgraph(model.subgraphs[0])]
     editor = Editor(model, 0)
-    if len(folded := fold_half_floats(editor, editor.operators)) < len(editor.operators):
-        editor.replace_operators(folded)
-        resizer = Resizer(model)
-    for size in others:
-        with suppress(InputError):
+    editor.replace_operators(fold_half_floats(editor, editor.operators))
+    resizer = Resizer(model)
+    if not any(signature.subgraphIndex == 0 for signature in model.signatureDefs or ()):
+        model.signatureDefs = [_signature(model, 0, resizer.size)]
+    shapes = list(map(resizer.shapes_of_ends, others))
+    if not resizer.leave_size_open():
+        for size in others:
             resizer.add(size)
-    if model.signatureDefs[0].subgraphIndex != 0:
-        model.signatureDefs.insert(0, _signature(model, 0, resizer.size))
-    return True
+    return shapes
 
 
 class Resizer:
@@ -84,6 +88,36 @@ class Resizer:
     def add(self, size: Sequence[int]) -> None:
         """Appends a subgraph and its signature, or raises InputError and changes nothing."""
         vars(self._model).update(vars(self._with_size(size)))
+
+    def shapes_of_ends(self, size: Sequence[int]) -> list[list[int]]:
+        """Those of the input and then of each output, at that size."""
+        editor, growth = Editor(self._model, 0), self._growth(size)
+        ends = map(self._shapes.axes, (*editor.inputs, *editor.outputs))
+        return [[length(axis, growth) for axis in axes] for axes in ends]
+
+    def leave_size_open(self) -> bool:
+        """Replaces the ops that state a size with ones that don't. False if it can't, and no op changed."""
+        if self._grids.exist:
+            return False
+        editor, operators = Editor(self._model, 0), list[Any]()
+        for operator in editor.operators:
+            is_varying = any(index in self._shapes.varying for index in operator.inputs)
+            opened = self._without_size(editor, operator) if is_varying else [operator]
+            if not opened:
+                return False
+            operators += opened
+        editor.replace_operators(operators)
+        return True
+
+    def _without_size(self, editor: Editor, operator: Any) -> list[Any] | None:
+        name, source, result = editor.op_name(operator), operator.inputs[0], operator.outputs[0]
+        if name == "RESHAPE":
+            shape = [-1 if varies(axis) else length(axis) for axis in self._shapes.axes(result)]
+            return [editor.new_operator(name, source, result, shape)] if shape.count(-1) == 1 else None
+        if name == "RESIZE_NEAREST_NEIGHBOR":
+            return _as_depth_to_space(editor, operator)
+        is_global_pool = name.endswith("POOL_2D") and not varies(*self._shapes.axes(result))
+        return None if is_global_pool or name in STATING_OPS else [operator]
 
     def _with_size(self, size: Sequence[int]) -> Any:
         model, growth, index = copy.copy(self._model), self._growth(size), len(self._model.subgraphs)
@@ -142,6 +176,24 @@ class Resizer:
             for at, window, step in ((1, "filterHeight", "strideH"), (2, "filterWidth", "strideW")):
                 if varies(before[at]) and not varies(after[at]):  # a global pool
                     set_options(operator, **dict.fromkeys((window, step), shapes[source][at]))
+
+
+def _as_depth_to_space(editor: Editor, resize: Any) -> list[Any] | None:
+    """Enlarging by a whole factor is the same as stacking copies, and dealing them out."""
+    source, result, schema = resize.inputs[0], resize.outputs[0], load_schema()
+    (batch, height, width, channels), after = editor.shape(source), editor.shape(result)
+    factor = after[1] // height
+    if factor < 2 or after[1:3] != (factor * height, factor * width) or resize.builtinOptions.alignCorners:
+        return None
+    stacked = editor.add_like(source, (batch, height, width, factor**2 * channels))
+    stack = editor.new_operator("CONCATENATION", source, stacked)
+    stack.inputs *= factor**2
+    stack.builtinOptionsType = schema.BuiltinOptions.ConcatenationOptions
+    stack.builtinOptions = schema.ConcatenationOptionsT(axis=3)
+    deal = editor.new_operator("DEPTH_TO_SPACE", stacked, result)
+    deal.builtinOptionsType = schema.BuiltinOptions.DepthToSpaceOptions
+    deal.builtinOptions = schema.DepthToSpaceOptionsT(blockSize=factor)
+    return [stack, deal]
 
 
 def _update_index_arithmetic(

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import json
 import re
 import zipfile
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from edgesight.graph.folding import fold_focus, fold_pads
 from edgesight.graph.layout import cancel_transposes, transposed_values
 from edgesight.graph.resizing import add_sizes, resize
 from edgesight.graph.writer import pack, unpack, write_model
-from edgesight.tensors import Array
+from edgesight.tensors import SIZES_FILE, Array
 
 SHIFT = 128
 MAX_WEIGHT = 127
@@ -203,7 +204,6 @@ def _is_dynamic(tensor: Any) -> bool:
 
 
 REWRITES = {"uint8 to per-channel int8": uint8_to_int8, "fewer transposes and pads": simplify_layout}
-SEVERAL_SIZES = "several sizes"
 
 
 def rewrite(
@@ -212,17 +212,19 @@ def rewrite(
     """The names of the rewrites that applied. If none did, nothing is written.
 
     The new file has the inputs, outputs, metadata and packed files of the old. `labels` is a label
-    file's text, to pack if the old one has no files. Each of `sizes`, a width and a height, that the graph
-    allows becomes a further signature, named "WxH".
+    file's text, to pack if the old one has no files. It also takes each of `sizes`, a width and a height,
+    that its graph allows, and lists their shapes in a packed file.
     """
     content = read_limited(Path(source), limits.MODEL_BYTES)
     if (model := unpack(content)) is None:
         return []
     applied = [name for name, apply in REWRITES.items() if apply(model)]
-    if sizes and add_sizes(model, sizes):
-        applied.append(SEVERAL_SIZES)
+    listed = {}
+    if sizes and (shapes := add_sizes(model, sizes)):
+        applied.append("several sizes")
+        listed[SIZES_FILE] = json.dumps(shapes).encode()
     if applied:
-        write_model(Path(target), pack(model), packed_files(source, content, labels))
+        write_model(Path(target), pack(model), packed_files(source, content, labels) | listed)
     return applied
 
 

@@ -1,15 +1,19 @@
 """A detector at several input sizes: which to make, which to use, and how to check them."""
 
-from collections.abc import Iterable
+import io
+import json
+import zipfile
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from edgesight.cameras.frame import Picture, RgbPicture
 from edgesight.geometry import LETTERBOX_GREY, Size, box_from, fit
+from edgesight.models.archive import open_zip
 from edgesight.models.model import Model, PixelFormat
 from edgesight.models.preprocess import ModelInput, picture_layout, preprocess
-from edgesight.models.structure import read_further_graphs
+from edgesight.tensors import SIZES_FILE
 
 STRIDE = 32  # of the coarsest grid of most detectors
 CROP_SIZES = ((128, 160), (160, 128), (192, 192), (288, 160), (256, 256))  # hold one object, two, or a few
@@ -27,17 +31,13 @@ def sizes_to_make(model: Model) -> list[Size]:
 
 
 def read_resized(model: Model, content: bytes) -> tuple[Model, ...]:
-    """The model at each further size that a rewritten copy of it holds."""
-    return tuple(
-        replace(
-            model,
-            input=inputs[0],
-            outputs=outputs,
-            pixels=replace(model.pixels, size=picture_layout(inputs).size),
-            is_resized=True,
-        )
-        for inputs, outputs in read_further_graphs(content)
-    )
+    """The model at each further size that a rewritten copy of it takes."""
+    if (
+        not zipfile.is_zipfile(io.BytesIO(content))
+        or SIZES_FILE not in (files := open_zip(content)).namelist()
+    ):
+        return ()
+    return tuple(_with_shapes(model, *shapes) for shapes in json.loads(files.read(SIZES_FILE)))
 
 
 def common_part(model: Model, size: Size) -> Model:
@@ -45,8 +45,16 @@ def common_part(model: Model, size: Size) -> Model:
     width, height = map(min, model.pixels.size, size)
     shape, top = list(model.input.shape), 2 if model.pixels.channels_first else 1
     shape[top : top + 2] = height, width
-    spec, pixels = replace(model.input, shape=tuple(shape)), replace(model.pixels, size=(width, height))
-    return replace(model, input=spec, pixels=pixels, is_resized=True)
+    return _with_shapes(model, shape)
+
+
+def _with_shapes(model: Model, shape: Sequence[int], *output_shapes: Sequence[int]) -> Model:
+    spec = replace(model.input, shape=tuple(shape))
+    outputs = tuple(
+        replace(one, shape=tuple(new)) for one, new in zip(model.outputs, output_shapes, strict=False)
+    )
+    pixels = replace(model.pixels, size=picture_layout((spec,)).size)
+    return replace(model, input=spec, outputs=outputs, pixels=pixels, is_resized=True)
 
 
 def by_area(sizes: Iterable[Size]) -> list[Size]:

@@ -70,20 +70,6 @@ def read_structure(content: bytes) -> Structure:
         raise UnreadableModel("the model file is truncated or damaged; fetch it again") from None
 
 
-def read_further_graphs(content: bytes) -> list[tuple[tuple[TensorSpec, ...], tuple[TensorSpec, ...]]]:
-    """The inputs and outputs of each signature that is named for a size, in a file that was written here."""
-    model = Model.GetRootAs(content)
-    signatures = map(model.SignatureDefs, range(model.SignatureDefsLength()))
-    graphs = [model.Subgraphs(each.SubgraphIndex()) for each in signatures if each.SubgraphIndex()]
-    return [
-        (
-            tuple(_spec(graph, index) for index in graph.InputsAsNumpy().tolist()),
-            tuple(_spec(graph, index) for index in graph.OutputsAsNumpy().tolist()),
-        )
-        for graph in graphs
-    ]
-
-
 def _guess_kind(content: bytes) -> str:
     start = content[:64].lstrip().lower()
     if start.startswith((b"<!doctype", b"<html")):

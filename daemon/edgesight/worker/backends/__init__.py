@@ -29,7 +29,7 @@ class WorkerSpec:
     threads: int = 1
     library: str | None = None
     options: dict[str, str] = field(default_factory=dict, repr=False)
-    is_resized: bool = False  # the model has a further signature for each of some smaller inputs
+    is_resized: bool = False  # the model was rewritten to take smaller inputs too
 
 
 @dataclass(frozen=True)

@@ -97,12 +97,12 @@ class InterpreterSession:
         self._inputs = [tensor["index"] for tensor in interpreter.get_input_details()]
         self._outputs = [tensor["index"] for tensor in interpreter.get_output_details()]
         self._delegated = bool(delegates)
-        self._resized = _signatures_by_shape(interpreter) if spec.is_resized else {}
+        self._resized = _SizedRunner(interpreter) if spec.is_resized else None
 
     def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:
         try:
-            if run := self._resized.get(inputs[0].shape):
-                return run(inputs[0])
+            if self._resized:
+                return self._resized.run(inputs[0])
             for position, index in enumerate(self._inputs):
                 self._interpreter.set_tensor(index, inputs[position])
             self._interpreter.invoke()
@@ -114,24 +114,25 @@ class InterpreterSession:
         del self._interpreter, self._resized  # its delegates go with it, and let go of their devices
 
 
-def _signatures_by_shape(interpreter: Any) -> dict[tuple[int, ...], Callable[[Array], list[Array]]]:
-    """For a model that was rewritten at several sizes. Each gives its outputs in the first graph's order.
+class _SizedRunner:
+    """Runs a model that was rewritten for several sizes: by that size's signature, or else by its first.
 
-    An interpreter refuses a plain `invoke` while it has runners, so the model's own size has one too.
+    An interpreter refuses a plain `invoke` while it has runners, so the model's own size goes this way too.
     """
-    runners = list(map(interpreter.get_signature_runner, interpreter.get_signature_list()))
-    own_shape = tuple(interpreter.get_input_details()[0]["shape"])
-    by_shape = {tuple(one["shape"]): each for each in runners for one in each.get_input_details().values()}
-    own = by_shape[own_shape]
-    (input_name,) = own.get_input_details()
-    names = {tensor["index"]: name for name, tensor in own.get_output_details().items()}
-    output_names = [names[tensor["index"]] for tensor in interpreter.get_output_details()]
 
-    def run(runner: Any, tensor: Array) -> list[Array]:
-        outputs = runner(**{input_name: tensor})
-        return [outputs[name] for name in output_names]
+    def __init__(self, interpreter: Any) -> None:
+        runners = map(interpreter.get_signature_runner, interpreter.get_signature_list())
+        self._runners = {
+            tuple(end["shape"]): one for one in runners for end in one.get_input_details().values()
+        }
+        self._first = self._runners[tuple(interpreter.get_input_details()[0]["shape"])]
+        (self._input_name,) = self._first.get_input_details()
+        names = {tensor["index"]: name for name, tensor in self._first.get_output_details().items()}
+        self._output_names = [names[tensor["index"]] for tensor in interpreter.get_output_details()]
 
-    return {shape: functools.partial(run, runner) for shape, runner in by_shape.items()}
+    def run(self, tensor: Array) -> list[Array]:
+        outputs = self._runners.get(tensor.shape, self._first)(**{self._input_name: tensor})
+        return [outputs[name] for name in self._output_names]
 
 
 def _explain(error: Exception, *, delegated: bool) -> Exception:
