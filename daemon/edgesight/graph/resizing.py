@@ -15,6 +15,7 @@ from edgesight.graph.grids import Grids
 from edgesight.graph.writer import load_schema
 
 MAX_SIDE = 4096
+MAX_SUBGRAPHS = 4  # XNNPACK packs the weights again for each
 STATING_OPS = {*SLICES, "RESIZE_BILINEAR", "TOPK_V2", "TRANSPOSE_CONV"}  # their settings hold a size
 ANCHOR_METADATA = b"DETECTOR_METADATA"  # MediaPipe's
 
@@ -39,7 +40,7 @@ def add_sizes(model: Any, sizes: Sequence[Sequence[int]]) -> list[list[list[int]
     """Makes a model take further sizes. For each that its graph allows, the shapes of its input and outputs.
 
     If no op has to state a size, the one graph takes them all, and a runtime holds its weights once.
-    Otherwise each size gets a subgraph, and a signature named "WxH".
+    Otherwise each of the first few sizes gets a subgraph, and a signature named "WxH".
     """
     try:
         resizer = Resizer(model)
@@ -55,10 +56,11 @@ def add_sizes(model: Any, sizes: Sequence[Sequence[int]]) -> list[list[list[int]
     if not any(signature.subgraphIndex == 0 for signature in model.signatureDefs or ()):
         model.signatureDefs = [_signature(model, 0, resizer.size)]
     shapes = list(map(resizer.shapes_of_ends, others))
-    if not resizer.leave_size_open():
-        for size in others:
-            resizer.add(size)
-    return shapes
+    if resizer.leave_size_open():
+        return shapes
+    for size in others[:MAX_SUBGRAPHS]:
+        resizer.add(size)
+    return shapes[:MAX_SUBGRAPHS]
 
 
 class Resizer:

@@ -16,18 +16,20 @@ from edgesight.models.preprocess import ModelInput, picture_layout, preprocess
 from edgesight.tensors import SIZES_FILE
 
 STRIDE = 32  # of the coarsest grid of most detectors
-CROP_SIZES = ((128, 160), (160, 128), (192, 192), (288, 160), (256, 256))  # hold one object, two, or a few
+# For one object and for a few, and then those in between, as a model may keep only the first ones
+CROP_SIZES = ((128, 128), (256, 256), (224, 128), (96, 128), (192, 192), (320, 128), (416, 128), (320, 256))
 FRAME_SHAPES = (16 / 9, 4 / 3, 9 / 16)
 
 
 def sizes_to_make(model: Model) -> list[Size]:
-    """Inputs smaller than its own, for a few crops and for whole frames of the usual shapes."""
+    """Inputs smaller than its own, for a few crops and for whole frames, the most useful first."""
     if model.task != "detection" or not model.family.takes_crops:
         return []
     own = model.pixels.size
     frames = (_fitted(model.pixels, (round(1000 * shape), 1000)) for shape in FRAME_SHAPES)
     rounded = [(-(-width // STRIDE) * STRIDE, -(-height // STRIDE) * STRIDE) for width, height in frames]
-    return by_area({size for size in (*CROP_SIZES, *rounded) if size != own and holds(own, size)})
+    sizes = dict.fromkeys((rounded[0], *CROP_SIZES[:2], rounded[1], *CROP_SIZES[2:], *rounded))
+    return [size for size in sizes if size != own and holds(own, size)]
 
 
 def read_resized(model: Model, content: bytes) -> tuple[Model, ...]:

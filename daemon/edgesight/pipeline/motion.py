@@ -123,8 +123,9 @@ class MotionDetector:
         seconds = min(self._seconds, 1.0)
         rate, step = 1 - math.exp(-seconds / p.background_seconds), math.exp(seconds / p.deviation_seconds)
         # Equal steps up and down lead to the median, which only constant traffic can raise.
-        steps = np.where(self._difference > self._deviation, np.float32(step), np.float32(1 / step))
-        deviation = np.maximum(self._deviation * steps, self.threshold / (2 * p.deviations))
+        is_above = (self._difference > self._deviation).view(np.uint8)
+        deviation = cv2.copyTo(self._deviation * step, is_above, self._deviation * (1 / step))
+        np.maximum(deviation, self.threshold / (2 * p.deviations), out=deviation)
         background = cv2.addWeighted(self._background, 1 - rate, self.current, rate, 0)
         foreground, standing = self._foreground, None
         if foreground is not None:

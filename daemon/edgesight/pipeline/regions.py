@@ -29,6 +29,7 @@ class RegionParameters:
     """How crops are sized and packed, and which detections in them are trusted. Shares are from 0 to 1."""
 
     object_pixels: float = 108  # an object's longer side on the input, at which small detectors are reliable
+    resized_object_pixels: float = 88  # for a model with several input sizes, where each pixel costs time
     max_object_share: float = 0.36  # of the input's side
     min_object_pixels: float = 32  # on the frame; magnifying a smaller one further shows nothing more
     margin_share: float = 0.1  # around an object, of its longer side
@@ -101,7 +102,8 @@ class RegionPlanner:
         """`input_sizes` gives those that the model takes at the moment, smallest first."""
         self._frame, self._input, self._parameters = frame, pixels.size, parameters
         self._input_sizes = input_sizes
-        self._object_pixels = min(parameters.object_pixels, parameters.max_object_share * min(pixels.size))
+        wanted = parameters.resized_object_pixels if len(input_sizes()) > 1 else parameters.object_pixels
+        self._object_pixels = min(wanted, parameters.max_object_share * min(pixels.size))
         zooms = pixels.size[0] / frame[0], pixels.size[1] / frame[1]
         zoom_x, zoom_y = zooms if pixels.resize == "stretch" else (min(zooms), min(zooms))
         # The whole frame shows a box of this width or this height as well as a crop would.

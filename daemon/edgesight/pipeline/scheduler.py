@@ -295,9 +295,9 @@ class Scheduler:
             if track.presence and track.presence[0] in (Presence.SAME, Presence.OTHER_LIGHT):
                 return p.scan_interval
             waited = p.min_interval * p.backoff_factor ** min(track.misses - 1, 20)
-            return max(
-                min(waited, p.max_backoff, 1 / speed if track.is_observed else math.inf), p.min_interval
-            )
+            # What travels shows another side of itself at each look.
+            longest = p.max_backoff / 2 if track.is_blob and track.has_travelled else p.max_backoff
+            return max(min(waited, longest, 1 / speed if track.is_observed else math.inf), p.min_interval)
         if is_pending or self._is_hurried(track):
             return p.min_interval
         if track.is_unchanged:
