@@ -198,7 +198,7 @@ class Grids:
 
     def _through_move(self, operator: Any) -> list[Array]:
         editor, name = self._editor, self._editor.op_name(operator)
-        source, shape = operator.inputs[name == "SPLIT"], (*self._collapsed(operator.outputs[0]), TRACED)
+        source, shape = operator.inputs[int(name == "SPLIT")], (*self._collapsed(operator.outputs[0]), TRACED)
         trace, axes = self._trace(source), self._shapes.axes(source)
         if name in RESHAPES:
             return [trace.reshape(shape)]
