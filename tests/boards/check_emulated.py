@@ -13,7 +13,7 @@ from installer.offline import read_description
 
 from edgesight import graph as g
 from edgesight.boards.builds import build_for
-from edgesight.graph.rewrites import rewrite
+from edgesight.graph.rewrites import resize_file, rewrite
 from edgesight.models.catalogue import catalogue_files
 from edgesight.models.decoders.sam import SLOTS
 from edgesight.teaching.training import DEFAULT_BASE
@@ -22,7 +22,8 @@ from tests.boards.emulation import ARM_CPUS, EmulatedBoard
 from tests.boards.roots import foreign_root
 from tests.support.answers import SCORE_TOLERANCE
 from tests.support.broker import Broker, Subscriber
-from tests.support.samples import SSD, sample
+from tests.support.samples import SSD, YOLOX, sample
+from tests.support.system import edgesight
 from tests.teaching.doors import door, write_doors
 from tests.worker import graphs
 
@@ -45,6 +46,16 @@ ARM_64_BIT_CPUS = ["cortex-a53", "cortex-a72"]  # neither has ARMv8.1's atomics
 ARM_32_BIT_CPUS = [name for name in ARM_CPUS if name not in ARM_64_BIT_CPUS]  # the Cortex-A7 first
 INSTALL = "/kit/clone/scripts/install"
 WHERE_FROM = "import av, cv2, numpy; print(*(module.__file__ for module in (av, cv2, numpy)))"
+COMPARE_SIZES = """
+import numpy as np
+from edgesight.worker.backends import WorkerSpec
+from edgesight.worker.backends.interpreter import InterpreterSession
+pixels = np.random.default_rng(0).uniform(0, 255, (1, 3, 160, 320)).astype(np.float32)
+one = InterpreterSession(WorkerSpec("xnnpack", "/kit/mirror/small.tflite"))
+several = InterpreterSession(WorkerSpec("xnnpack", "/kit/sizes.tflite", is_resized=True))
+several.invoke([pixels[:, :, :128, :128].copy()])
+print(np.abs(one.invoke([pixels])[0] - several.invoke([pixels])[0]).max())
+"""
 WHERE_SAM_IS_BUILT = (
     "from edgesight.models.catalogue import _built_path as at; print(at('sam2.1-tiny', None, ()))"
 )
@@ -104,6 +115,24 @@ def test_aarch64_runs_litert(tmp_path, picamera2):
     assert backend_that_sees_the_animals(board, "xnnpack") == "xnnpack"
 
 
+@pytest.mark.parametrize(("architecture", "cpu"), [("arm64", "cortex-a53"), ("armhf", "cortex-a7")])
+def test_a_resized_detector_gives_right_answers(tmp_path, architecture, cpu):
+    board, build = board_with_wheels(tmp_path, "bookworm", architecture, cpu)
+    unpack_wheels(board, build)
+    resize_file(sample(YOLOX), tmp_path / "mirror/small.tflite", "", (320, 160))
+    expected = json.loads(
+        edgesight("infer", "-m", tmp_path / "mirror/small.tflite", sample(kit.PICTURE)).stdout
+    )
+    got = result_from(board, "small.tflite", kit.PICTURE, "xnnpack" if cpu == "cortex-a53" else "builtin")
+    sure = [each for each in expected["detections"] if each["score"] > 0.5]
+    assert {each["label"] for each in sure} >= {"cat"}
+    for want, found in zip(sure, got["detections"][: len(sure)], strict=True):
+        assert (found["label"], found["box"]) == (want["label"], pytest.approx(want["box"], abs=0.02))
+    if cpu == "cortex-a53":  # the daemon's own copy, whose one graph takes several sizes
+        rewrite(sample(YOLOX), tmp_path / "sizes.tflite", sizes=[(320, 160), (128, 128)])
+        assert float(board.run("/kit/venv/bin/python", "-c", COMPARE_SIZES)) < 1e-2
+
+
 def write_tiny_sam(path):
     """SAM's two signatures, on a graph that outlines whatever is bright. The real one is too slow here."""
     picture = g.placeholder("picture", (1, 512, 512, 3))
@@ -125,14 +154,14 @@ def test_cortex_a53_and_a72_run_the_compiled_model_and_have_no_gpu(tmp_path):
         str(tmp_path / "disc.png"), cv2.circle(np.zeros((200, 200), np.uint8), (60, 100), 40, 255, -1)
     )
     # A named driver stands in for the board's GPU.
-    edgesight = "env", "VK_DRIVER_FILES=/kit/driver.json", "/kit/venv/bin/python", "-m", "edgesight"
+    command = "env", "VK_DRIVER_FILES=/kit/driver.json", "/kit/venv/bin/python", "-m", "edgesight"
     bench = "bench", "--model", f"/kit/mirror/{kit.SMALL_CLASSIFIER}", "--runs", "1", "--json"
     for cpu in ARM_64_BIT_CPUS:
         run = replace(board, cpu=cpu).run
-        result = json.loads(run(*edgesight, "segment", "--point", "0.3,0.5", "/kit/disc.png"))
+        result = json.loads(run(*command, "segment", "--point", "0.3,0.5", "/kit/disc.png"))
         assert result["backend"] == "xnnpack"
         assert result["segments"][0]["box"] == pytest.approx([0.1, 0.3, 0.5, 0.7], abs=0.02)
-        rows = json.loads(run(*edgesight, *bench, "--backend", "gpu,xnnpack"))["backends"]
+        rows = json.loads(run(*command, *bench, "--backend", "gpu,xnnpack"))["backends"]
         (gpu,) = (row for row in rows if row["backend"] == "gpu")
         assert not gpu["usable"]
         assert "ARMv8.1" in str(gpu)

@@ -8,12 +8,16 @@ from dataclasses import replace
 
 import pytest
 
+from edgesight.cameras.frame import RgbPicture
+from edgesight.config.schema import CameraConfig, Config
 from edgesight.files import record_checksum
-from edgesight.inference import selection, validation
+from edgesight.inference import benchmark, selection, validation
+from edgesight.inference.agreement import raw_findings
 from edgesight.inference.candidate import rewritten_path
 from edgesight.models.reading import read_model
+from edgesight.results import Detection
 from tests.inference.parts import CLASSIFIER, sees_the_cat
-from tests.support.samples import sample
+from tests.support.samples import YOLOX, sample, sample_rgb
 from tests.support.system import wait_for
 
 
@@ -131,3 +135,35 @@ def test_nothing_is_rewritten_unless_allowed(start, cache, children):
     assert not start("xnnpack", optimize=False).stats().optimized
     assert len(children) == 1
     assert not (cache / "rewrites").exists()
+
+
+def on_a_camera():
+    return Config(cameras={"yard": CameraConfig(source="", model="pets")})
+
+
+def test_a_cameras_detector_takes_smaller_inputs_in_its_one_worker(start):
+    predictor = start("xnnpack", path=sample(YOLOX), optimize=True, config=on_a_camera())
+    sizes, cat = predictor.input_sizes(), RgbPicture(sample_rgb("cat.bmp"))
+    assert sizes[0] == (96, 128) and sizes[-1] == (416, 416) and (416, 256) in sizes
+    for size in [(192, 192), (416, 320), (256, 256), (416, 416), (320, 256), (192, 192)]:
+        result, given = predictor.predict_with_input(cat, 0.3, size)
+        assert given.tensors[0].shape == (1, 3, size[1], size[0])
+        assert result.detections[0].box == pytest.approx((0.07, 0.17, 0.76, 0.97), abs=0.1)
+    assert predictor.stats().optimized
+    assert len(predictor.worker_pids()) == 1
+
+
+def test_a_detector_that_errs_at_a_smaller_size_stays_as_it_is(start, monkeypatch):
+    def with_a_ghost(model, outputs, window):
+        ghost = Detection("cat", 15, 0.9, (0, 0, 1, 1))
+        return (ghost,) if model.pixels.size == (256, 256) else raw_findings(model, outputs, window)
+
+    monkeypatch.setattr(benchmark, "raw_findings", with_a_ghost)
+    predictor = start("xnnpack", path=sample(YOLOX), optimize=True, config=on_a_camera())
+    assert predictor.input_sizes() == [(416, 416)]
+    assert "at 256x256, the CPU doesn't see cat" in predictor.stats().reason
+
+
+def test_a_backend_with_fixed_shapes_has_one_size(start):
+    predictor = start("builtin", path=sample(YOLOX), optimize=True, config=on_a_camera())
+    assert predictor.input_sizes() == [(416, 416)]

@@ -5,13 +5,19 @@ from hypothesis import strategies as st
 
 from edgesight.cameras.frame import RgbPicture, cut
 from edgesight.geometry import area, box_from, box_within, share_inside
+from edgesight.inference.sizes import size_for_picture
 from edgesight.models.model import PixelFormat
 from edgesight.pipeline.regions import WHOLE_FRAME, RegionParameters, RegionPlanner, Target, compose, place
 from edgesight.results import Detection
 
 FRAME, INPUT = (1280, 720), (300, 300)
 PARAMETERS = RegionParameters()
-REGIONS = RegionPlanner(FRAME, PixelFormat(INPUT, 3, False, (0,), (1,), "stretch"), PARAMETERS)
+REGIONS = RegionPlanner(
+    FRAME, PixelFormat(INPUT, 3, False, (0,), (1,), "stretch"), lambda: [INPUT], PARAMETERS
+)
+SQUARE = PixelFormat((416, 416), 3, False, (0,), (1,), "letterbox")
+SIZES = [(128, 128), (256, 256), (416, 256), (416, 320), (416, 416)]
+RESIZED = RegionPlanner(FRAME, SQUARE, lambda: SIZES, PARAMETERS)
 CROWD = [Target((x, y, x + 0.02, y + 0.1)) for y in (0.1, 0.4, 0.7) for x in np.arange(0.05, 0.9, 0.1)]
 
 small_boxes = st.builds(
@@ -22,19 +28,21 @@ small_boxes = st.builds(
 
 
 def tile_of(box, plan):
-    return next((t for mosaic in plan for t in mosaic if share_inside(box, t.window) > 0.999), None)
+    return next((t for mosaic in plan for t in mosaic.tiles if share_inside(box, t.window) > 0.999), None)
 
 
 @given(st.lists(small_boxes, min_size=1, max_size=12))
 def test_every_target_is_shown_and_maps_back(boxes):
     plan = REGIONS.plan([Target(box) for box in boxes], budget=12)
     for mosaic in plan:
-        assert sum(area(tile.slot) for tile in mosaic) == pytest.approx(1)
-        assert all(0 <= edge <= 1 for tile in mosaic for edge in tile.window)
+        assert sum(area(tile.slot) for tile in mosaic.tiles) == pytest.approx(1)
+        assert all(0 <= edge <= 1 for tile in mosaic.tiles for edge in tile.window)
     for box in boxes:
         tile = tile_of(box, plan)
         on_input = box_from(tile.slot, box_within(tile.window, box))
-        placed = place(Detection("cat", 0, 1.0, on_input), next(m for m in plan if tile in m), PARAMETERS)
+        placed = place(
+            Detection("cat", 0, 1.0, on_input), next(m for m in plan if tile in m.tiles), PARAMETERS
+        )
         assert placed.detection.box == pytest.approx(box)
 
 
@@ -44,7 +52,7 @@ def test_six_small_objects_share_one_input_and_their_pixels_land_in_their_tiles(
     for number, target in enumerate(targets, 1):
         cut(pixels, target.box)[:] = 40 * number
     (mosaic,) = REGIONS.plan(targets, budget=4)
-    shown = compose(RgbPicture(pixels), mosaic, INPUT).rgb()
+    shown = compose(RgbPicture(pixels), mosaic).rgb()
     for number, target in enumerate(targets, 1):
         tile = tile_of(target.box, [mosaic])
         part = cut(shown, box_from(tile.slot, box_within(tile.window, target.box)))
@@ -66,10 +74,34 @@ def test_what_is_not_due_only_fills_spare_room():
     idle = [target._replace(is_due=False) for target in CROWD[1:]]
     assert REGIONS.plan(idle, budget=4) == []
     (mosaic,) = REGIONS.plan([CROWD[0], *idle], budget=4)
-    assert len(mosaic) > 1
+    assert len(mosaic.tiles) > 1
 
 
 def test_boxes_across_or_against_a_seam_are_not_trusted():
     (mosaic,) = REGIONS.plan([CROWD[10], CROWD[15]], budget=1)
     assert place(Detection("cat", 0, 1.0, (0.3, 0.3, 0.7, 0.7)), mosaic, PARAMETERS) is None
     assert place(Detection("cat", 0, 1.0, (0.3, 0.3, 0.5, 0.7)), mosaic, PARAMETERS).is_cut
+
+
+@given(st.lists(small_boxes, min_size=1, max_size=6), st.lists(small_boxes, max_size=4))
+def test_each_input_is_one_that_the_model_takes_and_idle_targets_never_enlarge_it(due, idle):
+    (alone,) = RESIZED.plan([Target(due[0], is_outlined=True)], budget=1)
+    assert alone.size == SIZES[0]
+    targets = [Target(box, is_outlined=True) for box in due]
+    plan = RESIZED.plan([*targets, *(Target(box, False, is_outlined=True) for box in idle)], budget=12)
+    assert all(tile_of(box, plan) for box in due)
+    assert {mosaic.size for mosaic in plan} <= set(SIZES)
+    far = [target._replace(is_due=False) for target in CROWD[10:]]
+    assert RESIZED.plan([CROWD[0], *far], budget=4)[0].size == SIZES[0]
+
+
+def test_more_crops_get_a_larger_input():
+    sizes = [RESIZED.plan(CROWD[: 3 * count : 3], budget=1)[0].size for count in (1, 8)]
+    assert sizes == [(128, 128), (256, 256)]
+
+
+@pytest.mark.parametrize(
+    ("frame", "size"), [((1280, 720), (416, 256)), ((640, 480), (416, 320)), ((500, 500), (416, 416))]
+)
+def test_a_whole_frame_gets_an_input_of_its_own_shape(frame, size):
+    assert size_for_picture(SQUARE, SIZES, RgbPicture(np.zeros((frame[1], frame[0], 3), np.uint8))) == size
