@@ -51,8 +51,9 @@ def test_the_first_stage_does_what_opencv_does(frame, size, resize, channels, ch
     mean, std = ((10.0, 20.0, 30.0)[:channels], (2.0,)) if dtype == "float32" else ((0.0,), (1.0,))
     pixels = PixelFormat(size, channels, channels_first, mean, std, resize)
     shape = (1, channels, *size[::-1]) if channels_first else (1, *size[::-1], channels)
+    spec = TensorSpec("image", shape, dtype)
     model = SimpleNamespace(
-        pixels=pixels, input=TensorSpec("image", shape, dtype), takes_frames=True, family=CLASSIFIER
+        pixels=pixels, input=spec, takes_frames=True, family=CLASSIFIER, task="classification"
     )
     picture = RgbPicture(random.integers(0, 256, (*frame[::-1], 3), np.uint8))
     (sent,), sent_window, *_ = preprocess(model, picture)

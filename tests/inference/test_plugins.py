@@ -65,9 +65,9 @@ def test_nor_does_one_that_is_being_checked_as_the_next_backend_takes_over(start
         sees_the_cat(predictor)
     ask_cpu = ShadowValidator._ask_cpu
 
-    def ask_once_dismissed(validator, worker, shown):
+    def ask_once_dismissed(validator, worker, *asked):
         wait_for(lambda: not worker.child.alive)
-        return ask_cpu(validator, worker, shown)
+        return ask_cpu(validator, worker, *asked)
 
     monkeypatch.setattr(ShadowValidator, "_ask_cpu", ask_once_dismissed)
     assert sees_the_cat(predictor) == "builtin"

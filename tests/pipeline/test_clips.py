@@ -81,7 +81,7 @@ def test_small_people_in_a_crowd_are_tracked_and_counted(play):
 
 def test_a_label_filter_loses_no_car_that_is_tracked_without_it():
     def cars(labels):
-        config = Run("cars-from-above", "yolov8n").config()
+        config = Run("cars-from-above", "ssd").config()
         config = replace(
             config, cameras={"camera": replace(config.cameras["camera"], labels=labels, groups={})}
         )

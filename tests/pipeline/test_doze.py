@@ -15,7 +15,7 @@ from tests.cameras.test_doze import ENCODINGS, encode
 from tests.pipeline.stage import BLUE, RED, Stage, draw, standing, walk
 from tests.support.daemon import BASE
 from tests.support.rtsp import RtspCamera
-from tests.support.samples import SSD, sample
+from tests.support.samples import YOLOX, sample
 from tests.support.system import free_port, tool, wait_for
 
 EMPTY, PARKED = draw(), draw((RED, standing(0.5)))
@@ -92,7 +92,7 @@ def test_it_is_refused_without_motion(tmp_path):
 def replayed(clip, folder, **keys):
     camera = {"source": str(clip), "labels": ["person"]} | keys
     config = config_from_table(
-        {"models": {"m": {"path": str(sample(SSD))}}, "cameras": {"a": camera}}, folder
+        {"models": {"m": {"path": str(sample(YOLOX))}}, "cameras": {"a": camera}}, folder
     )
     reports = [
         (frame and frame.is_dozing, report) for frame, report in Replay(clip, config, seed=1).reports()
