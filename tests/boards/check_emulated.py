@@ -13,7 +13,7 @@ from installer.offline import read_description
 
 from edgesight import graph as g
 from edgesight.boards.builds import build_for
-from edgesight.graph.rewrites import resize_file, rewrite
+from edgesight.graph.rewrites import rewrite
 from edgesight.models.catalogue import catalogue_files
 from edgesight.models.decoders.sam import SLOTS
 from edgesight.teaching.training import DEFAULT_BASE
@@ -119,10 +119,9 @@ def test_aarch64_runs_litert(tmp_path, picamera2):
 def test_a_resized_detector_gives_right_answers(tmp_path, architecture, cpu):
     board, build = board_with_wheels(tmp_path, "bookworm", architecture, cpu)
     unpack_wheels(board, build)
-    resize_file(sample(YOLOX), tmp_path / "mirror/small.tflite", "", (320, 160))
-    expected = json.loads(
-        edgesight("infer", "-m", tmp_path / "mirror/small.tflite", sample(kit.PICTURE)).stdout
-    )
+    small = tmp_path / "mirror/small.tflite"
+    assert edgesight("optimize", sample(YOLOX), "--size", "320x160", "-o", small).returncode == 0
+    expected = json.loads(edgesight("infer", "-m", small, sample(kit.PICTURE)).stdout)
     got = result_from(board, "small.tflite", kit.PICTURE, "xnnpack" if cpu == "cortex-a53" else "builtin")
     sure = [each for each in expected["detections"] if each["score"] > 0.5]
     assert {each["label"] for each in sure} >= {"cat"}

@@ -9,6 +9,7 @@ import pytest
 
 from edgesight import limits
 from edgesight.results import Report, Snapshot
+from edgesight.stats import Stats
 from tests.mqtt.device import EVENTS, PORCH, RESULT, SHED, crossing, event, retained
 from tests.support.broker import Broker, Subscriber
 from tests.support.system import wait_for
@@ -128,6 +129,21 @@ def test_a_message_too_large_for_the_broker_is_reported_and_skipped(start_device
         stop(broker, device)
         broker.config_path.write_text(broker.config_path.read_text().replace("size 2000", "size 9000"))
         broker.start()
+        wait_for(lambda: not device.mqtt_stats().problem)
+
+
+def test_stats_that_were_too_large_are_a_problem_only_until_the_broker_takes_some(start_device):
+    def publish(version):
+        parts = {"mqtt": device.mqtt_stats(), "outbox": device.outbox_stats(), "cameras": {}, "models": {}}
+        device.publish_stats(Stats(device="shed", version=version, uptime=1, memory_mb=1, **parts))
+        device.settle()
+
+    with Broker("allow_anonymous true\nmax_packet_size 2000") as broker:
+        device = start_device(broker, home_assistant=False, protocol="5").settle()
+        publish("1")
+        publish("2" * 3000)
+        assert "stats (Packet too large)" in wait_for(lambda: device.mqtt_stats().problem)
+        publish("3")
         wait_for(lambda: not device.mqtt_stats().problem)
 
 

@@ -42,8 +42,7 @@ class Retained:
         self._after_clearing: dict[str, bytes] = {}  # pictures that wait for their topic to be cleared
 
     def __contains__(self, topic: str) -> bool:
-        """Whether it has a message that the broker acknowledges."""
-        return topic in self._messages and self._messages[topic].qos > 0
+        return topic in self._messages
 
     @property
     def all_sent(self) -> bool:
@@ -137,9 +136,9 @@ class Retained:
         return bool(message.payload) and message.topic in self._picture_sizes
 
     def _offer(self, connection: Connection, message: Message) -> bool:
-        # A QoS 0 topic goes with QoS 1 until the broker has accepted it once, to learn whether it does.
+        # A QoS 0 topic goes with QoS 1 at first and after a refusal, to learn whether the broker accepts it.
         if not message.qos and message.topic in self._accepted:
-            return connection.send(message)
+            return connection.send(message, lambda _refused: self._accepted.discard(message.topic))
         if message.topic in self._in_flight:
             return False
         other = next(iter(self._in_flight.values()), None)
