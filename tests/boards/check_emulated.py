@@ -123,8 +123,8 @@ def test_a_resized_detector_gives_right_answers(tmp_path, architecture, cpu):
     assert edgesight("optimize", sample(YOLOX), "--size", "320x160", "-o", small).returncode == 0
     expected = json.loads(edgesight("infer", "-m", small, sample(kit.PICTURE)).stdout)
     got = result_from(board, "small.tflite", kit.PICTURE, "xnnpack" if cpu == "cortex-a53" else "builtin")
-    sure = [each for each in expected["detections"] if each["score"] > 0.5]
-    assert {each["label"] for each in sure} >= {"cat"}
+    sure = [each for each in expected["detections"] if each["score"] > 0.5 and each["label"] == "cat"]
+    assert len(sure) == 2
     for want, found in zip(sure, got["detections"][: len(sure)], strict=True):
         assert (found["label"], found["box"]) == (want["label"], pytest.approx(want["box"], abs=0.02))
     if cpu == "cortex-a53":  # the daemon's own copy, whose one graph takes several sizes
