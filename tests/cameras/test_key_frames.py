@@ -147,3 +147,18 @@ def test_each_new_connection_waits_longer_for_a_key_frame(tmp_path, monkeypatch)
             while len(waits) < 2 and time.monotonic() < deadline:
                 reader.take(0.2)
     assert waits[0] > 3 and waits[1] > 6
+
+
+def test_a_restart_leaves_no_second_decoder_open(tmp_path):
+    clip = encode(tmp_path / "clip.mp4", [*X264, "keyint=5:scenecut=0:bframes=0"], range(0), seconds=4)
+    with (
+        RtspCamera(tmp_path, clip) as camera,
+        av.open(camera.url, options={"rtsp_transport": "tcp"}) as video,
+    ):
+        stream = video.streams.video[0]
+        keys = (packet for packet in video.demux(stream) if packet.is_keyframe)
+        decoding = VideoDecoder(stream)
+        assert all(capture.load() for capture in decoding.captures(next(keys)))
+        decoding.resume(next(keys))
+        assert [capture.load().width for capture in decoding.captures(next(keys))] == [stream.width]
+        assert not stream.codec_context.is_open

@@ -116,6 +116,10 @@ class VideoDecoder:
         self._software.thread_count = 1  # more threads cost a frame of delay and of memory each
         self._software.options = dict(DECODER_OPTIONS)
         self.can_doze = self._software.name in ("h264", "hevc")
+        if self.can_doze and stream.container.format.name == "rtsp":
+            # Leave the stream's codec unused, as it would keep its frames' memory after a restart.
+            # Only it knows a container's tags, but RTSP has none.
+            self._codec = self._software = self._new_software_codec()
         self.interval = 1 / float(stream.guessed_rate or stream.average_rate or 25)
         self._tick = float(stream.time_base or 0)
         # AVI stores no presentation times, and FFmpeg's guesses are wrong where frames are reordered.
