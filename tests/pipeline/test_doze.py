@@ -39,6 +39,15 @@ def test_what_moves_keeps_it_awake_and_what_is_parked_doesnt(colours):
     assert not stage.finish().pipeline.is_idle
 
 
+def test_it_stays_awake_for_a_while_after_a_visit(colours):
+    """Or the visit's large packets would be learnt as those of a quiet scene, and hide the next visit."""
+    stage = Stage(colours).hold(EMPTY, 3).hold(PARKED, 1)
+    while "end" not in stage.story:
+        stage.hold(EMPTY, 0.2)
+    assert not stage.hold(EMPTY, 1).pipeline.is_idle
+    assert stage.hold(EMPTY, 2).pipeline.is_idle
+
+
 @pytest.mark.parametrize(("looks", "is_idle"), [(3, False), (10, True)])
 def test_scenery_that_stays_tentative_doesnt_keep_it_awake(colours, looks, is_idle):
     pipeline = Stage(colours).hold(PARKED, 6).pipeline._own

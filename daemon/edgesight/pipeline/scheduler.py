@@ -163,6 +163,8 @@ class Scheduler:
         if not self._scan.has_begun:
             return Plan([WHOLE_FRAME], self._coverage([WHOLE_FRAME]))
         named = [track for track in tracks if not track.is_blob]
+        if any(track.id and not track.is_stationary for track in named):
+            self._moved_at = now
         searches = [(1.0, Target(box)) for box in self._searches]
         searches += self._targets(self._blobs_to_search(tracks, now), pending, True, now)
         if now - self._fruitless_at < self._parameters.search_pause:
