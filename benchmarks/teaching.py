@@ -135,6 +135,7 @@ def memory_of_states(folder, examples=EXAMPLES_OF_A_FULL_MODEL):
 def _memory_with(models, folder):
     """Once every state has answered. All but the first are stored as the page stores them."""
     states = {}
+    (folder / "state").mkdir(parents=True)
     for number, model in enumerate(models[1:], 1):
         (own := folder / "state" / "taught" / f"{number:08x}").mkdir(parents=True)
         record_checksum(shutil.copyfile(model, own / "model-0.tflite"))
