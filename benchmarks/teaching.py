@@ -140,17 +140,15 @@ def _memory_with(models, folder):
         (own := folder / "state" / "taught" / f"{number:08x}").mkdir(parents=True)
         record_checksum(shutil.copyfile(model, own / "model-0.tflite"))
         states[f"door{number}"] = {"box": [0, 0, 1, 1], "classes": ["open", "closed"], "examples": own.name}
-    edits = {"format": 1, "cameras": {"c": {"states": states}}}
-    (folder / "state" / "edits.toml").write_text(tomli_w.dumps(edits))
     cv2.imwrite(str(folder / "now.png"), door("open", 99)[..., ::-1])
-    # A camera with no detector needs one state in the config itself.
+    # A camera with no detector needs one state with a model of its own.
     first = {"door0": {"model": "first", "box": [0, 0, 1, 1]}}
     with Broker() as broker, Subscriber(broker.port) as subscriber:
         config = {
             "device": {"name": "d", "state_dir": "state"},
             "mqtt": {"host": "127.0.0.1", "port": broker.port, "stats_interval": 1},
             "models": {"first": {"path": str(models[0]), "optimize": False}},
-            "cameras": {"c": {"source": "now.png", "loop": True, "model": "none", "states": first}},
+            "cameras": {"c": {"source": "now.png", "loop": True, "model": "none", "states": first | states}},
         }
         (folder / "edgesight.toml").write_text(tomli_w.dumps(config))
         daemon = Measured(

@@ -12,6 +12,8 @@ from typing import BinaryIO
 from edgesight.errors import InputError
 from edgesight.limits import describe_size
 
+INSTALLED_CONFIG, INSTALLED_STATE = Path("/etc/edgesight/edgesight.toml"), Path("/var/lib/edgesight")
+CREDENTIAL_STORE = Path("/etc/credstore")
 NOT_OWNER = stat.S_IRWXG | stat.S_IRWXO
 
 
@@ -36,7 +38,7 @@ def _from_systemd(variable: str) -> Path | None:
 
 @contextmanager
 def write_atomically(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole and on disk."""
+    """A file that takes the place of `path` only once it is whole, and that then outlasts a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
     try:
@@ -45,8 +47,19 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+        sync_folder(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def sync_folder(folder: Path) -> None:
+    """Put a rename in it on disk."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems can't
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def is_public(path: Path) -> bool:

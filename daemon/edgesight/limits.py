@@ -28,6 +28,11 @@ WATCHED_FILES = 50_000
 STATES = 100  # for one camera
 TAUGHT_CLASSES, TAUGHT_PICTURES = 100, 2000
 COMMAND_BYTES = 1 * KIB
+PATCH_BYTES = 64 * KIB
+WAITING_CHANGES = 32
+CONFIG_VERSIONS = 100
+BACKUP_FILES = 200_000
+STATE_BYTES = 512 * MIB  # of one database in a backup
 REQUEST_BYTES = 8 * MIB
 WAITING_REQUESTS = 8  # for each served model
 REQUEST_SECONDS = 60  # the longest that one may wait for its turn
@@ -39,7 +44,6 @@ WEB_TIMEOUT_SECONDS = 10  # for a whole request to arrive, or for any of an answ
 WEB_OUTLINES = 4  # objects that words outline, or that are followed
 WEB_EVENTS = 500
 WEB_THUMBNAILS = 40
-EDITS = 500
 PAGE_CLASSES, PAGE_EXAMPLES = 10, 200  # of one state that is taught there
 
 

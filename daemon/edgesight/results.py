@@ -252,3 +252,9 @@ class Report:
     dropped: tuple[Dropped, ...] = ()
     receipt: Receipt | None = None
     age: float = 0.0  # seconds since it happened, for a watched folder's file that is no new upload
+
+    @property
+    def has_news(self) -> bool:
+        """Whether it holds anything that lasts, and not only a result."""
+        changes = self.counts is not None or self.steady_class is not None
+        return bool(changes or self.events or self.snapshots or self.receipt)

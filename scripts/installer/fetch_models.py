@@ -1,6 +1,7 @@
 """`python fetch_models.py CONFIG FOLDER`, in the new environment: keeps its catalogue models in FOLDER.
 
 They are copied even from EDGESIGHT_MIRROR, which may be a USB stick, or a home that the service can't enter.
+So this runs as root. It only reads the config, and runs nothing that the config names.
 """
 
 import os

@@ -91,10 +91,15 @@ def _has_config() -> bool:
 
 def _write_config(release: Path) -> None:
     # Closed to other users, since passwords end up in this folder.
-    run("install", "--directory", "--mode=0750", f"--group={NAME}", places.CONFIG.parent)
+    run("install", "--directory", "--mode=0750", "--owner=root", f"--group={NAME}", places.CONFIG.parent)
     run(release / "bin/edgesight", "init", "-o", places.CONFIG)
     shutil.chown(places.CONFIG, group=NAME)
     places.CONFIG.chmod(0o640)
+
+
+def _hand_over_config() -> None:
+    """A link is left as it is: the service can make one, and must not gain what it leads to."""
+    run("chown", "--no-dereference", f"{NAME}:{NAME}", places.CONFIG.parent, places.CONFIG)
 
 
 def _check_config(release: Path) -> None:
@@ -132,6 +137,7 @@ def _switch(release: Path) -> None:
     previous = (places.CURRENT.resolve(), places.UNIT.read_bytes()) if is_upgrade else None
     os.sync()  # so that a power cut can't leave the link pointing at files that were never written
     try:
+        _hand_over_config()
         _activate(release, (places.CLONE / "systemd" / places.UNIT.name).read_bytes())
     except (EdgesightError, KeyboardInterrupt):
         run("journalctl", f"--unit={NAME}", "--lines=15", "--no-pager", "--output=cat")

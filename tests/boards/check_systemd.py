@@ -2,13 +2,18 @@
 
 import json
 import re
+import shutil
+import tomllib
 
+import cv2
 import pytest
 from installer import places
 
 from tests.boards import kit
 from tests.boards.container import INSTALL, TIMEOUT, Container
+from tests.device.test_released_folder import FROZEN
 from tests.support.system import wait_for
+from tests.teaching.doors import door
 
 SHED = """
 [device]
@@ -81,7 +86,7 @@ def test_one_command_gives_a_running_enabled_service(box):
     assert box.unit("StatusText")
     assert box.run(f"ps -o user:20= {box.unit('MainPID')}") == "edgesight"
     assert {"video", "render", "plugdev", "apex"} <= set(box.run("id -Gn edgesight").split())
-    assert box.run(f"stat -c '%a %U:%G' {places.CONFIG}") == "640 root:edgesight"
+    assert box.run(f"stat -c '%a %U:%G' {places.CONFIG}") == "640 edgesight:edgesight"
     assert list(box.path(places.UDEV_RULES).glob("*edgesight*"))
     assert box.run("edgesight --version").startswith("edgesight")
 
@@ -225,6 +230,16 @@ def test_with_no_runtime_the_installer_adds_xnnpack_where_debian_has_it(box):
     kit.assert_sees_the_animals(result)
 
 
+def test_root_acts_on_the_config_as_the_services_user(box):
+    configure(box, ONE_CAMERA.replace("mqtt-password", "/etc/shadow"))
+    assert "Permission denied" in box.attempt("edgesight check").stderr
+    box.run("echo not-for-the-service > /etc/credstore/other")
+    configure(box, ONE_CAMERA.replace("mqtt-password", "other"))
+    assert "can't open the file" in box.attempt("edgesight check").stderr
+    configure(box, ONE_CAMERA)
+    box.run("edgesight check")
+
+
 def test_a_stop_is_clean(box):
     box.run("systemctl stop edgesight")
     assert (box.unit("Result"), box.unit("ExecMainStatus")) == ("success", "0")
@@ -240,3 +255,43 @@ def test_uninstall_keeps_config_and_state_and_purge_leaves_nothing(box):
     box.run(f"{INSTALL} --purge")
     assert box.run(traces) == ""
     assert box.attempt("id edgesight").returncode != 0
+
+
+def test_a_backup_gives_a_fresh_install_the_same_totals_masks_and_answers(box):
+    """The first install starts from what an earlier release stored, and is then changed over MQTT."""
+
+    def facts():
+        camera = tomllib.loads(box.path(places.CONFIG).read_text())["cameras"]["yard"]
+        return json.loads(box.message("yard/line/gate/count")), camera["privacy_masks"], camera["states"]
+
+    def wait_answer(label):
+        cv2.imwrite(str(box.path("/srv/door.png")), door(label, 1)[..., ::-1])
+        wait_for(lambda: box.message("yard/state/garage") == label, TIMEOUT)
+
+    box.run(f"{INSTALL} && systemctl stop edgesight")
+    shutil.copytree(FROZEN / "state", box.path(places.STATE), dirs_exist_ok=True)
+    box.run(f"chown -R edgesight: {places.STATE}")
+    configure(
+        box,
+        SHED.replace("[mqtt]", "[mqtt]\nedit = true") + CAMERA.format("yard").replace("pictures", "door.png"),
+    )
+    box.run("systemctl start edgesight")
+    patch = {"config": {"cameras": {"yard": {"states": {"garage": {"box": [0, 0, 1, 1]}}}}}}
+    box.run(
+        f"mosquitto_pub -u shed -P correct-horse -q 1 -r -t edgesight/shed/config/set -m '{json.dumps(patch)}'"
+    )
+    wait_for(lambda: facts()[2]["garage"]["box"] == [0, 0, 1, 1], TIMEOUT)
+    wait_answer("open")
+    before = facts()
+    assert (before[0]["left_to_right"], len(before[1])) == (1, 1)
+    box.run("edgesight backup -o /root/shed.zip")
+    assert box.run("stat -c '%a %U' /root/shed.zip") == "600 root"
+
+    box.run(
+        f"{INSTALL} --purge && systemctl stop mosquitto && rm /var/lib/mosquitto/* && systemctl start mosquitto"
+    )
+    box.run(f"{INSTALL} && edgesight restore /root/shed.zip --force")
+    assert facts() == before
+    wait_answer("closed")
+    wait_answer("open")
+    assert box.run(f"find {places.STATE} {places.CONFIG.parent} ! -user edgesight") == ""

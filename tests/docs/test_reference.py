@@ -44,7 +44,12 @@ def unnamed(words, *pages):
 
 
 def fields_of(*kinds):
-    return {field for kind in kinds for field in kind.__dataclass_fields__}
+    return {
+        name
+        for kind in kinds
+        for name, field in kind.__dataclass_fields__.items()
+        if "derived" not in field.metadata
+    }
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
@@ -82,7 +87,7 @@ def test_a_config_with_a_camera_loads(text, tmp_path):
 
 
 def test_every_key_is_named():
-    tables = filter(is_dataclass, vars(schema).values())
+    tables = [each for each in vars(schema).values() if is_dataclass(each) and each is not schema.LoadedFile]
     assert unnamed(fields_of(*tables), "configuration") == set()
 
 

@@ -7,6 +7,8 @@ import pytest
 
 from edgesight.backoff import Backoff
 from edgesight.config.loading import config_from_table
+from edgesight.device.commands import Commands
+from edgesight.device.state import DeviceState, Feed
 from edgesight.mqtt import client, connection
 from edgesight.mqtt.publisher import Publisher
 from edgesight.results import Event, Place, Report, Result
@@ -51,14 +53,36 @@ def crossing(direction="left_to_right", **details):
     return event("cross", line="gate", direction=direction, **details)
 
 
-class Device(Publisher):
+class Device:
+    """A device's state and its publisher, joined as the daemon joins them."""
+
     def __init__(self, port, folder, *, task="detection", **settings):
         self._is_closed = False
-        config = make_config(port, folder, **settings)
-        super().__init__(config)
+        self.state = DeviceState(config := make_config(port, folder, **settings))
+        self.publisher = Publisher(Commands(self.state))
         for camera in config.cameras:
             self.set_task(camera, task)
+        self.state.start()
         self.start()
+
+    def __getattr__(self, name):
+        return getattr(self.publisher if hasattr(self.publisher, name) else self.state, name)
+
+    def configure(self, config):
+        self.retire(self.reviewed(config))
+        with self.lock:
+            self.state.configure(config)
+            self.adopt(self.state.config)
+
+    def report(self, camera, report, *, wait=False):
+        for sink in (self.publisher, self.state):
+            sink.take(Feed(camera, is_lossless=wait), None, report)
+
+    def mqtt_stats(self):
+        return self.publisher.stats()
+
+    def outbox_stats(self):
+        return self.state.stats()
 
     def tell(self, *events, **rest):
         self.report("porch", Report(events=events, **rest))
@@ -75,7 +99,8 @@ class Device(Publisher):
     def close(self):
         if not self._is_closed:
             self._is_closed = True
-            super().close()
+            self.publisher.close()
+            self.state.close()
 
     def __enter__(self):
         return self

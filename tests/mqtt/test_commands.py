@@ -4,8 +4,8 @@ import tracemalloc
 import pytest
 
 from edgesight import limits
+from edgesight.device.state import DeviceState
 from edgesight.mqtt import client, connection
-from edgesight.mqtt.view import DeviceView
 from tests.mqtt.device import EVENTS, PORCH, crossing, event, retained
 from tests.support.broker import Broker, Subscriber
 from tests.support.relay import PUBACK, Cut
@@ -96,7 +96,7 @@ def test_a_retained_command_is_not_obeyed_at_each_connection(broker, subscriber,
 
 
 def test_an_exception_in_a_callback_stops_nothing(broker, subscriber, start_device, caplog, monkeypatch):
-    monkeypatch.setattr(DeviceView, "set_enabled", lambda *_: 1 / 0)
+    monkeypatch.setattr(DeviceState, "set_enabled", lambda *_: 1 / 0)
     device = start_device(broker).settle()
     subscriber.publish(SWITCH, "OFF")
     wait_for(lambda: "ZeroDivisionError" in caplog.text)

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from edgesight.results import Snapshot
-from tests.mqtt.device import CAMERA, EVENTS, crossing, event, make_config
+from tests.mqtt.device import EVENTS, crossing, event
 from tests.support.broker import Broker, Subscriber
 from tests.support.relay import Relay
 from tests.support.system import wait_for
@@ -78,16 +78,12 @@ def test_events_of_a_daemon_that_overlapped_are_sent(start_device):
         assert first.settle().outbox_stats().stranded is None
 
 
-@pytest.mark.parametrize("by_reload", [False, True])
-def test_events_under_an_earlier_name_are_reported_until_sent(broker, start_device, tmp_path, by_reload):
+def test_another_daemons_events_are_reported_until_sent(broker, start_device):
     broker.stop()
     device = start_device(broker)
     device.tell(crossing(), crossing())
-    if by_reload:
-        device.configure(make_config(broker.port, tmp_path, name="barn", cameras={"porch": CAMERA}))
-    else:
-        device.close()
-        device = start_device(broker, name="barn")
+    device.close()
+    device = start_device(broker, name="barn")
     stats = device.outbox_stats()
     assert (stats.stranded, "shed.sqlite3" in stats.problem) == (2, True)
     broker.start()

@@ -18,7 +18,7 @@ def play(pipeline, path, kind, start, count=1):
 
 
 def test_the_tracks_of_a_video_that_is_cut_off_end_under_its_own_name(colours):
-    pipeline = make_pipeline(CameraConfig(source="inbox", watch=True, model="m"), {"m": colours}, states={})
+    pipeline = make_pipeline(CameraConfig(source="inbox", watch=True, model="m"), {"m": colours})
     reports = [*play(pipeline, "a.mp4", "video", 0, 10), *play(pipeline, "old.jpg", "preview", 5)]
     reports += [*play(pipeline, "b.jpg", "picture", 6), *play(pipeline, "a.mp4", "video", 7, 10)]
     reports.append(with_origin(pipeline.finish("stopped"), None, "shed", "trail"))

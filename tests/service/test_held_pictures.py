@@ -1,6 +1,7 @@
 """Pictures that are held in memory or stored, when a privacy mask is added later."""
 
 from contextlib import closing
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,15 +11,15 @@ from edgesight.cameras.frame import Frame, RgbPicture, turned
 from edgesight.cameras.privacy import ORIENTATIONS, Gate, Masks, Orientation
 from edgesight.cameras.stills import decode_still
 from edgesight.config.loading import config_from_table
-from edgesight.config.schema import CameraConfig
-from edgesight.config.taught import TaughtState
+from edgesight.config.schema import CameraConfig, StateConfig
+from edgesight.device.state import Feed
 from edgesight.files import is_public
 from edgesight.pictures.archive import PictureArchive, Withheld
 from edgesight.pictures.folder import crop_name, new_name
 from edgesight.pipeline.snapshots import Snapshots, encode_jpeg
 from edgesight.results import Report
 from edgesight.service.daemon import Daemon
-from edgesight.web.examples import Examples
+from edgesight.teaching.stored_examples import Examples
 from tests.pipeline.test_refine import HeldUp, answer
 from tests.support.marker import MARKER, polygon_of, shows_marker
 from tests.support.system import wait_for
@@ -90,11 +91,11 @@ def test_a_crop_that_waits_for_a_second_model_is_masked(gate):
 
 
 def test_the_last_sighting_of_a_track_is_saved_masked(gate, archive, tmp_path):
-    archive.add("porch", frame_behind(gate), Report(result=result(detections=(CAT,))))
+    archive.take(Feed("porch"), frame_behind(gate), Report(result=result(detections=(CAT,))))
     gate.masks = MASKED
-    (end,) = archive.add("porch", None, Report(events=(event("end"),))).events
+    (end,) = archive.take(Feed("porch"), None, Report(events=(event("end"),))).events
     for name in (end.picture, end.crop):
-        served = archive.read(name, cameras(), 60)
+        served = archive.read(name, (cameras()).items(), 60)
         assert served == (tmp_path / "saved" / name).read_bytes()
         assert is_masked_and_whole(served)
 
@@ -103,12 +104,12 @@ def test_the_last_sighting_of_a_track_is_saved_masked(gate, archive, tmp_path):
 def test_a_saved_picture_and_its_crop_are_served_masked_however_the_camera_is_turned(
     gate, archive, orientation
 ):
-    (start,) = archive.add("porch", frame_behind(gate), Report(events=(event(),))).events
+    (start,) = archive.take(Feed("porch"), frame_behind(gate), Report(events=(event(),))).events
     for name in (start.picture, start.crop):
-        assert is_masked_and_whole(archive.read(name, cameras(orientation=orientation), 60))
-        assert shows_marker(archive.read(name, cameras(masks=()) | cameras("porch-2"), 60))
+        assert is_masked_and_whole(archive.read(name, (cameras(orientation=orientation)).items(), 60))
+        assert shows_marker(archive.read(name, (cameras(masks=()) | cameras("porch-2")).items(), 60))
         with pytest.raises(Withheld):
-            archive.read(name, cameras("renamed"), 60)
+            archive.read(name, (cameras("renamed")).items(), 60)
 
 
 @pytest.mark.parametrize("saved_as", [UPRIGHT, Orientation(90), Orientation(270, "vertical")])
@@ -119,11 +120,11 @@ def test_pictures_of_format_1_open_and_fail_closed(archive, tmp_path, saved_as):
     (tmp_path / "saved" / name).parent.mkdir(parents=True)
     for each, jpeg in files.items():
         (tmp_path / "saved" / each).write_bytes(jpeg)
-        assert archive.read(each, cameras("Back_door", masks=()) | cameras("porch"), 0) == jpeg
+        assert archive.read(each, (cameras("Back_door", masks=()) | cameras("porch")).items(), 0) == jpeg
         with pytest.raises(Withheld):
-            archive.read(each, cameras("porch"), 0)
-    assert is_masked_and_whole(archive.read(name, cameras("Back_door"), 0))
-    assert decode_still(archive.read(crop_name(name), cameras("Back_door"), 0)).rgb().max() == 0
+            archive.read(each, (cameras("porch")).items(), 0)
+    assert is_masked_and_whole(archive.read(name, (cameras("Back_door")).items(), 0))
+    assert decode_still(archive.read(crop_name(name), (cameras("Back_door")).items(), 0)).rgb().max() == 0
     assert {each: (tmp_path / "saved" / each).read_bytes() for each in files} == files
 
 
@@ -131,8 +132,12 @@ def test_pictures_of_format_1_open_and_fail_closed(archive, tmp_path, saved_as):
 def test_examples_are_shown_and_trained_on_masked_and_a_new_mask_outdates_the_model(
     gate, tmp_path, is_format_1
 ):
-    state = TaughtState(box=(0.1, 0.1, 0.9, 0.9), classes=("open", "shut"), examples="00c0ffee")
-    before, after = Examples(state, tmp_path, gate.masks), Examples(state, tmp_path, MASKED)
+    def examples(**keys):
+        state = StateConfig(box=(0.1, 0.1, 0.9, 0.9), classes=("open", "shut"), examples="00c0ffee")
+        camera = replace(cameras(**keys)["porch"], states={"door": state})
+        return Examples(replace(config_in(tmp_path), cameras={"porch": camera}), "porch", "door")
+
+    before, after = examples(masks=()), examples()
     before.add("open", frame_behind(gate).picture)
     ((file, _),) = listed = before.all()
     if is_format_1:
@@ -141,10 +146,9 @@ def test_examples_are_shown_and_trained_on_masked_and_a_new_mask_outdates_the_mo
     assert is_masked_and_whole(after.crop(file, 640, for_training=True))
     assert decode_still(after.crop(file, 640, for_training=True)).rgb()[120, 170].min() > 100
     for orientation in ORIENTATIONS:
-        masks = Masks.of(cameras(orientation=orientation)["porch"])
-        assert not shows_marker(Examples(state, tmp_path, masks).crop(file, 160))
+        assert not shows_marker(examples(orientation=orientation).crop(file, 160))
     assert before.model_path(listed) != after.model_path(listed)
-    assert before.model_path(listed) == Examples(state, tmp_path, Masks()).model_path(listed)
+    assert before.model_path(listed) == examples(masks=(), orientation=Orientation(90)).model_path(listed)
 
 
 def test_what_an_earlier_release_left_readable_by_all_is_made_private(tmp_path, broker, colour_model):

@@ -1,5 +1,6 @@
 """Each fault is a generator: up to its `yield` it strikes, and after that it mends what a person would."""
 
+import json
 import random
 import signal
 import time
@@ -10,12 +11,12 @@ import psutil
 
 from tests.soak.page import random_edits
 from tests.soak.rig import CAMERAS, RECOVERY_TIMEOUT, RELAYED
+from tests.support.daemon import BASE
 from tests.support.relay import Cut
 from tests.support.system import wait_for
 from tests.support.throttle import throttled
 
 HOUR, YEAR = 3600, 365 * 86_400
-EDITS_REFUSED = "privacy masks are kept in that file"
 
 
 class Fault(NamedTuple):
@@ -185,41 +186,45 @@ def cover_a_camera(rig, dice):
         yield
 
 
-@fault("config")
+@fault("config", "edits")
 def reload_a_camera(rig, dice):
-    rig.tables["cameras"][dice.choice(CAMERAS)]["zones"]["left"]["polygon"][1][0] = dice.uniform(0.3, 0.45)
-    rig.daemon.reload(**rig.tables)
+    with rig.editing_the_file() as tables:
+        tables["cameras"][dice.choice(CAMERAS)]["zones"]["left"]["polygon"][1][0] = dice.uniform(0.3, 0.45)
     yield
 
 
-@fault("config")
-def reload_a_cameras_geometry(rig, dice):
-    camera = rig.tables["cameras"][dice.choice(CAMERAS)]
-    camera["flip"] = "none" if camera.get("flip") == "horizontal" else "horizontal"
-    rig.daemon.reload(**rig.tables)
+@fault("config", "edits", "broker", "disk", "daemon", turn=FIRST)
+def flip_a_camera_by_mqtt(rig, dice):
+    """Its masks, along the lower edge, stay there."""
+    name = dice.choice(CAMERAS)
+    flip = "none" if rig.daemon.tables["cameras"][name].get("flip") == "horizontal" else "horizontal"
+    rig.logger.publish(f"{BASE}/config/set", json.dumps({"config": {"cameras": {name: {"flip": flip}}}}))
+    rig.page.forget(name)
+    wait_for(lambda: rig.daemon.tables["cameras"][name].get("flip") == flip, RECOVERY_TIMEOUT)
     yield
 
 
-@fault("config")
+@fault("config", "edits")
 def reload_a_model(rig, dice):
-    model = dice.choice(list(rig.tables["models"].values()))
-    model |= {"threshold": dice.uniform(0.45, 0.55), "deadline": dice.uniform(3, 4)}
-    rig.daemon.reload(**rig.tables)
+    with rig.editing_the_file() as tables:
+        model = dice.choice(list(tables["models"].values()))
+        model |= {"threshold": dice.uniform(0.45, 0.55), "deadline": dice.uniform(3, 4)}
     yield
 
 
-@fault("config")
+@fault("config", "edits")
 def reload_the_broker_keys(rig, dice):
-    rig.tables["mqtt"]["keepalive"] = {4: 5, 5: 4}[rig.tables["mqtt"]["keepalive"]]
-    rig.daemon.reload(**rig.tables)
+    with rig.editing_the_file() as tables:
+        tables["mqtt"]["keepalive"] = {4: 5, 5: 4}[tables["mqtt"]["keepalive"]]
     yield
 
 
-@fault("config", "daemon")
+@fault("config", "daemon", "edits")
 def reload_a_bad_config(rig, dice):
+    tables = rig.daemon.tables
     rig.daemon.reload(cameras={"street": {"sauce": "none"}})
     yield
-    rig.daemon.reload(**rig.tables)
+    rig.daemon.reload(**tables)
 
 
 @fault("edits")
@@ -232,18 +237,6 @@ def edit_on_the_page(rig, dice):
 def watch_the_page(rig, dice):
     with rig.page.watching(dice.choice(CAMERAS)):
         yield
-
-
-@fault("config", "disk", "edits")
-def damage_the_edits(rig, dice):
-    path, refusals = rig.disk.outside / "edits.toml", rig.daemon.log.count(EDITS_REFUSED)
-    sound = path.read_bytes()
-    path.write_bytes(dice.randbytes(len(sound)))
-    rig.daemon.reload()
-    wait_for(lambda: rig.daemon.log.count(EDITS_REFUSED) > refusals, RECOVERY_TIMEOUT)
-    yield
-    path.write_bytes(sound)
-    rig.daemon.reload()
 
 
 # What a full disk couldn't take dies with the daemon, so these two wait for a disk that works.

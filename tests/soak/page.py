@@ -3,16 +3,24 @@
 import threading
 from collections import Counter
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import requests
 
-from edgesight.config.edits import Target
 from tests.support.system import free_port, wait_for
 
 DRAWN = "drawn"  # the name of the page's zones and lines
 MASK_TOP = 0.92  # every privacy mask covers the picture below this
+
+
+class Target(NamedTuple):
+    """A camera's key, or with a `name`, one of the tables under that key."""
+
+    camera: str
+    key: str
+    name: str | None = None
 
 
 class Page:
@@ -41,7 +49,7 @@ class Page:
         return answer.json()
 
     def save(self, values):
-        """`values` are by target, and None reverts one. Returns the outcome."""
+        """`values` are by target, and None removes one. Returns the outcome."""
         with self.saving(values) as outcomes:
             pass
         return outcomes[0]
@@ -75,6 +83,10 @@ class Page:
             for target, values in self._possible.items()
             if not any(_agrees(shown(state, target), value) for value in values)
         ]
+
+    def forget(self, camera):
+        """Its shapes have been turned."""
+        self._possible = {key: values for key, values in self._possible.items() if key.camera != camera}
 
     @contextmanager
     def watching(self, camera):

@@ -1,7 +1,7 @@
 """The daemon with its broker and four RTSP cameras, and what can be seen of it from outside."""
 
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import NamedTuple
 
 import psutil
@@ -87,6 +87,13 @@ class Rig(ExitStack):
                 processes = [psutil.Process(self.daemon.process.pid), *self.daemon.children()]
                 readings.append([sum(column) for column in zip(*map(_usage_of, processes), strict=True)])
         return Usage(*map(min, zip(*readings, strict=True)))
+
+    @contextmanager
+    def editing_the_file(self):
+        """Gives the config's tables as the page has left them, and then reloads."""
+        tables = self.daemon.tables
+        yield tables
+        self.daemon.reload(**tables)
 
     def switch(self, camera, word):
         self.logger.publish(f"{BASE}/{camera}/enabled/set", word)
@@ -184,7 +191,7 @@ class Rig(ExitStack):
         return {
             "models": models,
             "cameras": cameras,
-            "mqtt": {"keepalive": 4, "backlog_delay": 1},
+            "mqtt": {"keepalive": 4, "backlog_delay": 1, "edit": True},
             "pictures": {"megabytes": 2 if self._people else 0.3},
             "web": {"listen": self.page.listen, "edit": True, "max_viewers": 1},
         }

@@ -151,7 +151,9 @@ def test_a_damaged_file_is_kept_aside_and_events_go_on(path, damage, while_runni
 
 
 def check_recovery(outbox, path):
-    assert deliver(outbox) == []
+    salvaged = deliver(outbox)
+    assert salvaged == sorted(set(salvaged))
+    assert outbox.state.last_seq >= max([1, *salvaged])
     add(outbox, 3)
     (aside,) = path.parent.glob("*.damaged-*")
     assert aside.stat().st_size > 0

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import tomllib
 
 import psutil
 import pytest
@@ -33,6 +34,11 @@ class Daemon:
     def configure(self, **tables):
         merged = tables | {name: keys | tables.get(name, {}) for name, keys in self._usual.items()}
         self.config_path.write_text(tomli_w.dumps(_with_paths_as_text(merged)))
+
+    @property
+    def tables(self):
+        """What the config's file holds now."""
+        return tomllib.loads(self.config_path.read_text())
 
     def start(self):
         with self._log_path.open("ab") as log:

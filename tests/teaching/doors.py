@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from edgesight.errors import Unavailable
-from edgesight.teaching.training import teach
+from edgesight.models.catalogue import catalogue_files
+from edgesight.teaching.training import DEFAULT_BASE, teach
 
 
 def door(state, seed=0):
@@ -31,6 +32,15 @@ def write_doors(folder, count=5, seed=0):
             pixels = door(state, seed + 2 * number + offset)
             cv2.imwrite(str(folder / state / f"{number}.png"), pixels[..., ::-1])
     return folder
+
+
+@pytest.fixture
+def base_model():
+    """What the daemon builds a taught model on."""
+    try:
+        catalogue_files(DEFAULT_BASE)
+    except Unavailable as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session")

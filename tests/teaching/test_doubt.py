@@ -5,7 +5,6 @@ import shutil
 import cv2
 import numpy as np
 import pytest
-import tomli_w
 
 from edgesight import graph as g
 from edgesight.config.schema import Config, ModelConfig, StateConfig
@@ -72,8 +71,6 @@ def test_a_taught_state_outlasts_its_model(
     state_dir = tmp_path / "daemon/state"
     (model := state_dir / "taught/00c0ffee/model-0.tflite").parent.mkdir(parents=True)
     state = {"box": [0, 0, 1, 1], "classes": ["free", "taken"], "examples": "00c0ffee"}
-    edits = {"format": 1, "cameras": {"c": {"states": {"space": state}}}}
-    (state_dir / "edits.toml").write_text(tomli_w.dumps(edits))
 
     def show(pixels):
         cv2.imwrite(str(partial := tmp_path / "partial.png"), pixels)
@@ -87,7 +84,8 @@ def test_a_taught_state_outlasts_its_model(
         )
 
     record_checksum(shutil.copyfile(by_brightness, model))
-    daemon = run_daemon(models={"m": colour_model}, cameras={"c": {"source": show(FREE), "loop": True}})
+    camera = {"source": show(FREE), "loop": True, "states": {"space": state}}
+    daemon = run_daemon(models={"m": colour_model}, cameras={"c": camera})
     wait_for_answer("free")
     if loss == "removed":
         model.unlink()
@@ -98,7 +96,7 @@ def test_a_taught_state_outlasts_its_model(
         daemon.start()
     wait_for_answer("unknown")
     if loss == "damaged":
-        subscriber.wait(f"{BASE}/stats", lambda got: "states.space is damaged" in got.text)
+        subscriber.wait(f"{BASE}/stats", lambda got: "space of c can't be trained" in got.text)
     shutil.copyfile(by_brightness, model)
     daemon.reload()
     wait_for_answer("free")

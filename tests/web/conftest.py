@@ -1,8 +1,5 @@
 import pytest
 
-from edgesight.errors import Unavailable
-from edgesight.models.catalogue import catalogue_files
-from edgesight.teaching.training import DEFAULT_BASE
 from tests.support.browser import chromium
 from tests.web.site import Site
 
@@ -18,15 +15,6 @@ def make_site():
     yield make
     for site in sites:
         site.server.close()
-
-
-@pytest.fixture
-def base_model():
-    """What the daemon builds a taught model on."""
-    try:
-        catalogue_files(DEFAULT_BASE)
-    except Unavailable as error:
-        pytest.skip(str(error))
 
 
 @pytest.fixture

@@ -26,7 +26,6 @@ NAME = "<b>drive é"
 
 def save_and_look_back(device, tmp_path, colour_model, open_page):
     with Yard(tmp_path, colour_model, {"zones": {"old": CONFIGURED}}, pictures={}) as yard:
-        config = yard.daemon.config_path.read_bytes()
         page = open_page(yard.url, expected=("net::ERR_", "400"), http_credentials=LOGIN, **DEVICES[device])
         hand, track = Hand(page, device), yard.wait_event(type="start", label="red")["track"]
         wait_live(page)
@@ -64,13 +63,9 @@ def save_and_look_back(device, tmp_path, colour_model, open_page):
         hand.press("Save thresholds")
         expect(page.locator("#thresholds-advice")).to_have_text("Saved.")
         assert not yard.events(type="end", track=track)
-        assert yard.daemon.config_path.read_bytes() == config
-        edits = tomllib.loads((yard.state_dir / "edits.toml").read_text())["cameras"]["yard"]
-        assert (edits["min_score"], edits["zones"]["old"], edits["zones"][NAME]["dwell"]) == (
-            {"green": 0.6},
-            False,
-            0.5,
-        )
+        edits = tomllib.loads(yard.daemon.config_path.read_text())["cameras"]["yard"]
+        assert (edits["min_score"], list(edits["zones"])) == ({"green": 0.6}, [NAME])
+        assert edits["zones"][NAME]["dwell"] == 0.5
         assert len(edits["motion_masks"]) == len(edits["ignore"]) == 1
 
         yard.restart()
@@ -88,7 +83,7 @@ def save_and_look_back(device, tmp_path, colour_model, open_page):
         hand.press("Close")
 
         hand.use(page.get_by_text("Changes to the config"))
-        hand.press("Revert zone old")
+        hand.press("Undo: yard.zones.old removed")
         expect(page.locator("#shapes")).to_contain_text("old")
         yard.subscriber.wait(f"{BASE}/yard/zone/old/#")
         assert page.evaluate("() => document.documentElement.scrollWidth") <= page.viewport_size["width"]
@@ -139,10 +134,12 @@ def teach(device, tmp_path, colour_model, open_page):
         hand.press("Remove this example of ajar")
         yard.subscriber.wait_latest(topic, "unknown", seconds=120)  # its sensor stays
         expect(page.locator("#answer")).to_have_text("unknown")
-        page.once("dialog", lambda dialog: dialog.accept())
         hand.press("Delete")
         expect(page.locator("#shapes button")).to_have_count(0)
-        assert list((yard.state_dir / "taught").iterdir()) == []
+        hand.use(page.get_by_text("Changes to the config"))
+        hand.press("Undo: yard.states.garage removed")
+        hand.press("garage")
+        expect(page.locator("#example-count")).to_have_text("1")
         assert "Traceback" not in yard.daemon.log
 
 

@@ -9,6 +9,7 @@ import requests
 
 from edgesight.cameras.frame import Frame, RgbPicture
 from edgesight.config.schema import CameraConfig, Config, WebConfig
+from edgesight.device.state import Feed
 from edgesight.results import Detection, Event, Report, Result, Segment
 from edgesight.stats import CameraStats, ModelStats, MqttStats, OutboxStats, Stats
 from edgesight.web.server import WebServer
@@ -53,7 +54,14 @@ class Site:
         self.server = WebServer(self.config.web, self)
         self.server.listen()
 
-    pictures = None
+    pictures = trainer = None
+
+    @property
+    def state(self):
+        return self
+
+    def names_of(self, camera):
+        return (camera,)
 
     def stats(self):
         return Stats(
@@ -82,7 +90,7 @@ class Site:
 
     def show(self, camera="porch", picture=None, **report):
         picture = picture or RgbPicture(np.full((240, 320, 3), 110, np.uint8))
-        self.server.observe(camera, Frame(picture, 0, 0.0, 0.0), Report(**report))
+        self.server.take(Feed(camera), Frame(picture, 0, 0.0, 0.0), Report(**report))
 
     def ask(self, path, method="GET", **options):
         if method == "POST" and "data" not in options:

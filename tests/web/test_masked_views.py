@@ -1,13 +1,13 @@
 """What the page holds of a camera, once a mask is added or the camera is switched off or removed."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 
 from edgesight.cameras.frame import RgbPicture
 from edgesight.cameras.privacy import Gate, Masks, Orientation
-from edgesight.config.taught import TaughtState
-from edgesight.web.examples import Examples
+from edgesight.config.loading import config_from_table
+from edgesight.teaching.stored_examples import Examples
 from tests.support.marker import MARKER, polygon_of, shows_marker
 from tests.teaching.doors import door
 from tests.web.flows import DOOR
@@ -53,9 +53,10 @@ def test_a_removed_camera_has_no_thumbnails(site):
 
 
 def test_a_new_mask_trains_a_taught_state_again(tmp_path, colour_model, base_model):
-    state = TaughtState(box=DOOR, classes=("open", "closed"), examples="00c0ffee")
-    examples = Examples(state, tmp_path / "state", Masks())
-    for label in state.classes:
+    state = {"box": list(DOOR), "classes": ["open", "closed"], "examples": "00c0ffee"}
+    tables = {"device": {"state_dir": "state"}, "cameras": {"c": {"source": "a.jpg", "states": {"s": state}}}}
+    examples = Examples(config_from_table(tables, tmp_path), "c", "s")
+    for label in state["classes"]:
         examples.add(label, RgbPicture(door(label, 0)))
 
     def trained():
@@ -64,7 +65,7 @@ def test_a_new_mask_trains_a_taught_state_again(tmp_path, colour_model, base_mod
         return path.read_bytes()
 
     with Yard(tmp_path, colour_model) as yard:
-        assert yard.save("states", "garage", asdict(state)).ok
+        assert yard.save("states", "garage", state).ok
         before = trained()
         assert yard.save("privacy_masks", None, [polygon_of((0, 0, 1, 0.4))], was=[]).ok
         assert trained() != before

@@ -17,6 +17,7 @@ from edgesight import limits
 from edgesight.cameras.frame import RgbPicture
 from edgesight.cameras.stills import decode_still
 from edgesight.config.schema import CameraConfig, DeviceConfig, PicturesConfig
+from edgesight.device.state import Feed
 from edgesight.results import Report
 from edgesight.web import live, routes
 from edgesight.web.server import WebServer
@@ -69,7 +70,7 @@ def test_a_viewer_skips_to_the_newest_frame_and_never_gets_one_twice(site, monke
 
 def test_a_camera_that_stops_leaves_no_picture_or_boxes_behind(site):
     site.show(result=result(detections=(CAT,)))
-    site.server.observe("porch", None, Report())
+    site.server.take(Feed("porch"), None, Report())
     assert site.ask("api/preview?camera=porch").status_code == 204
     site.show()
     assert unpack(site.watch())[0]["result"] is None
@@ -89,7 +90,7 @@ def test_events_are_bounded_and_an_end_keeps_its_tracks_picture(site):
     pixels[1000:, 1800:] = 255
     site.show(events=[event(track=f"t{number}") for number in range(600)])
     site.show(picture=RgbPicture(pixels), events=[event(track="corner", box=(0.94, 0.93, 1, 1))])
-    site.server.observe("porch", None, Report(events=(event("end", track="corner", reason="offline"),)))
+    site.server.take(Feed("porch"), None, Report(events=(event("end", track="corner", reason="offline"),)))
     end, start, *older = site.ask("api/events?count=999").json()["events"]
     assert (end["type"], start["type"], len(older) + 2) == ("end", "start", limits.WEB_EVENTS)
     cutout = decode_still(site.ask(f"api/snapshot/{end['snapshot']}").content).rgb()

@@ -164,10 +164,24 @@ def test_a_taught_state_says_on_the_page_what_it_says_on_mqtt(yard, page, base_m
     yard.subscriber.wait_latest(f"{BASE}/yard/state/state1", "open", seconds=120)
     expect(page.locator("#answer")).to_have_text("open")
     yard.camera.show()
-    page.once("dialog", lambda dialog: dialog.accept())
     hand.press("Delete")
     expect(page.locator("#shapes button")).to_have_count(0)
-    assert list((yard.state_dir / "taught").iterdir()) == []
+    hand.use(page.get_by_text("Changes to the config"))
+    hand.press("Undo: yard.states.state1 removed")
+    hand.press("state1")
+    expect(page.locator("#example-count")).to_have_text("2")
+
+
+def test_a_config_that_cannot_be_written_is_offered_as_text(yard, page):
+    yard.daemon.config_path.chmod(0o444)
+    hand = Hand(page, "desktop")
+    hand.draw("Line", (0.5, 0.9), (0.5, 0.1))
+    expect(page.locator("#advice")).to_contain_text("can't be written")
+    expect(page.locator("#toml")).to_contain_text("[cameras.yard.lines.line1]")
+    hand.use(page.get_by_text("Thresholds", exact=True))
+    field(page, "Lowest score").fill("0.7")
+    expect(page.locator("#thresholds-toml")).to_have_text("min_score = 0.7")
+    yard.daemon.config_path.chmod(0o644)
 
 
 def test_near_misses_are_drawn_with_their_score_and_cause(yard, page):

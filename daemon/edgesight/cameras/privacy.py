@@ -10,13 +10,14 @@ from typing import NamedTuple, get_args
 import cv2
 import numpy as np
 
-from edgesight.cameras.frame import Picture, RgbPicture, pixels_under
-from edgesight.config.schema import CameraConfig, Flip
+from edgesight.cameras.frame import Picture, RgbPicture, pixels_under, turned
+from edgesight.config.schema import CameraConfig, Flip, TurnConfig
 from edgesight.geometry import WHOLE, Box, Point, Polygon, Size, sides
 from edgesight.tensors import Array
 
 REACH = 4  # pixels over which resizing and subsampled colour can spread one
 ROTATIONS = (0, 90, 180, 270)
+WHOLE_FRAME: Polygon = ((0, 0), (1, 0), (1, 1), (0, 1))
 
 
 class Orientation(NamedTuple):
@@ -24,6 +25,26 @@ class Orientation(NamedTuple):
 
     rotate: int = 0
     flip: Flip = "none"
+
+    @classmethod
+    def of(cls, keys: CameraConfig | TurnConfig) -> "Orientation":
+        """That of a table with `rotate` and `flip`."""
+        return cls(keys.rotate, keys.flip)
+
+    @property
+    def is_mirrored(self) -> bool:
+        return self.flip in ("horizontal", "vertical")
+
+    def to(self, other: "Orientation", point: Point) -> Point:
+        """Where a point of the frame lies on one that is turned the other way."""
+        return other.from_sensor(self.to_sensor(point))
+
+    def turn(self, picture: Picture, other: "Orientation") -> Picture:
+        """A picture that is turned this way, turned the other way."""
+        probe = 0.125, 0.25  # each turn takes it to a different place, with no rounding
+        return turned(
+            picture, *next(o for o in ORIENTATIONS if o.from_sensor(probe) == self.to(other, probe))
+        )
 
     def from_sensor(self, point: Point) -> Point:
         """Where a point of the camera's own picture lies on the frame."""
@@ -57,8 +78,8 @@ class Masks(NamedTuple):
 
     @classmethod
     def of(cls, camera: CameraConfig) -> "Masks":
-        """Those of a camera's config."""
-        return cls(camera.privacy_masks, Orientation(camera.rotate, camera.flip))
+        """Those of a camera's config. One that is withheld is masked whole."""
+        return cls((WHOLE_FRAME,) if camera.withheld else camera.privacy_masks or (), Orientation.of(camera))
 
     def on(self, other: Orientation | None) -> tuple[Polygon, ...]:
         """The polygons on a frame that may be turned another way. If either way is unknown, in every way.
@@ -72,7 +93,7 @@ class Masks(NamedTuple):
         else:
             pairs = [(self.orientation, other)]
         return self.polygons + tuple(
-            tuple(target.from_sensor(source.to_sensor(point)) for point in polygon)
+            tuple(source.to(target, point) for point in polygon)
             for source, target in pairs
             for polygon in self.polygons
         )

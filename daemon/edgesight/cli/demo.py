@@ -23,9 +23,9 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from edgesight import downloads
 from edgesight.cameras.sources import kind_of
 from edgesight.cli import exit_at_once
-from edgesight.config.document import ConfigErrors
 from edgesight.config.loading import config_from_table
 from edgesight.config.schema import Config, ModelConfig
+from edgesight.config.text import Table, rewritten
 from edgesight.errors import BadKey, InputError, Unavailable
 from edgesight.inference.sizing import default_detector
 from edgesight.models.catalogue import catalogue_files
@@ -36,8 +36,6 @@ from edgesight.service.preflight import check_files
 
 WARM_UP_SECONDS = 15.0
 
-
-Table = dict[str, Any]
 
 # By Intel, under CC BY 4.0.
 SAMPLE_CLIP = downloads.from_github(
@@ -129,7 +127,7 @@ def demo(seconds: float, source: str | None, raw: bool) -> None:
     """Run the daemon with its own broker and live page, and print the events that it publishes."""
     with tempfile.TemporaryDirectory(prefix="edgesight-demo-") as folder, embedded_broker() as port:
         page = f"127.0.0.1:{free_port()}"
-        table = {
+        table: Table = {
             "device": {"name": "demo", "state_dir": folder},
             "mqtt": {"host": "127.0.0.1", "port": port, "protocol": "3.1.1", "home_assistant": False},
             "web": {"listen": page, "edit": True},
@@ -139,11 +137,11 @@ def demo(seconds: float, source: str | None, raw: bool) -> None:
             config = config_from_table(table, Path.cwd())
         except BadKey as error:
             raise InputError(f"--source: {error.cause}") from None
+        table["cameras"]["camera"]["source"] = config.cameras["camera"].source  # a path is absolute by now
         _refuse_missing_file(config.cameras["camera"].source)
-        errors = ConfigErrors()
-        config = check_files(config, errors)
-        errors.raise_first()
-        service, printer = Service(lambda: config), EventPrinter(_say, raw=raw)
+        config_from_table(table, Path.cwd(), check=check_files)
+        (path := Path(folder, "edgesight.toml")).write_text(rewritten("", table), "utf-8")
+        service, printer = Service(path), EventPrinter(_say, raw=raw)
         signal.signal(signal.SIGHUP, lambda *_: service.stop())  # here it means that the terminal is gone
         if seconds:
             threading.Thread(target=_stop_after, args=(seconds, printer, service), daemon=True).start()

@@ -6,15 +6,15 @@ from typing import Any, TypeVar, get_args
 
 import click
 
+from edgesight.cli.privileges import become_service_user
 from edgesight.config.schema import ChannelOrder, Config, Resize, Task
 from edgesight.errors import InputError
+from edgesight.files import INSTALLED_CONFIG
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 PATH = click.Path(path_type=Path, readable=False)  # whoever opens it words the error
 CONFIG_FLAGS = ("-c", "--config", "config_path")
-INSTALLED_CONFIG = Path("/etc/edgesight/edgesight.toml")
-INSTALLED_STATE = Path("/var/lib/edgesight")
 
 model_option = click.option(
     "-m",
@@ -23,12 +23,16 @@ model_option = click.option(
     help="A .tflite file, or a name from `models list`. Default: the detector that suits this board.",
 )
 config_option = click.option(
-    *CONFIG_FLAGS, type=PATH, metavar="FILE", help="A config file, for its models, plugins and devices."
+    *CONFIG_FLAGS,
+    type=PATH,
+    callback=lambda _context, _option, path: path and become_service_user(path),
+    metavar="FILE",
+    help="A config file, for its models, plugins and devices.",
 )
 service_config_option = click.option(
     *CONFIG_FLAGS,
     type=PATH,
-    callback=lambda _context, _option, path: path or _installed_config(),
+    callback=lambda _context, _option, path: become_service_user(path or _installed_config()),
     metavar="FILE",
     help=f"The config file. Default: {INSTALLED_CONFIG}.",
 )
@@ -65,12 +69,7 @@ def load_or_default(path: Path | None) -> Config:
     """The config in a file, or with no file, the defaults."""
     from edgesight.config.loading import load_config
 
-    return Config() if path is None else load_config(path, edits_folder=service_state(path))
-
-
-def service_state(config_path: Path) -> Path | None:
-    """The service's state folder if this is its config, as no variable names it outside the unit."""
-    return INSTALLED_STATE if config_path.absolute() == INSTALLED_CONFIG else None
+    return Config() if path is None else load_config(path)
 
 
 def _installed_config() -> Path:

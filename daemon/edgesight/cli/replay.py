@@ -16,6 +16,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from edgesight.cameras.frame import Frame
 from edgesight.cli.options import PATH, config_option, load_or_default
 from edgesight.config.schema import CameraConfig, Config, LineConfig
+from edgesight.device.state import Feed
 from edgesight.errors import InputError
 from edgesight.pipeline.replay import Replay
 from edgesight.progress import ProgressBar
@@ -69,7 +70,9 @@ def _saving_pictures(reports: Reports, run: Replay, config: Config, stack: ExitS
 
     archive = PictureArchive(config, "replay")
     stack.callback(archive.close, None)
-    return ((frame, archive.add(run.name, frame, report, wait=True)) for frame, report in reports)
+    return (
+        (frame, archive.take(Feed(run.name, is_lossless=True), frame, report)) for frame, report in reports
+    )
 
 
 def _play(

@@ -1,13 +1,11 @@
 """`run` and `check`."""
 
-from functools import partial
 from pathlib import Path
 
 import click
 
 from edgesight.cli import exit_at_once
-from edgesight.cli.options import service_config_option, service_state
-from edgesight.config.edits import EditedConfig
+from edgesight.cli.options import service_config_option
 from edgesight.service.lifecycle import Service
 from edgesight.service.preflight import load_checked, try_models
 
@@ -16,7 +14,7 @@ from edgesight.service.preflight import load_checked, try_models
 @service_config_option
 def run(config_path: Path) -> None:
     """Run the daemon. SIGHUP reloads the config; SIGTERM stops it."""
-    Service(partial(load_checked, config_path)).run()
+    Service(config_path).run()
     exit_at_once()
 
 
@@ -24,10 +22,8 @@ def run(config_path: Path) -> None:
 @service_config_option
 def check(config_path: Path) -> None:
     """Validate a config file and the models and labels that it names. Touches no network."""
-    config = load_checked(config_path, service_state(config_path))
+    config = load_checked(config_path)
     try_models(config)
     with_models = [f"{name} (model {camera.model})" for name, camera in config.cameras.items()]
     cameras, models = (", ".join(names) or "none" for names in (with_models, config.models))
     click.echo(f"{config_path} is ok. Device: {config.device.name}. Cameras: {cameras}. Models: {models}.")
-    if isinstance(config, EditedConfig) and (count := len(config.edits) - len(config.set_aside)):
-        click.echo(f"Edits from the live page that apply: {count}, in {config.edits_file}.")

@@ -13,6 +13,7 @@ from edgesight.boards.coral import Coral, find_corals, setup_fault
 from edgesight.boards.system import find_plugins, gpu_nodes
 from edgesight.cameras.discovery import FoundCamera, find_cameras
 from edgesight.cli.options import PATH, config_option, json_option, load_or_default
+from edgesight.cli.privileges import become_service_user
 from edgesight.config.schema import Config, default_device_name
 from edgesight.doctor.checks import Check
 from edgesight.doctor.report import diagnose
@@ -141,7 +142,7 @@ def init(output: Path | None, force: bool) -> None:
     if output is None or output == Path("-"):
         click.echo(text, nl=False)
         return
-    _write(output, text, replace=force)
+    _write(become_service_user(output), text, replace=force)
     click.echo(f"Wrote {output}.", err=True)
     if not cameras:
         click.echo("No camera was found: plug one in, or set `source` in that file.", err=True)

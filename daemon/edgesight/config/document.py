@@ -1,6 +1,5 @@
 """A config file's TOML and its mistakes, gathered so that all are reported at once, each with its line."""
 
-import datetime
 import logging
 import re
 import tomllib
@@ -8,11 +7,10 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from edgesight import limits
+from edgesight.config.text import statements
 from edgesight.errors import BadKey, InputError
-from edgesight.files import read_text
 
 log = logging.getLogger(__name__)
 
@@ -20,14 +18,9 @@ log = logging.getLogger(__name__)
 # tomllib takes quadratic time and memory on a long dotted key, so that is refused before it is parsed.
 _KEY_PART = r"""[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\."""
 _DEEP_KEY = re.compile(rf"(?m)(?:^|[{{,])[ \t\[]*+(?:{_KEY_PART}){{{limits.CONFIG_NESTING}}}")
-# Of valid TOML: strings and comments, which may hold anything, then brackets and line ends.
-_TOKEN = re.compile(
-    r'''(?s)"""(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\])*"|'[^']*'|#[^\n]*|[\[\]{}\n]'''
-)
 _PLACE = re.compile(r"(?s)(.*) \(at (?:line (\d+), column (\d+)|end of document)\)")
 # What word processors, phones and web pages put in place of the characters that TOML needs.
-_PLAIN = {**dict.fromkeys("\u201c\u201d\u201e", '"'), **dict.fromkeys("\u2018\u2019", "'"), "\u00a0": " "}
-_NO_VALUE = datetime.date.min  # no key takes a date, so one that is given this is dropped
+_PLAIN = {**dict.fromkeys("\u201c\u201d\u201e", '"'), **dict.fromkeys("\u2018\u2019", "'"), "\u00a0": "space"}
 
 
 class ConfigErrors:
@@ -102,60 +95,49 @@ def with_parents(key: str) -> Iterator[str]:
 
 
 class Document:
-    """A parsed config file. `table` holds whatever could be read. Raises InputError if it is no TOML."""
+    """A config file's text and its `table`. Raises InputError for the first place where it is no TOML."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._lines = read_text(path, limits.CONFIG_BYTES).split("\n")
-        self._syntax_errors: dict[int, str] = {}
-        self._replaced: set[int] = set()
-        self.table = self._parse()
+    def __init__(self, path: Path, text: str) -> None:
+        self._path, self._text = path, text
+        too_deep = InputError(f"{path}: nested deeper than the limit of {limits.CONFIG_NESTING} levels")
+        if _DEEP_KEY.search(text):
+            raise too_deep
+        try:
+            self.table = tomllib.loads(text)
+        except RecursionError:
+            raise too_deep from None
+        except ValueError as error:
+            raise InputError(self._describe([self._explain(str(error))])) from None
 
     def check(self, errors: Sequence[BadKey]) -> None:
-        """Raises InputError with a line for each syntax error and each of `errors`, in the file's order."""
-        mistakes = list(self._syntax_errors.items())
-        key_lines = _key_lines("\n".join(self._lines)) if errors else {}
+        """Raises InputError with a line for each of `errors`, in the file's order."""
+        if not errors:
+            return
+        lines, mistakes = self._key_lines(), []
         for fault in errors:
             names = (name for key in with_parents(fault.key) for name in (key, key.lower()))
-            line = next((key_lines[name] for name in names if name in key_lines), 0)
-            if line not in self._replaced:
-                mistakes.append((line, str(fault)))
-        if mistakes:
-            raise InputError(self._describe(sorted(mistakes, key=lambda mistake: mistake[0])))
+            mistakes.append((next((lines[name] for name in names if name in lines), 0), str(fault)))
+        raise InputError(self._describe(sorted(mistakes, key=lambda mistake: mistake[0])))
 
-    def _parse(self) -> dict[str, Any]:
-        too_deep = InputError(f"{self._path}: nested deeper than the limit of {limits.CONFIG_NESTING} levels")
-        if _DEEP_KEY.search("\n".join(self._lines)):
-            raise too_deep
-        while len(self._syntax_errors) < limits.CONFIG_MISTAKES:
-            try:
-                return tomllib.loads("\n".join(self._lines))
-            except RecursionError:
-                raise too_deep from None
-            except ValueError as error:
-                if not self._get_past(str(error)):
-                    break
-        raise InputError(self._describe(list(self._syntax_errors.items())))
+    def _explain(self, error: str) -> tuple[int, str]:
+        place, lines = _PLACE.fullmatch(error), self._text.split("\n")
+        number, cause = int(place[2]) if place and place[2] else len(lines), place[1] if place else error
+        if odd := next((character for character in lines[number - 1] if character in _PLAIN), None):
+            cause = f"{odd} is a {unicodedata.name(odd).lower()}; type a plain {_PLAIN[odd]} instead"
+        elif cause == "Invalid value":
+            cause += "; text needs quotes, and true and false are in lower case"
+        return number, f"not valid TOML: {cause}"
 
-    def _get_past(self, error: str) -> bool:
-        """Notes an error, and rewrites its line so that the rest can be read. False if it can't."""
-        place = _PLACE.fullmatch(error)
-        number = int(place[2]) if place and place[2] else len(self._lines)
-        line = self._lines[number - 1]
-        cause = f"not valid TOML: {place[1] if place else error}"
-        if odd := next((character for character in line if character in _PLAIN), None):
-            name = unicodedata.name(odd).lower()
-            cause = (
-                f"not valid TOML: {odd} is a {name}; type a plain {_PLAIN[odd].strip() or 'space'} instead"
-            )
-            self._lines[number - 1] = line.translate(str.maketrans(_PLAIN))
-        elif "=" in line and line.count("[") <= line.count("]") and number not in self._replaced:
-            if cause.endswith("Invalid value"):
-                cause += "; text needs quotes, and true and false are in lower case"
-            self._lines[number - 1] = f"{line.partition('=')[0]}= {_NO_VALUE}"
-            self._replaced.add(number)
-        self._syntax_errors.setdefault(number, cause)
-        return self._lines[number - 1] != line
+    def _key_lines(self) -> dict[str, int]:
+        """The first line of each key and table, by its dotted name, both as written and in lower case."""
+        lines: dict[str, int] = {}
+        number = 1
+        for statement in statements(self._text):
+            for key in with_parents(".".join(statement.path or ())):
+                lines.setdefault(key, number)
+                lines.setdefault(key.lower(), number)
+            number += str(statement).count("\n")
+        return lines
 
     def _describe(self, mistakes: Sequence[tuple[int, str]]) -> str:
         shown = []
@@ -165,37 +147,3 @@ class Document:
         if more := len(mistakes) - len(shown):
             shown.append(f"and {more} more")
         return "\n".join([f"{len(mistakes)} mistakes", *shown]) if len(mistakes) > 1 else shown[0]
-
-
-def _key_lines(text: str) -> dict[str, int]:
-    """The first line of each key and table, by its dotted name, both as written and in lower case."""
-    lines: dict[str, int] = {}
-    table = ""
-    for number, statement in _statements(text):
-        is_header = statement.lstrip().startswith("[")
-        keys = list(_dotted_keys(tomllib.loads(statement), "" if is_header else table))
-        if is_header:
-            table = f"{keys[-1]}."
-        for key in keys:
-            lines.setdefault(key, number)
-            lines.setdefault(key.lower(), number)
-    return lines
-
-
-def _statements(text: str) -> Iterator[tuple[int, str]]:
-    """Each is valid TOML by itself."""
-    text += "\n"
-    number, start, depth = 1, 0, 0
-    for token in _TOKEN.finditer(text):
-        depth += (token[0] in "[{") - (token[0] in "]}")
-        if token[0] == "\n" and not depth:
-            statement, start = text[start : token.end()], token.end()
-            yield number, statement
-            number += statement.count("\n")
-
-
-def _dotted_keys(table: dict[str, Any], prefix: str) -> Iterator[str]:
-    for key, value in table.items():
-        yield prefix + key
-        if isinstance(value, dict):
-            yield from _dotted_keys(value, f"{prefix}{key}.")

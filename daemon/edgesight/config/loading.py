@@ -3,53 +3,67 @@
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from edgesight import limits
 from edgesight.config.document import ConfigErrors, Document
-from edgesight.config.edits import Check, problems_of, with_saved_edits
-from edgesight.config.schema import NO_MODEL, CameraConfig, Config, Login, ModelConfig
+from edgesight.config.edits import check_labels, with_edits
+from edgesight.config.schema import NO_MODEL, CameraConfig, Config, LoadedFile, Login, ModelConfig
 from edgesight.config.structuring import resolve_path, structure
+from edgesight.config.taught import check_taught, with_taught_model
+from edgesight.config.text import Table
 from edgesight.config.validation import check_has_words, check_model, validate
 from edgesight.errors import BadKey, InputError, suggest
-from edgesight.files import read_text, state_folder
+from edgesight.files import CREDENTIAL_STORE, INSTALLED_CONFIG, INSTALLED_STATE, read_text, state_folder
 from edgesight.inference.sizing import ANY_BACKEND, default_detector
 from edgesight.models.catalogue import CATALOGUE, is_promptable, model_settings, needs_prompt
 from edgesight.redaction import MASK, Secret, is_address
 
+Check = Callable[[Config, ConfigErrors], Config]
 AnyLogin = TypeVar("AnyLogin", bound=Login)
 
-CREDENTIAL_STORE = Path("/etc/credstore")
 NOT_A_PATH = re.compile(r"\w+://|libcamera:")
 
 
-def load_config(path: Path, check: Check | None = None, edits_folder: Path | None = None) -> Config:
-    """Raises InputError with every mistake, including those that `check` adds.
-
-    The page's edits apply. They are in `state_dir`, or if the config leaves that as it is, in `edits_folder`.
-    """
-    document, errors = Document(path), ConfigErrors()
-    config = _build(document.table, path.absolute().parent, errors)
-    if check:
-        config = check(config, errors)
+def load_config(path: Path, check: Check | None = None) -> Config:
+    """Raises InputError with every mistake, including those that `check` adds."""
+    document, errors = Document(path, text := read_text(path, limits.CONFIG_BYTES)), ConfigErrors()
+    file = LoadedFile(path.absolute(), text)
+    config = _build(document.table, file.path.parent, errors, file, check)
     document.check(errors.found)
-    config = with_saved_edits(
-        config, check, edits_folder if config.device.state_dir == state_folder() else None
+    config = with_edits(
+        config, lambda table: config_from_table(table, file.path.parent, file, check or check_labels)
     )
-    for problem in problems_of(config):
+    for problem in config.file.problems if config.file else ():
         errors.note(logging.WARNING, problem)
     errors.log_notes()
     return config
 
 
-def config_from_table(table: dict[str, Any], folder: Path) -> Config:
+def outline_of(table: Table, folder: Path, errors: ConfigErrors, file: LoadedFile | None) -> Config:
+    """A config's keys, with their defaults. It opens none of the files that they name."""
+    config = structure(table, folder, Config, errors)
+    device = config.device
+    is_installed = file and file.path == INSTALLED_CONFIG and INSTALLED_STATE.is_dir()
+    if is_installed and "STATE_DIRECTORY" not in os.environ and device.state_dir == state_folder():
+        device = replace(device, state_dir=INSTALLED_STATE)
+    pictures = config.pictures
+    if pictures and not pictures.folder:
+        pictures = replace(pictures, folder=device.state_dir / "pictures")
+    return replace(config, device=device, pictures=pictures, file=file)
+
+
+def config_from_table(
+    table: Table, folder: Path, file: LoadedFile | None = None, check: Check | None = None
+) -> Config:
     """Raises BadKey for the first mistake."""
     errors = ConfigErrors()
-    config = _build(table, folder, errors)
-    errors.raise_first()
+    config = _build(table, folder, errors, file, check)
+    for fault in errors.found:
+        raise fault
     return config
 
 
@@ -74,16 +88,37 @@ def _normalise_names(model: ModelConfig, config: Config) -> ModelConfig:
     return replace(model, backends=backends, decoder=model.decoder and model.decoder.strip().lower())
 
 
-def _build(table: dict[str, Any], folder: Path, errors: ConfigErrors) -> Config:
-    config = _complete(structure(table, folder, Config, errors), folder, errors)
+def _build(
+    table: Table, folder: Path, errors: ConfigErrors, file: LoadedFile | None, check: Check | None
+) -> Config:
+    config = _with_taught_models(_complete(outline_of(table, folder, errors, file), folder, errors), errors)
     config = replace(config, models=dict(_with_default_thresholds(config.models, table)))
     for fault in validate(config):
         errors.add(fault.key, fault.cause)
-    return config
+    return check(config, errors) if check else config
+
+
+def _with_taught_models(config: Config, errors: ConfigErrors) -> Config:
+    cameras, models, folders = {}, dict(config.models), set()
+    for camera_name, camera in config.cameras.items():
+        states = dict(camera.states)
+        for name, state in camera.states.items():
+            faults = list(check_taught(key := f"cameras.{camera_name}.states.{name}", state))
+            if state.examples in folders:
+                faults.append(BadKey(f"{key}.examples", "another state has the same"))
+            for fault in faults:
+                errors.add(fault.key, fault.cause)
+            if state.examples and not faults:
+                folders.add(state.examples)
+                states[name], model = with_taught_model(name, state, config.device.state_dir)
+                if model:
+                    models[str(states[name].model)] = model
+        cameras[camera_name] = replace(camera, states=states)
+    return replace(config, cameras=cameras, models=models)
 
 
 def _with_default_thresholds(
-    models: Mapping[str, ModelConfig], table: dict[str, Any]
+    models: Mapping[str, ModelConfig], table: Table
 ) -> Iterator[tuple[str, ModelConfig]]:
     """Only the table shows whether a threshold was given."""
     given = next((value for key, value in table.items() if key.lower() == "models"), None)
@@ -111,8 +146,6 @@ def _complete(config: Config, folder: Path, errors: ConfigErrors) -> Config:
         cameras=cameras,
         models=models | tables,
         mqtt=_with_password("mqtt", config.mqtt, folder, errors),
-        pictures=config.pictures
-        and replace(config.pictures, folder=config.pictures.folder or config.device.state_dir / "pictures"),
         web=config.web and _with_password("web", config.web, folder, errors),
     )
 

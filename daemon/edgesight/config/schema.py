@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from edgesight import limits
 from edgesight.files import state_folder
@@ -23,12 +23,17 @@ NO_MODEL = "none"
 ALL_LABELS = "all"
 USUAL_FPS, FAST_FPS = 5.0, 15.0
 
+# What a field's `metadata` can say. A path is local too.
+LOCAL = {"local": True}  # only the file can set it, not the page or MQTT
+DERIVED = {"derived": True}  # it is no key of the file
+
 Options = dict[str, str | int | float | bool]
 
 Task = Literal["detection", "classification", "pose", "segmentation"]
 Resize = Literal["stretch", "letterbox", "pad", "crop"]
 ChannelOrder = Literal["rgb", "bgr"]
 Anchor = Literal["foot", "centre"]
+Rotation = Literal[0, 90, 180, 270]
 Flip = Literal["none", "horizontal", "vertical", "both"]
 
 
@@ -76,7 +81,7 @@ class Login:
 
     username: str | None = None
     password: Secret | None = None
-    password_file: str | None = None
+    password_file: str | None = field(default=None, metadata=LOCAL)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +118,7 @@ class MqttConfig(Login):
     stats_interval: Seconds = 10.0
     outbox_events: Annotated[int, Between(10, 10_000_000)] = 50_000
     backlog_delay: Annotated[float, Between(0, 600)] = 12.0
+    edit: bool = field(default=False, metadata=LOCAL)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -214,11 +220,23 @@ class RefineConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class StateConfig:
-    """A camera's [states.NAME] table."""
+class TurnConfig:
+    """A state's `taught_with`."""
 
-    model: str | None  # None only for one that is taught on the page, while it has no sound model file
+    rotate: Rotation = 0
+    flip: Flip = "none"
+
+
+@dataclass(frozen=True, kw_only=True)
+class StateConfig:
+    """A camera's [states.NAME] table. Once loaded, one with `examples` has their trained `model`."""
+
+    model: str | None = None
     box: tuple[Coordinate, Coordinate, Coordinate, Coordinate] = (0.0, 0.0, 1.0, 1.0)
+    classes: tuple[str, ...] | None = None
+    examples: str | None = None  # the name of their folder, which stays when the state is renamed
+    taught_with: TurnConfig | None = None  # None: turned as the camera is
+    renamed: tuple[tuple[str, str], ...] = field(default=(), metadata=DERIVED)  # since the model was trained
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -230,12 +248,12 @@ class CameraConfig(Login):
     fps: Annotated[float, Between(0, 1000)] | None = None  # None: from USUAL_FPS to FAST_FPS, as needed
     width: Pixels | None = None
     height: Pixels | None = None
-    rotate: Literal[0, 90, 180, 270] = 0  # clockwise, before `flip`
+    rotate: Rotation = 0  # clockwise, before `flip`
     flip: Flip = "none"
     realtime: bool = True
     loop: bool = False
     watch: bool = False
-    privacy_masks: tuple[Polygon, ...] = ()
+    privacy_masks: tuple[Polygon, ...] | None = None  # None does not say that it has none
     timeout: Seconds = 10.0
     transport: Literal["tcp", "udp"] = "tcp"
     ca_file: Path | None = None
@@ -261,6 +279,7 @@ class CameraConfig(Login):
     lines: dict[str, LineConfig] = field(default_factory=dict)
     refine: dict[str, RefineConfig] = field(default_factory=dict)
     states: dict[str, StateConfig] = field(default_factory=dict)
+    withheld: str | None = field(default=None, metadata=DERIVED)  # why it may show nothing
 
     @property
     def usual_fps(self) -> float:
@@ -284,8 +303,9 @@ class CameraConfig(Login):
 
     @property
     def state_models(self) -> list[str]:
-        """Those of its states."""
-        return [state.model for state in self.states.values() if state.model is not None]
+        """Those of its states. Taught ones come last, as they can be absent."""
+        states = sorted(self.states.values(), key=lambda state: state.examples is not None)
+        return [state.model for state in states if state.model is not None]
 
     @property
     def second_models(self) -> set[str]:
@@ -316,6 +336,24 @@ class WebConfig(Login):
     edit: bool = False
 
 
+@dataclass(frozen=True)
+class LoadedFile:
+    """Where a config came from."""
+
+    path: Path
+    text: str = field(repr=False)
+    problems: tuple[str, ...] = ()
+    unmigrated: str | None = field(default=None, repr=False)  # the text on disk, while it lacks `edits.toml`
+    misfits: tuple[tuple[str, ...], ...] = ()  # the edits there that don't fit it
+    # What the files that it names were found to hold, so that an edit reads none again.
+    checked: dict[object, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def key(self) -> str:
+        """Tells apart the configs that share a state folder."""
+        return hashlib.sha256(bytes(self.path)).hexdigest()[:8]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Config:
     """The whole file."""
@@ -326,10 +364,17 @@ class Config:
     edgetpu: EdgeTpuConfig = field(default_factory=EdgeTpuConfig)
     gpu: GpuConfig = field(default_factory=GpuConfig)
     capi: CapiConfig = field(default_factory=CapiConfig)
-    plugins: dict[str, PluginConfig] = field(default_factory=dict)
+    plugins: dict[str, PluginConfig] = field(default_factory=dict, metadata=LOCAL)
     cameras: dict[str, CameraConfig] = field(default_factory=dict)
     pictures: PicturesConfig | None = None
-    web: WebConfig | None = None
+    web: WebConfig | None = field(default=None, metadata=LOCAL)
+    file: LoadedFile | None = field(default=None, compare=False, metadata=DERIVED)
+
+    @property
+    def taught_states(self) -> dict[tuple[str, str], StateConfig]:
+        """Those that have `examples`, by their camera's name and their own."""
+        cameras = self.cameras.items()
+        return {(key, name): s for key, camera in cameras for name, s in camera.states.items() if s.examples}
 
     @property
     def served_models(self) -> set[str]:

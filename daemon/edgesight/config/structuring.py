@@ -194,7 +194,7 @@ def _union_hook(kind: Any, converter: cattrs.Converter) -> Hook:
 
 
 def _table_hook(kind: Any, converter: cattrs.Converter) -> Hook:
-    fields = {field.name: field for field in dataclasses.fields(kind)}
+    fields = {field.name: field for field in dataclasses.fields(kind) if "derived" not in field.metadata}
     required = [name for name, f in fields.items() if f.default is f.default_factory is dataclasses.MISSING]
     build = make_dict_structure_fn(kind, converter)
 

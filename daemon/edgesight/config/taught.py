@@ -1,48 +1,56 @@
-"""A state that is taught on the page: its table among the edits, and where its model is kept."""
+"""A state that is taught on the page: the rules for its keys, and where its examples and model are kept."""
 
+import functools
+import json
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from edgesight import limits
-from edgesight.config.document import ConfigErrors
-from edgesight.config.schema import Coordinate
-from edgesight.config.structuring import structure
-from edgesight.errors import BadKey
-from edgesight.files import verified_checksum
+from edgesight.cameras.shapes import renamed_classes
+from edgesight.config.schema import ModelConfig, StateConfig
+from edgesight.errors import BadKey, InputError
+from edgesight.files import checksum_path, file_fingerprint, read_limited, verified_checksum
 from edgesight.results import UNKNOWN
 
-MODEL_FILES = "model-*.tflite"
+FOLDER, INDEX, MODEL_FILES = "taught", "examples.json", "model-*.tflite"
+EXAMPLES_NAME = re.compile(r"[0-9a-f]{8}")
 HIDDEN_FOLDERS = (".", "__MACOSX", "@")  # what their names begin with
 FOLDER_NAME_BYTES = 255
 
 
-@dataclass(frozen=True, kw_only=True)
-class TaughtState:
-    """Its table among the edits."""
-
-    box: tuple[Coordinate, Coordinate, Coordinate, Coordinate]
-    classes: tuple[str, ...]
-    examples: str  # the name of its folder, which stays when the state is renamed
-
-    def folder(self, state_dir: Path) -> Path:
-        """Where its examples and models are kept."""
-        return state_dir / "taught" / self.examples
-
-    def model_file(self, state_dir: Path) -> Path | None:
-        """None until one is trained, or if it is damaged."""
-        with suppress(OSError):
-            return next(filter(verified_checksum, sorted(self.folder(state_dir).glob(MODEL_FILES))), None)
-        return None
+def with_taught_model(
+    name: str, state: StateConfig, state_dir: Path
+) -> tuple[StateConfig, ModelConfig | None]:
+    """The state and its model. It has none until one is trained, or while that is damaged."""
+    folder = state_dir / FOLDER / str(state.examples)
+    with suppress(OSError):
+        for path in sorted(folder.glob(MODEL_FILES)):
+            if is_sound(path):
+                renamed = renamed_classes(_classes_in(folder / INDEX), state.classes or ())
+                model = f"{name[: limits.NAME_LENGTH - 9]}-{state.examples}"
+                state = replace(state, model=model, renamed=tuple(renamed.items()))
+                return state, ModelConfig(path=path, optimize=False)
+    return state, None
 
 
-def is_taught(table: Any) -> bool:
-    """Whether an edit's table is one of these, and not a state with a model of the config's."""
-    return isinstance(table, dict) and "examples" in table
+def is_sound(model: Path) -> bool:
+    """Whether a model's file is whole. It is read again only once it has changed."""
+    return _is_sound(model, file_fingerprint(model), file_fingerprint(checksum_path(model)))
+
+
+@functools.lru_cache(maxsize=10 * limits.STATES)
+def _is_sound(path: Path, *fingerprints: str) -> bool:
+    return verified_checksum(path) is not None
+
+
+def _classes_in(index: Path) -> list[str]:
+    with suppress(InputError, ValueError, KeyError, TypeError):
+        return list(map(str, json.loads(read_limited(index, limits.MIB))["classes"]))
+    return []
 
 
 def class_name_of(folder_name: str) -> str | None:
@@ -62,32 +70,24 @@ def class_name_fault(name: str, others: Iterable[str]) -> str | None:
     return None
 
 
-def parse_taught(key: str, table: dict[str, Any]) -> TaughtState:
-    """Raises BadKey."""
-    errors = ConfigErrors()
-    state = structure({"state": table}, Path(), _Holder, errors).state
-    for fault in errors.found:
-        raise BadKey(key + fault.key.removeprefix("state"), fault.cause)
-    assert state
-    if not re.fullmatch(r"[0-9a-f]{8}", state.examples):
-        raise BadKey(f"{key}.examples", "expected 8 hex digits")
-    if not (state.box[0] < state.box[2] and state.box[1] < state.box[3]):
-        raise BadKey(f"{key}.box", "encloses nothing")
-    if not 2 <= len(state.classes) <= limits.PAGE_CLASSES:
-        raise BadKey(f"{key}.classes", f"name 2 to {limits.PAGE_CLASSES}, such as open and closed")
-    for index, name in enumerate(state.classes):
-        if cause := class_name_fault(name, state.classes[:index]) or _folder_name_fault(name):
-            raise BadKey(f"{key}.classes", cause)
-    return state
-
-
-def _folder_name_fault(name: str) -> str | None:
-    """In training, each class is a folder."""
-    if "/" in name or len(name.encode()) > FOLDER_NAME_BYTES or class_name_of(name) != name:
-        return f'"{name}" is too long, holds a /, or begins with . or @'
-    return None
-
-
-@dataclass(frozen=True)
-class _Holder:
-    state: TaughtState | None = None  # `structure` can leave out a faulty table, but not the outermost
+def check_taught(key: str, state: StateConfig) -> Iterator[BadKey]:
+    """Every broken rule of a state's `model`, `examples` and `classes`, as they are written."""
+    if state.examples is None:
+        if state.model is None:
+            yield BadKey(f"{key}.model", "this key is required")
+        elif state.classes is not None:
+            yield BadKey(f"{key}.classes", "goes with `examples`; a model has its own")
+        return
+    if state.model is not None:
+        yield BadKey(f"{key}.model", "give model or examples, not both")
+    if not EXAMPLES_NAME.fullmatch(state.examples):
+        yield BadKey(f"{key}.examples", "expected 8 hex digits")
+    if not 2 <= len(classes := state.classes or ()) <= limits.PAGE_CLASSES:
+        yield BadKey(f"{key}.classes", f"name 2 to {limits.PAGE_CLASSES}, such as open and closed")
+        return
+    for index, name in enumerate(classes):
+        if cause := class_name_fault(name, classes[:index]):
+            yield BadKey(f"{key}.classes", cause)
+        elif "/" in name or len(name.encode()) > FOLDER_NAME_BYTES or class_name_of(name) != name:
+            # In training, each class is a folder.
+            yield BadKey(f"{key}.classes", f'"{name}" is too long, holds a /, or begins with . or @')

@@ -196,7 +196,7 @@ def _check_camera(key: str, camera: CameraConfig, config: Config) -> Iterator[Ba
     if camera.watch:
         yield from _check_watch(key, camera, config)
     for polygons in ("motion_masks", "privacy_masks", "ignore"):
-        for polygon in getattr(camera, polygons):
+        for polygon in getattr(camera, polygons) or ():
             yield from _check_polygon(f"{key}.{polygons}", polygon)
     for name, zone in camera.zones.items():
         yield from _check_polygon(f"{key}.zones.{name}.polygon", zone.polygon)
@@ -215,6 +215,8 @@ def _check_states(key: str, camera: CameraConfig, config: Config) -> Iterator[Ba
             yield BadKey(
                 f"{key}.states.{name}.box", "is [left, top, right, bottom], and not a width and height"
             )
+    if camera.model == NO_MODEL and camera.states and all(each.examples for each in camera.states.values()):
+        yield BadKey(f"{key}.model", "taught states may lack a model, so this needs a state with `model` too")
     for table in () if camera.has_own_model else ("zones", "lines", "refine"):
         if getattr(camera, table):
             yield BadKey(f"{key}.{table}", 'need a detector, and model is "none"')
@@ -338,7 +340,19 @@ def fit_to_model(key: str, camera: CameraConfig, model: ModelSummary, errors: Co
         if isinstance(table := getattr(camera, name), dict):
             spelt = {speller.one(f"{key}.{name}.{label}", label): value for label, value in table.items()}
             changes[name] = {label: value for label, value in spelt.items() if label}
-    return replace(respell(key, camera), groups=groups, **changes)
+    camera = replace(respell(key, camera), groups=groups, **changes)
+    for fault in _check_labels_are_tracked(key, camera):
+        errors.add(fault.key, fault.cause)
+    return camera
+
+
+def _check_labels_are_tracked(key: str, camera: CameraConfig) -> Iterator[BadKey]:
+    """With no list of its own, a camera tracks whatever these name."""
+    for kind in () if camera.listed_labels is None else ("zones", "lines", "refine"):
+        for name, table in getattr(camera, kind).items():
+            for label in sorted(set(table.labels or ()).difference(camera.labels or ())):
+                cause = f'"{label}" is not among the camera\'s labels, so it would never be seen here'
+                yield BadKey(f"{key}.{kind}.{name}.labels", cause)
 
 
 class _Speller:

@@ -213,9 +213,7 @@ class MqttClient:
     def _open(self, protocol: MQTTProtocolVersion, timeout: float, *, resume: bool) -> Connection:
         # A new client each time: an old one would resend its messages with their old `age`.
         client_id = self._identity.client_id
-        client = make_client(
-            self._mqtt, client_id, protocol, payload_limit=limits.COMMAND_BYTES, resume=resume
-        )
+        client = make_client(self._mqtt, client_id, protocol, payload_limit=limits.PATCH_BYTES, resume=resume)
         connection = Connection(client, self._wake)
         try:
             connection.open(self._mqtt, self._identity.will)

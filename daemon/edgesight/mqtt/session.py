@@ -1,29 +1,28 @@
 """What one device sends to its broker and obeys from it, across reconnections: stored, then sent in order.
 
-One lock guards it all. It is never held across the disk or a wait for the network.
+The state's lock guards it all. It is never held across the disk or a wait for the network.
 """
 
-import threading
 import time
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
 from paho.mqtt.client import topic_matches_sub
 
 from edgesight.config.schema import Config
+from edgesight.device.commands import Commands
 from edgesight.mqtt.client import Identity, MqttClient
+from edgesight.mqtt.commands import CommandTopics
 from edgesight.mqtt.connection import Ack, Connection
 from edgesight.mqtt.events import EventSender
 from edgesight.mqtt.home_assistant import birth_topics
 from edgesight.mqtt.problems import Refusals
 from edgesight.mqtt.retained import Retained
-from edgesight.mqtt.topics import OFFLINE, ONLINE, CommandFilter, Message, Reset, Switch, command_filters
+from edgesight.mqtt.topics import OFFLINE, ONLINE, Message
 from edgesight.mqtt.view import DeviceView, Update
-from edgesight.store.outbox import Outbox
-from edgesight.store.writer import StoreWriter
+from edgesight.results import Report
 
 FLUSH_SECONDS = 1.0
 DISCONNECT_SECONDS = 0.25
@@ -39,17 +38,16 @@ class _Pending(NamedTuple):
 
 
 class BrokerSession:
-    """Holds the device's state file from now until `close`."""
+    """Listens to the device's state, and to its client."""
 
-    def __init__(self, config: Config, earlier_folder: Path | None = None) -> None:
-        self.outbox = Outbox(config.device, config.mqtt.outbox_events)
-        self.writer = StoreWriter(self.outbox, self._on_store_progress, earlier_folder)
-        self.lock = threading.Condition(self.outbox.lock)
+    def __init__(self, commands: Commands) -> None:
+        state, config = commands.state, commands.state.config
+        self.outbox, self.writer, self.lock = state.outbox, state.writer, state.lock
         self.connection: Connection | None = None
         self.view = DeviceView(config, self.outbox)
         self.retained = Retained(self.view.forget)
         self._events = EventSender(self.outbox, self.writer, self.retained, self.view.event_topic)
-        self._commands = CommandFilter()
+        self._commands = CommandTopics(commands, self.send_due)
         self._pending: deque[_Pending] = deque()
         self._pending_by_camera: Counter[str | None] = Counter()
         self._migration_ends = 0.0
@@ -59,6 +57,7 @@ class BrokerSession:
         self._unfinished_connections = 0  # in a row, that ended before they had caught up
         with self.changing():
             self._make_client(config)
+        state.listener = self
 
     @property
     def is_announced(self) -> bool:
@@ -80,11 +79,15 @@ class BrokerSession:
         return not self._pending
 
     @property
+    def is_sent(self) -> bool:
+        """The connection has been given every retained value."""
+        return self.is_saved and self.retained.all_sent
+
+    @property
     def is_drained(self) -> bool:
         """The broker has everything."""
-        is_idle = self.connection is not None and self.connection.is_idle
-        is_sent = self.is_saved and self.retained.all_sent and not self.view.is_migrating
-        return is_idle and is_sent and not self.outbox.depth
+        is_idle = self.connection is not None and self.connection.is_idle and self._commands.is_idle
+        return is_idle and self.is_sent and not (self.view.is_migrating or self.outbox.depth)
 
     @property
     def problem(self) -> str | None:
@@ -95,26 +98,28 @@ class BrokerSession:
                 refused = f"{count} connections in a row ended before the broker had taken all that waits"
         return self.client.problem or self._identity.clash or refused
 
-    def start(self) -> None:
-        """Returns once the state is saved. The connection is made in the background."""
-        self.writer.start()
-        self.client.start()
-
     def reconnect(self, config: Config) -> None:
-        """Connect anew, with other [mqtt] keys. Cameras may go on reporting."""
-        self._disconnect()
-        self.outbox.capacity = config.mqtt.outbox_events
-        with self.changing() as view:
-            view.configure(config)
-            self._make_client(config)
+        """After `disconnect`, connect with other [mqtt] keys."""
         with self.lock:
+            self._make_client(config)
             self.lock.wait_for(lambda: self.is_saved, FLUSH_SECONDS)
         self.client.start()
 
-    def close(self) -> None:
-        """Send what can be sent in a moment, say `offline`, disconnect, and let go of the state file."""
-        self._disconnect()
-        self.writer.close()
+    def disconnect(self) -> None:
+        """Send what can be sent in a moment, say `offline`, and disconnect. Cameras may go on reporting."""
+        with self.changing() as view:
+            self._backlog_delay = 0.0
+            self._events.hold(0.0)
+            view.leave()
+        with self.lock:
+            self.lock.wait_for(lambda: self.is_drained or not self.connection, FLUSH_SECONDS)
+            self._status = OFFLINE
+            self.retained.set(self.view.device.status, self._status)
+            self.send_due()
+            self.lock.wait_for(lambda: self.is_drained or not self.connection, DISCONNECT_SECONDS)
+        self.client.stop(DISCONNECT_SECONDS)
+        with self.lock:
+            self._forget_connection()
 
     @contextmanager
     def changing(self, camera: str | None = None) -> Iterator[DeviceView]:
@@ -144,6 +149,22 @@ class BrokerSession:
             self._events.released_up_to = self.outbox.state.last_seq
         self._send()
 
+    # The state calls the next three.
+
+    def recorded(self, camera: str, report: Report, numbers: list[int]) -> None:
+        """Show a report."""
+        with self.changing(camera) as view:
+            view.show_report(camera, report, numbers)
+
+    def changed(self, camera: str) -> None:
+        """Show a camera's switch and totals."""
+        with self.changing(camera) as view:
+            view.refresh(camera)
+
+    def saved(self) -> None:
+        """Send what waited for the disk."""
+        self.send_due()
+
     # The client's thread calls the next four.
 
     def connected(self, connection: Connection, *, after_outage: bool) -> None:
@@ -151,7 +172,7 @@ class BrokerSession:
         with self.lock:
             device = self.view.device
             own_topics = dict.fromkeys([device.status, device.instance, *self._birth_topics], 0)
-            connection.subscribe(own_topics | dict.fromkeys(command_filters(device), 1))
+            connection.subscribe(own_topics | dict.fromkeys(device.commands, 1))
             self._refusals.connected()
             # Subscribers that shared the outage need time to return. A wait that was cut short goes on where
             # it stopped, so that short connections add up.
@@ -186,8 +207,9 @@ class BrokerSession:
             elif message.topic == device.status:
                 if message.payload == OFFLINE and not message.retain and self._status == ONLINE:
                     self._announce()  # a device of the same name left, or an old connection's will came late
-            elif any(topic_matches_sub(each, message.topic) for each in command_filters(device)):
-                self._obey(message)  # the session can also hold the subscriptions of an earlier config
+            elif any(topic_matches_sub(each, message.topic) for each in device.commands):
+                # The broker's session can also hold the subscriptions of an earlier config.
+                self._commands.obey(message, device, self.view.cameras)
 
     def tick(self, acks: list[Ack]) -> float:
         """Do what is due. Returns the most seconds until the next call."""
@@ -216,30 +238,10 @@ class BrokerSession:
         self._status = ONLINE
         self._refusals = Refusals()
 
-    def _disconnect(self) -> None:
-        with self.changing() as view:
-            self._backlog_delay = 0.0
-            self._events.hold(0.0)
-            view.leave()
-        with self.lock:
-            self.lock.wait_for(lambda: self.is_drained or not self.connection, FLUSH_SECONDS)
-            self._status = OFFLINE
-            self.retained.set(self.view.device.status, self._status)
-            self.send_due()
-            self.lock.wait_for(lambda: self.is_drained or not self.connection, DISCONNECT_SECONDS)
-        self.client.stop(DISCONNECT_SECONDS)
-        with self.lock:
-            self._forget_connection()
-
     def _forget_connection(self) -> None:
         self.connection = None
         self.retained.disconnected()
         self._events.disconnected()
-
-    def _on_store_progress(self) -> None:
-        with self.lock:
-            self.send_due()
-            self.lock.notify_all()
 
     def _apply(self, update: Update) -> None:
         for topic, payload in update.payloads.items():
@@ -260,6 +262,7 @@ class BrokerSession:
 
     def _send(self) -> None:
         if connection := self.connection:
+            self._commands.send_response(connection)
             self.retained.send_due(connection, pictures=self.has_room_for_extras)
             if self.is_announced:  # Home Assistant shows nothing from a device that it believes offline
                 self._events.send_due(connection, pictures=self.has_room_for_extras)
@@ -279,12 +282,3 @@ class BrokerSession:
             self._migration_ends = 0.0
             with self.changing() as view:
                 view.finish_migration()
-
-    def _obey(self, message: Message) -> None:
-        if command := self._commands.admit(message, self.view.cameras):
-            with self.changing(command.camera) as view:
-                match command:
-                    case Reset(camera, line):
-                        view.reset_line(camera, line)
-                    case Switch(camera, enabled):
-                        view.set_enabled(camera, enabled)

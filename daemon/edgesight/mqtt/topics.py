@@ -1,20 +1,13 @@
-"""The device's topics, and the commands that arrive on them. docs/mqtt.md lists both."""
+"""The device's topics. docs/mqtt.md lists them."""
 
-import logging
-import time
 from collections.abc import Collection, Iterable, Mapping
 from itertools import count
 from typing import NamedTuple
 
-from edgesight import limits
 from edgesight.config.schema import CameraConfig, Config, safe_level
 from edgesight.results import Place, Snapshot
 from edgesight.store.state import CameraState
 
-log = logging.getLogger(__name__)
-
-
-LOG_INTERVAL_SECONDS = 10.0
 ONLINE, OFFLINE = b"online", b"offline"
 
 
@@ -48,6 +41,10 @@ class DeviceTopics:
     def __init__(self, config: Config) -> None:
         self.base = base = f"{config.mqtt.prefix}/{safe_level(config.device.name)}"
         self.status, self.stats, self.instance = f"{base}/status", f"{base}/stats", f"{base}/instance"
+        self.set_config, self.config_response = f"{base}/config/set", f"{base}/config/response"
+        self.commands = [f"{base}/+/{rest}" for rest in ("enabled/set", "line/+/reset", "line/+/count/reset")]
+        if config.mqtt.edit:
+            self.commands.append(self.set_config)
 
 
 class CameraTopics:
@@ -99,62 +96,3 @@ class CameraTopics:
         if snapshot.zone:
             return self.zone_snapshots.get(snapshot.zone)
         return self.line_snapshots.get(snapshot.line) if snapshot.line else self.snapshots.get(snapshot.label)
-
-
-class Switch(NamedTuple):
-    """The command to turn a camera on or off."""
-
-    camera: str
-    enabled: bool
-
-
-class Reset(NamedTuple):
-    """The command to zero a line's totals."""
-
-    camera: str
-    line: str
-
-
-class BadCommand(Exception):
-    """Why a command is ignored."""
-
-
-def command_filters(device: DeviceTopics) -> list[str]:
-    """The topic filters that commands arrive on."""
-    return [f"{device.base}/+/{rest}" for rest in ("enabled/set", "line/+/reset", "line/+/count/reset")]
-
-
-def parse_command(message: Message, cameras: Mapping[str, CameraTopics]) -> Switch | Reset:
-    """The command in a message. Raises BadCommand."""
-    if message.retain:
-        raise BadCommand("it is a retained message, which could undo what has happened since")
-    if len(message.payload) > limits.COMMAND_BYTES:
-        raise BadCommand(f"it is larger than the limit of {limits.describe_size(limits.COMMAND_BYTES)}")
-    for camera, topics in cameras.items():
-        if message.topic == topics.set_enabled:
-            word = message.payload.strip().upper()
-            if word not in (b"ON", b"OFF"):
-                raise BadCommand("expected ON or OFF")
-            return Switch(camera, word == b"ON")
-        for line, topic in topics.lines.items():
-            if message.topic in (f"{topic}/reset", f"{topic.removesuffix('/count')}/reset"):
-                return Reset(camera, line)
-    raise BadCommand("the config has no such camera or line")
-
-
-class CommandFilter:
-    """Lets good commands through, and logs the others without flooding."""
-
-    def __init__(self) -> None:
-        self._logged_at: dict[str, float] = {}  # when each reason was last logged
-
-    def admit(self, message: Message, cameras: Mapping[str, CameraTopics]) -> Switch | Reset | None:
-        """The command in a message, or None if it is refused."""
-        try:
-            return parse_command(message, cameras)
-        except BadCommand as refusal:
-            reason, now = str(refusal), time.monotonic()
-            if now - self._logged_at.get(reason, -LOG_INTERVAL_SECONDS) >= LOG_INTERVAL_SECONDS:
-                self._logged_at[reason] = now
-                log.warning("Ignored the command on %.200r: %s", message.topic, reason)
-            return None

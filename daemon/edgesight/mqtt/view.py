@@ -36,7 +36,7 @@ class Update:
 
 
 class DeviceView:
-    """Turns changes into the outbox's state and an `Update`. Use it under the outbox's lock."""
+    """Turns changes of the device's state into an `Update`. Use it under the state's lock."""
 
     def __init__(self, config: Config, outbox: Outbox) -> None:
         self._outbox, self._state = outbox, outbox.state
@@ -48,7 +48,6 @@ class DeviceView:
         self._masked_by: Mapping[str, CameraConfig] = {}
         self._pictured: dict[str, str] = {}  # for each snapshot topic, what its pictures must be made under
         self._update = Update()
-        outbox.end_open_tracks(outbox.state)
         self.configure(config)
 
     def take_update(self) -> Update:
@@ -61,7 +60,6 @@ class DeviceView:
         self._config, self.device, self._is_leaving = config, DeviceTopics(config), False
         self._online &= config.cameras.keys()
         self._counts = {name: counts for name, counts in self._counts.items() if name in config.cameras}
-        self._state.fit_to(config)
         _assign_label_levels(self._state, config)
         self._levels = assign_levels(config.cameras)
         self.cameras = {name: self._topics_of(name) for name in config.cameras}
@@ -139,27 +137,17 @@ class DeviceView:
             self._online.discard(camera)
         self._show(camera)
 
-    def set_enabled(self, camera: str, enabled: bool) -> None:
-        """Obey a camera's switch."""
-        self._outbox.set_enabled(camera, enabled)
+    def refresh(self, camera: str) -> None:
+        """Show a camera's switch and totals, once they are saved."""
         self._review_pictures(camera)
         self._update.needs_saving = True
         self._show(camera)
 
-    def reset_line(self, camera: str, line: str) -> None:
-        """Zero a line's totals."""
-        self._outbox.reset_line(camera, line)
-        self._update.needs_saving = True
-        self._show(camera)
-
-    def record(self, camera: str, report: Report) -> None:
-        """Take in all of a report but its result."""
-        numbers = [self._outbox.add(camera, event, report.age) for event in report.events]
-        self._update.needs_saving |= bool(numbers or report.receipt)
+    def show_report(self, camera: str, report: Report, numbers: list[int]) -> None:
+        """Show all of a report but its result. `numbers` has the `seq` of each of its events."""
+        self._update.needs_saving |= bool(numbers)
         if camera not in self.cameras:
             return
-        if report.receipt:
-            self._state.keep_receipt(camera, report.receipt)
         known = self._state.cameras[camera]
         labels = [*(place.label for place in report.counts or ()), *(shot.label for shot in report.snapshots)]
         # A report can be older than a reload.
@@ -187,18 +175,20 @@ class DeviceView:
 
     def _may_show(self, camera: str, snapshot: Snapshot) -> bool:
         """A snapshot can be older than the camera's masks, or than its switch."""
+        config = self._shown_by(camera)
+        return config is not None and all(mask in snapshot.masks for mask in config.privacy_masks or ())
+
+    def _shown_by(self, camera: str) -> CameraConfig | None:
+        """The config that its pictures must be made under. None if it may show none."""
         config = self._masked_by.get(camera)
-        if not (config and self._state.is_enabled(camera)):
-            return False
-        return all(mask in snapshot.masks for mask in config.privacy_masks)
+        return config if config and not config.withheld and self._state.is_enabled(camera) else None
 
     def _review_pictures(self, camera: str) -> None:
         """Withdraw each of its topics on which the broker may hold a picture that is no longer allowed.
 
         The topic stays marked in the state file until the broker has cleared it, so a restart clears it too.
         """
-        config = self._masked_by.get(camera)
-        wanted = _masking(config) if config and self._state.is_enabled(camera) else NO_PICTURES
+        wanted = _masking(config) if (config := self._shown_by(camera)) else NO_PICTURES
         for topic in self.cameras[camera].pictures:
             self._pictured[topic] = wanted
             if self._state.pictured.get(topic, UNMASKED) != wanted:

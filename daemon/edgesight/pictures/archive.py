@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from edgesight import limits
 from edgesight.cameras.frame import Frame, Picture
 from edgesight.cameras.privacy import Masks, masks_on, pinned, whole_pixels
 from edgesight.config.schema import CameraConfig, Config
+from edgesight.device.state import Feed
 from edgesight.errors import EdgesightError, InputError
 from edgesight.geometry import WHOLE, shrunk
 from edgesight.pictures.folder import PictureFolder, crop_name, is_crop, is_own_name, may_be_of, new_name
@@ -62,12 +63,12 @@ class PictureArchive:
         self._problem: str | None = None
         threading.Thread(target=self._run, name="pictures", daemon=True).start()
 
-    def add(self, camera: str, frame: Frame | None, report: Report, *, wait: bool = False) -> Report:
+    def take(self, feed: Feed, frame: Frame | None, report: Report) -> Report:
         """The report with its events' `picture` and `crop`. Call it with every report of the camera.
 
-        Unless told to `wait`, it leaves a picture out when the disk is too far behind.
+        Unless the feed is lossless, it leaves a picture out when the disk is too far behind.
         """
-        sightings = self._sightings[camera]
+        camera, wait, sightings = feed.camera, feed.is_lossless, self._sightings[feed.camera]
         for found in (report.result and report.result.detections) or ():
             if frame and found.track and (found.stationary or not found.predicted):
                 # A parked car would keep an old frame in memory for as long as it stands.
@@ -93,8 +94,11 @@ class PictureArchive:
             del sightings[track]
         return replace(report, events=tuple(events)) if events else report
 
-    def read(self, name: str, cameras: Mapping[str, CameraConfig], timeout: float) -> bytes | None:
-        """The JPEG that an event named, once it is written, under the masks of `cameras`. Raises Withheld."""
+    def read(self, name: str, cameras: Iterable[tuple[str, CameraConfig]], timeout: float) -> bytes | None:
+        """The JPEG that an event named, once it is written, under its camera's masks. Raises Withheld.
+
+        `cameras` has each camera once for each name that it has had.
+        """
         with self._changed:
             self._changed.wait_for(
                 lambda: all(name not in (j.name, crop_name(j.name)) for j in self._jobs), timeout
@@ -161,14 +165,14 @@ class PictureArchive:
             self._problem, self._saved = None, self._saved + 1
 
 
-def _masked(name: str, jpeg: bytes, cameras: Mapping[str, CameraConfig]) -> bytes:
+def _masked(name: str, jpeg: bytes, cameras: Iterable[tuple[str, CameraConfig]]) -> bytes:
     """The file's own bytes, unless it lacks a mask."""
     from edgesight.cameras.stills import decode_still
 
     stamp = stamp_of(jpeg) or Stamp(None, None if is_crop(name) else WHOLE)
     in_force = [
         Masks.of(config)
-        for camera, config in cameras.items()
+        for camera, config in cameras
         if (camera == stamp.camera if stamp.camera else may_be_of(name, camera))
     ]
     if not in_force:

@@ -7,14 +7,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from edgesight.cameras.frame import Picture
-from edgesight.cameras.privacy import ORIENTATIONS, REACH, MaskedPicture, Masks, Orientation
+from edgesight.cameras.privacy import ORIENTATIONS, REACH, WHOLE_FRAME, MaskedPicture, Masks, Orientation
 from edgesight.geometry import WHOLE, Box, Polygon, area
 
 # Format 2 of pictures and examples: a JPEG comment holds this key, and a `Stamp` as JSON. Format 1 has none.
 KEY, FORMAT = "edgesight", 2
 JPEG_REACH = 16 + REACH  # compression spreads a pixel over its block
 MAX_COMMENT_BYTES = 65_533
-WHOLE_FRAME: Polygon = ((0, 0), (1, 0), (1, 1), (0, 1))
 
 
 class Stamp(NamedTuple):

@@ -8,7 +8,7 @@ from edgesight.cameras.sources import Kind, kind_of
 from edgesight.config.schema import CameraConfig
 from edgesight.geometry import area
 from edgesight.inference.predictor import Predictor
-from edgesight.pipeline.pipeline import DEFAULTS, Pipeline
+from edgesight.pipeline.pipeline import DEFAULTS, Pipeline, StoredLabels
 from edgesight.pipeline.tampering import TamperDetector, Tampering
 from edgesight.results import EndReason, Report
 
@@ -27,11 +27,11 @@ class GuardedPipeline(Pipeline):
         own: Pipeline | None,
         config: CameraConfig,
         models: Mapping[str, Predictor],
-        labels: Mapping[str, str],
+        labels: StoredLabels,
     ) -> None:
         super().__init__(config, models[config.main_model], DEFAULTS)
-        self._own = own
-        self._inner = self._with_states(config, models, labels) if config.states or own is None else own
+        self._own, self._labels = own, labels
+        self._inner = self._with_states(config, models) if config.states or own is None else own
         self._problem: str | None = None
         self._detector = self._new_detector()
 
@@ -63,7 +63,7 @@ class GuardedPipeline(Pipeline):
         ):
             self._detector, self._problem = self._new_detector(), None
         if config.states and self._inner is self._own:
-            self._inner = self._with_states(config, models, {})
+            self._inner = self._with_states(config, models)
         return self._inner.configure(config, models)
 
     def process(self, frame: Frame) -> Report:
@@ -104,12 +104,10 @@ class GuardedPipeline(Pipeline):
         self.stage_seconds = self._inner.stage_seconds
         return report
 
-    def _with_states(
-        self, config: CameraConfig, models: Mapping[str, Predictor], labels: Mapping[str, str]
-    ) -> Pipeline:
+    def _with_states(self, config: CameraConfig, models: Mapping[str, Predictor]) -> Pipeline:
         from edgesight.pipeline.states import StatesPipeline
 
-        return StatesPipeline(self._own, config, models, labels)
+        return StatesPipeline(self._own, config, models, self._labels)
 
     def _new_detector(self) -> TamperDetector | None:
         """None for pictures that stand alone."""

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from edgesight.cameras.frame import Frame, Picture
@@ -37,6 +37,10 @@ class Parameters:
 
 
 DEFAULTS = Parameters()
+
+StoredLabels = Callable[
+    [], Mapping[str, str]
+]  # gives the label that each state last had, by its present name
 
 
 class Pipeline(ABC):
@@ -124,16 +128,16 @@ def make_pipeline(
     config: CameraConfig,
     models: Mapping[str, Predictor],
     parameters: Parameters = DEFAULTS,
-    states: Mapping[str, str] | None = None,
+    states: StoredLabels = dict,
 ) -> Pipeline:
     """The pipeline for the task of the camera's model, which must have been read.
 
-    `states` has the labels that its states last had.
+    `states` is asked at the start and after each change of the config.
     """
     from edgesight.pipeline.guard import GuardedPipeline
 
     own = _for_task(config, models, parameters) if config.has_own_model else None
-    return GuardedPipeline(own, config, models, states or {})
+    return GuardedPipeline(own, config, models, states)
 
 
 def _for_task(config: CameraConfig, models: Mapping[str, Predictor], parameters: Parameters) -> Pipeline:

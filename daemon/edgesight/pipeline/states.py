@@ -9,10 +9,12 @@ import cv2
 import numpy as np
 
 from edgesight.cameras.frame import Frame, Picture
+from edgesight.cameras.privacy import Orientation
+from edgesight.cameras.shapes import taught_orientation
 from edgesight.config.schema import CameraConfig, StateConfig
 from edgesight.errors import Unavailable
 from edgesight.inference.predictor import Predictor
-from edgesight.pipeline.pipeline import DEFAULTS, Pipeline
+from edgesight.pipeline.pipeline import DEFAULTS, Pipeline, StoredLabels
 from edgesight.pipeline.regions import CroppedPicture
 from edgesight.results import UNKNOWN, Classification, EndReason, Event, Report
 from edgesight.tensors import Array
@@ -128,21 +130,21 @@ class State:
 
 
 class StatesPipeline(Pipeline):
-    """A camera's states, beside its own pipeline if it has one. `labels` are those that they last had."""
+    """A camera's states, beside its own pipeline if it has one."""
 
     def __init__(
         self,
         inner: Pipeline | None,
         config: CameraConfig,
         models: Mapping[str, Predictor],
-        labels: Mapping[str, str],
+        labels: StoredLabels,
     ) -> None:
         super().__init__(config, models[config.main_model], DEFAULTS, "states")
-        self._inner, self._state_parameters = inner, StateParameters()
+        self._inner, self._state_parameters, self._stored_labels = inner, StateParameters(), labels
         self._states: dict[str, State] = {}
         self._models: dict[str, Predictor] = {}
         self._events: list[Event] = []  # not yet reported; they outlast a frame that raises an exception
-        self._configure_states(models, labels)
+        self._configure_states(models)
 
     @property
     def labels(self) -> dict[str, str]:
@@ -157,7 +159,7 @@ class StatesPipeline(Pipeline):
 
     def configure(self, config: CameraConfig, models: Mapping[str, Predictor]) -> Report:
         self._take_config(config)
-        self._configure_states(models, {name: state.label for name, state in self._states.items()})
+        self._configure_states(models)
         return self._inner.configure(config, models) if self._inner else Report()
 
     def process(self, frame: Frame) -> Report:
@@ -191,8 +193,11 @@ class StatesPipeline(Pipeline):
         states = [state for name, state in self._states.items() if name in self._models]
         return [*states, self._inner] if self._inner else [*states]
 
-    def _configure_states(self, models: Mapping[str, Predictor], labels: Mapping[str, str]) -> None:
-        states = {}
+    def _configure_states(self, models: Mapping[str, Predictor]) -> None:
+        states, labels = (
+            {},
+            {name: state.label for name, state in self._states.items()} | {**self._stored_labels()},
+        )
         own = {name: models[s.model] for name, s in self._config.states.items() if s.model is not None}
         for name, config in self._config.states.items():
             old = self._states.get(name)
@@ -215,11 +220,16 @@ class StatesPipeline(Pipeline):
             return False
         if frame.is_turned or not (model.can_predict and (state.is_due(frame) or stands_alone)):
             return False
+        crop, renamed = CroppedPicture(frame.picture, state.config.box), dict(state.config.renamed)
+        as_taught = Orientation.of(self._config).turn(crop, taught_orientation(state.config, self._config))
         try:
-            result = model.predict(CroppedPicture(frame.picture, state.config.box), threshold=0.0)
+            result = model.predict(as_taught, threshold=0.0)
         except Unavailable:  # the model's own status reports it
             return False
-        score = state.update(result.classes or (), frame.position, at_once=stands_alone)
+        classes = tuple(
+            replace(each, label=renamed.get(each.label, each.label)) for each in result.classes or ()
+        )
+        score = state.update(classes, frame.position, at_once=stands_alone)
         self._announce(name, previous, score or 0.0, frame)
         return True
 

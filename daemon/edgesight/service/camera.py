@@ -1,19 +1,22 @@
-"""The thread that takes one camera's frames through its pipeline to the publisher, and obeys its switch."""
+"""The thread that takes one camera's frames through its pipeline to the sinks, and obeys its switch."""
 
 import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from queue import SimpleQueue
+from typing import Protocol
 
 from edgesight.cameras.frame import Frame, Picture
 from edgesight.cameras.frame_queue import Ended, Offline, Online
 from edgesight.cameras.privacy import Gate
 from edgesight.cameras.reader import DRAIN_SECONDS, SOURCE_KEYS, CameraReader, Progress
 from edgesight.cameras.sources import kind_of
-from edgesight.config.schema import CameraConfig, Config
+from edgesight.config.schema import CameraConfig
+from edgesight.device.state import DeviceState, Feed, Sink
 from edgesight.errors import EdgesightError, Unavailable
 from edgesight.inference.predictor import Predictor
 from edgesight.mqtt.publisher import Publisher
@@ -24,9 +27,6 @@ from edgesight.results import EndReason, Report
 from edgesight.stats import CameraStats, RateMeter, Totals
 
 log = logging.getLogger(__name__)
-
-Archiver = Callable[[str, Frame | None, Report, bool], Report]
-Observer = Callable[[str, Frame | None, Report], None]
 
 POLL_SECONDS = 0.2
 BROKER_GRACE_SECONDS = 5.0
@@ -41,6 +41,19 @@ STALL_INFERENCES = 50
 SCENE_KEYS = ("source", "width", "height", "rotate", "flip", "model", "main_model", "watch")
 
 
+class Host(Protocol):
+    """What a camera needs of the daemon. It is stopped before the first two are replaced."""
+
+    state: DeviceState
+    publisher: Publisher
+
+    @property
+    def sinks(self) -> list[Sink]: ...
+
+    def is_watched(self, camera: str) -> bool:
+        """Whether someone has its live picture open."""
+
+
 class CameraLoop:
     """One camera in the daemon. It is online only while its frames are being analysed.
 
@@ -48,28 +61,18 @@ class CameraLoop:
     """
 
     def __init__(
-        self,
-        name: str,
-        config: Config,
-        models: Mapping[str, Predictor],
-        publisher: Publisher,
-        observer: Observer,
-        progress: Progress,
-        archiver: Archiver,
-        is_watched: Callable[[str], bool],
-        gate: Gate,
+        self, name: str, host: Host, models: Mapping[str, Predictor], progress: Progress, gate: Gate
     ) -> None:
-        self.config = camera = config.cameras[name]
+        self._state, self._publisher = host.state, host.publisher
+        self.config = camera = self._state.config.cameras[name]
         self.ended: Ended | None = None  # set once a file or folder without `loop` is done
-        self._name, self._device = name, config.device.name
-        self._publisher, self._observer, self._progress = publisher, observer, progress
-        self._archiver, self._is_watched, self._gate = archiver, is_watched, gate
+        self._name, self._device = name, self._state.config.device
+        self._host, self._progress, self._gate = host, progress, gate
         self._models, self._predictor = models, models[camera.main_model]
-        self._adopted: SimpleQueue[tuple[CameraConfig, Mapping[str, Predictor]]] = SimpleQueue()
-        self._state_dir = config.device.state_dir
+        self._adopted: SimpleQueue[tuple[CameraConfig, Mapping[str, Predictor], Feed]] = SimpleQueue()
         self._drained_by = -math.inf
         self._in_force = camera  # `config`, once the thread has taken that on
-        self._is_lossless = _is_lossless(camera)
+        self._feed = self._feed_under(camera)
         self._reader = self._new_reader()
         self._must_reopen = self._has_source = False
         self._pipeline: Pipeline | None = None  # until the model has been read
@@ -133,7 +136,7 @@ class CameraLoop:
         """Returns at once. The thread takes it on before its next frame."""
         self.config = config
         if not self.ended:
-            self._adopted.put((config, models))
+            self._adopted.put((config, models, self._feed_under(config)))
 
     def update_status(self) -> None:
         """Publish a change between online and offline. Call it often: a stuck thread can't."""
@@ -149,7 +152,7 @@ class CameraLoop:
         rates = self._meter.read(Totals(time.monotonic(), frames, seconds))
         return CameraStats(
             online=self._said_online,
-            enabled=self._is_enabled,
+            enabled=self._state.is_enabled(self._name),
             problem=self._problem,
             fps=rates.fps,
             frames=frames,
@@ -169,9 +172,8 @@ class CameraLoop:
     def is_idle(self) -> bool:
         """For its reader: nothing needs the next frames, unless they show a change."""
         is_working = self._is_analysing and self._failing_since is None
-        return bool(
-            is_working and self._pipeline and self._pipeline.is_idle and not self._is_watched(self._name)
-        )
+        is_idle = bool(is_working and self._pipeline and self._pipeline.is_idle)
+        return is_idle and not self._host.is_watched(self._name)
 
     @property
     def needs_more_frames(self) -> bool:
@@ -192,7 +194,7 @@ class CameraLoop:
     @property
     def _problem(self) -> str | None:
         if self._source_problem or not self._is_enabled:
-            return self._source_problem
+            return self.config.withheld or self._source_problem
         if self._predictor.problem:
             return f"its model, {self.config.main_model}, isn't running"
         if self._is_held_up:
@@ -210,16 +212,20 @@ class CameraLoop:
 
     @property
     def _is_enabled(self) -> bool:
-        return self._publisher.is_enabled(self._name)
+        return self._state.is_enabled(self._name) and not self.config.withheld
 
     @property
     def _is_wanted(self) -> bool:
         return self._is_enabled or self._reader.is_finite
 
+    def _feed_under(self, config: CameraConfig) -> Feed:
+        is_lossless = config.watch or not (config.realtime or kind_of(config.source).is_live)
+        return Feed(self._name, self._state.shapes(self._name), is_lossless)
+
     def _new_reader(self) -> CameraReader:
-        analysed = self._publisher.receipts(self._name) if self._in_force.watch else None
+        analysed = self._state.receipts(self._name) if self._in_force.watch else None
         return CameraReader(
-            self._name, self._in_force, self._progress, analysed, self, self._gate, self._state_dir
+            self._name, self._in_force, self._progress, analysed, self, self._gate, self._device.state_dir
         )
 
     def _run(self) -> None:
@@ -248,7 +254,7 @@ class CameraLoop:
             self._prepare()
         deadline = time.monotonic() + BROKER_GRACE_SECONDS
         while not self._publisher.wait_connected(POLL_SECONDS):
-            if self._publisher.mqtt_stats().problem or self._stopping.is_set() or time.monotonic() > deadline:
+            if self._publisher.stats().problem or self._stopping.is_set() or time.monotonic() > deadline:
                 break
 
     def _is_model_ready(self) -> bool:
@@ -262,8 +268,7 @@ class CameraLoop:
     def _prepare(self) -> None:
         """Take on a reload. Once the model is read, the camera gets its topics, with or without a frame."""
         while not self._adopted.empty():
-            before, (self._in_force, self._models) = self._in_force, self._adopted.get()
-            self._is_lossless = _is_lossless(self._in_force)
+            before, (self._in_force, self._models, self._feed) = self._in_force, self._adopted.get()
             # After a refused login, the password may have been changed in the camera instead.
             self._must_reopen |= _differ(before, self._in_force, SOURCE_KEYS) or self._reader.login_refused
             if self._pipeline:
@@ -273,8 +278,8 @@ class CameraLoop:
                 self._reader.folder.preview_again()
         if self._pipeline is None and self._predictor.model:
             self._announce_model()
-            states = self._publisher.states(self._name)
-            self._pipeline = make_pipeline(self._in_force, self._models, states=states)
+            labels = partial(self._state.labels, self._name)
+            self._pipeline = make_pipeline(self._in_force, self._models, states=labels)
 
     def _announce_model(self) -> None:
         if self._in_force.has_own_model and (model := self._predictor.model):
@@ -313,7 +318,9 @@ class CameraLoop:
         match item:
             case Frame() as frame if self._is_enabled:
                 while (
-                    not self._process(frame) and self._is_lossless and not self._stopping.wait(POLL_SECONDS)
+                    not self._process(frame)
+                    and self._feed.is_lossless
+                    and not self._stopping.wait(POLL_SECONDS)
                 ):
                     self._prepare()
             case Frame():  # a file that is switched off plays on unseen, so that its run still ends
@@ -377,7 +384,9 @@ class CameraLoop:
     def _record_failure(self) -> None:
         self._failing_since = self._failing_since or time.monotonic()
         if self._is_analysing and time.monotonic() - self._failing_since > ANALYSIS_TIMEOUT:
-            self._go_offline(None if self._is_lossless else "offline")  # a file waits, and misses nothing
+            self._go_offline(
+                None if self._feed.is_lossless else "offline"
+            )  # a file waits, and misses nothing
 
     def _go_online(self, frame: Frame, report: Report) -> None:
         """A camera that had something in view is online again only once its counts are right."""
@@ -385,7 +394,7 @@ class CameraLoop:
             self._settled_at = self._settled_at or frame.position + SETTLE_SECONDS
             if not (report.counts or report.events) and frame.position < self._settled_at:
                 return
-            self._publisher.report(self._name, Report(counts=report.counts, moving=report.moving))
+            self._state.take(Feed(self._name), None, Report(counts=report.counts, moving=report.moving))
             self._is_occupied = False
         if report.counts is not None:
             self._is_occupied = bool(report.counts)
@@ -408,15 +417,10 @@ class CameraLoop:
         self._send(None, Report(counts=report.counts, moving=report.moving))
 
     def _send(self, frame: Frame | None, report: Report) -> None:
-        wait = self._is_lossless and frame is not None
-        report = self._archiver(self._name, frame, with_origin(report, frame, self._device, self._name), wait)
-        is_preview = frame and frame.origin and frame.origin.kind == "preview"
-        self._publisher.report(self._name, replace(report, result=None) if is_preview else report, wait=wait)
-        self._observer(self._name, frame, report)
-
-
-def _is_lossless(config: CameraConfig) -> bool:
-    return config.watch or not (config.realtime or kind_of(config.source).is_live)
+        feed = self._feed if frame else self._feed._replace(is_lossless=False)  # a stop must not wait
+        report = with_origin(report, frame, self._device.name, self._name)
+        for sink in self._host.sinks:
+            report = sink.take(feed, frame, report)
 
 
 def _differ(first: CameraConfig, second: CameraConfig, keys: Iterable[str]) -> bool:

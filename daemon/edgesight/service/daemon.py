@@ -5,29 +5,24 @@ from __future__ import annotations
 import os
 import time
 from collections import defaultdict
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from queue import SimpleQueue
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from edgesight import __version__
 from edgesight.boards import system
-from edgesight.cameras.frame import Frame
 from edgesight.cameras.frame_queue import Ended
 from edgesight.cameras.privacy import Gate, Masks
 from edgesight.cameras.reader import Progress
-from edgesight.config.edits import edits_path, original_of, problems_of
 from edgesight.config.schema import Config
-from edgesight.errors import InputError, Unavailable
-from edgesight.files import file_fingerprint, make_private
+from edgesight.device.commands import Commands
+from edgesight.device.state import DeviceState, Sink
+from edgesight.files import make_private
 from edgesight.inference.predictor import Predictor
-from edgesight.inference.tpus import TpuAllocator
 from edgesight.models.catalogue import is_promptable
 from edgesight.mqtt.publisher import Publisher
 from edgesight.redaction import redact
-from edgesight.results import Report
 from edgesight.service.camera import CameraLoop
-from edgesight.service.preflight import check_files
+from edgesight.service.models import ModelRegistry
 from edgesight.stats import (
     WORKING,
     CameraStats,
@@ -40,147 +35,64 @@ from edgesight.stats import (
     Stats,
     assess,
 )
-from edgesight.teaching.notes import is_taught_file
 
 if TYPE_CHECKING:
     from edgesight.pictures.archive import PictureArchive
     from edgesight.remote.server import ModelServer
-    from edgesight.teaching.sharing import SharedBases
+    from edgesight.teaching.trainer import Trainer
     from edgesight.web.server import WebServer
 
-
-class ModelKey(NamedTuple):
-    """All that goes into a running model."""
-
-    settings: tuple[object, ...]
-    files: tuple[str, ...]
-
-
 CAMERA_STOP_SECONDS = 0.5
-APPLY_SECONDS = 10.0
-PAGE_FILES = ("taught", "recent-events.jsonl")  # in `state_dir`, beside the edits
-
-
-class ModelRegistry:
-    """The running models. Its dicts are replaced and never changed, so any thread may read them."""
-
-    def __init__(self, config: Config) -> None:
-        self._tpus = TpuAllocator(config)
-        self.by_name: dict[str, Predictor] = {}
-        self._model_keys: dict[str, ModelKey] = {}
-        self._from_edits: set[str] = set()  # these may fail, but never end the run
-        self._bases: SharedBases | None = None  # from the first taught model on
-
-    @property
-    def fatal(self) -> InputError | None:
-        """Why a model can never run, where only its runtime could tell."""
-        needed = (model for name, model in self.by_name.items() if name not in self._from_edits)
-        return next((model.fatal for model in needed if model.fatal), None)
-
-    @property
-    def are_running(self) -> bool:
-        return all(model.stats().backend for model in self.by_name.values())
-
-    def outdated_by(self, config: Config, *, reread_files: bool) -> set[str]:
-        """The models that `config` no longer uses, or that must be loaded again for it."""
-        wanted = _model_keys(config)
-        return {
-            name
-            for name, key in self._model_keys.items()
-            if name not in wanted
-            or wanted[name].settings != key.settings
-            or (reread_files and wanted[name].files != key.files)
-        }
-
-    def close(self, names: set[str]) -> None:
-        """Stop these models, and forget them."""
-        closing = [self.by_name[name] for name in names]
-        self.by_name = {name: model for name, model in self.by_name.items() if name not in names}
-        self._model_keys = {name: self._model_keys[name] for name in self.by_name}
-        with ThreadPoolExecutor(len(closing) or 1) as closers:  # so the waits for hung workers don't add up
-            list(closers.map(lambda model: model.close(), closing))
-
-    def open_missing(self, config: Config) -> None:
-        """Start the models of `config` that aren't running. The others take on its settings."""
-        wanted = _model_keys(config)
-        self._from_edits = config.models_in_use - original_of(config).models_in_use
-        self._tpus.configure(config)
-        for name, model in self.by_name.items():
-            model.settings = config.models[name]
-            model.review_corals()
-        missing = [name for name in wanted if name not in self.by_name]
-        opened = {name: self._open(name, config) for name in missing}
-        self.by_name, self._model_keys = self.by_name | opened, wanted | self._model_keys
-        for model in opened.values():
-            model.start()
-
-    def _open(self, name: str, config: Config) -> Predictor:
-        settings = config.models[name]
-        if settings.path and is_taught_file(settings.path):
-            from edgesight.teaching.sharing import SharedBases
-
-            self._bases = self._bases or SharedBases()
-            if predictor := self._bases.open(name, config, self._tpus):
-                return predictor
-        return Predictor(name, settings, config, self._tpus)
-
-
-def _model_keys(config: Config) -> dict[str, ModelKey]:
-    """For each model in use, all that goes into it. One that nothing uses gets no worker."""
-    in_use = config.models_in_use
-    return {
-        name: _model_key(name, config)
-        for name, settings in config.models.items()
-        if name in in_use or (config.web and is_promptable(settings))
-    }
-
-
-def _model_key(name: str, config: Config) -> ModelKey:
-    settings = config.models[name]
-    files = filter(None, (settings.path, settings.edgetpu_path, settings.labels_file))
-    hardware = (config.edgetpu, config.gpu, config.capi, config.plugins)
-    broker = (config.mqtt, config.device) if "remote" in settings.backends else None
-    loaded = replace(settings, threshold=0, top_k=1)  # those two are read at each inference
-    is_first_stage = name in config.first_stage_models
-    return ModelKey((loaded, hardware, broker, is_first_stage), tuple(map(file_fingerprint, files)))
+ONCE_PUBLIC = ("edits.toml", "taught", "recent-events.jsonl")  # an earlier release went by the user's umask
 
 
 class Daemon:
-    """The models, cameras, publisher and servers of one config. Only the main thread changes it."""
-
-    check = staticmethod(check_files)  # for the page's edits
+    """The state, models, cameras and sinks of one config. Only the main thread changes it."""
 
     def __init__(self, config: Config) -> None:
-        self.config = config
-        self.edit_requests: SimpleQueue[Future[None]] = SimpleQueue()  # for the main thread
+        self.state = DeviceState(config)
+        self.commands = Commands(self.state)
+        self.publisher = Publisher(self.commands)
         self.models = ModelRegistry(config)
         self.cameras: dict[str, CameraLoop] = {}
-        self.publisher = Publisher(config)
+        self.pictures: PictureArchive | None = None
+        self.trainer: Trainer | None = None  # from the first taught state on
         self.refused_reload: str | None = None  # why the config that runs isn't the one in the file
         self._leaving: list[CameraLoop] = []  # stopped by a reload, and perhaps not ended yet
         self._progress: defaultdict[str, Progress] = defaultdict(Progress)  # it outlasts a reload
         self._gates: dict[str, Gate] = {}  # so does each of these, since held frames refer to it
-        self._set_masks(config)
-        self.pictures: PictureArchive | None = None
+        self._reopens_state = False  # between `retire` and `adopt`
         self._server: ModelServer | None = None
         self._web: WebServer | None = None
         self._began = time.monotonic()
 
+    @property
+    def config(self) -> Config:
+        """The one that runs."""
+        return self.state.config
+
+    @property
+    def sinks(self) -> list[Sink]:
+        """All that take the cameras' reports, in order. Pictures come first, as events carry their names."""
+        return [sink for sink in (self.pictures, self.publisher, self.state, self._web) if sink]
+
     def start(self) -> None:
         """Returns at once: downloads, trials and connections go on in the background."""
         self._start_web()
+        self.state.start()
         self.publisher.start()
         self._start_missing()
 
-    def retire(self, config: Config, *, reread_files: bool = True) -> None:
-        """A reload's first half: stop what can't change in place. `adopt` follows once it `has_retired`."""
+    def retire(self, config: Config, *, reread_files: bool = True, is_restored: bool = False) -> None:
+        """A change's first half: stop what can't change in place. `adopt` follows once it `has_retired`."""
+        config = self.state.reviewed(config)
         self._set_masks(config)  # first, for the frame in hand and the last pictures of the cameras that stop
+        self._reopens_state = is_restored or config.device != self.config.device
         outdated = self.models.outdated_by(config, reread_files=reread_files)
-        moving = self._moves_broker(config)
         leaving = {
             name: loop
             for name, loop in self.cameras.items()
-            if config.device != self.config.device
+            if self._reopens_state
             or loop.config.main_model in outdated
             or not (name in config.cameras and loop.can_adopt(config.cameras[name]))
         }
@@ -188,7 +100,10 @@ class Daemon:
             loop.stop("reloaded")
         self._leaving = [*self._leaving, *leaving.values()]
         self.cameras = {name: loop for name, loop in self.cameras.items() if name not in leaving}
-        if moving or config.served_models != self.config.served_models or outdated & config.served_models:
+        is_serving_others = (
+            config.served_models != self.config.served_models or outdated & config.served_models
+        )
+        if self.moves_broker(config) or is_serving_others:
             self._close_server()
         for loop in leaving.values():
             loop.wait_drained()
@@ -199,19 +114,29 @@ class Daemon:
         return all(loop.join(timeout) for loop in self._leaving)
 
     def adopt(self, config: Config) -> None:
-        """A reload's second half: start what is missing, and hand the new config to what still runs."""
-        self._leaving = []
-        self.publisher.configure(config)
-        if config.pictures != self.config.pictures:
+        """A change's second half: start what is missing, and hand the new config to what still runs."""
+        before, self._leaving = self.config, []
+        self.publisher.retire(self.state.reviewed(config))
+        if self._reopens_state:
+            self.publisher.close()
+            self.state.close()
+            self.state = self.commands.state = DeviceState(config, earlier=self.state)
+            self.publisher = Publisher(self.commands)
+            self.state.start()
+            self.publisher.start()
+        else:
+            with self.state.lock:
+                self.state.configure(config)
+                self.publisher.adopt(self.config)
+        if config.pictures != before.pictures:
             self._close_pictures()
-        if config.web != self.config.web:
+        if config.web != before.web:
             self._close_web()
-        self.config = config
         self._start_missing()
         self._start_web()
 
     def close(self) -> None:
-        """Stop every part, the publisher last."""
+        """Stop every part, the state last."""
         for loop in self.cameras.values():
             loop.stop("stopped")
         self._close_server()
@@ -223,7 +148,10 @@ class Daemon:
             loop.join(give_up - time.monotonic())
         self._close_web()
         self._close_pictures()
+        if self.trainer:
+            self.trainer.close()
         self.publisher.close()
+        self.state.close()
 
     def endings(self) -> list[Ended]:
         """How each camera ended, once all have. Until then, nothing."""
@@ -235,8 +163,9 @@ class Daemon:
         return self.publisher.stalled or any(loop.stalled for loop in self._loops)
 
     def is_enabled(self, camera: str) -> bool:
-        """The camera is in the config, and switched on."""
-        return camera in self.config.cameras and self.publisher.is_enabled(camera)
+        """The camera is in the config, is switched on, and isn't withheld."""
+        config = self.config.cameras.get(camera)
+        return config is not None and not config.withheld and self.state.is_enabled(camera)
 
     def retry_page(self) -> None:
         """Try again for the page's port, if it couldn't be had."""
@@ -247,17 +176,13 @@ class Daemon:
         """The model that outlines what is clicked on the page."""
         return next((model for model in self.models.by_name.values() if is_promptable(model.settings)), None)
 
-    def line_totals(self, camera: str) -> dict[str, dict[str, int]]:
-        """Each line's crossings since its last reset, by direction."""
-        return self.publisher.line_totals(camera)
+    def is_watched(self, camera: str) -> bool:
+        """Whether someone has its live picture open."""
+        return bool((web := self._web) and web.is_watched(camera))
 
-    def apply_edits(self) -> None:
-        """Have the main thread take on the page's saved edits, and wait for it. Raises EdgesightError."""
-        self.edit_requests.put(applied := Future[None]())
-        try:
-            applied.result(APPLY_SECONDS)
-        except TimeoutError:
-            raise Unavailable("it is saved, and will apply once the daemon is less busy") from None
+    def moves_broker(self, config: Config) -> bool:
+        """Whether a config needs a new connection."""
+        return (config.mqtt, config.device) != (self.config.mqtt, self.config.device)
 
     def stats(self) -> Stats:
         """The payload of the `stats` topic."""
@@ -284,14 +209,20 @@ class Daemon:
 
     @property
     def _config_problem(self) -> str | None:
-        return redact("; ".join(filter(None, [self.refused_reload, *problems_of(self.config)]))) or None
+        file, trainer = self.config.file, self.trainer
+        problems = [
+            self.refused_reload,
+            *(file.problems if file else ()),
+            *(trainer.problems if trainer else ()),
+        ]
+        return redact("; ".join(filter(None, problems))) or None
 
     def _part_stats(
         self,
     ) -> tuple[dict[str, CameraStats], dict[str, ModelStats], MqttStats, OutboxStats, PictureStats | None]:
         cameras = {name: loop.stats() for name, loop in self.cameras.items()}
-        publisher, pictures = self.publisher, archive.stats() if (archive := self.pictures) else None
-        return cameras, self.model_stats(), publisher.mqtt_stats(), publisher.outbox_stats(), pictures
+        pictures = archive.stats() if (archive := self.pictures) else None
+        return cameras, self.model_stats(), self.publisher.stats(), self.state.stats(), pictures
 
     def _page_stats(self) -> PageStats | None:
         return web.stats() if (web := self._web) else None
@@ -308,17 +239,15 @@ class Daemon:
     def _loops(self) -> list[CameraLoop]:
         return [*self.cameras.values(), *self._leaving]
 
-    def _moves_broker(self, config: Config) -> bool:
-        return (config.mqtt, config.device) != (self.config.mqtt, self.config.device)
-
     def _set_masks(self, config: Config) -> None:
         for name, camera in config.cameras.items():
             masks = Masks.of(camera)
             self._gates.setdefault(name, Gate(masks)).masks = masks
 
     def _start_missing(self) -> None:
-        for path in (edits_path(self.config), *(self.config.device.state_dir / each for each in PAGE_FILES)):
-            make_private(path)  # an earlier release stored them under the user's umask
+        for name in ONCE_PUBLIC:
+            make_private(self.config.device.state_dir / name)
+        self._set_masks(self.config)
         self.models.open_missing(self.config)
         if self.pictures is None and self.config.pictures:
             from edgesight.pictures.archive import PictureArchive
@@ -334,20 +263,15 @@ class Daemon:
 
             self._server = ModelServer(self.config, {name: self.models.by_name[name] for name in served})
             self._server.start()
+        if self.trainer is None and self.config.taught_states:
+            from edgesight.teaching.trainer import Trainer
+
+            self.trainer = Trainer(self.commands)
+        if self.trainer:
+            self.trainer.wake()
 
     def _start_camera(self, name: str) -> CameraLoop:
-        models = self.models.by_name
-        loop = CameraLoop(
-            name,
-            self.config,
-            models,
-            self.publisher,
-            self._observe,
-            self._progress[name],
-            self._archive,
-            self._is_watched,
-            self._gates[name],
-        )
+        loop = CameraLoop(name, self, self.models.by_name, self._progress[name], self._gates[name])
         loop.start()
         return loop
 
@@ -360,20 +284,10 @@ class Daemon:
             self._web.configure(self.config)
             self._web.listen()
 
-    def _archive(self, camera: str, frame: Frame | None, report: Report, wait: bool) -> Report:
-        return archive.add(camera, frame, report, wait=wait) if (archive := self.pictures) else report
-
     def _close_pictures(self) -> None:
         archive, self.pictures = self.pictures, None
         if archive:
             archive.close()
-
-    def _observe(self, camera: str, frame: Frame | None, report: Report) -> None:
-        if web := self._web:
-            web.observe(camera, frame, report)
-
-    def _is_watched(self, camera: str) -> bool:
-        return bool((web := self._web) and web.is_watched(camera))
 
     def _close_server(self) -> None:
         server, self._server = self._server, None

@@ -5,35 +5,44 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections import deque
 from concurrent.futures import Future
 from contextlib import suppress
+from pathlib import Path
 
-from edgesight import __version__
-from edgesight.config.edits import with_saved_edits
+from edgesight import __version__, limits
+from edgesight.config.edits import migrated
 from edgesight.config.schema import Config
-from edgesight.errors import EdgesightError
-from edgesight.files import NOT_OWNER
+from edgesight.config.versions import Versions
+from edgesight.device.commands import Change
+from edgesight.device.state import restored_path
+from edgesight.errors import EdgesightError, Unavailable
+from edgesight.files import NOT_OWNER, file_fingerprint
 from edgesight.memory import release_free_memory
 from edgesight.redaction import redact
 from edgesight.service import systemd
+from edgesight.service.changes import commit, take_back
 from edgesight.service.daemon import Daemon, status_line
+from edgesight.service.preflight import load_checked
 
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.25
+SAVE_SECONDS = 2.0
 
 
 class Service:
-    """Runs a daemon, on the main thread. `load` gives the config, at the start and on each SIGHUP."""
+    """Runs a daemon, on the main thread. It reads the config at the start and on each SIGHUP."""
 
-    def __init__(self, load: Callable[[], Config]) -> None:
-        self._load = load
+    def __init__(self, path: Path) -> None:
+        self._path = path
         # An Event is unsafe in a signal handler, and a SimpleQueue can sleep through its timeout for ever.
         self._wakeup = threading.Lock()
         self._stopping = self._reload_asked = False
-        self._fallback: Config | None = None  # the last config that worked, once there has been a reload
-        self._reported_fault: EdgesightError | None = None
+        self._earlier: Config | None = None  # the one that ran before the latest change
+        self._was_edited = False  # that change came from the page or MQTT, so the daemon wrote it
+        self._reported: deque[EdgesightError] = deque(maxlen=limits.CAMERAS)
+        self._restored: str | None = None
         self._status = ""
         self._next_stats = self._next_ping = 0.0
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -48,7 +57,7 @@ class Service:
     def run(self) -> None:
         """Until it is stopped, or every source has ended."""
         os.umask(NOT_OWNER)  # all that the daemon and its workers store is private
-        daemon = Daemon(self._load())
+        daemon = Daemon(_recorded(load_checked(self._path)))
         try:
             daemon.start()
             log.info("edgesight %s is running as %s", __version__, daemon.config.device.name)
@@ -69,13 +78,16 @@ class Service:
             self._wakeup.release()
 
     def _tick(self, daemon: Daemon) -> None:
-        if self._reload_asked:
+        if (is_restored := self._is_restored(daemon)) or self._reload_asked:
             self._reload_asked = False
-            self._reload(daemon)
-        while not daemon.edit_requests.empty():
-            self._apply_edits(daemon, daemon.edit_requests.get())
-        if (fatal := daemon.models.fatal) and fatal is not self._reported_fault:
-            self._roll_back(daemon, fatal)
+            self._reload(daemon, is_restored=is_restored)
+        for _ in range(daemon.commands.changes.qsize()):
+            if not self._stopping:
+                self._change(daemon, *daemon.commands.changes.get())
+                self._report(daemon)
+        if fatal := [each for each in daemon.models.fatal.items() if each[1] not in self._reported]:
+            self._roll_back(daemon, *fatal[0])
+        daemon.state.count_days()
         if endings := daemon.endings():
             self._deliver(daemon)
             if error := next((ended.error for ended in endings if ended.error), None):
@@ -111,60 +123,86 @@ class Service:
                 raise EdgesightError(f"{refusal}. The events stay in the outbox for the next run")
             self._report(daemon)
 
-    def _reload(self, daemon: Daemon) -> None:
+    def _reload(self, daemon: Daemon, *, is_restored: bool) -> None:
         systemd.notify_reloading()
         refusal = None
         try:
-            config = self._load()
+            config = load_checked(self._path)
+            if not is_restored:
+                daemon.state.refuse_misplaced(config)
         except EdgesightError as error:
             refusal = error
             log.error("the new config is refused, and the old one keeps running: %s", error)
         else:
-            if self._fallback is None or daemon.models.are_running:
-                self._fallback = daemon.config
-            try:
-                if self._switch(daemon, config):
-                    log.info("the config is reloaded")
-            except EdgesightError as error:
-                refusal = error
-                self._roll_back(daemon, error)
+            if self._earlier is None or daemon.state.reviewed(config) != daemon.config:
+                self._earlier, self._was_edited = daemon.config, False
+            if self._switch(daemon, _recorded(config), is_restored=is_restored):
+                log.info("the config is reloaded")
         daemon.refused_reload = _refused(refusal) if refusal else None
         systemd.notify_reloaded(status_line(daemon), refusal)
 
-    def _apply_edits(self, daemon: Daemon, applied: Future[None]) -> None:
-        """The config and its models aren't read again: the user may be halfway through changing them."""
+    def _change(self, daemon: Daemon, change: Change, outcome: Future[None]) -> None:
+        """It loads neither the file nor its models: the user may be halfway through changing them."""
         try:
-            config = with_saved_edits(daemon.config, daemon.check)
-            if self._fallback:  # going back to it must not undo an edit
-                self._fallback = with_saved_edits(self._fallback, daemon.check)
-            self._switch(daemon, config, reread_files=False)
+            config = commit(change, daemon.state)
         except EdgesightError as error:
-            log.error("the page's edits can't be applied: %s", error)
-            applied.set_exception(error)
-        else:
-            applied.set_result(None)
+            log.warning("a change of the config is refused: %s", error)
+            outcome.set_exception(error)
+            return
+        if config.file != daemon.config.file:
+            self._earlier, self._was_edited = daemon.config, True
+        if daemon.moves_broker(config):  # the answer must go by the connection that the request came by
+            outcome.set_result(None)
+        self._switch(daemon, config, reread_files=False)
+        if not outcome.done():
+            daemon.state.wait_saved(SAVE_SECONDS)
+            outcome.set_result(None)
 
-    def _roll_back(self, daemon: Daemon, error: EdgesightError) -> None:
-        """Some faults, such as an op that the runtime lacks, show only once in place."""
-        if self._fallback is None:
+    def _roll_back(self, daemon: Daemon, model: str, error: EdgesightError) -> None:
+        """Some faults of a model, such as an op that the runtime lacks, show only once it is in place.
+
+        Only the latest change is taken back, and only if it brought that model: any may add a mask.
+        """
+        failed, earlier = daemon.config, self._earlier
+        if earlier is None:
             raise error
-        if error is daemon.models.fatal and self._fallback == daemon.config:  # as when its file was replaced
-            self._reported_fault = error
+        if model not in daemon.models.outdated_by(earlier, reread_files=False):
+            self._reported.append(error)
             log.error("a model is out of use until the next reload: %s", error)
-        else:
-            log.error("the new config is refused, and the old one is put back: %s", error)
-            daemon.refused_reload = _refused(error)
-            self._switch(daemon, self._fallback)
+            return
+        log.error("the new config is refused, and the old one is put back: %s", error)
+        daemon.refused_reload = _refused(error)
+        if self._was_edited:
+            with suppress(EdgesightError):
+                take_back(failed, earlier)
+        self._switch(daemon, earlier, reread_files=False)
 
-    def _switch(self, daemon: Daemon, config: Config, *, reread_files: bool = True) -> bool:
+    def _switch(
+        self, daemon: Daemon, config: Config, *, reread_files: bool = True, is_restored: bool = False
+    ) -> bool:
         """False if a stop cut it short."""
-        daemon.retire(config, reread_files=reread_files)
+        daemon.retire(config, reread_files=reread_files, is_restored=is_restored)
         while not (self._stopping or daemon.has_retired(TICK_SECONDS)):
             self._report(daemon)
         if self._stopping:
             return False
         daemon.adopt(config)
         return True
+
+    def _is_restored(self, daemon: Daemon) -> bool:
+        """True once for each state file that `edgesight restore` leaves."""
+        path = restored_path(daemon.config)
+        found = file_fingerprint(path) if path and os.path.exists(path) else None  # noqa: PTH110
+        is_new, self._restored = found not in (None, self._restored), found
+        return is_new
+
+
+def _recorded(config: Config) -> Config:
+    """A config from the file, with its migration finished and its text among the versions."""
+    assert config.file
+    with suppress(Unavailable):  # the next edit tries again, and says why not
+        Versions(config).add(config.file.text, "file")
+    return migrated(config)
 
 
 def _refused(error: EdgesightError) -> str:

@@ -21,24 +21,34 @@ from edgesight.tls import client_context
 READING_KEYS = ("path", "name", "find", "edgetpu_path", "labels_file", "task", "decoder", "mean", "std")
 
 
-def load_checked(path: Path, edits_folder: Path | None = None) -> Config:
+def load_checked(path: Path) -> Config:
     """Load a config, and check the files that it names too."""
-    return load_config(path, check_files, edits_folder)
+    return load_config(path, check_files)
 
 
 def check_files(config: Config, errors: ConfigErrors) -> Config:
-    """Touches no network or device. Returns the config with each label spelt as its model spells it."""
+    """Returns the config with each label spelt as its model spells it. Touches no network or device.
+
+    A model or a source is read once for each time that the config's file is, and not again for an edit.
+    """
+    checked = config.file.checked if config.file else {}
     if len(config.cameras) > limits.CAMERAS:  # refused already, and each would cost a look at its files
         return config
     if not (config.cameras or any(model.serve for model in config.models.values()) or errors.found):
         errors.add("cameras", "there is nothing to do; add a [cameras.NAME] table with a source")
     with errors.catching("mqtt.tls"):
         check_tls(config.mqtt)
-    models = {name: _summarise(name, config, errors) for name in config.models}
+    models = {}
+    for name, settings in config.models.items():
+        as_read = replace(settings, threshold=0, top_k=1)
+        models[name] = checked[as_read] = checked.get(as_read) or _summarise(name, config, errors)
     cameras = {}
     for name, camera in config.cameras.items():
         key = f"cameras.{name}"
-        _check_source(key, camera, errors)
+        if kind_of(camera.source).is_live or (camera.source, camera.watch, camera.loop) not in checked:
+            _check_source(key, camera, errors)
+        if not errors.found:
+            checked[camera.source, camera.watch, camera.loop] = True
         check_state_models(key, camera, {name: each.task for name, each in models.items() if each}, errors)
         model = None if errors.concern(f"{key}.model") else models.get(camera.model)
         cameras[name] = fit_to_model(key, camera, model, errors) if model else camera

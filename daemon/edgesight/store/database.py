@@ -32,7 +32,9 @@ PRAGMA cache_size = -256;
 LOCK_POLL_SECONDS = 0.02
 FILE_MODE, FOLDER_MODE = 0o600, 0o700  # events tell when someone is at home
 
-_encode = json.JSONEncoder(default=vars, separators=(",", ":")).encode
+GARBLED = ValueError, TypeError, KeyError, AttributeError, RecursionError, cattrs.BaseValidationError
+
+encode = json.JSONEncoder(default=vars, separators=(",", ":")).encode
 
 SavedRows = dict[Key, tuple[int, Any]]  # each row's id and value
 
@@ -83,13 +85,13 @@ class Database:
             if outcome != "ok":
                 raise DamagedFile(outcome.splitlines()[-1])
             (depth,) = connection.execute("SELECT count(*) FROM events").fetchone()
-            facts, ids = (_facts_of_format_1(connection), {}) if found == 1 else _facts(connection)
+            facts, ids = (facts_of_format_1(connection), {}) if found == 1 else _facts(connection)
             if not facts:
                 return None, depth
             state = cattrs.structure(facts, PersistentState)
             if ids:
                 self._saved = {
-                    group: {key: (ids[key], value) for key, value in state.rows(group).items()}
+                    group: {key: (ids[key], value) for key, value in state.rows(group).items() if key in ids}
                     for group in state.groups()
                 }
         return state, depth
@@ -98,7 +100,7 @@ class Database:
         """The next few, in order."""
         with self._reading() as connection:
             rows = connection.execute("SELECT * FROM events WHERE seq > ? ORDER BY seq LIMIT ?", (seq, limit))
-            return [_parse_event(*row) for row in rows.fetchall()]
+            return [parse_event(*row) for row in rows.fetchall()]
 
     def save(self, groups: Mapping[Key, Rows], new_events: Iterable[StoredEvent], removed_up_to: int) -> None:
         """One transaction, which writes only the rows that differ. Heed `needs_all_rows`."""
@@ -113,7 +115,7 @@ class Database:
             connection.execute("DELETE FROM events WHERE seq <= ?", (removed_up_to,))
             connection.executemany(
                 "REPLACE INTO events VALUES (?, ?, ?, ?, ?)",
-                [(event.seq, *event.made, _encode(event.payload)) for event in new_events],
+                [(event.seq, *event.made, encode(event.payload)) for event in new_events],
             )
             for group, rows in groups.items():
                 if written := _write_rows(connection, saved.pop(group, {}), rows):
@@ -121,9 +123,9 @@ class Database:
             connection.execute("COMMIT")
             self._saved, self._status = saved, self.path.stat()
 
-    def put_aside(self) -> Path:
-        """Keep a damaged file under another name. The next save starts a new one."""
-        aside = self.path.with_name(f"{self.path.name}.damaged-{secrets.token_hex(3)}")
+    def put_aside(self, reason: str = "damaged") -> Path:
+        """Keep the file under another name. The next save starts a new one."""
+        aside = self.path.with_name(f"{self.path.name}.{reason}-{secrets.token_hex(3)}")
         with self._translating_errors():
             self._disconnect()
             for suffix in ("-wal", ""):
@@ -202,7 +204,7 @@ class Database:
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
                 raise DamagedFile(str(error)) from None
             raise Unavailable(f"{self.path}: {error}") from None
-        except (ValueError, TypeError, KeyError, AttributeError, cattrs.BaseValidationError):
+        except GARBLED:
             raise DamagedFile("a row is garbled") from None
 
 
@@ -240,7 +242,7 @@ def _write_rows(connection: sqlite3.Connection, saved: SavedRows, rows: Rows) ->
     for key, value in rows.items():
         row_id, before = saved.get(key, (None, None))
         if row_id is None or before != value:
-            row = row_id, _encode(key), _encode(value)
+            row = row_id, encode(key), encode(value)
             row_id = connection.execute("REPLACE INTO facts VALUES (?, ?, ?)", row).lastrowid
         assert row_id is not None
         written[key] = row_id, value
@@ -249,18 +251,23 @@ def _write_rows(connection: sqlite3.Connection, saved: SavedRows, rows: Rows) ->
 
 def _facts(connection: sqlite3.Connection) -> tuple[dict[str, Any], dict[Key, int]]:
     """The state as nested dicts, and each row's id."""
+    found = connection.execute("SELECT id, name, value FROM facts").fetchall()
+    rows = {tuple(json.loads(name)): (row_id, json.loads(value)) for row_id, name, value in found}
+    return nest({key: row[1] for key, row in rows.items()}), {key: row[0] for key, row in rows.items()}
+
+
+def nest(rows: Rows) -> dict[str, Any]:
+    """Rows as nested dicts."""
     facts: dict[str, Any] = {}
-    ids = {}
-    for row_id, name, value in connection.execute("SELECT id, name, value FROM facts").fetchall():
-        *parents, last = key = tuple(json.loads(name))
+    for (*parents, last), value in rows.items():
         table = facts
         for parent in parents:
             table = table.setdefault(parent, {})
-        table[last], ids[key] = json.loads(value), row_id
-    return facts, ids
+        table[last] = value
+    return facts
 
 
-def _facts_of_format_1(connection: sqlite3.Connection) -> dict[str, Any]:
+def facts_of_format_1(connection: sqlite3.Connection) -> dict[str, Any]:
     """There, each field of the state is one row."""
     rows = connection.execute("SELECT name, value FROM facts").fetchall()
     if facts := {name: json.loads(value) for name, value in rows}:
@@ -269,7 +276,8 @@ def _facts_of_format_1(connection: sqlite3.Connection) -> dict[str, Any]:
     return facts
 
 
-def _parse_event(seq: int, boot: str, uptime: float, wall: float, text: str) -> StoredEvent:
+def parse_event(seq: int, boot: str, uptime: float, wall: float, text: str) -> StoredEvent:
+    """From a row of its table. Raises one of GARBLED."""
     payload = json.loads(text)
     if not isinstance(payload["camera"], str):
         raise TypeError

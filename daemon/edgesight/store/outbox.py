@@ -1,11 +1,13 @@
 """Events until the broker has them, and the totals and switches saved with them, whatever the disk does."""
 
 import logging
+import os
 import secrets
 import threading
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
@@ -15,13 +17,20 @@ from edgesight.errors import Unavailable
 from edgesight.results import Event, to_plain
 from edgesight.stats import OutboxStats
 from edgesight.store.database import DamagedFile, Database, ForeignFile
-from edgesight.store.state import COUNTERS, LineTotals, PersistentState, StoredEvent, Timestamp, now
+from edgesight.store.recovery import SEQ_GAP, salvage, save_spare, spare_rows, take_over
+from edgesight.store.state import COUNTERS, PersistentState, StoredEvent, Timestamp, now
 
 log = logging.getLogger(__name__)
 
 MAX_UNSAVED_EVENTS = 2000  # in memory, while the disk fails; past this the oldest of them go
 READ_EVENTS = 100
 LOCK_SECONDS = 0.5  # another daemon may be looking into the file, or about to exit
+SPARE_SECONDS = 600.0  # by which the totals in the spare copy may be behind
+
+
+def state_path(device: DeviceConfig, number: int = 1) -> Path:
+    """The device's state file, or one of those that stand in for it."""
+    return device.state_dir / f"{safe_level(device.name)}{f'#{number}' if number > 1 else ''}.sqlite3"
 
 
 class Outbox:
@@ -30,13 +39,25 @@ class Outbox:
     Changes are made in memory under `lock`, which is never held across the disk. `save` writes them in one
     transaction; if it fails they stay for the next. Only `save`, `events_after` and `close` touch the disk,
     and only one thread at a time may call those.
+
+    The file of an `owner` follows its device's name. With no file, the state is the `earlier` one.
+    A `restored` file, if it is there, replaces it.
     """
 
-    def __init__(self, device: DeviceConfig, capacity: int) -> None:
+    def __init__(
+        self,
+        device: DeviceConfig,
+        capacity: int,
+        *,
+        owner: str = "",
+        earlier: PersistentState | None = None,
+        restored: Path | None = None,
+    ) -> None:
         self.lock = threading.RLock()
-        self.state = PersistentState()
+        self.state = earlier or PersistentState()
         self.depth = 0
-        self.needs_saving = False
+        self.needs_saving = self.needs_spare = False
+        self._next_spare = 0.0
         self.device = device
         self.capacity = capacity
         self._run = secrets.token_hex(6)  # keeps ids unique even if `seq` has to start again
@@ -47,8 +68,14 @@ class Outbox:
         self._fault: str | None = None  # until a save works
         self._notice: str | None = None  # until the daemon stops
         self._overflowing = False
+        if owner:
+            take_over(state_path(device), owner)
         with self._surviving_faults():
             self._open(resume=True)
+        self.state.owner = owner
+        if self._database and restored and os.path.exists(restored):  # noqa: PTH110 (Path's can raise)
+            with self._surviving_faults():
+                self._replace_by(restored, self._database)
 
     @property
     def path(self) -> Path | None:
@@ -86,16 +113,6 @@ class Outbox:
                 for event in track.closing_events(track_id):
                     self.add(camera, event)
             known.tracks.clear()
-
-    def set_enabled(self, camera: str, enabled: bool) -> None:
-        """Switch a camera on or off."""
-        self.state.cameras[camera].enabled = enabled
-        self.state.touch("cameras", camera)
-
-    def reset_line(self, camera: str, line: str) -> None:
-        """Zero a line's totals."""
-        self.state.cameras[camera].lines[line] = LineTotals()
-        self.state.touch("cameras", camera)
 
     def cached_after(self, seq: int, limit: int) -> list[StoredEvent] | None:
         """The next few events in order, or None if they would have to be read from the disk."""
@@ -163,6 +180,7 @@ class Outbox:
 
     def close(self) -> None:
         """Save, and let go of the file."""
+        self.needs_spare = True
         self.save()
         if self._database:
             self._database.close()
@@ -173,6 +191,10 @@ class Outbox:
             groups = state.groups() if database.needs_all_rows else [COUNTERS, *state.touched]
             rows = {group: state.rows(group) for group in groups}
             state.touched, self.needs_saving, self._writing_up_to = {}, False, state.last_seq
+            is_spare_due = self.needs_spare or time.monotonic() >= self._next_spare
+            spare, self.needs_spare = spare_rows(state) if is_spare_due else None, False
+        if spare:
+            self._next_spare = 0.0  # until it is written
         try:
             database.save(rows, events, removed_up_to)
             with self.lock:
@@ -183,6 +205,10 @@ class Outbox:
                     self._unsaved.popleft()
         finally:
             self._writing_up_to = 0
+        if spare:
+            with suppress(OSError):
+                save_spare(database.path, spare)
+                self._next_spare = time.monotonic() + SPARE_SECONDS
         if self._fault:
             log.info("The outbox is on disk again")
             self._fault = None
@@ -197,32 +223,62 @@ class Outbox:
 
     def _open(self, *, resume: bool) -> Database:
         """Take the device's file, or else the first numbered one that may be used."""
-        name = safe_level(self.device.name)
         for number in count(1):
-            path = self.device.state_dir / f"{name}{f'#{number}' if number > 1 else ''}.sqlite3"
             try:
-                self._database = self._load(Database(path, LOCK_SECONDS), resume=resume)
+                self._database = Database(state_path(self.device, number), LOCK_SECONDS)
+                self._load(self._database, resume=resume)
                 return self._database
-            except ForeignFile as refusal:
+            except Unavailable as refusal:
+                database, self._database = self._database, None
+                if database:
+                    database.close()
+                    if resume:  # its events stay in it, for whoever can open it
+                        self.state = salvage(database.path)[0] or self.state
+                if not isinstance(refusal, ForeignFile):
+                    raise
                 self._notify(f"{refusal}; this daemon keeps its events and totals in another file")
         raise AssertionError
 
-    def _load(self, database: Database, *, resume: bool) -> Database:
+    def _load(self, database: Database, *, resume: bool) -> None:
         try:
             state, depth = database.load()
-            if state and not resume:
-                raise ForeignFile(f"{database.path} could not be read at start, and waits for a restart")
-            if state:
-                self.state, self.depth = state, depth
-                self._last_on_disk = self._cached_from = state.last_seq
-                self._removed_up_to = 0 if depth else state.last_seq
         except DamagedFile as damage:
+            if resume:
+                self._continue_from(*salvage(database.path))
             with self._surviving_faults():
                 self._abandon(database, damage)
-        except Unavailable:
-            database.close()
-            raise
-        return database
+            return
+        if state and not resume:
+            raise ForeignFile(f"{database.path} could not be read at start, and waits for a restart")
+        if state:
+            self.state, self.depth = state, depth
+            self._last_on_disk = self._cached_from = state.last_seq
+            self._removed_up_to = 0 if depth else state.last_seq
+        elif resume:
+            self._continue_from(*salvage(database.path))
+
+    def _continue_from(self, state: PersistentState | None, events: Iterable[StoredEvent]) -> None:
+        self.state = state or self.state
+        for event in events:
+            self.adopt(event.made, event.payload)
+
+    def _replace_by(self, restored: Path, database: Database) -> None:
+        """Put the file aside, and go on from a backup's. `seq` never goes back, and no topic is forgotten."""
+        present, (state, events) = self.state, salvage(restored)
+        if state:
+            if present.last_seq or present.cameras:
+                log.info(
+                    "The state is restored; the one before is kept as %s", database.put_aside("replaced")
+                )
+            state.last_seq, state.owner = max(state.last_seq, present.last_seq + SEQ_GAP), present.owner
+            state.retained |= present.retained
+            self._unsaved.clear()
+            self._cached, self._last_on_disk, self._cached_from, self.depth = [], 0, 0, 0
+            self._continue_from(state, events)
+            self.needs_spare = True
+            self._write(database)
+        with suppress(OSError):
+            restored.unlink()
 
     def _abandon(self, database: Database, damage: DamagedFile) -> None:
         with self.lock:

@@ -7,7 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
-from edgesight.config.schema import Config, Task
+from edgesight.cameras.privacy import Orientation
+from edgesight.cameras.shapes import Shape
+from edgesight.config.schema import Task
 from edgesight.geometry import Box
 from edgesight.results import Direction, Event, Receipt
 
@@ -15,7 +17,7 @@ MIN_AGE_AFTER_REBOOT = 60.0
 
 Key = tuple[str, ...]  # a value's path through the fields and dicts of `PersistentState`
 Rows = dict[Key, Any]
-Table = Literal["cameras", "entities", "retained", "pictured", "analysed"]
+Table = Literal["cameras", "entities", "retained", "pictured", "analysed", "obeyed"]
 COUNTERS: Key = ()  # the group of rows that is compared at every save
 
 
@@ -62,6 +64,32 @@ class LineTotals:
         setattr(self, direction, getattr(self, direction) + 1)
         self.labels.setdefault(label, {"left_to_right": 0, "right_to_left": 0})[direction] += 1
 
+    def swapped(self) -> "LineTotals":
+        """For the line with its ends swapped."""
+        labels = {
+            label: {"left_to_right": each["right_to_left"], "right_to_left": each["left_to_right"]}
+            for label, each in self.labels.items()
+        }
+        return replace(
+            self, left_to_right=self.right_to_left, right_to_left=self.left_to_right, labels=labels
+        )
+
+
+def _new_id() -> str:
+    return secrets.token_hex(4)
+
+
+@dataclass(frozen=True)
+class KnownShape:
+    """A mask, zone, line or state as the config last gave it, by which it is known under another name."""
+
+    shape: Shape
+    id: str = field(default_factory=_new_id)
+    absent_since: int | None = None  # the `days_run` when it left the config
+    classes: tuple[str, ...] = ()  # this and the next two are a state's
+    examples: str | None = None
+    taught: Orientation | None = None
+
 
 @dataclass(frozen=True)
 class OpenTrack:
@@ -92,6 +120,11 @@ class OpenTrack:
 class CameraState:
     """What is kept of one camera."""
 
+    id: str = field(default_factory=_new_id, compare=False)
+    source: str = ""  # a digest; empty as earlier releases left it
+    former_names: tuple[str, ...] = ()
+    absent_since: int | None = None
+    shapes: dict[str, KnownShape] = field(default_factory=dict)  # by "<kind>/<name>"; replaced, never changed
     enabled: bool = True
     task: Task | None = None
     labels: dict[str, str] = field(default_factory=dict)  # each one's topic level
@@ -101,7 +134,8 @@ class CameraState:
 
     def rows(self) -> Rows:
         """Divided so finely that an event changes no more than three."""
-        rows: Rows = {("enabled",): self.enabled, ("task",): self.task}
+        rows: Rows = {(key,): value for key, value in vars(self).items() if not isinstance(value, dict)}
+        rows |= {("shapes", key): shape for key, shape in self.shapes.items()}
         rows |= {("labels", label): level for label, level in self.labels.items()}
         rows |= {("states", name): label for name, label in self.states.items()}
         for name, line in self.lines.items():
@@ -138,6 +172,10 @@ class PersistentState:
     """All that is kept beside the events. Whoever changes an item of its dicts must `touch` it."""
 
     identity: str = field(default_factory=lambda: secrets.token_hex(8))
+    owner: str = ""  # the config file that it goes with
+    board: str = ""  # this and the next are those under which its topics were published
+    name: str = ""
+    days_run: int = 0
     last_seq: int = 0
     dropped: int = 0
     cameras: dict[str, CameraState] = field(default_factory=dict)
@@ -145,6 +183,7 @@ class PersistentState:
     retained: dict[str, bool] = field(default_factory=dict)  # topics on which the broker may hold something
     pictured: dict[str, str] = field(default_factory=dict)  # the masks of each topic's retained picture
     analysed: dict[str, bool] = field(default_factory=dict)  # watched files, as "<camera>/<key>"
+    obeyed: dict[str, bool] = field(default_factory=dict)  # digests of requests on config/set
     touched: dict[Key, None] = field(default_factory=dict, init=False)  # an ordered set of groups
 
     def touch(self, table: Table, name: str) -> None:
@@ -158,7 +197,7 @@ class PersistentState:
     def rows(self, group: Key) -> Rows:
         """A copy of the group's values; none if it has been removed."""
         if group == COUNTERS:
-            return {("identity",): self.identity, ("last_seq",): self.last_seq, ("dropped",): self.dropped}
+            return {(key,): value for key, value in vars(self).items() if not isinstance(value, dict)}
         table, name = group
         item = getattr(self, table).get(name)
         if isinstance(item, CameraState):
@@ -181,17 +220,12 @@ class PersistentState:
         known = self.cameras.get(camera)
         return known is None or known.enabled
 
-    def fit_to(self, config: Config) -> None:
-        """Keep a state for each camera and line of the config, and for no others."""
-        for name in (*self.cameras, *config.cameras):
-            self.touch("cameras", name)
-        for name in [name for name in self.analysed if name.partition("/")[0] not in config.cameras]:
-            del self.analysed[name]
-            self.touch("analysed", name)
-        self.cameras = {name: self.cameras.get(name, CameraState()) for name in config.cameras}
-        for name, known in self.cameras.items():
-            known.lines = {line: known.lines.get(line, LineTotals()) for line in config.cameras[name].lines}
-            known.states = {k: label for k, label in known.states.items() if k in config.cameras[name].states}
+    def remember_obeyed(self, digest: str, limit: int) -> None:
+        """Keep the digests of the latest requests."""
+        for key in (*list(self.obeyed)[: 1 - limit], digest):
+            self.obeyed.pop(key, None)
+            self.touch("obeyed", key)
+        self.obeyed[digest] = True
 
 
 class StoredEvent(NamedTuple):

@@ -1,12 +1,16 @@
 """What the page needs of the daemon, which lies in a layer above it."""
 
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from edgesight.config.document import ConfigErrors
 from edgesight.config.schema import Config
+from edgesight.device.commands import Commands
+from edgesight.device.state import DeviceState
 from edgesight.inference.predictor import Predictor
 from edgesight.pictures.archive import PictureArchive
 from edgesight.stats import Stats
+
+if TYPE_CHECKING:
+    from edgesight.teaching.trainer import Trainer
 
 
 class DaemonView(Protocol):
@@ -14,6 +18,15 @@ class DaemonView(Protocol):
 
     @property
     def config(self) -> Config: ...
+
+    @property
+    def state(self) -> DeviceState: ...
+
+    @property
+    def commands(self) -> Commands: ...
+
+    @property
+    def trainer(self) -> "Trainer | None": ...
 
     @property
     def pictures(self) -> PictureArchive | None: ...
@@ -25,16 +38,7 @@ class DaemonView(Protocol):
         """One of the daemon's own loops is stuck."""
 
     def is_enabled(self, camera: str) -> bool:
-        """The camera is in the config, and switched on."""
+        """The camera is in the config, is switched on, and isn't withheld."""
 
     def outliner(self) -> Predictor | None:
         """The model that outlines what is clicked, if there is one."""
-
-    def line_totals(self, camera: str) -> dict[str, dict[str, int]]:
-        """Each line's crossings since its last reset, by direction."""
-
-    def check(self, config: Config, errors: ConfigErrors) -> Config:
-        """Check the files that an edited config names."""
-
-    def apply_edits(self) -> None:
-        """Take on the saved edits, and wait for that. Raises EdgesightError."""

@@ -1,86 +1,47 @@
-"""Saves what is changed on the page, and describes each camera's shapes and settings to it."""
+"""Turns what is changed on the page into commands, and describes the config and its versions to the page."""
 
-import shutil
-import threading
+import itertools
+import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from edgesight import limits
-from edgesight.config import edits as saved
-from edgesight.config.edits import EditedConfig, Edits, Target
+from edgesight.config.patches import (
+    Conflict,
+    difference,
+    in_lower_case,
+    merged,
+    parse_patch,
+    paths_in,
+    replacing,
+)
 from edgesight.config.schema import Config
-from edgesight.config.taught import is_taught
-from edgesight.errors import InputError
+from edgesight.config.text import KeyPath, Table, dotted, value_at
+from edgesight.config.versions import Versions
+from edgesight.device.commands import Command, Commands, Edit, Reset, Switch, Undo
+from edgesight.errors import BadKey, InputError
 from edgesight.results import to_plain
-from edgesight.web.daemon_view import DaemonView
+
+TABLES = ("zones", "lines", "states")
+LISTS = ("motion_masks", "privacy_masks", "ignore")
+KEYS = (*LISTS, "labels", "min_score", "min_area", "max_area", "motion_sensitivity")
+LISTED_VERSIONS, LISTED_KEYS = 20, 6
 
 
-class Conflict(InputError):
-    """What a browser meant to change is no longer as that browser last saw it."""
+class Change(NamedTuple):
+    """A new value for a camera's key, or with a `name`, for one of the tables under that key."""
 
+    camera: str
+    key: str
+    name: str | None
+    was: Any  # what the browser began from
+    value: Any  # None removes it
+    new_name: str | None  # `name`, unless it is renamed
 
-@dataclass(frozen=True)
-class Change:
-    """One target's new value. `was` is the value that the browser began from."""
-
-    target: Target
-    was: Any
-    value: Any  # None: back to what the config says
-
-
-class Editor:
-    """Checks, writes and applies changes, one request at a time."""
-
-    def __init__(self, daemon: DaemonView) -> None:
-        self._daemon = daemon
-        self._lock = threading.Lock()
-
-    def save(self, changes: Sequence[Change]) -> None:
-        """All of them or none. Raises InputError, Conflict or Unavailable."""
-        with self._lock:
-            path = saved.edits_path(self._daemon.config)
-            edits = saved.read_edits(path)
-            if edits != _edits_of(self._daemon.config):  # the file was changed by other means
-                self._daemon.apply_edits()
-            config = self._daemon.config
-            for change in changes:
-                if change.was != shown_value(config, change.target):
-                    what = change.target.name or change.target.key
-                    raise Conflict(f"{what} was changed elsewhere. Save again to replace that change.")
-                if _is_original(config, change):
-                    edits.pop(change.target, None)
-                else:
-                    edits[change.target] = change.value
-            self._refuse_faults(config, edits, changes)
-            saved.write_edits(path, edits)
-            self._daemon.apply_edits()
-            kept = {str(value["examples"]) for value in edits.values() if is_taught(value)}
-            for state in saved.taught_of(config).values():
-                if state.examples not in kept:
-                    shutil.rmtree(state.folder(path.parent), ignore_errors=True)
-
-    def _refuse_faults(self, config: Config, edits: Edits, changes: Sequence[Change]) -> None:
-        if len(edits) > limits.EDITS:
-            raise InputError(f"more than the limit of {limits.EDITS} edits; move some to the config")
-        changed = {change.target for change in changes}
-        earlier = config.set_aside.keys() - changed if isinstance(config, EditedConfig) else set()
-        checked = {target: value for target, value in edits.items() if target not in earlier}
-        for target, cause in saved.with_edits(
-            config, checked, saved.edits_path(config), self._daemon.check
-        ).set_aside.items():
-            raise InputError(f"{target.name or target.key}: {cause}")
-
-
-def _edits_of(config: Config) -> Edits:
-    return config.edits if isinstance(config, EditedConfig) else {}
-
-
-def _is_original(config: Config, change: Change) -> bool:
-    original = shown_value(saved.original_of(config), change.target)
-    if change.value is saved.REMOVED and change.target.name is not None:
-        return original is None
-    return change.value is None or (change.value == original and not isinstance(change.value, bool))
+    def path_of(self, name: str | None) -> KeyPath:
+        """Where it lies in the config, under this name."""
+        return "cameras", self.camera, self.key, *([] if name is None else [name])
 
 
 def parse_changes(body: Any) -> list[Change]:
@@ -97,37 +58,84 @@ def parse_changes(body: Any) -> list[Change]:
                 "was": was,
                 "value": value,
             }:
-                changes.append(Change(Target(camera, key, name), was, value))
+                new_name = None if name is None else entry.get("new_name") or name
+                changes.append(Change(camera, key, name, was, None if value is False else value, new_name))
             case _:
                 raise InputError("a change has a camera, key, name, was and value")
-        if not all(text.isprintable() for text in (camera, key, name or "")) or not _is_toml(value or ""):
-            raise InputError("a change can't hold control characters, or values that TOML lacks")
+        if key not in (KEYS if name is None else TABLES) or not isinstance(new_name, str | None):
+            raise InputError(f"{key}: this can be set only in the config")
+        parse_patch({"change": [camera, name or "", new_name or "", value or ""]})
     return changes
 
 
-def _is_toml(value: Any, depth: int = limits.CONFIG_NESTING // 2) -> bool:
-    if isinstance(value, dict | list):
-        parts = [*value, *value.values()] if isinstance(value, dict) else value
-        return depth > 0 and all(_is_toml(part, depth - 1) for part in parts)
-    return value.isprintable() if isinstance(value, str) else value is not None and abs(value) < 2**53
+def parse_command(body: Any) -> Command:
+    """From a request's JSON. Raises InputError."""
+    match body:
+        case {"camera": str(camera), "enabled": bool(enabled)}:
+            return Switch(camera, enabled)
+        case {"camera": str(camera), "reset": str(line)}:
+            return Reset(camera, line)
+        case {"undo": int(version)}:
+            return Undo(version)
+    raise InputError("expected a camera with `enabled` or a line to `reset`, or a version to `undo`")
 
 
-def shown_value(config: Config, target: Target) -> Any:
-    """What the page shows for a target, and may change. The config's own privacy masks are not among it."""
-    if not target.is_editable:
-        return None
-    value: Any = saved.taught_of(config).get(target) or target.value_in(config)
-    if target.key == "privacy_masks" and value:
-        value = value[len(target.value_in(saved.original_of(config))) :]
-    return to_plain(value)
+def save(changes: Sequence[Change], commands: Commands) -> None:
+    """Raises InputError, Conflict or Unavailable.
+
+    Renames are made first, by themselves: a shape is recognised by its name or by its place.
+    """
+    config = commands.state.config
+    assert config.file
+    table = renamed = tomllib.loads(config.file.text)
+    for change in changes:
+        if change.camera not in config.cameras or change.was != _shown(config, *change[:3]):
+            what = change.name or change.key
+            raise Conflict(f"{what} was changed elsewhere. Save again to replace that change.")
+        if change.new_name != change.name:
+            if _shown(config, change.camera, change.key, change.new_name) is not None:
+                raise InputError(f"{change.new_name}: that name is taken")
+            own = value_at(in_lower_case(renamed), change.path_of(change.name))
+            renamed = _with(renamed, change.path_of(change.name), None)
+            renamed = _with(renamed, change.path_of(change.new_name), own)
+    wanted = renamed
+    for change in changes:
+        wanted = _with(wanted, change.path_of(change.new_name), change.value)
+    steps = [table, renamed, wanted] if table != renamed != wanted else [table, wanted]
+    try:
+        if len(steps) > 2:
+            commands.run(Edit(difference(table, wanted), "page", table, is_trial=True))
+        for before, after in itertools.pairwise(steps):
+            commands.run(Edit(difference(before, after), "page", before))
+    except BadKey as error:
+        prefixes = (f"cameras.{changes[0].camera}.", *(f"{kind}." for kind in TABLES))
+        key = error.key
+        for prefix in prefixes:
+            key = key.removeprefix(prefix)
+        raise BadKey(key, error.cause) from None
+
+
+def _with(table: Table, path: KeyPath, value: Any) -> Table:
+    return merged(table, replacing(table, path, value))
+
+
+def _shown(config: Config, camera: str, key: str, name: str | None = None) -> Any:
+    """What the page shows for a key or a table, and may change. None if there is no such table."""
+    value = getattr(config.cameras[camera], key)
+    if name is None:
+        return to_plain(value or () if key in LISTS else value)
+    if (table := to_plain(value.get(name))) and key == "states":
+        table = {
+            k: each
+            for k, each in table.items()
+            if k != "renamed" and (k != "model" or "examples" not in table)
+        }
+    return table
 
 
 def describe_camera(config: Config, name: str) -> dict[str, Any]:
     """A camera's editable keys and tables, as its config would spell them."""
     camera = config.cameras[name]
-    names = {key: list(getattr(camera, key)) for key in saved.TABLES}
-    taught = [target.name for target in saved.taught_of(config) if target.camera == name]
-    names["states"] = [*(each for each in camera.states if each not in taught), *taught]
     return {
         "name": name,
         "model": camera.main_model,
@@ -136,26 +144,30 @@ def describe_camera(config: Config, name: str) -> dict[str, Any]:
         "fps": camera.usual_fps,
         "watch": camera.watch,
         "threshold": model.threshold if (model := config.models.get(camera.model)) else None,
-        "configured_privacy_masks": saved.original_of(config).cameras[name].privacy_masks,
-        **{key: shown_value(config, Target(name, key)) for key in saved.KEYS},
-        **{
-            key: [[each, shown_value(config, Target(name, key, each))] for each in names[key]]
-            for key in saved.TABLES
-        },
+        **{key: _shown(config, name, key) for key in KEYS},
+        **{key: [[each, _shown(config, name, key, each)] for each in getattr(camera, key)] for key in TABLES},
     }
 
 
-def describe_edits(config: Config) -> list[dict[str, Any]]:
-    """How each edit differs from the config, and why it is set aside if it is."""
-    if not isinstance(config, EditedConfig):
-        return []
-    return [
-        {
-            **target._asdict(),
-            "was": shown_value(config, target),
-            "original": shown_value(config.original, target),
-            "is_removal": value is saved.REMOVED,
-            "set_aside": config.set_aside.get(target),
-        }
-        for target, value in config.edits.items()
-    ]
+def describe_versions(config: Config) -> list[dict[str, Any]]:
+    """The latest changes, newest first. Only their keys are given, as a value can be a secret."""
+    described = []
+    for before, after in itertools.pairwise(
+        Versions(config).all()[-LISTED_VERSIONS - 1 :] if config.file else ()
+    ):
+        with suppress(InputError, OSError):
+            patch = difference(before.table, after.table)
+            # A zone, a line or a state is named once, and a list by its key.
+            paths = dict.fromkeys(path[:4] for path in paths_in(patch))
+            keys = [[dotted(path), _verb(before.table, patch, path)] for path in paths]
+            entry = {"version": after.number, "origin": after.origin, "time": after.path.stat().st_mtime}
+            described += (
+                [entry | {"keys": keys[:LISTED_KEYS], "more": len(keys[LISTED_KEYS:])}] if keys else []
+            )
+    return described[::-1]
+
+
+def _verb(before: Table, patch: Table, path: KeyPath) -> str:
+    if value_at(patch, path) is None:
+        return "removed"
+    return "added" if value_at(in_lower_case(before), path) is None else "changed"

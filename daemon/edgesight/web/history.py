@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -102,10 +102,16 @@ class RecentEvents:
                 if self._file:
                     self._file.append(entry)
 
-    def described(self, camera: str | None, label: str | None, count: int) -> dict[str, Any]:
-        """The newest `count` of a camera and label, newest first, and what else there is to choose."""
+    def described(
+        self, camera: str | None, label: str | None, count: int, names: Mapping[str, str]
+    ) -> dict[str, Any]:
+        """The newest `count` of a camera and label, newest first, and what else there is to choose.
+
+        `names` has the present name of each camera that was renamed.
+        """
         with self._lock:
             entries, held = list(reversed(self._entries)), {cutout.serial for cutout in self._cutouts}
+        entries = [entry | {"camera": names.get(entry["camera"], entry["camera"])} for entry in entries]
         chosen = [e for e in entries if camera in (None, e["camera"]) and label in (None, e["label"])]
         return {
             "events": [e if e.get("snapshot") in held else e | {"snapshot": None} for e in chosen[:count]],

@@ -1,7 +1,6 @@
 """Every path that is served. docs/web.md lists them."""
 
 import re
-import threading
 from pathlib import Path
 from typing import Any
 from wsgiref.types import WSGIApplication
@@ -12,6 +11,8 @@ from falcon import Request, Response
 from edgesight import limits
 from edgesight.cameras.frame import Picture
 from edgesight.cameras.privacy import pinned
+from edgesight.config.file import why_unwritable
+from edgesight.config.patches import Conflict
 from edgesight.config.schema import CameraConfig, WebConfig
 from edgesight.errors import EdgesightError, InputError
 from edgesight.geometry import Box, Point
@@ -19,13 +20,13 @@ from edgesight.models.catalogue import word_model
 from edgesight.pictures.archive import Withheld
 from edgesight.redaction import redact
 from edgesight.results import to_plain
+from edgesight.teaching.stored_examples import Examples
 from edgesight.web.access import AccessControl
 from edgesight.web.asking import Questions
 from edgesight.web.daemon_view import DaemonView
-from edgesight.web.editing import Conflict, Editor, describe_camera, describe_edits, parse_changes
+from edgesight.web.editing import describe_camera, describe_versions, parse_changes, parse_command, save
 from edgesight.web.history import CUTOUT_SIDE, RecentEvents
 from edgesight.web.live import PREVIEW_SIDE, LiveViews, ShownViews, View, ViewerLimit
-from edgesight.web.trainer import Trainer
 
 STATIC = Path(__file__).with_name("static")
 PACKET = "application/octet-stream"
@@ -35,14 +36,14 @@ _URL = re.compile(r"\b[a-z][a-z0-9+]*://\S*[^\s.,:;'\")]", re.IGNORECASE)
 
 
 def make_app(
-    config: WebConfig, daemon: DaemonView, views: LiveViews, events: RecentEvents, trainer: Trainer
+    config: WebConfig, daemon: DaemonView, views: LiveViews, events: RecentEvents
 ) -> WSGIApplication:
     """The WSGI application for the page, its API and the metrics."""
     app = falcon.App(middleware=[AccessControl(config)])
     app.set_error_serializer(_as_text)
     app.add_error_handler(EdgesightError, _refuse)
     shown = ShownViews(config.max_viewers)
-    status = _Status(daemon, views, events, trainer)
+    status = _Status(daemon, views, events)
     pictures = _Pictures(daemon, views, events, ViewerLimit(config.max_viewers), shown)
     app.add_route("/", _Page())
     app.add_static_route("/static", STATIC)
@@ -55,8 +56,9 @@ def make_app(
     app.add_route("/api/snapshot/{serial:int}", pictures, suffix="snapshot")
     app.add_route("/pictures/{name:path}", _SavedPictures(daemon))
     app.add_route("/api/outline", _Outlines(daemon, views, shown))
-    app.add_route("/api/edits", _Edits(daemon, status))
-    app.add_route("/api/examples", _Examples(daemon, trainer, shown, status))
+    app.add_route("/api/edits", edits := _Edits(daemon, status))
+    app.add_route("/api/commands", edits, suffix="command")
+    app.add_route("/api/examples", _Examples(daemon, shown, status))
     return app
 
 
@@ -68,8 +70,8 @@ class _Page:
 
 
 class _Status:
-    def __init__(self, daemon: DaemonView, views: LiveViews, events: RecentEvents, trainer: Trainer) -> None:
-        self._daemon, self._views, self._events, self._trainer = daemon, views, events, trainer
+    def __init__(self, daemon: DaemonView, views: LiveViews, events: RecentEvents) -> None:
+        self._daemon, self._views, self._events = daemon, views, events
 
     def on_get_health(self, req: Request, resp: Response) -> None:
         resp.content_type = falcon.MEDIA_TEXT
@@ -83,15 +85,16 @@ class _Status:
         resp.content_type, resp.data = metrics.CONTENT_TYPE, metrics.exposition(self._daemon.stats())
 
     def on_get_state(self, req: Request, resp: Response) -> None:
-        config, outliner = self._daemon.config, self._daemon.outliner()
+        config, outliner, trainer = self._daemon.config, self._daemon.outliner(), self._daemon.trainer
         resp.media = {
             "stats": _without_addresses(to_plain(self._daemon.stats())),
             "cameras": [describe_camera(config, name) for name in config.cameras],
-            "edits": describe_edits(config),
+            "config_serial": hash(config.file and config.file.text) % 2**32,
+            "unwritable": config.file and why_unwritable(config.file.path),
             "can_edit": _can_edit(self._daemon),
-            "taught": [_without_address(each) for each in self._trainer.described()],
+            "taught": [_without_address(each) for each in (trainer.described() if trainer else ())],
             "delays": {name: self._delay(name, camera) for name, camera in config.cameras.items()},
-            "totals": {name: self._daemon.line_totals(name) for name in config.cameras},
+            "totals": {name: self._daemon.state.line_totals(name) for name in config.cameras},
             "outliner": outliner and outliner.name,
             "takes_words": word_model(config) is not None,
             "events_serial": self._events.serial,
@@ -106,7 +109,9 @@ class _Status:
 
     def on_get_events(self, req: Request, resp: Response) -> None:
         count = req.get_param_as_int("count", min_value=1) or limits.WEB_THUMBNAILS
-        resp.media = self._events.described(req.get_param("camera"), req.get_param("label"), count)
+        cameras = self._daemon.config.cameras
+        names = {old: new for old, new, _ in _by_every_name(self._daemon) if old not in cameras}
+        resp.media = self._events.described(req.get_param("camera"), req.get_param("label"), count, names)
 
 
 class _Pictures:
@@ -146,9 +151,12 @@ class _SavedPictures:
         self._daemon = daemon
 
     def on_get(self, req: Request, resp: Response, name: str) -> None:
-        archive = self._daemon.pictures
+        archive, cameras = (
+            self._daemon.pictures,
+            [(old, keys) for old, _, keys in _by_every_name(self._daemon)],
+        )
         try:
-            jpeg = archive.read(name, self._daemon.config.cameras, WAIT_SECONDS) if archive else None
+            jpeg = archive.read(name, cameras, WAIT_SECONDS) if archive else None
         except Withheld as error:
             raise falcon.HTTPForbidden(description=f"{error} The file is still in its folder.") from None
         if jpeg is None:
@@ -185,38 +193,55 @@ class _Outlines:
 
 class _Edits:
     def __init__(self, daemon: DaemonView, status: _Status) -> None:
-        self._daemon, self._editor, self._status = daemon, Editor(daemon), status
+        self._daemon, self._status = daemon, status
 
     def on_post(self, req: Request, resp: Response) -> None:
         _require_edit(self._daemon)
-        self._editor.save(parse_changes(_body(req)))
+        save(parse_changes(_body(req)), self._daemon.commands)
+        self._status.on_get_state(req, resp)
+
+    def on_get(self, req: Request, resp: Response) -> None:
+        resp.media = describe_versions(self._daemon.config)
+
+    def on_post_command(self, req: Request, resp: Response) -> None:
+        _require_edit(self._daemon)
+        self._daemon.commands.run(parse_command(_body(req)))
         self._status.on_get_state(req, resp)
 
 
 class _Examples:
-    def __init__(self, daemon: DaemonView, trainer: Trainer, shown: ShownViews, status: _Status) -> None:
-        self._daemon, self._trainer, self._shown, self._status = daemon, trainer, shown, status
-        self._lock = threading.Lock()
+    def __init__(self, daemon: DaemonView, shown: ShownViews, status: _Status) -> None:
+        self._daemon, self._shown, self._status = daemon, shown, status
 
     def on_get(self, req: Request, resp: Response) -> None:
         camera, name, file = (req.get_param(key, required=True) for key in ("camera", "name", "file"))
-        _answer(resp, falcon.MEDIA_JPEG, self._trainer.examples_of(camera, name).crop(file, CUTOUT_SIDE))
+        _answer(resp, falcon.MEDIA_JPEG, Examples(self._daemon.config, camera, name).crop(file, CUTOUT_SIDE))
 
     def on_post(self, req: Request, resp: Response) -> None:
         _require_edit(self._daemon)
-        with self._lock:
+        with Examples.changing:
             match _body(req):
                 case {"camera": str(camera), "name": str(name), "label": str(label)}:
-                    examples, view = self._trainer.examples_of(camera, name), _shown_view(req, self._shown)
+                    examples, view = (
+                        Examples(self._daemon.config, camera, name),
+                        _shown_view(req, self._shown),
+                    )
                     if view.camera != camera:  # it would be kept under the wrong camera's masks
                         raise InputError(f"that picture is from {view.camera}, not from {camera}")
                     examples.add(label, view.picture)
                 case {"camera": str(camera), "name": str(name), "remove": str(file)}:
-                    self._trainer.examples_of(camera, name).remove(file)
+                    Examples(self._daemon.config, camera, name).remove(file)
                 case _:
                     raise InputError("expected a camera, a state's name, and a `label` or a file to `remove`")
-        self._trainer.wake()
+        if trainer := self._daemon.trainer:
+            trainer.wake()
         self._status.on_get_state(req, resp)
+
+
+def _by_every_name(daemon: DaemonView) -> list[tuple[str, str, CameraConfig]]:
+    """Each name that a camera has had, with its present one and its config."""
+    cameras = daemon.config.cameras.items()
+    return [(each, name, camera) for name, camera in cameras for each in daemon.state.names_of(name)]
 
 
 def _can_edit(daemon: DaemonView) -> bool:

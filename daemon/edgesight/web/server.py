@@ -14,6 +14,7 @@ from waitress.server import BaseWSGIServer, create_server
 from edgesight import limits
 from edgesight.cameras.frame import Frame
 from edgesight.config.schema import Config, WebConfig, parse_listen
+from edgesight.device.state import Feed
 from edgesight.errors import EdgesightError
 from edgesight.results import Report
 from edgesight.stats import PageStats
@@ -21,7 +22,6 @@ from edgesight.web.daemon_view import DaemonView
 from edgesight.web.history import RecentEvents
 from edgesight.web.live import LiveViews
 from edgesight.web.routes import make_app
-from edgesight.web.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +40,7 @@ class WebServer:
         self._config = config
         self._views = LiveViews(daemon.is_enabled)
         self._events = RecentEvents()
-        self._trainer = Trainer(daemon)
-        self._app = make_app(config, daemon, self._views, self._events, self._trainer)
+        self._app = make_app(config, daemon, self._views, self._events)
         self._listener: HttpListener | None = None
         self._problem: str | None = None
 
@@ -66,25 +65,24 @@ class WebServer:
         """Follow the tables other than [web]."""
         self._events.keep_in(config.device.state_dir if config.pictures else None)
         self._events.keep_thumbnails_of(config.cameras)
-        self._trainer.wake()
 
     def close(self) -> None:
-        """Stop serving and training."""
+        """Stop serving."""
         self._views.close()
         if self._listener:
             self._listener.close()
-        self._trainer.close()
         self._events.keep_in(None)
 
     def is_watched(self, camera: str) -> bool:
         """Whether someone has its live picture open."""
         return self._views.is_watched(camera)
 
-    def observe(self, camera: str, frame: Frame | None, report: Report) -> None:
+    def take(self, feed: Feed, frame: Frame | None, report: Report) -> Report:
         """Runs on the camera's thread, so it encodes nothing and waits for no viewer."""
         picture = frame.picture if frame else None
-        self._events.add(camera, picture, report.events)
-        self._views.update(camera, picture, report)
+        self._events.add(feed.camera, picture, report.events)
+        self._views.update(feed.camera, picture, report)
+        return report
 
 
 class HttpListener:

@@ -27,6 +27,10 @@ export const fetchOutline = (seen, prompt) =>
 /** Gives the daemon's state once the changes apply. */
 export const postEdits = (changes) => ask("api/edits", {}, asJson, changes);
 
+export const postCommand = (command) => ask("api/commands", {}, asJson, command);
+
+export const fetchVersions = () => ask("api/edits", {}, asJson);
+
 export const exampleUrl = (example) => `api/examples?${new URLSearchParams(example)}`;
 
 /** The view numbered `seen` becomes an example. Like `deleteExample`, it gives the daemon's state. */

@@ -15,6 +15,7 @@ import { onResize } from "./overlay.js";
 import { drawSettings } from "./settings.js";
 import { cameraStatus } from "./status.js";
 import { drawTeaching } from "./teaching.js";
+import { followVersions } from "./versions.js";
 
 onChange(drawMarkings);
 onChange(drawDrawers);
@@ -42,7 +43,8 @@ function draw() {
   drawForm(editor);
   drawTeaching();
   drawCameras(state.cameras, camera);
-  drawSettings(state, camera);
+  drawSettings(camera);
+  followVersions(state);
   followEvents(state);
   drawHealth(state);
   setText(byId("device"), state.stats.device);

@@ -11,6 +11,13 @@ let writes = 0;
 /** `lost` is null, or { word, message } while the state is out of date. */
 export const daemon = { state: null, lost: null, needsLogin: false };
 
+export const canSave = () => daemon.state.can_edit && !daemon.state.unwritable;
+
+export const whyNotSaved = () =>
+  daemon.state.can_edit
+    ? `${daemon.state.unwritable}, so copy this into it yourself.`
+    : "With edit = true under [web], this page could save it.";
+
 export function onDaemon(listener) {
   listeners.push(listener);
 }

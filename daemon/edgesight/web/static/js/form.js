@@ -1,13 +1,12 @@
 // The selected shape's name and options, its TOML, and the buttons that save, delete and copy it.
 
-import { daemon } from "./daemon.js";
+import { canSave, whyNotSaved } from "./daemon.js";
 import { byId, setText, setValue } from "./dom.js";
 import { amend, change, discard, editor } from "./editor.js";
 import { listIn, numberIn } from "./format.js";
 import { canRemoveCorner, removeCorner } from "./reshaping.js";
 import { deleteShape, saveShape } from "./saving.js";
 import { faultOf, isUnsaved, same, versionOf, wasChangedElsewhere } from "./shapes.js";
-import { mayForget } from "./teaching.js";
 import { tomlFor } from "./toml.js";
 
 const withOption = ({ options }, key, value) => ({ options: withKey(options, key, value) });
@@ -51,10 +50,7 @@ byId("discard").addEventListener("click", discard);
 byId("flip").addEventListener("click", () => amend({ points: editor.selected.points.toReversed() }));
 byId("remove-corner").addEventListener("click", () => removeCorner(editor.corner));
 byId("save").addEventListener("click", () => send(saveShape));
-byId("delete").addEventListener("click", () => {
-  const { kind, name } = editor.selected;
-  if (kind !== "state" || mayForget(editor.config.name, name)) send(deleteShape);
-});
+byId("delete").addEventListener("click", () => send(deleteShape));
 byId("copy").addEventListener("click", () => {
   byId("source").open = true;
   getSelection().selectAllChildren(byId("toml"));
@@ -74,7 +70,7 @@ export function drawForm({ config, selected: shape, shapes, corner }) {
     if (read({ ...shape, ...write(shape, byId(id).value.trim()) }) !== read(shape)) setValue(byId(id), read(shape));
   }
   const toml = tomlFor(config, shape, shapes);
-  const [fault, canEdit] = [faultOf(shape, shapes), daemon.state.can_edit];
+  const [fault, canEdit] = [faultOf(shape, shapes), canSave()];
   byId("remove-corner").hidden = corner === null || !canRemoveCorner(shape);
   byId("discard").hidden = !isUnsaved(shape);
   byId("save").hidden = !canEdit;
@@ -83,9 +79,7 @@ export function drawForm({ config, selected: shape, shapes, corner }) {
   byId("delete").disabled = isSending;
   byId("copy").disabled = toml.shapes.some((each) => faultOf(each, shapes));
   byId("copy").classList.toggle("primary", !canEdit);
-  const isTaught = Boolean(shape.options.examples); // the config has no keys for that
-  byId("naming-classes").hidden = !isTaught;
-  byId("copy").hidden = byId("source").hidden = isTaught;
+  byId("naming-classes").hidden = !shape.options.examples;
   byId("source").open ||= !canEdit;
   setText(byId("discard"), shape.saved ? "Discard changes" : "Discard");
   if (byId("toml").textContent !== toml.text) setText(byId("copy"), "Copy TOML");
@@ -101,7 +95,7 @@ function adviceFor(shape, fault, canEdit) {
   if (isSending) return ["", "Saving…"];
   if (outcome?.id === shape.id && same(outcome.version, versionOf(shape))) return outcome.advice;
   if (wasChangedElsewhere(shape)) return ["warn", "It was changed elsewhere meanwhile. Discard yours to see how."];
-  return ["", canEdit ? "" : "With edit = true under [web], this page could save it."];
+  return ["", canEdit ? "" : whyNotSaved()];
 }
 
 async function send(action) {

@@ -6,7 +6,6 @@ import { change, editor, withChanges, without } from "./editor.js";
 import { KINDS, same, toConfig, versionOf } from "./shapes.js";
 
 const CONFLICT = 409;
-const REMOVED = false;
 
 export async function saveShape(shape) {
   const version = versionOf(shape);
@@ -28,9 +27,9 @@ export async function deleteShape(shape) {
 async function send(shape, version, whenSaved) {
   const { config } = editor;
   const { key, named } = KINDS[shape.kind];
-  const changes = named ? tableChanges(shape, version) : [listChange(config[key], shape, version)];
+  const wanted = named ? tableChange(shape, version) : listChange(config[key], shape, version);
   try {
-    const request = postEdits(changes.map((each) => ({ camera: config.name, key, ...each })));
+    const request = postEdits([{ camera: config.name, key, ...wanted }]);
     await write(request, () => editor.config.name === config.name && whenSaved());
   } catch (error) {
     // The user has now been told, so the next try replaces the version that the page knows by then.
@@ -40,13 +39,9 @@ async function send(shape, version, whenSaved) {
   }
 }
 
-function tableChanges({ kind, base }, version) {
-  const was = base && toConfig(kind, base);
-  const keepsName = base && base.name === version?.name;
-  return [
-    base && !keepsName && { name: base.name, was, value: REMOVED },
-    version && { name: version.name, was: keepsName ? was : null, value: toConfig(kind, version) },
-  ].filter(Boolean);
+function tableChange({ kind, base }, version) {
+  const [was, value] = [base, version].map((each) => (each ? toConfig(kind, each) : null));
+  return { name: (base ?? version).name, new_name: version?.name, was, value };
 }
 
 function listChange(polygons, { saved }, version) {

@@ -14,13 +14,7 @@ let refusal = "";
 let isSending = false;
 
 /** What the daemon knows of the teaching of a state, if it is one that is taught here. */
-export const teachingOf = (camera, name) => daemon.state.taught.find((each) => each.camera === camera && each.name === name);
-
-/** False if the user would rather keep the examples that would go with this state. */
-export function mayForget(camera, name) {
-  const count = teachingOf(camera, name)?.examples.length;
-  return !count || confirm(`Delete ${name} and its ${count} examples for good?`);
-}
+const teachingOf = (camera, name) => daemon.state.taught.find((each) => each.camera === camera && each.name === name);
 
 export function drawTeaching() {
   const { selected: shape, config } = editor;

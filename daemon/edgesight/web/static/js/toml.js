@@ -22,7 +22,7 @@ export function tomlFor(config, shape, all) {
 function list(config, kind, all) {
   const name = KINDS[kind].key;
   const shapes = all.filter((shape) => shape.kind === kind);
-  const polygons = [...(kind === "privacy" ? config.configured_privacy_masks : []), ...shapes.map(({ points }) => points)];
+  const polygons = shapes.map(({ points }) => points);
   return {
     shapes,
     text: [`${name} = [`, ...polygons.map((points) => `  ${tomlValue(points)},`), "]\n"].join("\n"),

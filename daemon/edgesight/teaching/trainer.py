@@ -6,14 +6,12 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from edgesight.cameras.privacy import Masks
-from edgesight.config.edits import Target, taught_of
 from edgesight.config.schema import Config
-from edgesight.config.taught import MODEL_FILES
+from edgesight.config.taught import MODEL_FILES, is_sound
+from edgesight.device.commands import Commands, Refresh
 from edgesight.errors import EdgesightError, InputError
-from edgesight.files import checksum_path, record_checksum, verified_checksum
-from edgesight.web.daemon_view import DaemonView
-from edgesight.web.examples import Example, Examples
+from edgesight.files import checksum_path, record_checksum
+from edgesight.teaching.stored_examples import Example, Examples
 
 log = logging.getLogger(__name__)
 
@@ -23,29 +21,17 @@ CROP_SIDE = 640
 
 
 class Trainer:
-    """For any thread. Its own starts when there is first a state to train."""
+    """For any thread. It trains on its own."""
 
-    def __init__(self, daemon: DaemonView) -> None:
-        self._daemon = daemon
+    def __init__(self, commands: Commands) -> None:
+        self.problems: list[str] = []  # of the latest round
+        self._commands = commands
         self._due, self._closing = threading.Event(), threading.Event()
-        self._thread: threading.Thread | None = None
-        self._lock = threading.Lock()
         self._outcomes: dict[Path, dict[str, Any]] = {}  # by model file: its evaluation, or its `problem`
-
-    def examples_of(self, camera: str, name: str) -> Examples:
-        """Raises InputError."""
-        config = self._daemon.config
-        if (target := Target(camera, "states", name)) not in taught_of(config):
-            raise InputError(f"{name} is not a state that is taught on this page")
-        return _examples(config, target)
+        threading.Thread(target=self._run, name="teaching", daemon=True).start()
 
     def wake(self) -> None:
         """Examples, a box, the classes or a privacy mask may have changed."""
-        config = self._daemon.config
-        with self._lock:
-            if self._thread is None and config.web and config.web.edit and taught_of(config):
-                self._thread = threading.Thread(target=self._run, name="teaching", daemon=True)
-                self._thread.start()
         self._due.set()
 
     def close(self) -> None:
@@ -55,12 +41,10 @@ class Trainer:
 
     def described(self) -> list[dict[str, Any]]:
         """Each taught state's examples, and how far its model is."""
-        config, described = self._daemon.config, []
-        running = {model.path for model in config.models.values() if model.path}
-        folders = {path.parent for path in running}
-        for target in taught_of(config):
-            examples = _examples(config, target)
-            entry: dict[str, Any] = {"camera": target.camera, "name": target.name, "examples": []}
+        config, described = self._commands.state.config, []
+        for camera, name in config.taught_states:
+            examples = Examples(config, camera, name)
+            entry: dict[str, Any] = {"camera": camera, "name": name, "examples": []}
             try:
                 in_use, entry["examples"] = examples.in_use(), [each._asdict() for each in examples.all()]
             except InputError as error:
@@ -68,32 +52,34 @@ class Trainer:
             else:
                 path = examples.model_path(in_use)
                 entry |= self._outcomes.get(path, {})
-                # Without `edit` nothing is trained, so a model from before a new mask stays in use.
-                is_ready = path in running or (self._thread is None and examples.folder in folders)
+                is_ready = path == _running_model(config, camera, name)
                 entry["stage"] = "ready" if is_ready else "training" if in_use else "untaught"
             described.append(entry)
         return described
 
     def _run(self) -> None:
-        has_failed = False
         while True:
-            self._due.wait(RETRY_SECONDS if has_failed else None)
+            self._due.wait(RETRY_SECONDS if self.problems else None)
             if self._closing.wait(SETTLE_SECONDS):
                 return
             self._due.clear()
-            config, has_failed = self._daemon.config, False
-            for target in taught_of(config):
+            config, problems = self._commands.state.config, []
+            for camera, name in config.taught_states:
                 try:
-                    self._update(_examples(config, target))
+                    if not config.cameras[camera].withheld:  # or it would learn from black pictures
+                        self._update(Examples(config, camera, name), _running_model(config, camera, name))
                 except Exception as error:  # whatever it was, the other states still need this thread
-                    is_expected = isinstance(error, EdgesightError | OSError)
-                    log.error("%s can't be trained: %s", target, error, exc_info=not is_expected)
-                    has_failed = True
+                    problems.append(f"the state {name} of {camera} can't be trained: {error}")
+                    if problems[-1] not in self.problems:
+                        log.error(
+                            "%s", problems[-1], exc_info=not isinstance(error, EdgesightError | OSError)
+                        )
+            self.problems = problems
 
-    def _update(self, examples: Examples) -> None:
+    def _update(self, examples: Examples, running: Path | None) -> None:
         in_use = examples.in_use()
         path = examples.model_path(in_use)
-        if in_use and not verified_checksum(path):
+        if in_use and not is_sound(path):
             self._outcomes = {key: each for key, each in self._outcomes.items() if key.parent != path.parent}
             try:
                 self._outcomes[path] = self._train(examples, in_use, path)
@@ -105,10 +91,9 @@ class Trainer:
         for outdated in set(examples.folder.glob(MODEL_FILES)) - {path}:
             outdated.unlink()
             checksum_path(outdated).unlink(missing_ok=True)
-        models = self._daemon.config.models.values()
-        running = {model.path for model in models if model.path and model.path.parent == examples.folder}
-        if running != ({path} if in_use else set()):
-            self._daemon.apply_edits()
+        examples.record_classes()
+        if running != (path if in_use else None):
+            self._commands.run(Refresh())
 
     def _train(self, examples: Examples, in_use: list[Example], path: Path) -> dict[str, Any]:
         from edgesight.teaching.training import teach
@@ -117,12 +102,12 @@ class Trainer:
             for file, label in in_use:
                 Path(folder, label).mkdir(exist_ok=True)
                 Path(folder, label, file).write_bytes(examples.crop(file, CROP_SIDE, for_training=True))
-            evaluation = teach(Path(folder), path, config=self._daemon.config)
+            evaluation = teach(Path(folder), path, config=self._commands.state.config)
         record_checksum(path)
         suspects = {suspect.path.name: suspect.label for suspect in evaluation.suspects}
         return {"accuracy": evaluation.accuracy, "warnings": evaluation.warnings, "suspects": suspects}
 
 
-def _examples(config: Config, target: Target) -> Examples:
-    masks = Masks.of(config.cameras[target.camera])
-    return Examples(taught_of(config)[target], config.device.state_dir, masks)
+def _running_model(config: Config, camera: str, name: str) -> Path | None:
+    model = config.cameras[camera].states[name].model
+    return config.models[model].path if model else None

@@ -1,0 +1,61 @@
+"""Writing the config file: durably, and never over a change that was made meanwhile."""
+
+import os
+import stat
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+
+from edgesight import limits
+from edgesight.config.document import Document
+from edgesight.config.patches import Conflict, patched, refuse_conflicts
+from edgesight.config.schema import LoadedFile
+from edgesight.config.text import Table, rewritten
+from edgesight.errors import InputError, Unavailable
+from edgesight.files import read_text, write_atomically
+
+MEANWHILE = "in the config file, which has not been reloaded since"
+
+
+def why_unwritable(path: Path) -> str | None:
+    """None if the daemon may replace the file. One that is marked read-only is left alone, even by root."""
+    path = path.resolve()
+    with suppress(OSError):
+        if path.stat().st_mode & stat.S_IWUSR and all(os.access(p, os.W_OK) for p in (path, path.parent)):
+            return None
+    return f"{path} can't be written by the daemon"
+
+
+def save_patch(running: LoadedFile, patch: Table) -> None:
+    """Apply a patch to the file as it is now. Raises InputError, Conflict or Unavailable.
+
+    What the owner has changed in the file and not yet reloaded stays there, and stays out of force.
+    """
+    text = read_text(running.path, limits.CONFIG_BYTES)
+    table = Document(running.path, text).table
+    refuse_conflicts(tomllib.loads(running.text), table, patch, MEANWHILE)
+    replace_text(running.path, text, rewritten(text, patched(table, patch)))
+
+
+def replace_text(path: Path, old: str, new: str) -> None:
+    """Raises Conflict unless the file still holds `old`. It keeps its mode, its owner and any link to it."""
+    if len(content := new.encode()) > limits.CONFIG_BYTES:
+        raise InputError(f"the config would pass the limit of {limits.describe_size(limits.CONFIG_BYTES)}")
+    if cause := why_unwritable(path):
+        raise Unavailable(cause)
+    path = path.resolve()
+    try:
+        for leftover in path.parent.glob(f".{path.name}.*.part"):  # of a daemon that was killed
+            leftover.unlink(missing_ok=True)
+        status = path.stat()
+        with write_atomically(path) as file:
+            with suppress(PermissionError):
+                os.fchown(file.fileno(), status.st_uid, status.st_gid)
+            os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode))
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())  # here, so that the slow part comes before the last look
+            if read_text(path, limits.CONFIG_BYTES) != old:
+                raise Conflict(f"{path} was changed just now")
+    except OSError as error:
+        raise Unavailable(f"{path} can't be written: {error.strerror}") from None

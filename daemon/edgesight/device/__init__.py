@@ -1,0 +1,1 @@
+"""What the device knows and can be told, whichever way the word comes."""
