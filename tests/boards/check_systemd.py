@@ -5,15 +5,16 @@ import re
 import shutil
 import tomllib
 
-import cv2
 import pytest
 from installer import places
 
 from tests.boards import kit
 from tests.boards.container import INSTALL, TIMEOUT, Container
+from tests.device.shed import DOOR
 from tests.device.test_released_folder import FROZEN
 from tests.support.system import wait_for
 from tests.teaching.doors import door
+from tests.web.yard import Camera
 
 SHED = """
 [device]
@@ -265,7 +266,8 @@ def test_a_backup_gives_a_fresh_install_the_same_totals_masks_and_answers(box):
         return json.loads(box.message("yard/line/gate/count")), camera["privacy_masks"], camera["states"]
 
     def wait_answer(label):
-        cv2.imwrite(str(box.path("/srv/door.png")), door(label, 1)[..., ::-1])
+        (camera := Camera()).show((DOOR, door(label, 1)))
+        box.path("/srv/door.jpg").write_bytes(camera.jpeg)
         wait_for(lambda: box.message("yard/state/garage") == label, TIMEOUT)
 
     box.run(f"{INSTALL} && systemctl stop edgesight")
@@ -273,23 +275,22 @@ def test_a_backup_gives_a_fresh_install_the_same_totals_masks_and_answers(box):
     box.run(f"chown -R edgesight: {places.STATE}")
     configure(
         box,
-        SHED.replace("[mqtt]", "[mqtt]\nedit = true") + CAMERA.format("yard").replace("pictures", "door.png"),
+        SHED.replace("[mqtt]", "[mqtt]\nedit = true") + CAMERA.format("yard").replace("pictures", "door.jpg"),
     )
     box.run("systemctl start edgesight")
-    patch = {"config": {"cameras": {"yard": {"states": {"garage": {"box": [0, 0, 1, 1]}}}}}}
+    patch = {"config": {"cameras": {"yard": {"fps": 2}}}}
     box.run(
-        f"mosquitto_pub -u shed -P correct-horse -q 1 -r -t edgesight/shed/config/set -m '{json.dumps(patch)}'"
+        f"mosquitto_pub -u shed -P correct-horse -r -t edgesight/shed/config/set -m '{json.dumps(patch)}'"
     )
-    wait_for(lambda: facts()[2]["garage"]["box"] == [0, 0, 1, 1], TIMEOUT)
+    wait_for(lambda: "fps = 2" in box.path(places.CONFIG).read_text(), TIMEOUT)
     wait_answer("open")
     before = facts()
     assert (before[0]["left_to_right"], len(before[1])) == (1, 1)
     box.run("edgesight backup -o /root/shed.zip")
     assert box.run("stat -c '%a %U' /root/shed.zip") == "600 root"
 
-    box.run(
-        f"{INSTALL} --purge && systemctl stop mosquitto && rm /var/lib/mosquitto/* && systemctl start mosquitto"
-    )
+    box.run(f"{INSTALL} --purge && systemctl stop mosquitto")
+    box.run("rm -f /var/lib/mosquitto/* && systemctl start mosquitto")
     box.run(f"{INSTALL} && edgesight restore /root/shed.zip --force")
     assert facts() == before
     wait_answer("closed")

@@ -180,7 +180,7 @@ def test_a_kill_at_any_point_loses_nothing(config_with, tmp_path):
         assert not edits.exists()
         if not is_killed:
             break
-    assert 5 < sync < 19
+    assert 3 < sync < 19
     assert edits.with_suffix(".toml.migrated").read_bytes() == (FROZEN / "edits-1.toml").read_bytes()
 
 

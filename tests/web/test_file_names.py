@@ -9,4 +9,4 @@ def test_a_saved_event_with_a_lone_surrogate_is_listed(tmp_path):
     events = RecentEvents()
     events.keep_in(tmp_path)
     events.keep_in(None)
-    assert [event["source"] for event in events.described(None, None, 9)["events"]] == ["\\xe9.jpg"]
+    assert [event["source"] for event in events.described(None, None, 9, {})["events"]] == ["\\xe9.jpg"]

@@ -33,13 +33,13 @@ class Camera:
         for (x0, y0, x1, y1), fill in ((PARKED, "red"), *patches):
             colour = self_test.COLOURS[self_test.LABELS.index(fill)] if isinstance(fill, str) else fill
             pixels[round(y0 * HEIGHT) : round(y1 * HEIGHT), round(x0 * WIDTH) : round(x1 * WIDTH)] = colour
-        self._jpeg = encode_jpeg(pixels)
+        self.jpeg = encode_jpeg(pixels)
 
     def __call__(self, request):
         request.reply(MJPEG)
         while not request.server.closing.wait(0.1):
             if self.is_sending.is_set():
-                request.wfile.write(part(self._jpeg))
+                request.wfile.write(part(self.jpeg))
 
 
 class Yard(ExitStack):
