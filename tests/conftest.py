@@ -1,5 +1,6 @@
 import os
 import re
+import time
 from collections import Counter
 
 import pytest
@@ -67,3 +68,16 @@ def summarise_skips(reasons):
         return reason.splitlines()[0][:100]
 
     return [f"{count:5} {text}" for text, count in Counter(map(kind, reasons)).most_common()]
+
+
+@pytest.fixture
+def in_zone(monkeypatch):
+    """A function that sets the local time zone for the rest of the test."""
+
+    def choose(name):
+        monkeypatch.setenv("TZ", name)
+        time.tzset()
+
+    yield choose
+    monkeypatch.undo()
+    time.tzset()

@@ -20,8 +20,10 @@ RESULT_FIELD = {
 }
 
 
-EventType = Literal["start", "end", "enter", "leave", "cross", "refine", "dwell", "state"]
+EventType = Literal["start", "end", "enter", "leave", "cross", "refine", "dwell", "state", "alert"]
 SNAPSHOT_EVENTS: tuple[EventType, ...] = ("start", "enter", "dwell", "cross")
+# An event that is this old rings nothing. It covers a broker's restart and `backlog_delay` together.
+FRESH_SECONDS = 60
 Direction = Literal["left_to_right", "right_to_left"]
 EndReason = Literal["gone", "offline", "disabled", "reloaded", "stopped", "finished", "crashed"]
 
@@ -191,18 +193,22 @@ class Event:
     source: str | None = None  # the picture's path within a watched folder
     picture: str | None = None
     crop: str | None = None
+    clip: str | None = None
+    alert: str | None = None  # an alert has these two, and the fields of the event that raised it
+    message: str | None = None
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A track's annotated frame: its label's, or that of its event at a zone or a line."""
+    """A track's annotated frame: its label's, or that of its event at a zone or a line, or an alert's."""
 
-    track: str
+    track: str | None
     label: str
     jpeg: bytes
     zone: str | None = None
     line: str | None = None
     masks: tuple[Polygon, ...] = ()  # the privacy masks that it was made under
+    alert: str | None = None
 
 
 class Receipt(NamedTuple):

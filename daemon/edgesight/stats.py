@@ -55,6 +55,7 @@ class ModelStats:
 class MqttStats:
     """The broker connection's part of `stats`."""
 
+    enabled: bool = True
     connected: bool
     protocol: str | None = None  # of the present connection: "5" or "3.1.1"
     problem: str | None = None
@@ -82,6 +83,16 @@ class PictureStats:
 
 
 @dataclass(frozen=True, kw_only=True)
+class AlertStats:
+    """The notifications' part of `stats`."""
+
+    sent: int
+    waiting: int
+    dropped: int
+    problem: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class PageStats:
     """The live page's part of `stats`."""
 
@@ -93,7 +104,7 @@ class PageStats:
 class Part:
     """The state of one part of the daemon, and its cause."""
 
-    kind: Literal["camera", "model", "broker", "outbox", "pictures", "page", "config"]
+    kind: Literal["camera", "model", "broker", "outbox", "pictures", "alerts", "page", "config"]
     name: str | None
     state: State
     cause: str | None
@@ -116,6 +127,7 @@ def assess(
     pictures: PictureStats | None = None,
     refused_reload: str | None = None,
     page: PageStats | None = None,
+    alerts: AlertStats | None = None,
 ) -> Health:
     """The health of a daemon whose parts report this."""
     parts = (
@@ -126,9 +138,10 @@ def assess(
             for name, each in cameras.items()
         ),
         *(Part("model", name, _state(bool(m.backend), m.problem), m.problem) for name, m in models.items()),
-        Part("broker", None, _state(mqtt.connected, mqtt.problem), mqtt.problem),
+        Part("broker", None, _state(mqtt.connected, mqtt.problem) if mqtt.enabled else "off", mqtt.problem),
         Part("outbox", None, _state(True, outbox.problem), outbox.problem),
         *([Part("pictures", None, _state(True, pictures.problem), pictures.problem)] if pictures else []),
+        *([Part("alerts", None, _state(True, alerts.problem), alerts.problem)] if alerts else []),
         *([Part("page", None, _state(True, page.problem), page.problem)] if page else []),
         Part("config", None, _state(True, refused_reload), refused_reload),
     )
@@ -158,12 +171,20 @@ class Stats:
     outbox: OutboxStats
     pictures: PictureStats | None = None
     page: PageStats | None = None
+    alerts: AlertStats | None = None
     health: Health = field(init=False)
     refused_reload: InitVar[str | None] = None
 
     def __post_init__(self, refused_reload: str | None) -> None:
         health = assess(
-            self.cameras, self.models, self.mqtt, self.outbox, self.pictures, refused_reload, self.page
+            self.cameras,
+            self.models,
+            self.mqtt,
+            self.outbox,
+            self.pictures,
+            refused_reload,
+            self.page,
+            self.alerts,
         )
         object.__setattr__(self, "health", health)
 

@@ -16,6 +16,9 @@ from installer.steps import run
 MANYLINUX2014_GLIBC_MINOR = 17
 
 
+SYSTEM_YAML = "6.0"  # the oldest of the supported systems'; Apprise takes any
+
+
 def describe(board: Board) -> str:
     numpy = system_numpy_version() if build_for(board).system_libraries else None
     return json.dumps(asdict(board) | {"features": sorted(board.features), "system_numpy": numpy}, indent=2)
@@ -43,7 +46,8 @@ def download_wheels(folder: Path, recipe: Recipe, board: Board, system_numpy: st
         if importlib.util.find_spec("pip") is None:  # Debian's Python has it only inside an environment
             run(python, "-m", "venv", scratch)
             python = Path(scratch, "bin/python")
-        placeholder = [_numpy_placeholder(Path(scratch), system_numpy)] if system_numpy else []
+        present = {"numpy": system_numpy, "pyyaml": SYSTEM_YAML} if system_numpy else {}
+        placeholder = [_placeholder(Path(scratch), *each) for each in present.items()]
         pins = recipe.write_pins(Path(scratch))
         run(python, "-m", "pip", "download", "--quiet", pins, *options, *wanted, *placeholder)
         for path in placeholder:
@@ -56,11 +60,11 @@ def platform_tags(board: Board) -> list[str]:
     return [f"{policy}_{board.architecture}" for policy in [*policies, "manylinux2014", "linux"]]
 
 
-def _numpy_placeholder(folder: Path, version: str) -> Path:
-    """An empty wheel: the one way to tell `pip download` which numpy the board already has."""
-    path = folder / f"numpy-{version}-py3-none-any.whl"
+def _placeholder(folder: Path, name: str, version: str) -> Path:
+    """An empty wheel: the one way to tell `pip download` what the board already has."""
+    path = folder / f"{name}-{version}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as wheel:
-        metadata = f"Metadata-Version: 2.1\nName: numpy\nVersion: {version}\n"
-        wheel.writestr(f"numpy-{version}.dist-info/METADATA", metadata)
-        wheel.writestr(f"numpy-{version}.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
+        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        wheel.writestr(f"{name}-{version}.dist-info/METADATA", metadata)
+        wheel.writestr(f"{name}-{version}.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
     return path

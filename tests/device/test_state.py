@@ -89,7 +89,7 @@ def test_what_has_no_name_waits_for_90_days_of_running(state, config, tmp_path, 
     state.configure(config(**rest))
     state._day_began -= days * state_module.DAY_SECONDS
     for _ in range(2 * days):
-        state.count_days()
+        state.keep_time()
     state.configure(config(porch=PORCH))
     is_kept = days <= KEPT_DAYS
     assert (totals(state), examples.exists()) == ({"gate": (int(is_kept), 0)}, is_kept)

@@ -35,11 +35,12 @@ MANY_CAMERAS = {
 RESULT = Result(width=64, height=48, model="m", backend="xnnpack", inference_ms=1.0, detections=())
 
 
-def make_config(port, folder, *, name="shed", cameras=None, **mqtt):
+def make_config(port, folder, *, name="shed", cameras=None, alerts=None, **mqtt):
     table = {
         "device": {"name": name, "state_dir": str(folder)},
         "mqtt": {"host": "127.0.0.1", "port": port, "backlog_delay": 0} | mqtt,
         "cameras": cameras or {"porch": CAMERA},
+        "alerts": alerts or {},
     }
     return config_from_table(table, folder)
 
@@ -77,6 +78,9 @@ class Device:
     def report(self, camera, report, *, wait=False):
         for sink in (self.publisher, self.state):
             sink.take(Feed(camera, is_lossless=wait), None, report)
+
+    def camera_status(self, camera, is_online):
+        self.state.set_online(camera, is_online)
 
     def mqtt_stats(self):
         return self.publisher.stats()

@@ -6,7 +6,7 @@ import yaml
 
 from tests.support.system import ROOT
 
-BLUEPRINT = yaml.load((ROOT / "blueprints/notify_with_picture.yaml").read_text(), yaml.BaseLoader)
+BLUEPRINT = yaml.load((ROOT / "blueprints/notify_on_alert.yaml").read_text(), yaml.BaseLoader)
 NOTIFICATION = BLUEPRINT["actions"][-1]["data"]["data"]
 
 

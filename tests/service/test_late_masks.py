@@ -143,5 +143,5 @@ def test_a_camera_that_is_switched_off_shows_no_last_frame(story):
 
 def test_all_that_was_stored_under_a_umask_of_022_is_private(story):
     stored = [story.state_dir, *story.state_dir.rglob("*")]
-    assert {"versions", "recent-events.jsonl", "examples.json", "pictures"} <= {p.name for p in stored}
+    assert {"versions", "shed.sqlite3-history", "examples.json", "pictures"} <= {p.name for p in stored}
     assert [path for path in stored if stat.S_IMODE(path.stat().st_mode) & 0o077] == []

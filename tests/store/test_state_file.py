@@ -51,9 +51,9 @@ def test_tracks_that_a_crash_left_open_end_once(broker, subscriber, start_device
     ]
 
 
-def test_an_idle_device_writes_nothing(broker, start_device, tmp_path):
+def test_an_idle_device_writes_nothing_but_how_long_it_has_watched(broker, start_device, tmp_path):
     def written():
-        return {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()}
+        return {path: path.stat().st_mtime_ns for path in tmp_path.iterdir() if "history" not in path.name}
 
     with start_device(broker) as device:
         device.tell(crossing())

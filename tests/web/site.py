@@ -3,6 +3,8 @@
 import json
 import threading
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import requests
@@ -55,6 +57,7 @@ class Site:
         self.server.listen()
 
     pictures = trainer = None
+    history, mode = SimpleNamespace(path=Path("/absent")), "home"
 
     @property
     def state(self):

@@ -1,12 +1,10 @@
 """Pictures, events and metrics, and what bounds their cost."""
 
 import select
-import shutil
 import socket
 import threading
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -16,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from edgesight import limits
 from edgesight.cameras.frame import RgbPicture
 from edgesight.cameras.stills import decode_still
-from edgesight.config.schema import CameraConfig, DeviceConfig, PicturesConfig
+from edgesight.config.schema import CameraConfig
 from edgesight.device.state import Feed
 from edgesight.results import Report
 from edgesight.web import live, routes
@@ -111,19 +109,10 @@ def test_metrics_parse_whatever_a_camera_is_called(site):
     assert values["edgesight_outbox_events",] == 4
 
 
-def test_events_outlast_a_restart_in_a_file_that_stays_small(site, tmp_path):
-    shutil.copy(
-        Path(__file__).with_name("formats") / "recent-events-1.jsonl", tmp_path / "recent-events.jsonl"
-    )
-    config = replace(site.config, device=DeviceConfig(state_dir=tmp_path), pictures=PicturesConfig())
-    for kept, added in ((["fox"], 1), (["cat", "fox"], 3 * limits.WEB_EVENTS), (["cat"] * 3, 0)):
-        site.server.configure(config)
-        assert [each["label"] for each in site.ask("api/events?count=3").json()["events"]] == kept
-        site.show(events=[event()] * added)
-        site.server.close()
-        wait_for(lambda: "event history" not in [thread.name for thread in threading.enumerate()])
-        site.start()
-    assert len((tmp_path / "recent-events.jsonl").read_text().splitlines()) == 1 + limits.WEB_EVENTS
+def test_a_busy_camera_pushes_out_no_event_of_a_quiet_one(site):
+    site.show("quiet", events=[event()])
+    site.show(events=[event()] * 2 * limits.WEB_EVENTS)
+    assert len(site.ask("api/events?camera=quiet").json()["events"]) == 1
 
 
 def test_only_a_picture_that_the_viewer_may_be_showing_is_outlined(site):

@@ -5,23 +5,15 @@ from pathlib import Path
 
 import click
 
-from edgesight.cli.options import CONFIG_FLAGS, PATH
+from edgesight.cli.options import PATH, plain_config_option
 from edgesight.cli.privileges import as_service_user
 from edgesight.errors import InputError
-from edgesight.files import INSTALLED_CONFIG, NOT_OWNER, write_atomically
+from edgesight.files import NOT_OWNER, write_atomically
 from edgesight.service import backup as archives
-
-config_option = click.option(
-    *CONFIG_FLAGS,
-    type=PATH,
-    default=INSTALLED_CONFIG,
-    metavar="FILE",
-    help=f"The config file. Default: {INSTALLED_CONFIG}.",
-)
 
 
 @click.command(short_help="Save the config, the state and what was taught as a zip file.")
-@config_option
+@plain_config_option
 @click.option("-o", "--output", type=PATH, required=True, metavar="OUT.zip", help="Where to write it.")
 @click.option("--pictures", is_flag=True, help="Add the saved pictures.")
 def backup(config_path: Path, output: Path, pictures: bool) -> None:
@@ -41,7 +33,7 @@ def backup(config_path: Path, output: Path, pictures: bool) -> None:
 
 @click.command(short_help="Bring back what `backup` saved.")
 @click.argument("archive", type=PATH, metavar="BACKUP.zip")
-@config_option
+@plain_config_option
 @click.option("--force", is_flag=True, help="Replace the config and the state if they exist.")
 def restore(archive: Path, config_path: Path, force: bool) -> None:
     """Write a backup's config to FILE, and the rest where that config says. A running daemon takes it on."""

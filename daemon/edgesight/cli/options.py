@@ -36,6 +36,13 @@ service_config_option = click.option(
     metavar="FILE",
     help=f"The config file. Default: {INSTALLED_CONFIG}.",
 )
+plain_config_option = click.option(  # for a command that becomes the service's user only in part
+    *CONFIG_FLAGS,
+    type=PATH,
+    default=INSTALLED_CONFIG,
+    metavar="FILE",
+    help=f"The config file. Default: {INSTALLED_CONFIG}.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from edgesight import limits
+from edgesight.config.alerts import completed, plain_words
 from edgesight.config.document import ConfigErrors, Document
 from edgesight.config.edits import check_labels, with_edits
 from edgesight.config.schema import NO_MODEL, CameraConfig, Config, LoadedFile, Login, ModelConfig
@@ -43,8 +44,16 @@ def load_config(path: Path, check: Check | None = None) -> Config:
     return config
 
 
-def outline_of(table: Table, folder: Path, errors: ConfigErrors, file: LoadedFile | None) -> Config:
-    """A config's keys, with their defaults. It opens none of the files that they name."""
+def read_outline(path: Path, text: str | None = None) -> Config:
+    """A config's keys as they stand, for a command that needs neither its models nor its passwords."""
+    file = LoadedFile(path.absolute(), read_text(path, limits.CONFIG_BYTES) if text is None else text)
+    document, errors = Document(path, file.text), ConfigErrors()
+    config = _outline(document.table, file.path.parent, errors, file)
+    document.check(errors.found)
+    return config
+
+
+def _outline(table: Table, folder: Path, errors: ConfigErrors, file: LoadedFile | None) -> Config:
     config = structure(table, folder, Config, errors)
     device = config.device
     is_installed = file and file.path == INSTALLED_CONFIG and INSTALLED_STATE.is_dir()
@@ -91,7 +100,7 @@ def _normalise_names(model: ModelConfig, config: Config) -> ModelConfig:
 def _build(
     table: Table, folder: Path, errors: ConfigErrors, file: LoadedFile | None, check: Check | None
 ) -> Config:
-    config = _with_taught_models(_complete(outline_of(table, folder, errors, file), folder, errors), errors)
+    config = _with_taught_models(_complete(_outline(table, folder, errors, file), folder, errors), errors)
     config = replace(config, models=dict(_with_default_thresholds(config.models, table)))
     for fault in validate(config):
         errors.add(fault.key, fault.cause)
@@ -145,6 +154,7 @@ def _complete(config: Config, folder: Path, errors: ConfigErrors) -> Config:
         config,
         cameras=cameras,
         models=models | tables,
+        alerts={name: completed(alert, config) for name, alert in config.alerts.items()},
         mqtt=_with_password("mqtt", config.mqtt, folder, errors),
         web=config.web and _with_password("web", config.web, folder, errors),
     )
@@ -189,7 +199,7 @@ def _complete_camera(
             errors.add(f"{key}.source", str(error))
             source = MASK  # so that no later check can quote it
     model = NO_MODEL if camera.states and camera.model.strip().lower() == NO_MODEL else camera.model
-    camera = replace(camera, source=source, model=model or usual_model)
+    camera = replace(camera, source=source, model=model or usual_model, modes=plain_words(camera.modes))
     return _with_password(key, camera, folder, errors)
 
 

@@ -2,18 +2,20 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
+from urllib.parse import unquote
 
 from edgesight import limits
 from edgesight.cameras.network import parse_address
 from edgesight.cameras.privacy import Orientation
 from edgesight.cameras.shapes import shapes_of
+from edgesight.config.alerts import PLACES, completed
 from edgesight.config.document import ConfigErrors
-from edgesight.config.schema import CameraConfig, Config, Login
+from edgesight.config.schema import AlertConfig, CameraConfig, Config, Login
 from edgesight.config.structuring import structure
 from edgesight.config.text import KeyPath, Table, dotted, value_at
 from edgesight.errors import InputError
@@ -35,11 +37,18 @@ def parse_patch(patch: Any) -> Table:
 
 
 def patched(table: Table, patch: Table) -> Table:
-    """The table under the patch. Shapes turn with their picture, and a new host gets no stored password."""
+    """The table under the patch.
+
+    Shapes turn with their picture, alerts follow what is renamed, and a new host gets no stored password.
+    """
     before, after = _outline(table), _outline(merged(table, patch))
     for name in before.cameras.keys() & after.cameras.keys():
         for path, value in _turned_keys(before.cameras[name], Orientation.of(after.cameras[name])):
             table = merged(table, nested(("cameras", name, *path), value))
+    for name, alert in before.alerts.items():
+        for key, value in _renamed_places(completed(alert, before), before, after):
+            if getattr(alert, key):
+                table = merged(table, nested(("alerts", name, key), value))
     earlier = dict(_logins(before))
     for path, login in _logins(after):
         given = value_at(patch, (*path, "password"))
@@ -115,7 +124,9 @@ def refuse_local_keys(table: Table, patch: Table) -> None:
             inner, was = _kind_of(kind, key), value_at(present, (key,))
             field = getattr(kind, "__dataclass_fields__", {}).get(key)
             is_file = kind is CameraConfig and key == "source" and not CAMERA_SOURCE.fullmatch(str(value))
-            if inner is Path or (field and "local" in field.metadata) or (is_file and value not in sources):
+            is_file = is_file and value not in sources
+            is_file |= key == "notify" and isinstance(value, list) and any(map(_names_a_file, value))
+            if inner is Path or (field and "local" in field.metadata) or is_file:
                 raise InputError(f"{dotted((*path, key))}: this can be set only in the config file")
             if value is None and field and isinstance(was, dict):  # a camera or a model can go whole
                 value = dict.fromkeys(was)
@@ -160,6 +171,27 @@ def _turned_keys(camera: CameraConfig, orientation: Orientation) -> Iterator[tup
         for name, state in camera.states.items():
             if state.taught_with is None:
                 yield ("states", name, "taught_with"), before._asdict()
+
+
+def _renamed_places(alert: AlertConfig, before: Config, after: Config) -> Iterator[tuple[str, str]]:
+    def heir(name: str | None, old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
+        added = [key for key in new if key not in old] if name in old and name not in new else []
+        return next((key for key in added if new[key] == old[name or ""]), None)
+
+    sources = ({name: each.source for name, each in config.cameras.items()} for config in (before, after))
+    if camera := heir(alert.camera, *sources):
+        yield "camera", camera
+    if alert.camera in before.cameras and (now := after.cameras.get(camera or alert.camera)):
+        for key, (table, _) in PLACES.items():
+            old, new = getattr(before.cameras[alert.camera], table), getattr(now, table)
+            if name := heir(getattr(alert, key), old, new):
+                yield key, name
+
+
+def _names_a_file(url: object) -> bool:
+    """Some of Apprise's services read a template or a key from a path in the URL's query."""
+    values = re.split(r"[?&;][^=?&;]*=", unquote(str(url)))[1:]
+    return any(re.search(r"[/\\~%]", value) and not re.match(r"https?://", value) for value in values)
 
 
 def _logins(config: Config) -> Iterator[tuple[KeyPath, Login]]:

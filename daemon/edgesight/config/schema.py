@@ -21,6 +21,7 @@ HARDWARE_ID_FILES = (Path("/sys/firmware/devicetree/base/serial-number"), Path("
 
 NO_MODEL = "none"
 ALL_LABELS = "all"
+USUAL_MODES = ("home", "away", "night")
 USUAL_FPS, FAST_FPS = 5.0, 15.0
 
 # What a field's `metadata` can say. A path is local too.
@@ -33,6 +34,7 @@ Task = Literal["detection", "classification", "pose", "segmentation"]
 Resize = Literal["stretch", "letterbox", "pad", "crop"]
 ChannelOrder = Literal["rgb", "bgr"]
 Anchor = Literal["foot", "centre"]
+AlertEvent = Literal["start", "enter", "dwell", "cross", "state", "refine"]
 Rotation = Literal[0, 90, 180, 270]
 Flip = Literal["none", "horizontal", "vertical", "both"]
 
@@ -73,6 +75,9 @@ Seconds = Annotated[float, Between(0.05, 86_400)]
 Pixels = Annotated[int, Between(16, 8192)]
 Point = tuple[Coordinate, Coordinate]
 Polygon = tuple[Point, ...]
+Location = tuple[
+    Annotated[float, Between(-90, 90, "the latitude comes first")], Annotated[float, Between(-180, 180)]
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +95,7 @@ class DeviceConfig:
 
     name: str = field(default_factory=default_device_name)
     state_dir: Path = field(default_factory=state_folder)
+    location: Location | None = field(default=None, compare=False)  # another one is no other device
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +111,7 @@ class TlsConfig:
 class MqttConfig(Login):
     """The [mqtt] table."""
 
+    enabled: bool = True
     host: str = "localhost"
     port: Annotated[int, Between(1, 65_535)] = 1883
     transport: Literal["tcp", "websockets"] = "tcp"
@@ -205,6 +212,7 @@ class LineConfig:
     end: Point
     labels: tuple[str, ...] | None = None
     names: DirectionNames | None = None
+    reset_at: str | None = None
 
     def name_of(self, direction: str) -> str | None:
         """The user's word for a direction, if it has one."""
@@ -261,6 +269,7 @@ class CameraConfig(Login):
     pixel_format: Literal["auto", "mjpeg", "yuyv"] = "auto"
     hardware_decoder: Literal["none", "v4l2m2m"] = "none"
     doze: bool = False
+    modes: tuple[str, ...] | None = None
 
     labels: tuple[str, ...] | None = None
     groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -324,6 +333,32 @@ class PicturesConfig:
 
     folder: Path | None = None
     megabytes: Annotated[float, Between(0.1, 10_000_000)] = 500.0
+    clips: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistoryConfig:
+    """The [history] table."""
+
+    days: Annotated[int, Between(1, 36_500)] = 90
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlertConfig:
+    """An [alerts.NAME] table. Once loaded, it has its `camera` and `on`."""
+
+    camera: str = ""
+    on: AlertEvent | None = None
+    zone: str | None = None
+    line: str | None = None
+    state: str | None = None
+    refine: str | None = None
+    direction: str | None = None
+    labels: tuple[str, ...] | None = None
+    modes: tuple[str, ...] | None = None
+    between: tuple[str, ...] | None = None
+    cooldown: Annotated[float, Between(0, 30 * 86_400)] = 0.0  # seconds
+    notify: tuple[Secret, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -366,9 +401,17 @@ class Config:
     capi: CapiConfig = field(default_factory=CapiConfig)
     plugins: dict[str, PluginConfig] = field(default_factory=dict, metadata=LOCAL)
     cameras: dict[str, CameraConfig] = field(default_factory=dict)
+    alerts: dict[str, AlertConfig] = field(default_factory=dict)
+    history: HistoryConfig = field(default_factory=HistoryConfig)
     pictures: PicturesConfig | None = None
     web: WebConfig | None = field(default=None, metadata=LOCAL)
     file: LoadedFile | None = field(default=None, compare=False, metadata=DERIVED)
+
+    @property
+    def modes(self) -> list[str]:
+        """The usual ones, and any other that a camera or an alert names."""
+        tables: list[CameraConfig | AlertConfig] = [*self.cameras.values(), *self.alerts.values()]
+        return list(dict.fromkeys([*USUAL_MODES, *(mode for each in tables for mode in each.modes or ())]))
 
     @property
     def taught_states(self) -> dict[tuple[str, str], StateConfig]:

@@ -13,7 +13,7 @@ import cattrs
 from cattrs.gen import make_dict_structure_fn
 
 from edgesight.config.document import ConfigErrors
-from edgesight.config.schema import Anchor, Flip
+from edgesight.config.schema import Anchor, Flip, Location
 from edgesight.errors import VERY_CLOSE, BadKey, nearest, suggest
 from edgesight.redaction import Secret
 
@@ -171,8 +171,10 @@ def _list_hook(kind: Any, converter: cattrs.Converter) -> Hook:
             wanted = (
                 "a point such as [0.5, 1.0]" if len(others) == 1 else "a box as [left, top, right, bottom]"
             )
+            wanted = "[latitude, longitude]" if kind == Location else wanted
             raise BadKey("", f"expected {wanted}, found {len(value)} values")
-        return tuple(converter.structure(entry, item) for entry in value)
+        kinds = [item] * len(value) if others == [...] else [item, *others]
+        return tuple(map(converter.structure, value, kinds))
 
     return hook
 

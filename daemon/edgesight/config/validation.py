@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from edgesight import limits
 from edgesight.boards.coral import SELECTOR
 from edgesight.boards.system import KNOWN_PLUGINS
+from edgesight.config.alerts import TIME_OF_DAY, check_alert
 from edgesight.config.document import ConfigErrors
 from edgesight.config.schema import (
     ALL_LABELS,
@@ -60,6 +61,21 @@ def validate(config: Config) -> Iterator[BadKey]:
             yield from check_has_words(f"models.{name}", model)
     for name, camera in config.cameras.items():
         yield from _check_camera(f"cameras.{name}", camera, config)
+    yield from _check_alerts(config)
+
+
+def _check_alerts(config: Config) -> Iterator[BadKey]:
+    yield from _check_names("alerts", config.alerts)
+    if len(config.alerts) > limits.ALERTS:
+        yield BadKey("alerts", f"more than the limit of {limits.ALERTS}")
+    for name, alert in config.alerts.items():
+        yield from check_alert(f"alerts.{name}", alert, config)
+    for kind in ("cameras", "alerts"):
+        for name, table in getattr(config, kind).items():
+            if table.modes == ():
+                yield BadKey(f"{kind}.{name}.modes", "name at least one, or leave the key out")
+            for mode in table.modes or ():
+                yield from check_name(f"{kind}.{name}.modes", mode)
 
 
 def _check_backends(key: str, backends: tuple[str, ...], config: Config) -> Iterator[BadKey]:
@@ -133,6 +149,8 @@ def check_model(key: str, model: ModelConfig, config: Config) -> Iterator[BadKey
             yield BadKey(f"{key}.{name}", "expected one number, or three: one for each channel")
     if model.serve and is_promptable(model):
         yield BadKey(f"{key}.serve", f"{model.name} can't be served")
+    if (model.serve or "remote" in model.backends) and not config.mqtt.enabled:
+        yield BadKey(key, "`serve` and `remote` need the broker, and mqtt.enabled is false")
     if model.decoder is not None:
         from edgesight.models.decoders import FAMILIES  # only here, as it loads OpenCV
 
@@ -235,6 +253,8 @@ def check_state_models(
 def _check_line(key: str, line: LineConfig) -> Iterator[BadKey]:
     if line.start == line.end:
         yield BadKey(f"{key}.end", "is the same point as start")
+    if line.reset_at is not None and not TIME_OF_DAY.fullmatch(line.reset_at.strip()):
+        yield BadKey(f"{key}.reset_at", 'expected a time of day, such as "03:00"')
     words = {way: word for way, word in vars(line.names).items() if word is not None} if line.names else {}
     for way, word in words.items():
         if not (word.strip() and word.isprintable() and len(word) <= limits.NAME_LENGTH):

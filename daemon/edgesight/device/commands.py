@@ -30,6 +30,13 @@ class Reset:
 
 
 @dataclass(frozen=True)
+class SetMode:
+    """Go into a mode, such as away."""
+
+    mode: str
+
+
+@dataclass(frozen=True)
 class Edit:
     """Change the config by a merge patch. With a `base`, only if its keys are still as they were there."""
 
@@ -52,7 +59,7 @@ class Refresh:
 
 
 Change = Edit | Undo | Refresh
-Command = Switch | Reset | Change
+Command = Switch | Reset | SetMode | Change
 
 
 class Commands:
@@ -71,6 +78,8 @@ class Commands:
                     self.state.set_enabled(camera, enabled)
                 case Reset(camera, line):
                     self.state.reset_line(camera, line)
+                case SetMode(mode):
+                    self.state.set_mode(mode)
                 case _:
                     self.changes.put_nowait((command, outcome))
                     return outcome

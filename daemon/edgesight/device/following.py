@@ -17,7 +17,7 @@ from edgesight.config.schema import CameraConfig, Config
 from edgesight.config.text import dotted, written
 from edgesight.errors import InputError
 from edgesight.results import Event
-from edgesight.store.state import CameraState, KnownShape, LineTotals, PersistentState
+from edgesight.store.state import CameraState, KnownShape, LineTotals, PersistentState, age, now
 
 Record = TypeVar("Record", CameraState, KnownShape)
 Test = Callable[[str, str], bool]  # of a name in the state, and one in the config
@@ -87,6 +87,10 @@ def expire(state: PersistentState) -> set[str]:
         return {s.examples for known in state.cameras.values() for s in known.shapes.values() if s.examples}
 
     before = folders()
+    for name, made in list(state.raised.items()):
+        if age(made, now()) > KEPT_DAYS * 86_400:
+            del state.raised[name]
+            state.touch("raised", name)
     for name, known in list(state.cameras.items()):
         state.touch("cameras", name)
         if has_expired(known):
@@ -108,9 +112,9 @@ def as_named_now(event: Event, then: Mapping[str, KnownShape], now: Mapping[str,
     if event.state:
         label = renamed_classes(was.classes, known.classes).get(event.label, event.label)
         return replace(event, state=key.partition("/")[2], label=label)
-    if known.shape.runs_against(was.shape):
-        other = "left_to_right" if event.direction == "right_to_left" else "right_to_left"
-        event = replace(event, direction=other, name=None)  # type: ignore[arg-type]
+    if known.is_flipped != was.is_flipped:
+        is_rightward = event.direction == "left_to_right"
+        event = replace(event, direction="right_to_left" if is_rightward else "left_to_right", name=None)
     return replace(event, line=key.partition("/")[2])
 
 
@@ -228,6 +232,11 @@ def _misplaced(
     return found
 
 
+def _as_heir(wanted: KnownShape, earlier: KnownShape) -> KnownShape:
+    is_flipped = wanted.shape.kind == "lines" and wanted.shape.runs_against(earlier.shape)
+    return replace(wanted, id=earlier.id, is_flipped=earlier.is_flipped != is_flipped)
+
+
 def _follow_shapes(known: CameraState, camera: CameraConfig, state: PersistentState) -> None:
     """A shape that is in doubt is remembered as it was, so that the doubt outlasts a restart."""
     before = known.shapes
@@ -247,7 +256,7 @@ def _follow_shapes(known: CameraState, camera: CameraConfig, state: PersistentSt
         new: replace(before[old], absent_since=_since(before[old], state)) for old, new in names.items()
     }
     known.shapes |= {
-        k: replace(each, id=before[pairs[k]].id) if k in pairs else each for k, each in wanted.items()
+        k: _as_heir(each, before[pairs[k]]) if k in pairs else each for k, each in wanted.items()
     }
     if MASKS not in wanted:
         known.shapes.pop(MASKS, None)
@@ -256,7 +265,7 @@ def _follow_shapes(known: CameraState, camera: CameraConfig, state: PersistentSt
     for old, new in names.items():
         (kind, _, name), was = old.partition("/"), before[old]
         if kind == "lines" and (totals := known.lines.pop(name, None)):
-            is_flipped = known.shapes[new].shape.runs_against(was.shape)
+            is_flipped = known.shapes[new].is_flipped != was.is_flipped
             lines[new.partition("/")[2]] = totals.swapped() if is_flipped else totals
         elif kind == "states" and (label := known.states.pop(name, None)):
             labels[new.partition("/")[2]] = renamed_classes(was.classes, known.shapes[new].classes).get(

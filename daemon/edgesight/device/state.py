@@ -3,8 +3,9 @@
 import shutil
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -12,11 +13,12 @@ from edgesight.cameras.frame import Frame
 from edgesight.config import taught
 from edgesight.config.schema import Config, hardware_suffix
 from edgesight.device.following import as_named_now, doubts_about, expire, follow
+from edgesight.device.recording import Recording
 from edgesight.errors import InputError
 from edgesight.results import Report
 from edgesight.stats import OutboxStats
 from edgesight.store.outbox import Outbox
-from edgesight.store.state import KnownShape, LineTotals, now
+from edgesight.store.state import KnownShape, LineTotals, Timestamp, now
 from edgesight.store.writer import StoreWriter
 
 DAY_SECONDS = 86_400
@@ -43,8 +45,11 @@ class Listener(Protocol):
     def recorded(self, camera: str, report: Report, numbers: list[int]) -> None:
         """A report has been taken in. `numbers` has the `seq` of each of its events."""
 
-    def changed(self, camera: str) -> None:
-        """A camera's switch or totals have been set."""
+    def changed(self, camera: str | None) -> None:
+        """A camera's switch or totals have been set, or with None, the mode."""
+
+    def went_online(self, camera: str, is_online: bool) -> None:
+        """A camera's frames are being analysed, or no longer."""
 
     def saved(self) -> None:
         """The disk has done some of what was asked of it."""
@@ -70,13 +75,17 @@ class DeviceState:
             restored=restored_path(config),
         )
         outbox, earlier_folder = self.outbox, earlier.outbox.device.state_dir if earlier else None
-        self.writer = StoreWriter(outbox, self._on_progress, earlier_folder)
+        self.writer = StoreWriter(outbox, self._on_progress, self._prepare_history, earlier_folder)
         self.lock = threading.Condition(outbox.lock)
         self.listener: Listener | None = None
         self._state, self._day_began, self._request = outbox.state, now().uptime, 0
         self._claim(config)
-        outbox.end_open_tracks(outbox.state)
+        self._reset_days: dict[str, int] = {}  # by each `reset_at`: the day on which it was last seen to pass
+        self._recording: Recording | None = None
         self.configure(config)
+        self._recording = recording = Recording(outbox, config)
+        self.history, self._write_history = recording.recorder, recording.write
+        outbox.end_open_tracks(outbox.state)
 
     def start(self) -> None:
         """Returns once the state is saved."""
@@ -84,7 +93,7 @@ class DeviceState:
 
     def close(self) -> None:
         """Save, and let go of the file."""
-        self.writer.close()
+        self.writer.close(self.history.close)
 
     def reviewed(self, config: Config) -> Config:
         """The config with each camera withheld whose masks may be missing or misplaced."""
@@ -108,8 +117,10 @@ class DeviceState:
         """Follow a config. `config` then has it as `reviewed`."""
         with self.lock:
             self.config = self.reviewed(config)
-            self.outbox.capacity = config.mqtt.outbox_events
+            self.outbox.capacity, self.outbox.is_queueing = config.mqtt.outbox_events, config.mqtt.enabled
             follow(self._state, config)
+            if self._recording:
+                self._recording.configure(config)
             self._save(with_spare=True)
 
     def take(self, feed: Feed, frame: Frame | None, report: Report) -> Report:
@@ -148,16 +159,34 @@ class DeviceState:
             self._state.cameras[camera].lines[line] = LineTotals()
             self._tell_changed(camera)
 
-    def count_days(self) -> None:
+    def set_mode(self, mode: str) -> None:
+        """Raises InputError."""
+        with self.lock:
+            if (mode := mode.strip().lower()) not in self.config.modes:
+                raise InputError(f"the mode must be one of {', '.join(self.config.modes)}")
+            self._state.mode = mode
+            self._tell_changed(None)
+
+    def set_online(self, camera: str, is_online: bool) -> None:
+        """Say whether a camera's frames are being analysed."""
+        with self.lock:
+            if known := self._state.cameras.get(camera):
+                self.history.set_online(known.id, is_online)
+            if self.listener:
+                self.listener.went_online(camera, is_online)
+
+    def keep_time(self) -> None:
         """Call it often. Days are counted while the daemon runs, so that a wrong clock expires nothing."""
-        if now().uptime - self._day_began >= DAY_SECONDS:
-            with self.lock:
-                self._day_began += DAY_SECONDS
-                self._state.days_run += 1
-                folders = expire(self._state)
-                self._save(with_spare=True)
-            for name in filter(taught.EXAMPLES_NAME.fullmatch, folders):
-                shutil.rmtree(self.config.device.state_dir / taught.FOLDER / name, ignore_errors=True)
+        with self.lock:
+            self._zero_nets()
+            if now().uptime - self._day_began < DAY_SECONDS:
+                return
+            self._day_began += DAY_SECONDS
+            self._state.days_run += 1
+            folders = expire(self._state)
+            self._save(with_spare=True)
+        for name in filter(taught.EXAMPLES_NAME.fullmatch, folders):
+            shutil.rmtree(self.config.device.state_dir / taught.FOLDER / name, ignore_errors=True)
 
     def wait_saved(self, timeout: float | None) -> bool:
         """True once every change so far is on the disk, or the disk has failed."""
@@ -170,6 +199,27 @@ class DeviceState:
     def is_enabled(self, camera: str) -> bool:
         """The position of a camera's switch."""
         return self._state.is_enabled(camera)
+
+    def is_on(self, camera: str) -> bool:
+        """Whether a camera is in the config, is switched on, and is for the present mode."""
+        config = self.config.cameras.get(camera)
+        return config is not None and self._state.is_on(camera, config)
+
+    @property
+    def mode(self) -> str:
+        """Such as home or away."""
+        return self._state.mode
+
+    def last_raised(self, alert: str) -> Timestamp | None:
+        """When an alert last was."""
+        return self._state.raised.get(alert)
+
+    def sure_label(self, camera: str, state: str) -> str | None:
+        """The label that a state had before it last became unknown."""
+        with self.lock:
+            known = self._state.cameras.get(camera)
+            shape = known and known.shapes.get(f"states/{state}")
+            return known.sure_labels.get(shape.id) if known and shape else None
 
     def line_totals(self, camera: str) -> dict[str, dict[str, int]]:
         """Each line's crossings since its last reset, by direction."""
@@ -202,7 +252,8 @@ class DeviceState:
 
     def stats(self) -> OutboxStats:
         """The outbox's part of `stats`."""
-        return self.writer.stats()
+        stats = self.writer.stats()
+        return replace(stats, problem=stats.problem or self.history.problem)
 
     def _claim(self, config: Config) -> None:
         """A copy of another board's state, under another name, must not clear that board's topics."""
@@ -214,8 +265,40 @@ class DeviceState:
                 getattr(state, table).clear()
         state.board, state.name = board, config.device.name
 
-    def _tell_changed(self, camera: str) -> None:
-        self._state.touch("cameras", camera)
+    def _zero_nets(self) -> None:
+        """A `reset_at` acts once a day, even if the daemon was down then, but not for a clock set back."""
+        days = {}
+        for camera, config in self.config.cameras.items():
+            for name, line in config.lines.items():
+                if line.reset_at:
+                    hours, minutes = map(int, line.reset_at.split(":"))
+                    day = (
+                        datetime.fromtimestamp(time.time()) - timedelta(hours=hours, minutes=minutes)
+                    ).toordinal()
+                    days[line.reset_at], totals = day, self._state.cameras[camera].lines[name]
+                    has_passed = day == self._reset_days.get(line.reset_at, day) + 1
+                    if day > totals.net_day or (has_passed and day < totals.net_day - 1):
+                        totals.net_from += totals.net if totals.net_day else 0  # not when the key is new
+                        totals.net_day = day
+                        self._tell_changed(camera)
+        self._reset_days = days
+
+    def _prepare_history(self) -> Callable[[], None]:
+        count, before = len(self.history.waiting), self.history.today
+
+        def write() -> None:
+            self._write_history(count)
+            with self.lock:
+                for name in self.config.cameras if before != self.history.today else ():
+                    key = self._state.cameras[name].id
+                    if self.listener and before.get(key) != self.history.today.get(key):
+                        self.listener.changed(name)
+
+        return write
+
+    def _tell_changed(self, camera: str | None) -> None:
+        if camera:
+            self._state.touch("cameras", camera)
         self._save(with_spare=True)
         if self.listener:
             self.listener.changed(camera)

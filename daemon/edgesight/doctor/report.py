@@ -49,6 +49,8 @@ def diagnose(config: Config, config_file: Path | None) -> dict[str, Iterator[Che
 
 
 def _check_broker(mqtt: MqttConfig) -> Iterator[Check]:
+    if not mqtt.enabled:
+        return
     if problem := check_broker(mqtt):
         yield Check(
             address(mqtt), "failed", problem, "check [mqtt] in the config, and that the broker is running"

@@ -11,7 +11,7 @@ from functools import partial
 
 from edgesight import limits
 from edgesight.config.patches import parse_patch
-from edgesight.device.commands import Commands, Edit, Reset, Switch
+from edgesight.device.commands import Command, Commands, Edit, Reset, SetMode, Switch
 from edgesight.errors import InputError
 from edgesight.mqtt.connection import Connection, Outcome
 from edgesight.mqtt.topics import CameraTopics, DeviceTopics, Message
@@ -45,7 +45,7 @@ class CommandTopics:
             if message.topic == device.set_config:
                 self._request_edit(message, device.config_response)
             else:
-                self._commands.submit(_parse(message, cameras)).result()
+                self._commands.submit(_parse(message, device, cameras)).result()
         except InputError as refusal:
             reason, now = str(refusal), time.monotonic()
             if now - self._logged_at.get(reason, -LOG_INTERVAL_SECONDS) >= LOG_INTERVAL_SECONDS:
@@ -102,11 +102,13 @@ def _parse_request(payload: bytes) -> dict[str, object]:
     return request
 
 
-def _parse(message: Message, cameras: Mapping[str, CameraTopics]) -> Switch | Reset:
+def _parse(message: Message, device: DeviceTopics, cameras: Mapping[str, CameraTopics]) -> Command:
     if message.retain:
         raise InputError("it is a retained message, which could undo what has happened since")
     if len(message.payload) > limits.COMMAND_BYTES:
         raise InputError(f"it is larger than the limit of {limits.describe_size(limits.COMMAND_BYTES)}")
+    if message.topic == device.set_mode:
+        return SetMode(message.payload.decode(errors="replace"))
     for camera, topics in cameras.items():
         if message.topic == topics.set_enabled:
             word = message.payload.strip().upper()

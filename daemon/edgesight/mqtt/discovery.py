@@ -1,9 +1,10 @@
-"""Home Assistant's entities, divided among discovery messages of a size that brokers take."""
+"""Home Assistant's entities, in one or more discovery messages for the device, and for each camera."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import count
+from typing import Any
 
 from edgesight.config.schema import Config
 from edgesight.mqtt.home_assistant import Entity, common_settings, node_id
@@ -15,7 +16,8 @@ FULL_BYTES, MAX_BYTES = 64_000, 120_000
 REMOVALS_REMEMBERED = 500  # and repeated, for a Home Assistant that was away when they happened
 MIGRATE = b'{"migrate_discovery": true}'  # unloads a topic's entities, and keeps their ids and history
 
-Owner = str | None  # a camera, or the device
+Owner = str  # a camera's name, or for the device, nothing
+Part = tuple[Owner, int]
 
 
 class Discovery:
@@ -24,59 +26,69 @@ class Discovery:
     def __init__(
         self, config: Config, state: PersistentState, entities: Mapping[Owner, Iterable[Entity]]
     ) -> None:
-        device = DeviceTopics(config)
-        self._prefix, self._node, self._state = config.mqtt.discovery_prefix, node_id(device), state
-        self._opening = json.dumps(common_settings(config, device)).removesuffix("}")
+        self._config, self._device, self._state = config, DeviceTopics(config), state
         self._keys: dict[Owner, list[str]] = {}
-        self._parts: defaultdict[int, dict[str, str]] = defaultdict(dict)  # each entity's JSON, by its key
-        self._sizes: Counter[int] = Counter()
-        self._changed: set[int] = set()
-        self._left: set[int] = set()  # parts that an entity had to leave
+        self._parts: defaultdict[Part, dict[str, str]] = defaultdict(dict)  # each entity's JSON, by its key
+        self._sizes: Counter[Part] = Counter()
+        self._changed: set[Part] = set()
+        self._left: set[Part] = set()  # parts that an entity had to leave
 
-        wanted = {
-            key: each for owner in entities for key, each in self._describe(owner, entities[owner]).items()
-        }
-        gone = [key for key in state.entities if key not in wanted]
-        for key in [key for key in gone if state.entities[key].is_removed][:-REMOVALS_REMEMBERED]:
+        wanted = {owner: self._describe(owner, entities[owner]) for owner in entities}
+        gone = [key for key in state.entities if not any(key in each for each in wanted.values())]
+        removed = [key for key in gone if state.entities[key].is_removed][:-REMOVALS_REMEMBERED]
+        # A camera that has left the config has its messages cleared, which removes its device.
+        for key in {*removed, *(key for key in gone if state.entities[key].camera not in entities)}:
             del state.entities[key]
             state.touch("entities", key)
-        self._place(wanted, [key for key in gone if key in state.entities])
+        self._remove(key for key in gone if key in state.entities)
+        for owner, components in wanted.items():
+            self._place(owner, components)
 
     def update(self, owner: Owner, entities: Iterable[Entity]) -> None:
         """Replace one owner's entities, in a time that doesn't depend on how many others there are."""
         before, wanted = self._keys[owner], self._describe(owner, entities)
-        self._place(wanted, [key for key in before if key not in wanted])
+        self._remove(key for key in before if key not in wanted)
+        self._place(owner, wanted)
 
     def take_changes(self) -> tuple[dict[str, bytes], list[str]]:
         """The payloads that have changed, by topic, and the topics that must first be sent MIGRATE."""
-        payloads = {self._topic(part): self._payload(part) for part in sorted(self._changed)}
+        payloads = {self._topic(part): self._payload(part) for part in sorted(self._changed | self._left)}
         left = [self._topic(part) for part in self._left]
         self._changed, self._left = set(), set()
         return payloads, left
 
-    def _describe(self, owner: Owner, entities: Iterable[Entity]) -> dict[str, dict[str, str]]:
-        components = dict(entity.as_component(self._node) for entity in entities)
+    def _describe(self, owner: Owner, entities: Iterable[Entity]) -> dict[str, dict[str, Any]]:
+        components = dict(entity.as_component(node_id(self._device), owner) for entity in entities)
         self._keys[owner] = list(components)
+        for key, component in components.items():
+            if key in self._state.entities and self._state.entities[key].is_enabled:
+                component.pop("enabled_by_default", None)  # what a user has had stays as it was
         return components
 
-    def _place(self, wanted: Mapping[str, dict[str, str]], gone: Iterable[str]) -> None:
-        announced = self._state.entities
-        for key in gone:  # leaving an entity out removes nothing: that takes one with only its platform
-            self._put(key, {"platform": announced[key].platform}, announced[key].part)
-        homeless = []
+    def _remove(self, keys: Iterable[str]) -> None:
+        """Leaving an entity out removes nothing: that takes one with only its platform."""
+        for key in keys:
+            known = self._state.entities[key]
+            self._put(key, {"platform": known.platform}, (known.camera, known.part))
+
+    def _place(self, owner: Owner, wanted: Mapping[str, dict[str, Any]]) -> None:
+        announced, homeless = self._state.entities, []
         for key, component in wanted.items():
-            if not (key in announced and self._put(key, component, announced[key].part, MAX_BYTES)):
+            known = announced.get(key)
+            if not (
+                known and known.camera == owner and self._put(key, component, (owner, known.part), MAX_BYTES)
+            ):
                 homeless.append(key)
-        parts = count()
+        parts = ((owner, number) for number in count())
         part = next(parts)
         for key in homeless:
             if (known := announced.get(key)) and not known.is_removed:
-                self._left.add(known.part)
+                self._left.add((known.camera, known.part))
             while self._sizes[part] >= FULL_BYTES:
                 part = next(parts)
             self._put(key, wanted[key], part)
 
-    def _put(self, key: str, component: dict[str, str], part: int, limit: int | None = None) -> bool:
+    def _put(self, key: str, component: dict[str, Any], part: Part, limit: int | None = None) -> bool:
         """False if it would take the part past `limit`. It is then in none."""
         text = f"{json.dumps(key)}: {json.dumps(component)}"
         if self._parts[part].get(key) == text:
@@ -87,14 +99,20 @@ class Discovery:
             return False
         self._parts[part][key] = text
         self._sizes[part] += len(text)
+        is_removed = len(component) == 1
+        is_enabled = component.get("enabled_by_default", not is_removed)
         self._state.entities[key] = AnnouncedEntity(
-            component["platform"], part, is_removed=len(component) == 1
+            component["platform"], part[1], is_removed, part[0], is_enabled
         )
         self._state.touch("entities", key)
         return True
 
-    def _topic(self, part: int) -> str:
-        return f"{self._prefix}/device/{self._node}{f'_{part + 1}' if part else ''}/config"
+    def _topic(self, part: Part) -> str:
+        node, suffix = node_id(self._device, part[0]), f"_{part[1] + 1}" if part[1] else ""
+        return f"{self._config.mqtt.discovery_prefix}/device/{node}{suffix}/config"
 
-    def _payload(self, part: int) -> bytes:
-        return f'{self._opening}, "components": {{{", ".join(self._parts[part].values())}}}}}'.encode()
+    def _payload(self, part: Part) -> bytes:
+        """An empty one clears the topic."""
+        opening = json.dumps(common_settings(self._config, self._device, part[0])).removesuffix("}")
+        components = ", ".join(self._parts[part].values())
+        return f'{opening}, "components": {{{components}}}}}'.encode() if components else b""

@@ -3,16 +3,16 @@
 import hashlib
 import json
 import re
+import socket
 from collections.abc import Iterator
 from typing import Any, get_args
+from urllib.parse import urlencode
 
 from edgesight import __version__
-from edgesight.config.schema import Config
+from edgesight.config.schema import Config, WebConfig, parse_listen
 from edgesight.mqtt.topics import CameraTopics, DeviceTopics
-from edgesight.results import Direction, EventType
+from edgesight.results import FRESH_SECONDS, Direction, EventType
 
-# An event that has waited this long fires nothing. It covers a broker's restart and `backlog_delay` together.
-FRESH_SECONDS = 60
 EVENT_TEMPLATE = (
     f"{{% if value_json.age < {FRESH_SECONDS} %}}"
     "{{ dict(value_json, event_type=value_json.type) | to_json }}"
@@ -22,19 +22,19 @@ PROBLEM_TEMPLATE = "{{ 'ON' if 'problem' in value_json.get('health', {}) else 'O
 CAUSE_TEMPLATE = "{{ {'cause': value_json.get('health', {}).get('problem')} | to_json }}"
 ANY = "{{ 'ON' if value | int(0) else 'OFF' }}"
 MEASURED = {"state_class": "measurement"}
+RARELY_NEEDED = {"enabled_by_default": False}
 
 
 class Entity:
-    """One Home Assistant entity. `words` make its name and its id."""
+    """One Home Assistant entity. `words` make its id and its name. A camera's begin with its name."""
 
     def __init__(self, platform: str, *words: str, **settings: Any) -> None:
-        self._words = words
-        self._settings = {"platform": platform, "name": " ".join(filter(None, words)), **settings}
+        self._words, self._settings = words, {"platform": platform, **settings}
 
-    def as_component(self, node: str) -> tuple[str, dict[str, Any]]:
-        """Its key and its settings in a discovery message."""
-        key = _identifier(*self._words)
-        return key, {**self._settings, "unique_id": f"{node}_{key}"}
+    def as_component(self, node: str, camera: str) -> tuple[str, dict[str, Any]]:
+        """Its key and its settings in a discovery message. Home Assistant puts its device's name first."""
+        key, name = _identifier(*self._words), " ".join(filter(None, self._words[bool(camera) :]))
+        return key, {"name": name, **self._settings, "unique_id": f"{node}_{key}"}
 
 
 def birth_topics(config: Config) -> list[str]:
@@ -42,28 +42,40 @@ def birth_topics(config: Config) -> list[str]:
     return sorted({"homeassistant/status", f"{config.mqtt.discovery_prefix}/status"})
 
 
-def node_id(device: DeviceTopics) -> str:
-    """The device's identifier, which also starts each entity's."""
-    return _identifier(device.base)
+def node_id(device: DeviceTopics, camera: str = "") -> str:
+    """The identifier of the device, which also starts each entity's, or of one of its cameras."""
+    return _identifier(device.base, camera) if camera else _identifier(device.base)
 
 
-def common_settings(config: Config, device: DeviceTopics) -> dict[str, Any]:
-    """What each discovery message holds besides its entities."""
-    return {
-        "device": {
-            "identifiers": [node_id(device)],
-            "name": config.device.name,
-            "model": "edgesight",
-            "sw_version": __version__,
-        },
-        "origin": {"name": "edgesight", "sw_version": __version__},
-        **_available_with(device.status),
-    }
+def common_settings(config: Config, device: DeviceTopics, camera: str) -> dict[str, Any]:
+    """What each discovery message of the device, or of one camera, holds besides its entities."""
+    about = {"identifiers": [node_id(device, camera)], "name": f"{config.device.name} {camera}".strip()}
+    about |= {"model": "edgesight", "sw_version": __version__}
+    if camera:
+        about |= {"model": "edgesight camera", "via_device": node_id(device)}
+    if config.web:
+        about["configuration_url"] = _page_url(config.web) + (
+            f"#{urlencode({'camera': camera})}" if camera else ""
+        )
+    origin = {"name": "edgesight", "sw_version": __version__}
+    return {"device": about, "origin": origin, **_available_with(device.status)}
+
+
+def _page_url(web: WebConfig) -> str:
+    address, port = parse_listen(web.listen)
+    host = f"[{address}]" if address.version == 6 else str(address)
+    if address.is_unspecified:
+        host = f"{socket.gethostname().partition('.')[0]}.local"
+    return f"http://{host}:{port}/"
 
 
 def camera_entities(camera: str, topics: CameraTopics, device: DeviceTopics) -> list[Entity]:
     """Those of one camera, its zones and its lines."""
-    return [*_camera_entities(camera, topics, device), *_tracking_entities(camera, topics, device)]
+    return [
+        *_camera_entities(camera, topics, device),
+        *_tracking_entities(camera, topics, device),
+        *_news_entities(camera, topics),
+    ]
 
 
 def _available_with(*status_topics: str) -> dict[str, Any]:
@@ -76,8 +88,10 @@ def _identifier(*words: str) -> str:
     return f"{readable}_{hashlib.sha256(json.dumps(words).encode()).hexdigest()[:6]}"
 
 
-def device_entities(config: Config, device: DeviceTopics) -> Iterator[Entity]:
-    """Those of the device as a whole, and of its models."""
+def device_entities(config: Config, device: DeviceTopics, mode: str) -> Iterator[Entity]:
+    """Those of the device as a whole, and of its models. The present `mode` may have left the config."""
+    modes = list(dict.fromkeys([*config.modes, mode]))
+    yield Entity("select", "mode", state_topic=device.mode, command_topic=device.set_mode, options=modes)
     megabytes = {"device_class": "data_size", "unit_of_measurement": "MB", **MEASURED}
     celsius = {"device_class": "temperature", "unit_of_measurement": "°C", **MEASURED}
     milliseconds = {"device_class": "duration", "unit_of_measurement": "ms", **MEASURED}
@@ -125,10 +139,33 @@ def _camera_entities(camera: str, topics: CameraTopics, device: DeviceTopics) ->
         payload_off="offline",
     )
     rate = _statistic(device, "cameras", camera, "fps")
-    yield Entity("sensor", camera, "frame rate", **rate, unit_of_measurement="fps", **MEASURED)
+    yield Entity(
+        "sensor", camera, "frame rate", **rate, unit_of_measurement="fps", **MEASURED, **RARELY_NEEDED
+    )
     if topics.is_classifier:
         seeing = _available_with(device.status, topics.status)
         yield Entity("sensor", camera, "class", state_topic=topics.steady_class, **seeing)
+
+
+def _news_entities(camera: str, topics: CameraTopics) -> Iterator[Entity]:
+    for label, topic in topics.visits.items():
+        settings = {"state_class": "total_increasing", "icon": "mdi:calendar-today"}
+        yield Entity("sensor", camera, label, "visits today", state_topic=topic, **settings)
+    for alert in topics.alerts:
+        is_own = f"value_json.get('alert') == {json.dumps(alert, ensure_ascii=False)}"
+        template = f"{{% if {is_own} %}}{EVENT_TEMPLATE}{{% endif %}}"
+        yield Entity(
+            "event",
+            camera,
+            alert,
+            "alert",
+            state_topic=topics.event,
+            event_types=["alert"],
+            value_template=template,
+        )
+        if alert in topics.alert_snapshots:
+            settings = {"image_topic": topics.alert_snapshots[alert], "content_type": "image/jpeg"}
+            yield Entity("image", camera, alert, "alert snapshot", name=f"{alert} alert", **settings)
 
 
 def _tracking_entities(camera: str, topics: CameraTopics, device: DeviceTopics) -> Iterator[Entity]:
@@ -158,13 +195,21 @@ def _tracking_entities(camera: str, topics: CameraTopics, device: DeviceTopics) 
     for (zone, label), topic in topics.moving.items():
         words = camera, zone or "", label
         yield Entity(
-            "sensor", *words, "moving count", state_topic=topic, icon="mdi:run", **MEASURED, **seeing
+            "sensor",
+            *words,
+            "moving count",
+            state_topic=topic,
+            icon="mdi:run",
+            **MEASURED,
+            **seeing,
+            **RARELY_NEEDED,
         )
         yield Entity(
             "binary_sensor",
             *words,
             "motion",
             device_class="motion",
+            **RARELY_NEEDED,
             state_topic=topic,
             value_template=ANY,
             **seeing,
@@ -195,7 +240,7 @@ def _tracking_entities(camera: str, topics: CameraTopics, device: DeviceTopics) 
                 camera,
                 line,
                 direction.replace("_", " "),
-                **({"name": f"{camera} {line} {word}"} if word else {}),  # its id stays as it was
+                **({"name": f"{line} {word}"} if word else {}),  # its id stays as it was
                 state_class="total_increasing",
                 state_topic=topic,
                 value_template=f"{{{{ value_json.{direction} if value else None }}}}",  # empty when removed

@@ -22,8 +22,9 @@ class Publisher:
         self._mqtt = commands.state.config.mqtt
 
     def start(self) -> None:
-        """The connection is made in the background."""
-        self._session.client.start()
+        """The connection is made in the background, unless `enabled` is false."""
+        if self._mqtt.enabled:
+            self._session.client.start()
 
     def close(self) -> None:
         """Send what can be sent in a moment, and disconnect."""
@@ -42,21 +43,19 @@ class Publisher:
             view.configure(config)
         if config.mqtt != self._mqtt:
             self._mqtt = config.mqtt
-            self._session.reconnect(config)
+            self._session.renew(config)
+            self.start()
 
     def set_task(self, camera: str, task: Task, labels: Collection[str] | None = None) -> None:
         """Give a camera the topics and entities for its model's task."""
         with self._session.changing(camera) as view:
             view.set_task(camera, task, labels)
 
-    def camera_status(self, camera: str, online: bool) -> None:
-        """Say whether a camera's frames are being analysed."""
-        with self._session.changing(camera) as view:
-            view.set_online(camera, online)
-
     def take(self, feed: Feed, frame: Frame | None, report: Report) -> Report:
         """Send a report's result, or drop it if there is no room. The rest comes by way of the state."""
         session, wait = self._session, feed.is_lossless
+        if not self._mqtt.enabled:
+            return report
         if report.result and not (frame and frame.origin and frame.origin.kind == "preview"):
             connection, topics = session.connection, session.view.cameras.get(feed.camera)
             message = connection and topics and Message(topics.result, to_json(report.result).encode())
@@ -77,17 +76,18 @@ class Publisher:
     def wait_connected(self, timeout: float | None) -> bool:
         """True once the device has said `online`."""
         with (session := self._session).lock:
-            return session.lock.wait_for(lambda: session.is_announced, timeout)
+            return not self._mqtt.enabled or session.lock.wait_for(lambda: session.is_announced, timeout)
 
     def drain(self, timeout: float | None) -> bool:
         """True once the broker has everything."""
         with (session := self._session).lock:
-            return session.lock.wait_for(lambda: session.is_drained, timeout)
+            return not self._mqtt.enabled or session.lock.wait_for(lambda: session.is_drained, timeout)
 
     def stats(self) -> MqttStats:
         """The connection's part of `stats`."""
         connection = self._session.connection
         return MqttStats(
+            enabled=self._mqtt.enabled,
             connected=connection is not None,
             protocol=connection.protocol if connection else None,
             problem=self._session.problem,
@@ -102,4 +102,4 @@ class Publisher:
     @property
     def stalled(self) -> bool:
         """The connection's thread is stuck."""
-        return self._session.client.stalled
+        return self._mqtt.enabled and self._session.client.stalled

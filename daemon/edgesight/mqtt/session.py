@@ -44,7 +44,7 @@ class BrokerSession:
         state, config = commands.state, commands.state.config
         self.outbox, self.writer, self.lock = state.outbox, state.writer, state.lock
         self.connection: Connection | None = None
-        self.view = DeviceView(config, self.outbox)
+        self.view = DeviceView(config, self.outbox, state.history)
         self.retained = Retained(self.view.forget)
         self._events = EventSender(self.outbox, self.writer, self.retained, self.view.event_topic)
         self._commands = CommandTopics(commands, self.send_due)
@@ -98,12 +98,11 @@ class BrokerSession:
                 refused = f"{count} connections in a row ended before the broker had taken all that waits"
         return self.client.problem or self._identity.clash or refused
 
-    def reconnect(self, config: Config) -> None:
-        """After `disconnect`, connect with other [mqtt] keys."""
+    def renew(self, config: Config) -> None:
+        """After `disconnect`, make a client with other [mqtt] keys."""
         with self.lock:
             self._make_client(config)
             self.lock.wait_for(lambda: self.is_saved, FLUSH_SECONDS)
-        self.client.start()
 
     def disconnect(self) -> None:
         """Send what can be sent in a moment, say `offline`, and disconnect. Cameras may go on reporting."""
@@ -149,17 +148,22 @@ class BrokerSession:
             self._events.released_up_to = self.outbox.state.last_seq
         self._send()
 
-    # The state calls the next three.
+    # The state calls the next four.
 
     def recorded(self, camera: str, report: Report, numbers: list[int]) -> None:
         """Show a report."""
         with self.changing(camera) as view:
             view.show_report(camera, report, numbers)
 
-    def changed(self, camera: str) -> None:
-        """Show a camera's switch and totals."""
+    def changed(self, camera: str | None) -> None:
+        """Show a camera's switch and totals, or the mode."""
         with self.changing(camera) as view:
             view.refresh(camera)
+
+    def went_online(self, camera: str, is_online: bool) -> None:
+        """Show a camera's status."""
+        with self.changing(camera) as view:
+            view.set_online(camera, is_online)
 
     def saved(self) -> None:
         """Send what waited for the disk."""

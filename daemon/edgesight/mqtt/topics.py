@@ -43,14 +43,16 @@ class DeviceTopics:
         self.status, self.stats, self.instance = f"{base}/status", f"{base}/stats", f"{base}/instance"
         self.set_config, self.config_response = f"{base}/config/set", f"{base}/config/response"
         self.commands = [f"{base}/+/{rest}" for rest in ("enabled/set", "line/+/reset", "line/+/count/reset")]
-        if config.mqtt.edit:
-            self.commands.append(self.set_config)
+        self.mode, self.set_mode = f"{base}/mode", f"{base}/mode/set"
+        self.commands += [self.set_mode, self.set_config] if config.mqtt.edit else [self.set_mode]
 
 
 class CameraTopics:
     """The topics that one camera has, given its config, its model's task and the labels seen so far."""
 
-    def __init__(self, base: str, camera: CameraConfig, known: CameraState) -> None:
+    def __init__(
+        self, base: str, camera: CameraConfig, known: CameraState, alerts: Iterable[str] = ()
+    ) -> None:
         self.status, self.result, self.event = f"{base}/status", f"{base}/result", f"{base}/event"
         self.enabled, self.set_enabled = f"{base}/enabled", f"{base}/enabled/set"
         self.steady_class = f"{base}/class"
@@ -68,6 +70,7 @@ class CameraTopics:
                     places[Place(zone, label)] = topic
         self.counts = {place: f"{topic}/count/{labels[place.label]}" for place, topic in places.items()}
         self.moving = {place: f"{topic}/moving/{labels[place.label]}" for place, topic in places.items()}
+        self.visits = {label: f"{base}/visits/{level}" for label, level in labels.items()}
         self.lines = {line: f"{topic}/count" for line, topic in lines.items()}
         self.states = {name: f"{base}/state/{level}" for name, level in assign_levels(camera.states).items()}
         self.line_configs = camera.lines
@@ -78,21 +81,28 @@ class CameraTopics:
         self.snapshots = {label: f"{base}/snapshot/{level}" for label, level in labels.items() if is_pictured}
         self.zone_snapshots = {zone: f"{topic}/snapshot" for zone, topic in zones.items() if is_pictured}
         self.line_snapshots = {line: f"{topic}/snapshot" for line, topic in lines.items() if is_pictured}
+        self.alerts = assign_levels(alerts)
+        self.alert_snapshots = {
+            name: f"{base}/alert/{level}/snapshot" for name, level in self.alerts.items() if camera.snapshots
+        }
 
     @property
     def pictures(self) -> list[str]:
         """Those of its snapshots."""
-        return [*self.snapshots.values(), *self.zone_snapshots.values(), *self.line_snapshots.values()]
+        tables = self.snapshots, self.zone_snapshots, self.line_snapshots, self.alert_snapshots
+        return [topic for table in tables for topic in table.values()]
 
     @property
     def retained(self) -> list[str]:
         """Those on which the broker keeps a message."""
-        tables = self.counts, self.moving, self.lines, self.answers, self.states
+        tables = self.counts, self.moving, self.visits, self.lines, self.answers, self.states
         values = [topic for table in tables for topic in table.values()]
         return [self.status, self.enabled, *values, *self.pictures, *[self.steady_class] * self.is_classifier]
 
     def snapshot_topic(self, snapshot: Snapshot) -> str | None:
         """Where it goes, if anywhere."""
+        if snapshot.alert:
+            return self.alert_snapshots.get(snapshot.alert)
         if snapshot.zone:
             return self.zone_snapshots.get(snapshot.zone)
         return self.line_snapshots.get(snapshot.line) if snapshot.line else self.snapshots.get(snapshot.label)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from edgesight.config.schema import CameraConfig, Config, Task, safe_level
+from edgesight.history.recorder import Recorder
 from edgesight.mqtt.discovery import MIGRATE, Discovery, Owner
 from edgesight.mqtt.home_assistant import Entity, camera_entities, device_entities
 from edgesight.mqtt.topics import OFFLINE, ONLINE, CameraTopics, DeviceTopics, assign_levels
@@ -38,8 +39,8 @@ class Update:
 class DeviceView:
     """Turns changes of the device's state into an `Update`. Use it under the state's lock."""
 
-    def __init__(self, config: Config, outbox: Outbox) -> None:
-        self._outbox, self._state = outbox, outbox.state
+    def __init__(self, config: Config, outbox: Outbox, history: Recorder) -> None:
+        self._outbox, self._state, self._history = outbox, outbox.state, history
         self._online: set[str] = set()
         self._is_leaving = False
         self._counts: dict[str, tuple[Mapping[Place, int], Mapping[Place, int]]] = {}  # all, and moving
@@ -64,14 +65,17 @@ class DeviceView:
         self._levels = assign_levels(config.cameras)
         self.cameras = {name: self._topics_of(name) for name in config.cameras}
         self._wanted = set()
-        self._want([self.device.status, self.device.stats, self.device.instance])
+        self._want([self.device.status, self.device.stats, self.device.instance, self.device.mode])
+        self._update.payloads[self.device.mode] = self._state.mode.encode()
         for name, topics in self.cameras.items():
             self._want(topics.retained)
             self._show(name)
         self.set_masks(config)
         self._discovery = None
         if config.mqtt.home_assistant:
-            entities: dict[Owner, Iterable[Entity]] = {None: device_entities(config, self.device)}
+            entities: dict[Owner, Iterable[Entity]] = {
+                "": device_entities(config, self.device, self._state.mode)
+            }
             entities |= {
                 name: camera_entities(name, each, self.device) for name, each in self.cameras.items()
             }
@@ -137,11 +141,14 @@ class DeviceView:
             self._online.discard(camera)
         self._show(camera)
 
-    def refresh(self, camera: str) -> None:
-        """Show a camera's switch and totals, once they are saved."""
-        self._review_pictures(camera)
+    def refresh(self, camera: str | None) -> None:
+        """Show a camera's switch and totals, or with None, the mode and all cameras, once they are saved."""
         self._update.needs_saving = True
-        self._show(camera)
+        if camera is None:
+            self._update.payloads[self.device.mode] = self._state.mode.encode()
+        for name in self.cameras if camera is None else [camera]:
+            self._review_pictures(name)
+            self._show(name)
 
     def show_report(self, camera: str, report: Report, numbers: list[int]) -> None:
         """Show all of a report but its result. `numbers` has the `seq` of each of its events."""
@@ -149,7 +156,10 @@ class DeviceView:
         if camera not in self.cameras:
             return
         known = self._state.cameras[camera]
-        labels = [*(place.label for place in report.counts or ()), *(shot.label for shot in report.snapshots)]
+        labels = [
+            *(place.label for place in report.counts or ()),
+            *(s.label for s in report.snapshots if not s.alert),
+        ]
         # A report can be older than a reload.
         if (wanted := self._config.cameras[camera].listed_labels) is not None:
             labels = [label for label in labels if label.casefold() in map(str.casefold, wanted)]
@@ -164,13 +174,13 @@ class DeviceView:
             self._update.payloads[topics.steady_class] = report.steady_class.encode()
         pictured: dict[tuple[str | None, ...], int] = {}  # the `seq` of each snapshot's event
         for event, seq in zip(report.events, numbers, strict=True):
-            if event.type in SNAPSHOT_EVENTS:
-                pictured.setdefault((event.track, event.zone, event.line), seq)
+            if event.type in SNAPSHOT_EVENTS or event.alert:
+                pictured.setdefault((event.track, event.zone, event.line, event.alert), seq)
             elif event.type == "refine" and event.classes and event.refine in topics.answers:
                 self._update.payloads[topics.answers[event.refine]] = event.classes[0].label.encode()
         for snapshot in report.snapshots:
             if (topic := topics.snapshot_topic(snapshot)) and self._may_show(camera, snapshot):
-                seq = pictured.get((snapshot.track, snapshot.zone, snapshot.line), 0)
+                seq = pictured.get((snapshot.track, snapshot.zone, snapshot.line, snapshot.alert), 0)
                 self._update.pictures.append(PictureMessage(seq, topic, snapshot.jpeg))
 
     def _may_show(self, camera: str, snapshot: Snapshot) -> bool:
@@ -181,7 +191,7 @@ class DeviceView:
     def _shown_by(self, camera: str) -> CameraConfig | None:
         """The config that its pictures must be made under. None if it may show none."""
         config = self._masked_by.get(camera)
-        return config if config and not config.withheld and self._state.is_enabled(camera) else None
+        return config if config and not config.withheld and self._state.is_on(camera, config) else None
 
     def _review_pictures(self, camera: str) -> None:
         """Withdraw each of its topics on which the broker may hold a picture that is no longer allowed.
@@ -206,7 +216,8 @@ class DeviceView:
 
     def _topics_of(self, camera: str) -> CameraTopics:
         base = f"{self.device.base}/{self._levels[camera]}"
-        return CameraTopics(base, self._config.cameras[camera], self._state.cameras[camera])
+        alerts = [name for name, alert in self._config.alerts.items() if alert.camera == camera]
+        return CameraTopics(base, self._config.cameras[camera], self._state.cameras[camera], alerts)
 
     def _lay_out(self, camera: str) -> None:
         before = self.cameras[camera].retained
@@ -246,15 +257,16 @@ class DeviceView:
 
     def _show(self, camera: str) -> None:
         topics, known, payloads = self.cameras[camera], self._state.cameras[camera], self._update.payloads
-        is_online = camera in self._online and known.enabled and not self._is_leaving
+        is_online = camera in self._online and self._state.is_on(camera, self._config.cameras[camera])
+        is_online &= not self._is_leaving
         counts, moving = self._counts.get(camera, ({}, {})) if is_online else ({}, {})
         payloads |= {topic: b"%d" % counts.get(place, 0) for place, topic in topics.counts.items()}
         payloads |= {topic: b"%d" % moving.get(place, 0) for place, topic in topics.moving.items()}
         for line, topic in topics.lines.items():
-            totals = known.lines[line]
-            payloads[topic] = to_json(
-                vars(totals) | {"net": totals.left_to_right - totals.right_to_left}
-            ).encode()
+            keys = "left_to_right", "right_to_left", "labels", "since", "net"
+            payloads[topic] = to_json({key: getattr(known.lines[line], key) for key in keys}).encode()
+        today = self._history.today.get(known.id, {})
+        payloads |= {topic: b"%d" % today.get(label, 0) for label, topic in topics.visits.items()}
         for name, topic in topics.states.items():  # with no model, its label is kept but is not current
             has_model = self._config.cameras[camera].states[name].model is not None
             payloads[topic] = (known.states.get(name, UNKNOWN) if has_model else UNKNOWN).encode()

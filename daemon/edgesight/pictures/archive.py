@@ -5,7 +5,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from edgesight import limits
 from edgesight.cameras.frame import Frame, Picture
@@ -15,11 +15,14 @@ from edgesight.device.state import Feed
 from edgesight.errors import EdgesightError, InputError
 from edgesight.geometry import WHOLE, shrunk
 from edgesight.pictures.folder import PictureFolder, crop_name, is_crop, is_own_name, may_be_of, new_name
-from edgesight.pictures.stamps import Stamp, stamp_of, stamped
+from edgesight.pictures.stamps import Stamp, stamp_of, stamp_of_clip, stamped
 from edgesight.pipeline.refine import square_around
 from edgesight.pipeline.snapshots import MAX_SIDE, encode_jpeg, event_jpeg
 from edgesight.results import Event, Report
 from edgesight.stats import PictureStats
+
+if TYPE_CHECKING:
+    from edgesight.pictures.clips import Clips
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +32,7 @@ RESERVE_BYTES, RESERVE_BYTES_PER_EVENT = 16 * limits.MIB, 600  # of the disk, fo
 
 
 class Withheld(InputError):
-    """A saved picture's camera has left the config, so nothing says what its masks are."""
+    """A saved picture's camera has left the config, so its masks are unknown, or a clip lacks one of them."""
 
 
 class _Job(NamedTuple):
@@ -61,13 +64,20 @@ class PictureArchive:
         self._is_closed = False
         self._saved = self._dropped = 0
         self._problem: str | None = None
+        self._clips: Clips | None = None
+        if config.pictures.clips and not subfolder:
+            from edgesight.pictures import clips
+
+            self._clips = clips.Clips(self._folder.save)
         threading.Thread(target=self._run, name="pictures", daemon=True).start()
 
     def take(self, feed: Feed, frame: Frame | None, report: Report) -> Report:
-        """The report with its events' `picture` and `crop`. Call it with every report of the camera.
+        """The report with its events' `picture`, `crop` and `clip`. Call it with every report of the camera.
 
         Unless the feed is lossless, it leaves a picture out when the disk is too far behind.
         """
+        if self._clips:
+            report = self._clips.take(feed, frame, report)
         camera, wait, sightings = feed.camera, feed.is_lossless, self._sightings[feed.camera]
         for found in (report.result and report.result.detections) or ():
             if frame and found.track and (found.stationary or not found.predicted):
@@ -95,10 +105,12 @@ class PictureArchive:
         return replace(report, events=tuple(events)) if events else report
 
     def read(self, name: str, cameras: Iterable[tuple[str, CameraConfig]], timeout: float) -> bytes | None:
-        """The JPEG that an event named, once it is written, under its camera's masks. Raises Withheld.
+        """The file that an event named, once it is written, under its camera's masks. Raises Withheld.
 
         `cameras` has each camera once for each name that it has had.
         """
+        if self._clips:
+            self._clips.wait_for(name, timeout)
         with self._changed:
             self._changed.wait_for(
                 lambda: all(name not in (j.name, crop_name(j.name)) for j in self._jobs), timeout
@@ -111,12 +123,13 @@ class PictureArchive:
     def stats(self) -> PictureStats:
         """The pictures' part of `stats`."""
         megabytes = round(self._folder.size / 1e6, 1)
-        return PictureStats(
-            saved=self._saved, dropped=self._dropped, megabytes=megabytes, problem=self._problem
-        )
+        problem = self._problem or (self._clips.problem if self._clips else None)
+        return PictureStats(saved=self._saved, dropped=self._dropped, megabytes=megabytes, problem=problem)
 
     def close(self, timeout: float | None = CLOSE_SECONDS) -> None:
         """Waits this long for those that are still to be written."""
+        if self._clips:
+            self._clips.close(timeout)
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
@@ -165,11 +178,12 @@ class PictureArchive:
             self._problem, self._saved = None, self._saved + 1
 
 
-def _masked(name: str, jpeg: bytes, cameras: Iterable[tuple[str, CameraConfig]]) -> bytes:
+def _masked(name: str, content: bytes, cameras: Iterable[tuple[str, CameraConfig]]) -> bytes:
     """The file's own bytes, unless it lacks a mask."""
     from edgesight.cameras.stills import decode_still
 
-    stamp = stamp_of(jpeg) or Stamp(None, None if is_crop(name) else WHOLE)
+    is_clip = name.endswith(".mp4")
+    stamp = (stamp_of_clip if is_clip else stamp_of)(content) or Stamp(None, None if is_crop(name) else WHOLE)
     in_force = [
         Masks.of(config)
         for camera, config in cameras
@@ -178,5 +192,7 @@ def _masked(name: str, jpeg: bytes, cameras: Iterable[tuple[str, CameraConfig]])
     if not in_force:
         raise Withheld("Its camera is no longer in the config, so its privacy masks are unknown.")
     if not stamp.lacks(in_force):
-        return jpeg
-    return encode_jpeg(stamp.cover(decode_still(jpeg), in_force).rgb(), quality=90)
+        return content
+    if is_clip:
+        raise Withheld("This clip was made before one of its camera's privacy masks.")
+    return encode_jpeg(stamp.cover(decode_still(content), in_force).rgb(), quality=90)

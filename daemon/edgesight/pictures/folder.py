@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 import shutil
+import threading
 import time
 import zlib
 from collections import deque
@@ -14,19 +15,19 @@ from edgesight.errors import Unavailable
 from edgesight.files import is_public, make_private
 from edgesight.limits import describe_size
 
-# A name is <UTC date>/<time>-<words>-<random><checksum of all before it>[-crop].jpg. The checksum is how its
-# own files are told from the user's, with no index to keep.
+# A name is <UTC date>/<time>-<words>-<random><checksum of all before it>[-crop].jpg, or .mp4. The checksum
+# is how its own files are told from the user's, with no index to keep.
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
-_NAME = re.compile(r"(\d{4}-\d\d-\d\d/\d{9}-[a-z0-9-]*-[0-9a-f]{4})([0-9a-f]{8})(-crop)?\.jpg")
+_NAME = re.compile(r"(\d{4}-\d\d-\d\d/\d{9}-[a-z0-9-]*-[0-9a-f]{4})([0-9a-f]{8})((-crop)?\.jpg|\.mp4)")
 _PARTIAL = ".edgesight-picture.part"
 LATEST_FILES = 1000  # go last whatever their names say, as the clock may have been set back
 
 
-def new_name(moment: float, *words: str) -> str:
+def new_name(moment: float, *words: str, suffix: str = ".jpg") -> str:
     """A path within the folder, which sorts by time."""
     clock = time.strftime("%Y-%m-%d/%H%M%S", time.gmtime(moment)) + f"{int(moment % 1 * 1000):03}"
     stem = f"{clock}-{_readable(*words)}-{secrets.token_hex(2)}"
-    return f"{stem}{zlib.crc32(stem.encode()):08x}.jpg"
+    return f"{stem}{zlib.crc32(stem.encode()):08x}{suffix}"
 
 
 def _readable(*words: str) -> str:
@@ -54,7 +55,7 @@ def is_own_name(name: str) -> bool:
 
 
 class PictureFolder:
-    """For one thread. It never lets its disk's free space fall under `reserve` bytes."""
+    """For any thread. It never lets its disk's free space fall under `reserve` bytes."""
 
     def __init__(self, path: Path, capacity: int, reserve: int) -> None:
         self.size = 0  # bytes, on the disk
@@ -63,9 +64,14 @@ class PictureFolder:
         self._oldest: deque[str] = deque()  # one day's at most, so that memory doesn't grow with the folder
         self._latest: deque[str] = deque(maxlen=LATEST_FILES)
         self._size_when_tight: int | None = None
+        self._lock = threading.Lock()
 
     def save(self, files: dict[str, bytes]) -> None:
         """Make room, and write each file whole. Raises Unavailable."""
+        with self._lock:
+            self._save(files)
+
+    def _save(self, files: dict[str, bytes]) -> None:
         try:
             self._path.mkdir(parents=True, exist_ok=True)
             self._make_room(sum(map(len, files.values())))

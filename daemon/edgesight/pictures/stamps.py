@@ -23,6 +23,10 @@ class Stamp(NamedTuple):
     shown: Box | None  # its part of the frame
     masks: Masks = Masks()  # that it was made under
 
+    def as_text(self) -> str:
+        """For a file's comment."""
+        return json.dumps({KEY: FORMAT, "camera": self.camera, "shown": self.shown, **self.masks._asdict()})
+
     def lacks(self, in_force: Iterable[Masks]) -> tuple[Polygon, ...]:
         """The masks that are still to be applied to it, as they lie on its frame."""
         wanted = (polygon for masks in in_force for polygon in masks.on(self.masks.orientation))
@@ -37,10 +41,9 @@ class Stamp(NamedTuple):
 
 def stamped(jpeg: bytes, stamp: Stamp) -> bytes:
     """A JPEG from `encode_jpeg`, with the stamp in it."""
-    fields = {KEY: FORMAT, "camera": stamp.camera, "shown": stamp.shown, **stamp.masks._asdict()}
-    comment = json.dumps(fields).encode()
+    comment = stamp.as_text().encode()
     if len(comment) > MAX_COMMENT_BYTES:  # without the list, the masks are merely applied again
-        comment = json.dumps(fields | {"polygons": []}).encode()
+        comment = stamp._replace(masks=stamp.masks._replace(polygons=())).as_text().encode()
     end = 4 + int.from_bytes(jpeg[4:6])  # of the JFIF segment, which must stay first
     return jpeg[:end] + b"\xff\xfe" + (len(comment) + 2).to_bytes(2) + comment + jpeg[end:]
 
@@ -49,9 +52,24 @@ def stamp_of(jpeg: bytes) -> Stamp | None:
     """None if it has none that this release can read."""
     from PIL import Image
 
-    with suppress(OSError, ValueError, KeyError, TypeError, Image.DecompressionBombError):
-        with Image.open(io.BytesIO(jpeg), formats=["JPEG"]) as image:
-            fields = json.loads(image.info["comment"])
+    unreadable = suppress(OSError, ValueError, KeyError, Image.DecompressionBombError)
+    with unreadable, Image.open(io.BytesIO(jpeg), formats=["JPEG"]) as image:
+        return _parse(image.info["comment"])
+    return None
+
+
+def stamp_of_clip(mp4: bytes) -> Stamp | None:
+    """The same, from an MP4's comment."""
+    import av
+
+    with suppress(av.FFmpegError, KeyError), av.open(io.BytesIO(mp4), format="mp4") as container:
+        return _parse(container.metadata["comment"])
+    return None
+
+
+def _parse(text: str | bytes) -> Stamp | None:
+    with suppress(ValueError, KeyError, TypeError):
+        fields = json.loads(text)
         x0, y0, x1, y1 = map(float, fields["shown"])
         orientation = fields["orientation"] and Orientation(*fields["orientation"])
         polygons = tuple(tuple((x, y) for x, y in polygon) for polygon in fields["polygons"])

@@ -1,6 +1,6 @@
 """A device as one zip file: its config, the files that this names beside it, its state and what was taught.
 
-Format 1 holds MANIFEST and CONFIG, the state file as STATE_FILE, and the rest under the three folders below.
+Format 1 holds MANIFEST and CONFIG, the two databases, and the rest under the three folders below.
 """
 
 import dataclasses
@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shutil
+import sqlite3
 import tempfile
 import time
 import zipfile
@@ -19,13 +20,13 @@ from typing import Any, BinaryIO, NamedTuple
 
 from edgesight import __version__, limits
 from edgesight.cameras.sources import kind_of
-from edgesight.config.document import ConfigErrors, Document
-from edgesight.config.loading import outline_of
-from edgesight.config.schema import CameraConfig, Config, LoadedFile, Login, ModelConfig
+from edgesight.config.loading import read_outline
+from edgesight.config.schema import CameraConfig, Config, Login, ModelConfig
 from edgesight.config.versions import Versions
 from edgesight.device.state import restored_path
 from edgesight.errors import EdgesightError, InputError, Unavailable
 from edgesight.files import decode_text, read_limited, read_text, write_atomically
+from edgesight.history.file import connect, history_path
 from edgesight.models.archive import ZIP_DAMAGE
 from edgesight.pictures.folder import is_own_name
 from edgesight.store.database import DamagedFile, Database, ForeignFile
@@ -33,7 +34,7 @@ from edgesight.store.outbox import Outbox, state_path
 from edgesight.store.recovery import copy_database
 
 FORMAT = 1
-MANIFEST, CONFIG, STATE_FILE = "backup.json", "config.toml", "state.sqlite3"
+MANIFEST, CONFIG, STATE_FILE, HISTORY = "backup.json", "config.toml", "state.sqlite3", "history.sqlite3"
 BESIDE, STATE, PICTURES = "beside/", "state/", "pictures/"
 STATE_NAMES = re.compile(
     r"edits\.toml|recent-events\.jsonl|certificates/[\w%.~-]+\.pem"
@@ -52,7 +53,7 @@ class Summary(NamedTuple):
 def back_up(config_path: Path, output: BinaryIO, *, with_pictures: bool) -> Summary:
     """Safe while the daemon runs. Raises EdgesightError or OSError."""
     content = read_limited(config_path, limits.CONFIG_BYTES)
-    config = _outline(config_path, decode_text(content, str(config_path)))
+    config = read_outline(config_path, decode_text(content, str(config_path)))
     state_dir, named = (
         config.device.state_dir,
         {p: name for p, name in _named_files(config).items() if p.is_file()},
@@ -77,6 +78,10 @@ def back_up(config_path: Path, output: BinaryIO, *, with_pictures: bool) -> Summ
                 copy_database(state_path(config.device), copy := Path(folder, STATE_FILE))
                 _require_sound(copy, str(state_path(config.device)))
                 archive.write(copy, STATE_FILE, zipfile.ZIP_DEFLATED)
+        if (history := history_path(state_path(config.device))).exists():
+            with tempfile.TemporaryDirectory(dir=state_dir) as folder:  # it can be too large for /tmp
+                _copy_history(history, copy := Path(folder, HISTORY))
+                archive.write(copy, HISTORY, zipfile.ZIP_DEFLATED)
         for name, path in files.items():
             with suppress(FileNotFoundError):  # the daemon has replaced it
                 archive.write(path, name)
@@ -93,7 +98,7 @@ def restore(backup: BinaryIO, origin: str, config_path: Path, *, force: bool) ->
         if manifest["format"] != FORMAT:
             raise InputError(f"{origin}: its format is {manifest['format']}, and this release reads {FORMAT}")
         made = float(manifest["time"])
-        config = _outline(config_path, decode_text(archive.read(CONFIG), CONFIG))
+        config = read_outline(config_path, decode_text(archive.read(CONFIG), CONFIG))
         targets, left_out = _targets(archive, config, origin)
         _require_room(archive, targets)
         if damaged := archive.testzip():
@@ -124,14 +129,6 @@ def restore(backup: BinaryIO, origin: str, config_path: Path, *, force: bool) ->
             config.device, config.mqtt.outbox_events, owner=config.file.key, restored=targets[STATE_FILE]
         ).close()
     return Summary(len(targets), left_out)
-
-
-def _outline(path: Path, text: str) -> Config:
-    """It needs neither the models nor the passwords, which may not be there yet."""
-    document, errors = Document(path, text), ConfigErrors()
-    config = outline_of(document.table, path.absolute().parent, errors, LoadedFile(path.absolute(), text))
-    document.check(errors.found)
-    return config
 
 
 def _named_files(config: Config) -> dict[Path, str | None]:
@@ -171,7 +168,17 @@ def _require_sound(path: Path, subject: str) -> None:
         raise InputError(f"{subject} can't be read: {str(error).removeprefix(f'{path} ')}") from None
 
 
+def _copy_history(path: Path, copy: Path) -> None:
+    try:
+        with closing(connect(path)) as source, closing(sqlite3.connect(copy)) as target:
+            source.backup(target)
+    except sqlite3.Error as error:
+        raise Unavailable(f"{path} can't be copied: {error}") from None
+
+
 def _limit_of(name: str) -> int:
+    if name == HISTORY:
+        return limits.HISTORY_BYTES
     if name in (MANIFEST, CONFIG):
         return limits.CONFIG_BYTES
     return limits.MODEL_BYTES if name.startswith((BESIDE, STATE, PICTURES)) else limits.STATE_BYTES
@@ -197,7 +204,7 @@ def _targets(archive: zipfile.ZipFile, config: Config, origin: str) -> tuple[dic
     beside = {BESIDE + name: path for path, name in _named_files(config).items() if name}
     pictures = config.pictures and config.pictures.folder
     targets, left_out = {}, []
-    for name in sorted(set(archive.namelist()) - {MANIFEST, CONFIG, STATE_FILE}):
+    for name in sorted(set(archive.namelist()) - {MANIFEST, CONFIG, STATE_FILE, HISTORY}):
         rest = name.partition("/")[2]
         if name in beside:
             targets[name] = beside[name]
@@ -211,6 +218,8 @@ def _targets(archive: zipfile.ZipFile, config: Config, origin: str) -> tuple[dic
             raise InputError(f"{origin}: no backup holds {name!r:.200}")
     targets[CONFIG] = Path(os.path.realpath(config.file.path))
     if STATE_FILE in archive.namelist() and (restored := restored_path(config)):
+        if HISTORY in archive.namelist():
+            targets[HISTORY] = history_path(restored)
         targets[STATE_FILE] = restored
     return targets, left_out
 

@@ -143,7 +143,7 @@ class CameraLoop:
         with self._status_lock:
             if (online := self._is_analysing and not self._is_held_up) != self._said_online:
                 self._said_online = online
-                self._publisher.camera_status(self._name, online)
+                self._state.set_online(self._name, online)
 
     def stats(self) -> CameraStats:
         """This camera's part of `stats`."""
@@ -152,7 +152,7 @@ class CameraLoop:
         rates = self._meter.read(Totals(time.monotonic(), frames, seconds))
         return CameraStats(
             online=self._said_online,
-            enabled=self._state.is_enabled(self._name),
+            enabled=self._state.is_on(self._name),
             problem=self._problem,
             fps=rates.fps,
             frames=frames,
@@ -212,7 +212,7 @@ class CameraLoop:
 
     @property
     def _is_enabled(self) -> bool:
-        return self._state.is_enabled(self._name) and not self.config.withheld
+        return self._state.is_on(self._name) and not self.config.withheld
 
     @property
     def _is_wanted(self) -> bool:

@@ -25,6 +25,7 @@ from edgesight.service.camera import CameraLoop
 from edgesight.service.models import ModelRegistry
 from edgesight.stats import (
     WORKING,
+    AlertStats,
     CameraStats,
     Health,
     ModelStats,
@@ -37,6 +38,8 @@ from edgesight.stats import (
 )
 
 if TYPE_CHECKING:
+    from edgesight.alerts.notifier import Notifier
+    from edgesight.alerts.rules import AlertRules
     from edgesight.pictures.archive import PictureArchive
     from edgesight.remote.server import ModelServer
     from edgesight.teaching.trainer import Trainer
@@ -56,6 +59,8 @@ class Daemon:
         self.models = ModelRegistry(config)
         self.cameras: dict[str, CameraLoop] = {}
         self.pictures: PictureArchive | None = None
+        self.notifier: Notifier | None = None
+        self._alerts: AlertRules | None = None
         self.trainer: Trainer | None = None  # from the first taught state on
         self.refused_reload: str | None = None  # why the config that runs isn't the one in the file
         self._leaving: list[CameraLoop] = []  # stopped by a reload, and perhaps not ended yet
@@ -73,13 +78,14 @@ class Daemon:
 
     @property
     def sinks(self) -> list[Sink]:
-        """All that take the cameras' reports, in order. Pictures come first, as events carry their names."""
-        return [sink for sink in (self.pictures, self.publisher, self.state, self._web) if sink]
+        """All that take the cameras' reports, in order. The first two add alerts and pictures to them."""
+        sinks = self._alerts, self.pictures, self.publisher, self.state, self.notifier, self._web
+        return [sink for sink in sinks if sink]
 
     def start(self) -> None:
         """Returns at once: downloads, trials and connections go on in the background."""
-        self._start_web()
         self.state.start()
+        self._start_web()
         self.publisher.start()
         self._start_missing()
 
@@ -118,6 +124,7 @@ class Daemon:
         before, self._leaving = self.config, []
         self.publisher.retire(self.state.reviewed(config))
         if self._reopens_state:
+            self._close_alerts()
             self.publisher.close()
             self.state.close()
             self.state = self.commands.state = DeviceState(config, earlier=self.state)
@@ -150,6 +157,7 @@ class Daemon:
         self._close_pictures()
         if self.trainer:
             self.trainer.close()
+        self._close_alerts()
         self.publisher.close()
         self.state.close()
 
@@ -165,7 +173,7 @@ class Daemon:
     def is_enabled(self, camera: str) -> bool:
         """The camera is in the config, is switched on, and isn't withheld."""
         config = self.config.cameras.get(camera)
-        return config is not None and not config.withheld and self.state.is_enabled(camera)
+        return config is not None and not config.withheld and self.state.is_on(camera)
 
     def retry_page(self) -> None:
         """Try again for the page's port, if it couldn't be had."""
@@ -200,12 +208,13 @@ class Daemon:
             outbox=outbox,
             pictures=pictures,
             page=self._page_stats(),
+            alerts=self._alert_stats(),
             refused_reload=self._config_problem,
         )
 
     def health(self) -> Health:
         """That part of `stats` alone, which costs far less."""
-        return assess(*self._part_stats(), self._config_problem, self._page_stats())
+        return assess(*self._part_stats(), self._config_problem, self._page_stats(), self._alert_stats())
 
     @property
     def _config_problem(self) -> str | None:
@@ -223,6 +232,9 @@ class Daemon:
         cameras = {name: loop.stats() for name, loop in self.cameras.items()}
         pictures = archive.stats() if (archive := self.pictures) else None
         return cameras, self.model_stats(), self.publisher.stats(), self.state.stats(), pictures
+
+    def _alert_stats(self) -> AlertStats | None:
+        return notifier.stats() if (notifier := self.notifier) else None
 
     def _page_stats(self) -> PageStats | None:
         return web.stats() if (web := self._web) else None
@@ -249,6 +261,7 @@ class Daemon:
             make_private(self.config.device.state_dir / name)
         self._set_masks(self.config)
         self.models.open_missing(self.config)
+        self._start_alerts()
         if self.pictures is None and self.config.pictures:
             from edgesight.pictures.archive import PictureArchive
 
@@ -269,6 +282,22 @@ class Daemon:
             self.trainer = Trainer(self.commands)
         if self.trainer:
             self.trainer.wake()
+
+    def _start_alerts(self) -> None:
+        alerts = self.config.alerts.values()
+        if self._alerts is None and alerts:
+            from edgesight.alerts.rules import AlertRules
+
+            self._alerts = AlertRules(self.state)
+        if self.notifier is None and any(alert.notify for alert in alerts):
+            from edgesight.alerts.notifier import Notifier
+
+            self.notifier = Notifier(self.state)
+
+    def _close_alerts(self) -> None:
+        notifier, self.notifier, self._alerts = self.notifier, None, None
+        if notifier:
+            notifier.close()
 
     def _start_camera(self, name: str) -> CameraLoop:
         loop = CameraLoop(name, self, self.models.by_name, self._progress[name], self._gates[name])
@@ -314,6 +343,6 @@ def status_line(daemon: Daemon) -> str:
         if model.backend or not model.problem:
             words.append(f"{name} on {model.backend}" if model.backend else f"{name}: {model.reason}")
     broker = next(part.state for part in health.parts if part.kind == "broker")
-    if broker != "failed":
+    if broker not in ("failed", "off"):
         words.append("broker connected" if broker in WORKING else "connecting to the broker")
     return "; ".join(filter(None, [*words, health.problem]))

@@ -87,7 +87,7 @@ class Service:
                 self._report(daemon)
         if fatal := [each for each in daemon.models.fatal.items() if each[1] not in self._reported]:
             self._roll_back(daemon, *fatal[0])
-        daemon.state.count_days()
+        daemon.state.keep_time()
         if endings := daemon.endings():
             self._deliver(daemon)
             if error := next((ended.error for ended in endings if ended.error), None):
@@ -121,6 +121,8 @@ class Service:
         while not (self._stopping or daemon.publisher.drain(TICK_SECONDS)):
             if refusal := daemon.publisher.refusal:
                 raise EdgesightError(f"{refusal}. The events stay in the outbox for the next run")
+            self._report(daemon)
+        while daemon.notifier and not (self._stopping or daemon.notifier.wait_idle(TICK_SECONDS)):
             self._report(daemon)
 
     def _reload(self, daemon: Daemon, *, is_restored: bool) -> None:

@@ -1,11 +1,13 @@
 """What `check`, a start and a reload all require of a config: that the files it names will do."""
 
 import logging
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from edgesight import limits
 from edgesight.cameras.sources import check_source, kind_of
+from edgesight.config.alerts import check_alert_labels
 from edgesight.config.document import ConfigErrors
 from edgesight.config.loading import load_config
 from edgesight.config.schema import CameraConfig, Config
@@ -15,6 +17,7 @@ from edgesight.inference.probing import make_request, require_plugin
 from edgesight.models.catalogue import CATALOGUE, needs_prompt
 from edgesight.models.reading import open_variants, warn_once
 from edgesight.mqtt.connection import check_tls
+from edgesight.pipeline.filters import tracked_labels
 from edgesight.tls import client_context
 
 # With a mistake in one of these, the file that would be read is not the one that was meant.
@@ -34,7 +37,7 @@ def check_files(config: Config, errors: ConfigErrors) -> Config:
     checked = config.file.checked if config.file else {}
     if len(config.cameras) > limits.CAMERAS:  # refused already, and each would cost a look at its files
         return config
-    if not (config.cameras or any(model.serve for model in config.models.values()) or errors.found):
+    if not (config.cameras or config.web or config.served_models or errors.found):
         errors.add("cameras", "there is nothing to do; add a [cameras.NAME] table with a source")
     with errors.catching("mqtt.tls"):
         check_tls(config.mqtt)
@@ -52,7 +55,25 @@ def check_files(config: Config, errors: ConfigErrors) -> Config:
         check_state_models(key, camera, {name: each.task for name, each in models.items() if each}, errors)
         model = None if errors.concern(f"{key}.model") else models.get(camera.model)
         cameras[name] = fit_to_model(key, camera, model, errors) if model else camera
-    return replace(config, cameras=cameras)
+    config = replace(config, cameras=cameras)
+    _check_alerts(config, {name: each.labels.values() for name, each in models.items() if each}, errors)
+    return config
+
+
+def _check_alerts(config: Config, labels: Mapping[str, Collection[str]], errors: ConfigErrors) -> None:
+    for name, alert in config.alerts.items():
+        if camera := config.cameras.get(alert.camera):
+            known = labels.get(camera.model, ())
+            tracked = camera.listed_labels or (tracked_labels(camera, known) if known else set())
+            if known and not camera.listed_labels:
+                tracked = set(tracked).difference(*camera.groups.values()).union(camera.groups)
+            for fault in check_alert_labels(f"alerts.{name}", alert, camera, tracked, labels):
+                errors.add(fault.key, fault.cause)
+        for url in alert.notify:
+            from edgesight.alerts.notifier import check_url
+
+            with errors.catching(f"alerts.{name}.notify"):
+                check_url(url)
 
 
 def try_models(config: Config) -> None:

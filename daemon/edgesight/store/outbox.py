@@ -6,7 +6,7 @@ import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count, islice
 from pathlib import Path
@@ -17,7 +17,7 @@ from edgesight.errors import Unavailable
 from edgesight.results import Event, to_plain
 from edgesight.stats import OutboxStats
 from edgesight.store.database import DamagedFile, Database, ForeignFile
-from edgesight.store.recovery import SEQ_GAP, salvage, save_spare, spare_rows, take_over
+from edgesight.store.recovery import SEQ_GAP, replace_history, salvage, save_spare, spare_rows, take_over
 from edgesight.store.state import COUNTERS, PersistentState, StoredEvent, Timestamp, now
 
 log = logging.getLogger(__name__)
@@ -57,6 +57,8 @@ class Outbox:
         self.state = earlier or PersistentState()
         self.depth = 0
         self.needs_saving = self.needs_spare = False
+        self.is_queueing = True  # false with no broker: then events are only counted
+        self.on_event: Callable[[Timestamp, dict[str, Any]], None] = lambda _made, _payload: None
         self._next_spare = 0.0
         self.device = device
         self.capacity = capacity
@@ -90,13 +92,20 @@ class Outbox:
     def add(self, camera: str, event: Event, age: float = 0.0) -> int:
         """Queue an event, and count it in the line totals and open tracks. Returns its `seq`."""
         with self.lock:
-            if known := self.state.cameras.get(camera):
+            boot, uptime, wall = now()
+            made = Timestamp(boot, uptime - age, wall - age)
+            if event.alert:
+                self.state.raised[event.alert] = made
+                self.state.touch("raised", event.alert)
+            elif known := self.state.cameras.get(camera):
                 known.apply(event)
                 self.state.touch("cameras", camera)
+            if not self.is_queueing:
+                self.on_event(made, {"camera": camera} | to_plain(event))
+                return 0
             seq = self.state.last_seq + 1
             header = {"id": f"{self._run}-{seq}", "seq": seq, "device": self.device.name, "camera": camera}
-            boot, uptime, wall = now()
-            self.adopt(Timestamp(boot, uptime - age, wall - age), header | to_plain(event))
+            self.adopt(made, header | to_plain(event))
         return seq
 
     def adopt(self, made: Timestamp, payload: dict[str, Any]) -> None:
@@ -105,6 +114,7 @@ class Outbox:
             self.state.last_seq = seq = self.state.last_seq + 1
             self._unsaved.append(StoredEvent(seq, made, payload | {"seq": seq}))
             self.depth += 1
+            self.on_event(made, payload)
 
     def end_open_tracks(self, state: PersistentState) -> None:
         """End the tracks that a crash left open in `state`, which is this outbox's or another file's."""
@@ -270,6 +280,7 @@ class Outbox:
                 log.info(
                     "The state is restored; the one before is kept as %s", database.put_aside("replaced")
                 )
+            replace_history(restored, database.path)
             state.last_seq, state.owner = max(state.last_seq, present.last_seq + SEQ_GAP), present.owner
             state.retained |= present.retained
             self._unsaved.clear()

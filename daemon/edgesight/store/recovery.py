@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 import sqlite3
 import tempfile
@@ -15,6 +16,7 @@ import cattrs
 
 from edgesight.errors import Unavailable
 from edgesight.files import file_fingerprint, sync_folder, write_atomically
+from edgesight.history.file import SUFFIX, history_path
 from edgesight.store.database import (
     FILE_MODE,
     GARBLED,
@@ -30,6 +32,7 @@ SPARE_FORMAT = 1  # JSON, with the state file's rows for the counters and the ca
 # A copy doesn't know how far `seq` went on. It jumps by the first, and by the second for each second since.
 SEQ_GAP, SEQ_RATE = 100_000, 10
 COPY_TRIES = 100
+HISTORY_SUFFIXES = f"{SUFFIX}-shm", f"{SUFFIX}-wal", SUFFIX
 
 
 def spare_rows(state: PersistentState) -> Rows:
@@ -85,11 +88,23 @@ def take_over(path: Path, owner: str) -> None:
         for other in [] if path.exists() else sorted(path.parent.glob("*.sqlite3")):
             if "#" not in other.stem and _read_spare(other).get(("owner",)) == owner:
                 with closing(Database(other)):  # for its lock
-                    for suffix in ("-wal", "", "-spare"):  # a kill leaves the rest for the next start
+                    # The file itself goes late, so that a kill leaves the rest for the next start.
+                    for suffix in (*HISTORY_SUFFIXES, "-wal", "", "-spare"):
                         with suppress(FileNotFoundError):
                             Path(f"{other}{suffix}").rename(f"{path}{suffix}")
                 return sync_folder(path.parent)
     return None
+
+
+def replace_history(restored: Path, path: Path) -> None:
+    """Give the state file at `path` the history that lies beside a restored one. Its own is kept aside."""
+    if history_path(restored).exists():
+        aside = f"{path}.replaced-{secrets.token_hex(3)}"
+        with suppress(OSError):
+            for suffix in HISTORY_SUFFIXES:
+                with suppress(FileNotFoundError):
+                    Path(f"{path}{suffix}").rename(aside + suffix)
+            history_path(restored).rename(history_path(path))
 
 
 def _spare(path: Path) -> Path:

@@ -9,15 +9,15 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from edgesight.cameras.privacy import Orientation
 from edgesight.cameras.shapes import Shape
-from edgesight.config.schema import Task
+from edgesight.config.schema import USUAL_MODES, CameraConfig, Task
 from edgesight.geometry import Box
-from edgesight.results import Direction, Event, Receipt
+from edgesight.results import UNKNOWN, Direction, Event, Receipt
 
 MIN_AGE_AFTER_REBOOT = 60.0
 
 Key = tuple[str, ...]  # a value's path through the fields and dicts of `PersistentState`
 Rows = dict[Key, Any]
-Table = Literal["cameras", "entities", "retained", "pictured", "analysed", "obeyed"]
+Table = Literal["cameras", "entities", "retained", "pictured", "analysed", "obeyed", "raised"]
 COUNTERS: Key = ()  # the group of rows that is compared at every save
 
 
@@ -58,6 +58,12 @@ class LineTotals:
     right_to_left: int = 0
     labels: dict[str, dict[str, int]] = field(default_factory=dict)
     since: float = field(default_factory=lambda: round(time.time(), 3))
+    net_from: int = 0  # the difference of the two when `reset_at` last zeroed `net`
+    net_day: int = 0  # on which it did, as an ordinal
+
+    @property
+    def net(self) -> int:
+        return self.left_to_right - self.right_to_left - self.net_from
 
     def add(self, label: str, direction: Direction) -> None:
         """Count one crossing."""
@@ -71,7 +77,11 @@ class LineTotals:
             for label, each in self.labels.items()
         }
         return replace(
-            self, left_to_right=self.right_to_left, right_to_left=self.left_to_right, labels=labels
+            self,
+            left_to_right=self.right_to_left,
+            right_to_left=self.left_to_right,
+            labels=labels,
+            net_from=-self.net_from,
         )
 
 
@@ -89,6 +99,7 @@ class KnownShape:
     classes: tuple[str, ...] = ()  # this and the next two are a state's
     examples: str | None = None
     taught: Orientation | None = None
+    is_flipped: bool = False  # a line, since it was first seen
 
 
 @dataclass(frozen=True)
@@ -131,6 +142,7 @@ class CameraState:
     lines: dict[str, LineTotals] = field(default_factory=dict)
     tracks: dict[str, OpenTrack] = field(default_factory=dict)
     states: dict[str, str] = field(default_factory=dict)  # each one's label
+    sure_labels: dict[str, str] = field(default_factory=dict)  # by a state's id: its last before `unknown`
 
     def rows(self) -> Rows:
         """Divided so finely that an event changes no more than three."""
@@ -138,6 +150,7 @@ class CameraState:
         rows |= {("shapes", key): shape for key, shape in self.shapes.items()}
         rows |= {("labels", label): level for label, level in self.labels.items()}
         rows |= {("states", name): label for name, label in self.states.items()}
+        rows |= {("sure_labels", key): label for key, label in self.sure_labels.items()}
         for name, line in self.lines.items():
             rows |= {("lines", name, key): value for key, value in vars(line).items() if key != "labels"}
             rows |= {("lines", name, "labels", label): dict(totals) for label, totals in line.labels.items()}
@@ -147,6 +160,12 @@ class CameraState:
         """Follow an event in the line totals, the open tracks and the states."""
         if event.track is None:
             self.states[event.state or ""] = event.label
+            if (
+                event.label == UNKNOWN
+                and event.previous
+                and (known := self.shapes.get(f"states/{event.state}"))
+            ):
+                self.sure_labels[known.id] = event.previous
             return
         if event.direction and event.line in self.lines:
             self.lines[event.line].add(event.label, event.direction)
@@ -165,6 +184,8 @@ class AnnouncedEntity:
     platform: str
     part: int = 0  # the discovery message that holds it
     is_removed: bool = False
+    camera: str = ""  # whose messages those are; nothing for the device's
+    is_enabled: bool = True  # by default, when it was announced
 
 
 @dataclass(kw_only=True)
@@ -176,6 +197,7 @@ class PersistentState:
     board: str = ""  # this and the next are those under which its topics were published
     name: str = ""
     days_run: int = 0
+    mode: str = USUAL_MODES[0]
     last_seq: int = 0
     dropped: int = 0
     cameras: dict[str, CameraState] = field(default_factory=dict)
@@ -184,6 +206,7 @@ class PersistentState:
     pictured: dict[str, str] = field(default_factory=dict)  # the masks of each topic's retained picture
     analysed: dict[str, bool] = field(default_factory=dict)  # watched files, as "<camera>/<key>"
     obeyed: dict[str, bool] = field(default_factory=dict)  # digests of requests on config/set
+    raised: dict[str, Timestamp] = field(default_factory=dict)  # when each alert last was
     touched: dict[Key, None] = field(default_factory=dict, init=False)  # an ordered set of groups
 
     def touch(self, table: Table, name: str) -> None:
@@ -219,6 +242,10 @@ class PersistentState:
         """The position of a camera's switch. A new camera's is on."""
         known = self.cameras.get(camera)
         return known is None or known.enabled
+
+    def is_on(self, camera: str, config: CameraConfig) -> bool:
+        """Whether its switch is on, and it is for the present mode."""
+        return self.is_enabled(camera) and (config.modes is None or self.mode in config.modes)
 
     def remember_obeyed(self, digest: str, limit: int) -> None:
         """Keep the digests of the latest requests."""

@@ -19,10 +19,19 @@ DISK_TIMEOUT = 20.0
 
 
 class StoreWriter:
-    """Saves and reads the outbox when asked, and calls `on_progress` after each time."""
+    """Saves and reads the outbox when asked, and calls `on_progress` after each time.
 
-    def __init__(self, outbox: Outbox, on_progress: Callable[[], None], earlier_folder: Path | None) -> None:
-        self._outbox, self._on_progress = outbox, on_progress
+    `prepare` is called under the outbox's lock before each time, and what it returns after the save.
+    """
+
+    def __init__(
+        self,
+        outbox: Outbox,
+        on_progress: Callable[[], None],
+        prepare: Callable[[], Callable[[], None]],
+        earlier_folder: Path | None,
+    ) -> None:
+        self._outbox, self._on_progress, self._prepare = outbox, on_progress, prepare
         self._stranded = StrandedEvents(outbox, earlier_folder)
         self._requested = self._completed = 0
         self._read_after: int | None = None
@@ -37,12 +46,14 @@ class StoreWriter:
         self._work()
         self._thread.start()
 
-    def close(self) -> None:
+    def close(self, after_save: Callable[[], None]) -> None:
         """Waits for the disk, however slow: what is unsaved would be lost."""
         self._closing = True
         self._wakeup.set()
         if self._thread.is_alive():
             self._thread.join()
+        self._outbox.save()
+        after_save()
         self._outbox.close()
 
     def request_save(self) -> int:
@@ -84,12 +95,14 @@ class StoreWriter:
                 time.sleep(IDLE_SAVE_SECONDS)
 
     def _work(self) -> None:
-        outbox, requested = self._outbox, self._requested
+        with (outbox := self._outbox).lock:
+            requested, after_save = self._requested, self._prepare()
         self._busy_since = now = time.monotonic()
         try:
             if requested > self._completed or (outbox.needs_saving and now >= self._next_idle_save):
                 outbox.save()
                 self._next_idle_save = time.monotonic() + IDLE_SAVE_SECONDS
+            after_save()
             if now >= self._next_scan:
                 self._stranded.scan()
                 self._next_scan = time.monotonic() + SCAN_SECONDS

@@ -91,6 +91,8 @@ class _Status:
             "cameras": [describe_camera(config, name) for name in config.cameras],
             "config_serial": hash(config.file and config.file.text) % 2**32,
             "unwritable": config.file and why_unwritable(config.file.path),
+            "mode": self._daemon.state.mode,
+            "modes": config.modes,
             "can_edit": _can_edit(self._daemon),
             "taught": [_without_address(each) for each in (trainer.described() if trainer else ())],
             "delays": {name: self._delay(name, camera) for name, camera in config.cameras.items()},
@@ -156,12 +158,20 @@ class _SavedPictures:
             [(old, keys) for old, _, keys in _by_every_name(self._daemon)],
         )
         try:
-            jpeg = archive.read(name, cameras, WAIT_SECONDS) if archive else None
+            content = archive.read(name, cameras, WAIT_SECONDS) if archive else None
         except Withheld as error:
             raise falcon.HTTPForbidden(description=f"{error} The file is still in its folder.") from None
-        if jpeg is None:
+        if content is None:
             raise falcon.HTTPNotFound(description="No such picture. The oldest are deleted to make room.")
-        resp.content_type, resp.data = falcon.MEDIA_JPEG, jpeg
+        resp.content_type, resp.data = "video/mp4" if name.endswith(".mp4") else falcon.MEDIA_JPEG, content
+        resp.accept_ranges = "bytes"
+        if req.range and req.range_unit == "bytes":  # Safari plays no video without
+            first, last = req.range
+            if first >= len(content):
+                raise falcon.HTTPRangeNotSatisfiable(len(content))
+            part = range(len(content))[first : None if last < 0 else last + 1]
+            resp.status, resp.data = falcon.HTTP_PARTIAL_CONTENT, content[part.start : part.stop]
+            resp.content_range = part.start, part.stop - 1, len(content)
 
 
 class _Outlines:

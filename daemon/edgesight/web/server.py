@@ -40,6 +40,7 @@ class WebServer:
         self._config = config
         self._views = LiveViews(daemon.is_enabled)
         self._events = RecentEvents()
+        self._events.take_up(daemon.state.history.path, daemon.config.cameras)
         self._app = make_app(config, daemon, self._views, self._events)
         self._listener: HttpListener | None = None
         self._problem: str | None = None
@@ -63,7 +64,6 @@ class WebServer:
 
     def configure(self, config: Config) -> None:
         """Follow the tables other than [web]."""
-        self._events.keep_in(config.device.state_dir if config.pictures else None)
         self._events.keep_thumbnails_of(config.cameras)
 
     def close(self) -> None:
@@ -71,7 +71,6 @@ class WebServer:
         self._views.close()
         if self._listener:
             self._listener.close()
-        self._events.keep_in(None)
 
     def is_watched(self, camera: str) -> bool:
         """Whether someone has its live picture open."""

@@ -11,6 +11,9 @@ export const snapshotUrl = (serial) => `api/snapshot/${serial}`;
 
 export const pictureUrl = (name) => `pictures/${name}`;
 
+export const whyNotServed = (url) =>
+  ask(url.slice(url.lastIndexOf("pictures/")), {}, () => "This browser can't show it.").catch(({ message }) => message);
+
 export const fetchState = () => ask("api/state", {}, asJson);
 
 export const fetchEvents = (filter) => ask("api/events", filter, asJson);

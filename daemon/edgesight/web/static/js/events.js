@@ -1,6 +1,6 @@
 // The list of recent events, newest first, with its filters and each event's full picture.
 
-import { fetchEvents, pictureUrl, snapshotUrl } from "./api.js";
+import { fetchEvents, pictureUrl, snapshotUrl, whyNotServed } from "./api.js";
 import { byId, html, setText } from "./dom.js";
 import { clock, duration, percent } from "./format.js";
 
@@ -14,6 +14,7 @@ const DEEDS = {
   dwell: ({ zone, duration: seconds }) => `has been in ${zone} for ${duration(seconds)}`,
   leave: ({ zone, duration: seconds }) => `left ${zone}${seconds >= 1 ? ` after ${duration(seconds)}` : ""}`,
   state: ({ state, previous }) => `is the state of ${state}, which was ${previous}`,
+  alert: ({ alert }) => `raised the alert ${alert}`,
   cross: ({ line }) => `crossed ${line}`,
   refine: ({ refine, classes }) =>
     classes?.length ? `is ${classes[0].label} (${percent(classes[0].score)})` : `was examined by ${refine}`,
@@ -27,10 +28,14 @@ let asked = "";
 
 for (const select of Object.values(filters)) select.addEventListener("change", () => showCount(PAGE_SIZE));
 byId("older").addEventListener("click", () => showCount(count + PAGE_SIZE));
-byId("full").addEventListener("click", () => byId("full").close());
-byId("full-picture").addEventListener("error", () => {
-  setText(byId("full-caption"), "This picture can't be had. The oldest are deleted to make room.");
-});
+byId("full").addEventListener("click", ({ target }) => target.id === "full-clip" || byId("full").close());
+byId("full").addEventListener("close", () => byId("full-clip").pause());
+for (const id of ["full-picture", "full-clip"]) {
+  byId(id).addEventListener("error", async ({ target: { src } }) => {
+    const cause = await whyNotServed(src);
+    if (byId(id).src === src) setText(byId("full-caption"), cause);
+  });
+}
 
 /** Fetches the list when it has changed. The times are worded anew, since today becomes yesterday. */
 export function followEvents(state) {
@@ -82,17 +87,19 @@ function offer(select, names) {
 }
 
 function row(event) {
-  const { type, label, camera, time, direction, name, picture } = event;
-  const details = [camera, name ?? direction?.replaceAll("_", " ")].filter(Boolean);
+  const { type, label, camera, time, direction, name, picture, clip } = event;
+  const details = [camera, name ?? direction?.replaceAll("_", " "), clip && "clip"].filter(Boolean);
   const deed = DEEDS[type]?.(event) ?? type;
   const when = html("small", {}, html("time", {}, clock(time)), ` · ${details.join(" · ")}`);
   const parts = [thumbnail(event), html("p", {}, html("b", {}, label), ` ${deed}`, when)];
   const open = () => {
-    byId("full-picture").src = pictureUrl(picture);
+    [byId("full-picture").hidden, byId("full-clip").hidden] = [Boolean(clip), !clip];
+    byId("full-picture").removeAttribute("src"); // or the last one would show until this has come
+    byId(clip ? "full-clip" : "full-picture").src = pictureUrl(clip ?? picture);
     setText(byId("full-caption"), [`${label} ${deed}`, clock(time), ...details].join(" · "));
     byId("full").showModal();
   };
-  return html("li", { class: type }, picture ? html("button", { onclick: open }, parts) : html("div", {}, parts));
+  return html("li", { class: type }, picture || clip ? html("button", { onclick: open }, parts) : html("div", {}, parts));
 }
 
 /** One that fails to load is tried again, ever less often. */

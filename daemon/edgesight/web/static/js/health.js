@@ -82,7 +82,7 @@ function brokerCard(stats) {
   const part = partOf("broker");
   return card(
     ["MQTT", "broker"],
-    unlessLost({ ...part, word: mqtt.connected ? "Connected" : "Not connected" }),
+    unlessLost({ ...part, word: mqtt.connected ? "Connected" : mqtt.enabled ? "Not connected" : "Off" }),
     figures({ "events in the outbox": count(outbox.depth), lost: count(outbox.dropped) }),
     html("p", { class: "reason" }, `Other messages dropped: ${count(mqtt.dropped_messages)}`),
     problem(part),
@@ -99,6 +99,7 @@ function deviceCard(stats) {
     figures({ running: duration(uptime), memory: `${Math.round(memory_mb)} MB`, ...Object.fromEntries(heat) }),
     html("p", { class: "reason" }, `edgesight ${version}${heat.length ? "" : " · no temperature sensor found"}`),
     problem(partOf("pictures")),
+    problem(partOf("alerts")),
   );
 }
 

@@ -1,0 +1,1 @@
+"""Alerts: which events matter, and telling a phone of them."""

@@ -1,0 +1,108 @@
+"""The rules for [alerts], modes and times of day, and the defaults that depend on an alert's keys."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import get_args
+
+from edgesight.config.schema import ALL_LABELS, AlertConfig, AlertEvent, CameraConfig, Config
+from edgesight.errors import BadKey, suggest
+from edgesight.results import UNKNOWN, Direction
+
+TIME_OF_DAY = re.compile(r"([01]?\d|2[0-3]):[0-5]\d")
+SUN_TIMES = ("sunrise", "sunset")
+# For each key that names a place: the camera's table of those, and the events that happen there.
+PLACES: dict[str, tuple[str, tuple[AlertEvent, ...]]] = {
+    "zone": ("zones", ("enter", "dwell")),
+    "line": ("lines", ("cross",)),
+    "state": ("states", ("state",)),
+    "refine": ("refine", ("refine",)),
+}
+
+
+def plain_words(words: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    """Modes or times, in lower case and with no spaces around them."""
+    return words and tuple(word.strip().lower() for word in words)
+
+
+def completed(alert: AlertConfig, config: Config) -> AlertConfig:
+    """With its camera and its event. With no place, `enter` means anywhere, which is `start`."""
+    camera = alert.camera or (next(iter(config.cameras)) if len(config.cameras) == 1 else "")
+    on = alert.on or next((events[0] for key, (_, events) in PLACES.items() if getattr(alert, key)), "enter")
+    if on == "enter" and not alert.zone:
+        on = "start"
+    labels = None if ALL_LABELS in (plain_words(alert.labels) or ()) else alert.labels
+    labels = labels and tuple(label.strip() for label in labels)
+    return replace(
+        alert,
+        camera=camera,
+        on=on,
+        labels=labels,
+        modes=plain_words(alert.modes),
+        between=plain_words(alert.between),
+    )
+
+
+def check_alert(key: str, alert: AlertConfig, config: Config) -> Iterator[BadKey]:
+    """Every rule that it breaks, and so every way in which it could never be raised."""
+    if alert.between is not None:
+        if len(alert.between) != 2 or not all(
+            w in SUN_TIMES or TIME_OF_DAY.fullmatch(w) for w in alert.between
+        ):
+            yield BadKey(f"{key}.between", 'expected two times, such as ["sunset", "06:30"]')
+        elif config.device.location is None and set(alert.between) & set(SUN_TIMES):
+            yield BadKey(f"{key}.between", "the sun's times need `location` under [device]")
+    if alert.labels == ():
+        yield BadKey(f"{key}.labels", "name at least one, or leave the key out")
+    if (camera := config.cameras.get(alert.camera)) is None:
+        cause = f'no camera "{alert.camera}"' if alert.camera else "this key is required"
+        yield BadKey(f"{key}.camera", cause + suggest(alert.camera, config.cameras))
+        return
+    if alert.modes and camera.modes and not set(alert.modes) & set(camera.modes):
+        yield BadKey(f"{key}.modes", f"{alert.camera} is off in each of these")
+    yield from _check_place(key, alert, camera)
+
+
+def _check_place(key: str, alert: AlertConfig, camera: CameraConfig) -> Iterator[BadKey]:
+    for kind, (table, events) in PLACES.items():
+        name, known = getattr(alert, kind), getattr(camera, table)
+        if name is not None and alert.on not in events:
+            yield BadKey(f"{key}.{kind}", f"goes with `on` = {' or '.join(events)}, and no other place")
+        elif name is not None and name not in known:
+            yield BadKey(f"{key}.{kind}", f'{alert.camera} has no {kind} "{name}"{suggest(name, known)}')
+        elif alert.on in events and not known:
+            yield BadKey(f"{key}.on", f"{alert.camera} has no {table}")
+    if alert.on == "dwell" and not any(z.dwell for k, z in camera.zones.items() if alert.zone in (None, k)):
+        yield BadKey(f"{key}.on", "the zone needs a `dwell` time")
+    lines = [line for name, line in camera.lines.items() if alert.line in (None, name)]
+    ways = {
+        *get_args(Direction),
+        *(line.name_of(way) or way for line in lines for way in get_args(Direction)),
+    }
+    if alert.direction is not None and alert.on != "cross":
+        yield BadKey(f"{key}.direction", "goes with a line")
+    elif alert.direction not in (None, *ways):
+        yield BadKey(f"{key}.direction", f"no such direction{suggest(str(alert.direction), ways)}")
+
+
+def check_alert_labels(
+    key: str,
+    alert: AlertConfig,
+    camera: CameraConfig,
+    tracked: Collection[str],
+    answers: Mapping[str, Collection[str]],
+) -> Iterator[BadKey]:
+    """`answers` has the labels of each model that could be read, and `tracked` those of the camera."""
+    if alert.on == "state":
+        states = [state for name, state in camera.states.items() if alert.state in (None, name)]
+        known = [[UNKNOWN], *(list(each.classes or answers.get(each.model or "", ())) for each in states)]
+    else:
+        place = camera.zones.get(alert.zone or "") or camera.lines.get(alert.line or "")
+        known = [list(place.labels if place and place.labels else tracked)]
+        steps = [step for name, step in camera.refine.items() if alert.refine in (None, name)]
+        known += [list(answers.get(step.model, ())) for step in steps if alert.on == "refine"]
+    possible = {label.casefold(): label for labels in known for label in labels}
+    for label in alert.labels or () if all(known) else ():
+        if label.casefold() not in possible:
+            cause = f'{alert.camera} never reports "{label}" there{suggest(label, possible.values())}'
+            yield BadKey(f"{key}.labels", cause)

@@ -1,0 +1,1 @@
+"""What has happened: a row for each visit, and totals for each hour."""

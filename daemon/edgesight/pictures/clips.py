@@ -1,0 +1,244 @@
+"""A short H.264 MP4 of each visit, made from the analysed frames on a thread of its own.
+
+A camera has one encoder, which runs while any of its visits is being filmed. Each clip is a run of
+its packets, so a crowd costs no more than one visitor.
+"""
+
+import logging
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import av
+import cv2
+
+from edgesight.cameras.frame import Frame, Picture
+from edgesight.cameras.privacy import Masks, cut_out, masks_on, pinned
+from edgesight.device.state import Feed
+from edgesight.errors import EdgesightError
+from edgesight.geometry import WHOLE, Size, shrunk
+from edgesight.pictures.folder import new_name
+from edgesight.pictures.stamps import Stamp
+from edgesight.results import Report
+from edgesight.tensors import Array
+
+log = logging.getLogger(__name__)
+
+LEAD_SECONDS, MAX_SECONDS, KEY_SECONDS = 1.5, 30.0, 2.0
+FRAME_SECONDS = 0.19  # so, 5 frames a second at most
+LONGEST_SIDE = 640
+MAX_WAITING_FRAMES = 12
+TICK = Fraction(1, 1000)
+ENCODER_OPTIONS = {"preset": "ultrafast", "tune": "zerolatency", "crf": "28", "colorspace": "smpte170m"}
+
+
+class Packet(NamedTuple):
+    """One encoded frame."""
+
+    position: float
+    is_key: bool
+    data: bytes
+
+
+@dataclass
+class _Filming:
+    """One camera, on its own thread."""
+
+    lead: deque[tuple[float, Picture]] = field(default_factory=deque)  # held only while something moves
+    names: dict[str, str] = field(default_factory=dict)  # of each track's clip
+    ends: dict[str, float] = field(default_factory=dict)  # by track, while its clip goes on
+    latest: float = -1e9  # the position of the last frame that was taken
+
+
+class Clips:
+    """`save` stores a clip under its name. All but `take` and `close` runs on its own thread."""
+
+    def __init__(self, save: Callable[[dict[str, bytes]], None]) -> None:
+        self.problem: str | None = None
+        self._save = save
+        self._cameras: dict[str, _Filming] = {}
+        self._encoders: dict[str, _Encoder] = {}
+        self._jobs: deque[tuple[str | None, Callable[[], None]]] = (
+            deque()
+        )  # with the clip that it ends, if any
+        self._changed = threading.Condition()
+        self._is_closed = False
+        threading.Thread(target=self._run, name="clips", daemon=True).start()
+
+    def take(self, feed: Feed, frame: Frame | None, report: Report) -> Report:
+        """The report, with a `clip` on each `end`."""
+        camera = self._cameras.setdefault(feed.camera, _Filming())
+        started = [event for event in report.events if event.type == "start" and event.track]
+        if frame is None or (frame.origin and frame.origin.is_first):
+            camera.lead.clear()
+        for event in started if frame else ():
+            camera.names[event.track or ""] = name = new_name(
+                event.time, feed.camera, event.label, suffix=".mp4"
+            )
+            camera.ends[event.track or ""] = event.position + MAX_SECONDS - LEAD_SECONDS - KEY_SECONDS - 1
+            self._submit(None, partial(self._begin, feed.camera, name, event.position - LEAD_SECONDS))
+        ended = {event.track for event in report.events if event.type == "end"}
+        for track in [k for k, end in camera.ends.items() if frame and frame.position > end]:
+            self._finish(feed, camera, track)
+        if frame:
+            self._film(feed, camera, frame, is_stirring=_is_stirring(report), is_needed=bool(started))
+        for track in [each for each in camera.ends if each in ended]:
+            self._finish(feed, camera, track)
+        if not ended:
+            return report
+        names = {track: camera.names.pop(track or "", None) for track in ended}
+        events = (
+            replace(e, clip=names[e.track]) if e.type == "end" and not self.problem else e
+            for e in report.events
+        )
+        return replace(report, events=tuple(events))
+
+    def wait_for(self, name: str, timeout: float) -> None:
+        """Until a clip that has ended is written."""
+        with self._changed:
+            self._changed.wait_for(lambda: all(name != each for each, _ in self._jobs), timeout)
+
+    def close(self, timeout: float | None) -> None:
+        """Finish those that go on, and wait this long for them to be written."""
+        for name, camera in list(self._cameras.items()):
+            for track in list(camera.ends):
+                self._finish(Feed(name), camera, track)
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: not self._jobs, timeout)
+
+    def _film(
+        self, feed: Feed, camera: _Filming, frame: Frame, *, is_stirring: bool, is_needed: bool
+    ) -> None:
+        while camera.lead and camera.lead[0][0] < frame.position - LEAD_SECONDS:
+            camera.lead.popleft()
+        is_due = is_needed or frame.position - camera.latest >= FRAME_SECONDS
+        if is_due and (camera.ends or is_stirring):
+            width, height = shrunk((frame.picture.width, frame.picture.height), LONGEST_SIDE)
+            size = max(width // 2 * 2, 2), max(height // 2 * 2, 2)  # 4:2:0 needs even sides
+            camera.lead.append((frame.position, cut_out(frame.picture, size, WHOLE)))
+            camera.latest = frame.position
+        while camera.ends and camera.lead:
+            job = partial(self._encode, feed.camera, *camera.lead.popleft())
+            with self._changed:
+                patience = None if feed.is_lossless else 0
+                if (
+                    self._changed.wait_for(lambda: len(self._jobs) < MAX_WAITING_FRAMES, patience)
+                    or is_needed
+                ):
+                    self._submit(None, job)
+
+    def _finish(self, feed: Feed, camera: _Filming, track: str) -> None:
+        if camera.ends.pop(track, None) is not None:
+            self._submit(camera.names[track], partial(self._write, feed.camera, camera.names[track]))
+
+    def _submit(self, name: str | None, job: Callable[[], None]) -> None:
+        with self._changed:
+            if not self._is_closed:
+                self._jobs.append((name, job))
+                self._changed.notify_all()
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._jobs or self._is_closed)
+                if not self._jobs:
+                    return
+            try:
+                self._jobs[0][1]()
+            except Exception as error:  # whatever it was, later visits still need this thread
+                lacks_encoder = isinstance(error, av.codec.codec.UnknownCodecError)
+                problem = f"clips can't be saved: {'FFmpeg has no H.264 encoder' if lacks_encoder else error}"
+                if not self.problem:
+                    log.error(
+                        "%s", problem, exc_info=not (lacks_encoder or isinstance(error, EdgesightError))
+                    )
+                self.problem = problem
+            with self._changed:
+                self._jobs.popleft()
+                self._changed.notify_all()
+
+    def _begin(self, camera: str, name: str, position: float) -> None:
+        self._encoders.setdefault(camera, _Encoder()).starts[name] = position
+
+    def _encode(self, camera: str, position: float, picture: Picture) -> None:
+        self._encoders[camera].add(position, pinned(picture))
+
+    def _write(self, camera: str, name: str) -> None:
+        encoder = self._encoders[camera]
+        packets = encoder.packets_from(encoder.starts.pop(name))
+        if not encoder.starts:
+            del self._encoders[camera]
+        if packets:
+            self._save({name: _as_mp4(packets, encoder.size, Stamp(camera, WHOLE, encoder.masks))})
+            self.problem = None
+
+
+class _Encoder:
+    """One camera's packets, back to the earliest of `starts`."""
+
+    def __init__(self) -> None:
+        self.starts: dict[str, float] = {}  # of the clips that go on
+        self.size, self.masks = (0, 0), Masks()
+        self._packets: list[Packet] = []
+        self._codec: Any = None
+
+    def add(self, position: float, picture: Picture) -> None:
+        """What was encoded under other masks is dropped."""
+        if (self.size, self.masks) != ((picture.width, picture.height), masks_on(picture)) or not self._codec:
+            self.size, self.masks, self._packets = (picture.width, picture.height), masks_on(picture), []
+            self._codec = _configured(av.CodecContext.create("h264", "w"), self.size)
+        planes: Array = cv2.cvtColor(picture.rgb(), cv2.COLOR_RGB2YUV_I420)
+        frame = av.VideoFrame.from_ndarray(planes, format="yuv420p")
+        if self._packets:
+            position = max(position, self._packets[-1].position + 2 * TICK)
+        frame.pts, frame.time_base = round(position / TICK), TICK
+        self._packets += [
+            Packet(position, each.is_keyframe, bytes(each)) for each in self._codec.encode(frame)
+        ]
+        self._packets = self.packets_from(min(self.starts.values()), MAX_SECONDS + KEY_SECONDS)
+
+    def packets_from(self, position: float, seconds: float = MAX_SECONDS - 1) -> list[Packet]:
+        """From the last key frame before it, or if that is too long ago for a clip, from a later one."""
+        keys = [
+            n
+            for n, p in enumerate(self._packets)
+            if p.is_key and self._packets[-1].position - p.position <= seconds
+        ]
+        earlier = [n for n in keys if self._packets[n].position <= position]
+        return self._packets[(earlier[-1:] or keys)[0] :] if keys else []
+
+
+def _is_stirring(report: Report) -> bool:
+    """Something may be about to become a track."""
+    found = (report.result and report.result.detections) or ()
+    return bool(report.motion) or any(each.track is None for each in found)
+
+
+def _configured(codec: Any, size: Size) -> Any:
+    codec.width, codec.height = size
+    codec.pix_fmt, codec.time_base, codec.framerate, codec.thread_count = "yuv420p", TICK, Fraction(5), 1
+    codec.gop_size, codec.options = round(KEY_SECONDS / FRAME_SECONDS) - 1, dict(ENCODER_OPTIONS)
+    return codec
+
+
+def _as_mp4(packets: list[Packet], size: Size, stamp: Stamp) -> bytes:
+    with tempfile.NamedTemporaryFile(suffix=".mp4") as file:
+        # `faststart` puts the index first, so that a browser plays it before it has all of it.
+        with av.open(file.name, "w", "mp4", options={"movflags": "+faststart"}) as container:
+            container.metadata["comment"] = stamp.as_text()
+            stream = container.add_stream("h264", 5)
+            _configured(stream.codec_context, size)  # alike, so that its header fits these packets
+            for position, is_key, data in packets:
+                packet = av.Packet(data)
+                packet.stream, packet.time_base, packet.is_keyframe = stream, TICK, is_key
+                packet.pts = packet.dts = round((position - packets[0].position) / TICK)
+                container.mux(packet)
+        return Path(file.name).read_bytes()
