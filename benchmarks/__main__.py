@@ -19,8 +19,8 @@ from edgesight.boards.system import default_threads
 ROWS = {
     row.__name__.replace("_", "-"): row
     for row in (
-        *(cpu.visits, cpu.crowd, cpu.still, cpu.doze, cpu.doze_events),
-        *(live.delay, live.memory, live.ten_files, live.ten_streams),
+        *(cpu.visits, cpu.visit_clips, cpu.crowd, cpu.still, cpu.doze, cpu.doze_events),
+        *(live.delay, live.memory, live.clip_memory, live.ten_files, live.ten_streams),
     )
 }
 LIBRARIES = ("ai-edge-litert", "av", "opencv-python-headless", "numpy")

@@ -18,6 +18,18 @@ def visits(rig, optimize):
     yield Figure("… each of the six visits found once, on time", finds_the_visits(run.events), least=True)
 
 
+def visit_clips(rig, optimize):
+    plain, filmed = (
+        rig.play(sample(VISITS), optimize, {"pictures": {"clips": on}}, labels=["person"])
+        for on in (False, True)
+    )
+    yield Figure(
+        f"`{VISITS}` with clips: CPU ÷ that with pictures alone",
+        filmed.cpu_seconds / plain.cpu_seconds,
+        most=1.25,
+    )
+
+
 def crowd(rig, optimize):
     run = rig.play(sample(CROWD), optimize, labels=["person"])
     yield Figure(f"`{CROWD}`: CPU ÷ baseline's", _share(rig, run, CROWD), most=0.5)

@@ -30,6 +30,15 @@ def memory(rig, optimize):
     yield Figure("… at its peak, on a first start with an empty cache", max(first.memory_mb), **MEGABYTES)
 
 
+def clip_memory(rig, optimize):
+    camera = {"source": str(clips.visits_1080p(rig.folder, 2 * SECONDS)), "loop": True}
+    plain, filmed = (
+        max(rig.watch([camera], optimize, 2 * SECONDS, tables={"pictures": {"clips": on}}).memory_mb)
+        for on in (False, True)
+    )
+    yield Figure("Memory that clips add to a 1080p camera's peak", filmed - plain, most=20, **MEGABYTES)
+
+
 def ten_files(rig, optimize):
     one, many = (rig.watch(_files(count), optimize, SECONDS) for count in (1, MANY))
     yield from _scaling("files", one, many)

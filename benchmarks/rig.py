@@ -50,15 +50,18 @@ class Rig:
     def forget_baselines(self):
         self._baselines.clear()
 
-    def play(self, clip, optimize, **camera):
+    def play(self, clip, optimize, tables=None, **camera):
         """One camera, to the end of its file."""
-        with self._daemon([{"source": str(clip), "realtime": False, **camera}], optimize) as (_, run):
+        with self._daemon([{"source": str(clip), "realtime": False, **camera}], optimize, tables=tables) as (
+            _,
+            run,
+        ):
             return run
 
-    def watch(self, cameras, optimize, seconds, *, first_start=False):
+    def watch(self, cameras, optimize, seconds, *, first_start=False, tables=None):
         """Cameras that never end, with the memory sampled meanwhile."""
         cache = {"CACHE_DIRECTORY": tempfile.mkdtemp(dir=self.folder)} if first_start else {}
-        with self._daemon(cameras, optimize, cache) as (daemon, run):
+        with self._daemon(cameras, optimize, cache, tables) as (daemon, run):
             end = time.monotonic() + seconds
             while time.monotonic() < end:
                 run.memory_mb.append(daemon.memory_mb())
@@ -67,12 +70,12 @@ class Rig:
         return run
 
     @contextmanager
-    def _daemon(self, cameras, optimize, env=None):
+    def _daemon(self, cameras, optimize, env=None, tables=None):
         """Waits for the daemon's exit on leaving, and only then fills in the run."""
         folder, run = Path(tempfile.mkdtemp(dir=self.folder)), Run()
         config, log = folder / "edgesight.toml", folder / "log"
         with Broker() as broker, Subscriber(broker.port) as subscriber:
-            config.write_text(_config(broker.port, cameras, optimize))
+            config.write_text(_config(broker.port, cameras, optimize, tables or {}))
             with log.open("w") as stderr:
                 command = [*EDGESIGHT, "run", "-c", config]
                 daemon = Measured(command, env=self._env | (env or {}), stderr=stderr)
@@ -95,12 +98,13 @@ def has_vnni():
     return "vnni" in Path("/proc/cpuinfo").read_text()
 
 
-def _config(port, cameras, optimize):
+def _config(port, cameras, optimize, tables):
     return tomli_w.dumps(
         {
             "device": {"state_dir": "state"},
             "mqtt": {"host": "127.0.0.1", "port": port},
             "models": {"detector": {"name": "yolox-nano", "optimize": optimize}},
             "cameras": {f"camera{number}": camera for number, camera in enumerate(cameras)},
+            **tables,
         }
     )

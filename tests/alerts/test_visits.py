@@ -22,7 +22,7 @@ PLAYS = """async (url) => {
   const video = Object.assign(document.createElement("video"), { src: url, muted: true, playbackRate: 8 });
   document.body.append(video);
   await video.play();
-  await new Promise((resolve) => video.addEventListener("timeupdate", () => video.currentTime > 1 && resolve()));
+  await new Promise((resolve) => (video.ontimeupdate = () => video.currentTime > 1 && resolve()));
   video.remove();
   return [video.videoWidth, video.duration];
 }"""
@@ -78,7 +78,7 @@ def test_six_people_give_six_of_everything(run_daemon, subscriber, browser):
     tab.goto(f"http://{page}/")
     for end in ends:
         width, seconds = tab.evaluate(PLAYS, f"pictures/{end['clip']}")
-        assert (width, min(end["duration"], 25) < seconds <= 30) == (640, True)
+        assert (width, min(end["duration"], 25) < seconds <= 30) == (512, True)
     tab.locator("#events li.end button").first.click()
     wait_for(lambda: tab.locator("#full-clip").evaluate("video => video.currentTime"))
     assert sum(int(row["count"]) for row in report_of(daemon) if row["kind"] == "visits") == 6
@@ -88,7 +88,7 @@ def test_six_people_give_six_of_everything(run_daemon, subscriber, browser):
 def test_no_track_of_a_crowd_raises_one_alert_twice(run_daemon, subscriber):
     middle = {"polygon": [[0.3, 0.3], [0.7, 0.3], [0.7, 0.7], [0.3, 0.7]]}
     camera = {
-        "source": sample("pets2009.avi"),
+        "source": sample("pets09_s2l1.avi"),
         "realtime": False,
         "labels": ["person"],
         "zones": {"middle": middle},

@@ -248,7 +248,8 @@ def test_the_pages_old_list_is_taken_over_once(tmp_path):
         )
         with old.open("a") as file:
             file.write(
-                '\n{"serial": 1700000000000002, "camera": "gate", "type": "end", "track": "t0", "label": "fox", "time": 1700000003, "source": "\\udce9.jpg"}'
+                '\n{"serial": 1700000000000002, "camera": "gate", "type": "end", "track": "t0", '
+                '"label": "fox", "time": 1700000003, "source": "\\udce9.jpg"}'
             )
         with running(tmp_path):
             wait_for(lambda old=old: not old.exists())

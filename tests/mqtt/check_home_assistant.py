@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 import tomllib
-from datetime import UTC, datetime, timedelta
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -26,10 +26,12 @@ from tests.support.system import ROOT, wait_for
 PAGE = (ROOT / "docs/home-assistant.md").read_text()
 EXAMPLES = dict(re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL))
 CAMERAS = tomllib.loads(EXAMPLES["toml"])["cameras"]
+ALERTS = tomllib.loads(EXAMPLES["toml"])["alerts"] | {"cat's": {}}
 CAMERAS["porch"]["refine"] = {"who": {"model": "inat-birds"}}
 CAMERAS["porch"]["states"] = {"garage": {"model": "inat-birds"}}
-ENTITIES = set(re.findall(r"`(\w+\.shed_\w+)`", PAGE))
-RELEASE = "b88f4fa"
+DISABLED = set(re.findall(r"`(\w+\.shed_\w+)`\\\*", PAGE))
+ENTITIES = set(re.findall(r"`(\w+\.shed_\w+)`", PAGE)) - DISABLED
+RELEASE = "df5f378"
 RING = "A person is on the steps"
 
 
@@ -50,14 +52,17 @@ class HomeAssistant:
 
 
 def notifying():
-    """Automations from the blueprint: all day, for a dwell within these hours, and for other hours."""
-    now, hour = datetime.now(UTC), timedelta(hours=1)
-    usual = {"events": "event.shed_porch_event", "picture": "image.shed_porch_steps_zone_snapshot"}
-    usual |= {"zone": "Steps", "notify": "notify.phone"}
-    within = {"after": f"{now - hour:%H:%M:%S}", "before": f"{now + hour:%H:%M:%S}"}
-    dwelling = within | {"event_type": "dwell", "label": "", "page": "http://shed.example:8080/"}
-    for inputs in ({}, dwelling, {"after": within["before"], "before": within["after"]}):
-        yield {"use_blueprint": {"path": "edgesight/notify_with_picture.yaml", "input": usual | inputs}}
+    """Automations from the blueprint: with only an alert and a phone, and with the page's address too."""
+    for inputs in (
+        {"alert": "event.shed_porch_visitor_alert"},
+        {"alert": "event.shed_porch_cat_s_alert", "page": "http://shed.example:8080/"},
+    ):
+        inputs["notify"] = "notify.phone"
+        yield {"use_blueprint": {"path": "edgesight/notify_on_alert.yaml", "input": inputs}}
+
+
+def alert(name="visitor", track="a", **keys):
+    return event("alert", track, zone="steps", alert=name, message=f"{name} {track}", **keys)
 
 
 @pytest.fixture
@@ -76,12 +81,15 @@ def hass(broker, tmp_path):
     logged = (folder / "log").read_text()
     print(logged)
     complaints = re.findall(r"(?:WARNING|ERROR):.*(?:mqtt\.\w+|template|automation|sensor).*", logged)
-    assert not [line for line in complaints if "mqtt.client" not in line]  # the client tells of outages
+    # The client tells of outages. The other comes whenever a device's topic is cleared.
+    assert not [
+        line for line in complaints if not re.search("mqtt.client|No device components to cleanup", line)
+    ]
 
 
 @pytest.fixture
 def device(broker, start_device, hass):
-    running = start_device(broker, cameras=CAMERAS)
+    running = start_device(broker, cameras=CAMERAS, alerts=ALERTS)
     running.camera_status("porch", True)
     wait_for(lambda: hass.states.keys() >= ENTITIES, 120)
     hass.wait("sensor.shed_porch_person_count", "0")
@@ -109,7 +117,10 @@ def test_entities_follow_the_device_and_command_it(device, hass):
     camera = CameraStats(online=True, enabled=True, fps=4.5, frames=9, drops=0, stage_ms={})
     model = ModelStats(backend="xnnpack", reason="", latency_ms=8.5)
     parts = {"mqtt": device.mqtt_stats(), "outbox": device.settle().outbox_stats()}
-    parts |= {"cameras": {"porch": camera}, "models": {"ssd-mobilenet-v1": model}}
+    parts |= {
+        "cameras": {"porch": camera},
+        "models": {next(iter(device.config.models.keys() - {"inat-birds"})): model},
+    }
     device.publish_stats(Stats(device="shed", version="1", uptime=1, memory_mb=99.5, **parts))
     for entity, state in {
         "binary_sensor.shed_porch_online": "on",
@@ -117,12 +128,11 @@ def test_entities_follow_the_device_and_command_it(device, hass):
         "binary_sensor.shed_problem": "off",
         "sensor.shed_porch_person_count": "2",
         "sensor.shed_porch_gate_in": "1",
-        "sensor.shed_porch_frame_rate": "4.5",
         "sensor.shed_memory": "99.5",
         "sensor.shed_cpu_temperature": "unknown",
         "sensor.shed_events_waiting": "0",
-        "sensor.shed_ssd_mobilenet_v1_backend": "xnnpack",
-        "sensor.shed_ssd_mobilenet_v1_latency": "8.5",
+        "sensor.shed_yolox_nano_backend": "xnnpack",
+        "sensor.shed_yolox_nano_latency": "8.5",
     }.items():
         hass.wait(entity, state)
     wait_for(lambda: hass.states["image.shed_porch_person_snapshot"] != "unknown")
@@ -143,7 +153,7 @@ def test_the_doorbell_rings_once_and_never_for_the_past(broker, start_device, de
     device.close()
     hass.wait("event.shed_porch_event", "unavailable")
 
-    device = start_device(broker, cameras=CAMERAS, backlog_delay=MqttConfig().backlog_delay)
+    device = start_device(broker, cameras=CAMERAS, alerts=ALERTS, backlog_delay=MqttConfig().backlog_delay)
     assert notifications_after(device, hass, 3) == [RING] * 2
     with monkeypatch.context() as patch:
         patch.setattr(events, "age", lambda *_: FRESH_SECONDS)
@@ -154,19 +164,20 @@ def test_the_doorbell_rings_once_and_never_for_the_past(broker, start_device, de
 
 def test_someone_who_comes_while_the_broker_restarts_is_told_of(broker, start_device, device, hass):
     device.close()
-    device = start_device(broker, cameras=CAMERAS, backlog_delay=MqttConfig().backlog_delay)
+    device = start_device(broker, cameras=CAMERAS, alerts=ALERTS, backlog_delay=MqttConfig().backlog_delay)
     notifications_after(device, hass, 1)
     broker.stop()
     wait_for(lambda: device.mqtt_stats().problem)
-    device.tell(event("enter", zone="steps"))
+    device.tell(event("enter", zone="steps"), alert())
     time.sleep(9)
     broker.start()
     assert notifications_after(device, hass, 2) == [RING]
-    assert [call["message"] for call in hass.ask()["phone"]] == ["Person entered steps"]
+    assert [call["message"] for call in hass.ask()["phone"]] == ["visitor a"]
 
 
 def test_every_event_of_a_burst_rings(device, hass):
     device.tell(*(event("enter", str(track), zone="steps") for track in range(8)))
+    device.tell(*(alert(track=str(track)) for track in range(8)))
     assert notifications_after(device, hass, 1) == [RING] * 8
     assert len(hass.ask()["phone"]) == 8
 
@@ -178,7 +189,6 @@ def test_stays_directions_and_answers_have_their_entities(device, hass):
     opened = event("state", None, label="open", state="garage", previous="closed")
     device.tell(crossing("right_to_left"), answer, opened, counts=counts, moving=moving, snapshots=pictures)
     for entity, state in {
-        "sensor.shed_porch_person_moving_count": "1",
         "binary_sensor.shed_porch_person_motion": "on",
         "binary_sensor.shed_porch_steps_person_motion": "off",
         "sensor.shed_porch_gate_out": "1",
@@ -191,15 +201,30 @@ def test_stays_directions_and_answers_have_their_entities(device, hass):
         assert hass.states[image] != "unknown"
 
 
-def test_the_blueprint_sends_the_picture_for_its_zone_label_and_hours(device, hass):
-    device.tell(event("enter", zone="steps", arrived=False))
-    device.tell(event("enter", zone="lawn"), event("dwell", zone="steps", label="cat", picture="day/1.jpg"))
+def test_the_blueprint_sends_each_alert_with_its_picture(device, hass):
+    device.tell(
+        alert(),
+        alert("cat's", picture="day/1.jpg"),
+        snapshots=(Snapshot("a", "person", b"in", "steps", alert="visitor"),),
+    )
     step_up(device, hass, 1)
-    dwelt, entered = sorted(hass.ask()["phone"], key=lambda call: call["message"])
-    assert (dwelt["message"], entered["message"]) == ("Cat is still in steps", "Person entered steps")
-    assert dwelt["data"]["image"] == "http://shed.example:8080/pictures/day/1.jpg"
-    assert entered["data"]["image"] == "/api/image_proxy/image.shed_porch_steps_zone_snapshot"
-    assert (entered["data"]["ttl"], entered["data"]["priority"]) == (0, "high")
+    cat, visitor = sorted(hass.ask()["phone"], key=lambda call: call["message"])
+    assert (cat["message"], visitor["message"], visitor["title"]) == ("cat's a", "visitor a", "porch")
+    assert cat["data"]["image"] == "http://shed.example:8080/pictures/day/1.jpg"
+    assert visitor["data"]["image"] == "/api/image_proxy/image.shed_porch_visitor_alert"
+    assert hass.states["image.shed_porch_visitor_alert"] != "unknown"
+    assert (visitor["data"]["ttl"], visitor["data"]["priority"]) == (0, "high")
+
+
+def test_the_mode_todays_visits_and_each_cameras_device(device, hass):
+    hass.wait("select.shed_mode", "home")
+    hass.ask("select", "select_option", {"entity_id": "select.shed_mode", "option": "away"})
+    hass.wait("select.shed_mode", "away")
+    device.tell(replace(event(arrived=True), time=time.time()))
+    hass.wait("sensor.shed_porch_person_visits_today", "1")
+    devices = hass.ask()["devices"]
+    assert (devices["select.shed_mode"], devices["switch.shed_porch_enabled"]) == ("shed", "shed porch")
+    assert hass.ask()["registry"].keys() - hass.states.keys() == DISABLED
 
 
 def test_entities_that_the_config_lost_are_removed(broker, start_device, device, hass):
@@ -209,7 +234,7 @@ def test_entities_that_the_config_lost_are_removed(broker, start_device, device,
     wait_for(lambda: not [entity for entity in hass.states if "porch" in entity])
     assert "sensor.shed_vor_der_tur_class" in hass.states
     device.close()
-    start_device(broker, cameras=CAMERAS)
+    start_device(broker, cameras=CAMERAS, alerts=ALERTS)
     wait_for(lambda: hass.states.keys() >= ENTITIES and not [name for name in hass.states if "tur_" in name])
 
 
@@ -229,18 +254,17 @@ def test_an_upgrade_keeps_every_entity(broker, subscriber, hass, colour_model, t
     with Daemon(tmp_path / "run", broker.port, program=program, env=env, **tables) as released:
         hass.wait("sensor.shed_c0_red_count", "1")
         wait_all_available()
-        assert "health" not in subscriber.wait("+/+/stats").json
+        assert not subscriber.received("+/+/mode")
         before = hass.ask()["registry"]
         assert released.stop() == 0
     hass.wait("sensor.shed_c0_red_count", "unavailable")
     with Daemon(tmp_path / "run", broker.port, **tables):
-        subscriber.wait("+/+/stats", lambda got: "health" in got.json)
-        if count > 1:
-            subscriber.wait("homeassistant/device/+/config", lambda got: got.topic.endswith("_2/config"))
+        hass.wait("select.shed_mode", "home")
         hass.wait(f"sensor.shed_c{count - 1}_red_count", "1")
         wait_for(lambda: hass.states.keys() >= before.keys(), 120)
         wait_all_available()
         assert hass.ask()["registry"].items() >= before.items()
         assert not [name for name in hass.states if name.endswith("_2") and ".shed_" in name]
+        assert hass.ask()["devices"]["sensor.shed_c0_red_moving_count"] == "shed c0"
         hass.wait("binary_sensor.shed_problem", "off")
     print(f"{len(before)} entities")

@@ -12,7 +12,7 @@ from unittest.mock import Mock
 
 from homeassistant import auth, bootstrap, config, config_entries, core, loader
 from homeassistant.core_config import async_process_ha_core_config
-from homeassistant.helpers import entity_registry
+from homeassistant.helpers import device_registry, entity_registry
 from homeassistant.setup import async_setup_component
 
 
@@ -51,6 +51,10 @@ async def main(folder, port):
         entries = {entry.entity_id: entry.id for entry in entity_registry.async_get(hass).entities.values()}
         phone = [call["service_data"] for call in calls if call["service"] == "phone"]
         answer = {"states": states, "notifications": messages, "registry": entries, "phone": phone}
+        devices, entities = device_registry.async_get(hass), entity_registry.async_get(hass).entities.values()
+        answer["devices"] = {
+            e.entity_id: devices.async_get(e.device_id).name for e in entities if e.device_id
+        }
         print(json.dumps(answer), flush=True)
     await hass.async_stop()
 

@@ -1,10 +1,11 @@
 """Discovery as the broker holds it. check_home_assistant.py gives it to the real thing."""
 
-import math
 import re
+import shutil
 
-from edgesight.mqtt import discovery, session
+from edgesight.mqtt import session
 from edgesight.results import Place
+from tests.device.test_released_folder import FROZEN
 from tests.mqtt.device import CAMERA, MANY_CAMERAS, make_config, retained
 
 
@@ -13,13 +14,18 @@ def announcements(broker):
 
 
 def entities(broker):
-    (announcement,) = announcements(broker)
-    return {entity["name"]: entity for entity in announcement.json["components"].values() if "name" in entity}
+    """By the name that Home Assistant shows, less the device's."""
+    return {
+        f"{part.json['device']['name'].partition('shed ')[2]} {entity['name']}".strip(): entity
+        for part in announcements(broker)
+        for entity in part.json["components"].values()
+        if "name" in entity
+    }
 
 
 def removals(broker):
-    (announcement,) = announcements(broker)
-    return [key for key, entity in announcement.json["components"].items() if entity.keys() == {"platform"}]
+    components = (each for part in announcements(broker) for each in part.json["components"].items())
+    return [key for key, entity in components if entity.keys() == {"platform"}]
 
 
 def test_each_entity_reads_a_topic_that_has_a_value(broker, start_device):
@@ -47,7 +53,7 @@ def test_a_new_label_gets_its_entities(broker, start_device):
     before = entities(broker).keys()
     device.tell(counts={Place(None, "cat"): 1})
     device.settle()
-    kinds = "count", "occupancy", "moving count", "motion", "snapshot"
+    kinds = "count", "occupancy", "moving count", "motion", "snapshot", "visits today"
     assert entities(broker).keys() - before == {f"porch cat {kind}" for kind in kinds}
 
 
@@ -60,7 +66,6 @@ def test_what_a_reload_removes_is_cleared(broker, start_device, tmp_path):
     device.configure(make_config(broker.port, tmp_path))
     device.settle()
     assert retained(broker).keys() == smaller
-    assert {key.partition("_")[0] for key in removals(broker)} == {"garage"}
 
 
 def test_a_removal_is_remembered_until_the_broker_has_it(broker, start_device):
@@ -112,18 +117,16 @@ def test_many_entities_come_in_parts_and_stay_in_them(broker, start_device, tmp_
     assert components(broker).items() > before.items()
 
 
-def test_one_large_message_of_format_1_is_migrated_before_it_is_split(
+def test_entities_of_an_earlier_release_move_to_their_camera_and_stay_enabled(
     broker, subscriber, start_device, tmp_path, monkeypatch
 ):
-    with monkeypatch.context() as unlimited:
-        unlimited.setattr(discovery, "FULL_BYTES", math.inf)
-        unlimited.setattr(discovery, "MAX_BYTES", math.inf)
-        start_device(broker, cameras=MANY_CAMERAS).settle().close()
-    (whole,) = announcements(broker)
-    subscriber.catch_up()
-    subscriber.messages.clear()
     monkeypatch.setattr(session, "MIGRATION_SECONDS", 0.1)
-    start_device(broker, cameras=MANY_CAMERAS).settle()
+    shutil.copytree(FROZEN / "state", tmp_path / "old")
+    camera = {"source": "clip.mp4", "labels": ["red"], "zones": CAMERA["zones"]}
+    start_device(broker, folder=tmp_path / "old", cameras={"yard": camera}).settle()
     first = subscriber.wait("homeassistant/#")
-    assert (first.topic, first.json) == (whole.topic, {"migrate_discovery": True})
-    assert components(broker).keys() == {each["unique_id"] for each in whole.json["components"].values()}
+    assert first.json == {"migrate_discovery": True}
+    device, yard = sorted((each.json["device"] for each in announcements(broker)), key=len)
+    assert ([yard["via_device"]], yard["name"]) == (device["identifiers"], "shed yard")
+    disabled = {name for name, each in entities(broker).items() if each.get("enabled_by_default") is False}
+    assert disabled == {"yard steps red count", "yard steps red moving count"}

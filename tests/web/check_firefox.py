@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.alerts.test_visits import test_six_people_give_six_of_everything  # noqa: F401
 from tests.support.browser import firefox
 from tests.web import flows
 from tests.web.test_page import (  # noqa: F401

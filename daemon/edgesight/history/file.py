@@ -3,10 +3,13 @@
 It has a file of its own, so that it can be large, and others can read it while the daemon runs.
 """
 
+import json
 import sqlite3
 import time
+import zlib
 from datetime import date, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 from edgesight.errors import Unavailable
 
@@ -21,7 +24,7 @@ PRAGMA journal_mode = WAL;
 BEGIN;
 CREATE TABLE names (id TEXT PRIMARY KEY, name TEXT, is_flipped INTEGER) WITHOUT ROWID;
 CREATE TABLE visits (
-    id INTEGER PRIMARY KEY, camera TEXT, start REAL, track TEXT, label TEXT, duration REAL, steps TEXT
+    id INTEGER PRIMARY KEY, camera TEXT, start REAL, track TEXT, label TEXT, duration REAL, steps BLOB
 );
 CREATE INDEX visits_by_time ON visits (camera, start);
 CREATE INDEX open_visits ON visits (track) WHERE duration IS NULL;
@@ -34,6 +37,25 @@ CREATE TABLE runs (run TEXT PRIMARY KEY, last INTEGER);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+USUAL_WORDS = (  # part of the format
+    b'"type":"cross","line":"direction":"left_to_right","right_to_left","type":"enter","zone":"type":"leave",'
+    b'"moved",.mp4","at":},{"type":"end","reason":"gone","duration":"clip":"person-.jpg","at":0.0},'
+    b'[{"type":"start","score":0.,"arrived":true,"picture":"20'
+)
+
+
+def pack(steps: list[dict[str, Any]]) -> bytes:
+    """A visit's events, as compressed JSON. That takes a third of the room."""
+    packer = zlib.compressobj(wbits=-10, memLevel=3, zdict=USUAL_WORDS)
+    return packer.compress(json.dumps(steps, separators=(",", ":")).encode()) + packer.flush()
+
+
+def unpack(packed: bytes) -> list[dict[str, Any]]:
+    """The inverse of `pack`. Raises ValueError."""
+    try:
+        return list(json.loads(zlib.decompressobj(-10, USUAL_WORDS).decompress(packed)))
+    except zlib.error as error:
+        raise ValueError(error) from None
 
 
 def history_path(state_file: Path) -> Path:

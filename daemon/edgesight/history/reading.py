@@ -1,7 +1,6 @@
 """Reads the history, in any process and while the daemon runs. All comes under its present name."""
 
 import heapq
-import json
 import math
 import sqlite3
 import time
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from edgesight.errors import Unavailable
-from edgesight.history.file import HOUR, connect, day_around, flipped, hour_of
+from edgesight.history.file import HOUR, connect, day_around, flipped, hour_of, unpack
 from edgesight.history.tables import cameras_with_visits
 
 Period = Literal["hour", "day"]
@@ -86,9 +85,9 @@ class History:
         return self._names.get(key, (key,))[0]
 
     def _visit(
-        self, camera: str, start: float, track: str | None, label: str, duration: float | None, text: str
+        self, camera: str, start: float, track: str | None, label: str, duration: float | None, packed: bytes
     ) -> Visit:
-        steps = json.loads(text)
+        steps = unpack(packed)
         for step in steps:
             step["time"] = round(start + step.pop("at"), 3)
             if "direction" in step:

@@ -1,12 +1,11 @@
 """What an event, or a time of watching, changes in the history's tables."""
 
-import json
 import sqlite3
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from edgesight import limits
-from edgesight.history.file import HOUR, hour_of
+from edgesight.history.file import HOUR, hour_of, pack, unpack
 
 Step = dict[str, Any]  # an event's fields, with ids in place of names
 
@@ -90,24 +89,24 @@ def add_event(database: sqlite3.Connection, event: Step) -> Iterator[Dated]:
         yield count
 
     query = "SELECT id, start, steps FROM visits WHERE track = ? AND duration IS NULL"
-    row, start, text = database.execute(query, (event.get("track"),)).fetchone() or (
+    row, start, packed = database.execute(query, (event.get("track"),)).fetchone() or (
         None,
         event["time"],
-        "[]",
+        None,
     )
     if row is None and event["type"] == "refine":  # an answer that comes after the `end`
         return
     step = {key: event[key] for key in STEP_KEYS if key in event} | {"at": round(event["time"] - start, 3)}
     if event.get("classes"):
         step["classes"] = event["classes"][:1]
-    steps = [*json.loads(text)[: limits.VISIT_STEPS - 1], step]
+    steps = [*(unpack(packed) if packed else [])[: limits.VISIT_STEPS - 1], step]
     is_over = event["type"] == "end" or not event.get("track")
     duration = event.get("duration", step["at"]) if is_over else None
-    text = json.dumps(steps, separators=(",", ":"))
+    packed = pack(steps)
     if row is not None:
-        database.execute("UPDATE visits SET duration = ?, steps = ? WHERE id = ?", (duration, text, row))
+        database.execute("UPDATE visits SET duration = ?, steps = ? WHERE id = ?", (duration, packed, row))
         return
-    values = event["camera"], start, event.get("track"), event["label"], duration, text
+    values = event["camera"], start, event.get("track"), event["label"], duration, packed
     yield Began(
         start, database.execute("INSERT INTO visits VALUES (NULL, ?, ?, ?, ?, ?, ?)", values).lastrowid or 0
     )

@@ -182,7 +182,8 @@ def _tracking_entities(camera: str, topics: CameraTopics, device: DeviceTopics) 
     seeing = _available_with(device.status, topics.status)  # a blind camera can't say that nobody is there
     for (zone, label), topic in topics.counts.items():
         words = camera, zone or "", label
-        yield Entity("sensor", *words, "count", state_topic=topic, icon="mdi:counter", **MEASURED, **seeing)
+        settings = MEASURED | seeing | (RARELY_NEEDED if zone else {})
+        yield Entity("sensor", *words, "count", state_topic=topic, icon="mdi:counter", **settings)
         yield Entity(
             "binary_sensor",
             *words,
@@ -209,7 +210,6 @@ def _tracking_entities(camera: str, topics: CameraTopics, device: DeviceTopics) 
             *words,
             "motion",
             device_class="motion",
-            **RARELY_NEEDED,
             state_topic=topic,
             value_template=ANY,
             **seeing,

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 LEAD_SECONDS, MAX_SECONDS, KEY_SECONDS = 1.5, 30.0, 2.0
 FRAME_SECONDS = 0.19  # so, 5 frames a second at most
-LONGEST_SIDE = 640
+LONGEST_SIDE = 512  # at 640, clips add a third to the CPU
 MAX_WAITING_FRAMES = 12
 TICK = Fraction(1, 1000)
 ENCODER_OPTIONS = {"preset": "ultrafast", "tune": "zerolatency", "crf": "28", "colorspace": "smpte170m"}
