@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from edgesight.api import load, replay
 
 __all__ = ["__version__", "load", "replay"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> Any:

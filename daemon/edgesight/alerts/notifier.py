@@ -64,6 +64,24 @@ def check_url(url: Secret) -> None:
         )
 
 
+def notify(url: Secret, title: str, message: str, jpeg: bytes = b"") -> str | None:
+    """Send one notification. Returns why it failed, if it did."""
+    import apprise
+
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "picture.jpg").write_bytes(jpeg)
+            is_sent = apprise.Apprise(url.reveal()).notify(
+                title=title,
+                body=message,
+                body_format=apprise.NotifyFormat.TEXT,
+                attach=f"{folder}/picture.jpg" if jpeg else None,
+            )
+    except Exception as error:  # whatever it was, its text may hold the URL
+        return type(error).__name__
+    return None if is_sent else "it can't be reached, or refuses"
+
+
 class Notifier:
     """A sink. Each target has a thread while something waits for it, so none holds up another."""
 
@@ -175,8 +193,6 @@ class Notifier:
 
     def _send(self, notification: Notification, target: str) -> str | None:
         """Returns the problem, if there is one. A target that has left the config needs nothing."""
-        import apprise
-
         alerts = self._state.config.alerts.items()
         alert, url = next(
             ((k, url) for k, a in alerts for url in a.notify if _digest(url) == target), ("", None)
@@ -186,22 +202,12 @@ class Notifier:
         message = notification.message
         if (seconds := age(notification.made, now())) >= FRESH_SECONDS:
             message += f" (late: at {time.strftime('%H:%M on %a', time.localtime(time.time() - seconds))})"
-        cause = "it can't be reached, or refuses"
-        try:
-            with tempfile.TemporaryDirectory() as folder:
-                if jpeg := self._picture_of(notification):
-                    Path(folder, "picture.jpg").write_bytes(jpeg)
-                if apprise.Apprise(url.reveal()).notify(
-                    title=notification.camera,
-                    body=message,
-                    body_format=apprise.NotifyFormat.TEXT,
-                    attach=f"{folder}/picture.jpg" if jpeg else None,
-                ):
-                    self._sent += 1
-                    return None
-        except Exception as error:  # whatever it was, its text may hold the URL
-            cause = type(error).__name__
-        return f"{alert} can't notify its {url.reveal().partition(':')[0]} target ({cause}), and tries again"
+        if cause := notify(url, notification.camera, message, self._picture_of(notification)):
+            return (
+                f"{alert} can't notify its {url.reveal().partition(':')[0]} target ({cause}), and tries again"
+            )
+        self._sent += 1
+        return None
 
     def _picture_of(self, notification: Notification) -> bytes:
         """Under the masks of this moment. There is none if its camera has left the config."""
@@ -210,7 +216,13 @@ class Notifier:
         stamp = Stamp(notification.camera, WHOLE, Masks(notification.polygons, notification.orientation))
         if not (jpeg and in_force):
             return b""
-        return encode_jpeg(stamp.cover(decode_still(jpeg), in_force).rgb()) if stamp.lacks(in_force) else jpeg
+        with suppress(InputError):
+            return (
+                encode_jpeg(stamp.cover(decode_still(jpeg), in_force).rgb())
+                if stamp.lacks(in_force)
+                else jpeg
+            )
+        return b""
 
     def _store(self, changed: Notification | None = None) -> None:
         """Make the folder hold what waits. On a disk that fails, that is sent from memory."""

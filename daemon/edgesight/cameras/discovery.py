@@ -4,7 +4,7 @@ import errno
 import fcntl
 import os
 import struct
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from edgesight.boards.builds import PI_CAMERA_RECEIVERS, has_pi_camera
@@ -53,6 +53,11 @@ def find_cameras(root: Path = Path("/")) -> list[FoundCamera]:
     others = [device for device, name in names.items() if not name.startswith(_PI_NODES)]
     found = [camera for device in others if (camera := _examine(device, names[device]))]
     return (_pi_cameras() if has_pi_camera(root) else []) + found
+
+
+def list_local() -> list[dict[str, str | None]]:
+    """`find_cameras` as JSON values, for a child process: libcamera can crash."""
+    return [asdict(camera) for camera in find_cameras()]
 
 
 def _examine(device: Path, name: str) -> FoundCamera | None:

@@ -20,7 +20,7 @@ COMMANDS = {  # the module of each
     "run": "service", "demo": "demo", "infer": "infer", "check": "service", "init": "setup",
     "doctor": "setup", "inspect": "inspect", "bench": "bench", "profile": "profile", "models": "models",
     "optimize": "optimize", "segment": "segment", "replay": "replay", "teach": "teach",
-    "backup": "backup", "restore": "backup", "report": "report",
+    "backup": "backup", "restore": "backup", "report": "report", "password": "password",
 }  # fmt: skip
 
 

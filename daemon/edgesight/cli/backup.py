@@ -39,7 +39,11 @@ def restore(archive: Path, config_path: Path, force: bool) -> None:
     """Write a backup's config to FILE, and the rest where that config says. A running daemon takes it on."""
     os.umask(NOT_OWNER)
     with archive.open("rb") as file, as_service_user(config_path):
-        summary = archives.restore(file, str(archive), config_path, force=force)
-    click.echo(f"Restored {summary.files} files. The config is {config_path}.")
-    for name in summary.left_out:
+        archives.restore(checked := archives.Archive(file, str(archive), config_path), force=force)
+    click.echo(f"Restored {len(checked.targets)} files. The config is {config_path}.")
+    if not checked.has_secrets:
+        click.echo(
+            "It came from the page, so it has no passwords: run `edgesight password`, and add the others."
+        )
+    for name in checked.left_out:
         click.echo(f"Left out, as the config names it in another folder: {name}", err=True)

@@ -1,12 +1,10 @@
 """`report`: visits and crossings from the history, as a table or as CSV."""
 
-import csv
 import math
 import sys
-from collections.abc import Iterable
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TextIO, get_args
+from typing import get_args
 
 import click
 
@@ -15,11 +13,10 @@ from edgesight.cli.privileges import as_service_user
 from edgesight.config.loading import read_outline
 from edgesight.errors import InputError
 from edgesight.history.file import history_path, start_of
-from edgesight.history.reading import Period, Total, reading
+from edgesight.history.reading import Period, Total, reading, write_csv
 from edgesight.store.outbox import state_path
 
 DATE = click.DateTime(["%Y-%m-%d"])
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @click.command(short_help="Print the visits and crossings of each day or hour.")
@@ -59,16 +56,6 @@ def report(
     else:
         with output.open("w", encoding="utf-8", newline="") as file:
             write_csv(totals, file)
-
-
-def write_csv(totals: Iterable[Total], file: TextIO) -> None:
-    """A name that a spreadsheet would take for a formula gets an apostrophe first."""
-    writer = csv.writer(file)
-    writer.writerow(Total._fields)
-    for total in totals:
-        words = (f"'{word}" if word.startswith(FORMULA_STARTS) else word for word in total[1:6])
-        start = datetime.fromtimestamp(total.start).astimezone().isoformat()
-        writer.writerow([start, *words, total.count, f"{total.watched:.4g}"])
 
 
 def _print_table(totals: list[Total], by: Period) -> None:

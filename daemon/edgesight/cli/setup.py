@@ -1,6 +1,7 @@
 """`doctor` and `init`: what works on this board, and a first config for it."""
 
 import json
+import os
 import shlex
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from edgesight.boards.coral import Coral, find_corals, setup_fault
 from edgesight.boards.system import find_plugins, gpu_nodes
 from edgesight.cameras.discovery import FoundCamera, find_cameras
 from edgesight.cli.options import PATH, config_option, json_option, load_or_default
+from edgesight.cli.password import new_password
 from edgesight.cli.privileges import become_service_user
 from edgesight.config.schema import Config, default_device_name
 from edgesight.doctor.checks import Check
@@ -57,10 +59,10 @@ backends = ["auto"]
 #username = "admin"
 {doze}
 # A page with the live picture, on which zones are drawn and saved. Any address but loopback needs a password.
-#[web]
-#listen = "127.0.0.1:8080"
-#edit = true
-"""
+{web}"""
+
+_NO_PAGE = '#[web]\n#listen = "127.0.0.1:8080"\n#edit = true\n'
+_PAGE = '[web]\nlisten = "0.0.0.0:8080"\npassword = "{}"\nedit = true\n'
 
 _DOZE = """\
 # This is a small board, so let it doze: it decodes only key frames until something changes. Events keep their
@@ -135,15 +137,22 @@ def _print_check(check: Check) -> None:
     help="Where to write it. Default: standard output.",
 )
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
-def init(output: Path | None, force: bool) -> None:
+@click.option(
+    "--page", is_flag=True, help="Open the page to the network, with a new password, to set up the rest."
+)
+def init(output: Path | None, force: bool, page: bool) -> None:
     """Write a commented config for this board's cameras and accelerators."""
     cameras = find_cameras()
-    text = first_config(cameras)
+    text = first_config(cameras, new_password() if page else None)
     if output is None or output == Path("-"):
         click.echo(text, nl=False)
         return
+    if page:
+        os.umask(0o027)
     _write(become_service_user(output), text, replace=force)
     click.echo(f"Wrote {output}.", err=True)
+    if page:
+        return
     if not cameras:
         click.echo("No camera was found: plug one in, or set `source` in that file.", err=True)
     click.echo(
@@ -164,8 +173,8 @@ def _write(path: Path, text: str, *, replace: bool) -> None:
         raise InputError(f"{path}: can't write it: {error.strerror}") from None
 
 
-def first_config(cameras: Sequence[FoundCamera]) -> str:
-    """The commented TOML for these cameras and this board's accelerators."""
+def first_config(cameras: Sequence[FoundCamera], password: str | None = None) -> str:
+    """The commented TOML for these cameras and this board's accelerators. With a `password`, the page is on."""
     corals = find_corals()
     choice = default_detector(Config())
     model = choice.best if corals else choice.name  # a Coral runs no other, so it is worth a download
@@ -175,7 +184,8 @@ def first_config(cameras: Sequence[FoundCamera]) -> str:
         description=CATALOGUE[model].description,
         accelerators="\n".join(map(_comment, _describe_accelerators(corals))),
         doze=_DOZE if is_small_board() else "",
-        cameras="\n".join(_camera_tables(cameras)),
+        cameras="\n".join(_camera_tables(cameras, needs_one=not password)),
+        web=_PAGE.format(password) if password else _NO_PAGE,
     )
 
 
@@ -190,10 +200,10 @@ def _describe_accelerators(corals: Sequence[Coral]) -> Iterator[str]:
     yield '"auto" measures each backend and keeps the best. `edgesight doctor` says which ones work.'
 
 
-def _camera_tables(found: Sequence[FoundCamera]) -> Iterator[str]:
+def _camera_tables(found: Sequence[FoundCamera], *, needs_one: bool) -> Iterator[str]:
     """A node that can't be opened may be no camera at all, so it is chosen only for want of another."""
     working = [camera for camera in found if camera.problem is None]
-    chosen = working[: limits.CAMERAS] or found[:1] or [_NO_CAMERA]
+    chosen = working[: limits.CAMERAS] or (list(found[:1]) or [_NO_CAMERA] if needs_one else [])
     cameras = [*chosen, *(camera for camera in found if camera not in chosen)]
     for number, camera in enumerate(cameras, 1):
         key, off = f"camera{number}", "" if camera in chosen else "#"

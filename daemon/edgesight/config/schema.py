@@ -369,6 +369,16 @@ class WebConfig(Login):
     hosts: tuple[str, ...] = ()
     max_viewers: Annotated[int, Between(1, 64)] = 8
     edit: bool = False
+    tls: bool | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+
+    @property
+    def has_tls(self) -> bool:
+        """By default, with a certificate, or on any address but loopback."""
+        if self.tls is None:
+            return self.cert_file is not None or not parse_listen(self.listen).address.is_loopback
+        return self.tls
 
 
 @dataclass(frozen=True)

@@ -130,6 +130,10 @@ def _check_web(web: WebConfig) -> Iterator[BadKey]:
         yield BadKey("web.password_file", "a password is required with hosts, as a proxy lets others in")
     elif web.password is None and web.username is not None:
         yield BadKey("web.password_file", "a password is required with a username")
+    if web.key_file and not web.cert_file:
+        yield BadKey("web.cert_file", "this key is required with key_file")
+    if web.cert_file and web.tls is False:
+        yield BadKey("web.cert_file", "has no use with tls = false")
     if ":" in (web.username or ""):
         yield BadKey("web.username", "HTTP Basic can't carry a name with a colon")
     if not all(re.fullmatch(r"[\w.-]+", host) for host in web.hosts):

@@ -9,6 +9,7 @@ from edgesight.config.text import Table
 from edgesight.config.versions import Origin
 from edgesight.device.state import DeviceState
 from edgesight.errors import InputError, Unavailable
+from edgesight.redaction import Secret
 
 ANSWER_SECONDS = 10.0
 
@@ -47,6 +48,21 @@ class Edit:
 
 
 @dataclass(frozen=True)
+class RenameCamera:
+    """Unlike a patch, it also takes along the keys that only the file can set."""
+
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
+class SetPassword:
+    """Give the page another password."""
+
+    password: Secret
+
+
+@dataclass(frozen=True)
 class Undo:
     """Take back the change that led to this version of the config."""
 
@@ -58,7 +74,7 @@ class Refresh:
     """Look again for the models of the taught states."""
 
 
-Change = Edit | Undo | Refresh
+Change = Edit | RenameCamera | SetPassword | Undo | Refresh
 Command = Switch | Reset | SetMode | Change
 
 

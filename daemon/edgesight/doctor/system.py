@@ -5,7 +5,6 @@ import importlib.util
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from pathlib import Path
 
 from edgesight import __version__
@@ -74,7 +73,7 @@ def _check_import(name: str, module: str, fix: str) -> Check:
 def check_local_cameras() -> Iterator[Check]:
     """List the cameras that are plugged in."""
     try:
-        found = call_isolated(f"{__name__}:list_local", timeout=TIMEOUT)
+        found = call_isolated("edgesight.cameras.discovery:list_local", timeout=TIMEOUT)
     except Unavailable as error:
         yield Check("local", "failed", f"can't look for cameras: {error}")
         return
@@ -98,13 +97,6 @@ def check_configured_cameras(config: Config, config_file: Path) -> Iterator[Chec
 
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         yield from pool.map(check, config.cameras)
-
-
-def list_local() -> list[dict[str, str | None]]:
-    """`find_cameras` as JSON values. Runs in a child process."""
-    from edgesight.cameras.discovery import find_cameras
-
-    return [asdict(camera) for camera in find_cameras()]
 
 
 def grab(config_file: str, name: str) -> tuple[str, str, str | None]:

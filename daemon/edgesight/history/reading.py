@@ -1,15 +1,17 @@
 """Reads the history, in any process and while the daemon runs. All comes under its present name."""
 
+import csv
 import heapq
 import math
 import sqlite3
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TextIO
 
 from edgesight.errors import Unavailable
 from edgesight.history.file import HOUR, connect, day_around, flipped, hour_of, unpack
@@ -18,6 +20,7 @@ from edgesight.history.tables import cameras_with_visits
 Period = Literal["hour", "day"]
 Visit = dict[str, Any]
 
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 LONGEST_GAP = 366 * 24 * HOUR  # a longer one is not filled with empty rows: it comes from a wrong clock
 
 
@@ -42,7 +45,12 @@ class History:
         self._names = {key: (name, bool(flip)) for key, name, flip in database.execute("SELECT * FROM names")}
 
     def visits(
-        self, count: int, since: float = -math.inf, until: float = math.inf, camera: str | None = None
+        self,
+        count: int,
+        since: float = -math.inf,
+        until: float = math.inf,
+        camera: str | None = None,
+        is_wanted: Callable[[Visit], bool] = bool,
     ) -> list[Visit]:
         """The latest that began in this time, newest first. A state's change is one with no `track`."""
         query = (
@@ -52,7 +60,7 @@ class History:
         rows = heapq.merge(
             *(self._database.execute(query, (key, since, until)) for key in cameras), reverse=True
         )
-        return [self._visit(*row[2:]) for row in islice(rows, count)]
+        return list(islice(filter(is_wanted, (self._visit(*row[2:]) for row in rows)), count))
 
     def totals(self, by: Period, since: float = -math.inf, until: float = math.inf) -> Iterator[Total]:
         """Each thing that was counted in this time, for each period, even one in which it was nothing."""
@@ -115,6 +123,16 @@ def reading(path: Path) -> Iterator[History]:
             yield History(database)
     except (sqlite3.Error, ValueError) as error:
         raise Unavailable(f"{path} can't be read: {error}") from None
+
+
+def write_csv(totals: Iterable[Total], file: TextIO) -> None:
+    """A name that a spreadsheet would take for a formula gets an apostrophe first."""
+    writer = csv.writer(file)
+    writer.writerow(Total._fields)
+    for total in totals:
+        words = (f"'{word}" if word.startswith(FORMULA_STARTS) else word for word in total[1:6])
+        start = datetime.fromtimestamp(total.start).astimezone().isoformat()
+        writer.writerow([start, *words, total.count, f"{total.watched:.4g}"])
 
 
 def _period(moment: float, by: Period) -> tuple[int, int]:

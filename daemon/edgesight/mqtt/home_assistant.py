@@ -66,7 +66,7 @@ def _page_url(web: WebConfig) -> str:
     host = f"[{address}]" if address.version == 6 else str(address)
     if address.is_unspecified:
         host = f"{socket.gethostname().partition('.')[0]}.local"
-    return f"http://{host}:{port}/"
+    return f"http{'s' if web.has_tls else ''}://{host}:{port}/"
 
 
 def camera_entities(camera: str, topics: CameraTopics, device: DeviceTopics) -> list[Entity]:

@@ -11,12 +11,13 @@ import shutil
 import sqlite3
 import tempfile
 import time
+import tomllib
 import zipfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from edgesight import __version__, limits
 from edgesight.cameras.sources import kind_of
@@ -44,19 +45,25 @@ SPARE_BYTES = 16 * limits.MIB  # that a restore leaves free on each disk
 
 
 class Summary(NamedTuple):
-    """What a backup or a restore did."""
+    """What went into a backup."""
 
     files: int
     left_out: list[str]  # the files that the user must see to
 
 
-def back_up(config_path: Path, output: BinaryIO, *, with_pictures: bool) -> Summary:
-    """Safe while the daemon runs. Raises EdgesightError or OSError."""
-    content = read_limited(config_path, limits.CONFIG_BYTES)
+def back_up(
+    config_path: Path, output: IO[bytes], *, with_pictures: bool = False, public_text: str | None = None
+) -> Summary:
+    """Safe while the daemon runs. Raises EdgesightError or OSError.
+
+    A `public_text` takes the place of the config, and of the files beside it.
+    """
+    has_secrets = public_text is None
+    content = read_limited(config_path, limits.CONFIG_BYTES) if public_text is None else public_text.encode()
     config = read_outline(config_path, decode_text(content, str(config_path)))
     state_dir, named = (
         config.device.state_dir,
-        {p: name for p, name in _named_files(config).items() if p.is_file()},
+        {p: name for p, name in _named_files(config).items() if has_secrets and p.is_file()},
     )
     files = {BESIDE + name: p for p, name in named.items() if name and p.stat().st_size <= _limit_of(BESIDE)}
     files |= {
@@ -70,7 +77,10 @@ def back_up(config_path: Path, output: BinaryIO, *, with_pictures: bool) -> Summ
         }
     with zipfile.ZipFile(output, "w", strict_timestamps=False) as archive:
         archive.writestr(
-            MANIFEST, json.dumps({"format": FORMAT, "version": __version__, "time": time.time()})
+            MANIFEST,
+            json.dumps(
+                {"format": FORMAT, "version": __version__, "time": time.time(), "has_secrets": has_secrets}
+            ),
         )
         archive.writestr(CONFIG, content)
         if state_path(config.device).exists():
@@ -89,46 +99,63 @@ def back_up(config_path: Path, output: BinaryIO, *, with_pictures: bool) -> Summ
     return Summary(count, [str(path) for path in named if path not in files.values()])
 
 
-def restore(backup: BinaryIO, origin: str, config_path: Path, *, force: bool) -> Summary:
-    """Raises InputError before it changes anything. A running daemon takes it on by itself."""
-    try:
-        archive = zipfile.ZipFile(backup)
-        _refuse_oversized(archive, origin)
-        manifest = json.loads(archive.read(MANIFEST))
-        if manifest["format"] != FORMAT:
-            raise InputError(f"{origin}: its format is {manifest['format']}, and this release reads {FORMAT}")
-        made = float(manifest["time"])
-        config = read_outline(config_path, decode_text(archive.read(CONFIG), CONFIG))
-        targets, left_out = _targets(archive, config, origin)
-        _require_room(archive, targets)
-        if damaged := archive.testzip():
-            raise InputError(f"{origin}: {damaged} in it is damaged")
-        if STATE_FILE in targets:
-            with tempfile.TemporaryDirectory() as folder:
-                _require_sound(Path(archive.extract(STATE_FILE, folder)), f"the state in {origin}")
-    except (*ZIP_DAMAGE, KeyError, TypeError, RecursionError):
-        raise InputError(f"{origin}: it is damaged, or is no backup of edgesight's") from None
-    for path in (
-        config_path,
-        state_path(config.device),
-        *(v for k, v in targets.items() if k.startswith(BESIDE)),
-    ):
+class Archive:
+    """A backup that has been checked whole. Raises InputError, and changes nothing until `unpack`.
+
+    Its files go where its own config says, or with a `running` config, where that does.
+    """
+
+    def __init__(
+        self, backup: IO[bytes], origin: str, config_path: Path, running: Config | None = None
+    ) -> None:
+        try:
+            self._zip = archive = zipfile.ZipFile(backup)
+            _refuse_oversized(archive, origin)
+            manifest = json.loads(archive.read(MANIFEST))
+            if manifest["format"] != FORMAT:
+                raise InputError(
+                    f"{origin}: its format is {manifest['format']}, and this release reads {FORMAT}"
+                )
+            self._made, self.has_secrets = float(manifest["time"]), manifest.get("has_secrets", True)
+            self.config = read_outline(config_path, text := decode_text(archive.read(CONFIG), CONFIG))
+            self.table = tomllib.loads(text)
+            if running:
+                pictures = self.config.pictures and running.pictures
+                self.config = dataclasses.replace(self.config, device=running.device, pictures=pictures)
+            self.targets, self.left_out = _targets(archive, self.config, origin)
+            _require_room(archive, self.targets)
+            if damaged := archive.testzip():
+                raise InputError(f"{origin}: {damaged} in it is damaged")
+            if STATE_FILE in self.targets:
+                with tempfile.TemporaryDirectory() as folder:
+                    _require_sound(Path(archive.extract(STATE_FILE, folder)), f"the state in {origin}")
+        except (*ZIP_DAMAGE, KeyError, TypeError, RecursionError):
+            raise InputError(f"{origin}: it is damaged, or is no backup of edgesight's") from None
+
+    def unpack(self, is_wanted: Callable[[str], bool] = bool) -> None:
+        """Write these members. Raises OSError."""
+        for name in filter(is_wanted, self.targets):
+            with self._zip.open(name) as content, write_atomically(self.targets[name]) as file:
+                shutil.copyfileobj(content, file)
+                file.flush()
+                if name == STATE_FILE:  # by its age, `seq` jumps past all that can have been used since
+                    os.utime(file.fileno(), (self._made, self._made))
+
+
+def restore(archive: Archive, *, force: bool) -> None:
+    """Write all of it. A running daemon takes it on by itself."""
+    config, targets = archive.config, archive.targets
+    assert config.file
+    beside = (path for name, path in targets.items() if name.startswith(BESIDE))
+    for path in (config.file.path, state_path(config.device), *beside):
         if os.path.lexists(path) and not force:
             raise InputError(f"{path} exists already; --force replaces it")
     with suppress(EdgesightError):
-        Versions(config).add(read_text(config_path, limits.CONFIG_BYTES), "file")
-    for name, path in targets.items():
-        with archive.open(name) as content, write_atomically(path) as file:
-            shutil.copyfileobj(content, file)
-            file.flush()
-            if name == STATE_FILE:  # by its age, `seq` jumps past all that can have been used since
-                os.utime(file.fileno(), (made, made))
+        Versions(config).add(read_text(config.file.path, limits.CONFIG_BYTES), "file")
+    archive.unpack()
     if STATE_FILE in targets and not _is_running(config):
-        assert config.file
-        Outbox(
-            config.device, config.mqtt.outbox_events, owner=config.file.key, restored=targets[STATE_FILE]
-        ).close()
-    return Summary(len(targets), left_out)
+        restored = targets[STATE_FILE]
+        Outbox(config.device, config.mqtt.outbox_events, owner=config.file.key, restored=restored).close()
 
 
 def _named_files(config: Config) -> dict[Path, str | None]:

@@ -7,6 +7,7 @@ from edgesight.config.file import save_patch
 from edgesight.config.loading import config_from_table
 from edgesight.config.patches import (
     difference,
+    in_lower_case,
     patched,
     paths_in,
     refuse_conflicts,
@@ -15,7 +16,7 @@ from edgesight.config.patches import (
 from edgesight.config.schema import Config
 from edgesight.config.text import Table, dotted, rewritten, value_at
 from edgesight.config.versions import Origin, Versions
-from edgesight.device.commands import Change, Edit, Undo
+from edgesight.device.commands import Change, Edit, RenameCamera, SetPassword, Undo
 from edgesight.device.state import DeviceState
 from edgesight.errors import InputError, Unavailable
 from edgesight.service.preflight import check_files
@@ -31,6 +32,12 @@ def commit(change: Change, state: DeviceState) -> Config:
             refuse_local_keys(table, patch)
             if base is not None:
                 refuse_conflicts(base, table, patch, "elsewhere")
+        case RenameCamera(old, new):
+            if (keys := value_at(in_lower_case(table), ("cameras", old))) is None or new in running.cameras:
+                raise InputError(f"{old} can't be renamed to {new}")
+            patch, origin = {"cameras": {old: None, new: keys}}, "page"
+        case SetPassword(password):
+            patch, origin = {"web": {"password": password.reveal(), "password_file": None}}, "page"
         case Undo(number):
             patch, origin = _undoing(number, running, table), "page"
         case _:
@@ -82,7 +89,7 @@ def _undoing(number: int, running: Config, table: Table) -> Table:
     after = versions[number].table
     patch = difference(after, versions[number - 1].table)
     refuse_conflicts(after, table, patch, "again since; undo that first")
-    if after != table or versions[number].origin == "file":
+    if after != table or versions[number].origin == "file" or "web" in patch:
         refuse_local_keys(table, patch)
         for path in paths_in(patch):
             if path[-1] == "password" and value_at(patch, path):

@@ -6,14 +6,14 @@ import os
 import time
 from collections import defaultdict
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from edgesight import __version__
 from edgesight.boards import system
 from edgesight.cameras.frame_queue import Ended
 from edgesight.cameras.privacy import Gate, Masks
 from edgesight.cameras.reader import Progress
-from edgesight.config.schema import Config
+from edgesight.config.schema import Config, WebConfig
 from edgesight.device.commands import Commands
 from edgesight.device.state import DeviceState, Sink
 from edgesight.files import make_private
@@ -23,6 +23,7 @@ from edgesight.mqtt.publisher import Publisher
 from edgesight.redaction import redact
 from edgesight.service.camera import CameraLoop
 from edgesight.service.models import ModelRegistry
+from edgesight.service.preflight import summary_of
 from edgesight.stats import (
     WORKING,
     AlertStats,
@@ -63,6 +64,7 @@ class Daemon:
         self._alerts: AlertRules | None = None
         self.trainer: Trainer | None = None  # from the first taught state on
         self.refused_reload: str | None = None  # why the config that runs isn't the one in the file
+        self.troubled_since: dict[str, float] = {}  # by "<kind>/<name>", for each part that has a problem
         self._leaving: list[CameraLoop] = []  # stopped by a reload, and perhaps not ended yet
         self._progress: defaultdict[str, Progress] = defaultdict(Progress)  # it outlasts a reload
         self._gates: dict[str, Gate] = {}  # so does each of these, since held frames refer to it
@@ -137,7 +139,7 @@ class Daemon:
                 self.publisher.adopt(self.config)
         if config.pictures != before.pictures:
             self._close_pictures()
-        if config.web != before.web:
+        if _server_keys(config.web) != _server_keys(before.web):
             self._close_web()
         self._start_missing()
         self._start_web()
@@ -184,6 +186,23 @@ class Daemon:
         """The model that outlines what is clicked on the page."""
         return next((model for model in self.models.by_name.values() if is_promptable(model.settings)), None)
 
+    def labels_of(self, camera: str) -> list[str]:
+        """Those that a camera's model knows."""
+        summary = summary_of(self.config, self.config.cameras[camera].model)
+        return list(dict.fromkeys(summary.labels.values())) if summary else []
+
+    def back_up(self, output: IO[bytes]) -> None:
+        """For the page."""
+        from edgesight.service import page_backup
+
+        page_backup.back_up(self.commands, output)
+
+    def restore(self, upload: IO[bytes]) -> None:
+        """For the page."""
+        from edgesight.service import page_backup
+
+        page_backup.restore(self.commands, upload)
+
     def is_watched(self, camera: str) -> bool:
         """Whether someone has its live picture open."""
         return bool((web := self._web) and web.is_watched(camera))
@@ -214,7 +233,10 @@ class Daemon:
 
     def health(self) -> Health:
         """That part of `stats` alone, which costs far less."""
-        return assess(*self._part_stats(), self._config_problem, self._page_stats(), self._alert_stats())
+        health = assess(*self._part_stats(), self._config_problem, self._page_stats(), self._alert_stats())
+        keys = (f"{part.kind}/{part.name or ''}" for part in health.parts if part.cause)
+        self.troubled_since = {key: self.troubled_since.get(key, time.monotonic()) for key in keys}
+        return health
 
     @property
     def _config_problem(self) -> str | None:
@@ -327,6 +349,11 @@ class Daemon:
         web, self._web = self._web, None
         if web:
             web.close()
+
+
+def _server_keys(web: WebConfig | None) -> WebConfig | None:
+    """A change of the others needs no new server."""
+    return web and replace(web, username=None, password=None, password_file=None, edit=False)
 
 
 def status_line(daemon: Daemon) -> str:

@@ -41,6 +41,11 @@ def check_files(config: Config, errors: ConfigErrors) -> Config:
         errors.add("cameras", "there is nothing to do; add a [cameras.NAME] table with a source")
     with errors.catching("mqtt.tls"):
         check_tls(config.mqtt)
+    if config.web and config.web.cert_file:
+        from edgesight.web.tls import context_for
+
+        with errors.catching("web.cert_file"):
+            context_for(config.web.cert_file, config.web.key_file)
     models = {}
     for name, settings in config.models.items():
         as_read = replace(settings, threshold=0, top_k=1)
@@ -58,6 +63,14 @@ def check_files(config: Config, errors: ConfigErrors) -> Config:
     config = replace(config, cameras=cameras)
     _check_alerts(config, {name: each.labels.values() for name, each in models.items() if each}, errors)
     return config
+
+
+def summary_of(config: Config, model: str) -> ModelSummary | None:
+    """What `check_files` found a model to hold."""
+    settings = config.models.get(model)
+    return (
+        config.file.checked.get(replace(settings, threshold=0, top_k=1)) if config.file and settings else None
+    )
 
 
 def _check_alerts(config: Config, labels: Mapping[str, Collection[str]], errors: ConfigErrors) -> None:

@@ -5,18 +5,21 @@ import json
 import re
 import secrets
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from edgesight import limits
-from edgesight.cameras.frame import Picture
-from edgesight.cameras.privacy import Masks, Orientation, masks_on, pinned
+from edgesight.cameras.frame import Picture, RgbPicture, pixels_under
+from edgesight.cameras.privacy import MaskedPicture, Masks, Orientation, masks_on, pinned
 from edgesight.cameras.shapes import box_of, renamed_classes, taught_orientation
 from edgesight.config.schema import Config
 from edgesight.config.taught import FOLDER, INDEX, MODEL_FILES
 from edgesight.errors import InputError, Unavailable
 from edgesight.files import read_limited, write_atomically
-from edgesight.geometry import WHOLE, shrunk
+from edgesight.geometry import WHOLE, iou, shrunk
 from edgesight.pictures.stamps import Stamp, stamp_of, stamped
 from edgesight.pipeline.snapshots import encode_jpeg
 
@@ -48,7 +51,7 @@ class Examples:
         keys = config.cameras[camera]
         # Whichever way the camera is turned by now, the model learns and sees as it did at first.
         self._masks, self._orientation = Masks.of(keys), taught_orientation(state, keys)
-        self._box = state.box
+        self._box = self._present_box = state.box
         if self._orientation != Orientation.of(keys):
             self._box = box_of(state, Orientation.of(keys)).turned(self._orientation).box
 
@@ -93,6 +96,40 @@ class Examples:
         except Unavailable:
             (self.folder / example.file).unlink()
             raise
+
+    def add_crop(self, label: str, jpeg: bytes) -> None:
+        """From the crop of a state's event. It is put back on a frame, of which the rest is black."""
+        from edgesight.cameras.stills import decode_still
+
+        stamp, (x0, y0, x1, y1) = stamp_of(jpeg), self._present_box
+        if (
+            not (stamp and stamp.shown and stamp.masks.orientation == self._masks.orientation)
+            or iou(stamp.shown, self._present_box) < 0.9
+        ):
+            raise InputError("the state's box or the camera's masks have changed since that picture")
+        crop = decode_still(jpeg)
+        size = shrunk((round(crop.width / (x1 - x0)), round(crop.height / (y1 - y0))), FRAME_SIDE)
+        frame, (rows, columns) = (
+            np.zeros((size[1], size[0], 3), np.uint8),
+            pixels_under(self._present_box, *size),
+        )
+        frame[rows, columns] = crop.rgb((columns.stop - columns.start, rows.stop - rows.start))
+        self.add(label, MaskedPicture(RgbPicture(frame), self._masks, size))
+
+    def relabel(self, file: str, label: str) -> None:
+        """Give an example another class."""
+        if label not in self.classes:
+            raise InputError(f'"{label}" is not one of {", ".join(self.classes)}')
+        classes, examples = self._read_index()
+        self._write_index(
+            classes or self.classes, [Example(file, label) if e.file == file else e for e in examples]
+        )
+
+    def time_of(self, file: str) -> float | None:
+        """When an example was taken."""
+        with suppress(OSError):
+            return (self.folder / file).stat().st_mtime
+        return None
 
     def remove(self, file: str) -> None:
         """The picture goes first, which works on a full disk too. The list is tidied by the next `add`."""

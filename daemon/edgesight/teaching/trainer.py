@@ -46,7 +46,10 @@ class Trainer:
             examples = Examples(config, camera, name)
             entry: dict[str, Any] = {"camera": camera, "name": name, "examples": []}
             try:
-                in_use, entry["examples"] = examples.in_use(), [each._asdict() for each in examples.all()]
+                in_use, entry["examples"] = (
+                    examples.in_use(),
+                    [each._asdict() | {"time": examples.time_of(each.file)} for each in examples.all()],
+                )
             except InputError as error:
                 entry["problem"] = str(error)
             else:

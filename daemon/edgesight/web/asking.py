@@ -47,7 +47,7 @@ class Questions:
                 finder.wait_ready()
                 result = finder.predict(picture)
             segments = [
-                replace(segment, label=match.label)
+                replace(segment, label=f"{match.label} {match.score:.0%}")
                 for match in (result.detections or ())[: limits.WEB_OUTLINES]
                 for segment in outliner.outline(picture, box=match.box).segments or ()
             ]

@@ -1,6 +1,6 @@
 """What the page needs of the daemon, which lies in a layer above it."""
 
-from typing import TYPE_CHECKING, Protocol
+from typing import IO, TYPE_CHECKING, Protocol
 
 from edgesight.config.schema import Config
 from edgesight.device.commands import Commands
@@ -30,6 +30,18 @@ class DaemonView(Protocol):
 
     @property
     def pictures(self) -> PictureArchive | None: ...
+
+    @property
+    def troubled_since(self) -> dict[str, float]: ...
+
+    def labels_of(self, camera: str) -> list[str]:
+        """Those that a camera's model knows."""
+
+    def back_up(self, output: IO[bytes]) -> None:
+        """Write a backup that holds no secret. Raises EdgesightError, as does `restore`."""
+
+    def restore(self, upload: IO[bytes]) -> None:
+        """Take on a backup."""
 
     def stats(self) -> Stats:
         """The payload of the `stats` topic."""

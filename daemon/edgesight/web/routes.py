@@ -1,6 +1,6 @@
 """Every path that is served. docs/web.md lists them."""
 
-import re
+import time
 from pathlib import Path
 from typing import Any
 from wsgiref.types import WSGIApplication
@@ -18,28 +18,30 @@ from edgesight.errors import EdgesightError, InputError
 from edgesight.geometry import Box, Point
 from edgesight.models.catalogue import word_model
 from edgesight.pictures.archive import Withheld
-from edgesight.redaction import redact
+from edgesight.pictures.folder import crop_name
+from edgesight.pipeline.filters import tracked_labels
 from edgesight.results import to_plain
 from edgesight.teaching.stored_examples import Examples
 from edgesight.web.access import AccessControl
 from edgesight.web.asking import Questions
+from edgesight.web.bodies import can_edit, json_body, require_edit, withhold
 from edgesight.web.daemon_view import DaemonView
 from edgesight.web.editing import describe_camera, describe_versions, parse_changes, parse_command, save
 from edgesight.web.history import CUTOUT_SIDE, RecentEvents
-from edgesight.web.live import PREVIEW_SIDE, LiveViews, ShownViews, View, ViewerLimit
+from edgesight.web.live import FULL_SIDE, PREVIEW_SIDE, LiveViews, ShownViews, View, ViewerLimit
+from edgesight.web.setup import Setup
+from edgesight.web.visits import Visits
 
 STATIC = Path(__file__).with_name("static")
 PACKET = "application/octet-stream"
 WAIT_SECONDS = 2.0
 
-_URL = re.compile(r"\b[a-z][a-z0-9+]*://\S*[^\s.,:;'\")]", re.IGNORECASE)
-
 
 def make_app(
-    config: WebConfig, daemon: DaemonView, views: LiveViews, events: RecentEvents
+    config: WebConfig, access: AccessControl, daemon: DaemonView, views: LiveViews, events: RecentEvents
 ) -> WSGIApplication:
     """The WSGI application for the page, its API and the metrics."""
-    app = falcon.App(middleware=[AccessControl(config)])
+    app = falcon.App(middleware=[access])
     app.set_error_serializer(_as_text)
     app.add_error_handler(EdgesightError, _refuse)
     shown = ShownViews(config.max_viewers)
@@ -59,6 +61,15 @@ def make_app(
     app.add_route("/api/edits", edits := _Edits(daemon, status))
     app.add_route("/api/commands", edits, suffix="command")
     app.add_route("/api/examples", _Examples(daemon, shown, status))
+    app.add_route("/login", access, suffix="login")
+    app.add_route("/api/logout", access, suffix="logout")
+    app.add_route("/api/password", access, suffix="password")
+    app.add_route("/api/visits", visits := Visits(daemon))
+    app.add_route("/api/report.csv", visits, suffix="csv")
+    app.add_route("/api/labels", status, suffix="labels")
+    app.add_route("/api/setup", setup := Setup(daemon))
+    for name in ("search", "trial", "camera", "broker", "phone", "backup"):
+        app.add_route(f"/api/setup/{name}", setup, suffix=name)
     return app
 
 
@@ -91,9 +102,12 @@ class _Status:
             "cameras": [describe_camera(config, name) for name in config.cameras],
             "config_serial": hash(config.file and config.file.text) % 2**32,
             "unwritable": config.file and why_unwritable(config.file.path),
+            "troubled_for": {key: time.monotonic() - at for key, at in self._daemon.troubled_since.items()},
+            "switches": {name: self._daemon.state.is_enabled(name) for name in config.cameras},
+            "has_login": bool(config.web and config.web.password),
             "mode": self._daemon.state.mode,
             "modes": config.modes,
-            "can_edit": _can_edit(self._daemon),
+            "can_edit": can_edit(self._daemon),
             "taught": [_without_address(each) for each in (trainer.described() if trainer else ())],
             "delays": {name: self._delay(name, camera) for name, camera in config.cameras.items()},
             "totals": {name: self._daemon.state.line_totals(name) for name in config.cameras},
@@ -101,6 +115,24 @@ class _Status:
             "takes_words": word_model(config) is not None,
             "events_serial": self._events.serial,
         }
+
+    def on_get_labels(self, req: Request, resp: Response) -> None:
+        """All that a camera could track, and those that it does."""
+        if (
+            camera := self._daemon.config.cameras.get(name := req.get_param("camera", required=True))
+        ) is None:
+            raise falcon.HTTPNotFound(description="No such camera.")
+        known, grouped = (
+            self._daemon.labels_of(name),
+            {each for labels in camera.groups.values() for each in labels},
+        )
+        offered = [
+            each
+            for each in dict.fromkeys([*camera.groups, *known, *(camera.listed_labels or ())])
+            if each in camera.groups or each not in grouped
+        ]
+        tracked = camera.listed_labels or tracked_labels(camera, known)
+        resp.media = {"all": offered, "tracked": [each for each in offered if each in tracked]}
 
     def _delay(self, name: str, camera: CameraConfig) -> float | None:
         """The seconds since its next picture was due. None if none is."""
@@ -135,7 +167,7 @@ class _Pictures:
         if not self._viewers.take(viewer := req.get_param("viewer", required=True)):
             raise falcon.HTTPTooManyRequests(description="Too many people are watching. Waiting.")
         view = self._views.wait_for_other(camera, seen, WAIT_SECONDS)
-        if view and (self._daemon.outliner() or _can_edit(self._daemon)):
+        if view and (self._daemon.outliner() or can_edit(self._daemon)):
             self._shown.add(viewer, view)
         _answer(resp, PACKET, view.packet() if view else None)
 
@@ -180,7 +212,7 @@ class _Outlines:
 
     def on_post(self, req: Request, resp: Response) -> None:
         questions, viewer = self._questions, req.get_param("viewer", required=True)
-        match _body(req):
+        match json_body(req):
             case {"inside": [_, *_] as inside, "outside": list(outside)}:
                 points, outside = list(map(_point, inside)), list(map(_point, outside))
                 result = questions.outline(self._picture(req), points, outside)
@@ -206,16 +238,16 @@ class _Edits:
         self._daemon, self._status = daemon, status
 
     def on_post(self, req: Request, resp: Response) -> None:
-        _require_edit(self._daemon)
-        save(parse_changes(_body(req)), self._daemon.commands)
+        require_edit(self._daemon)
+        save(parse_changes(json_body(req)), self._daemon.commands)
         self._status.on_get_state(req, resp)
 
     def on_get(self, req: Request, resp: Response) -> None:
         resp.media = describe_versions(self._daemon.config)
 
     def on_post_command(self, req: Request, resp: Response) -> None:
-        _require_edit(self._daemon)
-        self._daemon.commands.run(parse_command(_body(req)))
+        require_edit(self._daemon)
+        self._daemon.commands.run(parse_command(json_body(req)))
         self._status.on_get_state(req, resp)
 
 
@@ -225,12 +257,17 @@ class _Examples:
 
     def on_get(self, req: Request, resp: Response) -> None:
         camera, name, file = (req.get_param(key, required=True) for key in ("camera", "name", "file"))
-        _answer(resp, falcon.MEDIA_JPEG, Examples(self._daemon.config, camera, name).crop(file, CUTOUT_SIDE))
+        side = FULL_SIDE if req.get_param("large") else CUTOUT_SIDE
+        _answer(resp, falcon.MEDIA_JPEG, Examples(self._daemon.config, camera, name).crop(file, side))
 
     def on_post(self, req: Request, resp: Response) -> None:
-        _require_edit(self._daemon)
+        require_edit(self._daemon)
         with Examples.changing:
-            match _body(req):
+            match json_body(req):
+                case {"camera": str(camera), "name": str(name), "label": str(label), "file": str(file)}:
+                    Examples(self._daemon.config, camera, name).relabel(file, label)
+                case {"camera": str(camera), "name": str(name), "label": str(label), "picture": str(path)}:
+                    self._add_saved(Examples(self._daemon.config, camera, name), camera, label, path)
                 case {"camera": str(camera), "name": str(name), "label": str(label)}:
                     examples, view = (
                         Examples(self._daemon.config, camera, name),
@@ -247,30 +284,19 @@ class _Examples:
             trainer.wake()
         self._status.on_get_state(req, resp)
 
+    def _add_saved(self, examples: Examples, camera: str, label: str, path: str) -> None:
+        """Only a state's own crop will do: an event's whole picture has a box drawn on it."""
+        archive, config = self._daemon.pictures, self._daemon.config.cameras[camera]
+        names = [(each, config) for each in self._daemon.state.names_of(camera)]
+        if not (archive and (jpeg := archive.read(crop_name(path), names, WAIT_SECONDS))):
+            raise InputError("that picture is no longer kept")
+        examples.add_crop(label, jpeg)
+
 
 def _by_every_name(daemon: DaemonView) -> list[tuple[str, str, CameraConfig]]:
     """Each name that a camera has had, with its present one and its config."""
     cameras = daemon.config.cameras.items()
     return [(each, name, camera) for name, camera in cameras for each in daemon.state.names_of(name)]
-
-
-def _can_edit(daemon: DaemonView) -> bool:
-    return bool((web := daemon.config.web) and web.edit)
-
-
-def _require_edit(daemon: DaemonView) -> None:
-    if not _can_edit(daemon):
-        raise falcon.HTTPForbidden(description="Nothing can be saved without `edit = true` under [web].")
-
-
-def _body(req: Request) -> Any:
-    """Only JSON is taken, since no browser sends that for another site without asking first."""
-    if (req.content_type or "").partition(";")[0].strip().lower() != falcon.MEDIA_JSON:
-        raise falcon.HTTPUnsupportedMediaType(description=f"Expected {falcon.MEDIA_JSON}.")
-    try:
-        return req.get_media()
-    except RecursionError:
-        raise InputError("the request is nested too deeply") from None
 
 
 def _shown_view(req: Request, shown: ShownViews) -> View:
@@ -295,7 +321,7 @@ def _box(value: Any) -> Box:
 
 def _refuse(req: Request, resp: Response, error: EdgesightError, params: dict[str, Any]) -> None:
     status = 409 if isinstance(error, Conflict) else 400 if isinstance(error, InputError) else 503
-    raise falcon.HTTPError(status, description=_withhold(str(error)).encode(errors="replace").decode())
+    raise falcon.HTTPError(status, description=withhold(str(error)).encode(errors="replace").decode())
 
 
 def _answer(resp: Response, content_type: str, content: bytes | None) -> None:
@@ -317,9 +343,5 @@ def _without_addresses(stats: dict[str, Any]) -> dict[str, Any]:
 
 
 def _without_address(part: dict[str, Any]) -> dict[str, Any]:
-    part.update({key: _withhold(part[key]) for key in part.keys() & {"problem", "reason", "cause"}})
+    part.update({key: withhold(part[key]) for key in part.keys() & {"problem", "reason", "cause"}})
     return part
-
-
-def _withhold(text: str) -> str:
-    return _URL.sub("(address withheld)", redact(text))  # its path can be a key, too

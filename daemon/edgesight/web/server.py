@@ -4,8 +4,10 @@ import logging
 import math
 import socket
 import threading
-from typing import Any
-from wsgiref.types import WSGIApplication
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from waitress import wasyncore
 from waitress.channel import HTTPChannel
@@ -18,16 +20,20 @@ from edgesight.device.state import Feed
 from edgesight.errors import EdgesightError
 from edgesight.results import Report
 from edgesight.stats import PageStats
+from edgesight.web.access import AccessControl
 from edgesight.web.daemon_view import DaemonView
 from edgesight.web.history import RecentEvents
 from edgesight.web.live import LiveViews
 from edgesight.web.routes import make_app
 
+if TYPE_CHECKING:
+    from edgesight.web.tls import TlsRelay
+
 log = logging.getLogger(__name__)
 
 
 IP_FREEBIND = 15  # from Linux's in.h
-SPARE_THREADS = 3  # each viewer keeps one waiting for its next frame
+SPARE_THREADS = 4  # each viewer keeps one waiting for its next frame
 SPARE_CONNECTIONS = 16
 
 logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns whenever a request has to wait
@@ -37,11 +43,12 @@ class WebServer:
     """The live page, which the daemon gives each report to."""
 
     def __init__(self, config: WebConfig, daemon: DaemonView) -> None:
-        self._config = config
+        self._config, self._state_dir = config, daemon.config.device.state_dir
         self._views = LiveViews(daemon.is_enabled)
         self._events = RecentEvents()
         self._events.take_up(daemon.state.history.path, daemon.config.cameras)
-        self._app = make_app(config, daemon, self._views, self._events)
+        self._access = AccessControl(config, self._state_dir, daemon.commands)
+        self._app = make_app(config, self._access, daemon, self._views, self._events)
         self._listener: HttpListener | None = None
         self._problem: str | None = None
 
@@ -50,7 +57,7 @@ class WebServer:
         if self._listener:
             return
         try:
-            self._listener, self._problem = HttpListener(self._app, self._config), None
+            self._listener, self._problem = HttpListener(self._app, self._config, self._state_dir), None
         except EdgesightError as error:
             if str(error) != self._problem:
                 log.error("%s; trying again", error)
@@ -63,7 +70,8 @@ class WebServer:
         return PageStats(listening=self._listener is not None, problem=self._problem)
 
     def configure(self, config: Config) -> None:
-        """Follow the tables other than [web]."""
+        """Follow the password, and the tables other than [web]."""
+        self._access.configure(config.web or self._config)
         self._events.keep_thumbnails_of(config.cameras)
 
     def close(self) -> None:
@@ -87,15 +95,27 @@ class WebServer:
 class HttpListener:
     """Waitress on a thread, in a way that can be stopped and frees the port."""
 
-    def __init__(self, app: WSGIApplication, config: WebConfig) -> None:
+    def __init__(self, app: WSGIApplication, config: WebConfig, state_dir: Path) -> None:
         self._sockets: dict[int, Any] = {}
+        self._app = app
+        self._relay: TlsRelay | None = None
+        capacity = config.max_viewers * limits.WEB_CONNECTIONS_PER_VIEWER + SPARE_CONNECTIONS
+        if config.has_tls:
+            from edgesight.web import tls
+
+            context, public = tls.server_context(config, state_dir), _bind(config.listen)
+            listener = socket.create_server(("127.0.0.1", 0))
+            self._relay = tls.TlsRelay(public, context, listener.getsockname()[1], capacity)
+        else:
+            listener = _bind(config.listen)
         server = create_server(
-            app,
+            self._behind_relay if self._relay else app,
             map=self._sockets,
-            sockets=[_bind(config.listen)],
+            sockets=[listener],
+            url_scheme="https" if self._relay else "http",
             ident="edgesight",
             threads=config.max_viewers + SPARE_THREADS,
-            connection_limit=config.max_viewers * limits.WEB_CONNECTIONS_PER_VIEWER + SPARE_CONNECTIONS,
+            connection_limit=capacity,
             max_request_header_size=limits.WEB_HEADER_BYTES,
             max_request_body_size=limits.WEB_BODY_BYTES,
             outbuf_high_watermark=limits.MIB,
@@ -113,12 +133,20 @@ class HttpListener:
     def close(self) -> None:
         """The port is free when this returns. It doesn't wait for answers in the making."""
         self._closing = True
+        if self._relay:
+            self._relay.close()
         self._server.pull_trigger()
         self._thread.join()
         for channel in list(self._server.active_channels.values()):
             channel.handle_close()
         self._server.socket.close()
         threading.Thread(target=self._retire, name="web closing", daemon=True).start()
+
+    def _behind_relay(self, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
+        """Give the application the client's own address."""
+        assert self._relay
+        environ["REMOTE_ADDR"] = self._relay.clients.get(int(environ["REMOTE_PORT"]), environ["REMOTE_ADDR"])
+        return self._app(environ, respond)
 
     def _serve(self) -> None:
         while not self._closing:

@@ -1,0 +1,100 @@
+"""Finds ONVIF cameras on the network, and asks one for its streams. It needs the `onvif` extra.
+
+Both run in a child process: the libraries are large, and are needed only while a camera is set up.
+"""
+
+import asyncio
+import importlib.util
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from edgesight.errors import InputError, Unavailable
+
+SEARCH_SECONDS, ANSWER_SECONDS = 3, 20
+MAX_CAMERAS, MAX_PROFILES = 64, 16
+REFUSED = "the camera refused the user name or the password. Some need a user of their own for ONVIF"
+_REFUSALS = ("notauthorized", "not authorized", "unauthorized", "failedauthentication", "401")
+
+
+def is_installed() -> bool:
+    """Whether the libraries are there."""
+    return all(importlib.util.find_spec(name) for name in ("onvif", "wsdiscovery"))
+
+
+def search() -> list[dict[str, str]]:
+    """The `name` and `address` of each camera that answers."""
+    from wsdiscovery import QName
+    from wsdiscovery.discovery import ThreadedWSDiscovery
+
+    discovery, found = ThreadedWSDiscovery(), {}
+    discovery.start()
+    try:
+        camera = QName("http://www.onvif.org/ver10/network/wsdl", "NetworkVideoTransmitter", "dn")
+        services = discovery.searchServices(types=[camera], timeout=SEARCH_SECONDS)
+    finally:
+        discovery.stop()
+    for service in services[:MAX_CAMERAS]:
+        scopes = dict(
+            each.getValue().rsplit("/", 2)[-2:] for each in service.getScopes() if "/" in each.getValue()
+        )
+        name = " ".join(dict.fromkeys(unquote(scopes[key]) for key in ("name", "hardware") if key in scopes))
+        with suppress(ValueError, IndexError):
+            address = sorted(
+                (urlsplit(each).netloc for each in service.getXAddrs()), key=lambda each: "[" in each
+            )[0]
+            found[address] = {"name": name[:64] or "ONVIF camera", "address": address}
+    return list(found.values())
+
+
+def streams(address: str, username: str, password: str) -> list[tuple[str, int]]:
+    """The URL and the width of each stream. It logs in once, and stops at a refusal."""
+    import aiohttp
+
+    try:
+        return asyncio.run(asyncio.wait_for(_ask(address, username, password), ANSWER_SECONDS))
+    except (OSError, aiohttp.ClientConnectionError):
+        raise Unavailable(
+            f"{address} doesn't answer. Check its address, and that ONVIF is switched on"
+        ) from None
+    except Exception as error:  # what a camera sends can fail anywhere in the parser
+        said = f"{error} {getattr(error, 'subcodes', '')} {getattr(error, 'status_code', '')}".lower()
+        if any(word in said for word in _REFUSALS):
+            raise InputError(REFUSED) from None
+        raise Unavailable(
+            f"what {address} answers makes no sense as ONVIF. Try its brand, or its URL"
+        ) from None
+
+
+async def _ask(address: str, username: str, password: str) -> list[tuple[str, int]]:
+    from onvif import ONVIFCamera
+
+    place = urlsplit(f"//{address}")
+    # The last two: its clock may be wrong, and it may name another host, which must not get the login.
+    camera: Any = ONVIFCamera(
+        str(place.hostname),
+        place.port or 80,
+        username,
+        password,
+        no_cache=True,
+        adjust_time=True,
+        nat_override=True,
+    )
+    try:
+        await camera.update_xaddrs()
+        media, found = await camera.create_media_service(), []
+        host = place.netloc.rpartition(":")[0] if place.port else place.netloc
+        for profile in (await media.GetProfiles())[:MAX_PROFILES]:
+            if video := profile.VideoEncoderConfiguration:
+                setup = {"Stream": "RTP-Unicast", "Transport": {"Protocol": "RTSP"}}
+                url = urlsplit(
+                    (await media.GetStreamUri({"StreamSetup": setup, "ProfileToken": profile.token})).Uri
+                )
+                if url.scheme in ("rtsp", "rtsps"):
+                    url = url._replace(netloc=f"{host}:{url.port}" if url.port else host)
+                    found.append((url.geturl(), int(video.Resolution.Width)))
+    finally:
+        await camera.close()
+    if not found:
+        raise ValueError
+    return found
