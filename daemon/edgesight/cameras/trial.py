@@ -1,4 +1,4 @@
-"""Tries a camera that is being set up: finds its smaller stream, takes one picture, and spares its account."""
+"""Tries a new camera: finds its smaller stream, takes one picture, and spares its account."""
 
 import re
 import time
@@ -86,7 +86,7 @@ class CameraTrials:
             raise
         note = ""
         if "://" in sources[0] and max(picture.native) > LARGEST_SUB_STREAM:
-            note = "No sub-stream was found, so this is a large one. Switching one on in the camera saves much CPU."
+            note = "No sub-stream was found. Switching one on in the camera would save much CPU."
         return Tried(sources[0], picture, note)
 
     def _picture_of(self, camera: CameraConfig) -> Picture:

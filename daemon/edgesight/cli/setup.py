@@ -174,7 +174,7 @@ def _write(path: Path, text: str, *, replace: bool) -> None:
 
 
 def first_config(cameras: Sequence[FoundCamera], password: str | None = None) -> str:
-    """The commented TOML for these cameras and this board's accelerators. With a `password`, the page is on."""
+    """The commented TOML for these cameras and accelerators. With a `password`, the page is on."""
     corals = find_corals()
     choice = default_detector(Config())
     model = choice.best if corals else choice.name  # a Coral runs no other, so it is worth a download

@@ -25,7 +25,7 @@ def back_up(commands: Commands, output: IO[bytes]) -> None:
 
 
 def restore(commands: Commands, upload: IO[bytes]) -> None:
-    """Its config is applied as an edit, so the passwords of hosts that stay are kept. Raises EdgesightError."""
+    """Applies its config as an edit, so hosts that stay keep their passwords. Raises EdgesightError."""
     config = commands.state.config
     assert config.file
     archive = backup.Archive(upload, "the backup", config.file.path, running=config)

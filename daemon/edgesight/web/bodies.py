@@ -1,4 +1,4 @@
-"""What the routes share: reading a request's body, the right to edit, and keeping addresses out of answers."""
+"""What the routes share: a request's body, the right to edit, and answers without addresses."""
 
 import re
 from typing import Any

@@ -1,4 +1,4 @@
-"""The browsers that have logged in. They stay so across restarts, until they log out or the password changes."""
+"""The browsers that are logged in, across restarts, until they log out or the password changes."""
 
 import hashlib
 import hmac

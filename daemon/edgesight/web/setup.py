@@ -182,7 +182,7 @@ class Setup:
         with self._turn():
             if size > limits.UPLOAD_BYTES:
                 raise InputError(
-                    f"it passes the limit of {limits.describe_size(limits.UPLOAD_BYTES)}; use `edgesight restore`"
+                    f"it is over {limits.describe_size(limits.UPLOAD_BYTES)}; use `edgesight restore`"
                 )
             if not at:
                 self._upload = tempfile.TemporaryFile(dir=self._daemon.config.device.state_dir)  # noqa: SIM115

@@ -20,7 +20,7 @@ CHUNK_BYTES = 64 * limits.KIB
 
 
 def server_context(config: WebConfig, state_dir: Path) -> ssl.SSLContext:
-    """With the config's certificate, or else the board's own, which is made if need be. Raises EdgesightError."""
+    """With the config's certificate, or the board's own, made if need be. Raises EdgesightError."""
     if config.cert_file:
         return context_for(config.cert_file, config.key_file)
     with suppress(InputError):
