@@ -1,6 +1,7 @@
 """The real web server in this process, fed by the test in place of a daemon."""
 
 import json
+import tempfile
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 import requests
 
 from edgesight.cameras.frame import Frame, RgbPicture
-from edgesight.config.schema import CameraConfig, Config, WebConfig
+from edgesight.config.schema import CameraConfig, Config, DeviceConfig, WebConfig
 from edgesight.device.state import Feed
 from edgesight.results import Detection, Event, Report, Result, Segment
 from edgesight.stats import CameraStats, ModelStats, MqttStats, OutboxStats, Stats
@@ -40,8 +41,10 @@ def unpack(response):
 class Site:
     def __init__(self, **web):
         self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}/"
+        self.url = f"http{'s' if web.get('tls') else ''}://127.0.0.1:{self.port}/"
+        self._folder = tempfile.TemporaryDirectory()
         self.config = Config(
+            device=DeviceConfig(state_dir=Path(self._folder.name)),
             cameras={"porch": CameraConfig(source="porch.jpg", model="coco")},
             web=WebConfig(listen=f"127.0.0.1:{self.port}", **web),
         )
@@ -50,13 +53,14 @@ class Site:
         self.stalled = False
         self.enabled = True
         self.promptable = None
+        self.troubled_since = {}
         self.start()
 
     def start(self):
         self.server = WebServer(self.config.web, self)
         self.server.listen()
 
-    pictures = trainer = None
+    pictures = trainer = commands = None
     history, mode = SimpleNamespace(path=Path("/absent")), "home"
 
     @property
@@ -65,6 +69,9 @@ class Site:
 
     def names_of(self, camera):
         return (camera,)
+
+    def labels_of(self, camera):
+        return ["cat", "dog", "person"]
 
     def stats(self):
         return Stats(
