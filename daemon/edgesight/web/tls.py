@@ -1,6 +1,7 @@
 """TLS in front of the page's server, which has none. Plain HTTP on the same port is sent there."""
 
 import asyncio
+import logging
 import re
 import socket
 import ssl
@@ -13,6 +14,8 @@ from edgesight import limits
 from edgesight.config.schema import WebConfig
 from edgesight.errors import EdgesightError, InputError
 from edgesight.files import write_atomically
+
+log = logging.getLogger(__name__)
 
 OWN_CERTIFICATE = "page-certificate.pem"  # in `state_dir`, with its key
 TLS_HANDSHAKE = b"\x16"  # the first byte of one
@@ -29,7 +32,7 @@ def server_context(config: WebConfig, state_dir: Path) -> ssl.SSLContext:
     command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
     command += ["-days", "36500", "-subj", f"/CN={host}", "-keyout", "-", "-out", "-"]
     command += ["-addext", f"subjectAltName=DNS:{host},DNS:{host}.local,DNS:localhost,IP:127.0.0.1"]
-    command += ["-addext", "basicConstraints=critical,CA:FALSE"]
+    command += ["-addext", "basicConstraints=critical,CA:FALSE", "-addext", "extendedKeyUsage=serverAuth"]
     try:
         pem = subprocess.run(command, capture_output=True, check=True, timeout=30).stdout
         with write_atomically(state_dir / OWN_CERTIFICATE) as file:
@@ -59,7 +62,7 @@ class TlsRelay:
 
     def __init__(self, listener: socket.socket, context: ssl.SSLContext, port: int, capacity: int) -> None:
         self.clients: dict[int, str] = {}  # each one's address, by the port that the server sees
-        self._listener, self._context, self._port = listener, context, port
+        self._listener, self.context, self._port = listener, context, port
         self._room = asyncio.Semaphore(capacity)
         self._loop = asyncio.new_event_loop()
         self._accepting = self._loop.create_task(self._accept())
@@ -100,15 +103,18 @@ class TlsRelay:
                         return await self._loop.sock_sendall(client, _redirection(request))
                     reader = asyncio.StreamReader()
                     transport, protocol = await self._loop.connect_accepted_socket(
-                        lambda: asyncio.StreamReaderProtocol(reader), client, ssl=self._context
+                        lambda: asyncio.StreamReaderProtocol(reader), client, ssl=self.context
                     )
                 try:
                     await self._relay(
                         reader, asyncio.StreamWriter(transport, protocol, reader, self._loop), address
                     )
                 finally:
-                    transport.abort()
+                    with suppress(AttributeError):  # Debian 12's Python, once the client has gone
+                        transport.abort()
                     await asyncio.sleep(0)  # in which it lets go of the socket
+        except Exception:  # whatever it was, it must not end the other connections and the listener
+            log.debug("a connection from %s failed", address, exc_info=True)
         finally:
             client.close()
             self._room.release()
