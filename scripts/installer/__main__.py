@@ -5,20 +5,16 @@ import fcntl
 import os
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from edgesight.boards.builds import Board, build_for, this_board
 from edgesight.errors import EdgesightError, InputError
-from installer import environment, libedgetpu, offline, packages, places, removal, service
+from installer import environment, farewell, libedgetpu, offline, packages, places, removal, service
 from installer.environment import Recipe
 from installer.steps import Step, carry_out
 
 LOCK = Path("/run/edgesight-install.lock")
-NEXT_STEPS = f"""
-edgesight is installed. Next:
-  sudoedit {places.CONFIG}    name your broker and cameras
-  sudo systemctl reload edgesight           apply the change
-  systemctl status edgesight                see how it is doing"""
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -58,19 +54,20 @@ def install(arguments: argparse.Namespace) -> None:
         *libedgetpu.steps(recipe.build, agreed=arguments.libedgetpu),
         *service.switching_steps(recipe),
     ]
-    _change_system(plan, NEXT_STEPS, dry_run=arguments.dry_run)
+    is_fresh = not service.has_config()
+    _change_system(plan, lambda: farewell.after_install(wrote_config=is_fresh), dry_run=arguments.dry_run)
 
 
 def uninstall(arguments: argparse.Namespace) -> None:
     kept = "" if arguments.purge else f" {places.CONFIG.parent} and {places.STATE} stay; --purge takes them."
     plan = removal.steps(purge=arguments.purge)
-    _change_system(plan, f"\nedgesight is removed.{kept}", dry_run=arguments.dry_run)
+    _change_system(plan, lambda: f"\nedgesight is removed.{kept}", dry_run=arguments.dry_run)
 
 
 def build_venv(arguments: argparse.Namespace) -> None:
     recipe = _recipe_for(this_board(), arguments)
     step = Step(recipe.describe(arguments.venv), lambda: environment.create(arguments.venv, recipe))
-    carry_out([step], dry_run=arguments.dry_run)
+    carry_out([step, environment.onvif_step(arguments.venv, recipe)], dry_run=arguments.dry_run)
 
 
 def download(arguments: argparse.Namespace) -> None:
@@ -84,7 +81,12 @@ def download(arguments: argparse.Namespace) -> None:
         f"Download wheels into {arguments.download}\n{' '.join(recipe.requirements)}",
         lambda: offline.download_wheels(arguments.download, recipe, board, system_numpy),
     )
-    carry_out([step], dry_run=arguments.dry_run)
+    onvif = Step(
+        f"Add those for ONVIF cameras\n{' '.join(environment.ONVIF)}",
+        lambda: offline.download_onvif(arguments.download, recipe, board),
+        environment.WITHOUT_ONVIF,
+    )
+    carry_out([step, onvif], dry_run=arguments.dry_run)
 
 
 def main() -> None:
@@ -115,7 +117,7 @@ def _recipe_for(board: Board, arguments: argparse.Namespace) -> Recipe:
     return Recipe(build, tuple(sorted(set(arguments.extra))), arguments.wheels)
 
 
-def _change_system(plan: list[Step], farewell: str, *, dry_run: bool) -> None:
+def _change_system(plan: list[Step], last_words: Callable[[], str], *, dry_run: bool) -> None:
     if dry_run:
         carry_out(plan, dry_run=True)
         print("\nThis was a dry run: nothing was changed.")
@@ -129,7 +131,7 @@ def _change_system(plan: list[Step], farewell: str, *, dry_run: bool) -> None:
         except BlockingIOError:
             raise EdgesightError("another install is running") from None
         carry_out(plan, dry_run=False)
-    print(farewell)
+    print(last_words())
 
 
 if __name__ == "__main__":

@@ -15,11 +15,14 @@ from edgesight import __version__
 from edgesight.boards.builds import LIBRARY_WHEELS, RUNTIMES, Build
 from edgesight.errors import EdgesightError, InputError
 from installer.places import CLONE, CURRENT
-from installer.steps import run
+from installer.steps import Step, run
 
 PYPROJECT = tomllib.loads((CLONE / "pyproject.toml").read_text())
 TESTED_VERSIONS = [line for line in (CLONE / "constraints.txt").read_text().splitlines() if "==" in line]
 EXTRAS = ("demo", "checkpoints")
+ONVIF = PYPROJECT["project"]["optional-dependencies"]["onvif"]
+SOURCE_ONLY = "wsdiscovery"  # of ONVIF: it has no wheel, but is plain Python
+WITHOUT_ONVIF = "The page won't search for cameras; it still takes their addresses."
 EXTRAS_RECORD = "extras.txt"
 DEBIAN_SYSTEMD_PYTHON = Path("/usr/lib/python3/dist-packages/systemd")
 
@@ -81,9 +84,7 @@ def name_of(requirement: str) -> str:
 def create(folder: Path, recipe: Recipe) -> None:
     system = recipe.build.system_libraries
     run(sys.executable, "-m", "venv", *(["--system-site-packages"] if system else []), folder)
-    pip = [str(folder / "bin/pip"), "install", "--quiet", "--disable-pip-version-check", "--no-cache-dir"]
-    if recipe.wheels:
-        pip += ["--no-index", f"--find-links={recipe.wheels}"]
+    pip = _pip_install(folder, recipe)
     # Unpinned, pip would put a newer numpy over the one that the system's OpenCV was compiled against.
     pin = [f"numpy=={system_numpy_version()}"] if system else []
     run(*pip, "--prefer-binary", recipe.write_pins(folder), *recipe.requirements, *pin)
@@ -93,6 +94,16 @@ def create(folder: Path, recipe: Recipe) -> None:
     shutil.copytree(CLONE / "docs", folder / "docs", dirs_exist_ok=True, copy_function=shutil.copyfile)
     (folder / EXTRAS_RECORD).write_text(" ".join(recipe.extras))
     verify(folder)
+
+
+def onvif_step(folder: Path, recipe: Recipe) -> Step:
+    """Wheels only, so that a board with none fails at once and compiles nothing."""
+    formats = ["--only-binary=:all:", *([] if recipe.wheels else [f"--no-binary={SOURCE_ONLY}"])]
+    return Step(
+        f"Add the libraries that find ONVIF cameras\n{' '.join(ONVIF)}",
+        lambda: run(*_pip_install(folder, recipe), *formats, recipe.write_pins(folder), *ONVIF),
+        WITHOUT_ONVIF,
+    )
 
 
 def installed_extras() -> list[str]:
@@ -116,6 +127,11 @@ def system_numpy_version() -> str:
         return importlib.metadata.version("numpy")
     except importlib.metadata.PackageNotFoundError:
         raise InputError("this board needs the system's numpy: install python3-numpy first") from None
+
+
+def _pip_install(folder: Path, recipe: Recipe) -> list[str]:
+    pip = [str(folder / "bin/pip"), "install", "--quiet", "--disable-pip-version-check", "--no-cache-dir"]
+    return [*pip, "--no-index", f"--find-links={recipe.wheels}"] if recipe.wheels else pip
 
 
 def _borrow_systemd_python(folder: Path) -> None:

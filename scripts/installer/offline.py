@@ -10,7 +10,7 @@ from pathlib import Path
 
 from edgesight.boards.builds import Board, build_for, dotted
 from edgesight.errors import InputError
-from installer.environment import PYPROJECT, Recipe, system_numpy_version
+from installer.environment import ONVIF, PYPROJECT, SOURCE_ONLY, Recipe, name_of, system_numpy_version
 from installer.steps import run
 
 MANYLINUX2014_GLIBC_MINOR = 17
@@ -39,19 +39,37 @@ def read_description(text: str) -> tuple[Board, str | None]:
 
 def download_wheels(folder: Path, recipe: Recipe, board: Board, system_numpy: str | None) -> None:
     wanted = [*recipe.requirements, *PYPROJECT["build-system"]["requires"]]
-    options = ["--only-binary=:all:", f"--python-version={dotted(board.python)}", f"--dest={folder}"]
-    options += [f"--platform={tag}" for tag in platform_tags(board)]
     with tempfile.TemporaryDirectory() as scratch:
-        python = Path(sys.executable)
-        if importlib.util.find_spec("pip") is None:  # Debian's Python has it only inside an environment
-            run(python, "-m", "venv", scratch)
-            python = Path(scratch, "bin/python")
         present = {"numpy": system_numpy, "pyyaml": SYSTEM_YAML} if system_numpy else {}
         placeholder = [_placeholder(Path(scratch), *each) for each in present.items()]
-        pins = recipe.write_pins(Path(scratch))
-        run(python, "-m", "pip", "download", "--quiet", pins, *options, *wanted, *placeholder)
+        options = [recipe.write_pins(Path(scratch)), *options_for(board), f"--dest={folder}"]
+        run(*pip(Path(scratch)), "download", *options, *wanted, *placeholder)
         for path in placeholder:
             (folder / path.name).unlink()
+
+
+def download_onvif(folder: Path, recipe: Recipe, board: Board) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        command, pins = pip(Path(scratch)), recipe.write_pins(Path(scratch))
+        [source_only] = [line for line in ONVIF if name_of(line).lower() == SOURCE_ONLY]
+        run(*command, "wheel", pins, "--no-deps", f"--wheel-dir={scratch}", source_only)
+        options = [pins, *options_for(board), f"--find-links={scratch}", f"--dest={folder}"]
+        run(*command, "download", *options, *ONVIF)
+
+
+def pip(scratch: Path) -> list[str | Path]:
+    """This machine's pip, as a command."""
+    python = Path(sys.executable)
+    if importlib.util.find_spec("pip") is None:  # Debian's Python has it only inside an environment
+        run(python, "-m", "venv", scratch / "pip")
+        python = scratch / "pip/bin/python"
+    return [python, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+
+
+def options_for(board: Board) -> list[str]:
+    """They make pip choose that board's wheels."""
+    platforms = [f"--platform={tag}" for tag in platform_tags(board)]
+    return ["--only-binary=:all:", f"--python-version={dotted(board.python)}", *platforms]
 
 
 def platform_tags(board: Board) -> list[str]:

@@ -20,12 +20,15 @@ def preparing_steps(recipe: Recipe) -> list[Step]:
         program = Step(f"Keep {release}, which is up to date", lambda: _repair(release, recipe))
     else:
         program = Step(recipe.describe(release), lambda: _build(release, recipe))
-    if _has_config():
+    if has_config():
         config = Step(f"Keep {places.CONFIG}, and check it", lambda: _check_config(release))
     else:
-        config = Step(f"Write {places.CONFIG} with `edgesight init`", lambda: _write_config(release))
+        config = Step(
+            f"Write {places.CONFIG} with the page on, and a new password", lambda: _write_config(release)
+        )
     return [
         program,
+        environment.onvif_step(release, recipe),
         Step(f"Make the user {NAME}, with access to cameras, GPUs and Corals", _make_user),
         config,
         Step(
@@ -82,7 +85,7 @@ def _make_user() -> None:
     run("systemd-sysusers", places.SYSUSERS)
 
 
-def _has_config() -> bool:
+def has_config() -> bool:
     try:
         return places.CONFIG.exists()
     except PermissionError:  # a dry run without sudo, kept out of the folder that we made
@@ -92,7 +95,7 @@ def _has_config() -> bool:
 def _write_config(release: Path) -> None:
     # Closed to other users, since passwords end up in this folder.
     run("install", "--directory", "--mode=0750", "--owner=root", f"--group={NAME}", places.CONFIG.parent)
-    run(release / "bin/edgesight", "init", "-o", places.CONFIG)
+    run(release / "bin/edgesight", "init", "--page", "-o", places.CONFIG)
     shutil.chown(places.CONFIG, group=NAME)
     places.CONFIG.chmod(0o640)
 

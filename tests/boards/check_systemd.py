@@ -9,7 +9,7 @@ import pytest
 from installer import places
 
 from tests.boards import kit
-from tests.boards.container import INSTALL, TIMEOUT, Container
+from tests.boards.container import INSTALL, TIMEOUT, Container, printed_password
 from tests.device.shed import DOOR
 from tests.device.test_released_folder import FROZEN
 from tests.support.system import wait_for
@@ -82,7 +82,8 @@ def test_a_dry_run_changes_nothing(box):
 
 
 def test_one_command_gives_a_running_enabled_service(box):
-    print(box.run(f"umask 077; {INSTALL}"))
+    box.run("systemctl stop mosquitto")
+    print(output := box.run(f"umask 077; {INSTALL}"))
     assert (box.unit("ActiveState"), box.unit("UnitFileState")) == ("active", "enabled")
     assert box.unit("StatusText")
     assert box.run(f"ps -o user:20= {box.unit('MainPID')}") == "edgesight"
@@ -90,6 +91,17 @@ def test_one_command_gives_a_running_enabled_service(box):
     assert box.run(f"stat -c '%a %U:%G' {places.CONFIG}") == "640 edgesight:edgesight"
     assert list(box.path(places.UDEV_RULES).glob("*edgesight*"))
     assert box.run("edgesight --version").startswith("edgesight")
+    assert box.open_ports() == {8080}
+    assert (box.page_status(printed_password(output)), box.page_status("a guess")) == (200, 401)
+    assert printed_password(output) not in box.journal()
+    box.run(f"{places.CURRENT}/bin/python -c 'import onvif, wsdiscovery'")
+
+
+def test_one_command_replaces_a_lost_password(box):
+    old = tomllib.loads(box.path(places.CONFIG).read_text())["web"]["password"]
+    new = box.run("edgesight password").split()[-1]
+    assert (box.page_status(new), box.page_status(old)) == (200, 401)
+    assert box.run(f"stat -c '%a %U:%G' {places.CONFIG}") == "640 edgesight:edgesight"
 
 
 def test_systemd_finds_the_unit_sound_and_tight(box):
@@ -202,9 +214,13 @@ def test_an_upgrade_that_cant_open_video_leaves_the_service_alone(box):
     assert (releases(box), box.unit("MainPID")) == before
 
 
-def test_an_upgrade_keeps_config_and_state(box):
+def test_an_upgrade_keeps_config_and_state_and_can_do_without_onvif(box):
     [old], config = releases(box), box.path(places.CONFIG).read_text()
-    box.run(INSTALL)
+    box.run("rm /root/kit/wheels/lxml-*")
+    output = box.run(f"{INSTALL} 2>&1")
+    assert "won't search for cameras" in output
+    assert "Password:" not in output
+    assert box.open_ports() == set()
     [new] = releases(box)
     assert new != old
     assert new in box.run(f"ps -o args= -ww {box.unit('MainPID')}")

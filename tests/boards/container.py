@@ -1,6 +1,8 @@
 """A Debian system that boots real systemd in systemd-nspawn, with a broker of its own and no network."""
 
 import json
+import re
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -11,6 +13,22 @@ from tests.support.system import tool, wait_for
 PATH = "PATH=/usr/local/bin:/usr/sbin:/usr/bin"
 INSTALL = "EDGESIGHT_MIRROR=/root/kit/mirror /root/kit/clone/scripts/install --wheels /root/kit/wheels"
 TIMEOUT = 180
+# Trusts the board's own certificate and no other, so an answer shows that the page is served with it.
+GET = """
+import base64, http.client, ssl, sys
+path, password = sys.argv[1:]
+context = ssl.create_default_context(cafile="/var/lib/edgesight/page-certificate.pem")
+page = http.client.HTTPSConnection("localhost", 8080, context=context, timeout=60)
+login = base64.b64encode(f":{password}".encode()).decode()
+page.request("GET", path, headers={"Authorization": f"Basic {login}"})
+print(page.getresponse().status)
+"""
+
+
+def printed_password(output):
+    """From what a fresh install printed, which must give the address too."""
+    assert re.search(r"Address: +https://[\w.-]+:8080\s", output), output
+    return re.search(r"Password: +(\S+)", output)[1]
 
 
 class Container:
@@ -54,6 +72,17 @@ class Container:
 
     def journal(self):
         return self.attempt("journalctl --unit=edgesight --output=short-monotonic --lines=100").stdout
+
+    def page_status(self, password, path="/"):
+        """The HTTP status that the page gives by TLS."""
+        return int(self.run(shlex.join(["python3", "-c", GET, path, password])))
+
+    def open_ports(self):
+        """Each TCP port that is listened on, at any address but 127.0.0.1 and ::1."""
+        rows = [line.split() for line in self.run("cat /proc/net/tcp*").splitlines()]
+        listening = [row[1].split(":") for row in rows if row[3] == "0A"]
+        loopback = ("0100007F", "00000000000000000000000001000000")
+        return {int(port, 16) for address, port in listening if address not in loopback}
 
     def message(self, topic):
         """The retained message, or else the next one."""
