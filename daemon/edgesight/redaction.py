@@ -9,7 +9,7 @@ MASK = "***"
 _MIN_SECRET_LENGTH = 4  # masking every "1" in a log would make it unreadable, and give the secret away
 _URL_USER = re.compile(r"(?<=://)\S*@")
 _URL_PARAMETER = re.compile(
-    r"(?i)([?&;_/][a-z_]*(?:pass(?:word|wd)?|pwd|pas|token|key|secret|auth)=)[^&\s'\"]+"
+    r"(?i)([?&;_/][a-z_]*(?:pass(?:word|wd|phrase)?|pwd|pas|token|key|secret|auth)=)[^&\s'\"]+"
 )
 _ADDRESS = re.compile(
     r"""(?isx)

@@ -109,3 +109,12 @@ def test_a_path_that_cannot_be_written_is_named(tmp_path):
     done = edgesight("init", "-o", tmp_path / "file/config.toml")
     assert done.returncode == 2
     assert done.stderr == f"edgesight: {tmp_path}/file/config.toml: can't write it: Not a directory\n"
+
+
+def test_for_the_page_it_needs_no_camera_and_keeps_its_new_password_private(machine, tmp_path):
+    paths = [tmp_path / "one.toml", tmp_path / "two.toml"]
+    assert [edgesight("init", "--page", "-o", path).returncode for path in paths] == [0, 0]
+    assert edgesight("check", "-c", paths[0]).returncode == 0
+    one, two = map(load_config, paths)
+    assert (one.cameras, one.web.edit, one.web.has_tls) == ({}, True, True)
+    assert (one.web.password != two.web.password, paths[0].stat().st_mode & 0o007) == (True, 0)

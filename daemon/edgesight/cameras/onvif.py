@@ -14,7 +14,7 @@ from edgesight.errors import InputError, Unavailable
 SEARCH_SECONDS, ANSWER_SECONDS = 3, 20
 MAX_CAMERAS, MAX_PROFILES = 64, 16
 REFUSED = "the camera refused the user name or the password. Some need a user of their own for ONVIF"
-_REFUSALS = ("notauthorized", "not authorized", "unauthorized", "failedauthentication", "401")
+_REFUSALS = ("notauthorized", "not authorized", "unauthorized", "failedauthentication")
 
 
 def is_installed() -> bool:
@@ -58,12 +58,18 @@ def streams(address: str, username: str, password: str) -> list[tuple[str, int]]
             f"{address} doesn't answer. Check its address, and that ONVIF is switched on"
         ) from None
     except Exception as error:  # what a camera sends can fail anywhere in the parser
-        said = f"{error} {getattr(error, 'subcodes', '')} {getattr(error, 'status_code', '')}".lower()
-        if any(word in said for word in _REFUSALS):
+        if _is_refusal(error):
             raise InputError(REFUSED) from None
         raise Unavailable(
             f"what {address} answers makes no sense as ONVIF. Try its brand, or its URL"
         ) from None
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Cameras say so by the HTTP status, by a fault's code, or only in its words."""
+    codes = [getattr(error, "code", ""), *(getattr(error, "subcodes", None) or ())]
+    said = " ".join(map(str, [error, *codes])).lower()
+    return getattr(error, "status_code", None) in (401, 403) or any(word in said for word in _REFUSALS)
 
 
 async def _ask(address: str, username: str, password: str) -> list[tuple[str, int]]:
@@ -81,7 +87,7 @@ async def _ask(address: str, username: str, password: str) -> list[tuple[str, in
         nat_override=True,
     )
     try:
-        await camera.update_xaddrs()
+        await camera.get_capabilities()  # `update_xaddrs` would try a refused login a second time
         media, found = await camera.create_media_service(), []
         host = place.netloc.rpartition(":")[0] if place.port else place.netloc
         for profile in (await media.GetProfiles())[:MAX_PROFILES]:

@@ -3,7 +3,9 @@
 import re
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from edgesight.cameras import onvif
@@ -13,7 +15,7 @@ from edgesight.cameras.network import parse_address
 from edgesight.cameras.reader import CameraReader
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import InputError, Unavailable
-from edgesight.isolation import WorkerFailed, call_isolated
+from edgesight.isolation import call_isolated
 
 # Each brand's RTSP port, and the paths of its sub-stream and its main stream.
 BRANDS = {
@@ -29,6 +31,8 @@ SMALLEST_USEFUL, LARGEST_SUB_STREAM = 480, 1280  # widths
 # Cameras lock an account after five to seven wrong passwords, for up to half an hour.
 MAX_REFUSALS, REFUSAL_SECONDS = 3, 1800.0
 PICTURE_SECONDS = 25.0
+# In FFmpeg's words. For a path that they lack, servers give 400, 404, 451 or 454.
+_NO_SUCH_STREAM = re.compile(r"Server returned (400|404|4XX)")
 
 
 class Tried(NamedTuple):
@@ -39,10 +43,15 @@ class Tried(NamedTuple):
     note: str
 
 
+class NoSuchStream(Unavailable):
+    """The camera answered, and has nothing at that path."""
+
+
 class CameraTrials:
     """For one thread at a time. Each method raises InputError or Unavailable, with what to do about it."""
 
-    def __init__(self) -> None:
+    def __init__(self, state_dir: Callable[[], Path]) -> None:
+        self._state_dir = state_dir  # it has the certificates that cameras have shown before
         self._refusals: defaultdict[str, list[float]] = defaultdict(list)  # by host: when it refused a login
 
     def by_onvif(self, address: str, camera: CameraConfig) -> Tried:
@@ -55,7 +64,7 @@ class CameraTrials:
             found = call_isolated(
                 f"{onvif.__name__}:streams", address, *login, timeout=3 * onvif.ANSWER_SECONDS
             )
-        except (WorkerFailed, InputError) as error:
+        except InputError as error:
             if onvif.REFUSED in str(error):
                 self._note_refusal(address)
             raise
@@ -70,7 +79,12 @@ class CameraTrials:
             raise InputError(f"choose one of {', '.join(BRANDS)}")
         (port, *paths), address = BRANDS[brand], _checked(address)
         host = address if re.search(r":\d+$", address) else f"{address}:{port}"
-        return self._first_of([f"rtsp://{host}{path}" for path in paths], camera)
+        try:
+            return self._first_of([f"rtsp://{host}{path}" for path in paths], camera)
+        except NoSuchStream:
+            raise InputError(
+                f"{host} has no stream at the paths that {brand} uses. Try ONVIF, or its URL"
+            ) from None
 
     def by_source(self, camera: CameraConfig) -> Tried:
         """A URL, or a camera that is plugged in."""
@@ -80,8 +94,8 @@ class CameraTrials:
         """The next is tried only if the camera answered, and didn't refuse the login."""
         try:
             picture = self._picture_of(replace(camera, source=sources[0]))
-        except Unavailable as error:
-            if sources[1:] and re.search(r"\b(400|404)\b|no such stream", str(error)):
+        except NoSuchStream:
+            if sources[1:]:
                 return self._first_of(sources[1:], camera)
             raise
         note = ""
@@ -92,7 +106,8 @@ class CameraTrials:
     def _picture_of(self, camera: CameraConfig) -> Picture:
         host = parse_address(camera).host if "://" in camera.source else ""
         self._refuse_lockout(host)
-        reader, give_up = CameraReader("on trial", camera), time.monotonic() + PICTURE_SECONDS
+        reader = CameraReader("on trial", camera, state_dir=self._state_dir())
+        give_up = time.monotonic() + PICTURE_SECONDS
         reader.start()
         try:
             while (left := give_up - time.monotonic()) > 0:
@@ -100,8 +115,11 @@ class CameraTrials:
                     case Frame(picture=picture):
                         return picture
                     case Offline() if reader.login_refused:
-                        self._note_refusal(host)
+                        for _ in parse_address(camera).passwords:  # each reading of it was tried
+                            self._note_refusal(host)
                         raise InputError("the camera refused the user name or the password")
+                    case Offline(reason) if _NO_SUCH_STREAM.search(reason):
+                        raise NoSuchStream(f"the camera has no stream at that path ({reason})")
                     case Offline(reason):
                         raise Unavailable(reason)
                     case Ended(error=error):
@@ -131,6 +149,7 @@ def _without_port(host: str) -> str:
 
 
 def _checked(address: str) -> str:
-    if not re.fullmatch(r"([\w.-]+|\[[\w:]+\])(:\d{1,5})?", address := address.strip()):
+    match = re.fullmatch(r"(?:[\w.-]+|\[[\w:]+\])(?::(\d{1,5}))?", address := address.strip())
+    if not (match and 0 < int(match[1] or 1) <= 65_535):
         raise InputError("expected the camera's address, such as 192.168.1.20")
     return address

@@ -1,5 +1,6 @@
 """Backups by way of the page, which is given no secret, and can set nothing that only the file may."""
 
+import re
 import tomllib
 from contextlib import suppress
 from typing import IO
@@ -15,6 +16,8 @@ from edgesight.service import backup
 
 # What stays as this board has it.
 OWN_KEYS = (("web",), ("mqtt", "edit"), ("device", "state_dir"), ("pictures", "folder"))
+# Not a model, which the board trains anew, nor a camera's certificate, which decides who gets its password.
+EXAMPLES = re.compile(rf"{backup.STATE}taught/\w+/\w+\.(json|jpg)")
 
 
 def back_up(commands: Commands, output: IO[bytes]) -> None:
@@ -30,21 +33,44 @@ def restore(commands: Commands, upload: IO[bytes]) -> None:
     assert config.file
     archive = backup.Archive(upload, "the backup", config.file.path, running=config)
     present, wanted = _without_secrets(tomllib.loads(config.file.text)), in_lower_case(archive.table)
+    for login in _logins(wanted):
+        login.pop("password_file", None)
     for path in OWN_KEYS:
         present, wanted = (
             merged(each, nested(path, None)) if path[0] in each else each for each in (present, wanted)
         )
     patch = parse_patch(difference(present, wanted))
+    for name, keys in patch.get("cameras", {}).items():
+        if isinstance(keys, dict) and keys.get("source") and name in config.cameras:
+            keys |= _login_to_keep(config.cameras[name], wanted["cameras"][name])
     commands.run(Edit(patch, "page", is_trial=True))
-    archive.unpack(lambda name: name.startswith(backup.STATE))
+    archive.unpack(lambda name: bool(EXAMPLES.fullmatch(name)))
     commands.run(Edit(patch, "page"))
     archive.unpack(lambda name: name in (backup.HISTORY, backup.STATE_FILE))
 
 
+def _login_to_keep(camera: CameraConfig, wanted: Table) -> Table:
+    """One that is in the camera's present URL would be lost with that."""
+    with suppress(InputError):
+        old, new = (parse_address(CameraConfig(source=str(url))) for url in (camera.source, wanted["source"]))
+        if old.has_login and not (new.has_login or camera.password or "password" in wanted):
+            is_same = (old.scheme, old.host, camera.verify) == (new.scheme, new.host, wanted.get("verify"))
+            password = old.password.reveal() if is_same else None
+            return {"username": wanted.get("username"), "password": password or None}
+    return {}
+
+
+def _logins(table: Table) -> list[Table]:
+    cameras = table.get("cameras")
+    tables = table.get("mqtt"), table.get("web"), *(cameras.values() if isinstance(cameras, dict) else ())
+    return [each for each in tables if isinstance(each, dict)]
+
+
 def _without_secrets(table: Table) -> Table:
     table = in_lower_case(table)
-    for login in (table.get("mqtt", {}), table.get("web", {}), *table.get("cameras", {}).values()):
+    for login in _logins(table):
         login.pop("password", None)
+        login.pop("password_file", None)
         with suppress(InputError, KeyError):
             address = parse_address(CameraConfig(source=login["source"].strip()))
             login |= {"source": redact(address.url)} | (

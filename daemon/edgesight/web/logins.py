@@ -13,10 +13,8 @@ from edgesight.config.schema import WebConfig
 from edgesight.errors import InputError
 from edgesight.files import read_limited, write_atomically
 
-FILE_NAME, FORMAT = (
-    "logins.json",
-    1,
-)  # it holds only digests, each of a cookie with the login that it was given for
+# It holds only digests, each of a cookie with the login that it was given for.
+FILE_NAME, FORMAT = "logins.json", 1
 KEPT_LOGINS = 50
 
 

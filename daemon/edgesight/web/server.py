@@ -5,6 +5,7 @@ import math
 import socket
 import threading
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -17,7 +18,7 @@ from edgesight import limits
 from edgesight.cameras.frame import Frame
 from edgesight.config.schema import Config, WebConfig, parse_listen
 from edgesight.device.state import Feed
-from edgesight.errors import EdgesightError
+from edgesight.errors import EdgesightError, InputError
 from edgesight.results import Report
 from edgesight.stats import PageStats
 from edgesight.web.access import AccessControl
@@ -70,8 +71,10 @@ class WebServer:
         return PageStats(listening=self._listener is not None, problem=self._problem)
 
     def configure(self, config: Config) -> None:
-        """Follow the password, and the tables other than [web]."""
+        """Follow the password, a renewed certificate, and the tables other than [web]."""
         self._access.configure(config.web or self._config)
+        if self._listener and self._config.cert_file:
+            self._listener.reread_certificate(self._config.cert_file, self._config.key_file)
         self._events.keep_thumbnails_of(config.cameras)
 
     def close(self) -> None:
@@ -141,6 +144,14 @@ class HttpListener:
             channel.handle_close()
         self._server.socket.close()
         threading.Thread(target=self._retire, name="web closing", daemon=True).start()
+
+    def reread_certificate(self, cert_file: Path, key_file: Path | None) -> None:
+        """For new connections. While its files can't be used, the one in hand stays."""
+        from edgesight.web import tls
+
+        assert self._relay
+        with suppress(InputError):
+            self._relay.context = tls.context_for(cert_file, key_file)
 
     def _behind_relay(self, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
         """Give the application the client's own address."""

@@ -7,7 +7,7 @@ import threading
 import tomllib
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import IO, Any
 
@@ -19,7 +19,7 @@ from edgesight.cameras import onvif
 from edgesight.cameras.network import parse_address
 from edgesight.cameras.trial import BRANDS, CameraTrials
 from edgesight.config.loading import config_from_table
-from edgesight.config.patches import in_lower_case, parse_patch, patched, refuse_local_keys
+from edgesight.config.patches import CAMERA_SOURCE, in_lower_case, parse_patch, patched, refuse_local_keys
 from edgesight.config.schema import CameraConfig
 from edgesight.config.text import Table, value_at
 from edgesight.device.commands import Edit, RenameCamera
@@ -43,10 +43,10 @@ class Setup:
     """Each of its requests needs `edit`. Those that reach out to the network take turns."""
 
     def __init__(self, daemon: DaemonView) -> None:
-        self._daemon, self._trials, self._busy = daemon, CameraTrials(), threading.Lock()
-        self._tried: OrderedDict[str, Table] = (
-            OrderedDict()
-        )  # a URL from ONVIF can hold a password, so it stays here
+        self._daemon, self._busy = daemon, threading.Lock()
+        self._trials = CameraTrials(lambda: daemon.config.device.state_dir)
+        # A URL from ONVIF can hold a password, so it stays here.
+        self._tried: OrderedDict[str, Table] = OrderedDict()
         self._upload: IO[bytes] | None = None
 
     def on_get(self, req: Request, resp: Response) -> None:
@@ -84,8 +84,11 @@ class Setup:
                 raise InputError("ONVIF isn't installed on this board, so give the camera's brand or its URL")
             target = "onvif:search" if where == "network" else "discovery:list_local"
             found = call_isolated(f"edgesight.cameras.{target}", timeout=SEARCH_SECONDS)
-        in_use = {camera.source: name for name, camera in self._daemon.config.cameras.items()}
-        resp.media = [each | {"camera": in_use.get(each.get("source"))} for each in found]
+        in_use = {_host(camera): name for name, camera in self._daemon.config.cameras.items()}
+        resp.media = [
+            each | {"camera": in_use.get(_host(CameraConfig(source=each.get("source") or each["address"])))}
+            for each in found
+        ]
 
     def on_post_trial(self, req: Request, resp: Response) -> None:
         """A picture from a camera, and the token by which `on_post_camera` saves it."""
@@ -96,7 +99,9 @@ class Setup:
         )
         # A camera that is in the config already is tried under its masks.
         known = self._daemon.config.cameras
-        if earlier := known.get(name) or next((c for c in known.values() if _host(c) == _host(camera)), None):
+        on_host = [each for each in known.values() if _host(each) == _host(camera)]
+        on_host.sort(key=lambda each: _stream(each) != _stream(camera))  # a recorder has several
+        if earlier := known.get(name) or next(iter(on_host), None):
             camera = replace(
                 camera, **{k: getattr(earlier, k) for k in ("rotate", "flip", "privacy_masks", "withheld")}
             )
@@ -106,7 +111,11 @@ class Setup:
             elif way == "brand":
                 tried = self._trials.by_brand(brand, address, camera)
             else:
-                refuse_local_keys({}, {"cameras": {"this camera": {"source": camera.source}}})
+                if not CAMERA_SOURCE.fullmatch(camera.source):
+                    raise InputError(
+                        "give the camera's URL, such as rtsp://192.168.1.20/stream. "
+                        "A file can be set only in the config file"
+                    )
                 tried = self._trials.by_source(camera)
             self._tried[token := secrets.token_hex(8)] = {
                 "source": tried.source,
@@ -127,7 +136,7 @@ class Setup:
     def on_post_camera(self, req: Request, resp: Response) -> None:
         """Add a camera, give one another source, or rename one."""
         require_edit(self._daemon)
-        name, was, token = text_fields(req, "name", "was", "token")
+        name, was, token, model = text_fields(req, "name", "was", "token", "model")
         config = self._daemon.config
         if (name := name.strip()) != was and name in config.cameras:
             raise InputError(f"there is a camera called {name} already")
@@ -136,7 +145,8 @@ class Setup:
         if was and was != name:
             self._daemon.commands.run(RenameCamera(was, name))
         if token:
-            self._daemon.commands.run(Edit(parse_patch({"cameras": {name: self._tried[token]}}), "page"))
+            keys = self._tried[token] | ({"model": model} if model else {})
+            self._daemon.commands.run(Edit(parse_patch({"cameras": {name: keys}}), "page"))
         self.on_get(req, resp)
 
     def on_post_broker(self, req: Request, resp: Response) -> None:
@@ -157,7 +167,7 @@ class Setup:
 
         url, name = text_fields(req, "url", "alert")
         with self._turn():
-            refuse_local_keys({}, {"alerts": {"this alert": {"notify": [url]}}})
+            refuse_local_keys({}, {"alerts": {name or "new": {"notify": [url]}}})
             stored = alert.notify if (alert := self._daemon.config.alerts.get(name)) else ()
             for each in stored if stored and not url else [Secret(url.strip())]:
                 check_url(each)
@@ -166,9 +176,10 @@ class Setup:
         resp.media = {}
 
     def on_get_backup(self, req: Request, resp: Response) -> None:
-        file = tempfile.TemporaryFile(dir=self._daemon.config.device.state_dir)  # noqa: SIM115 (the server closes it)
-        with self._turn():
+        with self._turn(), ExitStack() as on_failure:
+            file = on_failure.enter_context(tempfile.TemporaryFile(dir=self._daemon.config.device.state_dir))
             self._daemon.back_up(file)
+            on_failure.pop_all()  # the server closes it
         resp.content_type, resp.downloadable_as = "application/zip", "edgesight-backup.zip"
         resp.content_length = file.tell()
         file.seek(0)
@@ -176,6 +187,7 @@ class Setup:
 
     def on_post_backup(self, req: Request, resp: Response) -> None:
         """A backup comes in pieces, so that no request need be large. The last has it restored."""
+        require_edit(self._daemon)
         if req.content_type != "application/zip":
             raise falcon.HTTPUnsupportedMediaType(description="Expected application/zip.")
         at, size = (req.get_param_as_int(key, required=True, min_value=0) for key in ("at", "size"))
@@ -218,6 +230,11 @@ def _host(camera: CameraConfig) -> str:
     except InputError:
         return ""
     return host.rpartition(":")[0] if host.rpartition(":")[2].isdigit() and "." in host else host
+
+
+def _stream(camera: CameraConfig) -> str:
+    """What follows its host."""
+    return camera.source.partition("://")[2].partition("/")[2]
 
 
 def _describe(name: str, camera: CameraConfig) -> dict[str, Any]:
