@@ -16,6 +16,12 @@ def shown_config(name):
     return re.search(r"(?ms)^```toml\n(.*?)^```", (GUIDES / f"{name}.md").read_text())[1]
 
 
+def added_alerts(name):
+    """Those that a later step of the guide adds to its config."""
+    blocks = re.findall(r"(?ms)^```toml\n(\[alerts\..*?)^```", (GUIDES / f"{name}.md").read_text())
+    return tomllib.loads("".join(blocks))
+
+
 def write_web_password(folder):
     (folder / "web-password").write_text(f"{LOGIN['password']}\n")
 
@@ -28,7 +34,7 @@ class Guide(ExitStack):
 
     def __init__(self, name, folder, **source_keys):
         super().__init__()
-        tables = tomllib.loads(shown_config(name))
+        tables = tomllib.loads(shown_config(name)) | added_alerts(name)
         ((camera, keys),) = tables["cameras"].items()
         tables["cameras"][camera] = {key: keys[key] for key in keys.keys() - LOGIN.keys()} | source_keys
         self._port = free_port()
