@@ -124,6 +124,8 @@ def _change_system(plan: list[Step], last_words: Callable[[], str], *, dry_run: 
         return
     if os.geteuid() != 0:
         raise InputError("run this with sudo, or see the plan with --dry-run")
+    if places.PACKAGED.exists():
+        raise InputError("edgesight is installed as a package: use apt, or `sudo apt remove edgesight` first")
     os.umask(0o022)  # the service's user must be able to read what root installs
     with LOCK.open("w") as lock:
         try:

@@ -19,7 +19,7 @@ PACKAGES = ("libedgetpu1-std", "libedgetpu1-max")
 DOWNLOAD_SECONDS = 30
 
 
-def steps(build: Build, *, agreed: bool) -> list[Step]:
+def steps(build: Build, *, agreed: bool, can_install: bool = True) -> list[Step]:
     if not (agreed or find_corals()):
         return []
     if (runtime := build.runtime) is None:
@@ -32,6 +32,8 @@ def steps(build: Build, *, agreed: bool) -> list[Step]:
         what += f", in place of {installed}"
     if (url := package_url(runtime)) is None:
         return [_note(f"Left to you: install {what}\nfrom {LIBEDGETPU_RELEASES}; that pair is untried")]
+    if not can_install:
+        return [_note(f"Left to you: install {what}\nfrom {url}")]
     description = f"{'Install' if agreed else 'Offer'} {what}\n{url}"
     return [Step(description, lambda: _offer(url, agreed=agreed), "Models run on the CPU until it is there.")]
 

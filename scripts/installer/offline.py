@@ -37,7 +37,7 @@ def read_description(text: str) -> tuple[Board, str | None]:
         raise InputError("--board needs a file that `scripts/install --describe` wrote") from None
 
 
-def download_wheels(folder: Path, recipe: Recipe, board: Board, system_numpy: str | None) -> None:
+def download_wheels(folder: Path, recipe: Recipe, board: Board, system_numpy: str | None = None) -> None:
     wanted = [*recipe.requirements, *PYPROJECT["build-system"]["requires"]]
     with tempfile.TemporaryDirectory() as scratch:
         present = {"numpy": system_numpy, "pyyaml": SYSTEM_YAML} if system_numpy else {}

@@ -8,7 +8,8 @@ from edgesight.boards.builds import LIBRARY_PACKAGES, XNNPACK_PACKAGE, Board, Bu
 from edgesight.errors import EdgesightError
 from installer.steps import Step, output_of, run
 
-ALWAYS = ("python3-venv", "python3-systemd", "libusb-1.0-0", "openssl")  # openssl: the page's certificate
+AT_RUN_TIME = ("python3-systemd", "libusb-1.0-0", "openssl")  # openssl makes the page's certificate
+ALWAYS = ("python3-venv", *AT_RUN_TIME)
 OPENBLAS = "libopenblas0-pthread"
 PICAMERA2 = "python3-picamera2"
 RASPBERRY_PI_OS_MARK = Path("/etc/rpi-issue")

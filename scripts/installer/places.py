@@ -18,3 +18,10 @@ UNIT = Path("/etc/systemd/system/edgesight.service")
 UNIT_OVERRIDES = UNIT.with_name(f"{UNIT.name}.d")
 SYSUSERS = Path("/etc/sysusers.d/edgesight.conf")
 UDEV_RULES = Path("/etc/udev/rules.d")
+
+# The .deb's, in place of a release and of the files above that dpkg may not own.
+PACKAGED = HOME / "package"
+PACKAGED_COMMAND = Path("/usr/bin") / COMMAND.name
+PACKAGED_UNIT = Path("/usr/lib/systemd/system") / UNIT.name
+PACKAGED_SYSUSERS = Path("/usr/lib/sysusers.d") / SYSUSERS.name
+PACKAGED_UDEV_RULES = Path("/usr/lib/udev/rules.d")

@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from edgesight.errors import EdgesightError
@@ -12,6 +13,9 @@ from installer.environment import Recipe
 from installer.steps import Step, run
 
 NAME = "edgesight"  # of the unit, the user and the group
+UNIT_SOURCE = places.CLONE / "systemd" / places.UNIT.name
+SYSUSERS_SOURCE = places.CLONE / "systemd/sysusers.conf"
+LAUNCHER = Path(__file__).with_name("launcher.sh")
 
 
 def preparing_steps(recipe: Recipe) -> list[Step]:
@@ -20,17 +24,11 @@ def preparing_steps(recipe: Recipe) -> list[Step]:
         program = Step(f"Keep {release}, which is up to date", lambda: _repair(release, recipe))
     else:
         program = Step(recipe.describe(release), lambda: _build(release, recipe))
-    if has_config():
-        config = Step(f"Keep {places.CONFIG}, and check it", lambda: _check_config(release))
-    else:
-        config = Step(
-            f"Write {places.CONFIG} with the page on, and a new password", lambda: _write_config(release)
-        )
     return [
         program,
         environment.onvif_step(release, recipe),
-        Step(f"Make the user {NAME}, with access to cameras, GPUs and Corals", _make_user),
-        config,
+        user_step(_make_user),
+        config_step(release),
         Step(
             f"Fetch the config's catalogue models into {places.MODELS}",
             lambda: _fetch_models(release),
@@ -40,11 +38,24 @@ def preparing_steps(recipe: Recipe) -> list[Step]:
     ]
 
 
+def user_step(make_user: Callable[[], None]) -> Step:
+    return Step(f"Make the user {NAME}, with access to cameras, GPUs and Corals", make_user)
+
+
+def config_step(release: Path) -> Step:
+    if has_config():
+        return Step(f"Keep {places.CONFIG}, and check it", lambda: _check_config(release))
+    return Step(f"Write {places.CONFIG} with the page on, and a new password", lambda: _write_config(release))
+
+
 def switching_steps(recipe: Recipe) -> list[Step]:
     release = places.RELEASES / recipe.release_name
     when = "now and at every boot" if systemd_is_running() else "at the next boot, as systemd isn't running"
     return [
-        Step(f"Install {places.UNIT} and {places.COMMAND}, and start {when}", lambda: _switch(release)),
+        Step(
+            f"Install {places.UNIT} and {places.COMMAND}, and start {when}",
+            lambda: switch(release, lambda: _activate(release, UNIT_SOURCE.read_bytes())),
+        ),
         Step(f"Remove older versions from {places.RELEASES}", lambda: _prune(keep=release)),
     ]
 
@@ -81,7 +92,7 @@ def _repair(release: Path, recipe: Recipe) -> None:
 
 
 def _make_user() -> None:
-    _write(places.SYSUSERS, (places.CLONE / "systemd/sysusers.conf").read_bytes())
+    _write(places.SYSUSERS, SYSUSERS_SOURCE.read_bytes())
     run("systemd-sysusers", places.SYSUSERS)
 
 
@@ -135,13 +146,14 @@ def _install_udev_rules() -> None:
     reload_udev()
 
 
-def _switch(release: Path) -> None:
+def switch(release: Path, activate: Callable[[], None]) -> None:
+    """If `activate` fails, the script install that ran before is put back."""
     is_upgrade = places.CURRENT.exists() and places.UNIT.exists() and places.CURRENT.resolve() != release
     previous = (places.CURRENT.resolve(), places.UNIT.read_bytes()) if is_upgrade else None
     os.sync()  # so that a power cut can't leave the link pointing at files that were never written
     try:
         _hand_over_config()
-        _activate(release, (places.CLONE / "systemd" / places.UNIT.name).read_bytes())
+        activate()
     except (EdgesightError, KeyboardInterrupt):
         run("journalctl", f"--unit={NAME}", "--lines=15", "--no-pager", "--output=cat")
         if previous is None:
@@ -153,16 +165,16 @@ def _switch(release: Path) -> None:
 
 def _activate(release: Path, unit: bytes) -> None:
     _write(places.UNIT, unit)
-    _link(places.CURRENT, release)
-    _write(places.COMMAND, Path(__file__).with_name("launcher.sh").read_bytes(), mode=0o755)
-    run("systemctl", "--quiet", "enable", NAME)
+    link(places.CURRENT, release)
+    _write(places.COMMAND, LAUNCHER.read_bytes(), mode=0o755)
+    run("systemctl", "--quiet", "reenable", NAME)
     if systemd_is_running():
         run("systemctl", "daemon-reload")
         run("systemctl", "restart", NAME)
 
 
 def _prune(keep: Path) -> None:
-    for release in places.RELEASES.iterdir():
+    for release in places.RELEASES.glob("*"):
         if release.resolve() != keep.resolve():
             shutil.rmtree(release)
 
@@ -173,7 +185,7 @@ def _write(path: Path, content: bytes, mode: int = 0o644) -> None:
     path.chmod(mode)
 
 
-def _link(path: Path, target: Path) -> None:
+def link(path: Path, target: Path) -> None:
     fresh = path.with_name(f".{path.name}.new")
     fresh.unlink(missing_ok=True)
     fresh.symlink_to(target)

@@ -16,10 +16,11 @@ from pathlib import Path
 
 import pytest
 from installer import __main__ as installer
-from installer import environment, libedgetpu, offline, packages, places
+from installer import environment, farewell, libedgetpu, offline, packages, places
 from installer.steps import Step, carry_out, run
 
 from edgesight.boards.builds import XNNPACK_PACKAGE, Board, build_for, has_pi_camera, this_board
+from edgesight.cli.setup import first_config
 from edgesight.errors import EdgesightError
 from tests.support.system import ROOT, tool
 
@@ -84,6 +85,30 @@ def test_an_upgrade_finds_the_extras_that_still_exist(tmp_path, monkeypatch):
     assert environment.installed_extras() == []
     (tmp_path / environment.EXTRAS_RECORD).write_text("demo retired")
     assert environment.installed_extras() == ["demo"]
+
+
+@pytest.mark.parametrize(
+    ("addresses", "has_avahi", "expected"),
+    [
+        ("fd00::5 192.0.2.7 172.17.0.1", False, "https://192.0.2.7:8080"),
+        ("192.0.2.7", True, "https://192.0.2.7:8080 or https://shed.local:8080"),
+        ("", False, "https://shed:8080"),
+    ],
+)
+def test_only_a_fresh_install_prints_the_password(tmp_path, monkeypatch, addresses, has_avahi, expected):
+    monkeypatch.setattr(places, "CONFIG", tmp_path / "edgesight.toml")
+    monkeypatch.setattr(farewell, "AVAHI", tmp_path if has_avahi else tmp_path / "absent")
+    monkeypatch.setattr(farewell, "output_of", lambda *_: addresses)
+    monkeypatch.setattr(farewell.socket, "gethostname", lambda: "shed.example")
+    places.CONFIG.write_text(first_config([], "open-sesame"))
+    assert f" {expected}\n  Password:  open-sesame\n" in farewell.after_install(wrote_config=True)
+    assert "open-sesame" not in farewell.after_install(wrote_config=False)
+
+
+def test_the_packages_scripts_are_sound_shell():
+    scripts = [ROOT / "scripts/packager/debian" / name for name in ("postinst", "prerm", "postrm")]
+    verdict = subprocess.run([tool("shellcheck"), *scripts], capture_output=True, text=True)
+    assert (verdict.returncode, verdict.stdout) == (0, "")
 
 
 def test_openblas_is_added_only_where_numpy_runs_the_model(monkeypatch):
