@@ -1,5 +1,6 @@
 """Usage: python -m photographer DOCS [NAME...]"""
 
+import base64
 import io
 import sys
 import tempfile
@@ -61,13 +62,14 @@ PICTURES = {
 
 
 def main(docs, *names):
+    basic = base64.b64encode(":".join(LOGIN.values()).encode()).decode()
     with chromium() as browser:
         for name in names or PICTURES:
             page = browser.new_page(
                 viewport={"width": 1280, "height": 800},
                 device_scale_factor=1.5 if name == "live-page" else 1,
                 color_scheme="dark",
-                http_credentials=LOGIN,
+                extra_http_headers={"Authorization": f"Basic {basic}"},
             )
             page.set_default_timeout(120_000)
             with tempfile.TemporaryDirectory() as folder:

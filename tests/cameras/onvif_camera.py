@@ -68,7 +68,10 @@ SCOPES = {
 
 
 class Network(ExitStack):
-    """`on_board` is the prefix of a command that runs on the board's side."""
+    """`on_board` is the prefix of a command that runs on the board's side, in the namespace at `path`.
+
+    If the folder has a `640.mp4`, that is the sub-stream.
+    """
 
     def __init__(self, folder):
         super().__init__()
@@ -81,6 +84,7 @@ class Network(ExitStack):
         if subprocess.run([*own, *pair], capture_output=True).returncode:
             pytest.skip("network namespaces can't be made here")
         board = self._start([*own, "sh", "-c", "echo; exec cat"])
+        self.path = f"/proc/{board.pid}/ns/net"
         self.on_board = [nsenter, f"--target={board.pid}", "--user", "--net", "--preserve-credentials"]
         apart = [*self.on_board, unshare, "--net", "--pid", "--kill-child"]
         cameras = self._start([*apart, sys.executable, "-m", __name__, folder])
@@ -186,7 +190,10 @@ def _play():
     Path("mediamtx.yml").write_text(json.dumps(settings))
     with (log := Path("mediamtx.log")).open("w") as file:
         subprocess.Popen([tool("mediamtx"), "mediamtx.yml"], stdout=file, stderr=file)
-    clips = {size: encode_clip(f"{size[0]}.mp4", size="{}x{}".format(*size), rate=5) for size in (MAIN, SUB)}
+    clips = {size: Path(f"{size[0]}.mp4") for size in (MAIN, SUB)}
+    for size, clip in clips.items():
+        if not clip.exists():
+            encode_clip(clip, size="{}x{}".format(*size), rate=5)
     wait_for(lambda: ":554" in log.read_text())
     for size, clip in clips.items():
         command = [tool("ffmpeg"), "-nostdin", "-v", "quiet", "-re", "-stream_loop", "-1", "-i", clip]

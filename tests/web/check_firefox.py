@@ -5,6 +5,7 @@ import pytest
 from tests.alerts.test_visits import test_six_people_give_six_of_everything  # noqa: F401
 from tests.support.browser import firefox
 from tests.web import flows
+from tests.web.test_app import test_settings_are_changed_and_restored  # noqa: F401
 from tests.web.test_page import (  # noqa: F401
     porch,
     test_each_step_of_drawing_is_undone_and_redone,

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.browser import chromium
+from tests.web.hands import log_in
 from tests.web.site import Site
 
 
@@ -33,8 +34,9 @@ def open_page(browser):
     """Opens a URL. Any error in the page's console fails the test, unless it holds one of `expected`."""
     contexts, errors = [], []
 
-    def open_url(url, expected=(), **options):
-        harmless = [expected] if isinstance(expected, str) else expected
+    def open_url(url, expected=(), password=None, **options):
+        harmless = [expected] if isinstance(expected, str) else [*expected]
+        harmless += ["401"] if password else []
 
         def note(message):
             if message.type in ("error", "warning") and not any(text in message.text for text in harmless):
@@ -47,6 +49,8 @@ def open_page(browser):
         page.on("console", note)
         page.on("pageerror", lambda error: errors.append(str(error)))
         page.goto(url)
+        if password:
+            log_in(page, password)
         return page
 
     yield open_url

@@ -12,7 +12,7 @@ from tests.support.samples import sample_rgb
 from tests.support.system import wait_for
 from tests.teaching.doors import door
 from tests.web.hands import DEVICES, Hand, field, wait_live
-from tests.web.yard import LOGIN, Yard
+from tests.web.yard import PASSWORD, Yard
 
 AROUND_RED = ((0.05, 0.6), (0.35, 0.6), (0.35, 0.95), (0.05, 0.95))
 CONFIGURED = {"polygon": [[0.7, 0.6], [0.95, 0.6], [0.95, 0.95]], "labels": ["blue"]}
@@ -26,7 +26,7 @@ NAME = "<b>drive é"
 
 def save_and_look_back(device, tmp_path, colour_model, open_page):
     with Yard(tmp_path, colour_model, {"zones": {"old": CONFIGURED}}, pictures={}) as yard:
-        page = open_page(yard.url, expected=("net::ERR_", "400"), http_credentials=LOGIN, **DEVICES[device])
+        page = open_page(yard.url, expected=("net::ERR_", "400"), password=PASSWORD, **DEVICES[device])
         hand, track = Hand(page, device), yard.wait_event(type="start", label="red")["track"]
         wait_live(page)
 
@@ -41,8 +41,8 @@ def save_and_look_back(device, tmp_path, colour_model, open_page):
         expect(page.locator(".shape.zone.occupied .tag")).to_have_text(f"{NAME} · 1")
 
         hand.draw("Line", (0.55, 0.95), (0.55, 0.05))
-        field(page, "Left to right is").fill("in")
-        field(page, "Right to left is").fill("out")
+        field(page, "Going right is").fill("in")
+        field(page, "Going left is").fill("out")
         hand.save()
         for step in range(16):
             seen = yard.state()["stats"]["cameras"]["yard"]["frames"]
@@ -59,7 +59,8 @@ def save_and_look_back(device, tmp_path, colour_model, open_page):
         hand.press("Delete")
         expect(page.locator("#shapes button")).to_have_count(4)
         hand.use(page.get_by_text("Thresholds", exact=True))
-        field(page, "Lowest score").fill("green = 0.6")
+        page.get_by_label("Scores and areas for").select_option("green")
+        field(page, "Lowest score").fill("0.6")
         hand.press("Save thresholds")
         expect(page.locator("#thresholds-advice")).to_have_text("Saved.")
         assert not yard.events(type="end", track=track)
@@ -103,7 +104,7 @@ def give_example(yard, hand, pixels, label):
 def teach(device, tmp_path, colour_model, open_page):
     with Yard(tmp_path, colour_model, {"labels": ["red"]}) as yard:
         page = open_page(
-            yard.url, expected=("net::ERR_", "willReadFrequently"), http_credentials=LOGIN, **DEVICES[device]
+            yard.url, expected=("net::ERR_", "willReadFrequently"), password=PASSWORD, **DEVICES[device]
         )
         hand, topic = Hand(page, device), f"{BASE}/yard/state/garage"
         track = yard.wait_event(type="start", label="red")["track"]
@@ -130,8 +131,15 @@ def teach(device, tmp_path, colour_model, open_page):
 
         hand.use(page.locator("#teaching summary"))
         wait_for(lambda: page.locator("#examples img").first.evaluate("image => image.naturalWidth"))
-        hand.press("Remove this example of shut")
-        hand.press("Remove this example of ajar")
+        hand.press("Enlarge this example of ajar")
+        wait_for(lambda: page.locator("#full-picture").evaluate("image => image.naturalWidth"))
+        hand.press("This was shut")
+        removers = page.get_by_role("button", name="Remove this example of shut")
+        expect(removers).to_have_count(2)
+        for answer, left in (("Keep it", 2), ("Delete example", 1), ("Delete example", 0)):
+            hand.use(removers.first)
+            hand.press(answer)
+            expect(removers).to_have_count(left)
         yard.subscriber.wait_latest(topic, "unknown", seconds=120)  # its sensor stays
         expect(page.locator("#answer")).to_have_text("unknown")
         hand.press("Delete")
@@ -149,7 +157,7 @@ def outline(devices, tmp_path, colour_model, open_page):
         yard.camera.show(((0.25, 0.55, 0.4, 0.85), "blue"))
         wait_for(lambda: yard.state()["stats"]["models"]["sam"].get("backend"), 600)
         for device in devices:
-            page = open_page(yard.url, http_credentials=LOGIN, **DEVICES[device])
+            page = open_page(yard.url, password=PASSWORD, **DEVICES[device])
             hand, guide = Hand(page, device), page.locator("#guide")
             wait_live(page)
             hand.draw("Outline", (0.17, 0.7))
@@ -180,7 +188,7 @@ def ask_by_words_and_follow(devices, tmp_path, colour_model, open_page):
         for device in devices:
             yard.camera.show(((0.4, 0.2, 0.7, 0.8), bird))
             wait_for(lambda: yard.state()["stats"]["models"]["sam"].get("backend"), 600)
-            page = open_page(yard.url, http_credentials=LOGIN, **DEVICES[device])
+            page = open_page(yard.url, password=PASSWORD, **DEVICES[device])
             hand, guide = Hand(page, device), page.locator("#guide")
             wait_live(page)
             hand.press("Outline")

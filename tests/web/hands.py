@@ -46,8 +46,13 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
+def log_in(page, password):
+    field(page, "Password").fill(password)
+    button(page, "Log in").click()
+
+
 def wait_live(page):
-    expect(page.locator("#health .card").first).to_be_attached()
+    expect(page.locator("#picture[width], #notice:not(:empty)").first).to_be_attached()
     expect(page.locator("#notice")).to_be_hidden()
 
 

@@ -22,7 +22,7 @@ def site(make_site):
 
 
 def log_in(site, password=PASSWORD, **fields):
-    return site.ask("login", "POST", data={"password": password, **fields}, allow_redirects=False)
+    return site.ask("", "POST", data={"password": password, **fields}, allow_redirects=False)
 
 
 def is_in(site, login):
@@ -49,16 +49,15 @@ def test_without_a_login_only_the_form_and_the_health_check_answer(site):
         assert {route: each.status_code for route, each in answers.items() if each.status_code != 401} == {
             ("healthz", "GET"): 200,
             ("healthz", "HEAD"): 200,
-            ("login", "GET"): 303,
         }
         for (path, _), answer in answers.items():
-            is_form = path in ("", "login") and "<form" in answer.text
+            is_form = path == "" and "<form" in answer.text
             assert is_form or answer.text in ("A password is required.\n", "ok\n", ""), path
 
 
 def test_without_edit_no_route_changes_or_tries_anything(make_site):
     site = make_site(password=Secret(PASSWORD))
-    harmless = ("login", "api/logout", "api/outline")
+    harmless = ("", "api/logout", "api/outline")
     for path, method in routes_of(site):
         if (method == "POST" and path not in harmless) or path.startswith("api/setup"):
             assert site.ask(path, method, auth=(b"", PASSWORD.encode())).status_code == 403, path

@@ -14,7 +14,19 @@ from edgesight.redaction import Secret
 from edgesight.results import Classification, Keypoint, Pose, Segment
 from tests.support.scene import still_life
 from tests.support.system import free_port, is_listening, wait_for
-from tests.web.hands import button, click, copy_toml, drag, field, on_screen, swipe, wait_live
+from tests.web.hands import (
+    DEVICES,
+    Hand,
+    button,
+    click,
+    copy_toml,
+    drag,
+    field,
+    log_in,
+    on_screen,
+    swipe,
+    wait_live,
+)
 from tests.web.site import BOX, CAMERA, event, result
 
 MARKUP = "<script>alert(1)</script><img src=x>"
@@ -43,8 +55,7 @@ def web():
 
 def page_of(web, open_page, **options):
     wait_for(lambda: is_listening(int(web["listen"].partition(":")[2])))
-    login = {"username": "anyone", "password": web["password"]}
-    page = open_page(f"http://{web['listen']}/", http_credentials=login, **options)
+    page = open_page(f"http://{web['listen']}/", password=web["password"], **options)
     wait_live(page)
     return page
 
@@ -122,7 +133,7 @@ def test_shapes_are_dragged_reshaped_and_drawn_with_the_mouse(porch, open_page):
     drag(page, (0.8, 0.9), (0.8, 0.1))
     line = shown_toml(page)["cameras"]["porch"]["lines"]["line1"]
     assert [line["start"], line["end"]] == near([(0.8, 0.9), (0.8, 0.1)])
-    field(page, "Left to right is").fill("in")
+    field(page, "Going right is").fill("in")
     expect(page.locator(".crossing")).to_have_text(["in", "right to left"])
     line_x = on_screen(page, (0.8, 0))[0]
     assert page.locator(".left_to_right .tag").bounding_box()["x"] > line_x
@@ -191,10 +202,29 @@ def test_a_phone_fits_the_page_and_draws_by_touch(porch, open_page):
     assert page.evaluate("() => document.documentElement.scrollWidth") == 340
 
 
-def test_a_bookmark_that_holds_the_login_works(make_site, open_page):
+def test_a_login_keeps_the_address_and_lasts_until_logging_out(make_site, open_page):
     site = make_site(password=Secret("bookmarked"))
+    page = open_page(f"{site.url}#view=settings", password="wrong")
+    expect(page.get_by_role("alert")).to_have_text("That is not the right password.")
+    log_in(page, "bookmarked")
+    expect(button(page, "Log out")).to_be_visible()
+    page.reload()
+    button(page, "Log out").click()
+    expect(field(page, "Password")).to_be_visible()
+
+
+def test_corners_snap_to_the_edge_and_a_draft_outlasts_a_zoom_and_a_reload(site, open_page):
     site.show()
-    wait_live(open_page(site.url.replace("//", "//ann:bookmarked@")))
+    page = open_page(site.url, **DEVICES["phone"])
+    wait_live(page)
+    Hand(page, "phone").draw("Line", (0.5, 0.2), (0.5, 0.985))
+    expect(page.locator(".way")).to_have_text(["Going left is", "Going right is"])
+    width = page.locator("#stage").bounding_box()["width"]
+    button(page, "Zoom").tap()
+    assert page.locator("#stage").bounding_box()["width"] == 2 * width
+    page.reload()
+    page.locator("#shapes button", has_text="line1").tap()
+    assert shown_toml(page)["cameras"]["porch"]["lines"]["line1"]["end"][1] == 1
 
 
 def test_every_task_the_motion_layer_and_trouble_are_shown(site, open_page):
@@ -212,7 +242,7 @@ def test_every_task_the_motion_layer_and_trouble_are_shown(site, open_page):
     for figure in ("xnnpack", "the fastest", "2.0 ms", "52 °C", "Connected"):
         expect(page.locator("#health")).to_contain_text(figure)
     site.camera_stats = replace(CAMERA, filtered={"labels": {"kite": 2, "cell phone": 31}})
-    expect(page.locator("#health")).to_contain_text("Left out by labels: cell phone (31), kite (2)")
+    expect(page.locator("#health")).to_contain_text("At times left out by labels: cell phone, kite")
     site.camera_stats = replace(CAMERA, online=False, problem=MARKUP)
     expect(page.locator("#notice")).to_have_text(f"porch is offline: {MARKUP}")
     expect(page.locator("#verdict")).to_have_text("1 problem")

@@ -378,7 +378,7 @@ def test_an_example_is_taken_from_an_event_and_given_another_class(board, camera
 
 def test_a_new_password_ends_the_old_logins_however_it_is_set(colour_model, tmp_path):
     def log_in():
-        return board.ask("login", data={"password": board.password}, auth=None, allow_redirects=False).cookies
+        return board.ask("", data={"password": board.password}, auth=None, allow_redirects=False).cookies
 
     def is_in(cookies):
         return board.ask("api/state", auth=None, cookies=cookies).ok

@@ -123,7 +123,7 @@ def test_the_login_cookie_is_for_tls_alone(make_site):
     site = make_site(tls=True, password=Secret(PASSWORD))
     options = {"verify": own_certificate(site), "allow_redirects": False}
     origin = {"Origin": site.url.rstrip("/")}
-    answer = site.ask("login", "POST", data={"password": PASSWORD}, headers=origin, **options)
+    answer = site.ask("", "POST", data={"password": PASSWORD}, headers=origin, **options)
     [cookie] = (each for each in answer.cookies if "login" in each.name)
     assert (cookie.secure, cookie.has_nonstandard_attr("HttpOnly")) == (True, True)
     assert site.ask("api/state", cookies=answer.cookies, **options).ok

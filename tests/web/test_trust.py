@@ -14,8 +14,8 @@ from tests.support.daemon import BASE
 from tests.support.system import edgesight, free_port, is_listening, tool, wait_for
 from tests.teaching.doors import door
 from tests.web.flows import DOOR, give_example
-from tests.web.hands import Hand, button, copy_toml, field, wait_live
-from tests.web.yard import LOGIN, Yard
+from tests.web.hands import Hand, button, copy_toml, field, log_in, wait_live
+from tests.web.yard import PASSWORD, Yard
 
 TRIANGLE = ((0.5, 0.2), (0.9, 0.2), (0.9, 0.6), (0.5, 0.2))
 # By the page's own clock: from the last new picture until the page has marked it, and claims nothing is live.
@@ -58,9 +58,7 @@ def yard(tmp_path_factory, colour_model):
 
 @pytest.fixture
 def page(yard, open_page):
-    page = open_page(
-        yard.url, expected=("net::ERR_", "401", "409", "willReadFrequently"), http_credentials=LOGIN
-    )
+    page = open_page(yard.url, expected=("net::ERR_", "401", "409", "willReadFrequently"), password=PASSWORD)
     wait_live(page)
     expect(page.locator("#verdict")).to_have_text("All is well")
     return page
@@ -110,13 +108,14 @@ def test_a_refused_reload_is_shown_and_a_new_password_asked_for(yard, page):
         yard.daemon.reload(**yard.tables)
         yard.wait_state(lambda state: "problem" not in state["stats"]["health"])
     button(page, "Log in").click()
+    log_in(page, PASSWORD)
     expect(page.locator("#verdict")).to_have_text("All is well")
 
 
 def test_two_copies_pasted_in_a_row_pass_check_and_a_nudged_draft_stays_one_shape(yard, page):
     hand, pasted = Hand(page, "desktop"), yard.daemon.config_path.read_text().rstrip()
     hand.draw("Line", (0.4, 0.9), (0.4, 0.1))
-    field(page, "Left to right is").fill('"in"')
+    field(page, "Going right is").fill('"in"')
     pasted += copy_toml(page)
     hand.draw("Zone", *TRIANGLE)
     field(page, "Name").fill("<b> 'n' \"steps\".é")
@@ -136,12 +135,12 @@ def test_two_browsers_cannot_overwrite_each_other_unawares(yard, page, open_page
     ann = Hand(page, "desktop")
     ann.draw("Zone", *TRIANGLE)
     ann.save()
-    other = open_page(yard.url, expected="409", http_credentials=LOGIN)
+    other = open_page(yard.url, expected="409", password=PASSWORD)
     bob = Hand(other, "desktop")
     bob.press("zone1")
     field(other, "Labels").fill("blue")
     field(page, "Dwell time, in seconds").fill("9")
-    ann.save()
+    page.keyboard.press("Enter")
     expect(other.locator("#advice")).to_contain_text("changed elsewhere meanwhile")
     bob.press("Save")
     expect(other.locator("#advice")).to_contain_text("Save again to replace")
@@ -153,6 +152,28 @@ def test_two_browsers_cannot_overwrite_each_other_unawares(yard, page, open_page
     expect(other.locator("#shapes button")).to_have_count(0)
     ann.press("Undo")
     expect(page.locator("#shapes button")).to_have_text("zone1draft")
+
+
+def test_a_mask_that_two_browsers_move_stays_one_and_a_lost_reply_is_no_error(yard, page, open_page):
+    ann = Hand(page, "desktop")
+    ann.draw("Mask", *TRIANGLE)
+    page.route("**/api/edits", lambda route: (route.fetch(), route.abort()), times=1)
+    ann.save()
+    other = open_page(yard.url, password=PASSWORD)
+    bob = Hand(other, "desktop")
+    bob.press("motion mask")
+    for each, key in ((page, "ArrowUp"), (other, "ArrowLeft")):
+        each.locator(".shape.selected").press(key)
+    ann.save()
+    expect(other.locator("#advice")).to_contain_text("changed elsewhere meanwhile")
+    bob.save()
+    assert len(yard.state()["cameras"][0]["motion_masks"]) == 1
+
+    other.locator(".shape.selected").press("ArrowLeft")
+    button(other, "Discard changes").dblclick()
+    expect(button(other, "Delete")).to_be_enabled()
+    bob.press("Delete")
+    expect(page.locator("#shapes button")).to_have_count(0)
 
 
 def test_a_taught_state_says_on_the_page_what_it_says_on_mqtt(yard, page, base_model):
@@ -204,7 +225,7 @@ def test_behind_a_proxy_with_tls_it_saves_and_shows_no_error_page(yard, open_pag
             page = open_page(
                 url,
                 expected=("502", "net::ERR_", "willReadFrequently"),
-                http_credentials=LOGIN,
+                password=PASSWORD,
                 ignore_https_errors=True,
             )
             wait_live(page)

@@ -30,7 +30,7 @@ def test_health_goes_on_updating_under_a_selection(site, open_page):
 
 def test_each_state_of_a_camera_has_one_true_word(site, open_page):
     with_cameras(site, "porch", "gate")
-    page = open_page(site.url)
+    page = open_page(f"{site.url}#camera=porch")
 
     def says(word, notice, verdict):
         for place in ("#cameras .status", "#health .status"):
@@ -46,6 +46,8 @@ def test_each_state_of_a_camera_has_one_true_word(site, open_page):
     site.model_stats = ModelStats(backend=None, reason="no Coral", problem="no Coral")
     says("No model", "The model coco isn't running: no Coral", "3 problems")
     expect(page.locator("#health .card").first).to_contain_text("Model: coco")
+    page.locator("#verdict").click()
+    expect(page.locator("#problem-list b")).to_have_text(["Camera porch", "Camera gate", "Model coco"])
 
 
 def test_a_class_under_its_threshold_is_shown_and_a_near_miss_stands_until_the_next_look(site, open_page):

@@ -15,7 +15,6 @@ from tests.support.system import free_port, wait_for
 
 WIDTH, HEIGHT = 480, 270
 PASSWORD = "open sesame"
-LOGIN = {"username": "anyone", "password": PASSWORD}
 PARKED = (0.1, 0.55, 0.25, 0.85)  # where the red square stands
 
 

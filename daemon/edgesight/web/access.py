@@ -38,7 +38,7 @@ HEADERS = {
 HOME_DOMAINS = ("", ".local", ".lan", ".home.arpa", ".internal")  # nobody can register a name under these
 CHALLENGE = 'Basic realm="edgesight", charset="UTF-8"'
 
-OPEN_PATHS = ("/healthz", "/login", "/static/logo.svg", "/static/css/theme.css")
+OPEN_PATHS = ("/healthz", "/static/logo.svg", "/static/css/theme.css")
 LOGIN_FORM = Path(__file__).with_name("login.html")
 LOGIN_SECONDS = 400 * 86_400  # the most that browsers allow
 
@@ -71,7 +71,7 @@ class AccessControl:
             raise falcon.HTTPForbidden(description="Unknown host name. Add it to `hosts` under [web].")
         if self._is_from_another_site(req):
             raise falcon.HTTPForbidden(description="Other sites may not use this page.")
-        if req.path in OPEN_PATHS or self._config.password is None:
+        if req.path in OPEN_PATHS or (req.method, req.path) == ("POST", "/") or self._config.password is None:
             return
         if any(
             self._logins.holds(each, self._config) for each in req.get_cookie_values(self._login_cookie) or ()
@@ -98,9 +98,6 @@ class AccessControl:
         self._log_in(req, resp)
         resp.status, resp.location = falcon.HTTP_SEE_OTHER, "./"
         return None
-
-    def on_get_login(self, req: Request, resp: Response) -> None:
-        resp.status, resp.location = falcon.HTTP_SEE_OTHER, "./"
 
     def on_post_logout(self, req: Request, resp: Response) -> None:
         for token in req.get_cookie_values(self._login_cookie) or ():

@@ -11,7 +11,7 @@ from edgesight import limits
 from edgesight.cameras.frame import Picture
 from edgesight.config.loading import choose_model
 from edgesight.errors import Unavailable
-from edgesight.geometry import Box, Point
+from edgesight.geometry import Point
 from edgesight.inference.following import Follower, Prompt
 from edgesight.inference.predictor import Predictor
 from edgesight.models.catalogue import FOLLOWER, WORD_DETECTOR, word_model
@@ -53,18 +53,18 @@ class Questions:
             ]
         return replace(result, detections=None, segments=tuple(segments))
 
-    def follow(self, viewer: str, picture: Picture, boxes: Sequence[Box] = ()) -> Result:
-        """With `boxes`, start from this picture, and take over from any other viewer. Else go on to it."""
-        for box in boxes:
-            check_prompt((), box)
+    def follow(self, viewer: str, picture: Picture, prompts: Sequence[Prompt] = ()) -> Result:
+        """With `prompts`, start from this picture, and take over from any other viewer. Else go on to it."""
+        for prompt in prompts:
+            check_prompt(prompt.points, prompt.box)
         with self._turn() as outliner:
-            if boxes:
+            if prompts:
                 self._stop_following()
                 settings = replace(outliner.settings, name=FOLLOWER)
                 predictor = Predictor(FOLLOWER, settings, self._daemon.config)
                 predictor.start()
-                prompts = {str(number): Prompt(box=box) for number, box in enumerate(boxes)}
-                self._following = viewer, predictor, Follower(predictor, prompts)
+                by_track = {str(number): prompt for number, prompt in enumerate(prompts)}
+                self._following = viewer, predictor, Follower(predictor, by_track)
             if not self._following or self._following[0] != viewer:
                 raise falcon.HTTPGone(
                     description="Following has stopped, or another viewer has taken it over."

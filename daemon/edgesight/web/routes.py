@@ -16,6 +16,7 @@ from edgesight.config.patches import Conflict
 from edgesight.config.schema import CameraConfig, WebConfig
 from edgesight.errors import EdgesightError, InputError
 from edgesight.geometry import Box, Point
+from edgesight.inference.following import Prompt
 from edgesight.models.catalogue import word_model
 from edgesight.pictures.archive import Withheld
 from edgesight.pictures.folder import crop_name
@@ -47,7 +48,7 @@ def make_app(
     shown = ShownViews(config.max_viewers)
     status = _Status(daemon, views, events)
     pictures = _Pictures(daemon, views, events, ViewerLimit(config.max_viewers), shown)
-    app.add_route("/", _Page())
+    app.add_route("/", _Page(access))
     app.add_static_route("/static", STATIC)
     app.add_route("/healthz", status, suffix="health")
     app.add_route("/metrics", status, suffix="metrics")
@@ -61,7 +62,6 @@ def make_app(
     app.add_route("/api/edits", edits := _Edits(daemon, status))
     app.add_route("/api/commands", edits, suffix="command")
     app.add_route("/api/examples", _Examples(daemon, shown, status))
-    app.add_route("/login", access, suffix="login")
     app.add_route("/api/logout", access, suffix="logout")
     app.add_route("/api/password", access, suffix="password")
     app.add_route("/api/visits", visits := Visits(daemon))
@@ -74,6 +74,9 @@ def make_app(
 
 
 class _Page:
+    def __init__(self, access: AccessControl) -> None:
+        self.on_post = access.on_post_login
+
     def on_get(self, req: Request, resp: Response) -> None:
         resp.content_type, resp.data = falcon.MEDIA_HTML, (STATIC / "index.html").read_bytes()
 
@@ -104,6 +107,7 @@ class _Status:
             "unwritable": config.file and why_unwritable(config.file.path),
             "troubled_for": {key: time.monotonic() - at for key, at in self._daemon.troubled_since.items()},
             "switches": {name: self._daemon.state.is_enabled(name) for name in config.cameras},
+            "tells_nobody": not config.alerts and config.mqtt.enabled and config.mqtt.host == "localhost",
             "has_login": bool(config.web and config.web.password),
             "mode": self._daemon.state.mode,
             "modes": config.modes,
@@ -218,14 +222,17 @@ class _Outlines:
                 result = questions.outline(self._picture(req), points, outside)
             case {"words": str(words)}:
                 result = questions.find(self._picture(req), words)
-            case {"follow": [_, *_] as boxes} if len(boxes) <= limits.WEB_OUTLINES:
-                result = questions.follow(viewer, self._picture(req), list(map(_box, boxes)))
+            case {"follow": [_, *_] as boxes, "on": list(on)} if len(on) == len(boxes) <= limits.WEB_OUTLINES:
+                prompts = [Prompt((_point(point),), _box(box)) for point, box in zip(on, boxes, strict=True)]
+                result = questions.follow(viewer, self._picture(req), prompts)
             case {"camera": str(camera)}:
                 if (view := self._views.newest(camera)) is None:
                     raise falcon.HTTPNotFound(description="That camera has no picture.")
                 result = questions.follow(viewer, view.picture)
             case _:
-                raise InputError("expected points `inside` and `outside`, `words`, or boxes to `follow`")
+                raise InputError(
+                    "expected points `inside` and `outside`, `words`, or boxes to `follow`, and points `on` them"
+                )
         resp.media = to_plain(result)
 
     def _picture(self, req: Request) -> Picture:

@@ -1,59 +1,70 @@
-// The strip of cameras. Their previews are fetched in turn, so the cost doesn't grow with their number.
+// The cameras, as a grid of all or a strip above one. Their pictures come in turn, so the cost doesn't grow with them.
 
-import { fetchPreview, keepCalling } from "./api.js";
+import { address, goTo } from "./address.js";
+import { fetchPreview, fetchView, keepCalling } from "./api.js";
 import { daemon } from "./daemon.js";
 import { byId, html, paint, setText, wipe } from "./dom.js";
+import { command } from "./masthead.js";
 import { cameraStatus } from "./status.js";
 
-const PREVIEW_MS = 500;
+const TURN_MS = 250;
 
-const strip = byId("cameras");
-let buttons = new Map();
+const list = byId("cameras");
+let tiles = new Map();
 let turn = 0;
 let scrolledTo = null;
 
-keepCalling(refreshPreview, PREVIEW_MS);
+keepCalling(refreshPicture, TURN_MS);
+byId("enabled").addEventListener("change", ({ target }) => {
+  command({ camera: chosenCamera(daemon.state.cameras).name, enabled: target.checked });
+});
 
-/** The choice lives in the address, so that it can be bookmarked. */
+/** None while the grid is shown, which is where there are several and the address names none of them. */
 export function chosenCamera(cameras) {
-  const name = new URLSearchParams(location.hash.slice(1)).get("camera");
-  return cameras.find((camera) => camera.name === name) ?? cameras[0];
+  return cameras.find(({ name }) => name === address().camera) ?? (cameras.length === 1 ? cameras[0] : undefined);
 }
 
-export function drawCameras(cameras, chosen) {
+export function drawCameras({ cameras, switches, can_edit: canEdit }, chosen) {
   const names = cameras.map(({ name }) => name);
-  if (names.join("/") !== [...buttons.keys()].join("/")) {
-    buttons = new Map(names.map((name) => [name, buttons.get(name) ?? button(name)]));
-    strip.replaceChildren(...buttons.values());
+  if (names.join("/") !== [...tiles.keys()].join("/")) {
+    tiles = new Map(names.map((name) => [name, tiles.get(name) ?? tile(name)]));
+    list.replaceChildren(byId("all-cameras"), ...tiles.values());
   }
-  strip.hidden = names.length < 2;
-  for (const [name, element] of buttons) {
+  list.hidden = names.length < 2 || address().view !== "live";
+  list.className = chosen ? "strip" : "grid";
+  byId("chosen").hidden = names.length > 1 && !chosen;
+  Object.assign(byId("enabled"), { checked: Boolean(chosen && switches[chosen.name]), disabled: !(canEdit && chosen) });
+  for (const [name, element] of tiles) {
     const { word, tone } = cameraStatus(name);
     const status = element.querySelector(".status");
-    element.setAttribute("aria-current", name === chosen.name);
+    element.firstChild.setAttribute("aria-current", name === chosen?.name);
+    Object.assign(element.lastChild, { checked: switches[name], disabled: !canEdit });
     status.className = `status ${tone}`;
     setText(status, word);
   }
-  if (strip.hidden || chosen.name === scrolledTo) return;
+  if (list.hidden || !chosen || chosen.name === scrolledTo) return;
   scrolledTo = chosen.name;
-  const { offsetLeft, offsetWidth } = buttons.get(chosen.name);
-  strip.scrollLeft = offsetLeft - (strip.clientWidth - offsetWidth) / 2;
+  const { offsetLeft, offsetWidth } = tiles.get(chosen.name);
+  list.scrollLeft = offsetLeft - (list.clientWidth - offsetWidth) / 2;
 }
 
-function button(name) {
-  const choose = () => (location.hash = new URLSearchParams({ camera: name }));
+function tile(name) {
+  const caption = html("span", {}, html("b", { title: name }, name), html("span", { class: "status" }));
+  const onchange = ({ target }) => command({ camera: name, enabled: target.checked });
   return html(
-    "button",
-    { onclick: choose },
-    html("canvas", { "aria-hidden": true }),
-    html("span", {}, html("b", {}, name), html("span", { class: "status" })),
+    "div",
+    { class: "tile" },
+    html("button", { onclick: () => goTo({ camera: name }) }, html("canvas", { "aria-hidden": true }), caption),
+    html("input", { type: "checkbox", role: "switch", "aria-label": `${name} is on`, onchange }),
   );
 }
 
-async function refreshPreview() {
-  if (strip.hidden || daemon.lost) return;
-  const [name, element] = [...buttons][turn++ % buttons.size];
-  const bitmap = await fetchPreview(name).catch(() => null); // the masthead tells of a lost daemon
-  if (bitmap) paint(element.firstChild, bitmap);
-  else wipe(element.firstChild);
+async function refreshPicture() {
+  if (list.hidden || daemon.lost || !tiles.size) return;
+  const isGrid = list.className === "grid";
+  const [name, element] = [...tiles][turn++ % tiles.size];
+  const request = isGrid && !cameraStatus(name).notice ? fetchView(name).then((view) => view?.bitmap) : fetchPreview(name);
+  const bitmap = await request.catch(() => null); // the masthead tells of a lost daemon
+  if (bitmap) paint(element.querySelector("canvas"), bitmap);
+  else wipe(element.querySelector("canvas"));
 }

@@ -22,7 +22,7 @@ export function onDaemon(listener) {
   listeners.push(listener);
 }
 
-/** It stops when the login fails, since each further request would make the browser ask again. */
+/** It stops when the login has ended. */
 export const followDaemon = () => keepCalling(refresh, STATE_MS, () => !daemon.needsLogin);
 
 /** `request` changes something, and gives the state that follows. `before` runs just ahead of its listeners. */

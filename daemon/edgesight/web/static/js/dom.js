@@ -43,6 +43,31 @@ export function redraw(parent, children) {
   if (key) parent.querySelector(`[data-key="${key}"]`)?.focus({ preventScroll: true });
 }
 
+/** A select's options after its first. `chosen` is among them even if `names` lacks it. */
+export function offer(select, names, chosen = "") {
+  const [first, ...offered] = select.options;
+  const wanted = chosen && !names.includes(chosen) ? [...names, chosen] : names;
+  if (JSON.stringify(wanted) !== JSON.stringify(offered.map(({ value }) => value))) {
+    select.replaceChildren(first, ...wanted.map((name) => html("option", { value: name }, name)));
+  }
+  setValue(select, chosen);
+}
+
+/** Like replaceChildren, but elements that stay are not moved, so that the focus and the scroll hold. */
+export function arrange(parent, children) {
+  for (const old of [...parent.children]) if (!children.includes(old)) old.remove();
+  children.forEach((child, index) => parent.children[index] === child || parent.insertBefore(child, parent.children[index] ?? null));
+}
+
+/** What `use` makes of the tab's storage, or undefined where the browser's settings forbid that. */
+export function inStorage(use) {
+  try {
+    return use(sessionStorage);
+  } catch {
+    return undefined;
+  }
+}
+
 export function paint(canvas, bitmap) {
   [canvas.width, canvas.height] = [bitmap.width, bitmap.height];
   canvas.getContext("2d").drawImage(bitmap, 0, 0);

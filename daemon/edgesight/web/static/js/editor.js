@@ -1,16 +1,27 @@
 // What is being edited: the shapes, the selection and the tool. Views subscribe, and gestures call `change`.
 
-import { KINDS, mergeShapes, newShape } from "./shapes.js";
+import { inStorage } from "./dom.js";
+import { KINDS, isUnsaved, mergeShapes, newShape, revived } from "./shapes.js";
 
 const MAX_UNDO_STEPS = 200;
 const IDLE = { tool: null, sketch: null, corner: null };
 
-const shapesByCamera = new Map(); // drafts outlast a look at another camera
+const shapesByCamera = storedDrafts(); // drafts outlast a look at another camera, and a reload
 const listeners = [];
 let lastGroup = null;
 
 /** `config` is the camera's entry in the daemon's state, and `corner` the index of the one last touched. */
 export const editor = { config: { name: null }, shapes: [], selected: null, undos: [], redos: [], ...IDLE };
+
+addEventListener("pagehide", () => {
+  const drafts = [...shapesByCamera].map(([camera, shapes]) => [camera, shapes.filter(isUnsaved)]);
+  inStorage((storage) => (storage.drafts = JSON.stringify(drafts)));
+});
+
+function storedDrafts() {
+  const drafts = inStorage((storage) => JSON.parse(storage.drafts)) ?? [];
+  return new Map(drafts.map(([camera, shapes]) => [camera, revived(shapes)]));
+}
 
 export function onChange(listener) {
   listeners.push(listener);

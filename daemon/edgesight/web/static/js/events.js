@@ -1,8 +1,10 @@
 // The list of recent events, newest first, with its filters and each event's full picture.
 
-import { fetchEvents, pictureUrl, snapshotUrl, whyNotServed } from "./api.js";
-import { byId, html, setText } from "./dom.js";
+import { fetchEvents, pictureUrl, snapshotUrl } from "./api.js";
+import { showFull } from "./dialogs.js";
+import { arrange, byId, html, offer, setText } from "./dom.js";
 import { clock, duration, percent } from "./format.js";
+import { lessonsFrom } from "./teaching.js";
 
 const PAGE_SIZE = 40;
 const FIRST_RETRY_MS = 1000;
@@ -28,14 +30,6 @@ let asked = "";
 
 for (const select of Object.values(filters)) select.addEventListener("change", () => showCount(PAGE_SIZE));
 byId("older").addEventListener("click", () => showCount(count + PAGE_SIZE));
-byId("full").addEventListener("click", ({ target }) => target.id === "full-clip" || byId("full").close());
-byId("full").addEventListener("close", () => byId("full-clip").pause());
-for (const id of ["full-picture", "full-clip"]) {
-  byId(id).addEventListener("error", async ({ target: { src } }) => {
-    const cause = await whyNotServed(src);
-    if (byId(id).src === src) setText(byId("full-caption"), cause);
-  });
-}
 
 /** Fetches the list when it has changed. The times are worded anew, since today becomes yesterday. */
 export function followEvents(state) {
@@ -65,25 +59,13 @@ async function refresh() {
 function draw({ events, has_more: hasMore, cameras, labels }, isFiltered) {
   const earlier = rows;
   rows = new Map(events.map((event) => [event.serial, { event, element: earlier.get(event.serial)?.element ?? row(event) }]));
-  for (const [key, { element }] of earlier) if (!rows.has(key)) element.remove();
-  const list = byId("events");
-  [...rows.values()].forEach(({ element }, index) => {
-    if (list.children[index] !== element) list.insertBefore(element, list.children[index] ?? null);
-  });
-  offer(filters.camera, cameras);
-  offer(filters.label, labels);
+  arrange(byId("events"), [...rows.values()].map(({ element }) => element));
+  offer(filters.camera, cameras, filters.camera.value);
+  offer(filters.label, labels, filters.label.value);
   byId("older").hidden = !hasMore;
   byId("event-filters").hidden = !(cameras.length || isFiltered);
   const hint = "Nothing yet. Arrivals, zone visits and line crossings will show here.";
   setText(byId("no-events"), events.length ? "" : isFiltered ? "No recent event is of that kind." : hint);
-}
-
-function offer(select, names) {
-  const [{ value }, [all, ...offered]] = [select, select.options];
-  const wanted = value && !names.includes(value) ? [...names, value] : names;
-  if (JSON.stringify(wanted) === JSON.stringify(offered.map((option) => option.value))) return;
-  select.replaceChildren(all, ...wanted.map((name) => html("option", { value: name }, name)));
-  select.value = value;
 }
 
 function row(event) {
@@ -93,11 +75,8 @@ function row(event) {
   const when = html("small", {}, html("time", {}, clock(time)), ` · ${details.join(" · ")}`);
   const parts = [thumbnail(event), html("p", {}, html("b", {}, label), ` ${deed}`, when)];
   const open = () => {
-    [byId("full-picture").hidden, byId("full-clip").hidden] = [Boolean(clip), !clip];
-    byId("full-picture").removeAttribute("src"); // or the last one would show until this has come
-    byId(clip ? "full-clip" : "full-picture").src = pictureUrl(clip ?? picture);
-    setText(byId("full-caption"), [`${label} ${deed}`, clock(time), ...details].join(" · "));
-    byId("full").showModal();
+    const caption = [`${label} ${deed}`, clock(time), ...details].join(" · ");
+    showFull({ picture: pictureUrl(picture), clip: clip && pictureUrl(clip), caption, actions: lessonsFrom(event) });
   };
   return html("li", { class: type }, picture || clip ? html("button", { onclick: open }, parts) : html("div", {}, parts));
 }

@@ -50,7 +50,7 @@ function draw() {
     svg("g", { class: "attention region" }, look.regions.map((box) => rectangle(box))),
     svg("g", { class: "attention miss" }, misses.filter(({ box }) => box).map(nearMiss)),
     svg("g", { class: "objects" }, objects.reverse(), summary, bestClass && nearMiss(bestClass)), // the best on top
-    svg("g", { class: "outline" }, outline?.segments.map(area), outline?.clicks.map(click)),
+    svg("g", { class: "outline" }, outline?.segments.map(area), outline?.areMatches && outline.segments.map(({ label, box }) => tag(label, box)), outline?.clicks.map(click)),
   );
 }
 

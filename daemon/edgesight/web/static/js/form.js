@@ -4,10 +4,13 @@ import { canSave, whyNotSaved } from "./daemon.js";
 import { byId, setText, setValue } from "./dom.js";
 import { amend, change, discard, editor } from "./editor.js";
 import { listIn, numberIn } from "./format.js";
+import { toPixels } from "./overlay.js";
 import { canRemoveCorner, removeCorner } from "./reshaping.js";
 import { deleteShape, saveShape } from "./saving.js";
 import { faultOf, isUnsaved, same, versionOf, wasChangedElsewhere } from "./shapes.js";
 import { tomlFor } from "./toml.js";
+
+const HEADINGS = ["right", "down", "left", "up"];
 
 const withOption = ({ options }, key, value) => ({ options: withKey(options, key, value) });
 
@@ -45,6 +48,7 @@ for (const [id, { write }] of Object.entries(FIELDS)) {
   byId(id).addEventListener("input", ({ target }) => {
     amend(write(editor.selected, target.value.trim()), `${id} ${editor.selected.id}`);
   });
+  byId(id).addEventListener("keydown", ({ key }) => key === "Enter" && canSave() && byId("save").click());
 }
 byId("discard").addEventListener("click", discard);
 byId("flip").addEventListener("click", () => amend({ points: editor.selected.points.toReversed() }));
@@ -69,14 +73,16 @@ export function drawForm({ config, selected: shape, shapes, corner }) {
     // Text that means the same, such as "car," for "car", is still being typed.
     if (read({ ...shape, ...write(shape, byId(id).value.trim()) }) !== read(shape)) setValue(byId(id), read(shape));
   }
+  if (shape.kind === "line") drawHeadings(shape);
   const toml = tomlFor(config, shape, shapes);
   const [fault, canEdit] = [faultOf(shape, shapes), canSave()];
   byId("remove-corner").hidden = corner === null || !canRemoveCorner(shape);
-  byId("discard").hidden = !isUnsaved(shape);
+  // These two keep their places, so that a double tap on one can't land on the other.
+  byId("discard").disabled = !isUnsaved(shape);
+  byId("delete").hidden = !canEdit || !shape.saved;
+  byId("delete").disabled = isSending || isUnsaved(shape);
   byId("save").hidden = !canEdit;
   byId("save").disabled = Boolean(fault) || isSending || !isUnsaved(shape);
-  byId("delete").hidden = !canEdit || !shape.saved || isUnsaved(shape);
-  byId("delete").disabled = isSending;
   byId("copy").disabled = toml.shapes.some((each) => faultOf(each, shapes));
   byId("copy").classList.toggle("primary", !canEdit);
   byId("naming-classes").hidden = !shape.options.examples;
@@ -90,16 +96,30 @@ export function drawForm({ config, selected: shape, shapes, corner }) {
   setText(byId("advice"), text);
 }
 
+/** Each direction's field says which way that is on the screen, and has the picture's arrow beside it. */
+function drawHeadings({ points }) {
+  const [[x0, y0], [x1, y1]] = points.map(toPixels);
+  ["left_to_right", "right_to_left"].forEach((way, index) => {
+    const turns = Math.atan2(y1 - y0, x1 - x0) / (2 * Math.PI) + 0.25 + index / 2;
+    const caption = byId(way).previousElementSibling;
+    caption.style.setProperty("--heading", `${turns}turn`);
+    setText(caption, `Going ${HEADINGS.at(Math.round(4 * turns) % 4)} is`);
+  });
+}
+
 function adviceFor(shape, fault, canEdit) {
   if (fault) return ["bad", fault];
   if (isSending) return ["", "Saving…"];
-  if (outcome?.id === shape.id && same(outcome.version, versionOf(shape))) return outcome.advice;
+  if (outcome?.id === shape.id && same(outcome.version, versionOf(shape))) {
+    return outcome.isSave && !isUnsaved(shape) ? ["good", "Saved."] : outcome.advice; // only the reply may have been lost
+  }
   if (wasChangedElsewhere(shape)) return ["warn", "It was changed elsewhere meanwhile. Discard yours to see how."];
   return ["", canEdit ? "" : whyNotSaved()];
 }
 
 async function send(action) {
   const shape = editor.selected;
+  const wasOnButton = document.activeElement.matches("#shape button"); // which is about to be disabled
   isSending = true;
   drawForm(editor);
   const advice = await action(shape).then(
@@ -107,8 +127,10 @@ async function send(action) {
     ({ message }) => ["bad", message],
   );
   const present = editor.shapes.find(({ id }) => id === shape.id); // the daemon may have respelt a label
-  [isSending, outcome] = [false, { id: shape.id, version: versionOf(present && !isUnsaved(present) ? present : shape), advice }];
+  const version = versionOf(present && !isUnsaved(present) ? present : shape);
+  [isSending, outcome] = [false, { id: shape.id, version, advice, isSave: action === saveShape }];
   drawForm(editor);
+  if (wasOnButton) (byId("shapes").querySelector("[aria-pressed=true]") ?? byId("undo")).focus({ preventScroll: true });
 }
 
 /** A selection loses its last newline, so the text is given outright, with one at each end. */

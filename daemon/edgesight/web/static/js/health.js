@@ -1,6 +1,6 @@
-// A card for each camera and model, the broker and the device, and one verdict over them all.
+// A card for each camera and model, the broker and the device.
 
-import { byId, html, setText, update } from "./dom.js";
+import { byId, html, update } from "./dom.js";
 import { count, duration, milliseconds } from "./format.js";
 import { cameraStatus, partOf, unlessLost } from "./status.js";
 
@@ -11,26 +11,6 @@ export function drawHealth({ stats, cameras }) {
     brokerCard(stats),
     deviceCard(stats),
   ]);
-}
-
-/** Also the banner, for what concerns the whole page: a lost daemon, a refused reload, or edits set aside. */
-export function drawVerdict({ state, lost, needsLogin }) {
-  const [text, tone] = lost ? [lost.word, "bad"] : verdictOn(state);
-  byId("verdict").className = `status ${tone}`;
-  setText(byId("verdict"), text);
-  const news = lost ? (needsLogin || !state ? lost.message : "") : (partOf("config").cause ?? "");
-  byId("banner").hidden = !news;
-  byId("login").hidden = !needsLogin;
-  setText(byId("banner-text"), news.charAt(0).toUpperCase() + news.slice(1));
-}
-
-function verdictOn({ stats, cameras }) {
-  const statuses = cameras.map(({ name }) => cameraStatus(name));
-  const others = stats.health.parts.filter(({ kind }) => kind !== "camera");
-  const troubles = [...statuses, ...others].filter(({ cause }) => cause).length;
-  if (statuses.some(({ word }) => word === "Reloading")) return ["Reloading", ""];
-  if (troubles) return [troubles === 1 ? "1 problem" : `${troubles} problems`, "warn"];
-  return stats.health.state === "starting" ? ["Starting", ""] : ["All is well", "good"];
 }
 
 function cameraCard({ name, models }, camera) {
@@ -56,8 +36,8 @@ function cameraCard({ name, models }, camera) {
 
 function filtered([key, countByLabel]) {
   const commonest = Object.entries(countByLabel).sort(([, a], [, b]) => b - a).slice(0, 4);
-  const words = commonest.map(([label, number]) => `${label} (${count(number)})`).join(", ");
-  return html("p", { class: "reason" }, `${key === "unconfirmed" ? "Not confirmed" : `Left out by ${key}`}: ${words}`);
+  const words = commonest.map(([label]) => label).join(", "); // the counts are of detections, and would read as visitors
+  return html("p", { class: "reason" }, `${key === "unconfirmed" ? "Glimpsed, but not confirmed" : `At times left out by ${key}`}: ${words}`);
 }
 
 function modelCard(stats, name) {

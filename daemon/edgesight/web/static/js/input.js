@@ -34,16 +34,16 @@ layer.addEventListener("pointerup", (event) => release(event, press?.dragged ? "
 layer.addEventListener("pointercancel", (event) => release(event, "cancel"));
 
 document.addEventListener("keydown", (event) => {
-  if (byId("full").open) return;
+  if (!layer.getClientRects().length || event.target.closest("form, dialog")) return;
   const isTyping = event.target.matches("input:not([type]), select");
   const obeyed = event.ctrlKey || event.metaKey ? obeyUndo(event) : !(event.altKey || isTyping) && obey(event);
   if (obeyed) event.preventDefault();
 });
 
 /** The browser's own undo would act on the name's field, wherever the focus is. */
-function obeyUndo({ key, shiftKey, target }) {
+function obeyUndo({ key, shiftKey }) {
   const letter = key.toLowerCase();
-  if (!"zy".includes(letter) || byId("thresholds").contains(target)) return false;
+  if (!"zy".includes(letter)) return false;
   if (letter === "y" || shiftKey) redo();
   else undo();
   return true;

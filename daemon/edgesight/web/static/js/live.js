@@ -63,7 +63,7 @@ function show(view) {
   watch.serial = view?.serial;
   watch.takenAt = view && performance.now() - 1000 * view.age;
   if (view) {
-    byId("stage").style.setProperty("--aspect", view.bitmap.width / view.bitmap.height);
+    byId("frame").style.setProperty("--aspect", view.bitmap.width / view.bitmap.height);
     paint(byId("picture"), view.bitmap);
   } else {
     wipe(byId("picture"));

@@ -2,10 +2,11 @@
 
 import { byId, classes, redraw, svg } from "./dom.js";
 import { editor } from "./editor.js";
-import { circle, fromPixels, pathThrough, rectangle, tag, toPixels } from "./overlay.js";
+import { circle, clamp, fromPixels, pathThrough, rectangle, tag, toPixels } from "./overlay.js";
 import { KINDS, boxOf, centreOf, isUnsaved, midwayAfter, same, title } from "./shapes.js";
 
 const ARROW_PIXELS = 16;
+const REACH_PIXELS = 18;
 
 const layer = byId("markings");
 let counts = null; // rows of [zone, label, count], or null while they aren't known
@@ -95,17 +96,20 @@ function crossings({ points, options, saved }) {
 }
 
 function handles({ kind, points }, chosen) {
-  const corners = points.map((point, index) => handle("corner", point, index, `Point ${index + 1}`, index === chosen));
+  // On a small shape they shrink, so that its middle can still be dragged.
+  const [x0, y0, x1, y1] = boxOf(points);
+  const reach = kind === "line" ? REACH_PIXELS : clamp(Math.min(...toPixels([x1 - x0, y1 - y0])) / 3, 5, REACH_PIXELS);
+  const corners = points.map((point, index) => handle("corner", point, reach, index, `Point ${index + 1}`, index === chosen));
   if (KINDS[kind].hasTwoPoints) return corners;
-  const midways = points.map((_, index) => handle("midway", midwayAfter(points, index), index, "Add a point"));
+  const midways = points.map((_, index) => handle("midway", midwayAfter(points, index), (2 * reach) / 3, index, "Add a point"));
   return [...midways, ...corners];
 }
 
-function handle(role, point, index, label, isChosen) {
+function handle(role, point, reach, index, label, isChosen) {
   return svg(
     "g",
     { class: classes("handle", role, isChosen && "chosen"), [`data-${role}`]: index, ...focusable(`${role}${index}`, label) },
-    circle(point, role === "corner" ? 18 : 12, "reach"),
+    circle(point, reach, "reach"),
     circle(point, role === "corner" ? 6 : 4, "knob"),
   );
 }

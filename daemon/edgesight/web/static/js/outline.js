@@ -10,7 +10,9 @@ import { hold, resume, watched } from "./live.js";
 const MAX_CLICKS = 8;
 const BUSY = 423;
 const RETRY_MS = 500;
+const GRID = 15;
 
+const ruler = document.createElement("canvas").getContext("2d");
 let prompt = null; // { serial, clicks, segments } while a picture is held
 
 onChange(({ tool }) => tool !== "outline" && letGo());
@@ -22,11 +24,33 @@ byId("follow").addEventListener("click", follow);
 export function outlineAt(point, subtracts = false) {
   const { serial } = watched();
   if (!serial) return;
+  if (prompt?.areMatches && (subtracts || byId("subtract").checked)) return dropMatchAt(point);
   if (prompt?.serial !== serial || !prompt.clicks.length) prompt = { serial, clicks: [], segments: [] };
   const isInside = !(subtracts || byId("subtract").checked) || !prompt.clicks.length;
   if (prompt.clicks.length === MAX_CLICKS) return say(`An outline takes at most ${MAX_CLICKS} taps.`);
   hold();
   setClicks([...prompt.clicks, { point, isInside }]);
+}
+
+function dropMatchAt(point) {
+  prompt.segments = prompt.segments.filter((segment) => !covers(segment, point));
+  show(prompt);
+  say(`${prompt.segments.length} left.`);
+}
+
+function covers({ polygons }, [x, y]) {
+  const path = new Path2D(polygons.map((points) => `M${points.join("L")}Z`).join(""));
+  return ruler.isPointInPath(path, x, y, "evenodd");
+}
+
+/** The point that lies deepest in an outline. A box alone may be taken for another thing that fills it better. */
+function pointOn(segment) {
+  const [x0, y0, x1, y1] = segment.box;
+  const shares = Array.from({ length: GRID }, (_, index) => (index + 0.5) / GRID);
+  const grid = shares.flatMap((across) => shares.map((down) => [x0 + across * (x1 - x0), y0 + down * (y1 - y0)]));
+  const [inside, outside] = [true, false].map((wanted) => grid.filter((point) => covers(segment, point) === wanted));
+  const depth = ([x, y]) => Math.min(x - x0, x1 - x, y - y0, y1 - y, ...outside.map(([u, v]) => Math.hypot(u - x, v - y)));
+  return inside.toSorted((a, b) => depth(b) - depth(a))[0] ?? segment.polygons[0][0];
 }
 
 function setClicks(clicks) {
@@ -65,8 +89,8 @@ async function find() {
   if (!own) return;
   say(`Looking for “${words}”… New words take several seconds.`);
   if (!(await answer(own, { words }))) return;
-  show(own);
-  say(own.segments.length ? `Found ${own.segments.length}.` : `Nothing looks like “${words}”.`);
+  show(Object.assign(own, { areMatches: true }));
+  say(own.segments.length ? `Found ${own.segments.length}. To drop one, choose Subtract and tap it.` : `Nothing looks like “${words}”.`);
 }
 
 /** The picture goes live, and each outline is asked for when the one before has come. */
@@ -76,13 +100,14 @@ async function follow() {
   const own = begin();
   showOutline(Object.assign(own, { segments }));
   say("Starting to follow… The first time takes minutes, while the model is built.");
-  if (!(await answer(own, { follow: boxes }))) return;
+  if (!(await answer(own, { follow: boxes, on: segments.map(pointOn) }))) return;
   resume();
   for (let began = performance.now(); await answer(own, { camera: watched().camera }); began = performance.now()) {
     showOutline(own);
     const seconds = ((performance.now() - began) / 1000).toFixed(1);
     say(`${own.segments.length ? "Following" : "Out of sight"}. The outline is ${seconds} s behind the picture.`);
     await sleep(RETRY_MS); // so that another viewer's tap gets a turn
+    while (document.hidden && own === prompt) await sleep(RETRY_MS);
   }
 }
 

@@ -2,6 +2,8 @@
 
 import { byId, classes, svg } from "./dom.js";
 
+const SNAP_PIXELS = 8;
+
 const stage = byId("stage");
 const ruler = document.createElement("canvas").getContext("2d");
 let width = 0;
@@ -30,6 +32,10 @@ export function pointUnder({ clientX, clientY }) {
   const { left, top } = stage.getBoundingClientRect();
   return [clamp((clientX - left) / width, 0, 1), clamp((clientY - top) / height, 0, 1)];
 }
+
+/** A point near the picture's edge goes onto it, since feet at the very edge would be outside a zone that stops short. */
+export const snapped = (point) =>
+  point.map((value, axis) => (Math.min(value, 1 - value) * [width, height][axis] < SNAP_PIXELS ? Math.round(value) : value));
 
 export const pathThrough = (points) => `M${points.map(toPixels).join("L")}`;
 

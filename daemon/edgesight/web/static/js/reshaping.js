@@ -1,7 +1,9 @@
 // Changes to a finished shape: the whole of it, a corner, or a new corner midway along a side.
 
 import { amend, discard, editor, select, step, withChanges } from "./editor.js";
+import { snapped } from "./overlay.js";
 import { midwayAfter, shifted } from "./shapes.js";
+import { pan } from "./zoom.js";
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const STEP = 0.01;
@@ -9,13 +11,13 @@ const FINE_STEP = 0.001;
 
 export function reshapeGesture(target, [x0, y0]) {
   const shape = editor.shapes.find(({ id }) => id === Number(target.closest("[data-shape]")?.dataset.shape));
-  if (!shape) return { tap: () => select(null) };
+  if (!shape) return { tap: () => select(null), drag: (to) => pan([x0, y0], to) };
   const { corner, midway } = target.closest(".handle")?.dataset ?? {};
   const [move, group] = [moverOf(target, shape.points), {}];
   const setPoints = (points) => step({ shapes: withChanges(shape, { points }), selected: shape, corner: null }, group);
   return {
     tap: () => (midway ? setPoints(move([0, 0])) : select(shape, corner ? Number(corner) : null)),
-    drag: ([x, y]) => setPoints(move([x - x0, y - y0])),
+    drag: ([x, y]) => setPoints(move([x - x0, y - y0]).map((point, index) => (String(index) === corner ? snapped(point) : point))),
     cancel: () => editor.selected?.id === shape.id && setPoints(shape.points),
   };
 }

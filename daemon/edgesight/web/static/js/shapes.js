@@ -50,7 +50,7 @@ function fromConfig(kind, entry) {
 /** The camera's shapes, with the drafts and unsaved changes among `earlier` kept. */
 export function mergeShapes(earlier, camera) {
   const configured = Object.entries(KINDS).flatMap(([kind, { key }]) =>
-    (camera[key] ?? []).map((entry) => ({ kind, saved: fromConfig(kind, entry) })),
+    (camera[key] ?? []).map((entry, index, all) => ({ kind, saved: fromConfig(kind, entry), place: `${kind} ${index} of ${all.length}` })),
   );
   const unmatched = new Set(earlier);
   for (const known of [({ saved }) => saved, ({ sent }) => sent, (shape) => !shape.saved && shape]) {
@@ -59,17 +59,25 @@ export function mergeShapes(earlier, camera) {
       unmatched.delete(fresh.shape);
     }
   }
+  // A mask has no name, so one that was moved elsewhere is known by its place in the list.
+  for (const fresh of configured.filter(({ shape, kind }) => !shape && !KINDS[kind].named)) {
+    fresh.shape = [...unmatched].find(({ saved, place }) => saved && place === fresh.place);
+    unmatched.delete(fresh.shape);
+  }
   const drafts = [...unmatched].filter(isUnsaved).map((shape) => ({ ...shape, saved: null }));
   return [...configured.map(updated), ...drafts];
 }
 
 const isOne = (a, b) => a && (b.name === undefined ? same(a.points, b.points) : a.name === b.name);
 
-function updated({ kind, saved, shape }) {
+function updated({ kind, saved, place, shape }) {
   const hasChanges = shape && isUnsaved(shape) && !same(versionOf(shape), saved);
-  if (!hasChanges) return { id: shape?.id ?? ++lastId, kind, ...saved, saved, base: saved };
-  return { ...shape, saved, base: same(shape.sent, saved) ? saved : shape.base };
+  if (!hasChanges) return { id: shape?.id ?? ++lastId, kind, ...saved, saved, place, base: saved };
+  return { ...shape, saved, place, base: same(shape.sent, saved) ? saved : shape.base };
 }
+
+/** Shapes that an earlier load of the page stored. */
+export const revived = (shapes) => shapes.map((shape) => ({ ...shape, id: ++lastId }));
 
 export function newShape(kind, points, others) {
   let number = 1;

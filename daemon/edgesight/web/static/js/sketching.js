@@ -1,13 +1,13 @@
 // A new shape, from clicks on its corners or from one drag.
 
 import { addShape, change, editor, step } from "./editor.js";
-import { pixelsApart } from "./overlay.js";
+import { pixelsApart, snapped } from "./overlay.js";
 import { KINDS, rounded } from "./shapes.js";
 
 const SAME_SPOT_PIXELS = 12;
 
 const spanning = (kind, [x0, y0], [x1, y1]) =>
-  (KINDS[kind].hasTwoPoints ? [[x0, y0], [x1, y1]] : [[x0, y0], [x1, y0], [x1, y1], [x0, y1]]).map(rounded);
+  (KINDS[kind].hasTwoPoints ? [[x0, y0], [x1, y1]] : [[x0, y0], [x1, y0], [x1, y1], [x0, y1]]).map(snapped).map(rounded);
 
 export const canFinish = ({ kind, points }) => points.length >= (KINDS[kind].hasTwoPoints ? 2 : 3);
 
@@ -43,7 +43,7 @@ function addPoint(point) {
   const { kind, points } = editor.sketch;
   const closes = points.length && [points[0], points.at(-1)].some((end) => pixelsApart(end, point) < SAME_SPOT_PIXELS);
   const group = {};
-  if (!closes) step({ sketch: { ...editor.sketch, points: [...points, rounded(point)] } }, group);
+  if (!closes) step({ sketch: { ...editor.sketch, points: [...points, rounded(snapped(point))] } }, group);
   if (closes || KINDS[kind].hasTwoPoints) finishSketch(group);
 }
 

@@ -1,16 +1,19 @@
 // The selected state's live answer, the buttons that teach it, and its examples.
 
-import { deleteExample, exampleUrl, postExample } from "./api.js";
+import { deleteExample, exampleUrl, labelExample, postExample } from "./api.js";
 import { daemon, write } from "./daemon.js";
+import { confirmed, showFull } from "./dialogs.js";
 import { byId, classes, html, redraw, setText } from "./dom.js";
 import { editor } from "./editor.js";
-import { percent } from "./format.js";
+import { clock, percent } from "./format.js";
 import { hold, resume, watched } from "./live.js";
 import { isUnsaved } from "./shapes.js";
 
+const REFUSAL_MS = 8000;
+
 let drawnButtons = "";
 let figures = new Map();
-let refusal = "";
+let refusal = null; // { message, shape, until }
 let isSending = false;
 
 /** What the daemon knows of the teaching of a state, if it is one that is taught here. */
@@ -28,10 +31,17 @@ export function drawTeaching() {
   setText(byId("answer"), answer ?? "no answer yet");
   drawButtons(target, shape.options.classes, taught.examples, state.can_edit);
   drawExamples(target, shape, taught, state.can_edit);
-  const trouble = refusal || taught.problem;
+  const trouble = (refusal?.shape === shape.id && Date.now() < refusal.until && refusal.message) || taught.problem;
   byId("progress").className = trouble ? "bad" : "hint";
   setText(byId("progress"), trouble || progress(taught));
   setText(byId("example-count"), String(taught.examples.length));
+}
+
+/** For the dialog of a state's event: a button for each answer that its picture could be an example of. */
+export function lessonsFrom({ camera, state: name, picture, crop }) {
+  if (!(crop && daemon.state.can_edit && teachingOf(camera, name))) return [];
+  const [, { classes: labels }] = daemon.state.cameras.find((each) => each.name === camera).states.find(([each]) => each === name);
+  return labels.map((label) => [`This was ${label}`, () => write(labelExample({ camera, name, picture, label }))]);
 }
 
 function progress({ stage, accuracy, warnings = [] }) {
@@ -59,23 +69,28 @@ function drawButtons(target, labels, examples, canEdit) {
 /** Figures that stay are kept, so that their pictures load once. */
 function drawExamples(target, { points, options }, { examples, suspects = {} }, canEdit) {
   const earlier = figures;
-  const entries = examples.toReversed().map(({ file, label }) => {
+  const entries = examples.toReversed().map(({ file, label, time }) => {
     const doubt = options.classes.includes(label) ? suspects[file] && `looks ${suspects[file]}` : "unused";
-    const key = JSON.stringify([target, file, points, doubt, canEdit]);
-    return [key, earlier.get(key) ?? figure({ ...target, file }, label, doubt, points, canEdit)];
+    const key = JSON.stringify([target, file, label, points, doubt, canEdit, options.classes]);
+    return [key, earlier.get(key) ?? figure({ ...target, file }, { label, time, doubt }, { points, options }, canEdit)];
   });
   figures = new Map(entries);
   if ([...figures.keys()].join() !== [...earlier.keys()].join()) byId("examples").replaceChildren(...figures.values());
 }
 
-function figure(example, label, doubt, points, canEdit) {
-  const remove = () => send(() => deleteExample(example));
+function figure(example, { label, time, doubt }, { points, options }, canEdit) {
+  const remove = async () => (await confirmed(`Delete this example of ${label}?`, "Delete example")) && send(() => deleteExample(example));
+  const others = canEdit ? options.classes.filter((each) => each !== label) : [];
+  const actions = others.map((other) => [`This was ${other}`, () => write(labelExample({ ...example, label: other }))]);
+  const enlarge = () => showFull({ picture: exampleUrl({ ...example, large: 1 }), caption: `${label} · ${clock(time)}`, actions });
+  const image = html("img", { loading: "lazy", alt: "", src: exampleUrl({ ...example, box: points }) });
   return html(
     "li",
     {},
-    html("img", { loading: "lazy", alt: "", src: exampleUrl({ ...example, box: points }) }),
+    html("button", { class: "enlarge", "aria-label": `Enlarge this example of ${label}`, onclick: enlarge }, image),
     html("span", { class: classes(doubt && "warn") }, doubt ? `${label} (${doubt})` : label),
-    canEdit && html("button", { "aria-label": `Remove this example of ${label}`, onclick: remove }, "×"),
+    html("small", {}, clock(time)),
+    canEdit && html("button", { class: "remove", "aria-label": `Remove this example of ${label}`, onclick: remove }, "×"),
   );
 }
 
@@ -96,9 +111,9 @@ async function teach(target, label) {
 async function send(request) {
   try {
     await write(request());
-    refusal = "";
+    refusal = null;
   } catch ({ message }) {
-    refusal = message;
+    refusal = { message, shape: editor.selected?.id, until: Date.now() + REFUSAL_MS };
   }
   drawTeaching();
 }
