@@ -32,25 +32,38 @@ def printed_password(output):
 
 
 class Container:
-    def __init__(self, root, suite):
+    """`network` is the path of a network namespace to join."""
+
+    def __init__(self, root, suite, network=None):
         self.root = root
+        self._network = f"--network-namespace-path={network}" if network else "--private-network"
         self.kit = root / "root/kit"
         subprocess.run(["cp", "-a", "--reflink=auto", bootable_root(suite), root], check=True)
         self.path("/etc/hosts").write_text("127.0.0.1 localhost\n")
         kit.pack(self.kit)
 
     def __enter__(self):
-        isolation = ["--register=no", "--keep-unit", "--private-network", "--link-journal=no"]
-        boot = [tool("systemd-nspawn"), "--quiet", "--console=passive", *isolation, "--boot", "-D", self.root]
-        self._nspawn = subprocess.Popen([*boot, "--", "--show-status=no"], stdin=subprocess.DEVNULL)
-        self._init = wait_for(self._find_init, TIMEOUT)
-        wait_for(lambda: self.attempt("systemctl is-active multi-user.target").returncode == 0, TIMEOUT)
+        self._boot()
         self.run("apt-get -qq update")
         kit.download_wheels(self.kit, self.run("/root/kit/clone/scripts/install --describe"))
         return self
 
     def __exit__(self, *_):
         print(self.journal())
+        self._power_off()
+
+    def reboot(self):
+        self._power_off()
+        self._boot()
+
+    def _boot(self):
+        isolation = ["--register=no", "--keep-unit", self._network, "--link-journal=no"]
+        boot = [tool("systemd-nspawn"), "--quiet", "--console=passive", *isolation, "--boot", "-D", self.root]
+        self._nspawn = subprocess.Popen([*boot, "--", "--show-status=no"], stdin=subprocess.DEVNULL)
+        self._init = wait_for(self._find_init, TIMEOUT)
+        wait_for(lambda: self.attempt("systemctl is-active multi-user.target").returncode == 0, TIMEOUT)
+
+    def _power_off(self):
         self._nspawn.terminate()  # which it takes as an orderly power-off
         self._nspawn.wait(TIMEOUT)
 

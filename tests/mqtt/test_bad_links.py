@@ -217,7 +217,7 @@ def test_a_refused_subscription_is_a_problem(relay, start_device, protocol):
 
     relay.downward = refuse_the_last
     stats = start_device(relay, protocol=protocol).settle().mqtt_stats()
-    assert f"refused the subscription to {SHED}/+/line/+/count/reset" in stats.problem
+    assert f"refused the subscription to {SHED}/mode/set" in stats.problem
 
 
 def test_the_reason_for_a_disconnect_shows_on_the_next_connection(relay, start_device):

@@ -230,9 +230,7 @@ class _Outlines:
                     raise falcon.HTTPNotFound(description="That camera has no picture.")
                 result = questions.follow(viewer, view.picture)
             case _:
-                raise InputError(
-                    "expected points `inside` and `outside`, `words`, or boxes to `follow`, and points `on` them"
-                )
+                raise InputError("expected `inside` and `outside`, `words`, or `follow` and `on`")
         resp.media = to_plain(result)
 
     def _picture(self, req: Request) -> Picture:

@@ -32,8 +32,8 @@ export function cameraForm(setup, was, onSaved) {
 
   async function test() {
     const how = setup.brands.includes(way.value) ? { way: "brand", brand: way.value } : { way: way.value };
-    const login = { username: username.value.trim(), password: password.value };
-    const trial = await postSetup("trial", { ...how, ...login, address: place.value.trim(), camera: was });
+    const typed = { address: place.value.trim(), username: username.value.trim(), password: password.value };
+    const trial = await postSetup("trial", { ...how, ...typed, camera: was });
     paint(picture, await createImageBitmap(new Blob([Uint8Array.from(atob(trial.picture), (each) => each.charCodeAt(0))])));
     setText(note, `${trial.size.join(" × ")} pixels. ${trial.note}`);
     setToken(trial.token);
@@ -52,7 +52,8 @@ export function cameraForm(setup, was, onSaved) {
   }
 
   const forget = () => setToken("");
-  const source = fields(labelled("Kind", way), labelled("Address", place), labelled("User name", username), labelled("Password", password));
+  const login = fields(labelled("User name", username), labelled("Password", password));
+  const source = html("div", { class: "stack" }, fields(labelled("Kind", way)), fields(labelled("Address", place)), login);
   const searching = setup.has_onvif && html("button", { type: "button", onclick: () => element.run(() => search("network")) }, "Search the network");
   const element = form([searching, found, source, result], { "Test camera": () => (token ? save() : test()) });
   source.addEventListener("input", forget);

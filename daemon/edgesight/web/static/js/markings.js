@@ -50,16 +50,16 @@ function figure(shape, grips) {
     attributes,
     body(shape),
     kind === "line" && crossings(shape),
-    nameTag(label, shape),
+    nameTag(label, shape, Boolean(grips)),
     grips,
   );
 }
 
 /** A zone's lies at its lower edge, where it hides nothing that stands in the zone. */
-function nameTag(label, { kind, points }) {
+function nameTag(label, { kind, points }, hasHandles) {
   const box = boxOf(points);
   if (kind === "state") return tag(label, box, { quiet: true });
-  if (kind === "zone") return tag(label, [centreOf(points)[0], box[3]], { row: -0.2, centred: true, quiet: true });
+  if (kind === "zone") return tag(label, [centreOf(points)[0], box[3]], { row: hasHandles ? -1.3 : -0.2, centred: true, quiet: true });
   return tag(label, kind === "line" ? along(points, 0.12) : centreOf(points), { row: -0.4, centred: true, quiet: true });
 }
 
