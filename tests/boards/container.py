@@ -108,5 +108,7 @@ class Container:
     def _find_init(self):
         assert self._nspawn.poll() is None, "systemd-nspawn failed"
         children = Path(f"/proc/{self._nspawn.pid}/task/{self._nspawn.pid}/children").read_text().split()
+        if not children:  # `ps` would then list every process, with any other container's
+            return None
         names = subprocess.run(["ps", "-o", "pid=,comm=", *children], capture_output=True, text=True).stdout
         return next((line.split()[0] for line in names.splitlines() if line.endswith(" systemd")), None)
