@@ -4,7 +4,6 @@ import json
 import re
 import shlex
 import subprocess
-from pathlib import Path
 
 from tests.boards import kit
 from tests.boards.roots import bootable_root
@@ -107,8 +106,5 @@ class Container:
 
     def _find_init(self):
         assert self._nspawn.poll() is None, "systemd-nspawn failed"
-        children = Path(f"/proc/{self._nspawn.pid}/task/{self._nspawn.pid}/children").read_text().split()
-        if not children:  # `ps` would then list every process, with any other container's
-            return None
-        names = subprocess.run(["ps", "-o", "pid=,comm=", *children], capture_output=True, text=True).stdout
-        return next((line.split()[0] for line in names.splitlines() if line.endswith(" systemd")), None)
+        command = ["pgrep", "--exact", f"--parent={self._nspawn.pid}", "systemd"]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
