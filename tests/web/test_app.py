@@ -11,11 +11,10 @@ from tests.support.broker import Broker
 from tests.support.daemon import Daemon
 from tests.support.samples import SSD, sample
 from tests.support.system import free_port, is_listening, wait_for
-from tests.web.hands import DEVICES, Hand, button, field, log_in, wait_live
+from tests.web.hands import DEVICES, Hand, button, drag, field, log_in, swipe, wait_live
 from tests.web.yard import PASSWORD, Camera, Yard
 
 NAME = "<i>gate é"
-RIGHT_HALF = ((0.5, 0.05), (0.95, 0.05), (0.95, 0.95), (0.5, 0.95), (0.5, 0.05))
 EXPECTED = ("net::ERR_", "400", "503")
 
 
@@ -62,7 +61,7 @@ def test_from_no_camera_to_a_picture_on_the_phone(tmp_path, colour_model, open_p
 
         field(page, "blue").uncheck()
         wait_live(page)
-        hand.point(*RIGHT_HALF)
+        (swipe if device == "phone" else drag)(page, (0.5, 0.05), (0.99, 0.99))
         field(page, "Name").fill("path")
         photograph(page, tmp_path / "2")
         hand.press("Next")

@@ -33,6 +33,9 @@ layer.addEventListener("pointermove", (event) => {
 layer.addEventListener("pointerup", (event) => release(event, press?.dragged ? "drop" : "tap"));
 layer.addEventListener("pointercancel", (event) => release(event, "cancel"));
 
+// Or Chromium takes a quick stroke for a fling, and spends the next tap on stopping it.
+layer.addEventListener("touchstart", (event) => layer.matches(".busy") && event.preventDefault(), { passive: false });
+
 document.addEventListener("keydown", (event) => {
   if (!layer.getClientRects().length || event.target.closest("form, dialog")) return;
   const isTyping = event.target.matches("input:not([type]), select");
