@@ -231,8 +231,10 @@ def test_an_upgrade_keeps_config_and_state_and_can_do_without_onvif(box):
 
 def test_an_upgrade_that_cant_start_is_undone(box):
     before = releases(box)
-    change_source(box, "errors.py", "import os\nassert 'NOTIFY_SOCKET' not in os.environ\n")
+    sound = (module := box.kit / "clone/daemon/edgesight/errors.py").read_text()
+    change_source(box, module.name, "import os\nassert 'NOTIFY_SOCKET' not in os.environ\n")
     assert "the previous one is back" in box.attempt(INSTALL).stderr
+    module.write_text(sound)
     assert releases(box) == before
     assert box.result("pets")["detections"]
 

@@ -161,7 +161,7 @@ def test_settings_are_changed_and_restored(tmp_path, colour_model, open_page, de
         hand.press("Change password")
         wait_saved(page)
         hand.press("Log out")
-        expect(button(page, "Log in")).to_be_visible()
+        expect(field(page, "Password")).to_be_visible()
         photograph(page, tmp_path / "login")
         log_in(page, "another one")
         expect(button(page, "Log out")).to_be_visible()

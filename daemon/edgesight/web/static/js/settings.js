@@ -2,19 +2,21 @@
 
 import { address, linkTo } from "./address.js";
 import { alertForm } from "./alert-form.js";
-import { fetchSetup, postLogout, postPassword, postSetup, sendBackup } from "./api.js";
+import { fetchSetup, fetchState, postLogout, postPassword, postSetup, sendBackup } from "./api.js";
 import { cameraForm } from "./camera-form.js";
-import { canSave, daemon } from "./daemon.js";
+import { canSave, daemon, write } from "./daemon.js";
 import { brokerFields, keepingFields } from "./destinations.js";
 import { confirmed } from "./dialogs.js";
 import { byId, html, setText } from "./dom.js";
 import { fields, form, hint, input, labelled, secret, select } from "./forms.js";
+import { same } from "./shapes.js";
 
 const MIN_PASSWORD = 8;
 const TURNS = [["0", "Not turned"], ["90", "90° clockwise"], ["180", "Upside down"], ["270", "90° anticlockwise"]];
 
 const sections = byId("sections");
 let drawn = "";
+let shown = null; // the answer that the rows were made from
 
 byId("logout").addEventListener("click", () => postLogout().finally(() => location.reload()));
 
@@ -23,14 +25,23 @@ export async function followSettings(state) {
   const isShown = address().view === "settings";
   const wanted = isShown ? JSON.stringify([state.config_serial, canSave()]) : "";
   byId("logout").hidden = !state.has_login;
-  if (wanted === drawn || (isShown && sections.querySelector("details[open]"))) return;
+  if (wanted === drawn || (isShown && isBeingUsed())) return;
   drawn = wanted;
-  if (!isShown) return sections.replaceChildren(), setText(byId("saved"), "");
-  if (!canSave()) return sections.replaceChildren(hint(state.can_edit ? `${state.unwritable}.` : "With edit = true under [web], this page could change the settings."));
-  await fetchSetup().then(draw, () => (drawn = "")); // the masthead tells of a lost daemon
+  if (!(isShown && canSave())) {
+    const cause = state.can_edit ? `${state.unwritable}.` : "With edit = true under [web], this page could change the settings.";
+    sections.replaceChildren(...(isShown ? [hint(cause)] : []));
+    shown = null;
+    return setText(byId("saved"), "");
+  }
+  const setup = await fetchSetup().catch(() => null); // the masthead tells of a lost daemon
+  if (!setup || isBeingUsed()) drawn = "";
+  else if (drawn === wanted && !same(setup, shown)) draw(setup);
 }
 
+const isBeingUsed = () => Boolean(sections.querySelector("details[open]"));
+
 function draw(setup) {
+  shown = setup;
   const { cameras, alerts, mqtt, pictures } = setup;
   const adding = html("a", { class: "row", href: linkTo({ view: "setup" }) }, "Add a camera");
   const alertRow = (alert) => row(alert.name, [alert.camera, alert.zone ?? alert.line, ...alert.notify].filter(Boolean).join(" · "), () => alertForm(setup, alert, saved));
@@ -111,7 +122,7 @@ function backupForm() {
   const file = html("input", { type: "file", accept: ".zip", required: "" });
   async function restore() {
     if (!(await confirmed(`Replace the config and the totals of ${daemon.state.stats.device} with this backup's?`, "Restore"))) return;
-    await sendBackup(file.files[0]);
+    await write(sendBackup(file.files[0]).then(fetchState));
     saved(await fetchSetup(), "Restored.");
   }
   const parts = [
