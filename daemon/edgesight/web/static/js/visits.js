@@ -82,7 +82,7 @@ function drawCards({ visits, has_more: hasMore }) {
 }
 
 function card({ camera, track, label, clock, duration: seconds, picture, clip, steps }) {
-  const stay = track && (seconds === null ? "still there" : duration(seconds));
+  const stay = track && (seconds === null ? "still there" : duration(seconds).replace(" ", "\u00a0"));
   const facts = [clock, camera, stay].filter(Boolean).join(" · ");
   const places = [...new Set(steps.map((step) => STEPS[step.type]?.(step)).filter(Boolean))].join(", ");
   const image = picture && html("img", { loading: "lazy", alt: "", src: pictureUrl(picture), onerror: () => image.remove() });
