@@ -45,7 +45,8 @@ def test_all_that_it_stored_opens_whole(shed):
         json.loads(line) for line in (FROZEN / "state/recent-events.jsonl").read_text().splitlines()[1:]
     ]
     listed = shed.ask("api/events", params={"count": 500}).json()["events"]
-    assert {(e["type"], e["time"]) for e in stored} <= {(e["type"], e["time"]) for e in listed}
+    for event in stored:  # the history keeps times to the millisecond
+        assert any(e["type"] == event["type"] and abs(e["time"] - event["time"]) < 0.002 for e in listed)
     for picture in (FROZEN / "state/pictures").glob("*/*.jpg"):
         served = shed.ask(f"pictures/{picture.parent.name}/{picture.name}")
         assert (served.ok, shows_marker(served.content)) == (True, False)
