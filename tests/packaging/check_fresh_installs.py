@@ -30,6 +30,7 @@ LIBRARY_TESTS = [
 EXTRA_TESTS = {
     "checkpoints": ["tests/graph/test_words.py", "tests/graph/test_program.py"],
     "demo": ["tests/cli/test_demo.py::test_with_no_download_the_self_test_runs"],
+    "onvif": ["tests/cameras/test_onvif.py"],
     "systemd": ["tests/install/test_notify.py", "tests/install/test_logs.py"],
 }
 DEVELOPERS_EXTRAS = {"lint", "plot", "test", "test-picamera2"}  # only ever installed with the pins
