@@ -24,7 +24,7 @@ def link(page, name):
 
 def photograph(page, path):
     assert page.evaluate("() => document.documentElement.scrollWidth") <= page.viewport_size["width"]
-    page.screenshot(path=path.with_suffix(".png"), full_page=True)
+    page.screenshot(path=path.with_suffix(".png"), full_page=True, caret="initial")  # hiding it needs a style
 
 
 def open_row(hand, title):
