@@ -19,6 +19,7 @@ SYSTEM_PYTHON = "/usr/bin/python3"
 TEST_TOOLS = ["hypothesis", "psutil", "pytest", "pytest-timeout", "pytest-xdist", "tomli-w"]
 # Those that lean on PyAV, OpenCV, Pillow, requests, paho or the ssl module.
 LIBRARY_TESTS = [
+    "tests/alerts/test_clip_files.py",
     "tests/cameras",
     "tests/cli/test_replay.py",
     "tests/models/test_decoders.py",

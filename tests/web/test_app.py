@@ -24,7 +24,10 @@ def link(page, name):
 
 def photograph(page, path):
     assert page.evaluate("() => document.documentElement.scrollWidth") <= page.viewport_size["width"]
-    page.screenshot(path=path.with_suffix(".png"), full_page=True, caret="initial")  # hiding it needs a style
+    if (
+        page.context.browser.browser_type.name == "chromium"
+    ):  # in Firefox it injects a style, which is refused
+        page.screenshot(path=path.with_suffix(".png"), full_page=True)
 
 
 def open_row(hand, title):

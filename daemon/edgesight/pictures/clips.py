@@ -42,8 +42,7 @@ class Packet(NamedTuple):
     """One encoded frame."""
 
     position: float
-    is_key: bool
-    data: bytes
+    coded: "av.Packet[Any]"  # the encoder's own, since PyAV 10 can't mark another as a key frame
 
 
 @dataclass
@@ -200,9 +199,7 @@ class _Encoder:
         if self._packets:
             position = max(position, self._packets[-1].position + 2 * TICK)
         frame.pts, frame.time_base = round(position / TICK), TICK
-        self._packets += [
-            Packet(position, each.is_keyframe, bytes(each)) for each in self._codec.encode(frame)
-        ]
+        self._packets += [Packet(position, each) for each in self._codec.encode(frame)]
         self._packets = self.packets_from(min(self.starts.values()), MAX_SECONDS + KEY_SECONDS)
 
     def packets_from(self, position: float, seconds: float = MAX_SECONDS - 1) -> list[Packet]:
@@ -210,7 +207,7 @@ class _Encoder:
         keys = [
             n
             for n, p in enumerate(self._packets)
-            if p.is_key and self._packets[-1].position - p.position <= seconds
+            if p.coded.is_keyframe and self._packets[-1].position - p.position <= seconds
         ]
         earlier = [n for n in keys if self._packets[n].position <= position]
         return self._packets[(earlier[-1:] or keys)[0] :] if keys else []
@@ -236,9 +233,8 @@ def _as_mp4(packets: list[Packet], size: Size, stamp: Stamp) -> bytes:
             container.metadata["comment"] = stamp.as_text()
             stream = container.add_stream("h264", 5)
             _configured(stream.codec_context, size)  # alike, so that its header fits these packets
-            for position, is_key, data in packets:
-                packet = av.Packet(data)
-                packet.stream, packet.time_base, packet.is_keyframe = stream, TICK, is_key
+            for position, packet in packets:
+                packet.stream, packet.time_base = stream, TICK
                 packet.pts = packet.dts = round((position - packets[0].position) / TICK)
                 container.mux(packet)
         return Path(file.name).read_bytes()
