@@ -9,9 +9,11 @@ from tests.web.hands import Hand, field, wait_live
 
 GARAGE_DOOR = ((0.28, 0.34), (0.72, 0.82))
 
+MODEL = "ssd-mobilenet-v1"  # the scenes are drawn so that it knows them
+
 
 def driveway(folder, page):
-    with Guide("driveway", folder, source=_saved(scenes.driveway(), folder), loop=True) as guide:
+    with Guide("driveway", folder, model=MODEL, source=_saved(scenes.driveway(), folder), loop=True) as guide:
         page.goto(guide.page_url())
         guide.wait_event(type="enter", label="vehicle")
         guide.wait_event(type="enter", label="person")
@@ -20,7 +22,9 @@ def driveway(folder, page):
 
 
 def shop_door(folder, page):
-    with Guide("shop-door", folder, source=_saved(scenes.shop_door(), folder), loop=True) as guide:
+    with Guide(
+        "shop-door", folder, model=MODEL, source=_saved(scenes.shop_door(), folder), loop=True
+    ) as guide:
         page.goto(guide.page_url())
         guide.wait_event(type="cross", name="out")
         wait_for(lambda: len(guide.events(type="cross", name="in")) >= 3, 120)
@@ -28,7 +32,9 @@ def shop_door(folder, page):
 
 
 def bird_feeder(folder, page):
-    with Guide("bird-feeder", folder, source=_saved(scenes.bird_feeder(), folder), loop=True) as guide:
+    with Guide(
+        "bird-feeder", folder, model=MODEL, source=_saved(scenes.bird_feeder(), folder), loop=True
+    ) as guide:
         page.goto(guide.page_url())
         guide.wait_event(type="refine")
         page.wait_for_timeout(2000)
