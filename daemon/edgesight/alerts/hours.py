@@ -28,9 +28,8 @@ def _minutes(word: str, day: date, zone: tzinfo, location: tuple[float, float]) 
     observer, is_rise = Observer(*location), word == "sunrise"
     try:
         return _minutes_of((sun.sunrise if is_rise else sun.sunset)(observer, day, zone))
-    except (
-        ValueError
-    ):  # near a pole, where the day lasts from midnight to midnight, or for an instant at noon
+    except ValueError:
+        # Near a pole the day lasts from midnight to midnight, or for an instant at noon.
         if sun.elevation(observer, sun.noon(observer, day, zone)) > 0:
             return 0 if is_rise else DAY_MINUTES
         return DAY_MINUTES / 2 + (0.001 if is_rise else 0.002)

@@ -4,7 +4,7 @@ import hashlib
 import re
 import socket
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -153,6 +153,11 @@ class ModelConfig:
     std: tuple[float, ...] | None = None
     channels: ChannelOrder | None = None
     trial: bool = True
+
+    @property
+    def as_loaded(self) -> "ModelConfig":
+        """Without the keys that are read at each inference, as a change of those needs no new load."""
+        return replace(self, threshold=0, top_k=1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -384,9 +384,8 @@ class CameraLoop:
     def _record_failure(self) -> None:
         self._failing_since = self._failing_since or time.monotonic()
         if self._is_analysing and time.monotonic() - self._failing_since > ANALYSIS_TIMEOUT:
-            self._go_offline(
-                None if self._feed.is_lossless else "offline"
-            )  # a file waits, and misses nothing
+            # A file waits, and misses nothing.
+            self._go_offline(None if self._feed.is_lossless else "offline")
 
     def _go_online(self, frame: Frame, report: Report) -> None:
         """A camera that had something in view is online again only once its counts are right."""

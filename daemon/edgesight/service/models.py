@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from edgesight.config.schema import Config
@@ -99,6 +98,6 @@ def _model_key(name: str, config: Config) -> ModelKey:
     files = filter(None, (settings.path, settings.edgetpu_path, settings.labels_file))
     hardware = (config.edgetpu, config.gpu, config.capi, config.plugins)
     broker = (config.mqtt, config.device) if "remote" in settings.backends else None
-    loaded = replace(settings, threshold=0, top_k=1)  # those two are read at each inference
     is_first_stage = name in config.first_stage_models
-    return ModelKey((loaded, hardware, broker, is_first_stage), tuple(map(file_fingerprint, files)))
+    keys = settings.as_loaded, hardware, broker, is_first_stage
+    return ModelKey(keys, tuple(map(file_fingerprint, files)))

@@ -48,7 +48,7 @@ def check_files(config: Config, errors: ConfigErrors) -> Config:
             context_for(config.web.cert_file, config.web.key_file)
     models = {}
     for name, settings in config.models.items():
-        as_read = replace(settings, threshold=0, top_k=1)
+        as_read = settings.as_loaded
         models[name] = checked[as_read] = checked.get(as_read) or _summarise(name, config, errors)
     cameras = {}
     for name, camera in config.cameras.items():
@@ -68,9 +68,7 @@ def check_files(config: Config, errors: ConfigErrors) -> Config:
 def summary_of(config: Config, model: str) -> ModelSummary | None:
     """What `check_files` found a model to hold."""
     settings = config.models.get(model)
-    return (
-        config.file.checked.get(replace(settings, threshold=0, top_k=1)) if config.file and settings else None
-    )
+    return config.file.checked.get(settings.as_loaded) if config.file and settings else None
 
 
 def _check_alerts(config: Config, labels: Mapping[str, Collection[str]], errors: ConfigErrors) -> None:
