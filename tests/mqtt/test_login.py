@@ -8,7 +8,7 @@ import pytest
 from edgesight.errors import InputError
 from edgesight.mqtt.connection import check_broker, check_tls
 from tests.mqtt.device import event, make_config
-from tests.support.broker import Broker
+from tests.support.broker import Broker, broker_with_login
 from tests.support.certificates import self_signed, signed_by
 from tests.support.daemon import BASE, Daemon
 from tests.support.scene import still_life
@@ -44,9 +44,7 @@ def tls_broker(keys):
 
 @pytest.fixture(scope="module")
 def password_broker(tmp_path_factory):
-    passwords = tmp_path_factory.mktemp("passwords") / "passwords"
-    subprocess.run([tool("mosquitto_passwd"), "-b", "-c", passwords, "shed", PASSWORD], check=True)
-    with Broker(f"password_file {passwords}") as running:
+    with broker_with_login(tmp_path_factory.mktemp("passwords"), "shed", PASSWORD) as running:
         yield running
 
 

@@ -102,6 +102,13 @@ class Message(NamedTuple):
         return json.loads(self.payload)
 
 
+def broker_with_login(folder, username, password):
+    """One that lets only this user in."""
+    passwords = folder / "passwords"
+    subprocess.run([tool("mosquitto_passwd"), "-b", "-c", passwords, username, password], check=True)
+    return Broker(f"password_file {passwords}")
+
+
 class Subscriber:
     """Collects messages, and comes back after an outage. With `client_id` its subscription is persistent."""
 

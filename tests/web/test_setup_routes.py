@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import re
-import subprocess
 import zipfile
 from base64 import b64decode
 
@@ -14,9 +13,9 @@ import requests
 from edgesight import limits
 from edgesight.cameras.stills import decode_still
 from tests.cameras.http_camera import Handler, Login, once, serving
-from tests.support.broker import Broker
+from tests.support.broker import broker_with_login
 from tests.support.daemon import Daemon
-from tests.support.system import edgesight, free_port, is_listening, tool, wait_for
+from tests.support.system import edgesight, free_port, is_listening, wait_for
 from tests.teaching.doors import door
 from tests.web.yard import HEIGHT, WIDTH, Camera
 
@@ -92,9 +91,7 @@ def camera():
 
 @pytest.fixture(scope="module")
 def locked_broker(tmp_path_factory):
-    logins = tmp_path_factory.mktemp("broker") / "logins"
-    subprocess.run([tool("mosquitto_passwd"), "-b", "-c", logins, "shed", BROKER], check=True)
-    with Broker(f"password_file {logins}") as broker:
+    with broker_with_login(tmp_path_factory.mktemp("broker"), "shed", BROKER) as broker:
         yield broker
 
 
