@@ -1,7 +1,6 @@
 """The remote backend, against real daemons on a real Mosquitto."""
 
 import signal
-import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -15,11 +14,11 @@ from edgesight.redaction import Secret
 from edgesight.remote import protocol
 from edgesight.remote.protocol import RpcConnection
 from tests.support.answers import ANSWERS
-from tests.support.broker import Broker
+from tests.support.broker import broker_with_login
 from tests.support.daemon import BASE, Daemon
 from tests.support.samples import sample
 from tests.support.scene import still_life
-from tests.support.system import tool, wait_for
+from tests.support.system import wait_for
 
 SERVING = "is served to other devices"
 FRAME = np.full((240, 320, 3), 110, np.uint8)
@@ -130,13 +129,14 @@ def test_a_wrong_reply_is_never_decoded(mosquitto, load_remote, correlation, ref
 
 
 def test_both_ends_log_in(load_remote, colour_model, tmp_path):
-    passwords = tmp_path / "passwords"
-    subprocess.run([tool("mosquitto_passwd"), "-c", "-b", passwords, "shed", "p@ss word"], check=True)
     tables = {
         "mqtt": {"username": "shed", "password": "p@ss word"},
         "models": {"m": colour_model | {"serve": True}},
     }
-    with Broker(f"password_file {passwords}") as broker, Daemon(tmp_path, broker.port, **tables) as server:
+    with (
+        broker_with_login(tmp_path, "shed", "p@ss word") as broker,
+        Daemon(tmp_path, broker.port, **tables) as server,
+    ):
         server.wait_log(SERVING, 60)
         with load_remote(broker.config(username="shed", password=Secret("p@ss word"))) as model:
             assert model(FRAME).detections
