@@ -34,6 +34,11 @@ LIBRARY_WHEELS = (
 LIBRARY_PACKAGES = ("python3-numpy", "python3-opencv", "python3-av", "python3-pil", "python3-yaml")
 XNNPACK_PACKAGE = "libxnnpack0.20241108"  # Debian 13's, for where no runtime has XNNPACK
 XNNPACK_SONAME = "libXNNPACK.so.0.20241108"
+ONNX_WHEELS = ("onnx>=1.17,<2", "onnxruntime>=1.21,<2")
+ONNX_WHEEL_GLIBC = (2, 28)
+ONNX_PACKAGES = ("python3-onnx", "python3-onnxruntime")  # since Debian 13
+ONNX_PACKAGE_ARCHITECTURES = ("armv7l", "riscv64")
+ONNX_PACKAGE_GLIBC = (2, 41)  # Debian 13's
 LIBEDGETPU_RELEASES = "https://github.com/feranick/libedgetpu/releases"
 
 
@@ -183,6 +188,8 @@ class Build:
     runtime: Runtime | None  # None leaves the system's XNNPACK, and the capi, numpy and remote backends
     why_no_runtime: str | None
     system_libraries: bool  # LIBRARY_PACKAGES take the place of LIBRARY_WHEELS
+    onnx_wheels: tuple[str, ...] = ()  # what runs ONNX models; a board has these, the packages, or neither
+    onnx_packages: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         runtime = self.runtime.name if self.runtime else f"no runtime ({self.why_no_runtime})"
@@ -192,10 +199,41 @@ class Build:
 
 def build_for(board: Board) -> Build:
     """The runtime and libraries that fit a board."""
-    has_wheels = board.architecture in WHEEL_ARCHITECTURES and (board.glibc or (0, 0)) >= WHEEL_GLIBC
+    has_wheels = _is_among(board, WHEEL_ARCHITECTURES, WHEEL_GLIBC)
     # Picamera2 is compiled against the system's numpy, and fails to import under any other.
     system_libraries = board.has_picamera2 or not has_wheels
 
     runtime = next((each for each in RUNTIMES if board.architecture in each.architectures), None)
     obstacle = runtime.obstacle(board) if runtime else f"no runtime has a wheel for {board.architecture}"
-    return Build(None if obstacle else runtime, obstacle, system_libraries)
+    return Build(
+        None if obstacle else runtime,
+        obstacle,
+        system_libraries,
+        ONNX_WHEELS if _is_among(board, WHEEL_ARCHITECTURES, ONNX_WHEEL_GLIBC) else (),
+        ONNX_PACKAGES if _is_among(board, ONNX_PACKAGE_ARCHITECTURES, ONNX_PACKAGE_GLIBC) else (),
+    )
+
+
+def onnx_advice(board: Board | None = None) -> str:
+    """How to get ONNX Runtime on a board, by default this one, or why it can't be had."""
+    board = board or this_board()
+    build = build_for(board)
+    if build.onnx_wheels:
+        # Unpinned, pip would put a newer numpy over the one that Picamera2 was compiled against.
+        pin = f" numpy=={_numpy_version()}" if build.system_libraries else ""
+        return f"run `{sys.executable} -m pip install 'edgesight[onnx]'{pin}`"
+    if build.onnx_packages:
+        return f"run `sudo apt install {' '.join(build.onnx_packages)}`"
+    if board.architecture in ONNX_PACKAGE_ARCHITECTURES:
+        return f"on {board.architecture} it needs Debian 13 or later: upgrade, or use a TFLite model"
+    if board.architecture in WHEEL_ARCHITECTURES:
+        return f"it needs glibc {dotted(ONNX_WHEEL_GLIBC)} or later: upgrade, or use a TFLite model"
+    return f"it has no build for {board.architecture}: use a TFLite model"
+
+
+def _is_among(board: Board, architectures: tuple[str, ...], oldest_glibc: tuple[int, int]) -> bool:
+    return board.architecture in architectures and (board.glibc or (0, 0)) >= oldest_glibc
+
+
+def _numpy_version() -> str:
+    return str(importlib.import_module("numpy").__version__)
