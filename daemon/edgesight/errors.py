@@ -1,6 +1,7 @@
 """The errors that reach users. Each message stands alone: it names the file, the key and the cause."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 MAX_LISTED = 12
 CLOSE, VERY_CLOSE = 0.6, 0.8  # difflib's ratios
@@ -28,6 +29,13 @@ class BadKey(InputError):
     def __init__(self, key: str, cause: str) -> None:
         self.key, self.cause = key.removeprefix("."), cause
         super().__init__(f"{self.key}: {cause}" if key else cause)
+
+
+class DecoderFault(InputError):
+    """What is wrong in the user's own decoder file, with the line if there is one."""
+
+    def __init__(self, path: Path, line: int | None, cause: str) -> None:
+        super().__init__(f"{path}, line {line}: {cause}" if line else f"{path}: {cause}")
 
 
 def nearest(word: str, known: Iterable[str], closeness: float = CLOSE) -> str | None:

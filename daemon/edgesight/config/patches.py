@@ -15,7 +15,7 @@ from edgesight.cameras.privacy import Orientation
 from edgesight.cameras.shapes import shapes_of
 from edgesight.config.alerts import PLACES, completed
 from edgesight.config.document import ConfigErrors
-from edgesight.config.schema import AlertConfig, CameraConfig, Config, Login
+from edgesight.config.schema import AlertConfig, CameraConfig, Config, Login, ModelConfig, is_decoder_file
 from edgesight.config.structuring import structure
 from edgesight.config.text import KeyPath, Table, dotted, value_at
 from edgesight.errors import InputError
@@ -126,6 +126,7 @@ def refuse_local_keys(table: Table, patch: Table) -> None:
             is_file = kind is CameraConfig and key == "source" and not CAMERA_SOURCE.fullmatch(str(value))
             is_file = is_file and value not in sources
             is_file |= key == "notify" and isinstance(value, list) and any(map(_names_a_file, value))
+            is_file |= kind is ModelConfig and key == "decoder" and any(map(is_decoder_file, (was, value)))
             if inner is Path or (field and "local" in field.metadata) or is_file:
                 raise InputError(f"{dotted((*path, key))}: this can be set only in the config file")
             if value is None and field and isinstance(was, dict):  # a camera or a model can go whole

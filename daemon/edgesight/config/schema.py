@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, TypeGuard
 
 from edgesight import limits
 from edgesight.files import state_folder
@@ -56,6 +56,11 @@ def _hardware_id() -> bytes:
             if content := path.read_bytes().strip(b"\0\n"):
                 return content
     return b""
+
+
+def is_decoder_file(decoder: object) -> TypeGuard[str]:
+    """Whether a value of `decoder` is the path of the user's own code, and not a family's name."""
+    return isinstance(decoder, str) and decoder.strip().lower().endswith(".py")
 
 
 class Between(NamedTuple):
@@ -147,12 +152,17 @@ class ModelConfig:
     optimize: bool = True
     serve: bool = False
     task: Task | None = None
-    decoder: str | None = None
+    decoder: str | None = None  # a family's name, or the path of a .py file
     resize: Resize | None = None
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     channels: ChannelOrder | None = None
     trial: bool = True
+
+    @property
+    def decoder_file(self) -> Path | None:
+        """The user's own code that reads its outputs, if `decoder` names any."""
+        return Path(self.decoder) if is_decoder_file(self.decoder) else None
 
     @property
     def as_loaded(self) -> "ModelConfig":

@@ -155,11 +155,15 @@ def check_model(key: str, model: ModelConfig, config: Config) -> Iterator[BadKey
         yield BadKey(f"{key}.serve", f"{model.name} can't be served")
     if (model.serve or "remote" in model.backends) and not config.mqtt.enabled:
         yield BadKey(key, "`serve` and `remote` need the broker, and mqtt.enabled is false")
-    if model.decoder is not None:
+    if model.decoder_file:
+        if model.task not in (None, "detection"):
+            yield BadKey(f"{key}.task", "a decoder file does only detection")
+    elif model.decoder is not None:
         from edgesight.models.decoders import FAMILIES  # only here, as it loads OpenCV
 
         if model.decoder not in FAMILIES:
-            yield BadKey(f"{key}.decoder", f"{model.decoder!r} is not one of {', '.join(FAMILIES)}")
+            known = f"{', '.join(FAMILIES)}, nor a .py file"
+            yield BadKey(f"{key}.decoder", f"{model.decoder!r} is not one of {known}")
     if model.std and 0 in model.std:
         yield BadKey(f"{key}.std", "can't be zero")
     yield from _check_words(f"{key}.find", model)

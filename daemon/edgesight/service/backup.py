@@ -173,6 +173,8 @@ def _named_files(config: Config) -> dict[Path, str | None]:
             yield folder / value.password_file
         if isinstance(value, CameraConfig) and not kind_of(value.source).is_live:
             yield folder / value.source
+        if isinstance(value, ModelConfig) and value.decoder_file:
+            yield value.decoder_file
         if isinstance(value, ModelConfig) and value.path:
             stem = value.path.stem.removesuffix("_edgetpu")
             yield from (value.path.parent / f"{stem}{suffix}.tflite" for suffix in ("", "_edgetpu"))

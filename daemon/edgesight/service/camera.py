@@ -17,11 +17,11 @@ from edgesight.cameras.reader import DRAIN_SECONDS, SOURCE_KEYS, CameraReader, P
 from edgesight.cameras.sources import kind_of
 from edgesight.config.schema import CameraConfig
 from edgesight.device.state import DeviceState, Feed, Sink
-from edgesight.errors import EdgesightError, Unavailable
+from edgesight.errors import DecoderFault, EdgesightError, Unavailable
 from edgesight.inference.predictor import Predictor
 from edgesight.mqtt.publisher import Publisher
 from edgesight.pipeline.filters import tracked_labels
-from edgesight.pipeline.pipeline import Pipeline, make_pipeline, with_origin
+from edgesight.pipeline.pipeline import GAP_SECONDS, Pipeline, make_pipeline, with_origin
 from edgesight.redaction import redact
 from edgesight.results import EndReason, Report
 from edgesight.stats import CameraStats, RateMeter, Totals
@@ -31,7 +31,6 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 0.2
 BROKER_GRACE_SECONDS = 5.0
 ANALYSIS_TIMEOUT = 5.0  # without an analysed frame for this long, nobody can still be said to be in view
-GAP_SECONDS = 15.0  # without its source, for which a camera keeps the tracks that stand still
 SETTLE_SECONDS = 2.0  # after a gap, for what was in view before it to be found again
 SLOW_FRAME_SECONDS = 15.0  # beyond its inferences; replacing a hung worker takes a third of this
 FAULT_SECONDS = 60.0  # for which a frame that raised an exception stays a problem
@@ -351,11 +350,10 @@ class CameraLoop:
         except Exception as error:  # one strange frame must not end a year's run
             is_unavailable = isinstance(error, Unavailable)
             if not is_unavailable:
-                log.exception("camera %s: passing over frame %d", self._name, frame.index)
-                if frame.origin:
-                    frame.origin.on_done(False)
+                self._pass_over(frame, error)
             if not (self._predictor.problem or self._stopping.is_set()):
-                cause = str(error) if is_unavailable else f"{type(error).__name__}; see the log"
+                is_worded = isinstance(error, Unavailable | DecoderFault)
+                cause = str(error) if is_worded else f"{type(error).__name__}; see the log"
                 self._fault, self._fault_at = (
                     redact(f"a frame could not be analysed: {cause}"),
                     time.monotonic(),
@@ -380,6 +378,15 @@ class CameraLoop:
         if frame.origin:
             frame.origin.on_done(True)
         return True
+
+    def _pass_over(self, frame: Frame, error: Exception) -> None:
+        """A decoder file may fail on every frame, so its fault is logged only as it becomes a problem."""
+        if not isinstance(error, DecoderFault):
+            log.error("camera %s: passing over frame %d", self._name, frame.index, exc_info=error)
+        elif time.monotonic() - self._fault_at >= FAULT_SECONDS:
+            log.error("camera %s: passing over each frame on which its decoder fails: %s", self._name, error)
+        if frame.origin:
+            frame.origin.on_done(False)
 
     def _record_failure(self) -> None:
         self._failing_since = self._failing_since or time.monotonic()

@@ -95,7 +95,7 @@ def _model_keys(config: Config) -> dict[str, ModelKey]:
 
 def _model_key(name: str, config: Config) -> ModelKey:
     settings = config.models[name]
-    files = filter(None, (settings.path, settings.edgetpu_path, settings.labels_file))
+    files = filter(None, (settings.path, settings.edgetpu_path, settings.labels_file, settings.decoder_file))
     hardware = (config.edgetpu, config.gpu, config.capi, config.plugins)
     broker = (config.mqtt, config.device) if "remote" in settings.backends else None
     is_first_stage = name in config.first_stage_models
