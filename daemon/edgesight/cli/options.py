@@ -58,10 +58,14 @@ def reading_options(command: Command) -> Command:
             click.option(f"--{key}", type=click.Choice(choices, case_sensitive=False))
             for key, choices in (
                 ("task", get_args(Task)),
-                ("decoder", [*FAMILIES]),
                 ("resize", get_args(Resize)),
                 ("channels", get_args(ChannelOrder)),
             )
+        ),
+        click.option(
+            "--decoder",
+            metavar="NAME|FILE.py",
+            help=f"A file of your own with decode(outputs), or one of {', '.join(FAMILIES)}.",
         ),
         click.option("--mean", type=_numbers, metavar="N[,N,N]", help="The model gets (pixel - mean) / std."),
         click.option("--std", type=_numbers, metavar="N[,N,N]"),
