@@ -125,6 +125,11 @@ class Result:
         """Whichever list its task fills."""
         return self.detections or self.classes or self.poses or self.segments or ()
 
+    def to_dict(self) -> dict[str, Any]:
+        """As plain dicts and lists, in the form that `infer` prints and MQTT carries."""
+        plain: dict[str, Any] = to_plain(self)
+        return plain
+
 
 def to_plain(value: Any) -> Any:
     """Dataclasses as dicts and lists. Absent fields are left out, but a box always has its `track`."""

@@ -49,13 +49,29 @@ def decode_still(content: bytes) -> Picture:
     with _opened(_with_end_marker(content, may_shrink=True), may_shrink=True) as image:
         if _has_deep_colour(image, content):
             return RgbPicture(_decode_deep_colour(content))
-        orientation = image.getexif().get(_ORIENTATION)
-        if image.format == "TIFF" and orientation in _UPRIGHT:
-            # Pillow turns a TIFF as it loads it. In Pillow 9 only a copy has the new size.
-            image, orientation = image.copy(), 1
-        upright = _UPRIGHT.get(orientation, (0, "none"))
-        is_large = image.width * image.height > limits.FRAME_PIXELS
-        return turned(RgbPicture(_rgb_pixels(image.reduce(2) if is_large else image)), *upright)
+        return _upright(image)
+
+
+def picture_of_image(image: Image.Image) -> Picture:
+    """A Pillow image of any mode, turned and shrunk as its file would be."""
+    if not (image.width and image.height):
+        raise BrokenFrame("the picture is empty")
+    try:
+        image.load()
+        return _upright(image.convert("LA") if image.mode == "La" else image)  # "La" converts to nothing else
+    except (OSError, SyntaxError, ValueError, AssertionError) as error:  # the last: its file was closed
+        raise BrokenFrame(f"the Pillow image can't be read: {str(error) or 'its file is closed'}") from None
+
+
+def _upright(image: Image.Image) -> Picture:
+    orientation = image.getexif().get(_ORIENTATION)
+    if image.format == "TIFF" and orientation in _UPRIGHT:
+        # Pillow turns a TIFF as it loads it. In Pillow 9 only a copy has the new size.
+        image, orientation = image.copy(), 1
+    if (excess := image.width * image.height / limits.FRAME_PIXELS) > 1:
+        image = image if image.mode in ("L", "RGB") else Image.fromarray(_rgb_pixels(image))
+        image = image.reduce(math.ceil(math.sqrt(excess)))
+    return turned(RgbPicture(_rgb_pixels(image)), *_UPRIGHT.get(orientation, (0, "none")))
 
 
 def exif_time(path: Path) -> float | None:

@@ -35,6 +35,10 @@ PROGRESS = "{percentage:3.0f}%|{bar}| {n:.0f} of {total:.0f} s [{elapsed}<{remai
 
 @click.command(short_help="Try a camera's settings on a recording.")
 @click.argument("clip")
+@click.option(
+    "-m", "--model", metavar="M", help="A model's file, or a name from `models list`. Default: the camera's."
+)
+@click.option("--label", "labels", multiple=True, metavar="L", help="Track only this. May be repeated.")
 @config_option
 @click.option("--camera", metavar="NAME", help="Whose settings to use. Default: the config's only camera.")
 @click.option("--video", type=PATH, metavar="OUT.mp4", help="Write the clip with tracks and counts drawn.")
@@ -42,7 +46,13 @@ PROGRESS = "{percentage:3.0f}%|{bar}| {n:.0f} of {total:.0f} s [{elapsed}<{remai
 @click.option("--results", type=PATH, metavar="OUT.jsonl", help="Write each frame's result.")
 @click.option("--seed", type=int, metavar="N", help="Give tracks the same ids on every run.")
 def replay(
-    clip: str, config_path: Path | None, camera: str | None, seed: int | None, **outputs: Path | None
+    clip: str,
+    model: str | None,
+    labels: tuple[str, ...],
+    config_path: Path | None,
+    camera: str | None,
+    seed: int | None,
+    **outputs: Path | None,
 ) -> None:
     """Run a video, or a folder of pictures, through a camera's whole pipeline in place of its source.
 
@@ -50,8 +60,9 @@ def replay(
     touches no saved state. With no -c, it uses the defaults.
     """
     config = load_or_default(config_path)
-    run = Replay(clip, config, camera, seed)
-    check_outputs([path for path in outputs.values() if path], [Path(clip), *filter(None, [config_path])])
+    run = Replay(clip, config, camera, seed, keys={"model": model, "labels": labels or None})
+    inputs = [Path(each) for each in (clip, config_path, model) if each]
+    check_outputs([path for path in outputs.values() if path], inputs)
     summary = Summary(run.camera)
     try:
         with ExitStack() as stack:

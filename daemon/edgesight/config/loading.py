@@ -12,7 +12,15 @@ from edgesight import limits
 from edgesight.config.alerts import completed, plain_words
 from edgesight.config.document import ConfigErrors, Document
 from edgesight.config.edits import check_labels, with_edits
-from edgesight.config.schema import NO_MODEL, CameraConfig, Config, LoadedFile, Login, ModelConfig
+from edgesight.config.schema import (
+    NO_MODEL,
+    CameraConfig,
+    Config,
+    LoadedFile,
+    Login,
+    ModelConfig,
+    is_decoder_file,
+)
 from edgesight.config.structuring import resolve_path, structure
 from edgesight.config.taught import check_taught, with_taught_model
 from edgesight.config.text import Table
@@ -62,7 +70,20 @@ def _outline(table: Table, folder: Path, errors: ConfigErrors, file: LoadedFile 
     pictures = config.pictures
     if pictures and not pictures.folder:
         pictures = replace(pictures, folder=device.state_dir / "pictures")
-    return replace(config, device=device, pictures=pictures, file=file)
+    models = {
+        name: _with_decoder_in(folder, f"models.{name}", model, errors)
+        for name, model in config.models.items()
+    }
+    return replace(config, device=device, pictures=pictures, models=models, file=file)
+
+
+def _with_decoder_in(folder: Path, key: str, model: ModelConfig, errors: ConfigErrors) -> ModelConfig:
+    """A decoder file's path is resolved as any other is, and a family's name is put in lower case."""
+    if not is_decoder_file(model.decoder):
+        return replace(model, decoder=model.decoder and model.decoder.strip().lower())
+    with errors.catching(f"{key}.decoder"):
+        return replace(model, decoder=str(resolve_path(model.decoder, folder)))
+    return replace(model, decoder=None)
 
 
 def config_from_table(
@@ -76,25 +97,51 @@ def config_from_table(
     return config
 
 
-def with_one_camera(config: Config, name: str | None, **keys: Any) -> Config:
-    """The config with only this camera, and these keys changed. If it has none, one with the defaults."""
+def with_one_camera(config: Config, name: str | None, keys: Mapping[str, Any]) -> Config:
+    """The config with only this camera, or if it has none, one with the defaults.
+
+    `keys` are those of a [cameras] table, and replace the camera's own. None leaves a key unset, and `model`
+    may also be a path.
+    """
     if name is None and len(config.cameras) > 1:
         raise InputError(f"the config has several cameras, so name one: {', '.join(config.cameras)}")
     if name is not None and name not in config.cameras:
         raise InputError(f'no camera "{name}"{suggest(name, config.cameras) or "; name its config too"}')
     name = name or next(iter(config.cameras), "camera")
-    camera = config.cameras.get(name) or CameraConfig(source="", model=_usual_model(config, ConfigErrors()))
-    if is_promptable(model := config.models.get(camera.main_model) or ModelConfig(name=camera.model)):
+    changes = _camera_changes(keys)
+    camera, models = replace(config.cameras.get(name) or CameraConfig(source=""), **changes), config.models
+    if "model" in changes and camera.has_own_model:
+        chosen, settings = choose_model(camera.model, config, {})
+        chosen = camera.model if chosen in models else chosen  # a file must not displace its namesake
+        camera, models = replace(camera, model=chosen), models | {chosen: settings}
+    camera = replace(camera, model=camera.model or _usual_model(config, ConfigErrors()))
+    models = {each: model_settings(each) for each in camera.model_names & CATALOGUE.keys()} | models
+    if camera.main_model in models and is_promptable(models[camera.main_model]):
         raise InputError(f"{camera.model} only outlines what a detector found; give the config a camera")
-    return replace(
-        config, cameras={name: replace(camera, **keys)}, models=config.models | {camera.main_model: model}
-    )
+    config = replace(config, cameras={name: camera}, models=models)
+    for fault in validate(replace(config, alerts={})) if changes else ():
+        if fault.key.startswith(prefix := f"cameras.{name}."):
+            raise BadKey(fault.key.removeprefix(prefix), fault.cause)
+    return config
+
+
+def _camera_changes(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Each given key's value in the schema's own types."""
+    table = {key.lower(): _as_toml(value) for key, value in keys.items() if value is not None}
+    if not isinstance(source := table.get("source", "."), str):  # `structure` can't go on without it
+        raise BadKey("source", 'expected a URL or a path, such as "/dev/video0"')
+    errors = ConfigErrors()
+    given = structure(table | {"source": source}, Path(), CameraConfig, errors)
+    errors.raise_first()
+    given = _complete_camera("", given, Path().absolute(), "", errors)
+    errors.raise_first()
+    return {key: getattr(given, key) for key in [*table, *["password"] * ("password_file" in table)]}
 
 
 def _normalise_names(model: ModelConfig, config: Config) -> ModelConfig:
     backends = tuple(word if word in config.plugins else word.strip().lower() for word in model.backends)
     model = replace(model, find=tuple(" ".join(words.split()) for words in model.find))
-    return replace(model, backends=backends, decoder=model.decoder and model.decoder.strip().lower())
+    return replace(model, backends=backends)
 
 
 def _build(
@@ -251,7 +298,7 @@ def choose_model(model: str | None, config: Config, keys: Mapping[str, Any]) -> 
     if isinstance(backends := table.get("backends"), str):
         table["backends"] = backends.split(",")
     errors = ConfigErrors()
-    given = structure(table, Path(), ModelConfig, errors)
+    given = _with_decoder_in(Path(), "", structure(table, Path(), ModelConfig, errors), errors)
     errors.raise_first()
     if model is None:
         model = default_detector(config, _normalise_names(given, config)).name
@@ -269,4 +316,6 @@ def choose_model(model: str | None, config: Config, keys: Mapping[str, Any]) -> 
 def _as_toml(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return list(value) if isinstance(value, tuple) else value
+    if isinstance(value, Mapping):
+        return {key: _as_toml(each) for key, each in value.items()}
+    return [_as_toml(each) for each in value] if isinstance(value, tuple | list | set) else value

@@ -37,6 +37,7 @@ class Parameters:
 
 
 DEFAULTS = Parameters()
+GAP_SECONDS = 15.0  # without its source, for which a camera keeps the tracks that stand still
 
 StoredLabels = Callable[
     [], Mapping[str, str]

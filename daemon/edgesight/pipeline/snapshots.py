@@ -84,6 +84,10 @@ class Canvas:
         self._font_scale = max(max(self._width, self._height) / 1500, 0.4)
         self._line_height = round(self._font_scale * 36)
 
+    def rgb(self) -> Array:
+        """What has been drawn, with red first."""
+        return cv2.cvtColor(self.pixels, cv2.COLOR_BGR2RGB)
+
     def findings(self, findings: Sequence[Finding], *, by_track: bool = False) -> None:
         """The best on top. With `by_track`, a box has its track's colour and the start of its id."""
         for rank, found in reversed(list(enumerate(findings))):
