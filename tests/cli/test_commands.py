@@ -65,7 +65,8 @@ def test_the_catalogue_lists_and_fetches():
 
 
 def test_help_gives_each_commands_summary_whole():
-    summaries = edgesight("--help", env={"COLUMNS": "80"}).stdout.partition("Commands:\n")[2].splitlines()
+    commands = edgesight("--help", env={"COLUMNS": "80"}).stdout.partition("Commands:\n")[2]
+    summaries = commands.partition("\n\n")[0].splitlines()
     assert [line.split()[0] for line in summaries] == list(COMMANDS)
     assert all(line.endswith(".") and not line.endswith("...") for line in summaries)
 

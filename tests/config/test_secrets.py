@@ -75,7 +75,7 @@ def test_a_password_typed_as_its_file_is_refused_unquoted(typed, tmp_path):
 @pytest.mark.parametrize(
     "arguments",
     [
-        ["infer", f"rtsp://admin:{PASSWORD}@127.0.0.1/s"],
+        ["infer", "a.jpg", "-m", f"rtsp://admin:{PASSWORD}@127.0.0.1/s"],
         ["replay", f"rtsp//admin:{PASSWORD}@127.0.0.1/s"],
         ["run", f"admin:{PASSWORD}@127.0.0.1/s"],
         ["check", f"--config=rtsp://admin:{PASSWORD}@127.0.0.1/s"],

@@ -12,7 +12,8 @@ from typing import NoReturn
 import click
 
 from edgesight import __version__
-from edgesight.errors import EdgesightError, InputError
+from edgesight.cli.examples import add_examples
+from edgesight.errors import EdgesightError, InputError, nearest
 from edgesight.memory import freezing_imports, import_only_named_modules_of, limit_memory_use
 from edgesight.redaction import is_address, redact
 
@@ -21,6 +22,10 @@ COMMANDS = {  # the module of each
     "doctor": "setup", "inspect": "inspect", "bench": "bench", "profile": "profile", "models": "models",
     "optimize": "optimize", "segment": "segment", "replay": "replay", "teach": "teach",
     "backup": "backup", "restore": "backup", "report": "report", "password": "password",
+}  # fmt: skip
+OTHER_NAMES = {  # what other tools call them
+    "predict": "infer", "detect": "infer", "classify": "infer", "track": "replay", "train": "teach",
+    "benchmark": "bench", "start": "run", "serve": "run", "help": "--help", "version": "--version",
 }  # fmt: skip
 
 
@@ -31,12 +36,32 @@ class Commands(click.Group):
         """Refuse a URL wherever none is taken, before an error about a path or a usage can quote it."""
         for number, (previous, word) in enumerate(zip(["", *args], args, strict=False), 1):
             is_source = previous == "--source" or word.startswith("--source=")
-            if not is_source and is_address(re.sub(r"^--[\w-]+=", "", word)):
+            if is_source or not is_address(re.sub(r"^--[\w-]+=", "", word)):
+                continue
+            if not (re.match(r"\w+://", word) and self._is_input_of_infer(ctx, args[: number - 1])):
                 raise InputError(
-                    f"argument {number} looks like a URL. This takes files, not a live camera or a download; "
-                    "a camera's URL goes in a config, or after `demo --source`"
+                    f"argument {number} looks like a URL that is mistyped or out of place. This "
+                    "takes a file, not a live camera; a URL goes in a config, or after `infer` or "
+                    "`demo --source`"
                 )
         return super().parse_args(ctx, args)
+
+    def _is_input_of_infer(self, ctx: click.Context, before: list[str]) -> bool:
+        """Whether the word after these is an argument of `infer`, and not an option's value."""
+        name = next((word for word in before if not word.startswith("-")), None)
+        if name != "infer" or not (command := self.get_command(ctx, name)):
+            return False
+        options = (each for each in command.params if isinstance(each, click.Option) and not each.is_flag)
+        return not any(before[-1] in option.opts for option in options)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Suggest a command for a mistyped one. click suggests only among those that it has imported."""
+        is_unknown = args[0] not in COMMANDS and not ctx.resilient_parsing
+        if is_unknown and (near := nearest(args[0], [*COMMANDS, *OTHER_NAMES])):
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {OTHER_NAMES.get(near, near)!r}?")
+        return super().resolve_command(ctx, args)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -49,6 +74,7 @@ class Commands(click.Group):
         with freezing_imports():
             module = importlib.import_module(f"{__name__}.{COMMANDS[cmd_name]}")
         command: click.Command = getattr(module, cmd_name)
+        add_examples(command, cmd_name)
         return command
 
 
@@ -60,6 +86,9 @@ def edgesight(verbose: bool) -> None:
     from edgesight.service.logs import start_logging
 
     start_logging(verbose=verbose)
+
+
+add_examples(edgesight, "")
 
 
 def main() -> None:

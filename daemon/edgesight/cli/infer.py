@@ -1,29 +1,39 @@
-"""`infer`: a model on files, with no tracking."""
+"""`infer`: a model on files, folders and URLs, with no tracking."""
 
+from __future__ import annotations
+
+import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from itertools import chain, count
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from edgesight.cameras.frame import Frame
-from edgesight.cameras.sources.files import is_picture, read_frames
+from edgesight.cameras.sources.listing import printable
+from edgesight.cli import exit_at_once
+from edgesight.cli.annotations import Annotations
+from edgesight.cli.infer_summary import Tally, counts_of, describe
+from edgesight.cli.inputs import URL, FileInput, Opened, files_of
 from edgesight.cli.options import PATH, config_option, load_or_default, model_option, reading_options
 from edgesight.config.loading import choose_model
 from edgesight.errors import EdgesightError, InputError
 from edgesight.inference.predictor import Predictor
 from edgesight.models.catalogue import WORD_DETECTOR
-from edgesight.pipeline.snapshots import encode_jpeg
+from edgesight.pipeline.snapshots import Canvas
 from edgesight.progress import ProgressBar
-from edgesight.results import Finding, to_json
+from edgesight.results import Result, to_json
 
-QUALITY = 92
+if TYPE_CHECKING:
+    from edgesight.cli.url_input import UrlInput
 
 
-@click.command(short_help="Run a model on pictures, videos or folders.")
+@click.command(short_help="Run a model on pictures, videos, folders or URLs.")
 @model_option
 @click.option(
     "--find", multiple=True, metavar="WORDS", help=f"For {WORD_DETECTOR}: a thing to detect. May be repeated."
@@ -36,73 +46,163 @@ QUALITY = 92
 )
 @click.option("--backend", "backends", metavar="B[,B...]", help="Default: auto.")
 @click.option(
-    "--annotate", type=PATH, metavar="DIR", help="Save each picture there, with its findings drawn."
+    "--annotate", type=PATH, metavar="DIR", help="Save each picture or video there, with its findings drawn."
 )
+@click.option("--json", "as_json", is_flag=True, help="Print JSON lines on a terminal too.")
 @click.option(
     "--optimize/--no-optimize", default=None, help="Allow checked rewrites of the graph. Default: on."
 )
 @reading_options
 @config_option
-@click.argument("files", nargs=-1, required=True, type=PATH, metavar="FILE...")
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 def infer(
-    model: str | None, annotate: Path | None, config_path: Path | None, files: tuple[Path, ...], **keys: Any
+    model: str | None,
+    annotate: Path | None,
+    as_json: bool,
+    config_path: Path | None,
+    sources: tuple[str, ...],
+    **keys: Any,
 ) -> None:
-    """Run a model on pictures, videos or folders, and print a JSON line for each frame.
+    """Run a model on pictures, videos, folders, or URLs of pictures, videos and live streams.
 
-    A file that can't be read is reported, the others are still done, and the exit code is 2.
+    On a terminal it prints a summary, and into a pipe or a file, a JSON line for each frame. Ctrl-C ends a
+    stream. A source that can't be read is reported, the others are still done, and the exit code is 2.
     """
     config = load_or_default(config_path)
     predictor = Predictor(*choose_model(model, config, keys), config)
-    annotations = annotate and Annotations(annotate, files)
-    faults: list[str] = []
-    with predictor:
-        for path, frame in ProgressBar(_frames(files, faults), unit=" frames", leave=False, disable=None):
-            predictor.wait_ready()
-            result = replace(
-                predictor.predict(frame.picture),
-                source=str(path),
-                frame=frame.index,
-                time=frame.time,
-                position=frame.position,
-            )
-            ProgressBar.write(to_json(result))
-            sys.stdout.flush()
-            if annotations:
-                annotations.save(path, frame, result.findings)
+    faults: list[EdgesightError] = []
+    inputs = [each for source in sources for each in _inputs_of(source, faults)]
+    files = [each.path for each in inputs if isinstance(each, FileInput)]
+    annotations = Annotations(annotate, files) if annotate else None
+    with predictor, closing(Run(predictor, annotations, faults, as_json or not sys.stdout.isatty())) as run:
+        run.do_all(inputs)
+    if not run.as_json:
+        for line in run.total.closing_lines(run.saved, annotate):
+            _say(line)
     if faults:
-        raise InputError("\n".join(faults))
+        kind = InputError if any(isinstance(fault, InputError) for fault in faults) else EdgesightError
+        raise kind("\n".join(map(str, faults)))
+    if run.is_live:
+        exit_at_once()
 
 
-def _frames(files: Sequence[Path], faults: list[str]) -> Iterator[tuple[Path, Frame]]:
-    for file in files:
+def _inputs_of(source: str, faults: list[EdgesightError]) -> list[FileInput | UrlInput]:
+    if not URL.match(source):
+        return [*files_of(Path(source), faults)]
+    from edgesight.cli.url_input import UrlInput
+
+    return [UrlInput(source)]
+
+
+def _say(line: str) -> None:
+    ProgressBar.write(printable(line))
+    sys.stdout.flush()
+
+
+class Run:
+    """Takes each input's frames through the model, and prints and draws the results."""
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        annotations: Annotations | None,
+        faults: list[EdgesightError],
+        as_json: bool,
+    ) -> None:
+        self.as_json, self.total = as_json, Tally()
+        self.saved: list[Path] = []
+        self.is_live = False  # the latest input is a stream
+        self._predictor, self._annotations, self._faults = predictor, annotations, faults
+        self._is_writing = self._is_interrupted = False
+        self._bar = ProgressBar(disable=True)
+
+    def do_all(self, inputs: list[FileInput | UrlInput]) -> None:
+        """Ctrl-C and SIGTERM are how a stream ends. During anything else they raise KeyboardInterrupt."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._interrupt)
+        total = sum(each.length.frames for each in inputs)
+        self._bar = ProgressBar(total=total or None, unit=" frames", leave=False, disable=None)
         try:
-            yield from read_frames(file)
+            for each in inputs:
+                with ExitStack() as stack:
+                    self._do(each, stack)
+        except KeyboardInterrupt:
+            if not self.is_live:
+                raise
+
+    def close(self) -> None:
+        """Take the progress bar away."""
+        self._bar.close()
+
+    def _do(self, given: FileInput | UrlInput, stack: ExitStack) -> None:
+        self.is_live = False
+        try:
+            opened = stack.enter_context(given.open())
         except InputError as error:
-            faults.append(str(error))
+            self._faults.append(error)
+            return
+        self.is_live = opened.is_live
+        if opened.is_live:  # or its first frame would be stale by the time that the model has started
+            self._predictor.wait_ready()
+        total = (self._bar.total or 0) + opened.length.frames - given.length.frames
+        self._bar.total = total if opened.length.frames else None
+        stack.callback(opened.frames.close)
+        tally, video = Tally(), None
+        shown: Counter[str] | None = None
+        stack.callback(self._sum_up, opened, tally)
+        for frame, result in self._results(given.source, opened):
+            with self._writing():
+                if self._annotations and opened.is_picture:
+                    self.saved.append(self._annotations.save(given.name, frame.picture, result.findings))
+                elif self._annotations:
+                    if video is None:
+                        video = self._annotations.open_video(given.name, opened.length.fps)
+                        stack.callback(self._writing()(video.close))
+                        self.saved.append(video.path)
+                    video.add(frame, partial(Canvas.findings, findings=result.findings))
+                if self.as_json:
+                    _say(to_json(result))
+                elif opened.is_picture:
+                    _say(f"{given.source}: {describe(result)}")
+                elif opened.is_live and shown != (shown := counts_of(result)):
+                    _say(f"{result.position:7.1f} s  {describe(result)}")
+                tally.add(result)
+                self.total.add(result)
+                self._bar.update()
 
+    def _results(self, source: str, opened: Opened) -> Iterator[tuple[Frame, Result]]:
+        """A fault of the input ends only that input. One of the model ends the run."""
+        while True:
+            try:
+                frame = next(opened.frames)
+            except StopIteration:
+                return
+            except EdgesightError as error:
+                self._faults.append(error)
+                return
+            self._predictor.wait_ready()
+            found = self._predictor.predict(frame.picture)
+            yield (
+                frame,
+                replace(found, source=source, frame=frame.index, time=frame.time, position=frame.position),
+            )
 
-class Annotations:
-    """A JPEG for each frame, named after its source. It never overwrites a source, or one of its own."""
+    def _sum_up(self, opened: Opened, tally: Tally) -> None:
+        if tally.frames and not (self.as_json or opened.is_picture):
+            _say("\n".join(tally.video_lines()))
 
-    def __init__(self, folder: Path, sources: Sequence[Path]) -> None:
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Holds a first Ctrl-C back, so that a file is whole and has the frames that were printed."""
+        was_interrupted, self._is_writing = self._is_interrupted, True
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"{folder}: can't make the folder: {error.strerror}") from None
-        self._folder = folder
-        homes = {(source if source.is_dir() else source.parent).resolve() for source in sources}
-        self._suffix = "-annotated" if folder.resolve() in homes else ""
-        self._names = {source.stem for source in sources} if self._suffix else set()
+            yield
+        finally:
+            self._is_writing = False
+        if self._is_interrupted and not was_interrupted:
+            raise KeyboardInterrupt
 
-    def save(self, source: Path, frame: Frame, findings: Sequence[Finding]) -> None:
-        """Write the frame with its findings drawn on it."""
-        stem = source.stem if is_picture(source) else f"{source.stem}-{frame.index:06d}"
-        stem += self._suffix
-        names = chain([stem], (f"{stem}-{number}" for number in count(2)))
-        name = next(name for name in names if name not in self._names)
-        self._names.add(name)
-        path = self._folder / f"{name}.jpg"
-        try:
-            path.write_bytes(encode_jpeg(frame.picture.rgb(), findings, quality=QUALITY))
-        except OSError as error:
-            raise EdgesightError(f"{path}: {error.strerror}") from None
+    def _interrupt(self, *_: object) -> None:
+        is_held, self._is_interrupted = self._is_writing and not self._is_interrupted, True
+        if not is_held:
+            raise KeyboardInterrupt

@@ -15,8 +15,9 @@ import click
 
 from edgesight import limits
 from edgesight.cameras.frame import Frame, Picture
-from edgesight.cameras.sources.files import read_frames, read_picture
-from edgesight.cli.infer import Annotations
+from edgesight.cameras.sources.files import is_picture, list_pictures, read_frames, read_picture
+from edgesight.cli.annotations import Annotations
+from edgesight.cli.inputs import length_of
 from edgesight.cli.options import PATH, config_option, load_or_default
 from edgesight.config.loading import choose_model
 from edgesight.config.schema import Config, ModelConfig
@@ -99,7 +100,9 @@ def segment(
 
     frames = _clip_frames(path) if follow else iter([(path, Frame(read_picture(path), 0, time.time(), 0.0))])
     source, first = next(frames)
-    annotations = Annotations(annotate, [path]) if annotate else None
+    files = list_pictures(path) if path.is_dir() else [path]
+    total = sum(length_of(file).frames for file in files) if follow else 1
+    annotations = Annotations(annotate, files) if annotate else None
     if finder:
         prompts += _matches(finder, first.picture)
     if follow and not prompts:
@@ -112,7 +115,7 @@ def segment(
             step = Follower(outliner, dict(zip(track_ids(), prompts, strict=False))).step
         else:
             step = partial(_outline_each, outliner, prompts)
-        _report(_results(chain([(source, first)], frames), step), annotations, video)
+        _report(_results(chain([(source, first)], frames), step), total, annotations, video)
 
 
 def _clip_frames(path: Path) -> Iterator[tuple[Path, Frame]]:
@@ -197,7 +200,10 @@ def _results(
 
 
 def _report(
-    results: Iterable[tuple[Path, Frame, Result]], annotations: Annotations | None, video: Path | None
+    results: Iterable[tuple[Path, Frame, Result]],
+    total: int,
+    annotations: Annotations | None,
+    video: Path | None,
 ) -> None:
     with ExitStack() as stack:
         file = None
@@ -208,10 +214,12 @@ def _report(
                 file = stack.enter_context(closing(VideoFile(video)))
             except OSError as error:
                 raise EdgesightError(f"{video}: {error.strerror}") from None
-        for source, frame, result in ProgressBar(results, unit=" frames", leave=False, disable=None):
+        bar = ProgressBar(results, total=total or None, unit=" frames", leave=False, disable=None)
+        for source, frame, result in bar:
             ProgressBar.write(to_json(result))
             sys.stdout.flush()
             if annotations:
-                annotations.save(source, frame, result.findings)
+                name = source.name if is_picture(source) else f"{source.stem}-{frame.index:06d}.jpg"
+                annotations.save(Path(name), frame.picture, result.findings)
             if file:
                 file.add(frame, partial(Canvas.findings, findings=result.findings))

@@ -23,8 +23,8 @@ ENCODER_OPTIONS = {"preset": "veryfast", "crf": "23", "colorspace": "smpte170m"}
 class VideoFile:
     """Frames keep their places in time, so it plays at the clip's own pace whatever `fps` is."""
 
-    def __init__(self, path: Path, fps: float | None = None) -> None:
-        self._path = path
+    def __init__(self, path: Path, fps: float | None = None, comment: str | None = None) -> None:
+        self.path = path
         self._size: Size | None = None
         self._last_pts = -1
         path.open("wb").close()  # FFmpeg opens it only with the first packet
@@ -32,6 +32,8 @@ class VideoFile:
             # `faststart` puts the index first, so that a browser plays it before it has all of it.
             self._container = av.open(f"file:{path}", "w", "mp4", options={"movflags": "+faststart"})
             self._stream = self._container.add_stream("h264", Fraction(fps or 25).limit_denominator(1001))
+        if comment:
+            self._container.metadata["comment"] = comment
 
     def add(self, frame: Frame, draw: Callable[[Canvas], None]) -> None:
         """Encode one frame, after `draw` has drawn on it."""
@@ -68,6 +70,6 @@ class VideoFile:
         try:
             yield
         except av.codec.codec.UnknownCodecError:
-            raise EdgesightError("--video needs an H.264 encoder, and this FFmpeg has none") from None
+            raise EdgesightError("writing a video needs an H.264 encoder, and this FFmpeg has none") from None
         except av.FFmpegError as error:
-            raise EdgesightError(f"{self._path}: can't write the video: {error.strerror}") from None
+            raise EdgesightError(f"{self.path}: can't write the video: {error.strerror}") from None

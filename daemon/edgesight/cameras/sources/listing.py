@@ -72,15 +72,15 @@ def key_of(path: str, status: os.stat_result) -> str:
     return hashlib.sha256(os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns}")).hexdigest()[:16]
 
 
-def scan(folder: Path) -> Listing:
-    """Raises Unavailable if the folder itself can't be read, or holds too many files."""
+def scan(folder: Path, *, is_bounded: bool = True) -> Listing:
+    """Raises Unavailable if the folder itself can't be read, or `is_bounded` and holds too many files."""
     if not os.access(folder, os.R_OK | os.X_OK) or not folder.is_dir():
         raise Unavailable(f"{folder}: no such folder, or no permission to read it")
     listing, subfolders = Listing(), [""]
     while subfolders:
         prefix = subfolders.pop()
         try:
-            subfolders += _scan_one(folder, prefix, listing)
+            subfolders += _scan_one(folder, prefix, listing, is_bounded)
         except OSError as error:
             if not prefix:
                 raise Unavailable(f"{folder}: {error.strerror}") from None
@@ -89,7 +89,7 @@ def scan(folder: Path) -> Listing:
     return listing
 
 
-def _scan_one(folder: Path, prefix: str, listing: Listing) -> list[str]:
+def _scan_one(folder: Path, prefix: str, listing: Listing, is_bounded: bool) -> list[str]:
     """Add one subfolder's files to the listing. Returns its own subfolders."""
     subfolders, unsupported, picture_stems = [], [], set()
     with os.scandir(folder / prefix) as entries:
@@ -115,7 +115,7 @@ def _scan_one(folder: Path, prefix: str, listing: Listing) -> list[str]:
                 listing.faults.append(Fault(path, "linked", advice))
             else:
                 listing.ignored += 1
-            if len(listing.files) + len(unsupported) > limits.WATCHED_FILES:
+            if is_bounded and len(listing.files) + len(unsupported) > limits.WATCHED_FILES:
                 limit = f"{limits.WATCHED_FILES:,} pictures and videos"
                 raise Unavailable(f"{folder}: more than the limit of {limit}; move the old ones out")
     for stem, path in unsupported:
