@@ -67,7 +67,7 @@ def uninstall(arguments: argparse.Namespace) -> None:
 def build_venv(arguments: argparse.Namespace) -> None:
     recipe = _recipe_for(this_board(), arguments)
     step = Step(recipe.describe(arguments.venv), lambda: environment.create(arguments.venv, recipe))
-    carry_out([step, environment.onvif_step(arguments.venv, recipe)], dry_run=arguments.dry_run)
+    carry_out([step, *environment.optional_steps(arguments.venv, recipe)], dry_run=arguments.dry_run)
 
 
 def download(arguments: argparse.Namespace) -> None:
@@ -86,7 +86,12 @@ def download(arguments: argparse.Namespace) -> None:
         lambda: offline.download_onvif(arguments.download, recipe, board),
         environment.WITHOUT_ONVIF,
     )
-    carry_out([step, onvif], dry_run=arguments.dry_run)
+    onnx = Step(
+        f"Add those for ONNX models\n{' '.join(recipe.build.onnx_wheels)}",
+        lambda: offline.download_onnx(arguments.download, recipe, board, system_numpy),
+        environment.WITHOUT_ONNX,
+    )
+    carry_out([step, onvif, *([onnx] if recipe.build.onnx_wheels else [])], dry_run=arguments.dry_run)
 
 
 def main() -> None:

@@ -23,6 +23,7 @@ EXTRAS = ("demo", "checkpoints")
 ONVIF = PYPROJECT["project"]["optional-dependencies"]["onvif"]
 SOURCE_ONLY = "wsdiscovery"  # of ONVIF: it has no wheel, but is plain Python
 WITHOUT_ONVIF = "The page won't search for cameras; it still takes their addresses."
+WITHOUT_ONNX = "ONNX models won't run; TFLite ones will."
 EXTRAS_RECORD = "extras.txt"
 DEBIAN_SYSTEMD_PYTHON = Path("/usr/lib/python3/dist-packages/systemd")
 
@@ -85,9 +86,7 @@ def create(folder: Path, recipe: Recipe) -> None:
     system = recipe.build.system_libraries
     run(sys.executable, "-m", "venv", *(["--system-site-packages"] if system else []), folder)
     pip = _pip_install(folder, recipe)
-    # Unpinned, pip would put a newer numpy over the one that the system's OpenCV was compiled against.
-    pin = [f"numpy=={system_numpy_version()}"] if system else []
-    run(*pip, "--prefer-binary", recipe.write_pins(folder), *recipe.requirements, *pin)
+    run(*pip, "--prefer-binary", recipe.write_pins(folder), *recipe.requirements, *_numpy_pin(recipe))
     run(*pip, "--no-deps", "--force-reinstall", CLONE)
     if not system:
         _borrow_systemd_python(folder)
@@ -96,14 +95,19 @@ def create(folder: Path, recipe: Recipe) -> None:
     verify(folder)
 
 
-def onvif_step(folder: Path, recipe: Recipe) -> Step:
-    """Wheels only, so that a board with none fails at once and compiles nothing."""
-    formats = ["--only-binary=:all:", *([] if recipe.wheels else [f"--no-binary={SOURCE_ONLY}"])]
-    return Step(
-        f"Add the libraries that find ONVIF cameras\n{' '.join(ONVIF)}",
-        lambda: run(*_pip_install(folder, recipe), *formats, recipe.write_pins(folder), *ONVIF),
-        WITHOUT_ONVIF,
-    )
+def optional_steps(folder: Path, recipe: Recipe) -> list[Step]:
+    """What edgesight can do without. Wheels only, so that a board with none fails at once."""
+
+    def add(*wanted: str) -> None:
+        options = ["--only-binary=:all:", recipe.write_pins(folder)]
+        run(*_pip_install(folder, recipe), *options, *wanted, *_numpy_pin(recipe))
+
+    source = [] if recipe.wheels else [f"--no-binary={SOURCE_ONLY}"]
+    what = f"Add the libraries that find ONVIF cameras\n{' '.join(ONVIF)}"
+    plan = [Step(what, lambda: add(*source, *ONVIF), WITHOUT_ONVIF)]
+    if onnx := recipe.build.onnx_wheels:
+        plan.append(Step(f"Add ONNX Runtime\n{' '.join(onnx)}", lambda: add(*onnx), WITHOUT_ONNX))
+    return plan
 
 
 def installed_extras() -> list[str]:
@@ -127,6 +131,11 @@ def system_numpy_version() -> str:
         return importlib.metadata.version("numpy")
     except importlib.metadata.PackageNotFoundError:
         raise InputError("this board needs the system's numpy: install python3-numpy first") from None
+
+
+def _numpy_pin(recipe: Recipe) -> list[str]:
+    """Unpinned, pip would put a newer numpy over the one that the system's OpenCV was compiled against."""
+    return [f"numpy=={system_numpy_version()}"] if recipe.build.system_libraries else []
 
 
 def _pip_install(folder: Path, recipe: Recipe) -> list[str]:

@@ -39,6 +39,16 @@ def read_description(text: str) -> tuple[Board, str | None]:
 
 def download_wheels(folder: Path, recipe: Recipe, board: Board, system_numpy: str | None = None) -> None:
     wanted = [*recipe.requirements, *PYPROJECT["build-system"]["requires"]]
+    _download(wanted, folder, recipe, board, system_numpy)
+
+
+def download_onnx(folder: Path, recipe: Recipe, board: Board, system_numpy: str | None = None) -> None:
+    _download(list(recipe.build.onnx_wheels), folder, recipe, board, system_numpy)
+
+
+def _download(
+    wanted: list[str], folder: Path, recipe: Recipe, board: Board, system_numpy: str | None
+) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         present = {"numpy": system_numpy, "pyyaml": SYSTEM_YAML} if system_numpy else {}
         placeholder = [_placeholder(Path(scratch), *each) for each in present.items()]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from edgesight.boards.builds import LIBRARY_PACKAGES, XNNPACK_PACKAGE, Board, Build, has_pi_camera
 from edgesight.errors import EdgesightError
+from installer.environment import WITHOUT_ONNX
 from installer.steps import Step, output_of, run
 
 AT_RUN_TIME = ("python3-systemd", "libusb-1.0-0", "openssl")  # openssl makes the page's certificate
@@ -35,6 +36,8 @@ def steps(build: Build, *, offline: bool, picamera2: bool = False) -> list[Step]
     if _needs_xnnpack(build):
         what = f"Install {XNNPACK_PACKAGE}, for the xnnpack backend"
         plan.append(Step(what, lambda: install(XNNPACK_PACKAGE), "It works without, but more slowly."))
+    if onnx := [name for name in build.onnx_packages if not installed_version(name)]:
+        plan.append(Step(f"Install {' '.join(onnx)}, for ONNX models", lambda: install(*onnx), WITHOUT_ONNX))
     update = Step("Update the package lists", lambda: _apt("update"), "Going on with the old lists.")
     return [update, *plan] if plan and not offline else plan
 

@@ -26,7 +26,7 @@ def preparing_steps(recipe: Recipe) -> list[Step]:
         program = Step(recipe.describe(release), lambda: _build(release, recipe))
     return [
         program,
-        environment.onvif_step(release, recipe),
+        *environment.optional_steps(release, recipe),
         user_step(_make_user),
         config_step(release),
         Step(

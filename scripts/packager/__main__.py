@@ -60,10 +60,12 @@ class Package:
         wheels, site, pip = self.scratch / "wheels", self._place(SITE), offline.pip(self.scratch)
         offline.download_wheels(wheels, self.recipe, self.board)
         offline.download_onvif(wheels, self.recipe, self.board)
+        offline.download_onnx(wheels, self.recipe, self.board)
         run(*pip, "wheel", "--no-deps", f"--wheel-dir={wheels}", places.CLONE)
         options = ["--no-index", f"--find-links={wheels}", "--no-compile", "--root-user-action=ignore"]
         options += [f"--target={site}", "--no-warn-conflicts", *offline.options_for(self.board)]
-        run(*pip, "install", *options, *self.recipe.requirements, *environment.ONVIF)
+        optional = [*environment.ONVIF, *self.recipe.build.onnx_wheels]
+        run(*pip, "install", *options, *self.recipe.requirements, *optional)
         run(*pip, "install", *options, "--upgrade", "--no-deps", "edgesight")
         shutil.rmtree(site / "bin")  # they name this machine's Python
         # Last on the path, so that it adds only what has no wheel: systemd's module, and Picamera2.

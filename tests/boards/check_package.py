@@ -34,7 +34,8 @@ held = {canonicalize_name(each.name): each for each in metadata.distributions(pa
 for name, each in held.items():
     print(f"{name}=={each.version}")
     for needed in map(Requirement, each.requires or ()):
-        if not needed.marker or needed.marker.evaluate({"extra": "onvif" if name == "edgesight" else ""}):
+        extras = ["onnx", "onvif"] if name == "edgesight" else [""]
+        if not needed.marker or any(needed.marker.evaluate({"extra": extra}) for extra in extras):
             assert held[canonicalize_name(needed.name)].version in needed.specifier, needed
 import onvif, systemd.journal, wsdiscovery
 """

@@ -94,7 +94,8 @@ def test_one_command_gives_a_running_enabled_service(box):
     assert box.open_ports() == {8080}
     assert (box.page_status(printed_password(output)), box.page_status("a guess")) == (200, 401)
     assert printed_password(output) not in box.journal()
-    box.run(f"{places.CURRENT}/bin/python -c 'import onvif, wsdiscovery'")
+    box.run(f"{places.CURRENT}/bin/python -c 'import onnx, onvif, wsdiscovery'")
+    box.run(f"{places.CURRENT}/bin/pip show onnxruntime")
 
 
 def test_one_command_replaces_a_lost_password(box):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from installer.packages import ALWAYS, OPENBLAS
 
-from edgesight.boards.builds import LIBRARY_PACKAGES, XNNPACK_PACKAGE
+from edgesight.boards.builds import LIBRARY_PACKAGES, ONNX_PACKAGES, XNNPACK_PACKAGE
 from edgesight.files import cache_folder
 from tests.support.system import debian_mirror, tool
 
@@ -24,6 +24,7 @@ def foreign_root(architecture, suite="bookworm"):
         packages.insert(0, OPENBLAS)
     if suite == "trixie":
         packages.append(XNNPACK_PACKAGE)
+        packages += ONNX_PACKAGES if architecture != "arm64" else ()
     options = ["--variant=extract", f"--architectures={architecture}", f"--include={','.join(packages)}"]
     return _root(f"{suite}-{architecture}", suite, options)
 

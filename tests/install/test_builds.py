@@ -8,7 +8,7 @@ from installer.environment import PYPROJECT, TESTED_VERSIONS, Recipe, name_of
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from edgesight.boards.builds import Board, build_for, interpreter_architecture, this_board
+from edgesight.boards.builds import Board, build_for, interpreter_architecture, onnx_advice, this_board
 from tests.support.system import ROOT
 
 NEON = frozenset({"neon", "vfpv4", "hard-float"})
@@ -73,6 +73,31 @@ def test_plain_pip_picks_what_the_table_picks(board, minor):
     assert {name for name, _ in by_pip - by_table} <= {"numpy"}  # pip is content with the system's
     numpy_2_allowed = all("2.0" in versions for name, versions in by_pip if name == "numpy")
     assert numpy_2_allowed == ("tflite-runtime" not in dict(by_pip))
+
+
+@pytest.mark.parametrize(
+    ("board", "advice"),
+    [
+        (PC, "-m pip install 'edgesight[onnx]'`"),
+        (replace(PI_64, has_picamera2=True), "'edgesight[onnx]' numpy=="),
+        (replace(PI_64, glibc=(2, 27)), "needs glibc 2.28"),
+        (replace(PI_2, glibc=(2, 41)), "apt install python3-onnx python3-onnxruntime`"),
+        (replace(RISCV, glibc=(2, 41)), "apt install python3-onnx python3-onnxruntime`"),
+        (PI_2, "needs Debian 13"),
+        (replace(PI_ZERO, glibc=(2, 41)), "no build for armv6l"),
+    ],
+)
+def test_each_board_is_told_how_to_get_onnx_runtime(board, advice):
+    assert advice in onnx_advice(board)
+
+
+@pytest.mark.parametrize("board", [PC, PI_64, PI_2, PI_ZERO, RISCV], ids=lambda board: board.architecture)
+def test_the_onnx_extra_picks_what_the_table_picks(board):
+    declared = map(Requirement, PYPROJECT["project"]["optional-dependencies"]["onnx"])
+    by_pip = {
+        (r.name, r.specifier) for r in declared if r.marker.evaluate({"platform_machine": board.architecture})
+    }
+    assert by_pip == {(r.name, r.specifier) for r in map(Requirement, build_for(board).onnx_wheels)}
 
 
 BOUNDED = "ai-edge-litert amqtt av cattrs opencv-python-headless paho-mqtt pillow requests tflite waitress"

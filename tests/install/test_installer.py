@@ -140,6 +140,29 @@ def test_xnnpack_is_added_where_no_runtime_has_it(monkeypatch, board, offered, i
     ] * is_added
 
 
+@pytest.mark.parametrize(
+    ("board", "by_apt", "by_pip"),
+    [(PC, False, True), (replace(PI_2, glibc=(2, 41)), True, False), (PI_2, False, False)],
+    ids=["wheels", "Debian 13", "Debian 12"],
+)
+def test_onnx_runtime_is_added_where_the_board_has_it(tmp_path, monkeypatch, board, by_apt, by_pip):
+    tool("apt-get")
+    monkeypatch.setattr(packages, "installed_version", lambda name: "onnx" not in name)
+    recipe = environment.Recipe(build_for(board))
+    plans = packages.steps(recipe.build, offline=True), environment.optional_steps(tmp_path, recipe)
+    notes = [[step.if_it_fails for step in plan if "onnxruntime" in step.description] for plan in plans]
+    assert notes == [[environment.WITHOUT_ONNX] * by_apt, [environment.WITHOUT_ONNX] * by_pip]
+
+
+def test_onnx_runtime_leaves_the_system_s_numpy_alone(tmp_path, monkeypatch):
+    commands = []
+    monkeypatch.setattr(environment, "run", lambda *command: commands.append(command))
+    monkeypatch.setattr(environment, "system_numpy_version", lambda: "1.24.2")
+    recipe = environment.Recipe(build_for(replace(PC, has_picamera2=True)))
+    environment.optional_steps(tmp_path, recipe)[-1].action()
+    assert commands[0][-3:] == (*recipe.build.onnx_wheels, "numpy==1.24.2")
+
+
 def test_the_tested_versions_are_taken_as_far_as_the_board_allows(tmp_path):
     everything = environment.Recipe(build_for(PC), environment.EXTRAS)
     wanted = {environment.name_of(line).replace("_", "-") for line in everything.requirements}

@@ -36,6 +36,7 @@ XNNPACK_PACKAGE = "libxnnpack0.20241108"  # Debian 13's, for where no runtime ha
 XNNPACK_SONAME = "libXNNPACK.so.0.20241108"
 ONNX_WHEELS = ("onnx>=1.17,<2", "onnxruntime>=1.21,<2")
 ONNX_WHEEL_GLIBC = (2, 28)
+ONNX_NEWEST_PYTHON = (3, 14)
 ONNX_PACKAGES = ("python3-onnx", "python3-onnxruntime")  # since Debian 13
 ONNX_PACKAGE_ARCHITECTURES = ("armv7l", "riscv64")
 ONNX_PACKAGE_GLIBC = (2, 41)  # Debian 13's
@@ -205,11 +206,12 @@ def build_for(board: Board) -> Build:
 
     runtime = next((each for each in RUNTIMES if board.architecture in each.architectures), None)
     obstacle = runtime.obstacle(board) if runtime else f"no runtime has a wheel for {board.architecture}"
+    has_onnx_wheels = _is_among(board, WHEEL_ARCHITECTURES, ONNX_WHEEL_GLIBC)
     return Build(
         None if obstacle else runtime,
         obstacle,
         system_libraries,
-        ONNX_WHEELS if _is_among(board, WHEEL_ARCHITECTURES, ONNX_WHEEL_GLIBC) else (),
+        ONNX_WHEELS if has_onnx_wheels and board.python <= ONNX_NEWEST_PYTHON else (),
         ONNX_PACKAGES if _is_among(board, ONNX_PACKAGE_ARCHITECTURES, ONNX_PACKAGE_GLIBC) else (),
     )
 
@@ -227,7 +229,8 @@ def onnx_advice(board: Board | None = None) -> str:
     if board.architecture in ONNX_PACKAGE_ARCHITECTURES:
         return f"on {board.architecture} it needs Debian 13 or later: upgrade, or use a TFLite model"
     if board.architecture in WHEEL_ARCHITECTURES:
-        return f"it needs glibc {dotted(ONNX_WHEEL_GLIBC)} or later: upgrade, or use a TFLite model"
+        needs = f"glibc {dotted(ONNX_WHEEL_GLIBC)} or later, and Python {dotted(ONNX_NEWEST_PYTHON)} at most"
+        return f"it needs {needs}: use such a system, or a TFLite model"
     return f"it has no build for {board.architecture}: use a TFLite model"
 
 
