@@ -92,12 +92,13 @@ def test_each_board_is_told_how_to_get_onnx_runtime(board, advice):
 
 
 @pytest.mark.parametrize("board", [PC, PI_64, PI_2, PI_ZERO, RISCV], ids=lambda board: board.architecture)
-def test_the_onnx_extra_picks_what_the_table_picks(board):
+@pytest.mark.parametrize("minor", [11, 14, 15])
+def test_the_onnx_extra_picks_what_the_table_picks(board, minor):
+    markers = {"platform_machine": board.architecture, "python_version": f"3.{minor}"}
     declared = map(Requirement, PYPROJECT["project"]["optional-dependencies"]["onnx"])
-    by_pip = {
-        (r.name, r.specifier) for r in declared if r.marker.evaluate({"platform_machine": board.architecture})
-    }
-    assert by_pip == {(r.name, r.specifier) for r in map(Requirement, build_for(board).onnx_wheels)}
+    by_table = map(Requirement, build_for(replace(board, python=(3, minor))).onnx_wheels)
+    by_pip = {(r.name, r.specifier) for r in declared if r.marker.evaluate(markers)}
+    assert by_pip == {(r.name, r.specifier) for r in by_table}
 
 
 BOUNDED = "ai-edge-litert amqtt av cattrs opencv-python-headless paho-mqtt pillow requests tflite waitress"
