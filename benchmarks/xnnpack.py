@@ -24,7 +24,7 @@ ROUNDS = 100
 def median_milliseconds(model, library):
     """The CPU time of an inference on the system's library, and on LiteRT."""
     spec = WorkerSpec("xnnpack", str(model), library=str(library))
-    sessions = [backend.open_session(spec) for backend in (libxnnpack, interpreter)]
+    sessions = [libxnnpack.open_session(spec), interpreter.InterpreterSession(spec)]
     [wanted] = numpy.load_program(spec.model).inputs
     pixels = cv2.resize(sample_rgb("cats_and_dogs.jpg"), wanted.shape[2:0:-1])[None]
     tensor = pixels if wanted.dtype == pixels.dtype else (pixels ^ 0x80).view(wanted.dtype)

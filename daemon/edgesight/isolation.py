@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 ENTRY_SCRIPT = Path(__file__).with_name("worker") / "main.py"
 IMPORT_TIMEOUT = 120.0  # for Python and its imports, on the slowest board under load
+# ONNX Runtime sends telemetry unless this is set before it is imported, and only children import it.
+ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
 EXIT_SECONDS = 0.5
 OUTPUT_BYTES = 4096  # the most that is kept of what a child prints; older output is dropped
 MAX_TAIL_LENGTH = 240
@@ -161,7 +163,7 @@ class ChildProcess:
                 stdout=subprocess.PIPE,
                 stderr=self._stderr,
                 pass_fds=descriptors,
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | ENVIRONMENT,
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
         except OSError as error:

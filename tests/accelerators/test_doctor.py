@@ -125,7 +125,9 @@ def test_a_mismatched_library_is_found_with_no_compiled_model(doctor, machine, c
 def test_doctor_and_bench_leave_alone_a_coral_that_another_sandbox_holds(doctor, machine, tpu_model):
     held = machine.plug_usb()
     sandbox = [tool("unshare"), "--map-root-user", "--mount", "--ipc", "--pid", "--fork", "--mount-proc"]
-    with WorkerProcess(WorkerSpec("edgetpu", str(tpu_model), options={"port": held})) as owner:
+    with WorkerProcess(
+        WorkerSpec("edgesight.worker.backends.edgetpu", str(tpu_model), options={"port": held})
+    ) as owner:
         owner.start(90)
         found = verdicts(doctor(inside=sandbox), about="in use by edgesight")
         bench = [*sandbox, *EDGESIGHT, "bench", "--model", tpu_model, "--backend", "edgetpu"]

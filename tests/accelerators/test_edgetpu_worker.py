@@ -13,7 +13,9 @@ DEADLINE = 90
 
 
 def worker_on(port, model, **options):
-    return WorkerProcess(WorkerSpec("edgetpu", str(model), options={"port": port, **options}))
+    return WorkerProcess(
+        WorkerSpec("edgesight.worker.backends.edgetpu", str(model), options={"port": port, **options})
+    )
 
 
 def top_class(worker):

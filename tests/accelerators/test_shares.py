@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from edgesight.backends.tpus import DeviceRequest, allocate
 from edgesight.boards.coral import SELECTOR, Coral, select
-from edgesight.inference.tpus import DeviceRequest, allocate
 
 CARD = Coral("pci", 0, Path("apex_0"), Path("/dev/apex_0"))
 LEFT, RIGHT = (Coral("usb", number, Path(port), Path(port)) for number, port in enumerate(["2-1", "2-3.1"]))

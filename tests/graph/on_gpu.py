@@ -41,7 +41,9 @@ def run_chain(path, *inputs):
 
 
 def place_sam(path):
-    session = compiled.open_session(WorkerSpec("sam", path, options={"precision": "fp32"}))
+    session = compiled.open_session(
+        WorkerSpec("sam", path, options={"signatures": "all", "precision": "fp32"})
+    )
     return vars(session.placement) | {"stays_on_gpu": all(chain.stays_on_gpu for chain in session.chains)}
 
 
@@ -55,7 +57,8 @@ def follow_on_both(path):
     """A start and a step on a red square: how far the GPU differs from the CPU."""
     random, answers = np.random.default_rng(0), []
     sessions = [
-        compiled.open_session(WorkerSpec("sam", path, options=each)) for each in ({"precision": "fp32"}, {})
+        compiled.open_session(WorkerSpec("sam", path, options=each | {"signatures": "all"}))
+        for each in ({"precision": "fp32"}, {})
     ]
     picture = random.uniform(0, 40, sessions[0].chains[0].input_shapes()[0]).astype(np.float32)
     side = picture.shape[1]

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from edgesight import graph as g
-from edgesight.worker.backends import MODULES, WorkerSpec
+from edgesight.worker.backends import NUMPY, WorkerSpec
+from edgesight.worker.backends.interpreter import PLAIN_KERNELS
 from tests.graph.strategies import assert_agrees, floats, quick, seeds, shapes
 
 sides = st.integers(1, 6)
@@ -122,8 +123,19 @@ def test_int8_weights_are_smaller_and_nearly_right(layer, shape, axis, runtime, 
     exact, small = (g.Graph(x, layer(x, weights, int8=int8)) for int8 in (False, True))
     assert len(small.to_bytes()) < 0.4 * len(exact.to_bytes())
 
-    spec, values = WorkerSpec(runtime, str(small.save(tmp_path / "small.tflite"))), floats(random, *x.shape)
-    (got,) = importlib.import_module(MODULES[runtime]).open_session(spec).invoke([values])
+    spec, values = (
+        WorkerSpec(
+            "",
+            str(small.save(tmp_path / "small.tflite")),
+            options=PLAIN_KERNELS if runtime == "builtin" else {},
+        ),
+        floats(random, *x.shape),
+    )
+    (got,) = (
+        importlib.import_module(NUMPY if runtime == "numpy" else "edgesight.worker.backends.interpreter")
+        .open_session(spec)
+        .invoke([values])
+    )
     expected = exact(values)
     assert (np.abs(got - expected) <= 0.04 * np.abs(expected).max((0, 1, 2)) + 1e-6).all()
 

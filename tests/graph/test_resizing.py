@@ -80,7 +80,7 @@ def test_one_worker_takes_the_sizes_in_any_order(method, graphs, tmp_path):
     assert len(unpack(target.read_bytes()).subgraphs) == graphs
     listed = json.loads(zipfile.ZipFile(target).read(SIZES_FILE))
     assert len(listed) == (5 if graphs == 1 else MAX_SUBGRAPHS)
-    session = InterpreterSession(WorkerSpec("xnnpack", str(target), is_resized=True))
+    session = InterpreterSession(WorkerSpec("", str(target), is_resized=True))
     for (_, height, width, _), output_shape in [*listed, [(1, 40, 40, 3), [1, 500, 4]], *listed[::-1]]:
         pixels = noise((width, height), 1)
         (got,) = session.invoke([pixels])
@@ -94,8 +94,8 @@ def test_a_detector_agrees_with_its_original_on_crops_at_each_size(name, tmp_pat
     rewrite(original.path, target, sizes=sizes_to_make(original))
     resized = read_resized(original, target.read_bytes())
     assert len(resized) >= MAX_SUBGRAPHS
-    before = InterpreterSession(WorkerSpec("xnnpack", str(original.path)))
-    after = InterpreterSession(WorkerSpec("xnnpack", str(target), is_resized=True))
+    before = InterpreterSession(WorkerSpec("", str(original.path)))
+    after = InterpreterSession(WorkerSpec("", str(target), is_resized=True))
     crops = RgbPicture(sample_rgb("cat.bmp")[:, :440]), RgbPicture(sample_rgb("cats_and_dogs.jpg")[:, 750:])
     comparisons = []
     for small in resized:

@@ -32,9 +32,7 @@ FLOAT = "mobilenet_v1_0.25_224_float_metadata.tflite"
 
 def run(model, picture):
     (tensor,), window, *_ = preprocess(model, RgbPicture(sample_rgb(picture)))
-    return raw_findings(
-        model, InterpreterSession(WorkerSpec("xnnpack", str(model.path))).invoke([tensor]), window
-    )
+    return raw_findings(model, InterpreterSession(WorkerSpec("", str(model.path))).invoke([tensor]), window)
 
 
 @given(st.integers(0, 255), st.sampled_from([0, 3]), seeds)

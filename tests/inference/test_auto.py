@@ -5,8 +5,6 @@ import shutil
 import pytest
 
 from edgesight.errors import InputError, Unavailable
-from edgesight.inference.benchmark import BenchmarkRecord
-from edgesight.inference.candidate import Candidate
 from tests.inference.parts import CLASSIFIER, COMPILED_CLASSIFIER, picture, sees_the_cat
 from tests.support.samples import sample
 
@@ -45,15 +43,6 @@ def test_a_cache_that_cannot_be_written_costs_only_time(start, cache):
     (cache / "verdicts").touch()
     (cache / "rewrites").touch()
     assert sees_the_cat(start(optimize=True)) == "xnnpack"
-
-
-def test_the_cpu_that_an_accelerator_frees_counts():
-    def cost(backend, seconds, cpu_seconds):
-        candidate = Candidate(backend=backend, model=None, specs=())
-        return BenchmarkRecord(seconds=seconds, cpu_seconds=cpu_seconds).cost(candidate)
-
-    assert cost("edgetpu", 15, 1) < cost("xnnpack", 10, 10) < cost("edgetpu", 40, 1)
-    assert cost("xnnpack", 10, 10) < cost("npu", 9.8, 9.8)
 
 
 def test_a_runtime_that_dies_of_sigill_is_passed_over(start, tmp_path, monkeypatch):

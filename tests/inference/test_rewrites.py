@@ -13,7 +13,7 @@ from edgesight.config.schema import CameraConfig, Config
 from edgesight.files import record_checksum
 from edgesight.inference import benchmark, selection, validation
 from edgesight.inference.agreement import raw_findings
-from edgesight.inference.candidate import rewritten_path
+from edgesight.inference.optimising import rewritten_path
 from edgesight.models.reading import read_model
 from edgesight.results import Detection
 from tests.inference.parts import CLASSIFIER, sees_the_cat

@@ -18,7 +18,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from edgesight.inference.pool import WorkerProcess
 from edgesight.isolation import ENTRY_SCRIPT, WorkerFailed
 from edgesight.tensors import SharedTensors
-from edgesight.worker.backends import WorkerSpec
+from edgesight.worker.backends import WorkerSpec, interpreter
 from tests.inference.parts import CLASSIFIER, is_gone, picture, sees_the_cat
 from tests.support.samples import SSD, sample
 from tests.support.system import wait_for
@@ -28,7 +28,10 @@ import sys
 from edgesight.inference.pool import WorkerProcess
 from edgesight.worker.backends import WorkerSpec
 model, library, record = sys.argv[1:]
-WorkerProcess(WorkerSpec("plugin", model, 1, library, {"mode": "stall", "record": record})).start(600)
+spec = WorkerSpec(
+    "edgesight.worker.backends.interpreter", model, 1, library, {"mode": "stall", "record": record}
+)
+WorkerProcess(spec).start(600)
 """
 
 
@@ -46,7 +49,9 @@ def test_a_worker_that_hangs_in_native_code_dies_with_its_daemon(plugin, tmp_pat
 
 def test_a_worker_outlives_the_thread_that_asked_for_it():
     with ThreadPoolExecutor(1) as thread:
-        worker = thread.submit(WorkerProcess, WorkerSpec("xnnpack", str(sample(CLASSIFIER)))).result()
+        worker = thread.submit(
+            WorkerProcess, WorkerSpec(interpreter.__name__, str(sample(CLASSIFIER)))
+        ).result()
     with worker:
         assert worker.start(60).ops_claimed
 
@@ -90,7 +95,8 @@ def test_the_runtime_stays_in_the_worker_and_opencv_out_of_it(start):
 
 @pytest.mark.parametrize(("backend", "claimed"), [("xnnpack", range(55, 64)), ("builtin", [64])])
 def test_a_quantised_model_runs_where_it_is_told_to(backend, claimed):
-    with WorkerProcess(WorkerSpec(backend, str(sample(SSD)))) as worker:
+    options = interpreter.PLAIN_KERNELS if backend == "builtin" else {}
+    with WorkerProcess(WorkerSpec(interpreter.__name__, str(sample(SSD)), options=options)) as worker:
         placement = worker.start(60)
     assert placement.ops_total == 64
     assert placement.ops_claimed in claimed
@@ -99,7 +105,7 @@ def test_a_quantised_model_runs_where_it_is_told_to(backend, claimed):
 
 def test_a_python_that_is_not_there_is_named(tmp_path):
     with pytest.raises(WorkerFailed, match=f"can't start {tmp_path}/python: No such file"):
-        WorkerProcess(WorkerSpec("xnnpack", "model.tflite"), tmp_path / "python")
+        WorkerProcess(WorkerSpec(interpreter.__name__, "model.tflite"), tmp_path / "python")
 
 
 @pytest.mark.parametrize(

@@ -164,5 +164,5 @@ def test_a_compiled_twin_is_read_as_the_cpu_file_is(tmp_path, image):
     (tmp_path / "m_edgetpu.tflite").write_bytes(pack(compiled))
     assert read_model(tmp_path / "m_edgetpu.tflite").decoder == "yolov8"  # by its shape alone
     for name in ("m.tflite", "m_edgetpu.tflite"):
-        twin = open_variants(ModelConfig(path=tmp_path / name)).edgetpu
+        twin = open_variants(ModelConfig(path=tmp_path / name)).in_format("edgetpu")
         assert (twin.decoder, twin.layout.class_count) == ("yolo_pose", 1)

@@ -111,7 +111,7 @@ def test_a_compiled_model_takes_its_twins_calibration_or_is_refused(tmp_path):
         open_variants(ModelConfig(path=compiled))
     describe(shutil.copyfile(sample(f"{name}.tflite"), tmp_path / "m.tflite"), curves("1,1,0\n" * 1001))
     variants = open_variants(ModelConfig(path=compiled))
-    assert variants.edgetpu.calibration is variants.cpu.calibration is not None
+    assert variants.in_format("edgetpu").calibration is variants.in_format("tflite").calibration is not None
 
 
 @pytest.mark.parametrize("text", ["cat\ndog", "cat\ndog\nbird\nfox"])

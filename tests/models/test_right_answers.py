@@ -25,13 +25,17 @@ def test_right_answer_with_nothing_configured(answer):
 
 @pytest.mark.parametrize("model", REFERENCE_AP50)
 def test_ap50_on_coco(model):
-    folder = coco64()
     labels = ["--labels", sample("coco80.txt")] if "yolov5" in model else []
-    done = edgesight("infer", "--model", sample(model), *labels, "--threshold", 0.05, folder)
+    assert ap50_of(model, *labels) >= REFERENCE_AP50[model] - 0.02
+
+
+def ap50_of(model, *flags):
+    folder = coco64()
+    done = edgesight("infer", "--model", sample(model), *flags, "--threshold", 0.05, folder)
     assert done.returncode == 0, done.stderr
     score = ap50(folder, map(json.loads, done.stdout.splitlines()))
     print(f"AP50 {score:.3f}")
-    assert score >= REFERENCE_AP50[model] - 0.02
+    return score
 
 
 def ap50(folder, results):

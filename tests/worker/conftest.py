@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from edgesight.inference import probing
 from tests.support.xnnpack import unpack_xnnpack
 
 
@@ -22,4 +21,4 @@ def xnnpack_library(tmp_path_factory):
 
 @pytest.fixture
 def no_python_runtime(monkeypatch):
-    monkeypatch.setattr(probing, "runtime_fingerprint", lambda: None)
+    monkeypatch.setattr("edgesight.backends.xnnpack.runtime_fingerprint", lambda: None)

@@ -1,5 +1,8 @@
 """The capi backend, on a real build of TFLite's C library."""
 
+from dataclasses import replace
+from unittest import mock
+
 import pytest
 
 import edgesight
@@ -32,8 +35,10 @@ def start(spec):
 
 
 def start_plugin(config, library, **options):
+    config = replace(config, plugins={"npu": PluginConfig(library=library, options=options)})
     request = probing.make_request("ssd", ModelConfig(path=sample(SSD)), config)
-    return start(probing._capi_spec(request, PluginConfig(library=library, options=options)))
+    with mock.patch("edgesight.backends.xnnpack.runtime_fingerprint", lambda: None):
+        return start(probing.probe_backend("npu", request).specs[0])
 
 
 @pytest.mark.parametrize("answer", [each for each in ANSWERS if each.model != BARE_SSD], ids=str)
@@ -70,7 +75,13 @@ def test_a_plugin_with_no_device_gives_its_reason(config, plugin):
 
 def test_an_unknown_op_is_named_and_blamed_on_the_model(c_library):
     with pytest.raises(WorkerFailed, match="fake-op-double") as failure:
-        start(WorkerSpec("capi", str(sample("unknown_custom_op.tflite")), library=str(c_library)))
+        start(
+            WorkerSpec(
+                "edgesight.worker.backends.capi",
+                str(sample("unknown_custom_op.tflite")),
+                library=str(c_library),
+            )
+        )
     assert failure.value.bad_input
 
 

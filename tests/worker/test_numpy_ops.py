@@ -23,7 +23,8 @@ def compare(tmp_path_factory):
         path.unlink(missing_ok=True)  # an earlier session may still have it mapped
         path.write_bytes(content)
         ours, theirs = (
-            each.open_session(WorkerSpec("", str(path))).invoke(inputs) for each in (backend, interpreter)
+            each.open_session(WorkerSpec("", str(path), options=interpreter.PLAIN_KERNELS)).invoke(inputs)
+            for each in (backend, interpreter)
         )
         for got, expected in zip(ours, theirs, strict=True):
             assert (got.shape, got.dtype) == (expected.shape, expected.dtype)

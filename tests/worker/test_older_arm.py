@@ -26,6 +26,6 @@ def test_the_compiled_model_runs_without_loading_the_gpu_library():
 
 def test_gpu_is_absent_with_the_reason(tmp_path, monkeypatch):
     monkeypatch.setenv("VK_DRIVER_FILES", str(tmp_path / "driver.json"))
-    monkeypatch.setattr(probing, "why_no_gpu_accelerator", lambda: "too old")
+    monkeypatch.setattr("edgesight.backends.gpu.why_no_gpu_accelerator", lambda: "too old")
     settings = ModelConfig(path=fixed_answers(tmp_path / "m.tflite", [[[0.5, 0.5]]]))
     assert probing.probe_backend("gpu", probing.make_request("m", settings, Config())).reason == "too old"

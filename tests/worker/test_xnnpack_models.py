@@ -43,7 +43,7 @@ def installed(xnnpack_library, no_python_runtime, monkeypatch):
 def on_both(path, library, rgb, threads=1):
     """The share of ops that the library runs. Its outputs must be the runtime's, to a step of rounding."""
     spec = WorkerSpec("xnnpack", str(path), threads, str(library))
-    ours, theirs = (backend.open_session(spec) for backend in (libxnnpack, interpreter))
+    ours, theirs = libxnnpack.open_session(spec), interpreter.InterpreterSession(spec)
     program = load_program(spec.model)
     [wanted] = program.inputs
     if wanted.shape[1] == 3:  # channels first
@@ -108,7 +108,7 @@ def test_it_is_timed_against_numpy_and_checked_by_it():
     selector = BackendSelector(request, Launcher(request))
     usable = {each.label: each for each in selector.rank()}
     assert {"xnnpack", "numpy"} <= usable.keys()
-    assert "xnnpack (rewritten)" in [each.label for each in selector.ranking.present]
+    assert "xnnpack (rewritten)" in [each.label for each in selector.present]
     assert selector.validator_for(usable["xnnpack"], lambda: None)._reference == usable["numpy"]
 
 
@@ -159,7 +159,9 @@ def test_tflite_runtime_gives_way_only_if_it_lacks_xnnpack(xnnpack_library, tmp_
     (package / "_pywrap_tensorflow_interpreter_wrapper.so").write_bytes(exports)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
-    monkeypatch.setattr(probing, "may_have_xnnpack", interpreter.may_have_xnnpack.__wrapped__)
+    monkeypatch.setattr(
+        "edgesight.backends.xnnpack.may_have_xnnpack", interpreter.may_have_xnnpack.__wrapped__
+    )
     monkeypatch.setenv("LD_LIBRARY_PATH", str(xnnpack_library.parent))
     assert probe().is_translated == (b"XNNPack" not in exports)
 
@@ -170,7 +172,7 @@ def test_another_version_is_refused_unloaded(tmp_path, monkeypatch, link):
     (other := tmp_path / "libXNNPACK.so.0").touch()
     if link:
         (tmp_path / link).symlink_to(other)
-    monkeypatch.setattr(probing.system, "LIBRARY_FOLDERS", [tmp_path])
+    monkeypatch.setattr("edgesight.boards.system.LIBRARY_FOLDERS", [tmp_path])
     assert probe().reason.startswith(f"{other} is not {XNNPACK_SONAME}")
     with pytest.raises(Unavailable, match="the only XNNPACK whose ABI"):
         libxnnpack.prepare(WorkerSpec("", "", library=str(other)))
@@ -178,7 +180,7 @@ def test_another_version_is_refused_unloaded(tmp_path, monkeypatch, link):
 
 @pytest.mark.usefixtures("no_python_runtime")
 def test_a_missing_or_damaged_library_is_explained(tmp_path, monkeypatch):
-    monkeypatch.setattr(probing.system, "LIBRARY_FOLDERS", [tmp_path])
+    monkeypatch.setattr("edgesight.boards.system.LIBRARY_FOLDERS", [tmp_path])
     assert XNNPACK_PACKAGE in probe().reason
     (tmp_path / XNNPACK_SONAME).write_text("not a library")
     [check] = (each for each in check_backends(Config()) if each.name == "xnnpack")

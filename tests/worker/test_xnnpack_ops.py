@@ -36,7 +36,11 @@ def load(tmp_path_factory, xnnpack_library):
     def sessions(content, *backends):
         path.unlink(missing_ok=True)  # an earlier session may still have it mapped
         path.write_bytes(content)
-        return [each.open_session(WorkerSpec("", str(path), 1, str(xnnpack_library))) for each in backends]
+        ours, plain = (
+            WorkerSpec("", str(path), 1, str(xnnpack_library)),
+            WorkerSpec("", str(path), options=interpreter.PLAIN_KERNELS),
+        )
+        return [each.open_session(plain if each is interpreter else ours) for each in backends]
 
     return sessions
 

@@ -10,6 +10,8 @@ from typing import Any
 
 import click
 
+from edgesight.backends.record import Absent, Backend, ModelRequest, Role
+from edgesight.backends.registry import all_backends
 from edgesight.cameras.frame import Picture
 from edgesight.cameras.sources.files import read_frames
 from edgesight.cli.options import (
@@ -31,17 +33,11 @@ from edgesight.inference.benchmark import (
     drawn_pictures,
     run_trial,
 )
-from edgesight.inference.candidate import (
-    CPU_BACKENDS,
-    NATIVE_CPU_BACKENDS,
-    Absent,
-    Candidate,
-    ModelRequest,
-    label_of,
-    rewritten_candidate,
-)
+from edgesight.inference.candidate import Candidate
 from edgesight.inference.launcher import start_timeout, warm_up
-from edgesight.inference.probing import accelerator_names, make_request, probe_backend
+from edgesight.inference.optimising import faster_form
+from edgesight.inference.probing import backends_for, make_request, probe
+from edgesight.inference.ranking import Evidence, objection_to
 from edgesight.isolation import CancelScope, WorkerFailed
 
 MAX_PICTURES = 8
@@ -55,6 +51,7 @@ class Measurement:
     """One row of `bench`. Its fields are those of `--json`."""
 
     backend: str
+    label: str  # the backend, and the form of the model
     optimized: bool = False
     usable: bool = False  # it ran
     problem: str | None = None  # why it didn't, or why `auto` would pass it over
@@ -67,10 +64,6 @@ class Measurement:
     ops_claimed: int | None = None
     ops_total: int | None = None
     agrees: bool | None = None  # None: there is no CPU to hold it against
-
-    @property
-    def label(self) -> str:
-        return label_of(self.backend, self.optimized)
 
 
 class Benchmark:
@@ -87,33 +80,39 @@ class Benchmark:
         """Whether the CPU was sure of anything. If not, agreement proves little."""
         return self._reference is not None and any(map(holds_something, self._reference.findings))
 
-    def run(self, backends: Sequence[str] = ()) -> Iterator[Measurement]:
-        """Measure these backends, or all if none is named. The reference is measured in any case."""
-        xnnpack = probe_backend("xnnpack", self._request)
-        is_translated = isinstance(xnnpack, Candidate) and xnnpack.is_translated
-        # The system's XNNPACK is itself checked, as under `auto`, so it comes last.
-        on_cpu = sorted(CPU_BACKENDS, key=lambda name: is_translated and name == "xnnpack")
-        references = CPU_BACKENDS if is_translated else NATIVE_CPU_BACKENDS
-        everything = [*on_cpu, *accelerator_names(self._request.config)]
-        for backend in [*everything, *(name for name in backends if name == "remote")]:
-            is_reference = self._reference is None and backend in references
-            if is_reference or not backends or backend in backends:
-                with_rewrite = backend == "xnnpack" if is_translated else is_reference
-                yield from self._measure_backend(backend, with_rewrite=with_rewrite)
+    def run(self, names: Sequence[str] = ()) -> Iterator[Measurement]:
+        """Measure these backends, or all that are local. The reference is measured in any case."""
+        request = self._request
+        local = [each for each in backends_for(request) if each.role is not Role.ON_REQUEST]
+        named = [each for name, each in all_backends(request).items() if name in names]
+        probed = {each.name: (each, probe(each, request)) for each in local + named}
+        # The system's XNNPACK is itself checked, as under `auto`, so it comes after the other CPU backends.
+        translated = [
+            name for name, (_, each) in probed.items() if isinstance(each, Candidate) and each.is_translated
+        ]
+        for name in sorted(probed, key=lambda name: (not probed[name][0].on_cpu, name in translated)):
+            backend, found = probed[name]
+            is_reference = (
+                self._reference is None and backend.on_cpu and (backend.is_native or bool(translated))
+            )
+            if is_reference or not names or name in names:
+                with_rewrite = name in translated if translated else is_reference
+                yield from self._measure_backend(backend, found, with_rewrite=with_rewrite)
 
-    def _measure_backend(self, backend: str, *, with_rewrite: bool) -> Iterator[Measurement]:
-        probed = probe_backend(backend, self._request)
+    def _measure_backend(
+        self, backend: Backend, probed: Candidate | Absent, *, with_rewrite: bool
+    ) -> Iterator[Measurement]:
         if isinstance(probed, Absent):
-            yield Measurement(backend=backend, problem=probed.reason)
+            yield Measurement(backend=backend.name, label=backend.name, problem=probed.reason)
             return
         for spec in probed.specs:
             yield self._measure(replace(probed, specs=(spec,)))
         may_rewrite = with_rewrite and self._reference and self._request.settings.optimize
-        if may_rewrite and (rewritten := rewritten_candidate(probed, self._request, CancelScope())):
+        if may_rewrite and (rewritten := faster_form(probed, self._request, CancelScope())):
             yield self._measure(rewritten)
 
     def _measure(self, candidate: Candidate) -> Measurement:
-        named = Measurement(backend=candidate.backend, optimized=candidate.optimized)
+        named = Measurement(backend=candidate.backend, label=candidate.label, optimized=candidate.optimized)
         timeout = start_timeout(candidate)
         if not candidate.on_cpu:
             timeout = self._request.settings.deadline or timeout
@@ -129,7 +128,7 @@ class Benchmark:
         return replace(
             named,
             usable=True,
-            problem=record.objection(candidate),
+            problem=objection_to(Evidence(candidate, record), ["auto"]),
             runtime=trial.placement.runtime,
             device=trial.placement.device,
             latency_ms=statistics.median(trial.times) * 1000,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import signal
 import sys
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -13,12 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from tqdm.contrib.logging import logging_redirect_tqdm
 
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.sources.listing import printable
 from edgesight.cli import exit_at_once
 from edgesight.cli.annotations import Annotations
-from edgesight.cli.infer_summary import Tally, counts_of, describe
+from edgesight.cli.infer_summary import Changes, Tally, describe
 from edgesight.cli.inputs import URL, FileInput, Opened, files_of
 from edgesight.cli.options import PATH, config_option, load_or_default, model_option, reading_options
 from edgesight.config.loading import choose_model
@@ -74,7 +74,7 @@ def infer(
     inputs = [each for source in sources for each in _inputs_of(source, faults)]
     files = [each.path for each in inputs if isinstance(each, FileInput)]
     annotations = Annotations(annotate, files) if annotate else None
-    with predictor, closing(Run(predictor, annotations, faults, as_json or not sys.stdout.isatty())) as run:
+    with closing(Run(predictor, annotations, faults, as_json or not sys.stdout.isatty())) as run:
         run.do_all(inputs)
     if not run.as_json:
         for line in run.total.closing_lines(run.saved, annotate):
@@ -113,8 +113,9 @@ class Run:
         self.saved: list[Path] = []
         self.is_live = False  # the latest input is a stream
         self._predictor, self._annotations, self._faults = predictor, annotations, faults
-        self._is_writing = self._is_interrupted = False
+        self._is_busy = self._is_interrupted = False
         self._bar = ProgressBar(disable=True)
+        self._is_started = False
 
     def do_all(self, inputs: list[FileInput | UrlInput]) -> None:
         """Ctrl-C and SIGTERM are how a stream ends. During anything else they raise KeyboardInterrupt."""
@@ -123,16 +124,26 @@ class Run:
         total = sum(each.length.frames for each in inputs)
         self._bar = ProgressBar(total=total or None, unit=" frames", leave=False, disable=None)
         try:
-            for each in inputs:
-                with ExitStack() as stack:
-                    self._do(each, stack)
+            with logging_redirect_tqdm(tqdm_class=ProgressBar):
+                for each in inputs:
+                    with ExitStack() as stack:
+                        self._do(each, stack)
         except KeyboardInterrupt:
             if not self.is_live:
                 raise
 
     def close(self) -> None:
-        """Take the progress bar away."""
+        """Take the progress bar away, and stop the model."""
         self._bar.close()
+        if self._is_started:
+            self._predictor.close()
+
+    def _wait_for_model(self) -> None:
+        """It starts only when there is a frame for it, so a wrong source gets its one error at once."""
+        if not self._is_started:
+            self._predictor.start()
+            self._is_started = True
+        self._predictor.wait_ready()
 
     def _do(self, given: FileInput | UrlInput, stack: ExitStack) -> None:
         self.is_live = False
@@ -143,66 +154,61 @@ class Run:
             return
         self.is_live = opened.is_live
         if opened.is_live:  # or its first frame would be stale by the time that the model has started
-            self._predictor.wait_ready()
+            self._wait_for_model()
         total = (self._bar.total or 0) + opened.length.frames - given.length.frames
         self._bar.total = total if opened.length.frames else None
         stack.callback(opened.frames.close)
-        tally, video = Tally(), None
-        shown: Counter[str] | None = None
+        tally, changes, video = Tally(), Changes(), None
         stack.callback(self._sum_up, opened, tally)
-        for frame, result in self._results(given.source, opened):
-            with self._writing():
+        for frame in self._frames(opened):
+            self._wait_for_model()
+            with self._uninterrupted():
+                result = self._predict(given.source, frame)
                 if self._annotations and opened.is_picture:
                     self.saved.append(self._annotations.save(given.name, frame.picture, result.findings))
                 elif self._annotations:
                     if video is None:
                         video = self._annotations.open_video(given.name, opened.length.fps)
-                        stack.callback(self._writing()(video.close))
+                        stack.callback(self._uninterrupted()(video.close))
                         self.saved.append(video.path)
                     video.add(frame, partial(Canvas.findings, findings=result.findings))
                 if self.as_json:
                     _say(to_json(result))
                 elif opened.is_picture:
                     _say(f"{given.source}: {describe(result)}")
-                elif opened.is_live and shown != (shown := counts_of(result)):
+                elif opened.is_live and changes.is_news(result):
                     _say(f"{result.position:7.1f} s  {describe(result)}")
                 tally.add(result)
                 self.total.add(result)
                 self._bar.update()
 
-    def _results(self, source: str, opened: Opened) -> Iterator[tuple[Frame, Result]]:
-        """A fault of the input ends only that input. One of the model ends the run."""
-        while True:
-            try:
-                frame = next(opened.frames)
-            except StopIteration:
-                return
-            except EdgesightError as error:
-                self._faults.append(error)
-                return
-            self._predictor.wait_ready()
-            found = self._predictor.predict(frame.picture)
-            yield (
-                frame,
-                replace(found, source=source, frame=frame.index, time=frame.time, position=frame.position),
-            )
+    def _frames(self, opened: Opened) -> Iterator[Frame]:
+        """A fault of the input ends only that input."""
+        try:
+            yield from opened.frames
+        except EdgesightError as error:
+            self._faults.append(error)
+
+    def _predict(self, source: str, frame: Frame) -> Result:
+        result = self._predictor.predict(frame.picture)
+        return replace(result, source=source, frame=frame.index, time=frame.time, position=frame.position)
 
     def _sum_up(self, opened: Opened, tally: Tally) -> None:
         if tally.frames and not (self.as_json or opened.is_picture):
             _say("\n".join(tally.video_lines()))
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _uninterrupted(self) -> Iterator[None]:
         """Holds a first Ctrl-C back, so that a file is whole and has the frames that were printed."""
-        was_interrupted, self._is_writing = self._is_interrupted, True
+        was_interrupted, self._is_busy = self._is_interrupted, True
         try:
             yield
         finally:
-            self._is_writing = False
+            self._is_busy = False
         if self._is_interrupted and not was_interrupted:
             raise KeyboardInterrupt
 
     def _interrupt(self, *_: object) -> None:
-        is_held, self._is_interrupted = self._is_writing and not self._is_interrupted, True
+        is_held, self._is_interrupted = self._is_busy and not self._is_interrupted, True
         if not is_held:
             raise KeyboardInterrupt

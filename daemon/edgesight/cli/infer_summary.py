@@ -1,11 +1,13 @@
 """What `infer` prints for a person to read."""
 
+import math
 from collections import Counter
 from pathlib import Path
 
 from edgesight.results import Classification, Detection, Finding, Pose, Result, Segment
 
 MAX_SCORES = 5  # shown for one label
+CHANGE_SECONDS = 1.0  # between a stream's lines
 
 
 def describe(result: Result) -> str:
@@ -35,6 +37,22 @@ def _label_of(found: Finding) -> str:
             return found.label
         case Pose():
             return "pose"
+
+
+class Changes:
+    """Picks the results of a stream that are worth a line, at a pace that can be read."""
+
+    def __init__(self) -> None:
+        self._shown: Counter[str] | None = None
+        self._shown_at = -math.inf
+
+    def is_news(self, result: Result) -> bool:
+        """If it is, it counts as shown."""
+        counts = counts_of(result)
+        if counts == self._shown or result.position - self._shown_at < CHANGE_SECONDS:
+            return False
+        self._shown, self._shown_at = counts, result.position
+        return True
 
 
 class Tally:

@@ -7,14 +7,14 @@ from typing import Any
 
 import click
 
+from edgesight.backends.record import Absent, Backend, ModelRequest, Role
 from edgesight.cameras.sources.files import read_picture
 from edgesight.cli.options import PATH, config_option, json_option, load_or_default, reading_options
 from edgesight.config.loading import choose_model
-from edgesight.inference.candidate import Absent, Candidate, ModelRequest
 from edgesight.inference.launcher import start_timeout
 from edgesight.inference.pool import start_worker
 from edgesight.inference.preview import ScaledAnswer, try_on_cpu, try_scalings
-from edgesight.inference.probing import local_backend_names, make_request, probe_backend
+from edgesight.inference.probing import backends_for, make_request, probe
 from edgesight.isolation import WorkerFailed
 from edgesight.models.model import Model, ModelVariants, PixelFormat
 from edgesight.models.preprocess import describe_scaling
@@ -43,14 +43,13 @@ class BackendSupport:
 
 def check_support(request: ModelRequest) -> list[BackendSupport]:
     """Load the model on each local backend in turn."""
-    probed = (probe_backend(backend, request) for backend in local_backend_names(request.config))
-    return [
-        BackendSupport(each.backend, False, each.reason) if isinstance(each, Absent) else _support_of(each)
-        for each in probed
-    ]
+    local = (each for each in backends_for(request) if each.role is not Role.ON_REQUEST)
+    return [_support_of(backend, request) for backend in sorted(local, key=lambda each: each.on_cpu)]
 
 
-def _support_of(candidate: Candidate) -> BackendSupport:
+def _support_of(backend: Backend, request: ModelRequest) -> BackendSupport:
+    if isinstance(candidate := probe(backend, request), Absent):
+        return BackendSupport(backend.name, False, candidate.reason)
     try:
         timeout = start_timeout(candidate)
         with start_worker(candidate.specs[0], candidate.python, timeout, file=candidate.file) as worker:
@@ -64,7 +63,7 @@ def _support_of(candidate: Candidate) -> BackendSupport:
 
 def _describe(placement: Placement) -> str:
     device = "" if placement.device == "cpu" else f" on {placement.device}"
-    caveat = ", a software GPU" if placement.emulated else ""
+    caveat = ", emulated in software" if placement.emulated else ""
     return f"claims {placement.ops_claimed} of {placement.ops_total} ops{device}{caveat}"
 
 
@@ -127,11 +126,12 @@ def _finding(found: Finding) -> str:
 
 
 def _as_dict(name: str, variants: ModelVariants, support: list[BackendSupport]) -> dict[str, Any]:
-    model = variants.primary
+    model, compiled = variants.primary, variants.in_format("edgetpu")
     return {
         "model": name,
         "path": str(model.path),
-        "edgetpu_path": variants.edgetpu and str(variants.edgetpu.path),
+        "edgetpu_path": compiled and str(compiled.path),
+        "format": model.format,
         "sha256": model.digest,
         "task": model.task,
         "decoder": model.decoder,
@@ -150,11 +150,7 @@ def _rows(variants: ModelVariants, support: list[BackendSupport]) -> list[tuple[
     model = variants.primary
     custom = f" (custom: {', '.join(sorted(model.custom_ops))})" if model.custom_ops else ""
     return [
-        *(
-            (title, str(twin.path))
-            for title, twin in (("file", variants.cpu), ("Edge TPU file", variants.edgetpu))
-            if twin
-        ),
+        *(("Edge TPU file" if twin.needs_edgetpu else "file", str(twin.path)) for twin in variants.models),
         ("task", model.task),
         ("decoder", model.decoder),
         ("input", str(model.input)),

@@ -12,6 +12,7 @@ from typing import Any
 import click
 import numpy as np
 
+from edgesight.backends.record import Absent
 from edgesight.cameras.frame import Picture, RgbPicture
 from edgesight.cameras.sources.files import read_frames
 from edgesight.cli.options import PATH, reading_options
@@ -28,9 +29,10 @@ from edgesight.inference.benchmark import (
     drawn_pictures,
     run_trial,
 )
-from edgesight.inference.candidate import REWRITE_SECONDS, REWRITER, Absent, Candidate
+from edgesight.inference.candidate import Candidate
 from edgesight.inference.fidelity import fidelity
 from edgesight.inference.launcher import START_TIMEOUT, warm_up
+from edgesight.inference.optimising import REWRITE_SECONDS, REWRITER
 from edgesight.inference.probing import make_request, probe_backend
 from edgesight.inference.sizes import common_part
 from edgesight.isolation import call_isolated
@@ -38,6 +40,7 @@ from edgesight.models.archive import is_zip
 from edgesight.models.file import ModelFile
 from edgesight.models.model import Model
 from edgesight.models.preprocess import preprocess
+from edgesight.models.reading import TWIN_FORMATS
 
 RESIZER = "edgesight.graph.rewrites:resize_file"
 QUANTISER = "edgesight.graph.quantising:quantise_file"
@@ -120,7 +123,9 @@ def optimize(
 def _open(model: str, keys: dict[str, Any]) -> Candidate:
     config = Config()
     request = make_request(*choose_model(model, config, keys), config)
-    if request.variants.edgetpu and request.variants.edgetpu.path == request.settings.path:
+    if request.variants.primary.format not in TWIN_FORMATS:
+        raise InputError(f"{model}: optimize rewrites only .tflite files")
+    if (compiled := request.variants.in_format("edgetpu")) and compiled.path == request.settings.path:
         raise InputError(f"{model}: it is compiled for the Edge TPU, and rewrites are for the CPU")
     with request.variants.primary.path.open("rb") as source:
         if is_zip(source.read(4)):
@@ -159,7 +164,7 @@ class _Job:
         applied = ", ".join(self._write(REWRITER, target))
         if not applied:
             return "a plain copy, as no rewrite applies"
-        copy = self.current.with_rewrite(ModelFile(target, target.read_bytes()))
+        copy = self.current.in_form(ModelFile(target, target.read_bytes()))
         before, after = self._try(self.current), self._try(copy)
         agreement = self._agreement(applied, before, after)
         if min(before.times) < MIN_SPEEDUP * min(after.times):

@@ -19,6 +19,7 @@ from edgesight.files import read_limited
 from edgesight.inference.pool import MODEL_SIGNALS
 from edgesight.isolation import WorkerFailed, call_isolated
 from edgesight.models.catalogue import catalogue_files
+from edgesight.models.onnx_file import is_onnx
 from edgesight.models.reading import open_variants, twin_path
 from edgesight.models.structure import EDGETPU_OP, SSD_OP, UnreadableModel, read_structure
 from edgesight.worker import profiler
@@ -127,17 +128,19 @@ def _cpu_file(settings: ModelConfig) -> Path:
     """It needn't be a vision model, as its answers are never read."""
     path = settings.path or (None if settings.name else settings.edgetpu_path) or catalogue_files(settings)[0]
     try:
-        custom_ops = read_structure(read_limited(path, limits.MODEL_BYTES)).custom_ops
+        if is_onnx(content := read_limited(path, limits.MODEL_BYTES)):
+            raise UnreadableModel("profile takes only .tflite files; `edgesight bench` times an ONNX model")
+        custom_ops = read_structure(content).custom_ops
     except UnreadableModel as error:
         raise InputError(f"{path}: {error}") from None
     if EDGETPU_OP in custom_ops:
         variants = open_variants(settings)
-        if variants.cpu is None:
+        if variants.primary.needs_edgetpu:
             wanted = twin_path(variants.primary)
             raise InputError(
                 f"{path}: a Coral runs it as one operator; profiling needs its CPU twin, {wanted}"
             )
-        return variants.cpu.path
+        return variants.primary.path
     if strange := sorted(custom_ops - {SSD_OP}):
         raise InputError(f"{path}: it needs the custom op {', '.join(strange)}, which LiteRT doesn't have")
     return path

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from edgesight import limits
+from edgesight.backends.onnx import PROVIDER_PREFIX
+from edgesight.backends.registry import fixed_backends
 from edgesight.boards.coral import SELECTOR
 from edgesight.boards.system import KNOWN_PLUGINS
 from edgesight.config.alerts import TIME_OF_DAY, check_alert
@@ -34,7 +36,8 @@ from edgesight.models.exports import export_advice
 from edgesight.models.labels import suggest_label
 from edgesight.results import UNKNOWN
 
-BACKENDS = ("auto", "edgetpu", "gpu", "xnnpack", "builtin", "capi", "numpy", "remote")
+# A plugin may have any other name, and then takes the place of a backend such as `npu`.
+RESERVED_BACKENDS = ("auto", "edgetpu", "gpu", "xnnpack", "builtin", "capi", "numpy", "remote")
 
 
 Filtered = TypeVar("Filtered", CameraConfig, ZoneConfig, LineConfig, RefineConfig)
@@ -52,7 +55,7 @@ def validate(config: Config) -> Iterator[BadKey]:
     if len(config.cameras) > limits.CAMERAS:
         yield BadKey("cameras", f"more than the limit of {limits.CAMERAS}")
     for name in config.plugins:
-        if name in BACKENDS:
+        if name in RESERVED_BACKENDS:
             yield BadKey(f"plugins.{name}", "that is the name of a built-in backend")
     in_use = config.models_in_use
     for name, model in config.models.items():
@@ -79,9 +82,11 @@ def _check_alerts(config: Config) -> Iterator[BadKey]:
 
 
 def _check_backends(key: str, backends: tuple[str, ...], config: Config) -> Iterator[BadKey]:
-    known = [*BACKENDS, *config.plugins, *KNOWN_PLUGINS]
+    if backends == ("auto",):  # the usual case needs no backend imported
+        return
+    known = ["auto", *(each.name for each in fixed_backends()), *config.plugins, *KNOWN_PLUGINS]
     for backend in backends:
-        if backend not in known:
+        if backend not in known and not backend.startswith(PROVIDER_PREFIX):
             yield BadKey(key, f'no backend "{backend}"{suggest(backend, known)}')
     if not backends:
         yield BadKey(key, 'name at least one backend, or "auto"')

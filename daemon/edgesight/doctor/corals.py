@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from edgesight.backends.edgetpu import NO_CORAL, edgetpu_spec, why_no_twin
 from edgesight.boards.builds import LIBEDGETPU_RELEASES, RUNTIMES
 from edgesight.boards.coral import PCIE_STEPS, Coral, find_corals, owner_fault, select, setup_fault
 from edgesight.config.schema import Config, EdgeTpuConfig, ModelConfig
@@ -15,7 +16,6 @@ from edgesight.doctor.checks import TIMEOUT, Check, numpy_mismatch, pip
 from edgesight.doctor.system import installed_runtime
 from edgesight.errors import EdgesightError, Unavailable
 from edgesight.inference.pool import start_worker
-from edgesight.inference.probing import NO_CORAL, edgetpu_spec, why_no_twin
 from edgesight.isolation import WorkerFailed, call_isolated
 from edgesight.models.catalogue import CATALOGUE, CORAL_DETECTOR
 from edgesight.models.model import Model, ModelVariants
@@ -55,7 +55,7 @@ def check_corals(config: Config, probe: Model) -> Iterator[Check]:
             yield _try_coral(coral, settings, runtime, _compiled_model(variants) or probe)
         yield from _check_conditions(coral)
     for name, pair in variants.items():
-        if pair.edgetpu is None and {"auto", NAME} & set(config.models[name].backends):
+        if pair.in_format(NAME) is None and {"auto", NAME} & set(config.models[name].backends):
             yield Check(NAME, "no_twin", f"{name} can't use a Coral", why_no_twin(config.models[name], pair))
 
 
@@ -162,4 +162,4 @@ def _compiled_model(configured: dict[str, ModelVariants]) -> Model | None:
     """The config's own, or else any that has been downloaded."""
     listed = {name: ModelConfig(name=name) for name, entry in CATALOGUE.items() if entry.edgetpu}
     pairs = [*configured.values(), *_local_variants(listed).values()]
-    return next((pair.edgetpu for pair in pairs if pair.edgetpu), None)
+    return next(filter(None, (pair.in_format(NAME) for pair in pairs)), None)

@@ -54,6 +54,26 @@ def write_probe(path: Path) -> Path:
     return path
 
 
+def write_onnx_probe(path: str) -> None:
+    """Write the same model in ONNX, with floats inside. Runs in a child process."""
+    from onnx import TensorProto, helper, numpy_helper, save
+
+    filters = np.eye(3, dtype=np.float32)[_COLOUR_OF_CHANNEL].reshape(CHANNELS, 3, 1, 1)
+    nodes = [
+        helper.make_node("Cast", ["picture"], ["floats"], to=TensorProto.FLOAT),
+        helper.make_node("Transpose", ["floats"], ["planes"], perm=[0, 3, 1, 2]),
+        helper.make_node("Conv", ["planes", "filters"], ["channels"]),
+        helper.make_node("Transpose", ["channels"], ["pixels"], perm=[0, 2, 3, 1]),
+        helper.make_node("Flatten", ["pixels"], ["scores"]),
+    ]
+    picture = helper.make_tensor_value_info("picture", TensorProto.UINT8, PICTURE.shape)
+    scores = helper.make_tensor_value_info("scores", TensorProto.FLOAT, (1, CLASSES))
+    graph = helper.make_graph(
+        nodes, "probe", [picture], [scores], [numpy_helper.from_array(filters, "filters")]
+    )
+    save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)]), path)
+
+
 class _Writer:
     def __init__(self) -> None:
         self._builder = flatbuffers.Builder()

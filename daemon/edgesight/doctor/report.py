@@ -6,8 +6,11 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from edgesight.boards.builds import XNNPACK_PACKAGE
-from edgesight.boards.system import find_plugins, gpu_nodes
+from edgesight.backends.gpu import NO_GPU, NO_VULKAN_DRIVER
+from edgesight.backends.record import Absent, Backend, ModelRequest, Role
+from edgesight.backends.tpus import TpuAllocator
+from edgesight.boards.builds import XNNPACK_PACKAGE, onnx_advice
+from edgesight.boards.system import gpu_nodes
 from edgesight.config.schema import Config, ModelConfig, MqttConfig
 from edgesight.doctor import probe
 from edgesight.doctor.checks import TIMEOUT, Check, numpy_mismatch
@@ -18,17 +21,17 @@ from edgesight.doctor.system import (
     check_libraries,
     check_local_cameras,
 )
-from edgesight.inference.candidate import Absent, ModelRequest
+from edgesight.errors import EdgesightError
 from edgesight.inference.pool import start_worker
-from edgesight.inference.probing import NO_GPU, NO_VULKAN_DRIVER, probe_backend
-from edgesight.inference.tpus import TpuAllocator
-from edgesight.isolation import WorkerFailed
+from edgesight.inference.probing import backends_for
+from edgesight.inference.probing import probe as probe_backend
+from edgesight.isolation import WorkerFailed, call_isolated
+from edgesight.models.onnx_file import has_onnx_runtime
 from edgesight.models.reading import open_variants
 from edgesight.mqtt.connection import address, check_broker
 from edgesight.worker.backends import Placement
 from edgesight.worker.backends.compiled import NO_ADAPTER
 
-_ON_THE_CPU = ("xnnpack", "builtin", "capi", "numpy")
 _VULKAN_FIX = "run `sudo apt install libvulkan1 mesa-vulkan-drivers`, or install the GPU maker's driver"
 _REMOTE = Check("remote", "on_request", "used where `backends` names it and another device has serve = true")
 
@@ -62,18 +65,42 @@ def _check_broker(mqtt: MqttConfig) -> Iterator[Check]:
 def check_backends(config: Config) -> Iterator[Check]:
     """Run the probe model on each backend."""
     with tempfile.TemporaryDirectory() as folder:
-        request = _request_for_probe(config, Path(folder))
+        request = _request_for_probe(config, probe.write_probe(Path(folder, "probe.tflite")))
         yield from check_corals(config, request.variants.primary)
-        for backend in ("gpu", *find_plugins(config), *_ON_THE_CPU):
-            yield _check(backend, request)
+        yield from _check_each(request)
+        yield from _check_onnx(config, Path(folder, "probe.onnx"))
     yield _REMOTE
 
 
-def _request_for_probe(config: Config, folder: Path) -> ModelRequest:
-    labels = folder / "labels.txt"
+def _check_each(request: ModelRequest) -> Iterator[Check]:
+    """The local backends that take the probe model as it is, with the accelerators first."""
+    for backend in sorted(backends_for(request), key=lambda each: each.on_cpu):
+        if request.variants.in_format(*backend.formats) and backend.role is not Role.ON_REQUEST:
+            yield _check(backend, request)
+
+
+def _check_onnx(config: Config, path: Path) -> Iterator[Check]:
+    if not has_onnx_runtime():
+        yield Check(
+            "onnx", "unavailable", "ONNX Runtime is not installed; only .onnx files need it", onnx_advice()
+        )
+        return
+    try:
+        call_isolated(f"{probe.__name__}:write_onnx_probe", path, timeout=TIMEOUT)
+        request = _request_for_probe(config, path)
+    except EdgesightError as error:
+        yield numpy_mismatch("onnx", "ONNX Runtime", error) or Check(
+            "onnx", "failed", str(error), onnx_advice()
+        )
+        return
+    yield from _check_each(request)
+
+
+def _request_for_probe(config: Config, path: Path) -> ModelRequest:
+    labels = path.with_name("labels.txt")
     labels.write_text("".join(f"class{number}\n" for number in range(probe.CLASSES)))
     # Like a served model, it takes and gives raw tensors, so no backend adds stages of its own.
-    settings = ModelConfig(path=probe.write_probe(folder / "probe.tflite"), labels_file=labels, serve=True)
+    settings = ModelConfig(path=path, labels_file=labels, serve=True)
     return ModelRequest(
         name="",
         variants=open_variants(settings),
@@ -84,37 +111,37 @@ def _request_for_probe(config: Config, folder: Path) -> ModelRequest:
     )
 
 
-def _check(backend: str, request: ModelRequest) -> Check:
-    probed = probe_backend(backend, request)
+def _check(traits: Backend, request: ModelRequest) -> Check:
+    backend, probed = traits.name, probe_backend(traits, request)
     if isinstance(probed, Absent):
-        return _explain_absence(probed)
+        return _explain_absence(backend, probed)
     try:
         with start_worker(probed.specs[0], probed.python, TIMEOUT) as worker:
             outputs = worker.invoke([probe.PICTURE], TIMEOUT).outputs
     except WorkerFailed as failure:
         if probed.is_translated:
             return Check(backend, "failed", str(failure), f"run `sudo apt reinstall {XNNPACK_PACKAGE}`")
-        return _explain_failure(backend, failure)
+        return _explain_failure(backend, failure, on_cpu=traits.on_cpu)
     if not probe.is_right(outputs):
         fix = "update its library or driver; until then, keep it out of `backends`"
         return Check(backend, "wrong_answers", "it ran the probe model, and got it wrong", fix)
     return _describe(backend, worker.placement)
 
 
-def _explain_absence(absent: Absent) -> Check:
+def _explain_absence(backend: str, absent: Absent) -> Check:
     if absent.reason == NO_GPU:
-        return Check(absent.backend, "no_device", absent.reason)
+        return Check(backend, "no_device", absent.reason)
     if absent.reason == NO_VULKAN_DRIVER:
-        return Check(absent.backend, "unavailable", absent.reason, _VULKAN_FIX)
-    return Check(absent.backend, "failed" if absent.notable else "unavailable", absent.reason)
+        return Check(backend, "unavailable", absent.reason, _VULKAN_FIX)
+    return Check(backend, "failed" if absent.notable else "unavailable", absent.reason)
 
 
-def _explain_failure(backend: str, failure: WorkerFailed) -> Check:
+def _explain_failure(backend: str, failure: WorkerFailed, *, on_cpu: bool) -> Check:
     if mismatch := numpy_mismatch(backend, "the runtime", failure):
         return mismatch
     if str(failure) == NO_ADAPTER:
         return _gpu_permission() or Check(backend, "unavailable", NO_ADAPTER, _VULKAN_FIX)
-    if backend in _ON_THE_CPU:
+    if on_cpu:
         return Check(backend, "failed", str(failure), "reinstall the runtime that suits this board")
     fix = "check that its device is there, and that its library was built for this runtime"
     return Check(backend, "failed", str(failure), fix)
@@ -122,9 +149,10 @@ def _explain_failure(backend: str, failure: WorkerFailed) -> Check:
 
 def _describe(backend: str, placement: Placement) -> Check:
     if placement.emulated:
-        detail = f"{placement.device} is software and slower than the CPU, so `auto` passes it over"
-        fix = _VULKAN_FIX if gpu_nodes() else None
-        return _gpu_permission() or Check(backend, "software", detail, fix)
+        detail = f"{placement.device} is emulated in software, so `auto` passes it over"
+        if backend != "gpu":
+            return Check(backend, "software", detail)
+        return _gpu_permission() or Check(backend, "software", detail, _VULKAN_FIX if gpu_nodes() else None)
     if placement.ops_claimed == 0:
         detail = "it loads, but claimed no op of the probe model"
         return Check(

@@ -15,14 +15,15 @@ from pathlib import Path
 from typing import Self
 
 from edgesight import __version__
+from edgesight.backends import xnnpack
+from edgesight.backends.record import ModelRequest
 from edgesight.cameras.frame import Picture, RgbPicture
 from edgesight.config.schema import ModelConfig
 from edgesight.files import cache_folder, write_atomically
 from edgesight.geometry import Size
 from edgesight.inference.agreement import compare, raw_findings
-from edgesight.inference.candidate import Candidate, ModelRequest
+from edgesight.inference.candidate import Candidate
 from edgesight.inference.launcher import WarmWorker, inference_timeout
-from edgesight.inference.probing import runtime_fingerprint
 from edgesight.inference.sizes import preprocess_like
 from edgesight.models.decoders import sam
 from edgesight.models.model import Model
@@ -155,14 +156,6 @@ class BenchmarkRecord:
         factor = RESIZED_COST if candidate.resized else 1 if candidate.is_plain else MIN_SPEEDUP
         return (self.seconds + 2 * self.cpu_seconds) * factor
 
-    def objection(self, candidate: Candidate, *, listed: bool = False) -> str | None:
-        """Why the candidate is not to be used, if there is a reason."""
-        if candidate.is_accelerator and not self.ops_claimed:
-            return "it claims none of the model's ops"
-        if self.emulated and not listed:
-            return "it is a software GPU"
-        return self.difference and f"its answers disagree with the CPU's: {self.difference}"
-
 
 class BenchmarkCache:
     """One model's records on disk, keyed by all that could change them."""
@@ -199,10 +192,10 @@ class BenchmarkCache:
     def _path(self, candidate: Candidate) -> Path:
         model, reference = candidate.model, self._request.variants.primary
         key = (
-            (__version__, runtime_fingerprint(), _cpu_fingerprint()),
+            (__version__, xnnpack.runtime_fingerprint(), _cpu_fingerprint()),
             (model.digest, model.decoder, model.pixels, reference.digest),
             (candidate.label, candidate.python, candidate.fingerprint),
-            [(spec.kind, spec.threads, spec.library, spec.options) for spec in candidate.specs],
+            [(spec.module, spec.threads, spec.library, spec.options) for spec in candidate.specs],
         )
         return self._folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.v{FORMAT}.json"
 

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgesight.backends.fallbacks import NUMPY_START_TIMEOUT
+from edgesight.backends.record import ModelRequest
 from edgesight.backoff import Backoff
 from edgesight.config.schema import ModelConfig
-from edgesight.inference.candidate import Candidate, ModelRequest
+from edgesight.inference.candidate import Candidate
 from edgesight.inference.pool import WorkerProcess, start_worker
 from edgesight.inference.trial import require_trial
 from edgesight.isolation import IMPORT_TIMEOUT, CancelScope, WorkerFailed
@@ -22,11 +24,9 @@ log = logging.getLogger(__name__)
 INFERENCE_TIMEOUT = 10.0
 SLOW_BACKEND_FACTOR = 10  # a timeout is at least this many times as long as the same work took before
 START_TIMEOUT = 60.0  # for a backend that has no fallback
-NUMPY_START_TIMEOUT = 1800.0
 PROMPTABLE_TIMEOUT = 900.0  # for loading, and for the first picture
 MIN_START_TIMEOUT = 2.0
 START_TIMEOUT_AFTER_HANG = 1.0
-MIN_CORAL_START_TIMEOUT = 10.0  # libedgetpu sleeps 1 s before it opens a USB Coral, and takes 2 to 3 s
 MAX_DOUBLINGS = 6
 
 CRASH_LIMIT, CRASH_WINDOW = 3, 120.0  # this many crashes within these seconds open a breaker
@@ -54,10 +54,10 @@ def inference_timeout(settings: ModelConfig, first_seconds: float | None) -> flo
 
 def start_timeout(candidate: Candidate) -> float:
     """For loading and warming up, when there is no hurry."""
-    if candidate.backend == "numpy" or candidate.is_translated:  # which may leave most ops to numpy
+    if candidate.is_translated:  # which may leave most ops to numpy
         return NUMPY_START_TIMEOUT
     is_large = candidate.model.promptable or candidate.model.family.is_slow
-    return PROMPTABLE_TIMEOUT if is_large else START_TIMEOUT
+    return max(PROMPTABLE_TIMEOUT if is_large else START_TIMEOUT, candidate.traits.start_timeout)
 
 
 def warm_up(
@@ -191,9 +191,8 @@ class Launcher:
 
     def start(self, candidate: Candidate, spec: WorkerSpec) -> WarmWorker:
         """Start a worker. Callers may be waiting, so a restart times out at a multiple of the last start."""
-        began, timeout, import_timeout = time.monotonic(), self._timeout(candidate, spec), IMPORT_TIMEOUT
-        if candidate.backend == "edgetpu":
-            timeout = max(timeout, MIN_CORAL_START_TIMEOUT)
+        began, import_timeout = time.monotonic(), IMPORT_TIMEOUT
+        timeout = max(self._timeout(candidate, spec), candidate.traits.start_timeout)
         if took := self._start_seconds.pop(candidate.label, None):
             import_timeout = max(INFERENCE_TIMEOUT, SLOW_BACKEND_FACTOR * took)
             timeout = min(timeout, import_timeout)
@@ -201,7 +200,9 @@ class Launcher:
         self._start_seconds[candidate.label] = time.monotonic() - began
         try:
             each_timeout = inference_timeout(self._request.settings, warm.first_seconds)
-            require_trial(candidate, warm.worker, each_timeout, is_only=self._request.variants.cpu is None)
+            require_trial(
+                candidate, warm.worker, each_timeout, is_only=self._request.variants.primary.needs_edgetpu
+            )
         except BaseException:
             warm.worker.close()
             raise

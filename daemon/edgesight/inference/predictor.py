@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from edgesight.backends.tpus import TpuAllocator
 from edgesight.cameras.frame import Picture
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import InputError, Unavailable
@@ -19,7 +20,6 @@ from edgesight.inference.pool import Reply, Slot
 from edgesight.inference.probing import make_request
 from edgesight.inference.sizes import by_area
 from edgesight.inference.supervisor import Supervisor
-from edgesight.inference.tpus import TpuAllocator
 from edgesight.inference.validation import Inference
 from edgesight.isolation import Cancelled, WorkerFailed
 from edgesight.models.decoders import sam

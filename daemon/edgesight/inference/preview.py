@@ -5,12 +5,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from edgesight.backends.record import ModelRequest
 from edgesight.cameras.frame import Picture
 from edgesight.errors import InputError, Unavailable
-from edgesight.inference.candidate import CPU_BACKENDS, Candidate, ModelRequest
+from edgesight.inference.candidate import Candidate
 from edgesight.inference.launcher import start_timeout, warm_up
 from edgesight.inference.pool import WorkerProcess
-from edgesight.inference.probing import missing_cpu_twin, probe_backend
+from edgesight.inference.probing import backends_for, missing_cpu_twin, probe
 from edgesight.inference.trial import require_trial, trial_warnings
 from edgesight.isolation import WorkerFailed
 from edgesight.models.model import PixelFormat
@@ -33,7 +34,8 @@ def try_on_cpu(request: ModelRequest) -> list[str] | None:
     model, listed = request.variants.primary, request.settings.backends
     if not has_trial(model):
         return None
-    if trial_warnings(model) is None and (request.auto or set(listed) & set(CPU_BACKENDS)):
+    may_use_cpu = request.auto or any(each.on_cpu and each.name in listed for each in backends_for(request))
+    if trial_warnings(model) is None and may_use_cpu:
         with suppress(Unavailable), _cpu_worker(request) as (candidate, worker):
             require_trial(candidate, worker, start_timeout(candidate), is_only=False)
     return trial_warnings(model)
@@ -63,8 +65,8 @@ def try_scalings(request: ModelRequest, picture: Picture) -> list[ScaledAnswer]:
 def _cpu_worker(request: ModelRequest) -> Iterator[tuple[Candidate, WorkerProcess]]:
     """On the first CPU backend that runs the model. Raises Unavailable."""
     causes = []
-    for backend in CPU_BACKENDS:
-        if isinstance(candidate := probe_backend(backend, request), Candidate):
+    for backend in backends_for(request):
+        if backend.on_cpu and isinstance(candidate := probe(backend, request), Candidate):
             try:
                 worker = warm_up(candidate, candidate.specs[0], start_timeout(candidate)).worker
             except WorkerFailed as failure:

@@ -1,49 +1,17 @@
-"""Whether each backend can take a model here. Probing reads only /sys, /dev and paths, so it is cheap."""
+"""From a model's settings to its candidates: which backends can take it on this board, and why not."""
 
-import functools
-import importlib.util
-import json
-import os
-from dataclasses import replace
-from pathlib import Path
-
-import numpy as np
-
-from edgesight import limits
+from edgesight.backends.plugins import require_plugin
+from edgesight.backends.record import Absent, Backend, ModelRequest
+from edgesight.backends.registry import all_backends, fixed_backends
+from edgesight.backends.tpus import TpuAllocator
 from edgesight.boards import system
-from edgesight.boards.builds import XNNPACK_PACKAGE, why_no_gpu_accelerator, why_unknown_xnnpack
-from edgesight.boards.coral import Coral, find_corals, select, setup_fault
-from edgesight.boards.system import C_LIBRARY, find_c_library, find_plugins, options_as_text
-from edgesight.config.schema import Config, EdgeTpuConfig, ModelConfig, MqttConfig, PluginConfig
+from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import InputError
-from edgesight.files import file_fingerprint
-from edgesight.inference.candidate import (
-    CPU_BACKENDS,
-    PYTHON_RUNTIME_BACKENDS,
-    Absent,
-    Candidate,
-    ModelRequest,
-    ProbeResult,
-    staged,
-)
-from edgesight.inference.tpus import TpuAllocator
-from edgesight.models.catalogue import CATALOGUE, CORAL_DETECTOR, SAM_SIDES, catalogue_files, is_promptable
+from edgesight.inference.candidate import Candidate
+from edgesight.models.catalogue import SAM_SIDES, catalogue_files, is_promptable
 from edgesight.models.decoders import sam
-from edgesight.models.model import Model, ModelVariants
-from edgesight.models.reading import open_variants, twin_path
-from edgesight.models.structure import ETHOS_U_OP
-from edgesight.worker.backends import WorkerSpec
-from edgesight.worker.backends.edgetpu import LIBRARY
-from edgesight.worker.backends.interpreter import NO_RUNTIME, RUNTIMES, may_have_xnnpack
-
-NO_CORAL = "no Coral is connected"
-NO_GPU = "this machine has no GPU"
-NO_VULKAN_DRIVER = "no Vulkan driver is installed"
-NO_XNNPACK = f"{NO_RUNTIME}, nor Debian 13's {XNNPACK_PACKAGE}"
-_LOADER_CACHE = Path("/etc/ld.so.cache")  # it changes whenever a library is installed
-
-REMOTE_DEADLINE = 10.0
-PROMPTABLE_BACKENDS = ("gpu", "xnnpack")
+from edgesight.models.model import ModelVariants
+from edgesight.models.reading import TWIN_FORMATS, open_variants, twin_path
 
 
 def make_request(
@@ -51,11 +19,10 @@ def make_request(
 ) -> ModelRequest:
     """Fetch, build and read the model's files as needed. The daemon gives its own `tpus`."""
     if is_promptable(settings):
-        if not {"auto", *PROMPTABLE_BACKENDS} & set(settings.backends):
-            wanted, listed = " or ".join(PROMPTABLE_BACKENDS), ", ".join(settings.backends)
-            raise InputError(f"{settings.name} runs only on {wanted}, not {listed}")
+        if not {"auto", *_promptable_backends()} & set(settings.backends):
+            raise InputError(f"{_runs_only_on(settings)}, not {', '.join(settings.backends)}")
         model = sam.describe(catalogue_files(settings)[0], SAM_SIDES[str(settings.name)])
-        variants, threads = ModelVariants(model, None), system.spare_cores()
+        variants, threads = ModelVariants((model,)), system.spare_cores()
     else:
         variants, threads = open_variants(settings), system.default_threads()
         require_plugin(variants.primary, config)
@@ -70,36 +37,37 @@ def make_request(
     )
 
 
-def require_plugin(model: Model, config: Config) -> None:
-    """Raises InputError for a model that is compiled for an NPU, if no plugin is there to run it."""
-    if ETHOS_U_OP in model.custom_ops and not find_plugins(config):
-        raise InputError(
-            f"{model.path}: Vela has compiled it for an Arm Ethos-U NPU, so it needs the Ethos-U plugin. "
-            "Name libethosu_delegate.so in a [plugins] table, or use the .tflite that Vela was given"
-        )
+def backends_for(request: ModelRequest) -> list[Backend]:
+    """Those that take the model's format, or would take its twin."""
+    own = request.variants.primary.format
+    formats = TWIN_FORMATS if own in TWIN_FORMATS else {own}
+    return [backend for backend in all_backends(request).values() if formats.intersection(backend.formats)]
 
 
-def accelerator_names(config: Config) -> list[str]:
-    """The backends that aren't the CPU or another device."""
-    return ["edgetpu", "gpu", *find_plugins(config)]
+def probe_backend(name: str, request: ModelRequest) -> Candidate | Absent:
+    """A candidate for the backend of this name, or why there is none."""
+    return probe(all_backends(request)[name], request)
 
 
-def local_backend_names(config: Config) -> list[str]:
-    """Every backend but `remote`."""
-    return [*accelerator_names(config), *CPU_BACKENDS]
-
-
-def probe_backend(backend: str, request: ModelRequest) -> ProbeResult:
+def probe(backend: Backend, request: ModelRequest) -> Candidate | Absent:
     """A candidate for this backend, or why there is none."""
-    if request.variants.primary.promptable:
-        return _probe_promptable(backend, request)
-    if request.variants.cpu is None and backend not in ("edgetpu", "remote"):
-        return Absent(backend, missing_cpu_twin(request))
-    if backend in PROBES:
-        return PROBES[backend](request)
-    if backend in PYTHON_RUNTIME_BACKENDS:
-        return _probe_python_runtime(backend, request)
-    return _probe_plugin(backend, request)
+    if request.variants.primary.promptable and not backend.runs_promptable:
+        return Absent(_runs_only_on(request.settings))
+    if (model := request.variants.in_format(*backend.formats)) is None:
+        return _wrong_format(backend, request)
+    if isinstance(offer := backend.probe(model, request), Absent):
+        return offer
+    return Candidate(
+        traits=backend,
+        backend=backend.name,
+        model=offer.model or model,
+        specs=tuple(offer.specs),
+        python=offer.python,
+        fingerprint=offer.fingerprint,
+        is_translated=offer.is_translated,
+        takes_sizes=offer.takes_sizes,
+        emulated=offer.emulated,
+    )
 
 
 def missing_cpu_twin(request: ModelRequest) -> str:
@@ -109,201 +77,17 @@ def missing_cpu_twin(request: ModelRequest) -> str:
     return f"{compiled.path.name} runs only on an Edge TPU; without one, its CPU twin {twin} is needed"
 
 
-@functools.cache
-def runtime_fingerprint() -> str | None:
-    """Of the Python runtime that a worker would load, or None if none is installed."""
-    spec = next(filter(None, map(importlib.util.find_spec, RUNTIMES)), None)
-    return f"{file_fingerprint(spec.origin or spec.name)} numpy {np.__version__}" if spec else None
-
-
-def _probe_promptable(backend: str, request: ModelRequest) -> ProbeResult:
-    if backend not in PROMPTABLE_BACKENDS:
-        return Absent(backend, f"{request.settings.name} runs only on {' or '.join(PROMPTABLE_BACKENDS)}")
-    found = _probe_gpu(request) if backend == "gpu" else _probe_python_runtime(backend, request)
-    return (
-        found if isinstance(found, Absent) else replace(found, specs=(replace(found.specs[0], kind="sam"),))
-    )
-
-
-def _probe_python_runtime(backend: str, request: ModelRequest) -> ProbeResult:
-    if runtime_fingerprint() is None:
-        return Absent(backend, NO_RUNTIME)
+def _wrong_format(backend: Backend, request: ModelRequest) -> Absent:
     model = request.variants.primary
-    return Candidate(
-        backend=backend, model=model, specs=(WorkerSpec(backend, str(model.path), request.threads),)
-    )
+    if model.format in TWIN_FORMATS and TWIN_FORMATS.intersection(backend.formats):
+        return backend.without_twin(request) if backend.without_twin else Absent(missing_cpu_twin(request))
+    takers = " or ".join(each.name for each in backends_for(request) if model.format in each.formats)
+    return Absent(f"{model.path.name} is in the {model.format} format, which needs {takers}")
 
 
-def _probe_xnnpack(request: ModelRequest) -> ProbeResult:
-    """The runtime's own, or else the system's library."""
-    has_runtime = runtime_fingerprint() is not None
-    if has_runtime and may_have_xnnpack():
-        return _probe_python_runtime("xnnpack", request)
-    if (library := system.find_xnnpack()) is None:
-        lacking = f"this build of tflite-runtime has no XNNPACK, and Debian 13's {XNNPACK_PACKAGE} isn't here"
-        return Absent("xnnpack", lacking if has_runtime else NO_XNNPACK)
-    if reason := why_unknown_xnnpack(library):
-        return Absent("xnnpack", reason)
-    model = request.variants.primary
-    spec = WorkerSpec("libxnnpack", str(model.path), request.threads, str(library))
-    return Candidate(backend="xnnpack", model=model, specs=(spec,), fingerprint=file_fingerprint(library))
+def _promptable_backends() -> list[str]:
+    return [backend.name for backend in fixed_backends() if backend.runs_promptable]
 
 
-def _probe_plugin(name: str, request: ModelRequest) -> ProbeResult:
-    plugin = find_plugins(request.config).get(name)
-    if plugin is None:
-        return Absent(
-            name, f"no such plugin is installed or configured; name its library in [plugins.{name}]"
-        )
-    if not plugin.library.is_file():
-        return Absent(name, f"{plugin.library} is not there", notable=True)
-    model = request.variants.primary
-    spec: WorkerSpec | None
-    if runtime_fingerprint():
-        spec = WorkerSpec(
-            "plugin", str(model.path), request.threads, str(plugin.library), options_as_text(plugin)
-        )
-    else:
-        spec = _capi_spec(request, plugin)
-    if spec is None:
-        return Absent(name, f"{NO_RUNTIME}, nor libtensorflowlite_c.so", notable=True)
-    return Candidate(backend=name, model=model, specs=(spec,), fingerprint=file_fingerprint(plugin.library))
-
-
-def _probe_edgetpu(request: ModelRequest) -> ProbeResult:
-    if not (present := find_corals()):
-        return Absent("edgetpu", NO_CORAL)
-    if (model := request.variants.edgetpu) is None:
-        return Absent(
-            "edgetpu", why_no_twin(request.settings, request.variants), notable=not request.refine_only
-        )
-    corals = _share(request, present)
-    if isinstance(corals, Absent):
-        return corals
-    settings = request.config.edgetpu
-    return Candidate(
-        backend="edgetpu",
-        model=model,
-        specs=tuple(edgetpu_spec(coral, model.path, settings) for coral in corals),
-        python=settings.python,
-        fingerprint=" ".join(
-            [*_library_fingerprints(settings), *(f"{c.port}@{c.link_mbps}" for c in corals)]
-        ),
-    )
-
-
-def edgetpu_spec(coral: Coral, model: Path, settings: EdgeTpuConfig) -> WorkerSpec:
-    """The worker for one Coral."""
-    options = {"port": coral.port} | ({"clock": settings.clock} if settings.clock else {})
-    return WorkerSpec("edgetpu", str(model), library=str(settings.library or LIBRARY), options=options)
-
-
-def _probe_gpu(request: ModelRequest) -> ProbeResult:
-    nodes, named_drivers = system.gpu_nodes(), system.named_vulkan_drivers()
-    if not (nodes or named_drivers):
-        return Absent("gpu", NO_GPU)
-    if reason := why_no_gpu_accelerator():
-        return Absent("gpu", reason)
-    if not (drivers := named_drivers or system.installed_vulkan_drivers()):
-        return Absent("gpu", NO_VULKAN_DRIVER)
-    if (model := request.variants.cpu) is None:
-        return Absent("gpu", f"it needs the CPU twin, {twin_path(request.variants.primary)}")
-    spec = WorkerSpec(
-        "gpu", str(model.path), request.threads, options={"precision": request.config.gpu.precision}
-    )
-    fingerprint = " ".join([*map(str, nodes), *map(file_fingerprint, drivers)])
-    return staged(Candidate(backend="gpu", model=model, specs=(spec,), fingerprint=fingerprint), request)
-
-
-def _share(request: ModelRequest, present: list[Coral]) -> list[Coral] | Absent:
-    """The Corals that are this model's, or why it has none."""
-    allowed = select(present, request.config.edgetpu.devices)
-    mine = [coral for coral in select(present, request.settings.edgetpu_devices) if coral in allowed]
-    if not mine:
-        reason = f"the config allows it none of the Corals here: {', '.join(map(str, present))}"
-        return Absent("edgetpu", reason, notable=True)
-    faults = {coral: setup_fault(coral) for coral in allowed}
-    if all(faults[coral] for coral in mine):
-        return Absent("edgetpu", str(faults[mine[0]]), notable=True)
-    usable = [coral for coral in allowed if not faults[coral]]
-    owners = request.tpus.owners(request.name, request.settings, present, usable)
-    if share := [coral for coral in mine if owners.get(coral) == request.name]:
-        return share
-    taken = ", ".join(f"{coral.name} runs {owners[coral]}" for coral in mine if coral in owners)
-    return Absent("edgetpu", f"no Coral is spare: {taken}", notable=not request.refine_only)
-
-
-def why_no_twin(settings: ModelConfig, variants: ModelVariants) -> str:
-    """The message for a model that has no Edge TPU form, with the fix."""
-    name = settings.name
-    if name is None:
-        twin = twin_path(variants.primary)
-        return f"a Coral needs the model compiled for it: put that at {twin}, or set edgetpu_path"
-    if CATALOGUE[name].edgetpu:
-        return f"the Edge TPU twin of {name} is not here yet; `edgesight models fetch {name}` gets it"
-    return f'{name} has no Edge TPU twin; to use the Coral, choose a model with one, like "{CORAL_DETECTOR}"'
-
-
-def _library_fingerprints(settings: EdgeTpuConfig) -> list[str]:
-    if settings.library:
-        return [file_fingerprint(settings.library)]
-    folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
-    return [file_fingerprint(path) for path in (_LOADER_CACHE, *(Path(f, LIBRARY) for f in folders))]
-
-
-def _probe_capi(request: ModelRequest) -> ProbeResult:
-    if spec := _capi_spec(request):
-        fingerprint = file_fingerprint(str(spec.library))
-        return Candidate(
-            backend="capi", model=request.variants.primary, specs=(spec,), fingerprint=fingerprint
-        )
-    if named := request.config.capi.library:
-        return Absent("capi", f"{named} is not there", notable=True)
-    return Absent("capi", f"{C_LIBRARY} is not installed; put it in /usr/local/lib, or set capi.library")
-
-
-def _capi_spec(request: ModelRequest, plugin: PluginConfig | None = None) -> WorkerSpec | None:
-    if (library := find_c_library(request.config)) is None:
-        return None
-    options = {}
-    if plugin:
-        options = {"plugin": str(plugin.library), "plugin_options": json.dumps(options_as_text(plugin))}
-    return WorkerSpec("capi", str(request.variants.primary.path), request.threads, str(library), options)
-
-
-def _probe_numpy(request: ModelRequest) -> ProbeResult:
-    model = request.variants.primary
-    return Candidate(backend="numpy", model=model, specs=(WorkerSpec("numpy", str(model.path)),))
-
-
-def _probe_remote(request: ModelRequest) -> ProbeResult:
-    model = request.variants.primary
-    if request.settings.serve:
-        return Absent("remote", "this model has serve = true, so it would send requests to itself")
-    if max(model.input.nbytes, sum(output.nbytes for output in model.outputs)) > limits.REQUEST_BYTES:
-        return Absent("remote", f"its tensors pass the limit of {limits.describe_size(limits.REQUEST_BYTES)}")
-    options = {
-        "broker": _broker_as_json(request.config.mqtt),
-        "digest": model.digest,
-        "outputs": json.dumps([(output.dtype, output.shape) for output in model.outputs]),
-        "ops": str(model.op_count),
-        "deadline": str(request.settings.deadline or REMOTE_DEADLINE),
-    }
-    spec = WorkerSpec("remote", str(model.path), options=options)
-    return Candidate(backend="remote", model=model, specs=(spec,))
-
-
-def _broker_as_json(mqtt: MqttConfig) -> str:
-    password = mqtt.password.reveal() if mqtt.password else None
-    keys = vars(mqtt) | {"password": password, "tls": mqtt.tls and vars(mqtt.tls)}
-    return json.dumps(keys, default=os.fspath)
-
-
-PROBES = {
-    "edgetpu": _probe_edgetpu,
-    "gpu": _probe_gpu,
-    "xnnpack": _probe_xnnpack,
-    "capi": _probe_capi,
-    "numpy": _probe_numpy,
-    "remote": _probe_remote,
-}
+def _runs_only_on(settings: ModelConfig) -> str:
+    return f"{settings.name} runs only on {' or '.join(_promptable_backends())}"

@@ -23,7 +23,7 @@ FRAME_SHAPES = (16 / 9, 4 / 3, 9 / 16)
 
 def sizes_to_make(model: Model) -> list[Size]:
     """Inputs smaller than its own, for a few crops and for whole frames, the most useful first."""
-    if model.task != "detection" or not model.family.takes_crops:
+    if model.task != "detection" or not (model.family.takes_crops and model.family.takes_sizes):
         return []
     own = model.pixels.size
     frames = (_fitted(model.pixels, (round(1000 * shape), 1000)) for shape in FRAME_SHAPES)
@@ -45,6 +45,12 @@ def read_resized(model: Model, content: bytes) -> tuple[Model, ...]:
 def common_part(model: Model, size: Size) -> Model:
     """The model with the largest input that both its own and one of `size` hold, for `preprocess_like`."""
     width, height = map(min, model.pixels.size, size)
+    return at_size(model, (width, height))
+
+
+def at_size(model: Model, size: Size) -> Model:
+    """The model with an input of another size. Its outputs are still described as at its own."""
+    width, height = size
     shape, top = list(model.input.shape), 2 if model.pixels.channels_first else 1
     shape[top : top + 2] = height, width
     return _with_shapes(model, shape)
@@ -56,7 +62,7 @@ def _with_shapes(model: Model, shape: Sequence[int], *output_shapes: Sequence[in
         replace(one, shape=tuple(new)) for one, new in zip(model.outputs, output_shapes, strict=False)
     )
     pixels = replace(model.pixels, size=picture_layout((spec,)).size)
-    return replace(model, input=spec, outputs=outputs, pixels=pixels, is_resized=True)
+    return replace(model, input=spec, outputs=outputs or model.outputs, pixels=pixels, is_resized=True)
 
 
 def by_area(sizes: Iterable[Size]) -> list[Size]:

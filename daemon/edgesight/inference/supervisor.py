@@ -5,12 +5,13 @@ import threading
 from collections.abc import Callable
 from enum import Enum, auto
 
+from edgesight.backends.record import ModelRequest
 from edgesight.backoff import Backoff
 from edgesight.errors import EdgesightError, InputError, Unavailable
-from edgesight.inference.candidate import Candidate, ModelRequest
+from edgesight.inference.candidate import Candidate
 from edgesight.inference.launcher import Launcher, inference_timeout
 from edgesight.inference.pool import Slot, WorkerPool
-from edgesight.inference.probing import probe_backend
+from edgesight.inference.probing import probe
 from edgesight.inference.selection import BackendSelector
 from edgesight.inference.trial import trial_warnings
 from edgesight.inference.validation import IDLE_SECONDS, ShadowValidator
@@ -156,7 +157,7 @@ class Supervisor:
     def _release_changed_corals(self) -> bool:
         """When its Corals change, all are opened afresh, and none can be open twice."""
         active = self.active
-        if not active or active.backend != "edgetpu" or probe_backend("edgetpu", self._request) == active:
+        if not active or not active.traits.is_dedicated or probe(active.traits, self._request) == active:
             return False
         self.pool.clear()
         return True
@@ -210,20 +211,16 @@ class Supervisor:
 
     def _seconds_to_next_round(self) -> float | None:
         """None on the best backend there is: then only a worker's failure needs the thread."""
-        request, ranking, launcher = self._request, self._selector.ranking, self._launcher
+        ranking, launcher = self._selector.ranking, self._launcher
         worse = ranking.below(self.active) if self.pool.slots else []
         wanted = [
-            each for each in ranking.present if each not in worse and each.label not in ranking.rejected
+            each
+            for each in self._selector.present
+            if each not in worse and each.label not in ranking.rejected
         ]
         failed = [spec for each in wanted for spec in each.specs if launcher.breaker(spec).failure]
         waits = [max(launcher.wait_left(spec), 0.1) for spec in failed]
-
-        wants_coral = request.variants.edgetpu and (request.auto or "edgetpu" in request.settings.backends)
-        if (
-            wants_coral
-            or not self.pool.slots
-            or any(each.notable or not request.auto for each in ranking.absent)
-        ):
+        if self._selector.awaits_device or not self.pool.slots:
             waits.append(HOTPLUG_POLL_SECONDS)
         if self.validator and not self.validator.finished:
             waits.append(IDLE_SECONDS)

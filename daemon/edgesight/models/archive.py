@@ -70,6 +70,7 @@ def read_zipped_model(content: bytes) -> ZippedModel:
 
 def _only_model(paths: list[PurePosixPath]) -> PurePosixPath:
     models = [path for path in paths if path.suffix.lower() in MODEL_SUFFIXES]
+    models = models or [path for path in paths if path.suffix.lower() == ".onnx"]
     if len(models) == 1:
         return models[0]
     if models:
@@ -78,4 +79,6 @@ def _only_model(paths: list[PurePosixPath]) -> PurePosixPath:
     advice = next(
         (f"; its {path.name} is {text}" for path in paths if (text := export_advice(path.name))), ""
     )
-    raise UnreadableModel(f"the zip holds no .tflite{advice or '; download the model as TensorFlow Lite'}")
+    raise UnreadableModel(
+        f"the zip holds no .tflite or .onnx{advice or '; download the model as TensorFlow Lite'}"
+    )

@@ -3,11 +3,10 @@
 import re
 from pathlib import PurePath
 
-_PYTORCH = "a PyTorch", "`yolo export model=FILE format=tflite` if it is Ultralytics', else with litert-torch"
+_PYTORCH = "a PyTorch", "`yolo export model=FILE format=tflite` if it is Ultralytics', else with torch.onnx"
 _KERAS = "a Keras", "`tf.lite.TFLiteConverter.from_keras_model(keras.saving.load_model(FILE)).convert()`"
 _TENSORFLOW = "a TensorFlow", "`tf.lite.TFLiteConverter.from_saved_model(FOLDER).convert()`"
 _EXPORTS = {
-    ".onnx": ("an ONNX", "`onnx2tf -i FILE`"),
     ".pt": _PYTORCH,
     ".pth": _PYTORCH,
     ".h5": _KERAS,
@@ -17,9 +16,6 @@ _EXPORTS = {
 }
 _STARTS = {
     "model.h5": re.compile(rb"\x89HDF"),
-    "model.onnx": re.compile(
-        rb"\x08[\x01-\x20]\x12[\x01-\x40][A-Za-z][\w.-]{2}"
-    ),  # a version, then a producer
     "model.pt": re.compile(rb"PK\x03\x04.{26}[^/]{1,200}/data\.pkl", re.DOTALL),
 }
 
@@ -27,7 +23,9 @@ _STARTS = {
 def export_advice(file: str) -> str | None:
     """Words that go after "it is", if the file's name shows another format."""
     kind, command = _EXPORTS.get(PurePath(file).suffix.lower(), ("", ""))
-    return f"{kind} model, and edgesight runs only .tflite; export it with {command}" if kind else None
+    return (
+        f"{kind} model, and edgesight runs only .tflite and .onnx; export it with {command}" if kind else None
+    )
 
 
 def advice_by_content(content: bytes) -> str | None:

@@ -17,19 +17,19 @@ MIN_STANDARD_ERRORS = 3.0
 _HARMLESS = (*CONVERSIONS, *RESHAPES, *RESIZES, "PAD", "TRANSPOSE")
 
 
-def guess_normalisation(graph: OperatorGraph) -> Normalisation:
-    """-1 to 1, the commonest, unless the weights plainly fit 0 to 255 or 0 to 1."""
+def guess_normalisation(graph: OperatorGraph, usual: Normalisation = MINUS_ONE_TO_ONE) -> Normalisation:
+    """The usual one, unless the weights plainly fit 0 to 255 or 0 to 1."""
     with suppress(*DAMAGE), np.errstate(all="ignore"):
         if layer := _first_convolution(graph):
-            return _from_weights(*layer)
-    return MINUS_ONE_TO_ONE
+            return _from_weights(*layer) or usual
+    return usual
 
 
-def _from_weights(filters: Array, bias: Array) -> Normalisation:
+def _from_weights(filters: Array, bias: Array) -> Normalisation | None:
     norms = np.linalg.norm(filters, axis=1)
     alive = norms > 0.01 * np.median(norms)
     if alive.sum() < MIN_FILTERS:
-        return MINUS_ONE_TO_ONE
+        return None
     if np.median(norms[alive]) < MAX_RAW_GAIN:
         return RAW
     # Batch normalisation, once folded in, subtracts from each bias its filter's sum times the mean pixel.
@@ -38,7 +38,7 @@ def _from_weights(filters: Array, bias: Array) -> Normalisation:
     mean = -(sums @ bias) / (sums @ sums)
     error = np.sqrt(((bias + mean * sums) ** 2).sum() / (len(sums) - 2) / (sums @ sums))
     is_unit = UNIT_MEANS[0] < mean < UNIT_MEANS[1] and mean > MIN_STANDARD_ERRORS * error
-    return ZERO_TO_ONE if is_unit else MINUS_ONE_TO_ONE
+    return ZERO_TO_ONE if is_unit else None
 
 
 def _first_convolution(graph: OperatorGraph) -> tuple[Array, Array] | None:

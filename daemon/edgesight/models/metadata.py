@@ -1,10 +1,11 @@
-"""What a model file says about itself: TFLite metadata, and the files zipped onto its end."""
+"""What a model file says about itself: TFLite metadata and packed files, or ONNX properties."""
 
 import ast
 import io
 import json
 import math
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, get_args
 
@@ -261,6 +262,20 @@ def _with_our_notes(metadata: Metadata, notes: dict[str, Any]) -> Metadata:
     if notes.get("mean") is None and notes.get("std") is None:
         return metadata
     return _with_normalisation(metadata, notes.get("mean") or 0, notes.get("std") or 1)
+
+
+def metadata_from_properties(properties: dict[str, str]) -> Metadata:
+    """From an ONNX file's properties, where Ultralytics writes each note as a Python literal."""
+    notes: dict[str, Any] = dict(properties)
+    for key in {"names", "args", "end2end", "nms", "kpt_shape", "kpt_names"} & notes.keys():
+        with suppress(*DAMAGE, SyntaxError, MemoryError, RecursionError):
+            notes[key] = ast.literal_eval(notes[key][:NOTES_BYTES])
+    if not isinstance(notes.get("names"), dict | list):
+        return Metadata()
+    try:
+        return _with_ultralytics_notes(Metadata(), notes)
+    except DAMAGE:
+        raise UnreadableModel("the metadata in the model file is damaged; fetch it again") from None
 
 
 def _with_ultralytics_notes(metadata: Metadata, notes: dict[str, Any]) -> Metadata:

@@ -14,7 +14,7 @@ from edgesight.geometry import WHOLE, Box, Size, box_from, clip_box
 from edgesight.models.calibration import Calibration
 from edgesight.models.file import ModelFile
 from edgesight.models.metadata import Metadata
-from edgesight.models.structure import EDGETPU_OP, Structure
+from edgesight.models.structure import Structure
 from edgesight.results import Detection, Finding
 from edgesight.tensors import Array, TensorSpec
 
@@ -50,6 +50,17 @@ class PixelFormat:
     std: tuple[float, ...]
     resize: Resize
     channel_order: ChannelOrder = "rgb"  # which `mean` and `std` are in too
+
+
+class Description(NamedTuple):
+    """A model file as its format's reader finds it."""
+
+    content: bytes  # what a worker loads
+    structure: Structure
+    metadata: Metadata = Metadata()
+    origins: Sequence[Array] = ()  # for each output, the `Origin` of each of its values, where they are known
+    last_ops: Sequence[str] = ()  # for each output
+    guess_normalisation: Callable[[], Normalisation] = lambda: MINUS_ONE_TO_ONE
 
 
 @dataclass(frozen=True)
@@ -117,6 +128,7 @@ class Family:
     normalisation: Normalisation | None = None  # where the file doesn't tell
     has_one_normalisation: bool = False  # so an input that is quantised for a wider range says nothing
     takes_crops: bool = True  # False: it knows objects only at the size that they have in a whole frame
+    takes_sizes: bool = True  # False: it is only ever run at its own input size
     is_slow: bool = False  # a CPU takes seconds for a picture, so it is run sparingly
     channel_order: ChannelOrder = "rgb"
     resize: Resize = "stretch"
@@ -126,10 +138,11 @@ class Family:
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
-    """One .tflite file, and how to give it pictures and read its outputs."""
+    """One model file, and how to give it pictures and read its outputs."""
 
     path: Path
-    digest: str  # SHA-256 of the file
+    digest: str  # SHA-256 of what a worker loads
+    format: str = "tflite"  # backends say which they take; "edgetpu" is a .tflite compiled for a Coral
     file: ModelFile | None = field(default=None, compare=False)  # None: too large, so loaded by path
     input: TensorSpec
     pixels: PixelFormat
@@ -144,8 +157,10 @@ class Model:
     needs_trial: bool = False  # on plain pictures; a catalogue file with no keys is known to pass
     custom_ops: frozenset[str] = frozenset()
     op_count: int = 0
+    is_dynamic: bool = False  # the file itself takes smaller inputs too
+    constants: dict[str, list[float]] = field(default_factory=dict)  # for its inputs beside the picture
     takes_frames: bool = False  # of any size, as it resizes them itself
-    is_resized: bool = False  # it is a rewritten copy's graph for a smaller input
+    is_resized: bool = False  # it is the model at a smaller input than its own
     promptable: bool = False  # it takes points or a box too, and needs seconds for each picture
 
     @property
@@ -166,7 +181,7 @@ class Model:
 
     @property
     def needs_edgetpu(self) -> bool:
-        return EDGETPU_OP in self.custom_ops
+        return self.format == "edgetpu"
 
     def label(self, class_id: int) -> str:
         """A class with no name goes by its number."""
@@ -207,14 +222,15 @@ def _calibrated(findings: Sequence[Finding], calibration: Calibration) -> list[D
 
 @dataclass(frozen=True)
 class ModelVariants:
-    """A model as the CPU runs it, and its twin compiled for an Edge TPU. At least one is there."""
+    """One model in each format that is here, such as a .tflite and its twin for an Edge TPU."""
 
-    cpu: Model | None
-    edgetpu: Model | None
+    models: tuple[Model, ...]
 
     @property
     def primary(self) -> Model:
-        """The CPU's, if there is one."""
-        model = self.cpu or self.edgetpu
-        assert model is not None
-        return model
+        """The one that a CPU can run, if there is one."""
+        return self.models[0]
+
+    def in_format(self, *formats: str) -> Model | None:
+        """The first that is in one of these formats."""
+        return next((model for model in self.models if model.format in formats), None)

@@ -1,16 +1,12 @@
 """A model's operators as a graph, and what its last ones tell of the values in its outputs."""
 
-import functools
-import importlib
+from abc import ABC, abstractmethod
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
-from tflite.Model import Model
 
 from edgesight import limits
-from edgesight.models.structure import DTYPES
-from edgesight.opcodes import op_name
 from edgesight.tensors import Array
 
 MAX_TRACED = 400  # tensors, for all of a model's outputs
@@ -41,100 +37,89 @@ _BY_OP = {
     "SOFTMAX": Origin.SOFTMAX,
     "EXP": Origin.EXPONENTIAL,
 }
-_FUSING = {
-    "CONV_2D": "Conv2DOptions",
-    "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
-    "FULLY_CONNECTED": "FullyConnectedOptions",
-}
 CONVERSIONS = ("QUANTIZE", "DEQUANTIZE", "CAST")
 POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN")
 RESIZES = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 _SLICES = ("SLICE", "STRIDED_SLICE")
 _SPLITS = ("SPLIT", "SPLIT_V")
-_MOVES = (*CONVERSIONS, *POOLS, *RESIZES, *RESHAPES, *_SLICES, *_SPLITS, "TRANSPOSE", "TILE", "BROADCAST_TO")
+SELECTION = "SELECTION"  # any op that only picks or repeats values
+_MOVES = (
+    *CONVERSIONS, *POOLS, *RESIZES, *RESHAPES, *_SLICES, *_SPLITS,
+    "TRANSPOSE", "TILE", "BROADCAST_TO", SELECTION,
+)  # fmt: skip
 
 
 class Operator(NamedTuple):
-    """One op, under its name in the schema, with the numbers of its tensors."""
+    """One op, with the numbers of its tensors."""
 
     name: str
     inputs: list[int]
     outputs: list[int]
-    table: Any
+    table: Any  # as the file has it
 
 
-class OperatorGraph:
-    """A file's first subgraph, read as it is asked about. Its methods raise DAMAGE for a damaged file."""
+class OperatorGraph(ABC):
+    """A model's graph in any format. Tensors go by number, and ops by TFLite's names."""
 
-    def __init__(self, content: bytes) -> None:
-        self._model = Model.GetRootAs(content)
-        self._graph = self._model.Subgraphs(0)
+    def __init__(self) -> None:
         self._origins: dict[int, Array] = {}
         self._mixed_values = 0
 
     @property
+    @abstractmethod
     def input(self) -> int:
-        return int(self._graph.Inputs(0))
+        """The picture."""
 
-    @property
-    def output(self) -> int:
-        return int(self._graph.Outputs(0))
+    @abstractmethod
+    def output(self, position: int = 0) -> int:
+        """The tensor of one of the model's outputs."""
 
     def output_origins(self, position: int) -> Array:
         """The `Origin` of each value of an output, in the output's shape."""
-        tensor = self._graph.Outputs(position)
+        tensor = self.output(position)
         return np.broadcast_to(self._trace(tensor), self.shape(tensor))
 
     def last_op(self, position: int) -> str:
         """The name of the last op before an output that does more than convert or reorder it."""
-        operator = self.producer(self._graph.Outputs(position))
+        operator = self.producer(self.output(position))
         for _ in range(MAX_TRACED):
             if operator is None or operator.name not in (*CONVERSIONS, *RESHAPES, "TRANSPOSE"):
                 break
             operator = self.producer(operator.inputs[0])
         return operator.name if operator else ""
 
+    @abstractmethod
     def shape(self, tensor: int) -> tuple[int, ...]:
         """Empty for a scalar."""
-        entry = self._graph.Tensors(tensor)
-        return tuple(entry.ShapeAsNumpy()[:8].tolist()) if entry.ShapeLength() else ()
 
+    @abstractmethod
     def producer(self, tensor: int) -> Operator | None:
         """The op that writes this tensor. An input or a constant has none."""
-        number = self._producers.get(tensor)
-        return None if number is None else self._operator(number)
 
+    @abstractmethod
     def consumer(self, tensor: int) -> Operator | None:
         """The first op that reads a tensor."""
-        operators = map(self._operator, range(self._graph.OperatorsLength()))
-        return next((operator for operator in operators if tensor in operator.inputs), None)
 
+    @abstractmethod
     def constant(self, tensor: int) -> Array | None:
         """The real values of a tensor that is stored in the file, in any precision."""
-        if (operator := self.producer(tensor)) and operator.name == "DEQUANTIZE":
-            tensor = operator.inputs[0]
-        entry = self._graph.Tensors(tensor)
-        buffer = self._model.Buffers(entry.Buffer())
-        if not buffer.DataLength() or entry.Sparsity() or entry.Type() not in DTYPES:
-            return None
-        values: Array = buffer.DataAsNumpy().view(DTYPES[entry.Type()]).reshape(self.shape(tensor))
-        quantisation = entry.Quantization()
-        if values.dtype.kind == "f" or not (quantisation and quantisation.ScaleLength()):
-            return values
-        # A filter's scales go by its first axis.
-        real: Array = ((values.T - quantisation.ZeroPointAsNumpy()) * quantisation.ScaleAsNumpy()).T
-        return real
 
-    @functools.cached_property
-    def _producers(self) -> dict[int, int]:
-        operators = map(self._graph.Operators, range(self._graph.OperatorsLength()))
-        return {tensor: at for at, each in enumerate(operators) for tensor in _numbers(each.OutputsAsNumpy())}
+    @abstractmethod
+    def _has_activation(self, operator: Operator) -> bool:
+        """Whether an activation is fused into it."""
 
-    def _operator(self, number: int) -> Operator:
-        table = self._graph.Operators(number)
-        name = op_name(self._model.OperatorCodes(table.OpcodeIndex()))
-        return Operator(name, _numbers(table.InputsAsNumpy()), _numbers(table.OutputsAsNumpy()), table)
+    @abstractmethod
+    def _axis(self, concatenation: Operator) -> int:
+        """The axis along which it joins."""
+
+    @abstractmethod
+    def _order(self, transpose: Operator) -> list[int] | None:
+        """Its order of axes, if that is fixed."""
+
+    @abstractmethod
+    def _begin(self, piece: Operator, rank: int) -> list[int] | None:
+        """Where a slice begins on each axis. None unless that is fixed, and it skips no value."""
 
     def _trace(self, tensor: int) -> Array:
         """One value if the whole tensor has one origin, else an array of its shape."""
@@ -153,7 +138,7 @@ class OperatorGraph:
         if operator.name in _MOVES:
             source = self._trace(operator.inputs[operator.name == "SPLIT"])  # whose first input is the axis
             return self._moved(operator, source, tensor) if source.ndim else source
-        if operator.name in _FUSING and _options(operator, _FUSING[operator.name]).FusedActivationFunction():
+        if self._has_activation(operator):
             return _all(Origin.FEATURE)
         if operator.name in ("MUL", "DIV"):
             return _all(self._product(operator))
@@ -175,8 +160,7 @@ class OperatorGraph:
         self._mixed_values += sum(int(np.prod(each, dtype=float)) for each in shapes)
         if self._mixed_values > MAX_MIXED_VALUES:
             return _all(Origin.UNKNOWN)
-        axis = _options(operator, "ConcatenationOptions").Axis()
-        joined = np.concatenate(list(map(np.broadcast_to, parts, shapes)), axis)
+        joined = np.concatenate(list(map(np.broadcast_to, parts, shapes)), self._axis(operator))
         return joined if joined.shape == shape else _all(Origin.UNKNOWN)
 
     def _moved(self, operator: Operator, source: Array, tensor: int) -> Array:
@@ -185,8 +169,8 @@ class OperatorGraph:
         moved = None
         if name in (*CONVERSIONS, *RESHAPES) and source.size == np.prod(shape, dtype=float):
             moved = source.reshape(shape)
-        elif name == "TRANSPOSE" and (order := self.constant(operator.inputs[1])) is not None:
-            moved = source.transpose(order.tolist())
+        elif name == "TRANSPOSE" and (order := self._order(operator)):
+            moved = source.transpose(order)
         elif len(shape) == source.ndim and (starts := self._starts(operator, source.shape, tensor)):
             moved = source[tuple(slice(at, at + length) for at, length in zip(starts, shape, strict=True))]
         return moved if moved is not None and moved.shape == shape else _all(Origin.UNKNOWN)
@@ -196,29 +180,9 @@ class OperatorGraph:
         if operator.name in _SPLITS:
             earlier = [self.shape(each) for each in operator.outputs[: operator.outputs.index(tensor)]]
             return [sum(s[axis] for s in earlier if s[axis] != side) for axis, side in enumerate(whole)]
-        begin = self.constant(operator.inputs[1]) if operator.name in _SLICES else None
-        if begin is None or len(begin) != len(whole):
-            return None
-        ignored = 0
-        if operator.name == "STRIDED_SLICE":
-            if not np.array_equal(self.constant(operator.inputs[3]), [1] * len(whole)):  # type: ignore[arg-type]
-                return None
-            ignored = _options(operator, "StridedSliceOptions").BeginMask()
-        return [0 if ignored >> axis & 1 else at % whole[axis] for axis, at in enumerate(begin.tolist())]
+        begin = self._begin(operator, len(whole)) if operator.name in _SLICES else None
+        return begin and [at % side for at, side in zip(begin, whole, strict=True)]
 
 
 def _all(origin: int) -> Array:
     return np.array(origin, np.uint8)
-
-
-def _numbers(vector: Array | int) -> list[int]:
-    """The generated readers give 0 for a vector that is absent."""
-    return [] if isinstance(vector, int) else list(vector[: limits.MODEL_PARTS].tolist())
-
-
-def _options(operator: Operator, kind: str) -> Any:
-    # By its module: the command line doesn't run the package's __init__.
-    options = getattr(importlib.import_module(f"tflite.{kind}"), kind)()
-    table = operator.table.BuiltinOptions()
-    options.Init(table.Bytes, table.Pos)
-    return options

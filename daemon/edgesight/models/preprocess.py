@@ -10,20 +10,19 @@ import numpy as np
 from edgesight.cameras.frame import Picture, cut
 from edgesight.config.schema import ChannelOrder, ModelConfig
 from edgesight.geometry import LETTERBOX_GREY, WHOLE, Box, Size, box_within, fit
-from edgesight.models.first_layer import guess_normalisation
 from edgesight.models.metadata import Metadata
 from edgesight.models.model import (
     IMAGENET,
     MINUS_ONE_TO_ONE,
     RAW,
     ZERO_TO_ONE,
+    Description,
     Family,
     Model,
     Normalisation,
     PixelFormat,
     ScalingSource,
 )
-from edgesight.models.operators import OperatorGraph
 from edgesight.models.structure import UnreadableModel
 from edgesight.tensors import Array, TensorSpec
 
@@ -65,16 +64,17 @@ def picture_layout(inputs: tuple[TensorSpec, ...]) -> InputLayout:
 
 
 def pixel_format(
-    spec: TensorSpec, family: Family, metadata: Metadata, settings: ModelConfig, graph: OperatorGraph
+    described: Description, family: Family, settings: ModelConfig
 ) -> tuple[PixelFormat, ScalingSource]:
     """Each part comes from the config, else the file, else the family. Also what told the scaling."""
-    layout = picture_layout((spec,))
-    found, source = _normalisation(spec, family, metadata)
+    structure, metadata = described.structure, described.metadata
+    layout, spec = picture_layout(structure.inputs), structure.inputs[0]
+    found, source = _normalisation(structure.quantised.get(spec.name, spec), family, metadata)
     # A file that isn't scaled as its family's are wasn't trained by its family's code.
     usual_order = family.channel_order if found == family.normalisation else "rgb"
     if settings.mean or settings.std:
         found, source = found or MINUS_ONE_TO_ONE, "config"
-    mean, std = found or guess_normalisation(graph)
+    mean, std = found or described.guess_normalisation()
     mean, std = settings.mean or mean, settings.std or std
     if layout.channels == 1:
         mean, std = (sum(mean) / len(mean),), (sum(std) / len(std),)

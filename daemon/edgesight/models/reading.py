@@ -20,21 +20,27 @@ from edgesight.files import read_limited, read_text
 from edgesight.models.archive import ZippedModel, is_zip, read_zipped_model
 from edgesight.models.catalogue import catalogue_files, entry_of
 from edgesight.models.decoders import FAMILIES, UnknownOutputs, recognise
+from edgesight.models.decoders.user_file import is_decoder_file, read_decoder_file
 from edgesight.models.exports import advice_by_content, export_advice
 from edgesight.models.file import ModelFile
+from edgesight.models.formats import describe, describe_tflite, format_of
 from edgesight.models.labels import LabelFile, without_unused
-from edgesight.models.metadata import Metadata, read_metadata
-from edgesight.models.model import MINUS_ONE_TO_ONE, Model, ModelInfo, ModelVariants, OutputLayout
-from edgesight.models.operators import OperatorGraph, Origin
+from edgesight.models.metadata import Metadata
+from edgesight.models.model import (
+    MINUS_ONE_TO_ONE,
+    Description,
+    Model,
+    ModelInfo,
+    ModelVariants,
+    OutputLayout,
+)
+from edgesight.models.operators import Origin
 from edgesight.models.preprocess import describe_scaling, picture_layout, pixel_format
 from edgesight.models.structure import (
-    DAMAGE,
     EDGETPU_OP,
-    ETHOS_U_OP,
     SSD_OP,
     Structure,
     UnreadableModel,
-    is_tflite,
     read_structure,
 )
 from edgesight.tensors import TensorSpec
@@ -43,6 +49,7 @@ log = logging.getLogger(__name__)
 
 DEFAULTS = ModelConfig()
 EDGETPU_SUFFIX = "_edgetpu"
+TWIN_FORMATS = {"tflite", "edgetpu"}  # one model can be here in both
 TEACHABLE_MACHINE_MODEL = "model_unquant.tflite"  # the float one in its zip, which states no scaling
 NO_LABELS = "it holds no labels, so classes go by number (set labels_file, or --labels)"
 
@@ -55,29 +62,28 @@ def read_model(
     fetch: Callable[[], Path | None] | None = None,
     stated_decoder: str | None = None,
 ) -> Model:
-    """Read one .tflite, or a zip that holds one, with no runtime. Raises InputError with the cause.
+    """Read one model file, or a zip that holds one. Raises InputError with the cause.
 
     `fetch` is as for `ModelFile`. `stated_decoder` counts as if the file's own notes named it.
     """
-    if (advice := export_advice(path.name)) and not _starts_as_tflite(path):
+    if (advice := export_advice(path.name)) and not _starts_as_model(path):
         raise InputError(f"{path}: it is {advice}")
-    content = read_limited(path, limits.MODEL_BYTES)
-    if advice := advice_by_content(content):
-        raise InputError(f"{path}: whatever its name, it is {advice}")
     try:
-        zipped = read_zipped_model(content) if is_zip(content) else None
-        content = zipped.content if zipped else content
-        structure = read_structure(content)
-        metadata = _metadata(content, structure, zipped)
+        described, zipped = _describe_file(path)
     except UnreadableModel as error:
         raise InputError(f"{path}: {error}") from None
+    content, structure, metadata = described[:3]
     metadata = replace(metadata, decoder=stated_decoder or metadata.decoder)
-    graph, entry, label_file = OperatorGraph(content), entry_of(content), _label_file(path, settings, zipped)
+    described = described._replace(metadata=metadata)
+    entry, label_file = entry_of(content), _label_file(path, settings, zipped)
     label_count = label_file.count if label_file else len(metadata.labels) or None
+    asked = settings if settings.task or settings.decoder else metadata
     try:
-        info = _describe(structure, metadata, graph, label_count)
-        asked = settings if settings.task or settings.decoder else metadata
-        family, layout = recognise(info, asked.task, asked.decoder)
+        info = _model_info(described, label_count)
+        if is_decoder_file(settings.decoder):
+            family, layout = read_decoder_file(Path(str(settings.decoder)), info)
+        else:
+            family, layout = recognise(info, asked.task, asked.decoder)
     except UnreadableModel as error:
         raise InputError(_explain(path, structure, error)) from None
     if metadata.decoder == family.name:
@@ -90,12 +96,15 @@ def read_model(
         labels = dict(enumerate(settings.find))
     else:
         labels = _packed_labels(path, metadata, layout) or (entry and entry.labels) or layout.labels
-    pixels, scaling_source = pixel_format(structure.inputs[0], family, metadata, settings, graph)
+    pixels, scaling_source = pixel_format(described, family, settings)
     file = ModelFile(path, content, fetch)
     model = Model(
         path=path,
         digest=file.digest,
         file=file,
+        format=structure.format,
+        is_dynamic=structure.is_dynamic,
+        constants=structure.constants,
         input=structure.inputs[0],
         outputs=structure.outputs,
         custom_ops=structure.custom_ops,
@@ -121,7 +130,7 @@ def count_classes(content: bytes, label_count: int, task: Any, decoder: str | No
     with suppress(UnreadableModel):
         structure = read_structure(content)
         with suppress(UnreadableModel):
-            info = _describe(structure, Metadata(), OperatorGraph(content), label_count)
+            info = _model_info(describe_tflite(content, structure, Metadata()), label_count)
             _, layout = recognise(info, task, decoder)
             return label_count if layout.takes_labels(label_count) else layout.class_count
         match structure.outputs:
@@ -130,18 +139,24 @@ def count_classes(content: bytes, label_count: int, task: Any, decoder: str | No
     return None
 
 
-def _starts_as_tflite(path: Path) -> bool:
+def _starts_as_model(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as file:
-        return is_tflite(file.read(8))
+        return format_of(file.read(64)) is not None
     return False
 
 
-def _metadata(content: bytes, structure: Structure, zipped: ZippedModel | None) -> Metadata:
-    is_compiled = bool(structure.custom_ops & {EDGETPU_OP, ETHOS_U_OP})
-    metadata = read_metadata(content, structure.metadata, is_compiled=is_compiled)
-    if zipped and zipped.name == TEACHABLE_MACHINE_MODEL and not metadata.mean:
-        return replace(metadata, mean=MINUS_ONE_TO_ONE.mean, std=MINUS_ONE_TO_ONE.std)
-    return metadata
+def _describe_file(path: Path) -> tuple[Description, ZippedModel | None]:
+    content = read_limited(path, limits.MODEL_BYTES)
+    if advice := advice_by_content(content):
+        raise UnreadableModel(f"whatever its name, it is {advice}")
+    if not is_zip(content):
+        return describe(content, path), None
+    zipped = read_zipped_model(content)
+    described = describe(zipped.content, path)
+    if zipped.name == TEACHABLE_MACHINE_MODEL and not described.metadata.mean:
+        scaled = replace(described.metadata, **MINUS_ONE_TO_ONE._asdict())
+        described = described._replace(metadata=scaled)
+    return described, zipped
 
 
 def _label_file(path: Path, settings: ModelConfig, zipped: ZippedModel | None) -> LabelFile | None:
@@ -164,19 +179,13 @@ def _packed_labels(path: Path, metadata: Metadata, layout: OutputLayout) -> dict
     return without_unused({class_id + is_short: name for class_id, name in metadata.labels.items()})
 
 
-def _describe(
-    structure: Structure, metadata: Metadata, graph: OperatorGraph, label_count: int | None
-) -> ModelInfo:
-    size = picture_layout(structure.inputs).size
-    origins, last_ops = [], []
-    for position, spec in enumerate(structure.outputs):
-        origin, last_op = np.broadcast_to(np.uint8(Origin.UNKNOWN), spec.shape), ""
-        with suppress(*DAMAGE, RecursionError):  # the runtime reports a graph that is really damaged
-            origin = np.broadcast_to(graph.output_origins(position), spec.shape)
-            last_op = graph.last_op(position)
-        origins.append(origin)
-        last_ops.append(last_op)
-    return ModelInfo(structure, metadata, size, origins, last_ops, label_count)
+def _model_info(described: Description, label_count: int | None) -> ModelInfo:
+    structure = described.structure
+    outputs, size = structure.outputs, picture_layout(structure.inputs).size
+    origins = described.origins or [np.array(Origin.UNKNOWN, np.uint8)] * len(outputs)
+    origins = [np.broadcast_to(each, spec.shape) for each, spec in zip(origins, outputs, strict=True)]
+    last_ops = described.last_ops or [""] * len(outputs)
+    return ModelInfo(structure, described.metadata, size, origins, last_ops, label_count)
 
 
 def _explain(path: Path, structure: Structure, error: UnreadableModel) -> str:
@@ -223,6 +232,8 @@ def open_variants(settings: ModelConfig, *, download: bool = True) -> ModelVaria
     models = [read_model(path, settings, fetchers.get(path)) for path in paths]
     if edgetpu_path and not models[-1].needs_edgetpu:
         raise InputError(f"{edgetpu_path}: edgetpu_path needs a model that is compiled for the Edge TPU")
+    if len(models) > 1 and models[0].format not in TWIN_FORMATS:
+        raise InputError(f"{cpu_path}: with edgetpu_path, path needs the .tflite that it was compiled from")
     if len(models) == 1 and (twin := _twin_beside(models[0], settings)):
         models.append(twin)
     models = [_read_as_its_twin(model, models, settings) for model in models]
@@ -235,8 +246,8 @@ def open_variants(settings: ModelConfig, *, download: bool = True) -> ModelVaria
             f"put the file that it was compiled from at {twin_path(models[0])}"
         )
     models = [replace(model, calibration=calibration) for model in models]
-    by_kind = {model.needs_edgetpu: _with_labels(model, labels) for model in models}
-    return ModelVariants(cpu=by_kind.get(False), edgetpu=by_kind.get(True))
+    by_format = {model.format: _with_labels(model, labels) for model in models}
+    return ModelVariants(tuple(sorted(by_format.values(), key=lambda model: model.needs_edgetpu)))
 
 
 def _read_as_its_twin(model: Model, models: list[Model], settings: ModelConfig) -> Model:
@@ -262,7 +273,7 @@ def twin_path(model: Model) -> Path:
 
 def _twin_beside(model: Model, settings: ModelConfig) -> Model | None:
     path = twin_path(model)
-    if path == model.path or not path.is_file():
+    if model.format not in TWIN_FORMATS or path == model.path or not path.is_file():
         return None
     try:
         twin = read_model(path, settings)

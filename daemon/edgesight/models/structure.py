@@ -1,7 +1,7 @@
-"""The tensors and operators of a .tflite file, read with no runtime: a damaged file can crash those."""
+"""A model's inputs and outputs, and reading those of a .tflite with no runtime: damage can crash one."""
 
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from flatbuffers import flexbuffers
@@ -45,14 +45,24 @@ class SsdHead:
 
 @dataclass(frozen=True)
 class Structure:
-    """A model's inputs, outputs and ops."""
+    """A model's inputs, outputs and ops, in any format."""
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
-    custom_ops: frozenset[str]
-    op_count: int
-    ssd: SsdHead | None
-    metadata: bytes
+    custom_ops: frozenset[str] = frozenset()
+    op_count: int = 0
+    ssd: SsdHead | None = None
+    metadata: bytes = b""  # TFLite's
+    format: str = "tflite"
+    is_dynamic: bool = False  # it takes pictures of other sizes too
+    constants: dict[str, list[float]] = field(default_factory=dict)  # for its inputs beside the picture
+    # By name, the quantised tensors behind a float input or output, in a graph that converts them itself.
+    quantised: dict[str, TensorSpec] = field(default_factory=dict)
+
+    @property
+    def steps(self) -> tuple[float, ...]:
+        """The step to which each output's values are quantised, or 0."""
+        return tuple(self.quantised.get(spec.name, spec).scale for spec in self.outputs)
 
 
 def is_tflite(content: bytes) -> bool:
@@ -63,14 +73,15 @@ def is_tflite(content: bytes) -> bool:
 def read_structure(content: bytes) -> Structure:
     """Parse a whole file. Raises UnreadableModel."""
     if not is_tflite(content):
-        raise UnreadableModel(f"not a TFLite model{_guess_kind(content)}")
+        raise UnreadableModel(f"not a TFLite model{guess_kind(content)}")
     try:
         return _read(Model.GetRootAs(content), len(content))
     except (*DAMAGE, RecursionError):
         raise UnreadableModel("the model file is truncated or damaged; fetch it again") from None
 
 
-def _guess_kind(content: bytes) -> str:
+def guess_kind(content: bytes) -> str:
+    """Words that go after "not a model", for the usual results of a download that went wrong."""
     start = content[:64].lstrip().lower()
     if start.startswith((b"<!doctype", b"<html")):
         return " but a web page; download the raw file"
@@ -96,13 +107,17 @@ def _read(model: Any, size: int) -> Structure:
     outputs = [_spec(graph, index) for index in output_ids]
     ssd = _ssd_head(operators[used.index(SSD_OP) :], output_ids, outputs) if SSD_OP in used else None
     inputs = [_spec(graph, index) for index in input_ids]
-    if sum(spec.nbytes for spec in inputs + outputs) > limits.MODEL_TENSOR_BYTES:
+    check_size(inputs + outputs)
+    custom_ops, kind = frozenset(used) - {""}, "edgetpu" if EDGETPU_OP in used else "tflite"
+    return Structure(tuple(inputs), tuple(outputs), custom_ops, len(operators), ssd, _metadata(model), kind)
+
+
+def check_size(tensors: list[TensorSpec]) -> None:
+    """Raises UnreadableModel past the limit."""
+    if sum(spec.nbytes for spec in tensors) > limits.MODEL_TENSOR_BYTES:
         raise UnreadableModel(
             f"its tensors pass the limit of {limits.describe_size(limits.MODEL_TENSOR_BYTES)}"
         )
-    return Structure(
-        tuple(inputs), tuple(outputs), frozenset(used) - {""}, len(operators), ssd, _metadata(model)
-    )
 
 
 def _bounded(length: int, limit: int = limits.MODEL_PARTS) -> range:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgesight import limits
+from edgesight.backends.plugins import require_plugin
 from edgesight.cameras.sources import check_source, kind_of
 from edgesight.config.alerts import check_alert_labels
 from edgesight.config.document import ConfigErrors
@@ -13,7 +14,7 @@ from edgesight.config.loading import load_config
 from edgesight.config.schema import CameraConfig, Config
 from edgesight.config.validation import ModelSummary, check_state_models, fit_to_model
 from edgesight.errors import Unavailable
-from edgesight.inference.probing import make_request, require_plugin
+from edgesight.inference.probing import make_request
 from edgesight.models.catalogue import CATALOGUE, needs_prompt
 from edgesight.models.reading import open_variants, warn_once
 from edgesight.mqtt.connection import check_tls

@@ -16,10 +16,12 @@ from edgesight.files import read_limited
 from edgesight.graph.writer import write_model
 from edgesight.models.catalogue import catalogue_files
 from edgesight.models.decoders.classifier import CLASSIFIER
+from edgesight.models.formats import describe_tflite
 from edgesight.models.metadata import OUR_NOTES, read_metadata
-from edgesight.models.operators import MAX_TRACED, OperatorGraph
+from edgesight.models.operators import MAX_TRACED
 from edgesight.models.preprocess import describe_scaling, pixel_format
 from edgesight.models.structure import DAMAGE, UnreadableModel, read_structure
+from edgesight.models.tflite_graph import TfliteGraph
 from edgesight.teaching.notes import FORMAT
 from edgesight.teaching.regression import Linear
 from edgesight.teaching.splice import Splice
@@ -40,7 +42,7 @@ class Base:
         path = settings.path or catalogue_files(settings)[0]
         self._content = read_limited(path, limits.MODEL_BYTES)
         try:
-            structure, graph = read_structure(self._content), OperatorGraph(self._content)
+            structure, graph = read_structure(self._content), TfliteGraph(self._content)
             if structure.custom_ops:
                 raise UnreadableModel(f"a base can't have the custom op {min(structure.custom_ops)}")
             shapes = [spec.shape for spec in structure.outputs]
@@ -51,7 +53,9 @@ class Base:
             ):
                 raise UnreadableModel("a base is a classifier or an embedder, and this is neither")
             self._input, metadata = structure.inputs[0], read_metadata(self._content, structure.metadata)
-            self.pixels, source = pixel_format(self._input, CLASSIFIER, metadata, settings, graph)
+            self.pixels, source = pixel_format(
+                describe_tflite(self._content, structure, metadata), CLASSIFIER, settings
+            )
             self._map = _last_feature_map(graph)
             self._map_shape = graph.shape(self._map)
         except UnreadableModel as error:
@@ -121,8 +125,8 @@ class Base:
         write_model(path, flatbuffer, {name: text.encode() for name, text in texts.items()})
 
 
-def _last_feature_map(graph: OperatorGraph) -> int:
-    tensor = graph.output
+def _last_feature_map(graph: TfliteGraph) -> int:
+    tensor = graph.output()
     for _ in range(MAX_TRACED):
         if not (operator := graph.producer(tensor)):
             break

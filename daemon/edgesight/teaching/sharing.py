@@ -4,14 +4,14 @@ import logging
 import threading
 from dataclasses import replace
 
+from edgesight.backends.record import ModelRequest
+from edgesight.backends.tpus import TpuAllocator
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import EdgesightError, Unavailable
 from edgesight.geometry import Box
-from edgesight.inference.candidate import ModelRequest
 from edgesight.inference.predictor import Predictor
 from edgesight.inference.probing import make_request
 from edgesight.inference.supervisor import Supervisor
-from edgesight.inference.tpus import TpuAllocator
 from edgesight.models.model import Model, ModelVariants
 from edgesight.results import Finding
 from edgesight.stats import ModelStats
@@ -95,12 +95,12 @@ class SharedBases:
         except EdgesightError:
             return None
         whole = request.variants.primary
-        if request.variants.edgetpu or (parts := split(whole)) is None:
+        if request.variants.in_format("edgetpu") or (parts := split(whole)) is None:
             return None
         request = replace(
             request,
             name=f"base-{parts.base.digest[:6]}",
-            variants=ModelVariants(parts.base, None),
+            variants=ModelVariants((parts.base,)),
             refine_only=True,  # it gets boxes of all sizes
         )
         self._running = {key: base for key, base in self._running.items() if base.users}

@@ -10,8 +10,9 @@ from edgesight.models.archive import ZIP_DAMAGE, open_zip
 from edgesight.models.decoders.classifier import MAX_CLASSES
 from edgesight.models.file import ModelFile
 from edgesight.models.model import Family, Model
-from edgesight.models.operators import Operator, OperatorGraph
+from edgesight.models.operators import Operator
 from edgesight.models.structure import DAMAGE, UnreadableModel, read_structure
+from edgesight.models.tflite_graph import TfliteGraph
 from edgesight.results import Classification
 from edgesight.teaching.regression import Linear
 from edgesight.teaching.splice import Splice
@@ -53,7 +54,7 @@ def split(model: Model) -> Parts | None:
         file.seek(0)
         content = file.read()
     try:
-        graph = OperatorGraph(content)
+        graph = TfliteGraph(content)
         features, head = _read_head(graph)
         packed_at = min(each.header_offset for each in open_zip(content).infolist())
         base = Splice(content[:packed_at], model.op_count - HEAD_OPS).to_bytes(graph.input, features)
@@ -77,7 +78,7 @@ def split(model: Model) -> Parts | None:
     return Parts(base_model, head)
 
 
-def _read_head(graph: OperatorGraph) -> tuple[int, Head]:
+def _read_head(graph: TfliteGraph) -> tuple[int, Head]:
     """The tensor of the features, and what follows it. Raises UnreadableModel or DAMAGE."""
 
     def producer(tensor: int, name: str) -> Operator:
@@ -92,7 +93,7 @@ def _read_head(graph: OperatorGraph) -> tuple[int, Head]:
             raise UnreadableModel("its head's weights aren't float32 numbers")
         return source, Linear(weights.copy().T, bias.copy())  # a view would keep the whole file in memory
 
-    scores, gate = producer(graph.output, "MUL").inputs
+    scores, gate = producer(graph.output(), "MUL").inputs
     features, classes = dense(producer(scores, "SOFTMAX").inputs[0])
     same_features, margins = dense(producer(producer(gate, "LOGISTIC").inputs[0], "REDUCE_MAX").inputs[0])
     if features != same_features:

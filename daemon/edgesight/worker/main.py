@@ -67,11 +67,11 @@ def serve(channel: Channel) -> None:
 
     with freezing_imports():
         from edgesight.tensors import SharedTensors
-        from edgesight.worker.backends import MODULES, WorkerSpec
+        from edgesight.worker.backends import WorkerSpec
 
     order = channel.receive()
     spec = WorkerSpec(**order["spec"])
-    backend = importlib.import_module(MODULES[spec.kind])
+    backend = importlib.import_module(spec.module)
     if hasattr(backend, "prepare"):
         backend.prepare(spec)
     channel.send(None)  # so that the daemon can tell a broken runtime from a model that breaks it

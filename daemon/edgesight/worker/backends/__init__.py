@@ -12,24 +12,22 @@ from typing import Protocol
 
 from edgesight.tensors import Array
 
-MODULES = {
-    **dict.fromkeys(["xnnpack", "builtin", "plugin"], f"{__name__}.interpreter"),
-    **dict.fromkeys(["gpu", "sam"], f"{__name__}.compiled"),
-    **{name: f"{__name__}.{name}" for name in ("gpu_stages", "edgetpu", "capi", "libxnnpack", "numpy")},
-    "remote": "edgesight.remote.client",
-}
+# Modules that the daemon names without importing them.
+CAPI, COMPILED, GPU_STAGES, LIBXNNPACK, NUMPY = (
+    f"{__name__}.{name}" for name in ("capi", "compiled", "gpu_stages", "libxnnpack", "numpy")
+)
 
 
 @dataclass(frozen=True)
 class WorkerSpec:
     """All that a worker needs to load a model. It travels as JSON over a private pipe."""
 
-    kind: str  # a key of MODULES
+    module: str  # the one that has `open_session`
     model: str
     threads: int = 1
     library: str | None = None
     options: dict[str, str] = field(default_factory=dict, repr=False)
-    is_resized: bool = False  # the model was rewritten to take smaller inputs too
+    is_resized: bool = False  # it is given smaller inputs too
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class Placement:
     ops_claimed: int  # by this backend itself, not by a CPU fallback behind it
     ops_total: int
     device: str = "cpu"
-    emulated: bool = False  # a software GPU
+    emulated: bool = False  # the device is software on the CPU
 
 
 class Session(Protocol):

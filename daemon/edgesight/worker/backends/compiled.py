@@ -1,4 +1,4 @@
-"""The gpu and sam backends, on LiteRT's compiled model, whose buffers stay on the GPU between models."""
+"""LiteRT's compiled model, for the gpu, sam and npu backends. Buffers stay on the device between models."""
 
 from __future__ import annotations
 
@@ -40,9 +40,10 @@ _STDERR = 2
 class Device:
     """Models compiled for the same device can hand buffers to each other."""
 
-    def __init__(self, options: Any) -> None:
+    def __init__(self, options: Any, environment: Any = None, *, name: str = "GPU") -> None:
         self._options = options
-        self._environment = None
+        self._environment = environment
+        self._name = name
 
     def compile(self, source: Source) -> Signature:
         """A model's first signature, ready to run."""
@@ -53,14 +54,14 @@ class Device:
         litert = import_litert()
         factory = litert.CompiledModel
         create = factory.from_file if isinstance(source, str) else factory.from_buffer
-        with capture_gpu_log() as log:
+        with capture_gpu_log(self._name) as log:
             if self._environment is None and why_no_gpu_accelerator():  # the default one loads it by its path
                 self._environment = litert.Environment.create(runtime_path=os.devnull)
             compiled = create(source, environment=self._environment, options=self._options)
         self._environment = compiled.environment
         subgraphs = _subgraphs(source)
         placement = self._placement(log, sum(subgraph.OperatorsLength() for subgraph in subgraphs))
-        return [Signature(compiled, at, subgraph, placement) for at, subgraph in enumerate(subgraphs)]
+        return [Signature(compiled, at, each, placement, self._name) for at, each in enumerate(subgraphs)]
 
     def _placement(self, log: GpuLog, ops: int) -> Placement:
         return Placement(describe_runtime(load_runtime()), ops, ops)
@@ -107,8 +108,9 @@ class Gpu(Device):
 class Signature:
     """One signature. Its buffers are listed in the file's own order, which a signature needn't keep."""
 
-    def __init__(self, compiled: Any, index: int, subgraph: Any, placement: Placement) -> None:
+    def __init__(self, compiled: Any, index: int, subgraph: Any, placement: Placement, device: str) -> None:
         self.compiled = compiled
+        self._device = device
         self.placement = placement
         self._index = index
         self._has_run = False
@@ -144,7 +146,7 @@ class Signature:
     def run(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         """One inference, from buffers to buffers."""
         given = dict(zip(self.inputs, inputs, strict=True))
-        with nullcontext() if self._has_run else capture_gpu_log():  # a driver may object only now
+        with nullcontext() if self._has_run else capture_gpu_log(self._device):  # it may object only now
             self.compiled.run_by_name(self._key, given, dict(zip(self.outputs, outputs, strict=True)))
         self._has_run = True
 
@@ -165,10 +167,21 @@ def read(buffer: Buffer) -> Array:
     return flat.reshape(details["shape"])
 
 
+def custom_codes(source: Source) -> list[bytes | None]:
+    """For each op of the first signature: its name if it is a custom op."""
+    model, subgraph = _flatbuffer(source), _subgraphs(source)[0]
+    ops = map(subgraph.Operators, range(subgraph.OperatorsLength()))
+    return [model.OperatorCodes(op.OpcodeIndex()).CustomCode() for op in ops]
+
+
+def _flatbuffer(source: Source) -> Any:
+    schema = importlib.import_module("ai_edge_litert.schema_py_generated")
+    return schema.Model.GetRootAs(np.memmap(source, mode="r").data if isinstance(source, str) else source)
+
+
 def _subgraphs(source: Source) -> list[Any]:
     """One for each signature. A file that names none has one, for its first subgraph."""
-    schema = importlib.import_module("ai_edge_litert.schema_py_generated")
-    model = schema.Model.GetRootAs(np.memmap(source, mode="r").data if isinstance(source, str) else source)
+    model = _flatbuffer(source)
     places = [model.SignatureDefs(at).SubgraphIndex() for at in range(model.SignatureDefsLength())]
     return [model.Subgraphs(place) for place in places or [0]]
 
@@ -256,23 +269,24 @@ class GpuLog:
         left_over = re.findall(r"the remaining (\d+) operations will run on the CPU", self.text)
         return ops - sum(map(int, left_over))  # each signature has its own line
 
-    def failure(self) -> str:
+    def failure(self, device: str) -> str:
         """The cause of a failed compilation."""
         if "No adapters found" in self.text:
             return NO_ADAPTER
         errors = re.findall(r"^(?:ERROR: (?:\[.*?\] )?|E\d{4} .*?\] )(\w.*)$", self.text, re.MULTILINE)
-        return f"LiteRT can't compile the model for the GPU: {'; '.join(errors[-3:]) or 'it gives no reason'}"
+        reason = "; ".join(errors[-3:]) or "it gives no reason"
+        return f"LiteRT can't compile the model for the {device}: {reason}"
 
 
 @contextmanager
-def capture_gpu_log() -> Iterator[GpuLog]:
+def capture_gpu_log(device: str = "GPU") -> Iterator[GpuLog]:
     """Collects what native code prints in the block. A RuntimeError from it becomes the reason it gave."""
     log = GpuLog()
     try:
         with _standard_error_into(log):
             yield log
     except RuntimeError:
-        raise Unavailable(log.failure()) from None
+        raise Unavailable(log.failure(device)) from None
     if refusal := re.search(r"Validation error.*", log.text):  # LiteRT would go on, and answer with zeros
         raise Unavailable(f"the GPU's driver refused the model: {refusal[0]}")
 
@@ -341,7 +355,7 @@ def prepare(spec: WorkerSpec) -> None:
 def open_session(spec: WorkerSpec) -> Session:
     """On the GPU at the option `precision`, fp32 or fp16. SAM without that option runs on XNNPACK."""
     precision, threads = spec.options.get("precision"), spec.threads
-    if spec.kind == "gpu":
+    if "signatures" not in spec.options:
         return CompiledSession([Gpu(precision=precision or "fp32", threads=threads).compile(spec.model)])
     device = Gpu(precision=precision, threads=threads) if precision else Cpu(threads=threads)
     return CompiledSession(device.compile_signatures(spec.model))

@@ -23,6 +23,7 @@ from edgesight.worker.backends import Placement, Session, WorkerSpec
 
 RUNTIMES = ("ai_edge_litert", "tflite_runtime")  # the first that is installed is used
 NO_RUNTIME = "neither ai-edge-litert nor tflite-runtime is installed"
+PLAIN_KERNELS = {"kernels": "builtin"}  # the options that decline XNNPACK
 XNNPACK_QUANTISED = 3  # its flags for signed and unsigned 8-bit ops
 
 
@@ -188,15 +189,14 @@ def _xnnpack_factory(runtime: ModuleType) -> Any:
 def prepare(spec: WorkerSpec) -> None:
     """Import the runtime."""
     runtime = load_runtime()
-    if spec.kind == "xnnpack" and not has_xnnpack(runtime):
+    if not (spec.library or spec.options == PLAIN_KERNELS) and not has_xnnpack(runtime):
         raise Unavailable(f"this build of {describe_runtime(runtime)} has no XNNPACK")
 
 
 def open_session(spec: WorkerSpec) -> Session:
     """On a delegate plugin, on XNNPACK, or for `builtin` on the runtime's own kernels alone."""
-    if spec.kind != "plugin":
-        return InterpreterSession(spec, xnnpack=spec.kind == "xnnpack")
-    assert spec.library is not None
+    if spec.library is None:
+        return InterpreterSession(spec, xnnpack=spec.options != PLAIN_KERNELS)
     delegate = load_plugin(spec.library, spec.options, load_runtime().load_delegate)
     return InterpreterSession(spec, [delegate], device=Path(spec.library).name)
 

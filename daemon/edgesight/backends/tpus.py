@@ -73,6 +73,6 @@ def _could_use_a_tpu(settings: ModelConfig) -> bool:
     if settings.name:
         return bool(settings.edgetpu_path or CATALOGUE[settings.name].edgetpu)
     try:
-        return open_variants(settings, download=False).edgetpu is not None
+        return open_variants(settings, download=False).in_format("edgetpu") is not None
     except EdgesightError:
         return False
