@@ -193,7 +193,7 @@ class BenchmarkCache:
         model, reference = candidate.model, self._request.variants.primary
         key = (
             (__version__, xnnpack.runtime_fingerprint(), _cpu_fingerprint()),
-            (model.digest, model.decoder, model.pixels, reference.digest),
+            (model.digest, model.decoder, model.family.digest, model.pixels, reference.digest),
             (candidate.label, candidate.python, candidate.fingerprint),
             [(spec.module, spec.threads, spec.library, spec.options) for spec in candidate.specs],
         )

@@ -90,7 +90,8 @@ class Benchmarker:
             try:
                 warm = self._launcher.start(candidate, spec)
                 pictures = drawn_pictures(candidate.model)
-                trial = run_trial(candidate, warm, pictures, limits, self._request.settings, resized)
+                with self._launcher.blaming_backend(candidate):
+                    trial = run_trial(candidate, warm, pictures, limits, self._request.settings, resized)
             except WorkerFailed as failure:
                 by_chance = failure.timed_out or failure.killed_by in (signal.SIGKILL, signal.SIGTERM)
                 will_last = self._is_unlikely(candidate) and not by_chance

@@ -3,6 +3,8 @@
 import logging
 import time
 from collections import defaultdict, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from edgesight.backends.fallbacks import NUMPY_START_TIMEOUT
 from edgesight.backends.record import ModelRequest
 from edgesight.backoff import Backoff
 from edgesight.config.schema import ModelConfig
+from edgesight.errors import DecoderFault
 from edgesight.inference.candidate import Candidate
 from edgesight.inference.pool import WorkerProcess, start_worker
 from edgesight.inference.trial import require_trial
@@ -196,17 +199,28 @@ class Launcher:
         if took := self._start_seconds.pop(candidate.label, None):
             import_timeout = max(INFERENCE_TIMEOUT, SLOW_BACKEND_FACTOR * took)
             timeout = min(timeout, import_timeout)
-        warm = warm_up(candidate, spec, timeout, self.scope, import_timeout)
+        with self.blaming_backend(candidate):
+            warm = warm_up(candidate, spec, timeout, self.scope, import_timeout)
         self._start_seconds[candidate.label] = time.monotonic() - began
         try:
             each_timeout = inference_timeout(self._request.settings, warm.first_seconds)
-            require_trial(
-                candidate, warm.worker, each_timeout, is_only=self._request.variants.primary.needs_edgetpu
-            )
+            is_only = self._request.variants.primary.needs_edgetpu
+            with self.blaming_backend(candidate):
+                require_trial(candidate, warm.worker, each_timeout, is_only=is_only)
         except BaseException:
             warm.worker.close()
             raise
         return warm
+
+    @contextmanager
+    def blaming_backend(self, candidate: Candidate) -> Iterator[None]:
+        """Off the CPU, a decoder file's fault is WorkerFailed, since wrong outputs may be its cause."""
+        try:
+            yield
+        except DecoderFault as fault:
+            if candidate.is_plain or self._request.variants.primary.needs_edgetpu:
+                raise
+            raise WorkerFailed(str(fault)) from None
 
     def record_failed_start(
         self, candidate: Candidate, spec: WorkerSpec, failure: WorkerFailed, *, unlikely: bool = False

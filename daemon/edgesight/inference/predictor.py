@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ import numpy as np
 from edgesight.backends.tpus import TpuAllocator
 from edgesight.cameras.frame import Picture
 from edgesight.config.schema import Config, ModelConfig
-from edgesight.errors import InputError, Unavailable
+from edgesight.errors import DecoderFault, InputError, Unavailable
 from edgesight.geometry import Box, Point, Size
 from edgesight.inference.candidate import Candidate
 from edgesight.inference.launcher import CRASH_LIMIT, PROMPTABLE_TIMEOUT, inference_timeout
@@ -25,12 +26,14 @@ from edgesight.isolation import Cancelled, WorkerFailed
 from edgesight.models.decoders import sam
 from edgesight.models.model import Model
 from edgesight.models.preprocess import ModelInput, preprocess
+from edgesight.redaction import redact
 from edgesight.results import RESULT_FIELD, Finding, Result
 from edgesight.stats import ModelStats
 from edgesight.tensors import Array, convert
 
 ATTEMPTS = CRASH_LIMIT + 1  # enough for one request to reach the next backend
 LATENCY_SMOOTHING = 0.1
+FAULT_SECONDS = 60.0  # for which a fault in a decoder file stays a problem
 
 
 class Predictor:
@@ -45,6 +48,7 @@ class Predictor:
         self.is_closed = False
         self._inferences = 0
         self._latency = 0.0
+        self._fault: tuple[str, float] | None = None  # its decoder file's latest, and when
 
     @property
     def model(self) -> Model | None:
@@ -172,7 +176,9 @@ class Predictor:
         return ModelStats(
             backend=slots[0].candidate.backend if slots else None,
             reason=supervisor.reason if slots or supervisor.pool.problem else "replacing a worker",
-            problem=supervisor.reason if slots and supervisor.is_degraded else self.problem,
+            problem=supervisor.reason
+            if slots and supervisor.is_degraded
+            else self.problem or self._recent_fault,
             latency_ms=self._latency * 1000,
             inferences=self._inferences,
             workers=len(slots),
@@ -185,6 +191,11 @@ class Predictor:
         """Of its workers, with any that checks their answers."""
         workers, validator = [slot.worker for slot in self._supervisor.pool.slots], self._supervisor.validator
         return [worker.child.pid for worker in (*workers, validator and validator.worker) if worker]
+
+    @property
+    def _recent_fault(self) -> str | None:
+        fault = self._fault
+        return fault[0] if fault and time.monotonic() - fault[1] < FAULT_SECONDS else None
 
     def _active(self) -> Candidate:
         if (active := self._supervisor.active) is None:
@@ -215,7 +226,11 @@ class Predictor:
         self, model: Model, outputs: list[Array], window: Box, threshold: float
     ) -> tuple[Finding, ...]:
         """`model` is the one that the worker ran. A subclass may have more to compute from its outputs."""
-        return model.decode(outputs, window, threshold=threshold, top_k=self.settings.top_k)
+        try:
+            return model.decode(outputs, window, threshold=threshold, top_k=self.settings.top_k)
+        except DecoderFault as fault:  # a second model has no camera to report it
+            self._fault = redact(str(fault)), time.monotonic()
+            raise
 
     def _result(self, picture: Picture, backend: str, reply: Reply, findings: tuple[Finding, ...]) -> Result:
         assert self.model is not None

@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from edgesight.backends.record import ModelRequest
 from edgesight.backoff import Backoff
-from edgesight.errors import EdgesightError, InputError, Unavailable
+from edgesight.errors import DecoderFault, EdgesightError, InputError, Unavailable
 from edgesight.inference.candidate import Candidate
 from edgesight.inference.launcher import Launcher, inference_timeout
 from edgesight.inference.pool import Slot, WorkerPool
@@ -93,8 +93,11 @@ class Supervisor:
                 self._reconcile()
                 self._logged_problem = None
             except InputError as error:
-                self._refuse(str(error))
-                self.fatal = error
+                if isinstance(error, DecoderFault) and self.active:  # it has worked, and so may again
+                    self._report(error)
+                else:
+                    self._refuse(str(error))
+                    self.fatal = error
             except Exception as error:  # whatever it was, this thread must live to try again
                 self._report(error)
             self.settled.set()

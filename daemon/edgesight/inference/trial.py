@@ -56,6 +56,7 @@ def _path(model: Model) -> Path:
         __version__,
         model.digest,
         model.decoder,
+        model.family.digest,
         model.pixels,
         layout.class_count,
         layout.sure,

@@ -118,6 +118,7 @@ class Family:
     """Models with the same kind of outputs: how they are recognised, scaled and decoded."""
 
     name: str  # the value of `decoder`
+    digest: str = ""  # SHA-256 of a user's own file, so that an edit voids what is cached of its answers
     task: Task
     also_does: Task | None = None  # a value of `task` that picks it too, for what rides on its detections
     decode: Callable[[Model, Sequence[Array], Box, float], Sequence[Finding]]  # outputs, window, threshold

@@ -20,7 +20,7 @@ from edgesight.files import read_limited, read_text
 from edgesight.models.archive import ZippedModel, is_zip, read_zipped_model
 from edgesight.models.catalogue import catalogue_files, entry_of
 from edgesight.models.decoders import FAMILIES, UnknownOutputs, recognise
-from edgesight.models.decoders.user_file import is_decoder_file, read_decoder_file
+from edgesight.models.decoders.user_file import in_order_of, read_decoder_file
 from edgesight.models.exports import advice_by_content, export_advice
 from edgesight.models.file import ModelFile
 from edgesight.models.formats import describe, describe_tflite, format_of
@@ -80,8 +80,8 @@ def read_model(
     asked = settings if settings.task or settings.decoder else metadata
     try:
         info = _model_info(described, label_count)
-        if is_decoder_file(settings.decoder):
-            family, layout = read_decoder_file(Path(str(settings.decoder)), info)
+        if settings.decoder_file:
+            family, layout = read_decoder_file(settings.decoder_file, info)
         else:
             family, layout = recognise(info, asked.task, asked.decoder)
     except UnreadableModel as error:
@@ -196,6 +196,7 @@ def _explain(path: Path, structure: Structure, error: UnreadableModel) -> str:
         "If it is of a supported family, these keys of its [models] table (or flags) may settle it:",
         f"  task = {' | '.join(get_args(Task))}",
         f"  decoder = {' | '.join(FAMILIES)}",
+        "For any other detector, decoder may be a .py file of your own: see docs/decoders.md",
     ]
     return "\n".join(
         [
@@ -253,6 +254,8 @@ def open_variants(settings: ModelConfig, *, download: bool = True) -> ModelVaria
 def _read_as_its_twin(model: Model, models: list[Model], settings: ModelConfig) -> Model:
     """The Edge TPU compiler hides the last ops, so the CPU file tells the family better."""
     cpu = next((each for each in models if not each.needs_edgetpu), model)
+    if settings.decoder_file:
+        return in_order_of(cpu, model)
     shapes = [sorted(spec.shape for spec in each.outputs) for each in (cpu, model)]
     if not model.needs_edgetpu or cpu.decoder == model.decoder or shapes[0] != shapes[1]:
         return model

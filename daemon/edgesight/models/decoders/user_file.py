@@ -14,13 +14,13 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 
 from edgesight import limits
-from edgesight.config.schema import is_decoder_file as is_decoder_file
 from edgesight.errors import DecoderFault
 from edgesight.files import read_text
 from edgesight.geometry import Box
@@ -40,7 +40,14 @@ MAX_SCORE = 1.1  # quantisation can take a score a little past 1
 def read_decoder_file(path: Path, info: ModelInfo) -> tuple[Family, OutputLayout]:
     """Run the file, and make a family of its `decode`. Raises InputError with the file and the line."""
     file = DecoderFile(path)
-    family = Family(name=str(path), task="detection", propose=file.propose, decode=file.detect)
+    family = Family(
+        name=str(path),
+        digest=file.digest,
+        task="detection",
+        propose=file.propose,
+        decode=file.detect,
+        takes_sizes=False,
+    )
     layout = OutputLayout(None, output_order=tuple(range(len(info.structure.outputs))))
     return _with_usual_input(family, info), layout
 
@@ -59,6 +66,15 @@ def _with_usual_input(family: Family, info: ModelInfo) -> Family:
                 takes_crops=known.takes_crops,
             )
     return family
+
+
+def in_order_of(original: Model, twin: Model) -> Model:
+    """The Edge TPU's compiler can reorder outputs, and a file is written for one order."""
+    for key in (attrgetter("name"), attrgetter("shape")):
+        wanted, present = (list(map(key, each.outputs)) for each in (original, twin))
+        if len(set(wanted)) == len(wanted) and sorted(wanted) == sorted(present):
+            return replace(twin, layout=replace(twin.layout, output_order=tuple(map(present.index, wanted))))
+    return twin
 
 
 class DecoderFile:
