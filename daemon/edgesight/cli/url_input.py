@@ -41,8 +41,8 @@ class UrlInput:
         self._camera = CameraConfig(source=url, fps=0)
         self._address = parse_address(self._camera)
         self.source = redact(self._address.url)
-        last = PurePosixPath(self.source.partition("?")[0]).name
-        self.name = Path(re.sub(r"[^\w.-]+", "_", unquote(last))[-100:].strip(".") or "download")
+        last = PurePosixPath(redact(self._address.path).partition("?")[0]).name
+        self.name = Path(re.sub(r"[^\w.-]+", "_", unquote(last))[-100:].strip(".") or "index")
 
     @contextmanager
     def open(self) -> Iterator[Opened]:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from edgesight.backends.tpus import TpuAllocator
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.frame_queue import Ended, Offline
 from edgesight.cameras.reader import CameraReader
@@ -21,7 +22,6 @@ from edgesight.config.schema import CameraConfig, Config
 from edgesight.config.validation import ModelSummary, check_state_models, fit_to_model
 from edgesight.errors import InputError, Unavailable
 from edgesight.inference.predictor import Predictor
-from edgesight.inference.tpus import TpuAllocator
 from edgesight.pipeline.pipeline import (
     DEFAULTS,
     GAP_SECONDS,
