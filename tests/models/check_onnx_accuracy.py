@@ -1,4 +1,4 @@
-"""AP50 of two ONNX detectors on 64 COCO pictures. It is too slow for every run, so name this file to run it."""
+"""AP50 of two ONNX detectors on 64 COCO pictures. It is slow, so it runs only when it is named."""
 
 import pytest
 

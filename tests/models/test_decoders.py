@@ -25,7 +25,7 @@ SHAPES = {
     "yolo_split": [(1, 4, 84), (1, 84, 2)],
     "ssd_anchors": [(1, 12, 3), (1, 12, 4), (1, 12, 4)],
     "blazeface": [(1, 224, 16), (1, 224, 1)],
-    "yunet": [(1, cells, width) for width in (1, 1, 4, 10) for cells in (64, 16, 4)],
+    "yunet": [(1, 20, width) for width in (1, 1, 4, 10)],
     "detr": [(1, 12, 7)],
     "rf_detr": [(1, 12, 4), (1, 12, 3)],
     "detr_softmax": [(1, 12, 4), (1, 12, 3)],

@@ -1,4 +1,4 @@
-"""Other makers' heads in ONNX, as small graphs with their exporters' names and last ops: right, or refused."""
+"""Other makers' heads in ONNX, as small graphs with their names and last ops: right, or refused."""
 
 import numpy as np
 import onnx
@@ -46,7 +46,7 @@ def computed(values):
 
 
 def read(tmp_path, outputs, labels="coco80.txt", shape=(1, 3, HEIGHT, WIDTH), **keys):
-    """The model and its arrays. Each output is a list of last ops and their values, joined on the last axis."""
+    """The model and its arrays. An output is a list of last ops and values, joined on the last axis."""
     nodes = [make_node("ReduceMax", ["image"], ["peak"]), make_node("Flatten", ["peak"], ["one"])]
     stored, arrays = {}, []
     for name, parts in outputs.items():
@@ -173,7 +173,7 @@ HEADS = {
         "yolo_split",
         "0 to 1",
         True,
-        {"a": sigmoid(scores(CELLS)), "b": computed(rows(CELLS, BOX, 0) + [0, 0, 1e-3, 1e-3])},
+        {"a": sigmoid(scores(CELLS)), "b": computed(rows(CELLS, BOX, 0) + np.array([0, 0, 1e-3, 1e-3]))},
     ),
     "YOLOv5 with its grids": (
         "yolov5",
@@ -188,7 +188,7 @@ HEADS = {
     ),
     "TensorFlow's SSD": (
         "ssd",
-        "ImageNet's",
+        "-1 to 1",
         False,
         {
             "detection_boxes": computed(rows(10, (BOX / SIZE)[[1, 0, 3, 2]], 0.0)),
@@ -214,7 +214,7 @@ def test_a_head_is_read_as_its_maker_reads_it(tmp_path, head):
     assert_finds_the_horse(model, arrays)
 
 
-@pytest.mark.parametrize("labels", ["coco_labels.txt", "coco_indexed.txt", "coco80_label_map.pbtxt"])
+@pytest.mark.parametrize("labels", ["coco_labels.txt", "coco_indexed.txt", "coco_background_first.txt"])
 @pytest.mark.parametrize("head", ["DEIM", "RF-DETR", "TensorFlow's SSD"])
 def test_coco_s_names_fit_with_or_without_its_gaps(tmp_path, head, labels):
     assert_finds_the_horse(*read(tmp_path, HEADS[head][3], labels))

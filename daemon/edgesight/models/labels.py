@@ -40,8 +40,17 @@ class LabelFile:
         if self.count > limits.CLASSES:
             raise InputError(f"{origin}: more labels than the limit of {limits.CLASSES}")
 
-    def by_class(self, class_count: int | None, *, has_background: bool = False) -> dict[int, str]:
-        """`class_count` is None where the model doesn't tell. It includes any background, at class 0."""
+    def by_class(
+        self, class_count: int | None, *, has_background: bool = False, coco_classes: int | None = None
+    ) -> dict[int, str]:
+        """`class_count` is None where the model doesn't tell. It includes any background, at class 0.
+
+        `coco_classes` then stands in for it if these are COCO's names, which come with gaps and without.
+        """
+        if class_count is None and coco_classes:
+            names = list(self.by_class(None).values())
+            if fitted := names and _fit_coco(names, coco_classes):
+                return without_unused(fitted)
         if self._structured:
             return without_unused(self._fit_structured(self._structured, class_count, has_background))
         names = [line for line in self._lines if line]
@@ -105,8 +114,7 @@ def _numbered(names: list[str], class_count: int | None, origin: str) -> dict[in
     if class_count is None:
         return labels
     in_order = [labels[class_id] for class_id in sorted(labels)]
-    is_unbroken = last - min(labels) + 1 == len(labels)
-    if (is_unbroken or last >= class_count) and (fitted := _fit_coco(in_order, class_count)):
+    if fitted := _fit_coco(in_order, class_count):
         return fitted
     if last == class_count and is_background(labels.get(0, "")):
         return {class_id - 1: name for class_id, name in labels.items() if class_id}

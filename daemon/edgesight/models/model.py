@@ -88,6 +88,9 @@ class OutputLayout:
     class_count: int | None
     sure: bool = True
     confirmed: bool = False  # by the last ops or the metadata, and not only by shapes
+    only_if_asked: bool = False  # by `decoder`: the outputs fit, but are likelier those of a close relative
+    guesses_scaling: bool = False  # other makers' models have such outputs too, with pixels scaled otherwise
+    coco_classes: int | None = None  # with no `class_count`, how many it would have if it was trained on COCO
     has_background: bool = False  # at class 0, which label files often leave out
     labels: dict[int, str] = field(default_factory=dict, compare=False)  # where nothing else gives any
     output_order: tuple[int, ...] = (0,)  # the outputs that it reads, in the order that it takes them

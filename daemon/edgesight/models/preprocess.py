@@ -64,12 +64,17 @@ def picture_layout(inputs: tuple[TensorSpec, ...]) -> InputLayout:
 
 
 def pixel_format(
-    described: Description, family: Family, settings: ModelConfig
+    described: Description, family: Family, settings: ModelConfig, *, is_guess: bool = False
 ) -> tuple[PixelFormat, ScalingSource]:
-    """Each part comes from the config, else the file, else the family. Also what told the scaling."""
+    """Each part comes from the config, else the file, else the family. Also what told the scaling.
+
+    With `is_guess`, the family's scaling is only the likeliest, and the first layer may overrule it.
+    """
     structure, metadata = described.structure, described.metadata
     layout, spec = picture_layout(structure.inputs), structure.inputs[0]
     found, source = _normalisation(structure.quantised.get(spec.name, spec), family, metadata)
+    if is_guess and source == "family":
+        found, source = RAW if described.guess_normalisation() == RAW else found, "guess"
     # A file that isn't scaled as its family's are wasn't trained by its family's code.
     usual_order = family.channel_order if found == family.normalisation else "rgb"
     if settings.mean or settings.std:

@@ -91,12 +91,14 @@ def read_model(
     if layout.fault:
         raise InputError(f"{path}: {layout.fault}")
     if label_file:
-        labels = label_file.by_class(layout.class_count, has_background=layout.has_background)
+        labels = label_file.by_class(
+            layout.class_count, has_background=layout.has_background, coco_classes=layout.coco_classes
+        )
     elif settings.find:
         labels = dict(enumerate(settings.find))
     else:
         labels = _packed_labels(path, metadata, layout) or (entry and entry.labels) or layout.labels
-    pixels, scaling_source = pixel_format(described, family, settings)
+    pixels, scaling_source = pixel_format(described, family, settings, is_guess=layout.guesses_scaling)
     file = ModelFile(path, content, fetch)
     model = Model(
         path=path,

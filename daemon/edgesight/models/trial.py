@@ -86,11 +86,11 @@ def _class_fault(model: Model, found: Proposals, step: float) -> str | None:
 
 
 def _box_fault(found: Proposals) -> str | None:
-    """Training leaves the boxes of rows with low scores free, so less is asked of those."""
+    """Most must be sound, of all the rows and of the sure ones. Training leaves a few free."""
     centres, sides = (found.boxes[:, :2] + found.boxes[:, 2:]) / 2, found.boxes[:, 2:] - found.boxes[:, :2]
     is_inside = ((np.abs(centres - 0.5) <= 0.5 + MAX_OVERHANG) & (np.abs(sides) <= MAX_SIDE)).all(axis=1)
-    is_sound = (is_inside & (sides >= 0).all(axis=1))[found.scores >= SURE_SCORE]
-    if any(2 * marks.sum() < len(marks) for marks in (is_inside, is_sound)):
+    is_sound = is_inside & (sides >= 0).all(axis=1)
+    if any(2 * marks.sum() < len(marks) for marks in (is_sound, is_sound[found.scores >= SURE_SCORE])):
         return "its boxes are inside out, or lie outside the picture"
     if len(centres) >= MIN_GRID_ROWS and centres.max() < MIN_REACH:
         return "its boxes all lie in one corner of the picture"

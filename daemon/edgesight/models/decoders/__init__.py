@@ -6,6 +6,8 @@ from edgesight.config.schema import Task
 from edgesight.models.decoders import (
     blazeface,
     classifier,
+    detr,
+    distributions,
     fomo,
     movenet,
     owl_vit,
@@ -18,6 +20,7 @@ from edgesight.models.decoders import (
     yolo_pose,
     yolo_split,
     yolox,
+    yunet,
 )
 from edgesight.models.model import Family, ModelInfo, OutputLayout
 from edgesight.models.structure import UnreadableModel
@@ -28,8 +31,16 @@ _IN_ORDER = (
     ssd.SSD,
     ssd_anchors.SSD_ANCHORS,
     blazeface.BLAZEFACE,
+    yunet.YUNET,
     movenet.MOVENET,
     classifier.CLASSIFIER,
+    detr.DETR_SOFTMAX,
+    detr.RF_DETR,
+    detr.DETR,
+    distributions.YOLO_CUT,
+    distributions.NANODET_PLUS,
+    distributions.PICODET,
+    distributions.NANODET,
     yolo_pose.POSE,
     yolo_masks.MASKS,
     yolo.V8,
@@ -56,6 +67,9 @@ def recognise(info: ModelInfo, task: Task | None, decoder: str | None) -> tuple[
     if not decoder and (kind := unsupported.stated_kind(info)):
         raise UnreadableModel(f"it is {kind}")
     fitting = [(family, layout) for family in _IN_ORDER if (layout := family.recognise(info))]
+    fitting = [
+        (family, layout) for family, layout in fitting if family.name == decoder or not layout.only_if_asked
+    ]
     unasked = ((family, layout.confirmed) for family, layout in fitting if layout.sure)
     natural, is_proven = next(unasked, (None, False))
     allowed = [

@@ -1,16 +1,16 @@
 """BlazeFace: for each anchor a logit, and a box and six keypoints in pixels from the anchor's centre."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edgesight.geometry import Box, Size
 from edgesight.models.decoders import boxes
-from edgesight.models.decoders.boxes import UNTOLD
+from edgesight.models.decoders.boxes import UNTOLD, BoxLayout, Columns
 from edgesight.models.decoders.movenet import to_keypoints
-from edgesight.models.model import MINUS_ONE_TO_ONE, Family, Model, ModelInfo, OutputLayout, Proposals
+from edgesight.models.model import MINUS_ONE_TO_ONE, Family, Model, ModelInfo, Proposals
 from edgesight.models.operators import Origin
 from edgesight.results import Detection
 from edgesight.tensors import Array
@@ -24,9 +24,8 @@ GRIDS: tuple[Grids, ...] = (((8, 2), (16, 6)), ((16, 2), (32, 6)), ((4, 1),))  #
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Layout(OutputLayout):
+class _Layout(BoxLayout):
     grids: Grids
-    logits: bool
 
 
 def _recognise(info: ModelInfo) -> _Layout | None:
@@ -46,8 +45,18 @@ def _layout(info: ModelInfo, grids: Grids, order: tuple[int, ...]) -> _Layout | 
     if offsets not in {Origin.LINEAR, *UNTOLD} or scores not in {Origin.LINEAR, Origin.SIGMOID, *UNTOLD}:
         return None
     logits = scores is not Origin.SIGMOID and not info.structure.outputs[order[-1]].holds_probabilities
-    confirmed = offsets is Origin.LINEAR
-    return _Layout(1, confirmed=confirmed, output_order=order, labels={0: "face"}, grids=grids, logits=logits)
+    half = len(order) // 2
+    return _Layout(
+        1,
+        confirmed=offsets is Origin.LINEAR,
+        output_order=order,
+        labels={0: "face"},
+        boxes=Columns(order[0], 0, VALUES, below=order[1:half]),
+        scores=Columns(order[half], 0, 1, below=order[half + 1 :]),
+        logits=logits,
+        nms_iou=NMS_IOU,
+        grids=grids,
+    )
 
 
 @functools.lru_cache(maxsize=4)
@@ -58,36 +67,33 @@ def _anchors(size: Size, grids: Grids) -> Array:
     return centres
 
 
-def _joined(model: Model, outputs: Sequence[Array], *, scores: bool) -> Array:
-    half = len(model.output_order) // 2
-    order = model.output_order[half:] if scores else model.output_order[:half]
-    return np.vstack([model.outputs[output].dequantise(outputs[output][0]) for output in order])
-
-
 def _points(model: Model, outputs: Sequence[Array], rows: Array) -> Array:
     """For each row, in fractions of the input: the box's centre, its size, and the keypoints."""
     assert isinstance(model.layout, _Layout)
-    points = _joined(model, outputs, scores=False)[rows].reshape(len(rows), VALUES // 2, 2)
+    points = model.layout.boxes.read(model, outputs, rows).reshape(len(rows), VALUES // 2, 2)
     points[:, [0, *range(2, VALUES // 2)]] += _anchors(model.pixels.size, model.layout.grids)[rows, None]
     return points / model.pixels.size
 
 
 def _propose(model: Model, outputs: Sequence[Array], threshold: float) -> Proposals:
-    assert isinstance(model.layout, _Layout)
-    scores = _joined(model, outputs, scores=True)[:, 0]
-    scores = boxes.sigmoid(scores) if model.layout.logits else scores
-    rows = np.flatnonzero(scores >= threshold)
+    rows, scores, class_ids = boxes.best_classes(model, outputs, threshold)
     points = _points(model, outputs, rows)
-    return Proposals(boxes.corners(points[:, 0], points[:, 1]), scores[rows], np.zeros(len(rows), int), rows)
+    return Proposals(boxes.corners(points[:, 0], points[:, 1]), scores, class_ids, rows)
 
 
 def _decode(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Detection]:
-    faces = _propose(model, outputs, threshold)
-    found = model.to_detections(boxes.suppressed(faces, NMS_IOU), window)
+    found = model.to_detections(boxes.survivors(model, outputs, threshold), window)
     keypoints = _points(model, outputs, np.array(list(found), int))[:, 2:]
+    return with_keypoints(found.values(), KEYPOINTS, keypoints, window)
+
+
+def with_keypoints(
+    faces: Iterable[Detection], names: Sequence[str], keypoints: Array, window: Box
+) -> list[Detection]:
+    """`keypoints` are in fractions of the input. They have no scores, so each gets its face's."""
     return [
-        replace(face, keypoints=to_keypoints(KEYPOINTS, points, np.full(len(points), face.score), window))
-        for face, points in zip(found.values(), keypoints, strict=True)
+        replace(face, keypoints=to_keypoints(names, points, np.full(len(points), face.score), window))
+        for face, points in zip(faces, keypoints, strict=True)
     ]
 
 

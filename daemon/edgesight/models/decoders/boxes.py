@@ -19,41 +19,68 @@ MAX_CANDIDATES = 2000
 MAX_FRACTION = 3.0  # an unclipped box can overhang the input, but not by this much
 MAX_SCORE_STEP = 0.1
 SAMPLED_ROWS = 200
+MAX_LIST_ROWS = 1000
+COCO_CLASSES, COCO_IDS = 80, 91  # its ids have gaps, and 0 is unused
+ROUNDING = 0.05
 PROBABILITIES = frozenset({Origin.SIGMOID, Origin.SOFTMAX})
 UNTOLD = frozenset({Origin.UNKNOWN, Origin.ARITHMETIC})  # such values could be anything
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Some columns of an output that is a table, with a row for each place."""
+    """Some columns of an output that is a table, or a map, with a row for each place."""
 
     output: int
     start: int
     stop: int
-    transposed: bool = False  # the file has a column for each place
+    transposed: bool = False  # the file has the columns on its first axis
+    below: tuple[int, ...] = ()  # outputs with the same columns, whose rows follow: those of coarser grids
 
     @property
     def count(self) -> int:
         return self.stop - self.start
+
+    @property
+    def outputs(self) -> tuple[int, ...]:
+        return self.output, *self.below
 
     def part(self, start: int, stop: int | None = None) -> "Columns":
         """Those of them from `start` to `stop`."""
         return replace(self, start=self.start + start, stop=self.stop if stop is None else self.start + stop)
 
     def of(self, tensors: Sequence[Array]) -> Array:
-        """A view of them, as they are stored."""
-        table = tensors[self.output][0]
-        table = table[:, None] if table.ndim == 1 else table
-        view: Array = (table.T if self.transposed else table)[:, self.start : self.stop]
-        return view
+        """A view of them in the first output, as they are stored."""
+        return self._view(tensors[self.output][0])
 
-    def read(self, model: Model, outputs: Sequence[Array], rows: Array | slice) -> Array:
+    def read(self, model: Model, outputs: Sequence[Array], rows: Array) -> Array:
         """Their real values in some rows."""
-        return model.outputs[self.output].dequantise(self.of(outputs)[rows])
+        if not self.below:
+            return model.outputs[self.output].dequantise(self.of(outputs)[rows])
+        values, first = np.empty((len(rows), self.count), np.float32), 0
+        for output in self.outputs:
+            stored = self._view(outputs[output][0])
+            own = (rows >= first) & (rows < first + len(stored))
+            values[own] = model.outputs[output].dequantise(stored[rows[own] - first])
+            first += len(stored)
+        return values
+
+    def rows_reaching(self, model: Model, outputs: Sequence[Array], lowest: float) -> Array:
+        """The rows with a real value of at least `lowest`. Nothing is dequantised."""
+        reaching = [
+            self._view(outputs[output][0]).max(axis=1) >= model.outputs[output].stored_level(lowest)
+            for output in self.outputs
+        ]
+        return np.flatnonzero(np.concatenate(reaching))
 
     def origins(self, info: ModelInfo) -> list[Origin]:
         """Of each column, in the first row."""
         return [Origin(origin) for origin in self.of(info.origins)[0].tolist()]
+
+    def _view(self, values: Array) -> Array:
+        if values.ndim == 1:
+            return values[:, None][:, self.start : self.stop]
+        table = values.reshape(len(values), -1).T if self.transposed else values.reshape(-1, values.shape[-1])
+        return table[:, self.start : self.stop]
 
 
 def table(info: ModelInfo, output: int, *, transposed: bool = False) -> tuple[int, Columns]:
@@ -61,6 +88,16 @@ def table(info: ModelInfo, output: int, *, transposed: bool = False) -> tuple[in
     _, rows, columns = info.structure.outputs[output].shape
     rows, columns = (columns, rows) if transposed else (rows, columns)
     return rows, Columns(output, 0, columns, transposed)
+
+
+def table_with_rows(info: ModelInfo, output: int, rows: int) -> Columns | None:
+    """All the columns of an output, if it has that many rows on either axis."""
+    shape = info.structure.outputs[output].shape
+    if shape == (1, rows):
+        return Columns(output, 0, 1)
+    if len(shape) != 3 or rows not in shape[1:]:
+        return None
+    return table(info, output, transposed=shape[1] != rows)[1]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +109,7 @@ class BoxLayout(OutputLayout):
     objectness: Columns | None = None
     class_ids: Columns | None = None
     extras: Columns | None = None  # keypoints, mask coefficients or anchors
-    logits: bool = False  # the scores still need a sigmoid
+    logits: bool | None = False  # the scores still need a sigmoid. None: only their values can tell
     is_suppressed: bool = False  # the model has done its own non-maximum suppression
     nms_iou: float = NMS_IOU
     nms_by_class: bool = True
@@ -87,13 +124,13 @@ def layout_of(model: Model) -> BoxLayout:
 def best_classes(model: Model, outputs: Sequence[Array], threshold: float) -> tuple[Array, Array, Array]:
     """The rows that score at least `threshold`, and the score and class of each."""
     layout = layout_of(model)
-    gate = layout.objectness or layout.scores
-    lowest = _logit(threshold) if layout.logits else threshold
+    logits = _holds_logits(model, layout.scores, outputs) if layout.logits is None else layout.logits
+    lowest = logit(threshold) if logits else threshold
     # Only the few rows that pass are dequantised.
-    rows = np.flatnonzero(gate.of(outputs).max(axis=1) >= model.outputs[gate.output].stored_level(lowest))
+    rows = (layout.objectness or layout.scores).rows_reaching(model, outputs, lowest)
     by_class = layout.scores.read(model, outputs, rows)
     scores, class_ids = by_class.max(axis=1), by_class.argmax(axis=1) + layout.has_background
-    if layout.logits:
+    if logits:
         scores = sigmoid(scores)
     if layout.objectness:
         scores = scores * layout.objectness.read(model, outputs, rows)[:, 0]
@@ -103,12 +140,29 @@ def best_classes(model: Model, outputs: Sequence[Array], threshold: float) -> tu
     return rows[passing], scores[passing], class_ids[passing]
 
 
+def _holds_logits(model: Model, scores: Columns, outputs: Sequence[Array]) -> bool:
+    """Nearly every class is absent from nearly every place, so logits are mostly below zero."""
+    return bool(_sampled(scores.of(outputs)).min() < model.outputs[scores.output].stored_level(-ROUNDING))
+
+
+def _sampled(stored: Array) -> Array:
+    return stored[:: len(stored) // SAMPLED_ROWS + 1]
+
+
 def sigmoid(logits: Array) -> Array:
     """It never overflows."""
     return 0.5 + np.tanh(logits / 2) / 2
 
 
-def _logit(probability: float) -> float:
+def softmax(logits: Array) -> Array:
+    """Along the last axis."""
+    weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    shares: Array = weights / weights.sum(axis=-1, keepdims=True)
+    return shares
+
+
+def logit(probability: float) -> float:
+    """The inverse of `sigmoid`."""
     return -np.inf if probability <= 0 else np.inf if probability >= 1 else -np.log(1 / probability - 1)
 
 
@@ -117,10 +171,17 @@ def corners(centres: Array, sizes: Array) -> Array:
     return np.hstack([centres - sizes / 2, centres + sizes / 2])
 
 
+def from_cells(model: Model, found: Array, strides: tuple[int, ...], rows: Array) -> Array:
+    """Corners in fractions, from a centre's offset from its cell and a size's logarithm, both in cells."""
+    size = model.pixels.size
+    cells = grid_cells(size, strides)[rows]
+    found = np.hstack([found[:, :2] + cells[:, :2], np.exp(found[:, 2:])]) * cells[:, 2:] / (size * 2)
+    return corners(found[:, :2], found[:, 2:])
+
+
 def holds_corners(columns: Columns, outputs: Sequence[Array]) -> bool:
     """Whether boxes all over the input are corners. Of centres and sizes, few have the last two larger."""
-    stored = columns.of(outputs)
-    some = stored[:: len(stored) // SAMPLED_ROWS + 1]
+    some = _sampled(columns.of(outputs))
     return bool((some[:, 2:] > some[:, :2]).all(axis=1).mean() > 0.9)
 
 
@@ -165,12 +226,17 @@ def grid_strides(size: Size, rows: int, anchors: int = 1) -> tuple[int, ...] | N
     return next((each for each in STRIDES if anchors * sum(cell_count(size, s) for s in each) == rows), None)
 
 
+def is_grid(size: Size, rows: int) -> bool:
+    """Whether the usual grids have this many rows, with one anchor for each cell or three."""
+    return any(grid_strides(size, rows, anchors) for anchors in (1, 3))
+
+
 def cell_count(size: Size, stride: int) -> int:
     """Of one grid over an input."""
     return -(-size[0] // stride) * -(-size[1] // stride)
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=32)
 def grid_cells(size: Size, strides: tuple[int, ...]) -> Array:
     """The column, row and stride of each cell of some grids, in the order of a model's rows."""
     grids = [(np.indices((-(-size[1] // s), -(-size[0] // s))).reshape(2, -1), s) for s in strides]
@@ -179,7 +245,7 @@ def grid_cells(size: Size, strides: tuple[int, ...]) -> Array:
 
 def coarse_scores(info: ModelInfo, scores: Columns) -> str | None:
     """The cause for a refusal, if quantisation has all but erased the scores."""
-    if (step := info.structure.outputs[scores.output].scale) <= MAX_SCORE_STEP:
+    if (step := info.structure.steps[scores.output]) <= MAX_SCORE_STEP:
         return None
     return (
         f"its scores share a quantisation step of {step:.2g} with its boxes in pixels, so they are "

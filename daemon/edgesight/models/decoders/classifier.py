@@ -7,14 +7,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgesight.geometry import Box
+from edgesight.models.decoders.boxes import UNTOLD, softmax
 from edgesight.models.model import Family, Model, ModelInfo, OutputLayout
-from edgesight.models.operators import POOLS, Origin
+from edgesight.models.operators import POOLS, SELECTION, Origin
 from edgesight.results import Classification
 from edgesight.tensors import Array
 
 MAX_CLASSES = 100
 ROUNDING = 0.01
 EMBEDDING_SIZES = frozenset({64, 128, 192, 256, 384, 512, 576, 768, 960, 1024, 1280, 1536, 2048})
+LIST_WIDTHS = (6, 7)
+FLAT_LIST = (
+    "a detector with a flat list of boxes, whose columns each maker orders otherwise; export it without NMS, "
+    "or for YOLO-NAS in the batch format"
+)
 MAY_BE_OTHER = (
     "it ends in neither a softmax nor a sigmoid, so its outputs are read as a classifier's logits; "
     "if it is an embedder or a regression, its classes mean nothing"
@@ -35,7 +41,7 @@ def _recognise(info: ModelInfo) -> OutputLayout | None:
     is_doubtful = not (has_scores or is_named) and origin is not Origin.UNKNOWN
     return _Layout(
         2 if count == 1 and info.label_count == 2 else count,
-        sure=info.shape[-1] == count and describe_other(info) is None,
+        sure=(info.shape[-1] == count or info.shape == (count, 1, 1)) and describe_other(info) is None,
         confirmed=has_scores,
         warning=MAY_BE_OTHER if is_doubtful else None,
         logits=origin is Origin.LINEAR,
@@ -47,6 +53,13 @@ def describe_other(info: ModelInfo) -> str | None:
     if not info.shape or (count := math.prod(info.shape)) != max(info.shape):
         return None
     origin, spec = Origin(info.origins[0].flat[0]), info.structure.outputs[0]
+    if (
+        count in LIST_WIDTHS
+        and info.last_ops[0] in ("CONCATENATION", SELECTION)
+        and origin in UNTOLD
+        and info.structure.format == "onnx"
+    ):
+        return FLAT_LIST  # as it is for a picture with one object, or none
     has_own_labels = info.label_count in ((1, 2) if count == 1 else (count - 1, count, count + 1))
     if origin in (Origin.SOFTMAX, Origin.SIGMOID) or spec.holds_probabilities or has_own_labels:
         return None
@@ -81,9 +94,7 @@ def _probabilities(values: Array, logits: bool) -> Array:
         return values.clip(0, 1)
     # A lone logit is set against zero, which makes the softmax a sigmoid.
     padded = np.append(values, 0) if len(values) == 1 else values
-    weights = np.exp(padded.astype(np.float64) - padded.max())
-    shares: Array = weights[: len(values)] / weights.sum()
-    return shares
+    return softmax(padded.astype(np.float64))[: len(values)]
 
 
 CLASSIFIER = Family(name="classifier", task="classification", recognise=_recognise, decode=_decode)

@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from edgesight.geometry import Box
+from edgesight.models.decoders.boxes import COCO_CLASSES, COCO_IDS
 from edgesight.models.model import MINUS_ONE_TO_ONE, Family, Model, ModelInfo, OutputLayout, Proposals
 from edgesight.results import Detection
 from edgesight.tensors import Array
+
+FROM_ONE = 'its classes count from 1, so a plain list of its labels must start with "background"'
 
 
 def _recognise(info: ModelInfo) -> OutputLayout | None:
@@ -17,14 +21,24 @@ def _recognise(info: ModelInfo) -> OutputLayout | None:
         return OutputLayout(head.class_count, confirmed=True, output_order=head.output_order)
     outputs = info.structure.outputs
     boxes = [n for n, spec in enumerate(outputs) if len(spec.shape) == 3 and spec.shape[2] == 4]
-    if len(outputs) != 4 or len(boxes) != 1:
+    is_tensorflow_s = any(spec.name.startswith("detection_boxes") for spec in outputs)
+    # A model with channels first is PyTorch's, whose boxes have x before y.
+    if (
+        len(outputs) != 4
+        or len(boxes) != 1
+        or (info.structure.inputs[0].shape[-1] > 3 and not is_tensorflow_s)
+    ):
         return None
     columns = [n for n, spec in enumerate(outputs) if spec.shape == outputs[boxes[0]].shape[:2]]
     count = [n for n, spec in enumerate(outputs) if math.prod(spec.shape) == 1 and n not in columns]
     if len(columns) != 2 or len(count) != 1:
         return None
     classes, scores = _classes_then_scores(info, columns, boxes_first=boxes == [0])
-    return OutputLayout(None, output_order=(boxes[0], classes, scores, count[0]))
+    layout = OutputLayout(None, output_order=(boxes[0], classes, scores, count[0]))
+    if not is_tensorflow_s:
+        return layout
+    is_coco = info.label_count in (COCO_CLASSES, COCO_IDS - 1, COCO_IDS)
+    return replace(layout, has_background=True, coco_classes=COCO_IDS, warning=None if is_coco else FROM_ONE)
 
 
 def _classes_then_scores(info: ModelInfo, columns: list[int], *, boxes_first: bool) -> list[int]:

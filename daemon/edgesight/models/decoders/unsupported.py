@@ -2,12 +2,15 @@
 
 import math
 
-from edgesight.models.decoders import classifier, segmentation
+from edgesight.models.decoders import classifier, detr, segmentation
+from edgesight.models.decoders.distributions import YOLO_BINS
+from edgesight.models.decoders.grids import read_grids
 from edgesight.models.model import ModelInfo
 from edgesight.models.operators import Origin
 
 ULTRALYTICS_TASKS = ("detect", "classify", "pose", "segment")
 MIN_ANCHORS = 100
+RAW_GRIDS = "a detector with raw grids, whose decoding is not in the file; export it with its whole head"
 _MEDIAPIPE_DETECTORS = {18: "palm", 12: "pose"}  # by the values for each anchor
 
 
@@ -21,16 +24,37 @@ def stated_kind(info: ModelInfo) -> str | None:
 
 def likely_kind(info: ModelInfo) -> str | None:
     """By its shapes and last ops. None if they resemble nothing."""
-    if len(info.structure.outputs) == 1:
-        return classifier.describe_other(info) or segmentation.describe_other(info) or _one_table(info)
     shapes = [spec.shape for spec in info.structure.outputs]
+    if kind := _other_detector(info, shapes):
+        return kind
+    if len(shapes) == 1:
+        return classifier.describe_other(info) or segmentation.describe_other(info) or _one_table(info)
     if all(len(shape) == 4 and min(shape[1:3]) > 1 for shape in shapes):
         if len({shape[1:3] for shape in shapes}) == 1:
             return f"{segmentation.HEATMAPS}, like PoseNet or CenterNet"
-        return "a detector with raw grids, whose decoding is not in the file; export it with its whole head"
+        return RAW_GRIDS
     if all(math.prod(shape) == max(shape, default=1) for shape in shapes):
         return "a landmark model or a regression, which needs a crop of its subject and gives no classes"
     return _several_tables(shapes) if all(len(shape) == 3 for shape in shapes) else None
+
+
+def _other_detector(info: ModelInfo, shapes: list[tuple[int, ...]]) -> str | None:
+    """Heads and lists that exporters to ONNX leave."""
+    widths = {shape[-1] for shape in shapes if shape}
+    if len(shapes) == 9 and widths == {1, 4, 10}:
+        return "SCRFD, a face detector whose anchors are not in the file; use YuNet"
+    if all(len(shape) == 5 for shape in shapes):
+        return RAW_GRIDS
+    if any(
+        len(shape) == 2 and shape[0] != 1 and shape[1] in (4, *classifier.LIST_WIDTHS) for shape in shapes
+    ):
+        return classifier.FLAT_LIST
+    if len(shapes) == 2 and any(shape[2:] == (5,) and shape[:2] in shapes for shape in shapes):
+        return "an MMDeploy detector, whose scaling is not in the file"
+    if not (grids := read_grids(info)) or not grids.is_apart:
+        return None
+    may_be_cut = info.label_count is None and len(grids.tables) == 1 and grids.tables[0].count > 4 * YOLO_BINS
+    return RAW_GRIDS + may_be_cut * ". If it is a YOLOv8 or later that was cut for an NPU, give its labels"
 
 
 def _one_table(info: ModelInfo) -> str | None:
@@ -50,5 +74,7 @@ def _several_tables(shapes: list[tuple[int, ...]]) -> str | None:
             f"MediaPipe's {_MEDIAPIPE_DETECTORS[widths[1]]} detector, the first stage of a landmark pipeline"
         )
     if len(shapes) == 2 and 4 in widths and shapes[0][1] == shapes[1][1]:
+        if shapes[0][1] in detr.USUAL_QUERIES:
+            return 'a DETR of some kind; set decoder = "detr", "rf_detr" or "detr_softmax"'
         return "an SSD whose anchors are not in the file; export it with its post-process op"
     return "a detector with a raw head, whose decoding is not in the file; export it with its whole head"

@@ -4,14 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from edgesight.models.decoders import boxes
-from edgesight.models.decoders.boxes import PROBABILITIES, UNTOLD, BoxLayout, Columns
+from edgesight.models.decoders import boxes, lists
+from edgesight.models.decoders.boxes import (
+    COCO_CLASSES,
+    MAX_LIST_ROWS,
+    PROBABILITIES,
+    UNTOLD,
+    BoxLayout,
+    Columns,
+)
 from edgesight.models.model import ZERO_TO_ONE, Family, Model, ModelInfo, Proposals
 from edgesight.models.operators import Origin
 from edgesight.tensors import Array, TensorSpec
-
-MAX_LIST_ROWS = 1000
-COCO_CLASSES = 80
 
 # From the columns that follow the box and any objectness, how many are class scores. None: not this family.
 CountClasses = Callable[[ModelInfo, Columns], int | None]
@@ -82,11 +86,12 @@ def list_head(info: ModelInfo, output: int) -> BoxLayout | None:
     score, class_id = columns.part(4, 5), columns.part(5, 6)
     if class_id.origins(info)[0] in {*PROBABILITIES, Origin.LINEAR, Origin.FEATURE}:
         return None
-    is_grid = any(boxes.grid_strides(info.input_size, rows, anchors) for anchors in (1, 3))
     return BoxLayout(
         len(info.metadata.labels) if info.metadata.ultralytics_task else None,
-        sure=rows <= MAX_LIST_ROWS and (info.metadata.lists_boxes or not is_grid),
+        sure=rows <= MAX_LIST_ROWS
+        and (info.metadata.lists_boxes or not boxes.is_grid(info.input_size, rows)),
         confirmed=bool(info.metadata.ultralytics_task),
+        coco_classes=COCO_CLASSES,
         output_order=(output,),
         boxes=columns.part(0, 4),
         scores=score,
@@ -116,6 +121,9 @@ def _is_plain(info: ModelInfo) -> bool:
 
 
 def _recognise_v5(info: ModelInfo) -> BoxLayout | None:
+    ranks = [len(spec.shape) for spec in info.structure.outputs]
+    if ranks[:1] == [3] and set(ranks[1:]) == {5}:  # older exports give the raw grids too
+        return v5_head(info, 0, _all_classes) if info.structure.outputs[0].shape[0] == 1 else None
     return v5_head(info, 0, _all_classes) if _is_plain(info) else None
 
 
@@ -124,6 +132,8 @@ def _recognise_v8(info: ModelInfo) -> BoxLayout | None:
 
 
 def _recognise_list(info: ModelInfo) -> BoxLayout | None:
+    if len(info.structure.outputs) == 4:  # YOLO-NAS's and YOLOv6's, with a count
+        return lists.separate_lists(info)
     return list_head(info, 0) if _is_plain(info) and info.shape[1] == 6 else None
 
 

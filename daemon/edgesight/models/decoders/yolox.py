@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from edgesight.models.decoders import boxes
 from edgesight.models.decoders.boxes import UNTOLD, BoxLayout
 from edgesight.models.model import RAW, Family, Model, ModelInfo, Proposals
@@ -42,16 +40,13 @@ def _recognise(info: ModelInfo) -> _Layout | None:
 
 
 def _propose(model: Model, outputs: Sequence[Array], threshold: float) -> Proposals:
-    """A box is its centre's offset from the cell and its size's logarithm, both in cells."""
-    layout, size = model.layout, model.pixels.size
+    layout = model.layout
     assert isinstance(layout, _Layout)
     rows, scores, class_ids = boxes.best_classes(model, outputs, threshold)
     found = layout.boxes.read(model, outputs, rows)
     if layout.strides:
-        cells = boxes.grid_cells(size, layout.strides)[rows]
-        found = np.hstack([found[:, :2] + cells[:, :2], np.exp(found[:, 2:])]) * cells[:, 2:] / (size * 2)
-    else:
-        found = boxes.as_fractions(model, found)
+        return Proposals(boxes.from_cells(model, found, layout.strides, rows), scores, class_ids, rows)
+    found = boxes.as_fractions(model, found)
     return Proposals(boxes.corners(found[:, :2], found[:, 2:]), scores, class_ids, rows)
 
 
