@@ -99,8 +99,11 @@ def _box_fault(found: Proposals) -> str | None:
 
 def _refusal(model: Model, fault: str) -> str:
     reading = f'read by decoder = "{model.decoder}" with pixels scaled as {describe_scaling(model.pixels)}'
+    suspect = "It is of another family"
+    if model.family.digest:
+        suspect = "`decode` must give corners as fractions, and scores from 0 to 1. The model is misread"
     return (
-        f"it fails the trial on plain pictures: {reading}, {fault}. It is of another family, or is scaled "
+        f"it fails the trial on plain pictures: {reading}, {fault}. {suspect}, or is scaled "
         "otherwise: `edgesight inspect MODEL --try PICTURE` shows its answers under each usual scaling. "
         "If those are right as it is, set trial = false"
     )

@@ -49,15 +49,16 @@ def read_decoder_file(path: Path, info: ModelInfo) -> tuple[Family, OutputLayout
         takes_sizes=False,
     )
     layout = OutputLayout(None, output_order=tuple(range(len(info.structure.outputs))))
-    return _with_usual_input(family, info), layout
+    return _with_usual_input(family, layout, info)
 
 
-def _with_usual_input(family: Family, info: ModelInfo) -> Family:
+def _with_usual_input(family: Family, layout: OutputLayout, info: ModelInfo) -> tuple[Family, OutputLayout]:
     """A model that a known family would read too is given its pictures as that family's are."""
     with suppress(UnreadableModel):
-        known, _ = recognise(info, info.metadata.task, info.metadata.decoder)
+        known, known_layout = recognise(info, info.metadata.task, info.metadata.decoder)
         if known.propose:
-            return replace(
+            layout = replace(layout, guesses_scaling=known_layout.guesses_scaling)
+            family = replace(
                 family,
                 normalisation=known.normalisation,
                 has_one_normalisation=known.has_one_normalisation,
@@ -65,7 +66,7 @@ def _with_usual_input(family: Family, info: ModelInfo) -> Family:
                 resize=known.resize,
                 takes_crops=known.takes_crops,
             )
-    return family
+    return family, layout
 
 
 def in_order_of(original: Model, twin: Model) -> Model:
