@@ -9,7 +9,7 @@ from edgesight.config.schema import Config
 from edgesight.errors import InputError
 from edgesight.files import file_fingerprint
 from edgesight.inference.predictor import Predictor
-from edgesight.inference.tpus import TpuAllocator
+from edgesight.backends.tpus import TpuAllocator
 from edgesight.models.catalogue import is_promptable
 from edgesight.teaching.notes import is_taught_file
 
