@@ -143,7 +143,9 @@ def fit(resize: str, picture: Size, size: Size) -> Fit:
     """Place a picture on an input of `size`, by "stretch", "letterbox", "pad" (at the top left) or "crop"."""
     zooms = size[0] / picture[0], size[1] / picture[1]
     if resize in ("letterbox", "pad"):
-        width, height = (max(round(side * min(zooms)), 1) for side in picture)
+        # Sides are rounded as each way's makers do: down by YOLOX, and to the nearest by Ultralytics.
+        sides = (round(side * min(zooms), 6) for side in picture)
+        width, height = (max(int(side) if resize == "pad" else round(side), 1) for side in sides)
         left, top = (0, 0) if resize == "pad" else ((size[0] - width) // 2, (size[1] - height) // 2)
         right, bottom = size[0] - width - left, size[1] - height - top
         window = (-left / width, -top / height, 1 + right / width, 1 + bottom / height)

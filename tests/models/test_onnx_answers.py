@@ -33,11 +33,18 @@ ON_RIDERS = {
         ("face", 0.84, (0.46, 0.64, 0.57, 0.79)),
     ],
 }
+SLOW = (
+    "yolov5n_fp16",
+    "yolov8n_dynamic_size",
+    "yolo26n_end_to_end",
+)  # check_onnx_accuracy.py has their trials
+
+pytestmark = pytest.mark.usefixtures("onnx_read_in_this_process")
 
 
 def run(name, picture, labels=None):
     path, labels = sample(f"{name}.onnx"), labels and sample(labels)
-    with edgesight.load(path, labels=labels, threshold=0.3, optimize=False) as model:
+    with edgesight.load(path, labels=labels, optimize=False, trial=name not in SLOW) as model:
         return model(sample_rgb(picture))
 
 

@@ -7,7 +7,6 @@ from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_te
 
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import InputError
-from edgesight.models.onnx_survey import survey
 from edgesight.models.preprocess import describe_scaling
 from edgesight.models.reading import read_model
 from edgesight.models.structure import UnreadableModel
@@ -23,10 +22,7 @@ HORSE, HORSE_ID, SCORE = 17, 19, 0.9
 THREE, FOUR = (8, 16, 32), (8, 16, 32, 64)
 BGR_IMAGENET = "mean 103.53,116.28,123.67, std 57.375,57.12,58.395"
 
-
-@pytest.fixture(autouse=True)
-def read_in_this_process(monkeypatch):
-    monkeypatch.setattr("edgesight.models.onnx_file.call_isolated", lambda _, *paths, **__: survey(*paths))
+pytestmark = pytest.mark.usefixtures("onnx_read_in_this_process")
 
 
 def logit(probabilities):
@@ -254,13 +250,24 @@ def maps(*widths):
         ({"output": computed([0, *BOX]) + computed([HORSE, SCORE])}, "a flat list"),
         ({"dets": computed(np.zeros((100, 5))), "labels": computed(np.zeros(100, int))}, "MMDeploy"),
         ({f"g{n}_": linear(np.zeros((3, 4 * n, 6 * n, 85))) for n in (1, 2, 4)}, "raw grids"),
+        (dict.fromkeys(["out", "aux"], linear(np.zeros((3, HEIGHT, WIDTH)))), "a segmenter"),
         (maps(255), "raw grids.*give its labels"),
         (maps(64, 1, 51), "raw grids"),
         (maps(4, 1, 80), "raw grids"),
         (maps(68, 80), "raw grids"),
         (maps(64, 64), "raw grids"),
     ],
-    ids=["YOLOv7", "MMDeploy", "YOLOv7 raw", "YOLOv5 cut", "pose cut", "YOLOX cut", "17 bins", "64 classes"],
+    ids=[
+        "YOLOv7",
+        "MMDeploy",
+        "YOLOv7 raw",
+        "FCN",
+        "YOLOv5 cut",
+        "pose cut",
+        "YOLOX cut",
+        "17 bins",
+        "64 classes",
+    ],
 )
 def test_what_could_be_misread_is_refused(tmp_path, outputs, words):
     with pytest.raises(InputError, match=words):

@@ -83,7 +83,9 @@ def pixel_format(
     mean, std = settings.mean or mean, settings.std or std
     if layout.channels == 1:
         mean, std = (sum(mean) / len(mean),), (sum(std) / len(std),)
-    resize = settings.resize or metadata.resize or family.resize
+    # PyTorch's classifiers, which ImageNet's scaling marks, are trained and scored on the middle square.
+    is_cropped = family.task == "classification" and structure.format == "onnx" and (mean, std) == IMAGENET
+    resize = settings.resize or metadata.resize or ("crop" if is_cropped else family.resize)
     order = settings.channels or metadata.channel_order or usual_order
     return PixelFormat(*layout, mean, std, resize, order), source
 

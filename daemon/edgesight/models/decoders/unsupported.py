@@ -29,6 +29,8 @@ def likely_kind(info: ModelInfo) -> str | None:
         return kind
     if len(shapes) == 1:
         return classifier.describe_other(info) or segmentation.describe_other(info) or _one_table(info)
+    if {spec.name for spec in info.structure.outputs} == {"out", "aux"}:
+        return "a segmenter that still has its training output; export it without `aux`"
     if all(len(shape) == 4 and min(shape[1:3]) > 1 for shape in shapes):
         if len({shape[1:3] for shape in shapes}) == 1:
             return f"{segmentation.HEATMAPS}, like PoseNet or CenterNet"
