@@ -112,6 +112,8 @@ class ChildProcess:
 
     def explain_exit(self) -> WorkerFailed:
         """Its exit code or signal in words, with the last line that it printed."""
+        if self._killed:
+            return WorkerFailed("its caller was interrupted")
         self._ended.wait(EXIT_SECONDS)
         code = self._process.poll() or 0
         if code >= 0:

@@ -56,7 +56,7 @@ def folder(tmp_path_factory, colour_model):
     [
         ("infer -m absent.tflite good.jpg", "absent.tflite: No such file"),
         ("infer -m cut.tflite good.jpg", "cut.tflite: the model file is truncated"),
-        ("infer -m page.tflite good.jpg", "page.tflite: not a TFLite or ONNX model but a web page"),
+        ("infer -m page.tflite good.jpg", "page.tflite: not a TFLite model or ONNX model but a web page"),
         ("infer -m yolo good.jpg", "nor a name in the catalogue"),
         ("infer -m best.onnx good.jpg", "best.onnx: "),
         ("infer -m huge good.jpg", "huge: larger than the limit of 256 MiB"),

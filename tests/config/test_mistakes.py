@@ -92,7 +92,7 @@ def test_mistakes_of_every_kind_come_at_once_in_the_files_order(mistakes, saved)
         (CAMERA + "zones.z.polygon = [[0, 0] [1, 1],\n[1, 0]]", 3, "not valid TOML"),
         (CAMERA + "fps = 1\nfps = 2", 4, "not valid TOML"),
         (CAMERA + "min_area = 5000", 3, "the frame's area, not pixels"),
-        (CAMERA + 'model = "x.onnx"', 3, "only .tflite; export it with `onnx2tf"),
+        (CAMERA + 'model = "x.onnx"', 3, "`path` in a [models.NAME] table"),
         (CAMERA + 'model = "best.tflite"\nlabels = ["hen"]', 3, "`path` in a [models.NAME] table"),
         (CAMERA + 'ca_file = "/etc/ssl/certs/ca-certificates.crt"\nverify = false', 3, "one or the other"),
         (CAMERA + 'labels = ["hen"]\n[models.m]\npath = "best.pt"', 4, "`yolo export"),

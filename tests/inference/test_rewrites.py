@@ -11,7 +11,7 @@ import pytest
 from edgesight.cameras.frame import RgbPicture
 from edgesight.config.schema import CameraConfig, Config
 from edgesight.files import record_checksum
-from edgesight.inference import benchmark, selection, validation
+from edgesight.inference import benchmark, benchmarker, validation
 from edgesight.inference.agreement import raw_findings
 from edgesight.inference.optimising import rewritten_path
 from edgesight.models.reading import read_model
@@ -30,9 +30,9 @@ def rewrite_takes(monkeypatch):
             times = [0.01 * (share if candidate.optimized else 1)]
             return replace(run_trial(candidate, *arguments), times=times, cpu_times=times)
 
-        monkeypatch.setattr(selection, "run_trial", timed)
+        monkeypatch.setattr(benchmarker, "run_trial", timed)
 
-    run_trial = selection.run_trial
+    run_trial = benchmarker.run_trial
     return set_share
 
 
@@ -78,7 +78,7 @@ def test_a_rewrite_that_errs_only_on_real_frames_is_rejected_then(
     start, rewrite_takes, botched_rewrite, monkeypatch
 ):
     rewrite_takes(0.1)
-    monkeypatch.setattr(selection, "differences", lambda *trials: [])
+    monkeypatch.setattr(benchmarker, "differences", lambda *trials: [])
     predictor = start("xnnpack", optimize=True)
     assert predictor.stats().optimized
     for _ in range(4):

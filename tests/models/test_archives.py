@@ -67,10 +67,8 @@ def test_a_zip_that_is_cut_short_or_could_expand_without_bound(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "command"),
     [
-        ("best.onnx", b"", "onnx2tf"),
         ("best.pt", b"", "yolo export"),
         ("model.keras", b"", "from_keras_model"),
-        ("renamed.tflite", b"\x08\x08\x12\x07pytorch\x1a\x052.1.0", "onnx2tf"),
         ("renamed.tflite", b"\x89HDF\r\n\x1a\n", "from_keras_model"),
         ("renamed.tflite", {"best/data.pkl": ""}, "yolo export"),
     ],

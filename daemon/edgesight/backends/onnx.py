@@ -25,6 +25,7 @@ PROVIDER_PREFIX = "onnx:"
 CPU = "CPUExecutionProvider"
 NOT_LOCAL = "AzureExecutionProvider"  # it calls a web service
 PACKAGE_PREFIX = "onnxruntime_"  # of the packages that add a provider
+SIMULATED_CHIP = "57"  # Qualcomm's number for the Snapdragon 8 Gen 3
 LIST_SECONDS = 120.0
 COMPILE_SECONDS = 600.0
 _DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}  # the others have numpy's names
@@ -154,10 +155,7 @@ class OnnxSession:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
             _fix_dimensions(options, spec)
         if package := spec.options.get("package"):
-            module = importlib.import_module(package)
-            # Qualcomm's provider has to be told which of its libraries drives the NPU.
-            library = {"backend_path": module.get_qnn_htp_path()} if package.endswith("_qnn") else {}
-            options.add_provider_for_devices(_register(package)[:1], library)
+            options.add_provider_for_devices(_register(package)[:1], _provider_options(package, spec))
             return onnxruntime.InferenceSession(spec.model, options)
         return onnxruntime.InferenceSession(spec.model, options, list(dict.fromkeys([self._provider, CPU])))
 
@@ -172,6 +170,14 @@ class OnnxSession:
 
     def _explain(self, error: Exception) -> Exception:
         return (InputError if self._provider == CPU else Unavailable)(" ".join(str(error).split())[:400])
+
+
+def _provider_options(package: str, spec: WorkerSpec) -> dict[str, str]:
+    """Qualcomm's provider must be told its NPU's library, and its simulator a chip that has floats."""
+    if package != "onnxruntime_qnn":
+        return {}
+    chip = {"soc_model": SIMULATED_CHIP} if "emulated" in spec.options else {}
+    return {"backend_path": importlib.import_module(package).get_qnn_htp_path(), **chip}
 
 
 def _fix_dimensions(options: Any, spec: WorkerSpec) -> None:

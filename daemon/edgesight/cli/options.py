@@ -20,7 +20,7 @@ model_option = click.option(
     "-m",
     "--model",
     metavar="M",
-    help="A .tflite file, or a name from `models list`. Default: the detector that suits this board.",
+    help="A .tflite or .onnx file, or a name from `models list`. Default: the detector for this board.",
 )
 config_option = click.option(
     *CONFIG_FLAGS,

@@ -36,6 +36,7 @@ from edgesight.models.exports import export_advice
 from edgesight.models.labels import suggest_label
 from edgesight.results import UNKNOWN
 
+MODEL_SUFFIXES = (".tflite", ".onnx")
 # A plugin may have any other name, and then takes the place of a backend such as `npu`.
 RESERVED_BACKENDS = ("auto", "edgetpu", "gpu", "xnnpack", "builtin", "capi", "numpy", "remote")
 
@@ -150,8 +151,8 @@ def check_model(key: str, model: ModelConfig, config: Config) -> Iterator[BadKey
     if model.path and model.name:
         yield BadKey(f"{key}.name", "give path or name, not both")
     if model.name is not None and model.name not in CATALOGUE:
-        is_file = model.name.endswith(".tflite") or export_advice(model.name)
-        hint = "; a .tflite file goes in `path`" if is_file else suggest(model.name, CATALOGUE)
+        is_file = model.name.lower().endswith(MODEL_SUFFIXES) or export_advice(model.name)
+        hint = "; a file goes in `path`" if is_file else suggest(model.name, CATALOGUE)
         yield BadKey(f"{key}.name", f'no "{model.name}" in the catalogue{hint}')
     for name, values in (("mean", model.mean), ("std", model.std)):
         if values is not None and len(values) not in (1, 3):
@@ -316,7 +317,7 @@ def _check_model_is_known(key: str, name: str, config: Config) -> Iterator[BadKe
         return
     if name == NO_MODEL:
         yield BadKey(key, "only a camera that has [states] can do without a model")
-    elif name.lower().endswith(".tflite"):
+    elif name.lower().endswith(MODEL_SUFFIXES):
         yield BadKey(key, "this takes a name; give the file as `path` in a [models.NAME] table")
     elif advice := export_advice(name):
         yield BadKey(key, f'"{name}" is {advice}, and give that as `path` in a [models.NAME] table')

@@ -1,4 +1,4 @@
-"""Models in other formats, and the command that exports each as a .tflite."""
+"""Models in other formats, and the command that exports each."""
 
 import re
 from pathlib import PurePath

@@ -55,7 +55,7 @@ def _read_tflite(content: bytes, _path: Path) -> Description:
     return describe_tflite(content, structure, metadata)
 
 
-FORMATS = (Format("TFLite", is_tflite, _read_tflite), Format("ONNX", is_onnx, describe_onnx))
+FORMATS = (Format("TFLite model", is_tflite, _read_tflite), Format("ONNX model", is_onnx, describe_onnx))
 
 
 def format_of(content: bytes) -> Format | None:
@@ -67,4 +67,4 @@ def describe(content: bytes, path: Path) -> Description:
     """Describe the model file that was read from `path`. Raises UnreadableModel."""
     if found := format_of(content):
         return found.describe(content, path)
-    raise UnreadableModel(f"not a {' or '.join(each.title for each in FORMATS)} model{guess_kind(content)}")
+    raise UnreadableModel(f"not a {' or '.join(each.title for each in FORMATS)}{guess_kind(content)}")

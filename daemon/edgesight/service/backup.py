@@ -178,6 +178,8 @@ def _named_files(config: Config) -> dict[Path, str | None]:
         if isinstance(value, ModelConfig) and value.path:
             stem = value.path.stem.removesuffix("_edgetpu")
             yield from (value.path.parent / f"{stem}{suffix}.tflite" for suffix in ("", "_edgetpu"))
+            # The names that exporters give to an ONNX model's separate weights
+            yield from map(value.path.with_name, (f"{stem}.onnx.data", f"{stem}.onnx_data", f"{stem}.data"))
 
     paths = [Path(os.path.normpath(path)) for path in paths_in(dataclasses.replace(config, file=None))]
     return {path: str(path.relative_to(folder)) if folder in path.parents else None for path in paths}
