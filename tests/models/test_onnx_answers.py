@@ -52,7 +52,7 @@ def run(name, picture, labels=None):
 def test_the_riders(name):
     detections = run(name, RIDERS, "coco80.txt" if name in UNLABELLED else None).detections
     for label, score, box in ON_RIDERS[name]:
-        expected = (label, pytest.approx(score, abs=0.08), pytest.approx(box, abs=0.04))
+        expected = (label, pytest.approx(score, abs=0.05), pytest.approx(box, abs=0.04))
         assert expected in [(found.label, found.score, found.box) for found in detections]
     for face in (found for found in detections if found.label == "face"):
         points = np.array([(point.x, point.y) for point in face.keypoints])

@@ -47,12 +47,12 @@ def _recognise(info: ModelInfo) -> _Layout | None:
 
 
 def _propose(model: Model, outputs: Sequence[Array], threshold: float) -> Proposals:
-    """A face's score is the geometric mean of its two."""
+    """A face's score is the product of its two, as in training. OpenCV reports the square root of that."""
     layout = model.layout
     assert isinstance(layout, _Layout)
-    rows, products, class_ids = boxes.best_classes(model, outputs, threshold * abs(threshold))
+    rows, scores, class_ids = boxes.best_classes(model, outputs, threshold)
     found = boxes.from_cells(model, layout.boxes.read(model, outputs, rows), layout.strides, rows)
-    return Proposals(found, np.sqrt(products.clip(min=0)), class_ids, rows)
+    return Proposals(found, scores, class_ids, rows)
 
 
 def _decode(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Detection]:
