@@ -53,15 +53,19 @@ def with_field(parameters, path, value):
 )
 @click.option("--copies", "folder", default=BUILD, type=Path, help="Where altered copies are kept.")
 @click.option("--plot", default=BUILD / "accuracy.png", type=Path, help="Where the plot is saved.")
-def main(scenes, models, methods, clean, aside, short, parameters, folder, plot):
+@click.option(
+    "--events", type=Path, help="Write each run's events to this folder, to compare with `diff -r`."
+)
+def main(scenes, models, methods, clean, aside, short, parameters, folder, plot, events):
     """Measure tracking and counting on the scenes named, or on all."""
     if short and (scenes or models or methods or clean or aside):
         raise click.UsageError("--short has its own scenes, models, methods and copies")
-    folder.mkdir(parents=True, exist_ok=True)
+    for each in filter(None, (folder, events)):
+        each.mkdir(parents=True, exist_ok=True)
     click.echo(HEADER)
     rows, scenes = [], scenes or [name for name, scene in SCENES.items() if aside or not scene.is_aside]
     for runs in [[run] for run in suites.SHORT] if short else suites.rows(scenes, models, methods, not clean):
-        rows.append(Row(runs, [run.measure(folder, parameters) for run in runs]))
+        rows.append(Row(runs, [run.measure(folder, parameters, events) for run in runs]))
         click.echo(rows[-1].markdown())
     if not rows:
         raise click.UsageError("only the scenes of real footage run by other methods")

@@ -8,10 +8,11 @@ from benchmarks.accuracy.scores import score
 from edgesight.config.schema import CameraConfig, Config, LineConfig, ModelConfig
 from edgesight.pipeline.pipeline import DEFAULTS
 from edgesight.pipeline.replay import Replay
-from edgesight.results import UNKNOWN
+from edgesight.results import UNKNOWN, to_plain
 from tests.support.samples import SSD, sample
 
 MODELS = {"ssd": SSD, "yolox": "yolox-nano", "yolov8n": "yolov8n_416_int8.tflite"}  # samples, or catalogue
+VARYING = ("id", "time", "since")  # of an event, from run to run
 
 
 # With edgesight's settings; with every whole frame; and with the same detections in another tracker.
@@ -45,13 +46,22 @@ class Run(NamedTuple):
         model = ModelConfig(**origin, backends=("xnnpack",), threads=1)
         return Config(models={self.model: model}, cameras={"camera": camera})
 
-    def measure(self, folder, parameters=DEFAULTS):
-        """The figures, by name. Copies are kept in `folder`."""
+    def measure(self, folder, parameters=DEFAULTS, events=None):
+        """The figures, by name. Copies are kept in `folder`, and any file of events goes in `events`."""
         scene = SCENES[self.scene]
         clip = copy_of(scene.clip, self.copy, folder, empty=scene.is_empty)
         if self.method == PEER:
             from benchmarks.accuracy.peer import score_peer
 
             return score_peer(clip, self.config(), scene, self.copy)
-        reports = [report for _, report in Replay(clip, self.config(), parameters=parameters).reports()]
+        reports = [
+            report for _, report in Replay(clip, self.config(), seed=0, parameters=parameters).reports()
+        ]
+        if events:
+            lines = (
+                f"{to_plain(event) | dict.fromkeys(VARYING)}\n" for each in reports for event in each.events
+            )
+            (
+                events / f"{self.scene} {self.model} {self.method} {' '.join(map(str, self.copy))}.txt"
+            ).write_text("".join(lines))
         return score(scene, self.copy, reports, scene.boxes and sample(scene.boxes))
