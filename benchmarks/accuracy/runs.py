@@ -1,5 +1,6 @@
 """One replay of one copy of a scene, and its figures."""
 
+from dataclasses import astuple
 from typing import NamedTuple
 
 from benchmarks.accuracy.copies import CLEAN, Copy, copy_of
@@ -62,6 +63,7 @@ class Run(NamedTuple):
                 f"{to_plain(event) | dict.fromkeys(VARYING)}\n" for each in reports for event in each.events
             )
             (
-                events / f"{self.scene} {self.model} {self.method} {' '.join(map(str, self.copy))}.txt"
+                events
+                / f"{self.scene} {self.model} {self.method} {' '.join(map(str, astuple(self.copy)))}.txt"
             ).write_text("".join(lines))
         return score(scene, self.copy, reports, scene.boxes and sample(scene.boxes))

@@ -69,6 +69,15 @@ def test_a_dynamic_input_gets_the_several_sizes(start):
     )
 
 
+def test_a_detr_on_a_vision_transformer_is_scaled_as_for_imagenet(tmp_path):
+    """DEIMv2's larger sizes have the outputs of its smallest, but another scaling."""
+    model = onnx.load(sample("deimv2_femto.onnx"))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((8, 3, 16, 16), np.float32), "patch"))
+    model.graph.node.append(onnx.helper.make_node("Conv", ["images", "patch"], ["patches"], strides=[16, 16]))
+    onnx.save(model, path := tmp_path / "large.onnx")
+    assert "ImageNet's is a guess" in " ".join(read_model(path).warnings)
+
+
 @pytest.fixture
 def split(tmp_path):
     """Gives the path of a tiny model whose one weight is in a separate file, at the place given."""

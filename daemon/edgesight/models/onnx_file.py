@@ -77,6 +77,7 @@ def _description(content: bytes, found: dict[str, Any]) -> Description:
         op_count=found["op_count"],
         format="onnx",
         is_dynamic=found["is_dynamic"],
+        is_vision_transformer=found["is_vision_transformer"],
         constants=found["constants"],
         quantised={spec.name: spec for spec in map(_spec, found["quantised"])},
     )

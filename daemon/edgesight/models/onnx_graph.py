@@ -45,6 +45,7 @@ _LINEAR = ("CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
 _CONVERSIONS = ("CAST", "QUANTIZE", "DEQUANTIZE")
 _OPERANDS = {"QLinearAdd": (0, 3), "QLinearMul": (0, 3), "QLinearConv": (0, 3, 8)}  # between the scales
 MAX_LINKS = 8
+MIN_PATCH_SIDE = 8
 
 
 class OnnxGraph(OperatorGraph):
@@ -116,6 +117,13 @@ class OnnxGraph(OperatorGraph):
         if scale is None or scale.size != 1 or zero.dtype.kind not in "iu":
             return None
         return zero.dtype.name, scale.item(), zero.item()
+
+    def cuts_patches(self) -> bool:
+        """Whether a convolution takes the picture in large steps, as a vision transformer's first does."""
+        layers = (
+            node for node in self._graph.node if node.op_type == "Conv" and node.input[0] == self._picture
+        )
+        return any(min(_attribute(node, "strides") or [1]) >= MIN_PATCH_SIDE for node in layers)
 
     def _value(self, name: str) -> Array | None:
         node = self._nodes.get(name)

@@ -128,6 +128,7 @@ def _describe(model: Any) -> dict[str, Any]:
         "quantised": [asdict(TensorSpec(spec.name, spec.shape, *found)) for spec, found in ends if found],
         "constants": constants,
         "is_dynamic": is_dynamic,
+        "is_vision_transformer": traced.cuts_patches(),
         "op_count": op_count,
         "properties": properties,
         "origins": [_origins(traced, at, spec).tolist() for at, spec in enumerate(outputs)],

@@ -73,7 +73,9 @@ def pixel_format(
     structure, metadata = described.structure, described.metadata
     layout, spec = picture_layout(structure.inputs), structure.inputs[0]
     found, source = _normalisation(structure.quantised.get(spec.name, spec), family, metadata)
-    if is_guess and source == "family":
+    if structure.is_vision_transformer and source == "family" and found != IMAGENET:
+        found, source = IMAGENET, "guess"  # as DEIMv2's larger sizes take, unlike their family
+    elif is_guess and source == "family":
         found, source = RAW if described.guess_normalisation() == RAW else found, "guess"
     # A file that isn't scaled as its family's are wasn't trained by its family's code.
     usual_order = family.channel_order if found == family.normalisation else "rgb"

@@ -55,6 +55,7 @@ class Structure:
     metadata: bytes = b""  # TFLite's
     format: str = "tflite"
     is_dynamic: bool = False  # it takes pictures of other sizes too
+    is_vision_transformer: bool = False  # its first layer cuts the picture into patches
     constants: dict[str, list[float]] = field(default_factory=dict)  # for its inputs beside the picture
     # By name, the quantised tensors behind a float input or output, in a graph that converts them itself.
     quantised: dict[str, TensorSpec] = field(default_factory=dict)
