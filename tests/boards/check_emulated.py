@@ -44,6 +44,7 @@ realtime = false
 """
 ARM_64_BIT_CPUS = ["cortex-a53", "cortex-a72"]  # neither has ARMv8.1's atomics
 ARM_32_BIT_CPUS = [name for name in ARM_CPUS if name not in ARM_64_BIT_CPUS]  # the Cortex-A7 first
+ONNX_YOLOX = "yolox_nano.onnx"
 INSTALL = "/kit/clone/scripts/install"
 WHERE_FROM = "import av, cv2, numpy; print(*(module.__file__ for module in (av, cv2, numpy)))"
 COMPARE_SIZES = """
@@ -242,6 +243,23 @@ def test_trixie_runs_debians_xnnpack(tmp_path, architecture, cpus, reason):
 
     for cpu in cpus:
         assert_xnnpack_s_kernels_are_right(replace(board, cpu=cpu))
+
+
+@pytest.mark.parametrize(("architecture", "cpu"), [("armhf", "cortex-a7"), ("riscv64", "rv64")])
+def test_trixie_runs_an_onnx_model_on_debians_runtime(tmp_path, architecture, cpu):
+    board, build = board_with_wheels(tmp_path, "trixie", architecture, cpu)
+    assert build.onnx_packages
+    unpack_wheels(board, build)
+    assert not list(tmp_path.glob("venv/lib/*/site-packages/onnx*"))
+    shutil.copyfile(sample(ONNX_YOLOX), tmp_path / "mirror" / ONNX_YOLOX)
+    expected = json.loads(edgesight("infer", "-m", sample(YOLOX), sample(kit.PICTURE)).stdout)
+    # Named, since `auto` would time Debian's two providers, for minutes under emulation.
+    got = result_from(board, ONNX_YOLOX, kit.PICTURE, "onnx")
+    assert got["backend"] == "onnx"
+    sure = [each for each in expected["detections"] if each["score"] > 0.5]
+    assert len(sure) >= 2
+    for want, found in zip(sure, got["detections"][: len(sure)], strict=True):
+        assert (found["class_id"], found["box"]) == (want["class_id"], pytest.approx(want["box"], abs=0.02))
 
 
 def test_cortex_a7_teaches_a_model_and_runs_it(tmp_path):

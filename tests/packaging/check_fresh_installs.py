@@ -31,6 +31,10 @@ LIBRARY_TESTS = [
 EXTRA_TESTS = {
     "checkpoints": ["tests/graph/test_words.py", "tests/graph/test_program.py"],
     "demo": ["tests/cli/test_demo.py::test_with_no_download_the_self_test_runs"],
+    "onnx": [
+        "tests/inference/test_onnx.py::test_separate_weights_are_read_from_beside_the_model",
+        "tests/inference/test_onnx.py::test_loading_and_running_makes_no_connection",
+    ],
     "onvif": ["tests/cameras/test_onvif.py"],
     "systemd": ["tests/install/test_notify.py", "tests/install/test_logs.py"],
 }
