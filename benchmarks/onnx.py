@@ -10,7 +10,6 @@ import time
 
 import psutil
 
-from benchmarks.figure import Figure
 from edgesight.cameras.frame import RgbPicture
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.inference.predictor import Predictor
@@ -47,18 +46,17 @@ def main():
         tensor = preprocess(predictor.model, picture).tensors[0].copy()
         works = {
             "bare": lambda: session.run(None, {predictor.model.input.name: tensor}),
-            "An inference in the worker": lambda: predictor.invoke_raw(tensor),
-            "With preprocessing and decoding": lambda: predictor.predict(picture),
+            "alone": lambda: predictor.invoke_raw(tensor),
+            "whole": lambda: predictor.predict(picture),
         }
         rounds = [{name: cpu_seconds(work, worker) for name, work in works.items()} for _ in range(ROUNDS)]
     print(f"YOLOX-nano, bare: {statistics.median(each['bare'] for each in rounds) / CALLS * 1000:.1f} ms")
-    figures = [
-        Figure(name, statistics.median(each[name] / each["bare"] for each in rounds), most=TARGET)
-        for name in list(works)[1:]
-    ]
-    for figure in figures:
-        print(f"{figure.work} ÷ a bare call: {figure.text} (target: {figure.target})")
-    return 0 if all(figure.holds for figure in figures) else 1
+    alone, whole = (
+        statistics.median(each[name] / each["bare"] for each in rounds) for name in ("alone", "whole")
+    )
+    print(f"An inference in the worker ÷ that: {alone:.2f} (target: {TARGET} or less)")
+    print(f"With preprocessing and decoding, which the bare call lacks: {whole:.2f}")
+    return 0 if alone <= TARGET else 1
 
 
 if __name__ == "__main__":
