@@ -188,22 +188,11 @@ def preprocess(model: Model, picture: Picture) -> ModelInput:
         shown = cv2.cvtColor(shown, cv2.COLOR_RGB2GRAY)
     elif pixels.channel_order == "bgr":
         shown = cv2.cvtColor(shown, cv2.COLOR_RGB2BGR)
-    table = _table(model.input, pixels)
-    if pixels.channels_first and pixels.channels == 3:
-        shown = _as_planes(shown, table)
-    elif table is not None:
+    if (table := _table(model.input, pixels)) is not None:
         shown = cv2.LUT(shown, table)
+    if pixels.channels_first and pixels.channels == 3:
+        shown = shown.transpose(2, 0, 1)
     return ModelInput([shown.reshape(model.input.shape)], window, rgb, part)
-
-
-def _as_planes(pixels: Array, table: Array | None) -> Array:
-    """The channels are parted while they are still bytes, which is several times cheaper than as floats."""
-    if table is None:
-        return pixels.transpose(2, 0, 1)
-    planes = np.empty((3, *pixels.shape[:2]), table.dtype)
-    for channel, plane in enumerate(cv2.split(pixels)):
-        cv2.LUT(plane, np.ascontiguousarray(table[..., channel % table.shape[2]]), dst=planes[channel])
-    return planes
 
 
 def _antialiased(picture: Picture, size: Size, part: Box) -> Array:
