@@ -13,8 +13,8 @@ import psutil
 from edgesight.cameras.frame import RgbPicture
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.inference.predictor import Predictor
-from edgesight.isolation import ENVIRONMENT
 from edgesight.models.preprocess import preprocess
+from edgesight.plumbing.isolation import ENVIRONMENT
 from tests.support.samples import sample, sample_rgb
 
 TARGET = 1.1

@@ -8,10 +8,10 @@ import numpy as np
 
 from edgesight.cameras.frame import Frame, RgbPicture
 from edgesight.config.schema import CameraConfig, ZoneConfig
-from edgesight.pipeline.rules import RuleParameters, Rules
-from edgesight.results import Detection
+from edgesight.pipeline.judging.rules import RuleParameters, Rules
 from edgesight.tracking.parameters import TrackerParameters
 from edgesight.tracking.track import Observation, Track
+from edgesight.values.results import Detection
 
 FRAMES, RATE = 100, 5
 SIZES = ((5, 10), (50, 10), (5, 100), (50, 100))

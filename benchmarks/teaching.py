@@ -17,9 +17,9 @@ import tomli_w
 
 import edgesight
 from benchmarks.usage import Measured
-from edgesight import downloads
 from edgesight.cameras.frame import cut
-from edgesight.files import record_checksum
+from edgesight.plumbing import downloads
+from edgesight.plumbing.files import record_checksum
 from edgesight.teaching.training import teach
 from tests.support.broker import Broker, Subscriber
 from tests.support.system import EDGESIGHT, wait_for

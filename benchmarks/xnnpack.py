@@ -13,7 +13,7 @@ import cv2
 
 from benchmarks.figure import Figure
 from edgesight.graph.rewrites import rewrite
-from edgesight.worker.backends import WorkerSpec, interpreter, libxnnpack, numpy
+from edgesight.worker.runtimes import WorkerSpec, interpreter, libxnnpack, numpy
 from tests.support.samples import SSD, sample, sample_rgb
 from tests.support.xnnpack import unpack_xnnpack
 

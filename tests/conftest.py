@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from hypothesis import settings
 
-from edgesight.files import cache_folder
+from edgesight.plumbing.files import cache_folder
 
 pytest_plugins = [
     "tests.support.broker",

@@ -9,7 +9,7 @@ from benchmarks.accuracy.scores import score
 from edgesight.config.schema import CameraConfig, Config, LineConfig, ModelConfig
 from edgesight.pipeline.pipeline import DEFAULTS
 from edgesight.pipeline.replay import Replay
-from edgesight.results import UNKNOWN, to_plain
+from edgesight.values.results import UNKNOWN, to_plain
 from tests.support.samples import SSD, sample
 
 MODELS = {"ssd": SSD, "yolox": "yolox-nano", "yolov8n": "yolov8n_416_int8.tflite"}  # samples, or catalogue

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from benchmarks.accuracy.copies import ALTERED, CLEAN, REPLAYED, Copy
-from edgesight.geometry import WHOLE, Box
+from edgesight.values.geometry import WHOLE, Box
 from tests.support.scoring import PETS_CROSSINGS, PETS_SIZE, START_TOLERANCE, VISITS
 
 

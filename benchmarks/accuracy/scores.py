@@ -6,8 +6,8 @@ from operator import attrgetter
 import numpy as np
 
 from benchmarks.accuracy.scenes import Count
-from edgesight.geometry import centre, iou
-from edgesight.results import to_plain
+from edgesight.values.geometry import centre, iou
+from edgesight.values.results import to_plain
 from tests.support.scoring import MATCHING_IOU, mot_scores, read_labels
 
 SETTLING_SECONDS = 20.0

@@ -19,9 +19,9 @@ from edgesight.config.loading import choose_model, load_config, with_one_camera
 from edgesight.config.schema import Config
 from edgesight.errors import InputError
 from edgesight.inference.predictor import Predictor
-from edgesight.redaction import is_address
-from edgesight.results import Report, Result
-from edgesight.tensors import Array
+from edgesight.plumbing.redaction import is_address
+from edgesight.values.results import Report, Result
+from edgesight.values.tensors import Array
 
 if TYPE_CHECKING:
     from PIL import Image

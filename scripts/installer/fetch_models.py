@@ -8,10 +8,10 @@ import os
 import sys
 from pathlib import Path
 
-from edgesight import downloads
 from edgesight.config.loading import load_config
 from edgesight.errors import Unavailable
 from edgesight.models.catalogue import CATALOGUE
+from edgesight.plumbing import downloads
 
 
 def keep(download: downloads.Download, folder: Path) -> None:

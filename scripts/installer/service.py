@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from edgesight.errors import EdgesightError
-from edgesight.files import write_atomically
+from edgesight.plumbing.files import write_atomically
 from installer import environment, places
 from installer.environment import Recipe
 from installer.steps import Step, run

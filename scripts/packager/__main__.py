@@ -12,10 +12,11 @@ from installer import environment, offline, packages, places, removal, service
 from installer.environment import PYPROJECT, Recipe
 from installer.steps import Step, carry_out, run
 
-from edgesight import __version__, downloads
+from edgesight import __version__
 from edgesight.boards.builds import Board, build_for, dotted
 from edgesight.errors import EdgesightError, InputError
 from edgesight.models.catalogue import BETTER_DETECTOR, CATALOGUE, SMALL_DETECTOR
+from edgesight.plumbing import downloads
 
 PYTHON, GLIBC = (3, 13), (2, 41)  # Debian 13's
 CPUS = {"arm64": "aarch64", "amd64": "x86_64"}

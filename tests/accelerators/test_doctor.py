@@ -9,7 +9,7 @@ import pytest
 
 from edgesight.doctor.checks import STATUS
 from edgesight.inference.pool import WorkerProcess
-from edgesight.worker.backends import WorkerSpec
+from edgesight.worker.runtimes import WorkerSpec
 from tests.accelerators.testbed import APEX, CARD_RECORD, WARM, apex_record, port, write_files, write_pycoral
 from tests.support.broker import Broker
 from tests.support.plugins import build_plugin
@@ -126,7 +126,7 @@ def test_doctor_and_bench_leave_alone_a_coral_that_another_sandbox_holds(doctor,
     held = machine.plug_usb()
     sandbox = [tool("unshare"), "--map-root-user", "--mount", "--ipc", "--pid", "--fork", "--mount-proc"]
     with WorkerProcess(
-        WorkerSpec("edgesight.worker.backends.edgetpu", str(tpu_model), options={"port": held})
+        WorkerSpec("edgesight.worker.runtimes.edgetpu", str(tpu_model), options={"port": held})
     ) as owner:
         owner.start(90)
         found = verdicts(doctor(inside=sandbox), about="in use by edgesight")

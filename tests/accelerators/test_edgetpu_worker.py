@@ -4,8 +4,8 @@ import cv2
 import pytest
 
 from edgesight.inference.pool import WorkerProcess
-from edgesight.isolation import WorkerFailed, call_isolated
-from edgesight.worker.backends import WorkerSpec
+from edgesight.plumbing.isolation import WorkerFailed, call_isolated
+from edgesight.worker.runtimes import WorkerSpec
 from tests.accelerators.testbed import APEX, COLD, EGYPTIAN_CAT, WARM, apex_record, write_pycoral
 from tests.support.samples import sample_rgb
 
@@ -14,7 +14,7 @@ DEADLINE = 90
 
 def worker_on(port, model, **options):
     return WorkerProcess(
-        WorkerSpec("edgesight.worker.backends.edgetpu", str(model), options={"port": port, **options})
+        WorkerSpec("edgesight.worker.runtimes.edgetpu", str(model), options={"port": port, **options})
     )
 
 

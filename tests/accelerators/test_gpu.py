@@ -10,8 +10,8 @@ from edgesight.errors import Unavailable
 from edgesight.inference.pool import WorkerProcess
 from edgesight.inference.probing import make_request, probe_backend
 from edgesight.models.preprocess import preprocess
-from edgesight.results import RESULT_FIELD, Result
-from edgesight.worker.backends.compiled import capture_gpu_log
+from edgesight.values.results import RESULT_FIELD, Result
+from edgesight.worker.runtimes.compiled import capture_gpu_log
 from tests.support.answers import ANSWERS, cats_and_a_dog
 from tests.support.samples import SSD, sample, sample_rgb
 from tests.support.system import edgesight

@@ -6,7 +6,7 @@ import os
 
 import numpy as np
 
-from edgesight.worker.backends.interpreter import load_runtime
+from edgesight.worker.runtimes.interpreter import load_runtime
 
 twin = load_runtime().Interpreter(model_path=os.environ["STAND_IN_TWIN"], num_threads=1)
 twin.allocate_tensors()

@@ -16,8 +16,8 @@ from edgesight.config.loading import config_from_table
 from edgesight.config.patches import patched, refuse_local_keys
 from edgesight.device.state import DeviceState, Feed
 from edgesight.errors import InputError
-from edgesight.results import Classification, Report
 from edgesight.service.preflight import check_files
+from edgesight.values.results import Classification, Report
 from tests.alerts.phone import TOKEN, Phone
 from tests.mqtt.device import CAMERA, crossing, event
 from tests.support.marker import MARKER, polygon_of, shows_marker

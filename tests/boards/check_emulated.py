@@ -49,8 +49,8 @@ INSTALL = "/kit/clone/scripts/install"
 WHERE_FROM = "import av, cv2, numpy; print(*(module.__file__ for module in (av, cv2, numpy)))"
 COMPARE_SIZES = """
 import numpy as np
-from edgesight.worker.backends import WorkerSpec
-from edgesight.worker.backends.interpreter import InterpreterSession
+from edgesight.worker.runtimes import WorkerSpec
+from edgesight.worker.runtimes.interpreter import InterpreterSession
 pixels = np.random.default_rng(0).uniform(0, 255, (1, 3, 160, 320)).astype(np.float32)
 one = InterpreterSession(WorkerSpec("xnnpack", "/kit/mirror/small.tflite"))
 several = InterpreterSession(WorkerSpec("xnnpack", "/kit/sizes.tflite", is_resized=True))

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from edgesight.boards.system import find_xnnpack
-from edgesight.worker.backends import WorkerSpec, libxnnpack
-from edgesight.worker.backends.numpy import NumpySession, load_program
+from edgesight.worker.runtimes import WorkerSpec, libxnnpack
+from edgesight.worker.runtimes.numpy import NumpySession, load_program
 
 
 def compare(path):

@@ -9,7 +9,7 @@ from pathlib import Path
 from installer.packages import ALWAYS, OPENBLAS
 
 from edgesight.boards.builds import LIBRARY_PACKAGES, ONNX_PACKAGES, XNNPACK_PACKAGE
-from edgesight.files import cache_folder
+from edgesight.plumbing.files import cache_folder
 from tests.support.system import debian_mirror, tool
 
 # Read on import: while tests run, the cache folder is a temporary one.

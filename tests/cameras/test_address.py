@@ -8,7 +8,7 @@ from edgesight.cameras.network import parse_address
 from edgesight.cameras.sources import check_source
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import InputError
-from edgesight.redaction import redact
+from edgesight.plumbing.redaction import redact
 
 
 def parsed(source):

@@ -11,7 +11,7 @@ from edgesight.cameras.certificates import ffmpeg_tls_options
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.frame_queue import Offline, Online
 from edgesight.cameras.sources import video
-from edgesight.redaction import Secret
+from edgesight.plumbing.redaction import Secret
 from tests.cameras.http_camera import once, serving
 from tests.cameras.watching import RED, encoded, is_colour, next_of, watching
 from tests.support.certificates import expired, self_signed, signed_by

@@ -8,7 +8,7 @@ import pytest
 from edgesight.cameras import reader as reader_module
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.frame_queue import Offline, Online
-from edgesight.redaction import Secret
+from edgesight.plumbing.redaction import Secret
 from tests.cameras.http_camera import MJPEG, Login, once, part, serving
 from tests.cameras.watching import RED, encoded, is_colour, next_of, watching
 from tests.support.daemon import BASE

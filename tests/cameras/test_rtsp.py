@@ -10,7 +10,7 @@ import pytest
 
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.frame_queue import Offline, Online
-from edgesight.redaction import Secret
+from edgesight.plumbing.redaction import Secret
 from tests.cameras.watching import BLUE, RED, frames_in, is_colour, next_of, until, watching
 from tests.support.rtsp import RtspCamera, encode_clip
 from tests.support.system import free_port, wait_for

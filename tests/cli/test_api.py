@@ -9,7 +9,7 @@ from PIL import Image
 import edgesight
 from edgesight.api import DrawableResult
 from edgesight.errors import InputError
-from edgesight.results import Classification, Keypoint, Pose, Segment, to_json
+from edgesight.values.results import Classification, Keypoint, Pose, Segment, to_json
 from tests.support.scene import still_life
 
 

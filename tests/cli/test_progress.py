@@ -5,7 +5,7 @@ import sys
 SCRIPT = """
 import multiprocessing
 from edgesight.cli import exit_at_once
-from edgesight.progress import ProgressBar
+from edgesight.plumbing.progress import ProgressBar
 
 multiprocessing.set_start_method("forkserver")
 with ProgressBar(disable=None):

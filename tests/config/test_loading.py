@@ -9,7 +9,7 @@ from edgesight.config import schema
 from edgesight.config.loading import config_from_table, load_config
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import BadKey, InputError
-from edgesight.redaction import redact
+from edgesight.plumbing.redaction import redact
 
 CAMERA = '[cameras.porch]\nsource = "/dev/video0"\n'
 

@@ -10,7 +10,7 @@ from edgesight.config.loading import config_from_table
 from edgesight.device import state as state_module
 from edgesight.device.following import KEPT_DAYS
 from edgesight.device.state import DeviceState, Feed
-from edgesight.results import Report
+from edgesight.values.results import Report
 from tests.mqtt.device import crossing
 
 GATE = {"start": [0.5, 1], "end": [0.5, 0]}

@@ -8,10 +8,10 @@ from typing import get_args
 import click
 import pytest
 
-from edgesight import results, stats
 from edgesight.cli import COMMANDS, edgesight
 from edgesight.config import schema
 from edgesight.config.loading import load_config
+from edgesight.values import results, stats
 from edgesight.web import metrics
 from tests.support.system import ROOT
 

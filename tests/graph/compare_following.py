@@ -21,8 +21,8 @@ from edgesight.graph.networks import fetch, sam_video
 from edgesight.inference.following import Follower, Prompt
 from edgesight.inference.launcher import PROMPTABLE_TIMEOUT as TIMEOUT
 from edgesight.inference.predictor import Predictor
-from edgesight.isolation import call_isolated
 from edgesight.models.catalogue import FOLLOWER, SAM, SAM_SIDES, build_from_checkpoint
+from edgesight.plumbing.isolation import call_isolated
 from tests.support.samples import sample
 from tests.support.scoring import read_labels
 from tests.support.system import ROOT

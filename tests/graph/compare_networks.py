@@ -14,12 +14,12 @@ from transformers import Sam2Config, Sam2Model, Sam2Processor
 from edgesight import graph as g
 from edgesight.cameras.frame import RgbPicture
 from edgesight.config.schema import Config, ModelConfig
-from edgesight.geometry import shrunk
 from edgesight.inference.launcher import PROMPTABLE_TIMEOUT as TIMEOUT
 from edgesight.inference.pool import start_worker
 from edgesight.inference.probing import make_request, probe_backend
 from edgesight.models.catalogue import RESNET, SAM, SAM_SIDES, build_from_checkpoint
 from edgesight.models.decoders import sam
+from edgesight.values.geometry import shrunk
 from tests.graph.compare_following import check_gpu, check_memory, compare_following
 from tests.graph.compare_words import compare_words
 from tests.support.samples import sample_rgb

@@ -12,13 +12,13 @@ from transformers import OwlViTForObjectDetection, OwlViTProcessor
 from edgesight.cameras.frame import RgbPicture
 from edgesight.cameras.sources.files import read_picture
 from edgesight.config.schema import Config, ModelConfig
-from edgesight.downloads import mirror_folder
 from edgesight.graph.networks import fetch, owl_vit
 from edgesight.inference.launcher import PROMPTABLE_TIMEOUT as TIMEOUT
 from edgesight.inference.pool import start_worker
 from edgesight.inference.probing import make_request, probe_backend
 from edgesight.models.catalogue import COCO_80, OWL_VIT, TOKENIZER_FILES, WORD_DETECTOR
 from edgesight.models.preprocess import preprocess
+from edgesight.plumbing.downloads import mirror_folder
 from tests.support.samples import sample_rgb
 
 PICTURES = ("cats_and_dogs.jpg", "parrot.jpg", "segmentation_input_rotation0.jpg")

@@ -1,8 +1,8 @@
 import pytest
 
 from edgesight.errors import Unavailable
-from edgesight.isolation import call_isolated
 from edgesight.models import catalogue
+from edgesight.plumbing.isolation import call_isolated
 from tests.support.system import ROOT
 from tests.support.vulkan import software_vulkan
 

@@ -11,8 +11,8 @@ from edgesight.inference.probing import make_request, probe_backend
 from edgesight.models.decoders.sam import MIDDLE, encode_prompt
 from edgesight.models.decoders.sam_video import MemoryBank
 from edgesight.models.preprocess import preprocess
-from edgesight.results import to_plain
-from edgesight.worker.backends import WorkerSpec, compiled, gpu_stages
+from edgesight.values.results import to_plain
+from edgesight.worker.runtimes import WorkerSpec, compiled, gpu_stages
 
 
 def run_stages(model, picture):

@@ -11,8 +11,8 @@ from edgesight.cameras.frame import RgbPicture
 from edgesight.models.decoders.classifier import CLASSIFIER
 from edgesight.models.model import PixelFormat
 from edgesight.models.preprocess import preprocess
-from edgesight.tensors import TensorSpec
-from edgesight.worker.backends import gpu_stages
+from edgesight.values.tensors import TensorSpec
+from edgesight.worker.runtimes import gpu_stages
 from tests.graph.strategies import seeds
 
 X, Y = g.placeholder("x", (1, 3)), g.placeholder("y", (1, 3))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import edgesight
-from edgesight.results import to_plain
+from edgesight.values.results import to_plain
 from tests.support.daemon import BASE
 from tests.support.samples import sample, sample_rgb
 from tests.support.scene import still_life

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from edgesight import graph as g
-from edgesight.worker.backends import NUMPY, WorkerSpec
-from edgesight.worker.backends.interpreter import PLAIN_KERNELS
+from edgesight.worker.runtimes import NUMPY, WorkerSpec
+from edgesight.worker.runtimes.interpreter import PLAIN_KERNELS
 from tests.graph.strategies import assert_agrees, floats, quick, seeds, shapes
 
 sides = st.integers(1, 6)
@@ -132,7 +132,7 @@ def test_int8_weights_are_smaller_and_nearly_right(layer, shape, axis, runtime, 
         floats(random, *x.shape),
     )
     (got,) = (
-        importlib.import_module(NUMPY if runtime == "numpy" else "edgesight.worker.backends.interpreter")
+        importlib.import_module(NUMPY if runtime == "numpy" else "edgesight.worker.runtimes.interpreter")
         .open_session(spec)
         .invoke([values])
     )

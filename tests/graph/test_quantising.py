@@ -15,7 +15,7 @@ from edgesight.graph.editor import Editor
 from edgesight.graph.quantising import quantise
 from edgesight.graph.writer import pack, unpack
 from edgesight.inference.fidelity import fidelity
-from edgesight.results import Detection
+from edgesight.values.results import Detection
 from tests.graph.test_resizing import noise, run
 from tests.models.test_right_answers import ap50
 from tests.support.samples import SSD, YOLOX, coco64, sample

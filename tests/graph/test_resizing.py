@@ -21,9 +21,9 @@ from edgesight.graph.writer import pack, unpack
 from edgesight.inference.agreement import compare, raw_findings
 from edgesight.inference.sizes import preprocess_like, read_resized, sizes_to_make
 from edgesight.models.reading import read_model
-from edgesight.tensors import SIZES_FILE
-from edgesight.worker.backends import WorkerSpec
-from edgesight.worker.backends.interpreter import InterpreterSession
+from edgesight.values.tensors import SIZES_FILE
+from edgesight.worker.runtimes import WorkerSpec
+from edgesight.worker.runtimes.interpreter import InterpreterSession
 from tests.support.samples import SSD, YOLOX, sample, sample_rgb
 
 YOLOV8 = "yolov8n_416_int8.tflite"

@@ -18,8 +18,8 @@ from edgesight.graph.writer import load_schema, pack
 from edgesight.inference.agreement import compare, raw_findings
 from edgesight.models.preprocess import preprocess
 from edgesight.models.reading import read_model
-from edgesight.worker.backends import WorkerSpec
-from edgesight.worker.backends.interpreter import InterpreterSession
+from edgesight.worker.runtimes import WorkerSpec
+from edgesight.worker.runtimes.interpreter import InterpreterSession
 from tests.graph.strategies import seeds
 from tests.models.test_right_answers import ap50
 from tests.support.samples import BIRDS, SSD, coco64, sample, sample_rgb

@@ -1,8 +1,8 @@
 import numpy as np
 
 import edgesight
-from edgesight.geometry import clip_box
 from edgesight.graph.networks import self_test
+from edgesight.values.geometry import clip_box
 
 
 def test_the_detector_follows_the_scenes_shapes(colour_model):

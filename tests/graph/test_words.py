@@ -19,12 +19,12 @@ from edgesight.cli.video_file import VideoFile
 from edgesight.config.loading import choose_model, config_from_table
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import BadKey, InputError
-from edgesight.geometry import WHOLE
 from edgesight.graph.networks import owl_vit
 from edgesight.graph.networks.self_test import scene_frames
 from edgesight.models import catalogue
 from edgesight.models.trial import draw_shapes
 from edgesight.service.preflight import load_checked
+from edgesight.values.geometry import WHOLE
 from tests.support.scene import still_life
 from tests.support.system import edgesight
 

@@ -19,7 +19,7 @@ from edgesight.device.state import DeviceState, Feed
 from edgesight.history import tables
 from edgesight.history.file import HOUR, connect
 from edgesight.history.reading import reading
-from edgesight.results import Report
+from edgesight.values.results import Report
 from tests.mqtt.device import CAMERA, crossing, event, full_disk
 from tests.support.plugins import compile_c
 from tests.support.system import ROOT, wait_for

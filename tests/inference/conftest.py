@@ -4,9 +4,9 @@ from contextlib import ExitStack
 import pytest
 
 from edgesight.config.schema import Config, ModelConfig, PluginConfig
-from edgesight.files import cache_folder
 from edgesight.inference.predictor import Predictor
-from edgesight.isolation import ChildProcess
+from edgesight.plumbing.files import cache_folder
+from edgesight.plumbing.isolation import ChildProcess
 from tests.inference.parts import CLASSIFIER
 from tests.support.plugins import build_plugin
 from tests.support.samples import sample

@@ -1,7 +1,7 @@
 import pytest
 
 from edgesight.inference.agreement import compare
-from edgesight.results import Classification, Detection, Keypoint, Pose, Segment
+from edgesight.values.results import Classification, Detection, Keypoint, Pose, Segment
 
 HERE, NEARLY_HERE, THERE = (0.1, 0.1, 0.4, 0.4), (0.12, 0.1, 0.42, 0.4), (0.6, 0.6, 0.9, 0.9)
 

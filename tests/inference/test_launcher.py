@@ -7,7 +7,7 @@ import pytest
 from edgesight.config.schema import ModelConfig
 from edgesight.inference import launcher as rules
 from edgesight.inference.launcher import CircuitBreaker, inference_timeout
-from edgesight.isolation import WorkerFailed
+from edgesight.plumbing.isolation import WorkerFailed
 
 CRASH = WorkerFailed("it died")
 

@@ -7,9 +7,9 @@ import signal
 import pytest
 
 from edgesight.errors import Unavailable
-from edgesight.files import record_checksum
 from edgesight.models import catalogue
 from edgesight.models.file import ModelFile
+from edgesight.plumbing.files import record_checksum
 from tests.inference.parts import CLASSIFIER, picture
 from tests.support.samples import BIRDS, sample
 

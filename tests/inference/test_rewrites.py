@@ -10,12 +10,12 @@ import pytest
 
 from edgesight.cameras.frame import RgbPicture
 from edgesight.config.schema import CameraConfig, Config
-from edgesight.files import record_checksum
 from edgesight.inference import benchmark, benchmarker, validation
 from edgesight.inference.agreement import raw_findings
 from edgesight.inference.optimising import rewritten_path
 from edgesight.models.reading import read_model
-from edgesight.results import Detection
+from edgesight.plumbing.files import record_checksum
+from edgesight.values.results import Detection
 from tests.inference.parts import CLASSIFIER, sees_the_cat
 from tests.support.samples import YOLOX, sample, sample_rgb
 from tests.support.system import wait_for

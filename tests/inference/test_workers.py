@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from edgesight.inference.pool import WorkerProcess
-from edgesight.isolation import ENTRY_SCRIPT, WorkerFailed
-from edgesight.tensors import SharedTensors
-from edgesight.worker.backends import WorkerSpec, interpreter
+from edgesight.plumbing.isolation import ENTRY_SCRIPT, WorkerFailed
+from edgesight.values.tensors import SharedTensors
+from edgesight.worker.runtimes import WorkerSpec, interpreter
 from tests.inference.parts import CLASSIFIER, is_gone, picture, sees_the_cat
 from tests.support.samples import SSD, sample
 from tests.support.system import wait_for
@@ -26,10 +26,10 @@ from tests.support.system import wait_for
 PARENT_OF_A_HUNG_WORKER = """
 import sys
 from edgesight.inference.pool import WorkerProcess
-from edgesight.worker.backends import WorkerSpec
+from edgesight.worker.runtimes import WorkerSpec
 model, library, record = sys.argv[1:]
 spec = WorkerSpec(
-    "edgesight.worker.backends.interpreter", model, 1, library, {"mode": "stall", "record": record}
+    "edgesight.worker.runtimes.interpreter", model, 1, library, {"mode": "stall", "record": record}
 )
 WorkerProcess(spec).start(600)
 """

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from edgesight.redaction import Secret
+from edgesight.plumbing.redaction import Secret
 from edgesight.service import logs
 
 DAY = 86_400

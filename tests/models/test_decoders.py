@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 
 from edgesight.models.reading import read_model
 from edgesight.pipeline.snapshots import encode_jpeg
-from edgesight.results import to_plain
+from edgesight.values.results import to_plain
 from tests.support.networks import fixed_answers
 
 SHAPES = {

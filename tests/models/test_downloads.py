@@ -5,8 +5,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from edgesight.downloads import Download, fetch, find
 from edgesight.errors import Unavailable
+from edgesight.plumbing.downloads import Download, fetch, find
 from tests.support.system import free_port
 
 CONTENT = b"weights" * 1000

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from edgesight.cameras.frame import RgbPicture
-from edgesight.geometry import box_from, overlaps
 from edgesight.models.decoders.boxes import suppress
 from edgesight.models.decoders.segmentation import segment_from_mask
 from edgesight.models.preprocess import preprocess
 from edgesight.models.reading import read_model
+from edgesight.values.geometry import box_from, overlaps
 
 SIDES = st.integers(200, 2000)
 BOXES = arrays(float, st.tuples(st.integers(0, 12), st.just(4)), elements=st.floats(0.05, 0.5)).map(

@@ -10,7 +10,7 @@ import pytest
 import edgesight
 from edgesight.config.schema import CameraConfig, Config, ModelConfig
 from edgesight.errors import InputError
-from edgesight.geometry import iou
+from edgesight.values.geometry import iou
 from tests.support import system
 from tests.support.answers import SCORE_TOLERANCE
 from tests.support.samples import coco64, sample, sample_rgb

@@ -16,8 +16,8 @@ import pytest
 from edgesight.config.schema import MqttConfig
 from edgesight.mqtt import events
 from edgesight.mqtt.home_assistant import FRESH_SECONDS
-from edgesight.results import Classification, Place, Snapshot
-from edgesight.stats import CameraStats, ModelStats, Stats
+from edgesight.values.results import Classification, Place, Snapshot
+from edgesight.values.stats import CameraStats, ModelStats, Stats
 from tests.mqtt.device import CAMERA, crossing, event
 from tests.support.daemon import Daemon
 from tests.support.scene import still_life

@@ -5,13 +5,13 @@ from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
-from edgesight.backoff import Backoff
 from edgesight.config.loading import config_from_table
 from edgesight.device.commands import Commands
 from edgesight.device.state import DeviceState, Feed
 from edgesight.mqtt import client, connection
 from edgesight.mqtt.publisher import Publisher
-from edgesight.results import Event, Place, Report, Result
+from edgesight.plumbing.backoff import Backoff
+from edgesight.values.results import Event, Place, Report, Result
 from tests.support.broker import Subscriber
 from tests.support.relay import MqttRelay
 

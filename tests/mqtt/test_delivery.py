@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from edgesight.results import Snapshot
+from edgesight.values.results import Snapshot
 from tests.mqtt.device import EVENTS, crossing, event
 from tests.support.broker import Broker, Subscriber
 from tests.support.relay import Relay

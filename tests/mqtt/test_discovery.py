@@ -4,7 +4,7 @@ import re
 import shutil
 
 from edgesight.mqtt import session
-from edgesight.results import Place
+from edgesight.values.results import Place
 from tests.device.test_released_folder import FROZEN
 from tests.mqtt.device import CAMERA, MANY_CAMERAS, make_config, retained
 

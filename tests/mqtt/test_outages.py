@@ -8,8 +8,8 @@ import tracemalloc
 import pytest
 
 from edgesight import limits
-from edgesight.results import Report, Snapshot
-from edgesight.stats import Stats
+from edgesight.values.results import Report, Snapshot
+from edgesight.values.stats import Stats
 from tests.mqtt.device import EVENTS, PORCH, RESULT, SHED, crossing, event, retained
 from tests.support.broker import Broker, Subscriber
 from tests.support.system import wait_for

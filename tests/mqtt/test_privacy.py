@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from edgesight.results import Report, Snapshot
 from edgesight.store.database import Database
+from edgesight.values.results import Report, Snapshot
 from tests.mqtt.device import CAMERA, EVENTS, PORCH, event, make_config, retained
 from tests.support.broker import Broker, Subscriber
 from tests.support.system import wait_for

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgesight.mqtt.topics import assign_levels
-from edgesight.results import Place, Report, Snapshot
+from edgesight.values.results import Place, Report, Snapshot
 from tests.mqtt.device import CAMERA, EVENTS, PORCH, RESULT, SHED, crossing, event, retained
 from tests.support.broker import Broker, Subscriber
 

@@ -6,7 +6,7 @@ import pytest
 
 from edgesight.config.schema import CameraConfig, DirectionNames, LineConfig, RefineConfig, ZoneConfig
 from edgesight.pipeline.filters import Filters
-from edgesight.results import Detection, Place, to_plain
+from edgesight.values.results import Detection, Place, to_plain
 from tests.pipeline.stage import BLUE, RED, Stage, draw, standing, walk
 
 EMPTY, PARKED = draw(), draw((RED, standing(0.5)))

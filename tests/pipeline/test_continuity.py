@@ -6,7 +6,7 @@ from unittest.mock import patch
 import pytest
 
 from edgesight.config.schema import LineConfig, RefineConfig, ZoneConfig
-from edgesight.results import Place
+from edgesight.values.results import Place
 from tests.pipeline.stage import BLUE, RED, Stage, draw, standing, walk
 
 EMPTY, PARKED = draw(), draw((RED, standing(0.5)))

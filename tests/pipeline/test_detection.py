@@ -6,7 +6,7 @@ import pytest
 
 from edgesight.config.schema import LineConfig, ZoneConfig
 from edgesight.errors import Unavailable
-from edgesight.results import Place
+from edgesight.values.results import Place
 from tests.pipeline.stage import BLUE, GREY, RED, Stage, draw, standing, walk
 from tests.support.samples import sample_rgb
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from benchmarks.accuracy.copies import Copy, alter
 from edgesight.cameras.frame import Frame, RgbPicture, cut
-from edgesight.geometry import area, grown, iou
-from edgesight.pipeline.history import History, HistoryParameters
-from edgesight.pipeline.motion import GRID, MotionDetector, MotionParameters, _spread
-from edgesight.pipeline.scheduler import SchedulerParameters
+from edgesight.pipeline.finding.history import History, HistoryParameters
+from edgesight.pipeline.finding.motion import GRID, MotionDetector, MotionParameters, _spread
+from edgesight.pipeline.finding.scheduler import SchedulerParameters
+from edgesight.values.geometry import area, grown, iou
 from tests.pipeline.stage import backdrop
 from tests.support.samples import sample_rgb
 

@@ -7,8 +7,8 @@ import pytest
 
 from edgesight.cameras.frame import RgbPicture
 from edgesight.config.schema import RefineConfig
-from edgesight.pipeline.refine import BACKLOG, Refiner, tally
-from edgesight.results import Classification, Result
+from edgesight.pipeline.judging.refine import BACKLOG, Refiner, tally
+from edgesight.values.results import Classification, Result
 from tests.pipeline.stage import BLUE, RED, Stage, draw, standing
 from tests.support.samples import sample, sample_rgb
 
@@ -27,7 +27,7 @@ class HeldUp(Refiner):
 
 def refining(predictor, refiner, labels=None, **keys):
     steps = {"second": RefineConfig(model="second", labels=labels)}
-    with patch("edgesight.pipeline.detection.Refiner", return_value=refiner):
+    with patch("edgesight.pipeline.finding.detection.Refiner", return_value=refiner):
         return Stage(predictor, refine=steps, **keys)
 
 

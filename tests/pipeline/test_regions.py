@@ -4,11 +4,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgesight.cameras.frame import RgbPicture, cut
-from edgesight.geometry import area, box_from, box_within, share_inside
 from edgesight.inference.sizes import size_for_picture
 from edgesight.models.model import PixelFormat
-from edgesight.pipeline.regions import WHOLE_FRAME, RegionParameters, RegionPlanner, Target, compose, place
-from edgesight.results import Detection
+from edgesight.pipeline.finding.regions import (
+    WHOLE_FRAME,
+    RegionParameters,
+    RegionPlanner,
+    Target,
+    compose,
+    place,
+)
+from edgesight.values.geometry import area, box_from, box_within, share_inside
+from edgesight.values.results import Detection
 
 FRAME, INPUT = (1280, 720), (300, 300)
 PARAMETERS = RegionParameters()

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgesight.config.schema import LineConfig, ZoneConfig
-from edgesight.pipeline.rules import LineState, RuleParameters, ZoneState, anchor_of
+from edgesight.pipeline.judging.rules import LineState, RuleParameters, ZoneState, anchor_of
 from tests.pipeline.stage import standing
 
 UPWARD = LineConfig(start=(0.5, 1.0), end=(0.5, 0.5))

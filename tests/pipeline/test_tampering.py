@@ -11,7 +11,7 @@ from edgesight.cameras.frame import RgbPicture
 from edgesight.config.schema import LineConfig, StateConfig, ZoneConfig
 from edgesight.errors import Unavailable
 from edgesight.pipeline.guard import FROZEN_SECONDS, HOLD_SECONDS, PROBLEM_SECONDS
-from edgesight.pipeline.tampering import TamperDetector, Tampering
+from edgesight.pipeline.judging.tampering import TamperDetector, Tampering
 from edgesight.tracking.parameters import TrackerParameters
 from tests.pipeline.stage import RED, Stage, draw, standing
 from tests.soak.scenes import write_door_model

@@ -3,7 +3,7 @@
 import cv2
 import pytest
 
-from edgesight.pipeline.rules import RuleParameters, SteadyClass
+from edgesight.pipeline.judging.rules import RuleParameters, SteadyClass
 from tests.pipeline.stage import Stage, draw
 from tests.support.samples import sample, sample_rgb
 

@@ -10,7 +10,7 @@ import edgesight
 from edgesight.config.schema import Config
 from edgesight.errors import Unavailable
 from edgesight.graph.networks import self_test
-from edgesight.redaction import Secret
+from edgesight.plumbing.redaction import Secret
 from edgesight.remote import protocol
 from edgesight.remote.protocol import RpcConnection
 from tests.support.answers import ANSWERS

@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 from edgesight.config.loading import config_from_table
-from edgesight.pipeline.detection import DetectionPipeline
+from edgesight.pipeline.finding.detection import DetectionPipeline
 from edgesight.service import camera as camera_module
 from edgesight.service.daemon import Daemon, status_line
-from edgesight.stats import CameraStats, ModelStats, MqttStats, OutboxStats, assess
+from edgesight.values.stats import CameraStats, ModelStats, MqttStats, OutboxStats, assess
 from edgesight.web.metrics import exposition
 from tests.support.daemon import BASE
 from tests.support.rtsp import RtspCamera, encode_clip

@@ -13,13 +13,13 @@ from edgesight.cameras.stills import decode_still
 from edgesight.config.loading import config_from_table
 from edgesight.config.schema import CameraConfig, StateConfig
 from edgesight.device.state import Feed
-from edgesight.files import is_public
 from edgesight.pictures.archive import PictureArchive, Withheld
 from edgesight.pictures.folder import crop_name, new_name
 from edgesight.pipeline.snapshots import Snapshots, encode_jpeg
-from edgesight.results import Report
+from edgesight.plumbing.files import is_public
 from edgesight.service.daemon import Daemon
 from edgesight.teaching.stored_examples import Examples
+from edgesight.values.results import Report
 from tests.pipeline.test_refine import HeldUp, answer
 from tests.support.marker import MARKER, polygon_of, shows_marker
 from tests.support.system import wait_for

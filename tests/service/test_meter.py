@@ -1,6 +1,6 @@
 import pytest
 
-from edgesight.stats import RateMeter, Totals
+from edgesight.values.stats import RateMeter, Totals
 
 
 def test_rates_follow_the_recent_past_however_often_they_are_read():

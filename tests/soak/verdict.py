@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from statistics import median_high, median_low
 
-from edgesight.results import UNKNOWN
+from edgesight.values.results import UNKNOWN
 from tests.soak.page import DRAWN
 from tests.soak.rig import CAMERAS, QUIET, Usage
 from tests.soak.scenes import DOOR_LEVELS

@@ -5,10 +5,10 @@ import shutil
 import threading
 import time
 
-from edgesight.results import Report, Snapshot
-from edgesight.stats import Stats
 from edgesight.store import state, writer
 from edgesight.store.database import Database
+from edgesight.values.results import Report, Snapshot
+from edgesight.values.stats import Stats
 from tests.mqtt.device import EVENTS, PORCH, RESULT, SHED, crossing, event, full_disk, retained
 from tests.support.state_file import write_format_1
 from tests.support.system import wait_for

@@ -7,8 +7,8 @@ from pathlib import Path
 import cv2
 import pytest
 
-from edgesight import downloads
 from edgesight.errors import Unavailable
+from edgesight.plumbing import downloads
 
 SSD = "ssd_mobilenet_v1_coco_metadata.tflite"
 YOLOX = "yolox_nano_416.tflite"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgesight.geometry import overlaps
+from edgesight.values.geometry import overlaps
 
 # When each person in one_by_one.mp4 is in view, in seconds. Model-labelled: two detectors agree.
 VISITS = ((6.2, 19.6), (22.8, 44.6), (50.4, 69.7), (74.5, 86.7), (92.5, 119.8), (123.5, 135.9))

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from edgesight import downloads
 from edgesight.boards.builds import XNNPACK_PACKAGE, XNNPACK_SONAME
 from edgesight.errors import Unavailable
+from edgesight.plumbing import downloads
 from tests.support.system import debian_mirror, tool
 
 PACKAGES = {  # by place in the mirror's pool: the SHA-256

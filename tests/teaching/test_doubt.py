@@ -8,8 +8,8 @@ import pytest
 
 from edgesight import graph as g
 from edgesight.config.schema import Config, ModelConfig, StateConfig
-from edgesight.files import record_checksum
 from edgesight.inference.predictor import Predictor
+from edgesight.plumbing.files import record_checksum
 from tests.pipeline.stage import Stage
 from tests.support.daemon import BASE
 from tests.support.system import wait_for

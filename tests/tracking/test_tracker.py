@@ -6,11 +6,11 @@ from itertools import islice, product
 import numpy as np
 import pytest
 
-from edgesight.geometry import clip_box, share_inside
-from edgesight.results import Detection
 from edgesight.tracking.parameters import TrackerParameters
 from edgesight.tracking.track import Observation
 from edgesight.tracking.tracker import DEFAULTS, EVERYWHERE, NOWHERE, Coverage, Scene, Tracker, track_ids
+from edgesight.values.geometry import clip_box, share_inside
+from edgesight.values.results import Detection
 from tests.pipeline.stage import standing
 from tests.support.samples import sample
 from tests.support.scoring import mot_scores, read_labels

@@ -13,8 +13,8 @@ import requests
 from edgesight.cameras.frame import Frame, RgbPicture
 from edgesight.config.schema import CameraConfig, Config, DeviceConfig, WebConfig
 from edgesight.device.state import Feed
-from edgesight.results import Detection, Event, Report, Result, Segment
-from edgesight.stats import CameraStats, ModelStats, MqttStats, OutboxStats, Stats
+from edgesight.values.results import Detection, Event, Report, Result, Segment
+from edgesight.values.stats import CameraStats, ModelStats, MqttStats, OutboxStats, Stats
 from edgesight.web.server import WebServer
 from tests.support.system import free_port
 

@@ -8,7 +8,7 @@ import pytest
 from edgesight.config.loading import config_from_table
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import BadKey
-from edgesight.redaction import Secret
+from edgesight.plumbing.redaction import Secret
 from edgesight.web import access
 from tests.support.system import edgesight
 from tests.web.site import CAMERA, CAT, SquareOutliner, event, result, unpack

@@ -7,7 +7,7 @@ import pytest
 from falcon.inspect import inspect_routes
 
 from edgesight.config.loading import load_config
-from edgesight.redaction import Secret
+from edgesight.plumbing.redaction import Secret
 from edgesight.web import access
 from edgesight.web.logins import FILE_NAME
 from tests.support.system import edgesight

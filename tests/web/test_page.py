@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 from edgesight.config.schema import CameraConfig, ZoneConfig
 from edgesight.graph.networks import self_test
 from edgesight.pipeline.snapshots import encode_jpeg
-from edgesight.redaction import Secret
-from edgesight.results import Classification, Keypoint, Pose, Segment
+from edgesight.plumbing.redaction import Secret
+from edgesight.values.results import Classification, Keypoint, Pose, Segment
 from tests.support.scene import still_life
 from tests.support.system import free_port, is_listening, wait_for
 from tests.web.hands import (

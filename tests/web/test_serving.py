@@ -16,7 +16,7 @@ from edgesight.cameras.frame import RgbPicture
 from edgesight.cameras.stills import decode_still
 from edgesight.config.schema import CameraConfig
 from edgesight.device.state import Feed
-from edgesight.results import Report
+from edgesight.values.results import Report
 from edgesight.web import live, routes
 from edgesight.web.server import WebServer
 from tests.support.system import is_listening, wait_for

@@ -8,7 +8,7 @@ import requests
 
 from edgesight.config.loading import config_from_table
 from edgesight.errors import BadKey
-from edgesight.redaction import Secret
+from edgesight.plumbing.redaction import Secret
 from edgesight.service.preflight import check_files
 from edgesight.web import access
 from edgesight.web.tls import OWN_CERTIFICATE

@@ -7,8 +7,8 @@ from playwright.sync_api import expect
 
 from edgesight.cameras.frame import RgbPicture
 from edgesight.config.schema import CameraConfig
-from edgesight.results import Detection, Dropped
-from edgesight.stats import ModelStats
+from edgesight.values.results import Detection, Dropped
+from edgesight.values.stats import ModelStats
 from tests.support.system import wait_for
 from tests.web.hands import DEVICES, button, click, wait_live
 from tests.web.site import BOX, CAMERA, CAT, SquareOutliner, event, result

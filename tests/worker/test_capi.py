@@ -10,8 +10,8 @@ from edgesight.config.schema import CapiConfig, Config, ModelConfig, PluginConfi
 from edgesight.errors import Unavailable
 from edgesight.inference import probing
 from edgesight.inference.pool import WorkerProcess
-from edgesight.isolation import WorkerFailed
-from edgesight.worker.backends import WorkerSpec
+from edgesight.plumbing.isolation import WorkerFailed
+from edgesight.worker.runtimes import WorkerSpec
 from tests.support.answers import ANSWERS, BARE_SSD
 from tests.support.plugins import build_plugin
 from tests.support.samples import SSD, sample
@@ -77,7 +77,7 @@ def test_an_unknown_op_is_named_and_blamed_on_the_model(c_library):
     with pytest.raises(WorkerFailed, match="fake-op-double") as failure:
         start(
             WorkerSpec(
-                "edgesight.worker.backends.capi",
+                "edgesight.worker.runtimes.capi",
                 str(sample("unknown_custom_op.tflite")),
                 library=str(c_library),
             )

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from edgesight.boards.system import memory_mb
-from edgesight.tensors import memory_file
+from edgesight.values.tensors import memory_file
 
 MB = 2**20
 HOLD = """

@@ -8,8 +8,8 @@ import edgesight
 from edgesight import graph as g
 from edgesight.errors import InputError
 from edgesight.graph.rewrites import rewrite
-from edgesight.worker.backends import WorkerSpec
-from edgesight.worker.backends import numpy as backend
+from edgesight.worker.runtimes import WorkerSpec
+from edgesight.worker.runtimes import numpy as backend
 from tests.support.answers import ANSWERS, BARE_SSD, cats_and_a_dog
 from tests.support.samples import SSD, sample, sample_rgb
 from tests.support.scene import still_life

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from edgesight import graph as g
 from edgesight.graph.tensor import apply
-from edgesight.worker.backends.numpy import NumpySession, load_program
-from edgesight.worker.backends.partition import PartitionedSession, fold_constants, partition
+from edgesight.worker.runtimes.numpy import NumpySession, load_program
+from edgesight.worker.runtimes.partition import PartitionedSession, fold_constants, partition
 from tests.worker.graphs import noise
 
 

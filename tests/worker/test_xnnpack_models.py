@@ -13,15 +13,15 @@ from edgesight.cli.bench import bench
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.doctor.report import check_backends
 from edgesight.errors import InputError, Unavailable
-from edgesight.files import cache_folder
 from edgesight.graph.rewrites import rewrite
 from edgesight.inference import probing
 from edgesight.inference.agreement import Comparison
 from edgesight.inference.launcher import Launcher
 from edgesight.inference.selection import BackendSelector
 from edgesight.inference.validation import FRAMES_TO_REJECT
-from edgesight.worker.backends import WorkerSpec, interpreter, libxnnpack
-from edgesight.worker.backends.numpy import load_program
+from edgesight.plumbing.files import cache_folder
+from edgesight.worker.runtimes import WorkerSpec, interpreter, libxnnpack
+from edgesight.worker.runtimes.numpy import load_program
 from tests.support.answers import ANSWERS
 from tests.support.samples import BIRDS, SSD, sample, sample_rgb
 from tests.teaching.doors import door

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from edgesight import graph as g
 from edgesight.errors import InputError
 from edgesight.graph.tensor import apply, integers
-from edgesight.worker.backends import WorkerSpec, interpreter, libxnnpack
-from edgesight.worker.backends import numpy as numpy_backend
-from edgesight.worker.backends.xnnpack_ops import TRANSLATORS
+from edgesight.worker.runtimes import WorkerSpec, interpreter, libxnnpack
+from edgesight.worker.runtimes import numpy as numpy_backend
+from edgesight.worker.runtimes.xnnpack_ops import TRANSLATORS
 from tests.worker.graphs import (
     FUNCTIONS,
     NATIVE,

@@ -16,20 +16,20 @@ from pathlib import Path
 import cattrs
 
 from edgesight import limits
-from edgesight.backoff import Backoff
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.privacy import Masks, Orientation
 from edgesight.cameras.stills import decode_still
 from edgesight.device.state import DeviceState, Feed
 from edgesight.errors import InputError
-from edgesight.files import read_limited, write_atomically
-from edgesight.geometry import WHOLE
 from edgesight.pictures.stamps import Stamp
 from edgesight.pipeline.snapshots import encode_jpeg
-from edgesight.redaction import Secret
-from edgesight.results import FRESH_SECONDS, Report
-from edgesight.stats import AlertStats
+from edgesight.plumbing.backoff import Backoff
+from edgesight.plumbing.files import read_limited, write_atomically
+from edgesight.plumbing.redaction import Secret
 from edgesight.store.state import Timestamp, age, now
+from edgesight.values.geometry import WHOLE
+from edgesight.values.results import FRESH_SECONDS, Report
+from edgesight.values.stats import AlertStats
 
 log = logging.getLogger(__name__)
 logging.getLogger("apprise").disabled = True  # its messages can quote a part of a URL

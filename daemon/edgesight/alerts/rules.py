@@ -11,8 +11,8 @@ from edgesight.config.alerts import PLACES
 from edgesight.config.schema import AlertConfig
 from edgesight.device.state import DeviceState, Feed
 from edgesight.pipeline.snapshots import event_jpeg
-from edgesight.results import FRESH_SECONDS, UNKNOWN, Event, Report, Snapshot
 from edgesight.store.state import now
+from edgesight.values.results import FRESH_SECONDS, UNKNOWN, Event, Report, Snapshot
 
 log = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from edgesight.backends.record import Absent, Backend, ModelRequest, Offer
 from edgesight.boards.coral import Coral, find_corals, select, setup_fault
 from edgesight.config.schema import EdgeTpuConfig, ModelConfig
-from edgesight.files import file_fingerprint
 from edgesight.models.catalogue import CATALOGUE, CORAL_DETECTOR
 from edgesight.models.model import Model, ModelVariants
 from edgesight.models.reading import twin_path
-from edgesight.worker.backends import WorkerSpec, edgetpu
-from edgesight.worker.backends.edgetpu import LIBRARY
+from edgesight.plumbing.files import file_fingerprint
+from edgesight.worker.runtimes import WorkerSpec, edgetpu
+from edgesight.worker.runtimes.edgetpu import LIBRARY
 
 NO_CORAL = "no Coral is connected"
 START_TIMEOUT = 10.0  # libedgetpu sleeps 1 s before it opens a USB Coral, and takes 2 to 3 s

@@ -2,9 +2,9 @@
 
 from edgesight.backends.record import Absent, Backend, ModelRequest, Offer, Role
 from edgesight.boards.system import C_LIBRARY, find_c_library
-from edgesight.files import file_fingerprint
 from edgesight.models.model import Model
-from edgesight.worker.backends import CAPI, NUMPY, WorkerSpec
+from edgesight.plumbing.files import file_fingerprint
+from edgesight.worker.runtimes import CAPI, NUMPY, WorkerSpec
 
 NUMPY_START_TIMEOUT = 1800.0  # for a large model on an armv6
 

@@ -6,10 +6,10 @@ from dataclasses import asdict, replace
 from edgesight.backends.record import Absent, Backend, ModelRequest, Offer
 from edgesight.boards import system
 from edgesight.boards.builds import why_no_gpu_accelerator
-from edgesight.files import file_fingerprint
 from edgesight.models.model import RAW, Model, PixelFormat
-from edgesight.tensors import TensorSpec
-from edgesight.worker.backends import COMPILED, GPU_STAGES, WorkerSpec
+from edgesight.plumbing.files import file_fingerprint
+from edgesight.values.tensors import TensorSpec
+from edgesight.worker.runtimes import COMPILED, GPU_STAGES, WorkerSpec
 
 NO_GPU = "this machine has no GPU"
 NO_VULKAN_DRIVER = "no Vulkan driver is installed"

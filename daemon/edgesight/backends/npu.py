@@ -20,18 +20,18 @@ from typing import TYPE_CHECKING, Any
 
 from edgesight.backends.record import Absent, Backend, ModelRequest, Offer
 from edgesight.errors import Unavailable
-from edgesight.files import (
+from edgesight.plumbing.files import (
     cache_folder,
     file_fingerprint,
     record_checksum,
     verified_checksum,
     write_atomically,
 )
-from edgesight.worker.backends import Session, WorkerSpec
+from edgesight.worker.runtimes import Session, WorkerSpec
 
 if TYPE_CHECKING:
     from edgesight.models.model import Model
-    from edgesight.worker.backends.compiled import Device
+    from edgesight.worker.runtimes.compiled import Device
 
 DEV, SYS = Path("/dev"), Path("/sys")
 START_TIMEOUT = 300.0  # a vendor's compiler can take minutes on a small board
@@ -142,7 +142,7 @@ def _hardware_id(node: Path) -> str:
 
 def prepare(spec: WorkerSpec) -> None:
     """Load LiteRT and the vendor's libraries. By itself, LiteRT looks for those in few places."""
-    from edgesight.worker.backends.compiled import import_litert
+    from edgesight.worker.runtimes.compiled import import_litert
 
     import_litert()
     for library in filter(None, spec.options["libraries"].split(os.pathsep)):
@@ -154,7 +154,7 @@ def prepare(spec: WorkerSpec) -> None:
 
 def open_session(spec: WorkerSpec) -> Session:
     """Load the compiled file, which is made first if the cache lacks a sound one."""
-    from edgesight.worker.backends.compiled import CompiledSession, Device, custom_codes
+    from edgesight.worker.runtimes.compiled import CompiledSession, Device, custom_codes
 
     compiled, emulator = Path(spec.options["compiled"]), spec.options["emulator"]
     if not verified_checksum(compiled):
@@ -177,7 +177,7 @@ def open_session(spec: WorkerSpec) -> Session:
 
 def _compile(spec: WorkerSpec, target: Path) -> None:
     """LiteRT's own cache is the only way to get at the file. Ours is also checked against damage."""
-    from edgesight.worker.backends.compiled import capture_gpu_log, import_litert
+    from edgesight.worker.runtimes.compiled import capture_gpu_log, import_litert
 
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -204,7 +204,7 @@ def _why_not_compiled(log: str, emulator: str) -> str:
 
 
 def _environment(cache: str = "") -> Any:
-    from edgesight.worker.backends.compiled import import_litert, quietly
+    from edgesight.worker.runtimes.compiled import import_litert, quietly
 
     with quietly():  # a path with nothing under it keeps LiteRT from loading its GPU library
         return import_litert().Environment.create(runtime_path=os.devnull, compiler_cache_dir=cache)
@@ -230,7 +230,7 @@ def _select_cpu_device(npu: Device) -> None:
     import numpy as np
 
     from edgesight import graph as g
-    from edgesight.worker.backends.compiled import quietly
+    from edgesight.worker.runtimes.compiled import quietly
 
     buffers = importlib.import_module("ai_edge_litert.tensor_buffer").TensorBuffer
     value = g.placeholder("value", (1,))

@@ -15,8 +15,8 @@ import numpy as np
 
 from edgesight.backends.record import Absent, Backend, ModelRequest, Offer, Role
 from edgesight.errors import EdgesightError, InputError, Unavailable
-from edgesight.tensors import Array
-from edgesight.worker.backends import Placement, WorkerSpec
+from edgesight.values.tensors import Array
+from edgesight.worker.runtimes import Placement, WorkerSpec
 
 if TYPE_CHECKING:
     from edgesight.models.model import Model
@@ -48,7 +48,7 @@ def discover(request: ModelRequest) -> list[Backend]:
 
 @functools.cache
 def _providers() -> dict[str, dict[str, str]]:
-    from edgesight.isolation import call_isolated
+    from edgesight.plumbing.isolation import call_isolated
 
     with suppress(EdgesightError):
         return dict(call_isolated(f"{__name__}:list_providers", timeout=LIST_SECONDS))
@@ -73,7 +73,7 @@ def _spec(model: Model, request: ModelRequest, options: dict[str, str]) -> Worke
 
 
 def _fingerprint(*packages: str | None) -> str:
-    from edgesight.files import file_fingerprint
+    from edgesight.plumbing.files import file_fingerprint
 
     found = filter(None, map(importlib.util.find_spec, filter(None, packages)))
     return " ".join(file_fingerprint(spec.origin or spec.name) for spec in found)

@@ -8,10 +8,10 @@ from edgesight.backends.record import Absent, Backend, ModelRequest, Offer
 from edgesight.boards.system import KNOWN_PLUGINS, find_c_library, find_plugins, options_as_text
 from edgesight.config.schema import Config
 from edgesight.errors import InputError
-from edgesight.files import file_fingerprint
 from edgesight.models.model import Model
 from edgesight.models.structure import ETHOS_U_OP
-from edgesight.worker.backends import CAPI, WorkerSpec, interpreter
+from edgesight.plumbing.files import file_fingerprint
+from edgesight.worker.runtimes import CAPI, WorkerSpec, interpreter
 
 
 def discover(request: ModelRequest) -> list[Backend]:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from edgesight.backends.tpus import TpuAllocator
     from edgesight.config.schema import Config, ModelConfig
     from edgesight.models.model import Model, ModelVariants
-    from edgesight.worker.backends import WorkerSpec
+    from edgesight.worker.runtimes import WorkerSpec
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from edgesight import limits
 from edgesight.backends.record import Absent, Backend, ModelRequest, Offer, Role
 from edgesight.config.schema import MqttConfig
 from edgesight.models.model import Model
-from edgesight.worker.backends import WorkerSpec
+from edgesight.worker.runtimes import WorkerSpec
 
 CLIENT = "edgesight.remote.client"
 REMOTE_DEADLINE = 10.0

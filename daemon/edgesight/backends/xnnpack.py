@@ -8,10 +8,10 @@ import numpy as np
 from edgesight.backends.record import Absent, Backend, ModelRequest, Offer, Role
 from edgesight.boards import system
 from edgesight.boards.builds import XNNPACK_PACKAGE, why_unknown_xnnpack
-from edgesight.files import file_fingerprint
 from edgesight.models.model import Model
-from edgesight.worker.backends import COMPILED, LIBXNNPACK, WorkerSpec, interpreter
-from edgesight.worker.backends.interpreter import NO_RUNTIME, PLAIN_KERNELS, RUNTIMES, may_have_xnnpack
+from edgesight.plumbing.files import file_fingerprint
+from edgesight.worker.runtimes import COMPILED, LIBXNNPACK, WorkerSpec, interpreter
+from edgesight.worker.runtimes.interpreter import NO_RUNTIME, PLAIN_KERNELS, RUNTIMES, may_have_xnnpack
 
 NO_XNNPACK = f"{NO_RUNTIME}, nor Debian 13's {XNNPACK_PACKAGE}"
 

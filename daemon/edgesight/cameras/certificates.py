@@ -14,8 +14,8 @@ from edgesight import limits
 from edgesight.cameras.network import Address
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import InputError, Unavailable
-from edgesight.files import read_limited, state_folder, write_atomically
-from edgesight.tls import client_context
+from edgesight.plumbing.files import read_limited, state_folder, write_atomically
+from edgesight.plumbing.tls import client_context
 
 log = logging.getLogger(__name__)
 

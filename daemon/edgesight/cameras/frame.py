@@ -17,8 +17,8 @@ from edgesight import limits
 from edgesight.cameras.origin import Origin
 from edgesight.config.schema import Flip
 from edgesight.errors import InputError
-from edgesight.geometry import WHOLE, Box, Point, Size
-from edgesight.tensors import Array
+from edgesight.values.geometry import WHOLE, Box, Point, Size
+from edgesight.values.tensors import Array
 
 # The shares of red and of blue in brightness, which are all that tell the standards' matrices apart.
 BT601 = (0.299, 0.114)

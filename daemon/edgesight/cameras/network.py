@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import InputError, Unavailable
-from edgesight.redaction import Secret
+from edgesight.plumbing.redaction import Secret
 
 _SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "tcp", "udp")
 # What follows a bare name, or a dotted name or IPv6 address with a port, is a path even if it holds an @.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from edgesight.results import Receipt
+from edgesight.values.results import Receipt
 
 
 @dataclass(frozen=True, kw_only=True)

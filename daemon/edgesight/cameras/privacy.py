@@ -12,8 +12,8 @@ import numpy as np
 
 from edgesight.cameras.frame import Picture, RgbPicture, pixels_under, turned
 from edgesight.config.schema import CameraConfig, Flip, TurnConfig
-from edgesight.geometry import WHOLE, Box, Point, Polygon, Size, sides
-from edgesight.tensors import Array
+from edgesight.values.geometry import WHOLE, Box, Point, Polygon, Size, sides
+from edgesight.values.tensors import Array
 
 REACH = 4  # pixels over which resizing and subsampled colour can spread one
 ROTATIONS = (0, 90, 180, 270)

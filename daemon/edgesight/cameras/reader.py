@@ -8,7 +8,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgesight.backoff import Backoff
 from edgesight.cameras.doze import Dozer, Scene
 from edgesight.cameras.frame import BrokenFrame, Capture, Frame, Picture, in_true_shape, scaled, turned
 from edgesight.cameras.frame_queue import Ended, FrameQueue, Item, Offline, Online
@@ -20,7 +19,8 @@ from edgesight.cameras.sources.watch import WatchedFolder
 from edgesight.cameras.timing import LiveTimeline, Sampler, StreamMonitor
 from edgesight.config.schema import FAST_FPS, CameraConfig
 from edgesight.errors import EdgesightError, InputError, Unavailable
-from edgesight.redaction import redact
+from edgesight.plumbing.backoff import Backoff
+from edgesight.plumbing.redaction import redact
 
 log = logging.getLogger(__name__)
 

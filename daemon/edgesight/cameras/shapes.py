@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from edgesight.cameras.privacy import Orientation
 from edgesight.config.schema import CameraConfig, StateConfig
-from edgesight.geometry import Box, Polygon
+from edgesight.values.geometry import Box, Polygon
 
 ListKind = Literal["privacy_masks", "motion_masks", "ignore"]
 DIGITS = 6  # so that a shape that is turned and turned back is the same

@@ -16,8 +16,8 @@ from PIL import Image, UnidentifiedImageError
 from edgesight import limits
 from edgesight.cameras.frame import BrokenFrame, Picture, RgbPicture, TooLarge, check_frame_size, turned
 from edgesight.config.schema import Flip
-from edgesight.geometry import WHOLE, Box, Size
-from edgesight.tensors import Array
+from edgesight.values.geometry import WHOLE, Box, Size
+from edgesight.values.tensors import Array
 
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "WEBP", "TIFF")
 _ORIENTATION, _BITS_PER_SAMPLE = 0x0112, 0x0102  # EXIF and TIFF tags

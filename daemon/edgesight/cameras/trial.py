@@ -15,7 +15,7 @@ from edgesight.cameras.network import parse_address
 from edgesight.cameras.reader import CameraReader
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import InputError, Unavailable
-from edgesight.isolation import call_isolated
+from edgesight.plumbing.isolation import call_isolated
 
 # Each brand's RTSP port, and the paths of its sub-stream and its main stream.
 BRANDS = {

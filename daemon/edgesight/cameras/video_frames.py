@@ -19,7 +19,7 @@ from edgesight.cameras.frame import (
     matrix_to_rgb,
     turned,
 )
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 _PLANAR = {f"yuv{j}{sampling}p" for j in ("", "j") for sampling in (410, 411, 420, 422, 440, 444)}
 _SHARES = {1: BT709, 9: BT2020, 10: BT2020}  # by FFmpeg's AVColorSpace; like FFmpeg, we take others as BT.601

@@ -14,8 +14,8 @@ import click
 from edgesight import __version__
 from edgesight.cli.examples import add_examples
 from edgesight.errors import EdgesightError, InputError, nearest
-from edgesight.memory import freezing_imports, import_only_named_modules_of, limit_memory_use
-from edgesight.redaction import is_address, redact
+from edgesight.plumbing.memory import freezing_imports, import_only_named_modules_of, limit_memory_use
+from edgesight.plumbing.redaction import is_address, redact
 
 COMMANDS = {  # the module of each
     "run": "service", "demo": "demo", "infer": "infer", "check": "service", "init": "setup",

@@ -14,7 +14,7 @@ from edgesight.cameras.frame import Picture
 from edgesight.cameras.sources.files import is_picture
 from edgesight.errors import EdgesightError, InputError
 from edgesight.pipeline.snapshots import Canvas
-from edgesight.results import Finding
+from edgesight.values.results import Finding
 
 if TYPE_CHECKING:
     from edgesight.cli.video_file import VideoFile

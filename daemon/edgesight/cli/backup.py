@@ -8,7 +8,7 @@ import click
 from edgesight.cli.options import PATH, plain_config_option
 from edgesight.cli.privileges import as_service_user
 from edgesight.errors import InputError
-from edgesight.files import NOT_OWNER, write_atomically
+from edgesight.plumbing.files import NOT_OWNER, write_atomically
 from edgesight.service import backup as archives
 
 

@@ -38,7 +38,7 @@ from edgesight.inference.launcher import start_timeout, warm_up
 from edgesight.inference.optimising import faster_form
 from edgesight.inference.probing import backends_for, make_request, probe
 from edgesight.inference.ranking import Evidence, objection_to
-from edgesight.isolation import CancelScope, WorkerFailed
+from edgesight.plumbing.isolation import CancelScope, WorkerFailed
 
 MAX_PICTURES = 8
 ENOUGH_SECONDS = 3.0

@@ -20,7 +20,6 @@ from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from edgesight import downloads
 from edgesight.cameras.sources import kind_of
 from edgesight.cli import exit_at_once
 from edgesight.config.loading import config_from_table
@@ -30,7 +29,8 @@ from edgesight.errors import BadKey, InputError, Unavailable
 from edgesight.inference.sizing import default_detector
 from edgesight.models.catalogue import catalogue_files
 from edgesight.pipeline.snapshots import encode_jpeg
-from edgesight.progress import ProgressBar
+from edgesight.plumbing import downloads
+from edgesight.plumbing.progress import ProgressBar
 from edgesight.service.lifecycle import Service
 from edgesight.service.preflight import check_files
 

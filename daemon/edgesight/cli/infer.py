@@ -26,8 +26,8 @@ from edgesight.errors import EdgesightError, InputError
 from edgesight.inference.predictor import Predictor
 from edgesight.models.catalogue import WORD_DETECTOR
 from edgesight.pipeline.snapshots import Canvas
-from edgesight.progress import ProgressBar
-from edgesight.results import Result, to_json
+from edgesight.plumbing.progress import ProgressBar
+from edgesight.values.results import Result, to_json
 
 if TYPE_CHECKING:
     from edgesight.cli.url_input import UrlInput

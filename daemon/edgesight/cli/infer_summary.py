@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from pathlib import Path
 
-from edgesight.results import Classification, Detection, Finding, Pose, Result, Segment
+from edgesight.values.results import Classification, Detection, Finding, Pose, Result, Segment
 
 MAX_SCORES = 5  # shown for one label
 CHANGE_SECONDS = 1.0  # between a stream's lines

@@ -15,11 +15,11 @@ from edgesight.inference.launcher import start_timeout
 from edgesight.inference.pool import start_worker
 from edgesight.inference.preview import ScaledAnswer, try_on_cpu, try_scalings
 from edgesight.inference.probing import backends_for, make_request, probe
-from edgesight.isolation import WorkerFailed
 from edgesight.models.model import Model, ModelVariants, PixelFormat
 from edgesight.models.preprocess import describe_scaling
-from edgesight.results import Finding, Pose, Segment, to_plain
-from edgesight.worker.backends import Placement
+from edgesight.plumbing.isolation import WorkerFailed
+from edgesight.values.results import Finding, Pose, Segment, to_plain
+from edgesight.worker.runtimes import Placement
 
 LABELS_SHOWN = 8
 FINDINGS_SHOWN = 3

@@ -19,8 +19,6 @@ from edgesight.cli.options import PATH, reading_options
 from edgesight.config.loading import choose_model
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import EdgesightError, InputError
-from edgesight.files import write_atomically
-from edgesight.geometry import Size
 from edgesight.inference.benchmark import (
     MIN_SPEEDUP,
     Trial,
@@ -35,12 +33,14 @@ from edgesight.inference.launcher import START_TIMEOUT, warm_up
 from edgesight.inference.optimising import REWRITE_SECONDS, REWRITER
 from edgesight.inference.probing import make_request, probe_backend
 from edgesight.inference.sizes import common_part
-from edgesight.isolation import call_isolated
 from edgesight.models.archive import is_zip
 from edgesight.models.file import ModelFile
 from edgesight.models.model import Model
 from edgesight.models.preprocess import preprocess
 from edgesight.models.reading import TWIN_FORMATS
+from edgesight.plumbing.files import write_atomically
+from edgesight.plumbing.isolation import call_isolated
+from edgesight.values.geometry import Size
 
 RESIZER = "edgesight.graph.rewrites:resize_file"
 QUANTISER = "edgesight.graph.quantising:quantise_file"

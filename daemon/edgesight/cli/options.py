@@ -9,7 +9,7 @@ import click
 from edgesight.cli.privileges import become_service_user
 from edgesight.config.schema import ChannelOrder, Config, Resize, Task
 from edgesight.errors import InputError
-from edgesight.files import INSTALLED_CONFIG
+from edgesight.plumbing.files import INSTALLED_CONFIG
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

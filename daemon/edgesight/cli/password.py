@@ -16,7 +16,7 @@ from edgesight.config.file import replace_text
 from edgesight.config.patches import in_lower_case, merged
 from edgesight.config.text import rewritten
 from edgesight.errors import InputError
-from edgesight.files import INSTALLED_CONFIG, read_text
+from edgesight.plumbing.files import INSTALLED_CONFIG, read_text
 
 LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"  # none is mistaken for another
 

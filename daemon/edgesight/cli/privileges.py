@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from edgesight.files import CREDENTIAL_STORE, INSTALLED_STATE
+from edgesight.plumbing.files import CREDENTIAL_STORE, INSTALLED_STATE
 
 USER = "edgesight"
 INSTALLED_CACHE = Path("/var/cache/edgesight")

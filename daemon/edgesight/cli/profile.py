@@ -15,13 +15,13 @@ from edgesight.cli.options import config_option, json_option, load_or_default, m
 from edgesight.config.loading import choose_model
 from edgesight.config.schema import GpuConfig, ModelConfig
 from edgesight.errors import InputError
-from edgesight.files import read_limited
 from edgesight.inference.pool import MODEL_SIGNALS
-from edgesight.isolation import WorkerFailed, call_isolated
 from edgesight.models.catalogue import catalogue_files
 from edgesight.models.onnx_file import is_onnx
 from edgesight.models.reading import open_variants, twin_path
 from edgesight.models.structure import EDGETPU_OP, SSD_OP, UnreadableModel, read_structure
+from edgesight.plumbing.files import read_limited
+from edgesight.plumbing.isolation import WorkerFailed, call_isolated
 from edgesight.worker import profiler
 from edgesight.worker.profiler import BACKENDS, ENOUGH_SECONDS
 

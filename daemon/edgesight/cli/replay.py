@@ -19,8 +19,8 @@ from edgesight.config.schema import CameraConfig, Config, LineConfig
 from edgesight.device.state import Feed
 from edgesight.errors import InputError
 from edgesight.pipeline.replay import Replay
-from edgesight.progress import ProgressBar
-from edgesight.results import UNKNOWN, Direction, Report, to_json, to_plain
+from edgesight.plumbing.progress import ProgressBar
+from edgesight.values.results import UNKNOWN, Direction, Report, to_json, to_plain
 
 COLUMNS = (
     "seq", "position", "frame", "camera", "type", "track", "label", "score", "x0", "y0", "x1", "y1",

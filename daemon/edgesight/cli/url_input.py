@@ -22,8 +22,8 @@ from edgesight.cameras.sources.http import HTTP_ERRORS, HttpClient, explain_erro
 from edgesight.cli.inputs import Length, Opened, length_of
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import EdgesightError, InputError, Unavailable
-from edgesight.progress import ProgressBar
-from edgesight.redaction import redact
+from edgesight.plumbing.progress import ProgressBar
+from edgesight.plumbing.redaction import redact
 
 STOP_SECONDS = 1.0
 REFUSED = "the login was refused; give it as USER:PASSWORD@ before the host"

@@ -10,9 +10,9 @@ import cv2
 
 from edgesight.cameras.frame import Frame
 from edgesight.errors import EdgesightError
-from edgesight.geometry import Size, fit
 from edgesight.pipeline.snapshots import Canvas
-from edgesight.tensors import Array
+from edgesight.values.geometry import Size, fit
+from edgesight.values.tensors import Array
 
 MIN_SIDE, MAX_SIDE = 640, 1920  # of the longer side; text would fill a smaller picture
 TICK = Fraction(1, 1000)

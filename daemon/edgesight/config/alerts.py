@@ -7,7 +7,7 @@ from typing import get_args
 
 from edgesight.config.schema import ALL_LABELS, AlertConfig, AlertEvent, CameraConfig, Config
 from edgesight.errors import BadKey, suggest
-from edgesight.results import UNKNOWN, Direction
+from edgesight.values.results import UNKNOWN, Direction
 
 TIME_OF_DAY = re.compile(r"([01]?\d|2[0-3]):[0-5]\d")
 SUN_TIMES = ("sunrise", "sunset")

@@ -19,7 +19,7 @@ from edgesight.config.schema import Config
 from edgesight.config.text import KeyPath, Table, rewritten, value_at
 from edgesight.config.validation import ModelSummary, fit_to_model
 from edgesight.errors import EdgesightError, InputError
-from edgesight.files import read_text, sync_folder, write_atomically
+from edgesight.plumbing.files import read_text, sync_folder, write_atomically
 
 Edits = dict[KeyPath, Any]
 

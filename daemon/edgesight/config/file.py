@@ -12,7 +12,7 @@ from edgesight.config.patches import Conflict, patched, refuse_conflicts
 from edgesight.config.schema import LoadedFile
 from edgesight.config.text import Table, rewritten
 from edgesight.errors import InputError, Unavailable
-from edgesight.files import read_text, write_atomically
+from edgesight.plumbing.files import read_text, write_atomically
 
 MEANWHILE = "in the config file, which has not been reloaded since"
 

@@ -26,10 +26,16 @@ from edgesight.config.taught import check_taught, with_taught_model
 from edgesight.config.text import Table
 from edgesight.config.validation import check_has_words, check_model, validate
 from edgesight.errors import BadKey, InputError, suggest
-from edgesight.files import CREDENTIAL_STORE, INSTALLED_CONFIG, INSTALLED_STATE, read_text, state_folder
 from edgesight.inference.sizing import ANY_BACKEND, default_detector
 from edgesight.models.catalogue import CATALOGUE, is_promptable, model_settings, needs_prompt
-from edgesight.redaction import MASK, Secret, is_address
+from edgesight.plumbing.files import (
+    CREDENTIAL_STORE,
+    INSTALLED_CONFIG,
+    INSTALLED_STATE,
+    read_text,
+    state_folder,
+)
+from edgesight.plumbing.redaction import MASK, Secret, is_address
 
 Check = Callable[[Config, ConfigErrors], Config]
 AnyLogin = TypeVar("AnyLogin", bound=Login)

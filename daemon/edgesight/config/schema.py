@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, TypeGuard
 
 from edgesight import limits
-from edgesight.files import state_folder
-from edgesight.redaction import Secret
+from edgesight.plumbing.files import state_folder
+from edgesight.plumbing.redaction import Secret
 
 STOCK_HOST_NAMES = frozenset(
     {"armbian", "debian", "dietpi", "libre", "localhost", "odroid", "orangepi", "raspberrypi", "ubuntu"}

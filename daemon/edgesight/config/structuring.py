@@ -15,7 +15,7 @@ from cattrs.gen import make_dict_structure_fn
 from edgesight.config.document import ConfigErrors
 from edgesight.config.schema import Anchor, Flip, Location
 from edgesight.errors import VERY_CLOSE, BadKey, nearest, suggest
-from edgesight.redaction import Secret
+from edgesight.plumbing.redaction import Secret
 
 Hook = Callable[[Any, Any], Any]
 Table = TypeVar("Table")

@@ -13,8 +13,8 @@ from edgesight import limits
 from edgesight.cameras.shapes import renamed_classes
 from edgesight.config.schema import ModelConfig, StateConfig
 from edgesight.errors import BadKey, InputError
-from edgesight.files import checksum_path, file_fingerprint, read_limited, verified_checksum
-from edgesight.results import UNKNOWN
+from edgesight.plumbing.files import checksum_path, file_fingerprint, read_limited, verified_checksum
+from edgesight.values.results import UNKNOWN
 
 FOLDER, INDEX, MODEL_FILES = "taught", "examples.json", "model-*.tflite"
 EXAMPLES_NAME = re.compile(r"[0-9a-f]{8}")

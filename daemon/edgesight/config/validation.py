@@ -34,7 +34,7 @@ from edgesight.errors import BadKey, suggest
 from edgesight.models.catalogue import CATALOGUE, WORD_DETECTOR, is_promptable, lacks_words
 from edgesight.models.exports import export_advice
 from edgesight.models.labels import suggest_label
-from edgesight.results import UNKNOWN
+from edgesight.values.results import UNKNOWN
 
 MODEL_SUFFIXES = (".tflite", ".onnx")
 # A plugin may have any other name, and then takes the place of a backend such as `npu`.

@@ -11,7 +11,7 @@ from edgesight import limits
 from edgesight.config.schema import Config
 from edgesight.config.text import Table
 from edgesight.errors import InputError, Unavailable
-from edgesight.files import read_text, write_atomically
+from edgesight.plumbing.files import read_text, write_atomically
 
 Origin = Literal["file", "page", "mqtt"]
 

@@ -9,7 +9,7 @@ from edgesight.config.text import Table
 from edgesight.config.versions import Origin
 from edgesight.device.state import DeviceState
 from edgesight.errors import InputError, Unavailable
-from edgesight.redaction import Secret
+from edgesight.plumbing.redaction import Secret
 
 ANSWER_SECONDS = 10.0
 

@@ -16,8 +16,8 @@ from edgesight.cameras.shapes import Shape, renamed_classes, shapes_of, taught_o
 from edgesight.config.schema import CameraConfig, Config
 from edgesight.config.text import dotted, written
 from edgesight.errors import InputError
-from edgesight.results import Event
 from edgesight.store.state import CameraState, KnownShape, LineTotals, PersistentState, age, now
+from edgesight.values.results import Event
 
 Record = TypeVar("Record", CameraState, KnownShape)
 Test = Callable[[str, str], bool]  # of a name in the state, and one in the config

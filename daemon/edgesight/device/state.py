@@ -15,11 +15,11 @@ from edgesight.config.schema import Config, hardware_suffix
 from edgesight.device.following import as_named_now, doubts_about, expire, follow
 from edgesight.device.recording import Recording
 from edgesight.errors import InputError
-from edgesight.results import Report
-from edgesight.stats import OutboxStats
 from edgesight.store.outbox import Outbox
 from edgesight.store.state import KnownShape, LineTotals, Timestamp, now
 from edgesight.store.writer import StoreWriter
+from edgesight.values.results import Report
+from edgesight.values.stats import OutboxStats
 
 DAY_SECONDS = 86_400
 

@@ -6,8 +6,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgesight.isolation import WorkerFailed
-from edgesight.redaction import redact
+from edgesight.plumbing.isolation import WorkerFailed
+from edgesight.plumbing.redaction import redact
 
 # Every verdict, by how much it matters. docs/accelerators.md explains each.
 VERDICTS = {

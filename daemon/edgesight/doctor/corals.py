@@ -16,11 +16,11 @@ from edgesight.doctor.checks import TIMEOUT, Check, numpy_mismatch, pip
 from edgesight.doctor.system import installed_runtime
 from edgesight.errors import EdgesightError, Unavailable
 from edgesight.inference.pool import start_worker
-from edgesight.isolation import WorkerFailed, call_isolated
 from edgesight.models.catalogue import CATALOGUE, CORAL_DETECTOR
 from edgesight.models.model import Model, ModelVariants
 from edgesight.models.reading import open_variants
-from edgesight.worker.backends import edgetpu
+from edgesight.plumbing.isolation import WorkerFailed, call_isolated
+from edgesight.worker.runtimes import edgetpu
 
 NAME = "edgetpu"
 THROTTLE_CELSIUS = 85

@@ -15,7 +15,7 @@ from tflite.BuiltinOperator import BuiltinOperator
 from tflite.BuiltinOptions import BuiltinOptions
 from tflite.TensorType import TensorType
 
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 SIDE, CHANNELS = 8, 8
 CLASSES = SIDE * SIDE * CHANNELS

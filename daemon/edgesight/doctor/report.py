@@ -25,12 +25,12 @@ from edgesight.errors import EdgesightError
 from edgesight.inference.pool import start_worker
 from edgesight.inference.probing import backends_for
 from edgesight.inference.probing import probe as probe_backend
-from edgesight.isolation import WorkerFailed, call_isolated
 from edgesight.models.onnx_file import has_onnx_runtime
 from edgesight.models.reading import open_variants
 from edgesight.mqtt.connection import address, check_broker
-from edgesight.worker.backends import Placement
-from edgesight.worker.backends.compiled import NO_ADAPTER
+from edgesight.plumbing.isolation import WorkerFailed, call_isolated
+from edgesight.worker.runtimes import Placement
+from edgesight.worker.runtimes.compiled import NO_ADAPTER
 
 _VULKAN_FIX = "run `sudo apt install libvulkan1 mesa-vulkan-drivers`, or install the GPU maker's driver"
 _REMOTE = Check("remote", "on_request", "used where `backends` names it and another device has serve = true")

@@ -14,7 +14,7 @@ from edgesight.config.schema import Config
 from edgesight.doctor.checks import TIMEOUT, Check, numpy_mismatch, pip
 from edgesight.errors import EdgesightError, Unavailable
 from edgesight.inference.sizing import default_detector
-from edgesight.isolation import call_isolated
+from edgesight.plumbing.isolation import call_isolated
 
 _LIBRARIES = {  # by module: the name, PyPI's package and Debian's
     "numpy": ("numpy", "numpy", "python3-numpy"),

@@ -16,7 +16,7 @@ from edgesight.graph.editor import CONVOLUTIONS, OMITTED, Editor
 from edgesight.graph.observing import STEPS, Statistics
 from edgesight.graph.rewrites import CHANNEL_AXES
 from edgesight.graph.writer import load_schema
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 PER_CHANNEL_OPS = {
     "AVERAGE_POOL_2D", "LEAKY_RELU", "MAX_POOL_2D", "PAD", "RELU", "RESIZE_BILINEAR",

@@ -13,7 +13,7 @@ import numpy as np
 from edgesight.errors import InputError
 from edgesight.graph.axes import Axes, Axis, Flattened, Growth, Joined, Shapes, Side, length, varies
 from edgesight.graph.editor import CONVERSIONS, CONVOLUTIONS, ELEMENTWISE, RESHAPES, SLICES, Editor
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 ROUNDING = 0.002  # of a constant, as a share of its size: float16 has 0.0005
 UNIT_TOLERANCE = 0.03  # of a product of quantised constants

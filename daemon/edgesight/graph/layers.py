@@ -22,7 +22,7 @@ from edgesight.graph.tensor import (
     result_of,
     typed,
 )
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 Pair = int | tuple[int, int]  # down, across
 Padding = Literal["same", "valid"]

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from edgesight.graph.writer import pack
-from edgesight.tensors import Array
-from edgesight.worker.backends.interpreter import load_runtime
+from edgesight.values.tensors import Array
+from edgesight.worker.runtimes.interpreter import load_runtime
 
 STEPS = 255
 # A value's bin is the leading bits of its float32, so a histogram needs no range. Bins are 3% wide.

@@ -15,12 +15,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgesight import limits
-from edgesight.files import read_limited
 from edgesight.graph.shapes import copy_as
 from edgesight.graph.tensor import Node, Tensor, listing, placeholder, require
 from edgesight.graph.writer import serialise, write_model
-from edgesight.tensors import Array
-from edgesight.worker.backends import compiled
+from edgesight.plumbing.files import read_limited
+from edgesight.values.tensors import Array
+from edgesight.worker.runtimes import compiled
 
 DEFAULT_SIGNATURE = "serving_default"
 

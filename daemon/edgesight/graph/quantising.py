@@ -14,13 +14,13 @@ import numpy as np
 
 from edgesight import limits
 from edgesight.errors import InputError
-from edgesight.files import read_limited
 from edgesight.graph.editor import OMITTED, Editor
 from edgesight.graph.equalising import SIGMOID_REACH, Partition, equalise, silu_input, sum_by_channel
 from edgesight.graph.observing import STEPS, Statistics, best_range, observe
 from edgesight.graph.rewrites import CHANNEL_AXES, MAX_WEIGHT, SHIFT, packed_files, simplify_layout
 from edgesight.graph.writer import load_schema, pack, unpack, write_model
-from edgesight.tensors import Array
+from edgesight.plumbing.files import read_limited
+from edgesight.values.tensors import Array
 
 # Their outputs must have their inputs' scale.
 MOVING_OPS = {

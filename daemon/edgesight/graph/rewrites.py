@@ -13,13 +13,13 @@ import numpy as np
 
 from edgesight import limits
 from edgesight.errors import InputError
-from edgesight.files import read_limited
 from edgesight.graph.editor import OMITTED, Editor, copy_subgraph
 from edgesight.graph.folding import fold_focus, fold_pads
 from edgesight.graph.layout import cancel_transposes, transposed_values
 from edgesight.graph.resizing import add_sizes, resize
 from edgesight.graph.writer import pack, unpack, write_model
-from edgesight.tensors import SIZES_FILE, Array
+from edgesight.plumbing.files import read_limited
+from edgesight.values.tensors import SIZES_FILE, Array
 
 SHIFT = 128
 MAX_WEIGHT = 127

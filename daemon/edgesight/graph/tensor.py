@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from edgesight import graph  # the operators below are the package's ops, looked up when they are used
 from edgesight.errors import InputError
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 DTYPES = ("float32", "int32", "int16", "int8", "uint8", "bool")
 QUANTISED_DTYPES = ("int16", "int8", "uint8")

@@ -11,7 +11,7 @@ import numpy as np
 
 from edgesight.errors import InputError, Unavailable
 from edgesight.graph.tensor import GraphError
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 EXTRA_NEEDED = "checkpoints need more packages: install edgesight with its `checkpoints` extra"
 

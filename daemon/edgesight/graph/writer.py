@@ -11,9 +11,9 @@ import flatbuffers
 import numpy as np
 
 from edgesight.errors import Unavailable
-from edgesight.files import write_atomically
 from edgesight.graph.tensor import Node, Tensor
-from edgesight.tensors import Array
+from edgesight.plumbing.files import write_atomically
+from edgesight.values.tensors import Array
 
 ALIGNMENT = 16  # of weights, as the schema asks
 

@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from edgesight import limits
 from edgesight.errors import InputError, Unavailable
-from edgesight.files import read_limited
 from edgesight.history import tables
 from edgesight.history.file import HOUR, connect, day_around
 from edgesight.history.tables import Dated, Step, Watch
+from edgesight.plumbing.files import read_limited
 from edgesight.store.state import Timestamp, now
 
 log = logging.getLogger(__name__)

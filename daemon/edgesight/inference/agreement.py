@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from edgesight.config.schema import Task
-from edgesight.geometry import Box, overlaps
 from edgesight.models.model import Model
-from edgesight.results import Classification, Detection, Finding, Keypoint, Pose, Segment
-from edgesight.tensors import Array
+from edgesight.values.geometry import Box, overlaps
+from edgesight.values.results import Classification, Detection, Finding, Keypoint, Pose, Segment
+from edgesight.values.tensors import Array
 
 LOW_THRESHOLD = 0.05
 LOW_CLASS_THRESHOLD = 0.005

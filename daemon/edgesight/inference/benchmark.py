@@ -19,8 +19,6 @@ from edgesight.backends import xnnpack
 from edgesight.backends.record import ModelRequest
 from edgesight.cameras.frame import Picture, RgbPicture
 from edgesight.config.schema import ModelConfig
-from edgesight.files import cache_folder, write_atomically
-from edgesight.geometry import Size
 from edgesight.inference.agreement import compare, raw_findings
 from edgesight.inference.candidate import Candidate
 from edgesight.inference.launcher import WarmWorker, inference_timeout
@@ -28,8 +26,10 @@ from edgesight.inference.sizes import preprocess_like
 from edgesight.models.decoders import sam
 from edgesight.models.model import Model
 from edgesight.models.trial import draw_shapes
-from edgesight.results import Finding
-from edgesight.worker.backends import Placement
+from edgesight.plumbing.files import cache_folder, write_atomically
+from edgesight.values.geometry import Size
+from edgesight.values.results import Finding
+from edgesight.worker.runtimes import Placement
 
 log = logging.getLogger(__name__)
 

@@ -18,8 +18,8 @@ from edgesight.inference.benchmark import (
 from edgesight.inference.candidate import Candidate
 from edgesight.inference.launcher import Launcher
 from edgesight.inference.probing import backends_for, probe
-from edgesight.isolation import WorkerFailed
 from edgesight.models.model import Model
+from edgesight.plumbing.isolation import WorkerFailed
 
 FIRST_TRIAL = TrialLimits()
 SECOND_TRIAL = TrialLimits(runs=50, seconds=0.8)  # long enough to outlast a burst of other work

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from edgesight.backends.record import Backend, Role
-from edgesight.geometry import Size
 from edgesight.models.file import ModelFile
 from edgesight.models.model import Model
-from edgesight.worker.backends import WorkerSpec
+from edgesight.values.geometry import Size
+from edgesight.worker.runtimes import WorkerSpec
 
 
 @dataclass(frozen=True, kw_only=True)

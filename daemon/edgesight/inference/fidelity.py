@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edgesight.config.schema import Task
-from edgesight.geometry import overlaps
 from edgesight.inference.agreement import KEYPOINT_TOLERANCE, MIN_IOU
+from edgesight.values.geometry import overlaps
 
 MIN_SCORE = 0.3  # the original's findings from here up are taken for the truth
 

@@ -7,13 +7,13 @@ import cv2
 import numpy as np
 
 from edgesight.cameras.frame import Picture
-from edgesight.geometry import Box, Point, shrunk
 from edgesight.inference.predictor import Predictor
 from edgesight.models.decoders import sam
 from edgesight.models.decoders.sam_video import MemoryBank
 from edgesight.models.decoders.segmentation import segment_from_mask
-from edgesight.results import Result
-from edgesight.tensors import Array
+from edgesight.values.geometry import Box, Point, shrunk
+from edgesight.values.results import Result
+from edgesight.values.tensors import Array
 
 
 @dataclass(frozen=True)

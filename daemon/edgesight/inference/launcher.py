@@ -11,16 +11,16 @@ import numpy as np
 
 from edgesight.backends.fallbacks import NUMPY_START_TIMEOUT
 from edgesight.backends.record import ModelRequest
-from edgesight.backoff import Backoff
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import DecoderFault
 from edgesight.inference.candidate import Candidate
 from edgesight.inference.pool import WorkerProcess, start_worker
 from edgesight.inference.trial import require_trial
-from edgesight.isolation import IMPORT_TIMEOUT, CancelScope, WorkerFailed
 from edgesight.models.decoders import sam
 from edgesight.models.preprocess import preprocess
-from edgesight.worker.backends import WorkerSpec
+from edgesight.plumbing.backoff import Backoff
+from edgesight.plumbing.isolation import IMPORT_TIMEOUT, CancelScope, WorkerFailed
+from edgesight.worker.runtimes import WorkerSpec
 
 log = logging.getLogger(__name__)
 

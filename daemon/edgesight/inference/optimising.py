@@ -9,13 +9,19 @@ from pathlib import Path
 from edgesight import __version__, limits
 from edgesight.backends.record import ModelRequest
 from edgesight.errors import EdgesightError
-from edgesight.files import cache_folder, checksum_path, read_limited, record_checksum, verified_checksum
-from edgesight.geometry import Size
 from edgesight.inference.candidate import Candidate
 from edgesight.inference.sizes import at_size, read_resized, sizes_to_make
-from edgesight.isolation import CancelScope, call_isolated
 from edgesight.models.file import ModelFile, inherited_path
 from edgesight.models.model import Model
+from edgesight.plumbing.files import (
+    cache_folder,
+    checksum_path,
+    read_limited,
+    record_checksum,
+    verified_checksum,
+)
+from edgesight.plumbing.isolation import CancelScope, call_isolated
+from edgesight.values.geometry import Size
 
 log = logging.getLogger(__name__)
 

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, BinaryIO, Self
 from edgesight.cameras.frame import Picture
 from edgesight.errors import EdgesightError, Unavailable
 from edgesight.inference.candidate import Candidate
-from edgesight.isolation import IMPORT_TIMEOUT, CancelScope, ChildProcess, WorkerFailed
 from edgesight.models.file import ModelFile, inherited_path
-from edgesight.tensors import Array, SharedTensors
-from edgesight.worker.backends import Placement, WorkerSpec
+from edgesight.plumbing.isolation import IMPORT_TIMEOUT, CancelScope, ChildProcess, WorkerFailed
+from edgesight.values.tensors import Array, SharedTensors
+from edgesight.worker.runtimes import Placement, WorkerSpec
 
 if TYPE_CHECKING:
     from edgesight.inference.validation import ShadowValidator

@@ -14,7 +14,6 @@ from edgesight.backends.tpus import TpuAllocator
 from edgesight.cameras.frame import Picture
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import DecoderFault, InputError, Unavailable
-from edgesight.geometry import Box, Point, Size
 from edgesight.inference.candidate import Candidate
 from edgesight.inference.launcher import CRASH_LIMIT, PROMPTABLE_TIMEOUT, inference_timeout
 from edgesight.inference.pool import Reply, Slot
@@ -22,14 +21,15 @@ from edgesight.inference.probing import make_request
 from edgesight.inference.sizes import by_area
 from edgesight.inference.supervisor import Supervisor
 from edgesight.inference.validation import Inference
-from edgesight.isolation import Cancelled, WorkerFailed
 from edgesight.models.decoders import sam
 from edgesight.models.model import Model
 from edgesight.models.preprocess import ModelInput, preprocess
-from edgesight.redaction import redact
-from edgesight.results import RESULT_FIELD, Finding, Result
-from edgesight.stats import ModelStats
-from edgesight.tensors import Array, convert
+from edgesight.plumbing.isolation import Cancelled, WorkerFailed
+from edgesight.plumbing.redaction import redact
+from edgesight.values.geometry import Box, Point, Size
+from edgesight.values.results import RESULT_FIELD, Finding, Result
+from edgesight.values.stats import ModelStats
+from edgesight.values.tensors import Array, convert
 
 ATTEMPTS = CRASH_LIMIT + 1  # enough for one request to reach the next backend
 LATENCY_SMOOTHING = 0.1

@@ -13,11 +13,11 @@ from edgesight.inference.launcher import start_timeout, warm_up
 from edgesight.inference.pool import WorkerProcess
 from edgesight.inference.probing import backends_for, missing_cpu_twin, probe
 from edgesight.inference.trial import require_trial, trial_warnings
-from edgesight.isolation import WorkerFailed
 from edgesight.models.model import PixelFormat
 from edgesight.models.preprocess import preprocess, usual_formats
 from edgesight.models.trial import has_trial
-from edgesight.results import Finding
+from edgesight.plumbing.isolation import WorkerFailed
+from edgesight.values.results import Finding
 
 LOW_THRESHOLD = 0.25
 

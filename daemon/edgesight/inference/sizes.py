@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from edgesight.cameras.frame import Picture, RgbPicture
-from edgesight.geometry import LETTERBOX_GREY, Size, box_from, fit
 from edgesight.models.archive import open_zip
 from edgesight.models.model import Model, PixelFormat
 from edgesight.models.preprocess import ModelInput, picture_layout, preprocess
-from edgesight.tensors import SIZES_FILE
+from edgesight.values.geometry import LETTERBOX_GREY, Size, box_from, fit
+from edgesight.values.tensors import SIZES_FILE
 
 STRIDE = 32  # of the coarsest grid of most detectors
 # For one object and for a few, and then those in between, as a model may keep only the first ones

@@ -6,12 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from edgesight import downloads
 from edgesight.boards.coral import find_corals
 from edgesight.boards.system import find_library, find_plugins
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.models.catalogue import BETTER_DETECTOR, CATALOGUE, CORAL_DETECTOR, SMALL_DETECTOR
-from edgesight.worker.backends.edgetpu import LIBRARY
+from edgesight.plumbing import downloads
+from edgesight.worker.runtimes.edgetpu import LIBRARY
 
 CPU_INFO = Path("/proc/cpuinfo")
 FAST_FEATURES = {"avx2", "asimddp"}  # x86 since 2013, and ARM since the Cortex-A75

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from enum import Enum, auto
 
 from edgesight.backends.record import ModelRequest
-from edgesight.backoff import Backoff
 from edgesight.errors import DecoderFault, EdgesightError, InputError, Unavailable
 from edgesight.inference.candidate import Candidate
 from edgesight.inference.launcher import Launcher, inference_timeout
@@ -15,9 +14,10 @@ from edgesight.inference.probing import probe
 from edgesight.inference.selection import BackendSelector
 from edgesight.inference.trial import trial_warnings
 from edgesight.inference.validation import IDLE_SECONDS, ShadowValidator
-from edgesight.isolation import Cancelled, CancelScope, WorkerFailed
 from edgesight.models.model import Model
-from edgesight.worker.backends import WorkerSpec
+from edgesight.plumbing.backoff import Backoff
+from edgesight.plumbing.isolation import Cancelled, CancelScope, WorkerFailed
+from edgesight.worker.runtimes import WorkerSpec
 
 log = logging.getLogger(__name__)
 

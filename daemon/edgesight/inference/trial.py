@@ -7,14 +7,14 @@ from pathlib import Path
 
 from edgesight import __version__
 from edgesight.errors import InputError
-from edgesight.files import cache_folder, write_atomically
 from edgesight.inference.candidate import Candidate
 from edgesight.inference.pool import WorkerProcess
-from edgesight.isolation import WorkerFailed
 from edgesight.models.model import Model
 from edgesight.models.reading import warn_once
 from edgesight.models.structure import UnreadableModel
 from edgesight.models.trial import has_trial, try_plain_pictures
+from edgesight.plumbing.files import cache_folder, write_atomically
+from edgesight.plumbing.isolation import WorkerFailed
 
 _passes: dict[Path, list[str]] = {}  # for a cache that can't be written
 

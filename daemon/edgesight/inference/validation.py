@@ -9,16 +9,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from edgesight.cameras.frame import Picture
-from edgesight.geometry import Box
 from edgesight.inference.agreement import Comparison, compare, holds_something, raw_findings
 from edgesight.inference.benchmark import BenchmarkCache, BenchmarkRecord
 from edgesight.inference.candidate import Candidate
 from edgesight.inference.launcher import START_TIMEOUT, warm_up
 from edgesight.inference.pool import Reply, WorkerProcess
 from edgesight.inference.sizes import preprocess_like
-from edgesight.isolation import Cancelled, CancelScope, WorkerFailed
 from edgesight.models.model import Model
-from edgesight.results import Finding
+from edgesight.plumbing.isolation import Cancelled, CancelScope, WorkerFailed
+from edgesight.values.geometry import Box
+from edgesight.values.results import Finding
 
 log = logging.getLogger(__name__)
 

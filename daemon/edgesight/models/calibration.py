@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from edgesight import limits
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 TINY = 1e-16  # keeps logarithms finite
 _NEVER = (0.0, 0.0, 0.0, np.inf)  # the row of a class that always gets the default score

@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from edgesight import downloads
 from edgesight.boards.system import memory_limit_mb
 from edgesight.config.schema import Config, ModelConfig
-from edgesight.downloads import Download, from_github
 from edgesight.errors import InputError, Unavailable, suggest
-from edgesight.files import cache_folder, checksum_path, record_checksum, verified_checksum
-from edgesight.isolation import call_isolated
 from edgesight.models.exports import export_advice
+from edgesight.plumbing import downloads
+from edgesight.plumbing.downloads import Download, from_github
+from edgesight.plumbing.files import cache_folder, checksum_path, record_checksum, verified_checksum
+from edgesight.plumbing.isolation import call_isolated
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from typing import BinaryIO
 
 from edgesight import limits
 from edgesight.errors import InputError, Unavailable
-from edgesight.files import read_limited
-from edgesight.tensors import memory_file
+from edgesight.plumbing.files import read_limited
+from edgesight.values.tensors import memory_file
 
 
 class ModelFile:

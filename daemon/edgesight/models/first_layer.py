@@ -7,7 +7,7 @@ import numpy as np
 from edgesight.models.model import MINUS_ONE_TO_ONE, RAW, ZERO_TO_ONE, Normalisation
 from edgesight.models.operators import CONVERSIONS, RESHAPES, RESIZES, OperatorGraph
 from edgesight.models.structure import DAMAGE
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 MAX_LEADING_OPS = 12
 MIN_FILTERS = 8

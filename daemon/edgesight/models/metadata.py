@@ -19,7 +19,7 @@ from edgesight.config.schema import ChannelOrder, Resize, Task
 from edgesight.models.archive import ZIP_DAMAGE, open_zip, unpack
 from edgesight.models.calibration import Calibration, parse_calibration
 from edgesight.models.structure import DAMAGE, MAX_ENDPOINTS, UnreadableModel
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 OUR_NOTES = "edgesight.json"
 ULTRALYTICS_NOTES = ("metadata.json", "temp_meta.txt", "TFLITE_ULTRALYTICS_METADATA.json")

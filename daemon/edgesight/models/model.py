@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from edgesight.config.schema import ChannelOrder, Resize, Task
-from edgesight.geometry import WHOLE, Box, Size, box_from, clip_box
 from edgesight.models.calibration import Calibration
 from edgesight.models.file import ModelFile
 from edgesight.models.metadata import Metadata
 from edgesight.models.structure import Structure
-from edgesight.results import Detection, Finding
-from edgesight.tensors import Array, TensorSpec
+from edgesight.values.geometry import WHOLE, Box, Size, box_from, clip_box
+from edgesight.values.results import Detection, Finding
+from edgesight.values.tensors import Array, TensorSpec
 
 if TYPE_CHECKING:
     from edgesight.cameras.frame import Picture

@@ -15,13 +15,13 @@ import numpy as np
 from edgesight import __version__
 from edgesight.boards.builds import onnx_advice
 from edgesight.errors import InputError
-from edgesight.files import cache_folder, write_atomically
-from edgesight.isolation import WorkerFailed, call_isolated
 from edgesight.models.file import inherited_path
 from edgesight.models.metadata import metadata_from_properties
 from edgesight.models.model import Description, Normalisation
 from edgesight.models.structure import Structure, UnreadableModel
-from edgesight.tensors import TensorSpec, memory_file
+from edgesight.plumbing.files import cache_folder, write_atomically
+from edgesight.plumbing.isolation import WorkerFailed, call_isolated
+from edgesight.values.tensors import TensorSpec, memory_file
 
 PACKAGES = ("onnxruntime", "onnx")
 SURVEYOR = "edgesight.models.onnx_survey:survey"

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from edgesight.models.operators import SELECTION, Operator, OperatorGraph
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 _ONNX_NAMES = {
     "CONV_2D": "Conv ConvInteger QLinearConv",

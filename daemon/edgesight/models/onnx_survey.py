@@ -16,13 +16,13 @@ from google.protobuf.message import DecodeError, Message
 
 from edgesight import limits
 from edgesight.errors import InputError
-from edgesight.files import read_limited
 from edgesight.models.first_layer import guess_normalisation
 from edgesight.models.model import IMAGENET, MINUS_ONE_TO_ONE
 from edgesight.models.onnx_graph import OnnxGraph
 from edgesight.models.operators import Origin
 from edgesight.models.structure import DAMAGE, MAX_ENDPOINTS, UnreadableModel, check_size
-from edgesight.tensors import Array, TensorSpec
+from edgesight.plumbing.files import read_limited
+from edgesight.values.tensors import Array, TensorSpec
 
 DETECTOR_SIDE, CLASSIFIER_SIDE = 640, 224  # for an input that has no size of its own
 MAX_ORIGINS = 100_000

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edgesight import limits
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 MAX_TRACED = 400  # tensors, for all of a model's outputs
 MAX_MIXED_VALUES = limits.MODEL_TENSOR_BYTES  # in all the traced tensors whose values differ in origin

@@ -9,7 +9,6 @@ import numpy as np
 
 from edgesight.cameras.frame import Picture, cut
 from edgesight.config.schema import ChannelOrder, ModelConfig
-from edgesight.geometry import LETTERBOX_GREY, WHOLE, Box, Size, box_within, fit
 from edgesight.models.metadata import Metadata
 from edgesight.models.model import (
     IMAGENET,
@@ -24,7 +23,8 @@ from edgesight.models.model import (
     ScalingSource,
 )
 from edgesight.models.structure import UnreadableModel
-from edgesight.tensors import Array, TensorSpec
+from edgesight.values.geometry import LETTERBOX_GREY, WHOLE, Box, Size, box_within, fit
+from edgesight.values.tensors import Array, TensorSpec
 
 INPUT_TYPES = ("uint8", "int8", "int16", "int32", "float32")
 MIN_SHARE_OF_RANGE, MIN_SHARE_OF_WIDE_RANGE = 0.45, 0.1  # that normalised pixels use of a quantised input's

@@ -16,7 +16,6 @@ import numpy as np
 from edgesight import limits
 from edgesight.config.schema import ModelConfig, Task
 from edgesight.errors import InputError
-from edgesight.files import read_limited, read_text
 from edgesight.models.archive import ZippedModel, is_zip, read_zipped_model
 from edgesight.models.catalogue import catalogue_files, entry_of
 from edgesight.models.decoders import FAMILIES, UnknownOutputs, recognise
@@ -43,7 +42,8 @@ from edgesight.models.structure import (
     UnreadableModel,
     read_structure,
 )
-from edgesight.tensors import TensorSpec
+from edgesight.plumbing.files import read_limited, read_text
+from edgesight.values.tensors import TensorSpec
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from tflite.Model import Model
 from tflite.TensorType import TensorType
 
 from edgesight import limits
-from edgesight.tensors import TensorSpec
+from edgesight.values.tensors import TensorSpec
 
 EDGETPU_OP = "edgetpu-custom-op"
 ETHOS_U_OP = "ethos-u"

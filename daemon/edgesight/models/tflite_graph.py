@@ -9,8 +9,8 @@ from tflite.Model import Model
 from edgesight import limits
 from edgesight.models.operators import Operator, OperatorGraph
 from edgesight.models.structure import DTYPES
-from edgesight.opcodes import op_name
-from edgesight.tensors import Array
+from edgesight.values.opcodes import op_name
+from edgesight.values.tensors import Array
 
 _FUSING = {
     "CONV_2D": "Conv2DOptions",

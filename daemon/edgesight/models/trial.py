@@ -9,11 +9,11 @@ import cv2
 import numpy as np
 
 from edgesight.cameras.frame import RgbPicture
-from edgesight.geometry import LETTERBOX_GREY
 from edgesight.models.model import Model, Proposals
 from edgesight.models.preprocess import describe_scaling, preprocess
 from edgesight.models.structure import UnreadableModel
-from edgesight.tensors import Array
+from edgesight.values.geometry import LETTERBOX_GREY
+from edgesight.values.tensors import Array
 
 BLANKS = {"black": 0, "grey": LETTERBOX_GREY, "white": 255}
 DRAWN_SIDE = 320

@@ -14,7 +14,6 @@ from typing import Protocol
 from paho.mqtt.enums import MQTTProtocolVersion
 
 from edgesight import limits
-from edgesight.backoff import Backoff
 from edgesight.config.schema import MqttConfig, hardware_suffix
 from edgesight.errors import EdgesightError, Unavailable
 from edgesight.mqtt.connection import (
@@ -31,6 +30,7 @@ from edgesight.mqtt.connection import (
     make_client,
 )
 from edgesight.mqtt.topics import OFFLINE, DeviceTopics, Message
+from edgesight.plumbing.backoff import Backoff
 from edgesight.store.state import now
 
 log = logging.getLogger(__name__)

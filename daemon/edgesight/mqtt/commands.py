@@ -15,8 +15,8 @@ from edgesight.device.commands import Command, Commands, Edit, Reset, SetMode, S
 from edgesight.errors import InputError
 from edgesight.mqtt.connection import Connection, Outcome
 from edgesight.mqtt.topics import CameraTopics, DeviceTopics, Message
-from edgesight.redaction import redact
-from edgesight.results import to_json
+from edgesight.plumbing.redaction import redact
+from edgesight.values.results import to_json
 
 log = logging.getLogger(__name__)
 

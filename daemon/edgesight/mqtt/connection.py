@@ -21,11 +21,11 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edgesight import limits
-from edgesight.backoff import Backoff
 from edgesight.config.schema import MqttConfig, TlsConfig
 from edgesight.errors import BadKey, InputError, Unavailable
 from edgesight.mqtt.topics import Message
-from edgesight.tls import client_context
+from edgesight.plumbing.backoff import Backoff
+from edgesight.plumbing.tls import client_context
 
 ANSWER_SECONDS = 5.0
 HEADER_BYTES = 128 * limits.KIB  # room for the longest topic, and for properties

@@ -10,10 +10,10 @@ from edgesight.mqtt.connection import Connection, Outcome
 from edgesight.mqtt.retained import PICTURE_BYTES, Retained
 from edgesight.mqtt.topics import Message
 from edgesight.mqtt.view import PictureMessage
-from edgesight.results import to_json
 from edgesight.store.outbox import Outbox
 from edgesight.store.state import age, now
 from edgesight.store.writer import StoreWriter
+from edgesight.values.results import to_json
 
 # Mosquitto queues 1,000 messages for a subscriber by default, and drops the rest without a word.
 EVENTS_PER_SECOND, EVENT_BURST = 200, 500

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 from edgesight import __version__
 from edgesight.config.schema import Config, WebConfig, parse_listen
 from edgesight.mqtt.topics import CameraTopics, DeviceTopics
-from edgesight.results import FRESH_SECONDS, Direction, EventType
+from edgesight.values.results import FRESH_SECONDS, Direction, EventType
 
 EVENT_TEMPLATE = (
     f"{{% if value_json.age < {FRESH_SECONDS} %}}"

@@ -9,8 +9,8 @@ from edgesight.device.state import Feed
 from edgesight.errors import EdgesightError
 from edgesight.mqtt.session import BrokerSession
 from edgesight.mqtt.topics import Message
-from edgesight.results import Report, to_json
-from edgesight.stats import MqttStats, Stats
+from edgesight.values.results import Report, to_json
+from edgesight.values.stats import MqttStats, Stats
 
 
 class Publisher:

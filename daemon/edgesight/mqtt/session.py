@@ -22,7 +22,7 @@ from edgesight.mqtt.problems import Refusals
 from edgesight.mqtt.retained import Retained
 from edgesight.mqtt.topics import OFFLINE, ONLINE, Message
 from edgesight.mqtt.view import DeviceView, Update
-from edgesight.results import Report
+from edgesight.values.results import Report
 
 FLUSH_SECONDS = 1.0
 DISCONNECT_SECONDS = 0.25

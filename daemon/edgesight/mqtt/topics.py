@@ -5,8 +5,8 @@ from itertools import count
 from typing import NamedTuple
 
 from edgesight.config.schema import CameraConfig, Config, safe_level
-from edgesight.results import Place, Snapshot
 from edgesight.store.state import CameraState
+from edgesight.values.results import Place, Snapshot
 
 ONLINE, OFFLINE = b"online", b"offline"
 

@@ -10,9 +10,9 @@ from edgesight.history.recorder import Recorder
 from edgesight.mqtt.discovery import MIGRATE, Discovery, Owner
 from edgesight.mqtt.home_assistant import Entity, camera_entities, device_entities
 from edgesight.mqtt.topics import OFFLINE, ONLINE, CameraTopics, DeviceTopics, assign_levels
-from edgesight.results import SNAPSHOT_EVENTS, UNKNOWN, Place, Report, Snapshot, to_json
 from edgesight.store.outbox import Outbox
 from edgesight.store.state import PersistentState
+from edgesight.values.results import SNAPSHOT_EVENTS, UNKNOWN, Place, Report, Snapshot, to_json
 
 # What `PersistentState.pictured` holds besides a digest of masks.
 UNMASKED, NO_PICTURES, TO_CLEAR = "", "off", "to clear"

@@ -13,13 +13,13 @@ from edgesight.cameras.privacy import Masks, masks_on, pinned, whole_pixels
 from edgesight.config.schema import CameraConfig, Config
 from edgesight.device.state import Feed
 from edgesight.errors import EdgesightError, InputError
-from edgesight.geometry import WHOLE, shrunk
 from edgesight.pictures.folder import PictureFolder, crop_name, is_crop, is_own_name, may_be_of, new_name
 from edgesight.pictures.stamps import Stamp, stamp_of, stamp_of_clip, stamped
-from edgesight.pipeline.refine import square_around
+from edgesight.pipeline.judging.refine import square_around
 from edgesight.pipeline.snapshots import MAX_SIDE, encode_jpeg, event_jpeg
-from edgesight.results import Event, Report
-from edgesight.stats import PictureStats
+from edgesight.values.geometry import WHOLE, shrunk
+from edgesight.values.results import Event, Report
+from edgesight.values.stats import PictureStats
 
 if TYPE_CHECKING:
     from edgesight.pictures.clips import Clips

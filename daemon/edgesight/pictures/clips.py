@@ -22,11 +22,11 @@ from edgesight.cameras.frame import Frame, Picture
 from edgesight.cameras.privacy import Masks, cut_out, masks_on, pinned
 from edgesight.device.state import Feed
 from edgesight.errors import EdgesightError
-from edgesight.geometry import WHOLE, Size, shrunk
 from edgesight.pictures.folder import new_name
 from edgesight.pictures.stamps import Stamp
-from edgesight.results import Report
-from edgesight.tensors import Array
+from edgesight.values.geometry import WHOLE, Size, shrunk
+from edgesight.values.results import Report
+from edgesight.values.tensors import Array
 
 log = logging.getLogger(__name__)
 

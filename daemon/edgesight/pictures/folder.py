@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from edgesight.errors import Unavailable
-from edgesight.files import is_public, make_private
 from edgesight.limits import describe_size
+from edgesight.plumbing.files import is_public, make_private
 
 # A name is <UTC date>/<time>-<words>-<random><checksum of all before it>[-crop].jpg, or .mp4. The checksum
 # is how its own files are told from the user's, with no index to keep.

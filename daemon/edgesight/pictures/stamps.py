@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from edgesight.cameras.frame import Picture
 from edgesight.cameras.privacy import ORIENTATIONS, REACH, WHOLE_FRAME, MaskedPicture, Masks, Orientation
-from edgesight.geometry import WHOLE, Box, Polygon, area
+from edgesight.values.geometry import WHOLE, Box, Polygon, area
 
 # Format 2 of pictures and examples: a JPEG comment holds this key, and a `Stamp` as JSON. Format 1 has none.
 KEY, FORMAT = "edgesight", 2

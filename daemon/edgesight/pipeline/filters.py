@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 
 from edgesight.config.schema import ALL_LABELS, ByLabel, CameraConfig
-from edgesight.geometry import Box, Point, centre, iou
 from edgesight.models.labels import MOVING_LABELS, has_coco_names
-from edgesight.results import UNKNOWN, Detection
+from edgesight.values.geometry import Box, Point, centre, iou
+from edgesight.values.results import UNKNOWN, Detection
 
 SAME_OBJECT_IOU = 0.5  # between boxes under two labels of one group
 

@@ -7,10 +7,10 @@ from edgesight.cameras.frame import Frame, Picture
 from edgesight.cameras.origin import Origin
 from edgesight.config.schema import CameraConfig
 from edgesight.inference.predictor import Predictor
+from edgesight.pipeline.finding.stills import StillsPipeline
+from edgesight.pipeline.finding.whole_frame import WholeFramePipeline
 from edgesight.pipeline.pipeline import Parameters, Pipeline, make_pipeline, with_file
-from edgesight.pipeline.stills import StillsPipeline
-from edgesight.pipeline.whole_frame import WholeFramePipeline
-from edgesight.results import EndReason, Report
+from edgesight.values.results import EndReason, Report
 
 
 class FolderPipeline(Pipeline):

@@ -6,11 +6,11 @@ from dataclasses import replace
 from edgesight.cameras.frame import Frame, Picture
 from edgesight.cameras.sources import Kind, kind_of
 from edgesight.config.schema import CameraConfig
-from edgesight.geometry import area
 from edgesight.inference.predictor import Predictor
+from edgesight.pipeline.judging.tampering import TamperDetector, Tampering
 from edgesight.pipeline.pipeline import DEFAULTS, Pipeline, StoredLabels
-from edgesight.pipeline.tampering import TamperDetector, Tampering
-from edgesight.results import EndReason, Report
+from edgesight.values.geometry import area
+from edgesight.values.results import EndReason, Report
 
 # A smart codec sends a key frame every 30 s, and some cameras renew a JPEG only once a minute.
 FROZEN_SECONDS, FROZEN_HTTP_SECONDS = 35.0, 110.0
@@ -105,7 +105,7 @@ class GuardedPipeline(Pipeline):
         return report
 
     def _with_states(self, config: CameraConfig, models: Mapping[str, Predictor]) -> Pipeline:
-        from edgesight.pipeline.states import StatesPipeline
+        from edgesight.pipeline.judging.states import StatesPipeline
 
         return StatesPipeline(self._own, config, models, self._labels)
 

@@ -10,17 +10,17 @@ from edgesight.cameras.origin import Origin
 from edgesight.config.schema import CameraConfig
 from edgesight.inference.predictor import Predictor
 from edgesight.pipeline.filters import Filters
-from edgesight.pipeline.history import HistoryParameters
-from edgesight.pipeline.motion import MotionDetector, MotionParameters
-from edgesight.pipeline.refine import Refiner
-from edgesight.pipeline.regions import RegionParameters
-from edgesight.pipeline.rules import RuleParameters
-from edgesight.pipeline.scheduler import (
+from edgesight.pipeline.finding.history import HistoryParameters
+from edgesight.pipeline.finding.motion import MotionDetector, MotionParameters
+from edgesight.pipeline.finding.regions import RegionParameters
+from edgesight.pipeline.finding.scheduler import (
     SchedulerParameters,
     for_slow_model,
 )
-from edgesight.results import EndReason, Report
+from edgesight.pipeline.judging.refine import Refiner
+from edgesight.pipeline.judging.rules import RuleParameters
 from edgesight.tracking.parameters import TrackerParameters
+from edgesight.values.results import EndReason, Report
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,10 +151,10 @@ def _for_task(config: CameraConfig, models: Mapping[str, Predictor], parameters:
     if predictor.model.family.is_slow:
         parameters = replace(parameters, scheduler=for_slow_model(parameters.scheduler))
     if predictor.model.task != "detection":
-        from edgesight.pipeline.whole_frame import WholeFramePipeline
+        from edgesight.pipeline.finding.whole_frame import WholeFramePipeline
 
         return WholeFramePipeline(config, predictor, parameters)
-    from edgesight.pipeline.detection import DetectionPipeline
+    from edgesight.pipeline.finding.detection import DetectionPipeline
 
     return DetectionPipeline(config, models, parameters)
 

@@ -30,8 +30,8 @@ from edgesight.pipeline.pipeline import (
     make_pipeline,
     with_origin,
 )
-from edgesight.redaction import is_address
-from edgesight.results import Report
+from edgesight.plumbing.redaction import is_address
+from edgesight.values.results import Report
 
 STOP_SECONDS = 5.0
 POLL_SECONDS = 0.2

@@ -11,8 +11,9 @@ import numpy as np
 
 from edgesight.cameras.frame import Frame, Picture
 from edgesight.cameras.privacy import masks_on, pinned
-from edgesight.geometry import Point, Polygon, shrunk
-from edgesight.results import (
+from edgesight.tracking.track import Track
+from edgesight.values.geometry import Point, Polygon, shrunk
+from edgesight.values.results import (
     SNAPSHOT_EVENTS,
     Classification,
     Detection,
@@ -23,8 +24,7 @@ from edgesight.results import (
     Segment,
     Snapshot,
 )
-from edgesight.tensors import Array
-from edgesight.tracking.track import Track
+from edgesight.values.tensors import Array
 
 log = logging.getLogger(__name__)
 

@@ -15,11 +15,11 @@ from paho.mqtt.reasoncodes import ReasonCode
 from edgesight.config.schema import MqttConfig, TlsConfig
 from edgesight.errors import InputError, Unavailable
 from edgesight.mqtt.connection import address
-from edgesight.redaction import Secret
+from edgesight.plumbing.redaction import Secret
 from edgesight.remote import protocol
 from edgesight.remote.protocol import RpcConnection
-from edgesight.tensors import Array
-from edgesight.worker.backends import Placement, Session, WorkerSpec
+from edgesight.values.tensors import Array
+from edgesight.worker.runtimes import Placement, Session, WorkerSpec
 
 COPIES = 4  # of one request, at most. The broker hands each to the next server
 MIN_WAIT = 0.5  # before another copy

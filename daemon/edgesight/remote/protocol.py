@@ -28,7 +28,7 @@ from edgesight.mqtt.connection import (
     describe_silence,
     make_client,
 )
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 CORRELATION_BYTES = 16
 REFUSAL = "refusal"  # the user property of a reply that has no tensors

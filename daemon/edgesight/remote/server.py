@@ -10,14 +10,14 @@ from contextlib import suppress
 from paho.mqtt.client import MQTTMessage
 
 from edgesight import limits
-from edgesight.backoff import Backoff
 from edgesight.config.schema import Config, MqttConfig
 from edgesight.errors import EdgesightError, InputError
 from edgesight.inference.predictor import Predictor
 from edgesight.models.model import Model
+from edgesight.plumbing.backoff import Backoff
 from edgesight.remote import protocol
 from edgesight.remote.protocol import RpcConnection
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 log = logging.getLogger(__name__)
 

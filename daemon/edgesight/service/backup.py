@@ -26,10 +26,10 @@ from edgesight.config.schema import CameraConfig, Config, Login, ModelConfig
 from edgesight.config.versions import Versions
 from edgesight.device.state import restored_path
 from edgesight.errors import EdgesightError, InputError, Unavailable
-from edgesight.files import decode_text, read_limited, read_text, write_atomically
 from edgesight.history.file import connect, history_path
 from edgesight.models.archive import ZIP_DAMAGE
 from edgesight.pictures.folder import is_own_name
+from edgesight.plumbing.files import decode_text, read_limited, read_text, write_atomically
 from edgesight.store.database import DamagedFile, Database, ForeignFile
 from edgesight.store.outbox import Outbox, state_path
 from edgesight.store.recovery import copy_database

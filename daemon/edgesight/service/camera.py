@@ -22,9 +22,9 @@ from edgesight.inference.predictor import Predictor
 from edgesight.mqtt.publisher import Publisher
 from edgesight.pipeline.filters import tracked_labels
 from edgesight.pipeline.pipeline import GAP_SECONDS, Pipeline, make_pipeline, with_origin
-from edgesight.redaction import redact
-from edgesight.results import EndReason, Report
-from edgesight.stats import CameraStats, RateMeter, Totals
+from edgesight.plumbing.redaction import redact
+from edgesight.values.results import EndReason, Report
+from edgesight.values.stats import CameraStats, RateMeter, Totals
 
 log = logging.getLogger(__name__)
 

@@ -16,15 +16,15 @@ from edgesight.cameras.reader import Progress
 from edgesight.config.schema import Config, WebConfig
 from edgesight.device.commands import Commands
 from edgesight.device.state import DeviceState, Sink
-from edgesight.files import make_private
 from edgesight.inference.predictor import Predictor
 from edgesight.models.catalogue import is_promptable
 from edgesight.mqtt.publisher import Publisher
-from edgesight.redaction import redact
+from edgesight.plumbing.files import make_private
+from edgesight.plumbing.redaction import redact
 from edgesight.service.camera import CameraLoop
 from edgesight.service.models import ModelRegistry
 from edgesight.service.preflight import summary_of
-from edgesight.stats import (
+from edgesight.values.stats import (
     WORKING,
     AlertStats,
     CameraStats,

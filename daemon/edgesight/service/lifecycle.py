@@ -17,9 +17,9 @@ from edgesight.config.versions import Versions
 from edgesight.device.commands import Change
 from edgesight.device.state import restored_path
 from edgesight.errors import EdgesightError, Unavailable
-from edgesight.files import NOT_OWNER, file_fingerprint
-from edgesight.memory import release_free_memory
-from edgesight.redaction import redact
+from edgesight.plumbing.files import NOT_OWNER, file_fingerprint
+from edgesight.plumbing.memory import release_free_memory
+from edgesight.plumbing.redaction import redact
 from edgesight.service import systemd
 from edgesight.service.changes import commit, take_back
 from edgesight.service.daemon import Daemon, status_line

@@ -9,7 +9,7 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from numbers import Number
 
-from edgesight.redaction import redact
+from edgesight.plumbing.redaction import redact
 
 FREE_REPEATS = 10
 SECONDS_PER_REPEAT = 600  # once the free ones are spent

@@ -5,12 +5,12 @@ from __future__ import annotations
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple
 
+from edgesight.backends.tpus import TpuAllocator
 from edgesight.config.schema import Config
 from edgesight.errors import InputError
-from edgesight.files import file_fingerprint
 from edgesight.inference.predictor import Predictor
-from edgesight.backends.tpus import TpuAllocator
 from edgesight.models.catalogue import is_promptable
+from edgesight.plumbing.files import file_fingerprint
 from edgesight.teaching.notes import is_taught_file
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from edgesight.config.schema import CameraConfig
 from edgesight.config.text import Table, rewritten
 from edgesight.device.commands import Commands, Edit
 from edgesight.errors import InputError
-from edgesight.redaction import redact
+from edgesight.plumbing.redaction import redact
 from edgesight.service import backup
 
 # What stays as this board has it.

@@ -19,7 +19,7 @@ from edgesight.models.catalogue import CATALOGUE, needs_prompt
 from edgesight.models.reading import open_variants, warn_once
 from edgesight.mqtt.connection import check_tls
 from edgesight.pipeline.filters import tracked_labels
-from edgesight.tls import client_context
+from edgesight.plumbing.tls import client_context
 
 # With a mistake in one of these, the file that would be read is not the one that was meant.
 READING_KEYS = ("path", "name", "find", "edgetpu_path", "labels_file", "task", "decoder", "mean", "std")

@@ -6,8 +6,8 @@ import os
 import time
 from collections.abc import Callable
 
-from edgesight.files import write_atomically
-from edgesight.redaction import redact
+from edgesight.plumbing.files import write_atomically
+from edgesight.plumbing.redaction import redact
 from edgesight.service.reload import outcome_path
 
 log = logging.getLogger(__name__)

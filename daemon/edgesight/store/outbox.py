@@ -14,11 +14,11 @@ from typing import Any
 
 from edgesight.config.schema import DeviceConfig, safe_level
 from edgesight.errors import Unavailable
-from edgesight.results import Event, to_plain
-from edgesight.stats import OutboxStats
 from edgesight.store.database import DamagedFile, Database, ForeignFile
 from edgesight.store.recovery import SEQ_GAP, replace_history, salvage, save_spare, spare_rows, take_over
 from edgesight.store.state import COUNTERS, PersistentState, StoredEvent, Timestamp, now
+from edgesight.values.results import Event, to_plain
+from edgesight.values.stats import OutboxStats
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from typing import Any
 import cattrs
 
 from edgesight.errors import Unavailable
-from edgesight.files import file_fingerprint, sync_folder, write_atomically
 from edgesight.history.file import SUFFIX, history_path
+from edgesight.plumbing.files import file_fingerprint, sync_folder, write_atomically
 from edgesight.store.database import (
     FILE_MODE,
     GARBLED,

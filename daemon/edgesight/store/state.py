@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple, get_args
 from edgesight.cameras.privacy import Orientation
 from edgesight.cameras.shapes import Shape
 from edgesight.config.schema import USUAL_MODES, CameraConfig, Task
-from edgesight.geometry import Box
-from edgesight.results import UNKNOWN, Direction, Event, Receipt
+from edgesight.values.geometry import Box
+from edgesight.values.results import UNKNOWN, Direction, Event, Receipt
 
 MIN_AGE_AFTER_REBOOT = 60.0
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edgesight.config.schema import safe_level
 from edgesight.errors import Unavailable
-from edgesight.files import file_fingerprint
+from edgesight.plumbing.files import file_fingerprint
 from edgesight.store.database import DamagedFile, Database
 from edgesight.store.outbox import READ_EVENTS, Outbox
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from edgesight.stats import OutboxStats
 from edgesight.store.outbox import Outbox
 from edgesight.store.stranded import StrandedEvents
+from edgesight.values.stats import OutboxStats
 
 log = logging.getLogger(__name__)
 

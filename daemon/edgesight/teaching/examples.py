@@ -11,7 +11,7 @@ from edgesight import limits
 from edgesight.cameras.sources.files import list_pictures
 from edgesight.config.taught import class_name_fault, class_name_of
 from edgesight.errors import InputError
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 MAX_SHIFT = 0.08  # of a side; zoom likewise
 DARK_LEVEL, GREY_SPREAD = 50, 4  # of 255

@@ -12,7 +12,6 @@ import numpy as np
 from edgesight import limits
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import InputError
-from edgesight.files import read_limited
 from edgesight.graph.writer import write_model
 from edgesight.models.catalogue import catalogue_files
 from edgesight.models.decoders.classifier import CLASSIFIER
@@ -22,10 +21,11 @@ from edgesight.models.operators import MAX_TRACED
 from edgesight.models.preprocess import describe_scaling, pixel_format
 from edgesight.models.structure import DAMAGE, UnreadableModel, read_structure
 from edgesight.models.tflite_graph import TfliteGraph
+from edgesight.plumbing.files import read_limited
 from edgesight.teaching.notes import FORMAT
 from edgesight.teaching.regression import Linear
 from edgesight.teaching.splice import Splice
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 STEPS, POWER_STEPS = 100, 8
 PENALTY = 1e-3  # on the weights, for features whose mean length is 1

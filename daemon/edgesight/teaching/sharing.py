@@ -8,15 +8,15 @@ from edgesight.backends.record import ModelRequest
 from edgesight.backends.tpus import TpuAllocator
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import EdgesightError, Unavailable
-from edgesight.geometry import Box
 from edgesight.inference.predictor import Predictor
 from edgesight.inference.probing import make_request
 from edgesight.inference.supervisor import Supervisor
 from edgesight.models.model import Model, ModelVariants
-from edgesight.results import Finding
-from edgesight.stats import ModelStats
 from edgesight.teaching.split import Head, split
-from edgesight.tensors import Array
+from edgesight.values.geometry import Box
+from edgesight.values.results import Finding
+from edgesight.values.stats import ModelStats
+from edgesight.values.tensors import Array
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from tflite.Model import Model
 from tflite.TensorType import TensorType
 
 from edgesight.graph.writer import ALIGNMENT, SCHEMA_VERSION
-from edgesight.tensors import Array, TensorSpec
+from edgesight.values.tensors import Array, TensorSpec
 
 _OPTIONS = {"ADD": "AddOptions", "SUB": "SubOptions", "MUL": "MulOptions", "DIV": "DivOptions"}
 

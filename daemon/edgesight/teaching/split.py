@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgesight.geometry import Box
 from edgesight.models.archive import ZIP_DAMAGE, open_zip
 from edgesight.models.decoders.classifier import MAX_CLASSES
 from edgesight.models.file import ModelFile
@@ -13,10 +12,11 @@ from edgesight.models.model import Family, Model
 from edgesight.models.operators import Operator
 from edgesight.models.structure import DAMAGE, UnreadableModel, read_structure
 from edgesight.models.tflite_graph import TfliteGraph
-from edgesight.results import Classification
 from edgesight.teaching.regression import Linear
 from edgesight.teaching.splice import Splice
-from edgesight.tensors import Array
+from edgesight.values.geometry import Box
+from edgesight.values.results import Classification
+from edgesight.values.tensors import Array
 
 HEAD_OPS = 6  # the last of a file that `Base.write_classifier` wrote
 INT16_MAX = np.iinfo(np.int16).max

@@ -18,10 +18,10 @@ from edgesight.cameras.shapes import box_of, renamed_classes, taught_orientation
 from edgesight.config.schema import Config
 from edgesight.config.taught import FOLDER, INDEX, MODEL_FILES
 from edgesight.errors import InputError, Unavailable
-from edgesight.files import read_limited, write_atomically
-from edgesight.geometry import WHOLE, iou, shrunk
 from edgesight.pictures.stamps import Stamp, stamp_of, stamped
 from edgesight.pipeline.snapshots import encode_jpeg
+from edgesight.plumbing.files import read_limited, write_atomically
+from edgesight.values.geometry import WHOLE, iou, shrunk
 
 # Format 1: INDEX lists the examples. Each is a JPEG of the whole frame, so that the box can be moved.
 FORMAT = 1

@@ -10,7 +10,7 @@ from edgesight.config.schema import Config
 from edgesight.config.taught import MODEL_FILES, is_sound
 from edgesight.device.commands import Commands, Refresh
 from edgesight.errors import EdgesightError, InputError
-from edgesight.files import checksum_path, record_checksum
+from edgesight.plumbing.files import checksum_path, record_checksum
 from edgesight.teaching.stored_examples import Example, Examples
 
 log = logging.getLogger(__name__)

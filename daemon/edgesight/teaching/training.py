@@ -14,11 +14,11 @@ from edgesight.cameras.sources.files import read_picture
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.inference.predictor import Predictor
 from edgesight.models.preprocess import preprocess
-from edgesight.progress import ProgressBar
+from edgesight.plumbing.progress import ProgressBar
 from edgesight.teaching.examples import VARIANTS, group_copies, is_night, list_classes, thumbnail, variants
 from edgesight.teaching.network import Base
 from edgesight.teaching.regression import Regression, assign_folds
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 DEFAULT_BASE = ModelConfig(name="mobilenet-small")
 BACKENDS = ("xnnpack", "builtin", "numpy")  # the first that works, with no time spent on a benchmark

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 
-from edgesight.geometry import Box, area, centre, iou, padded, share_inside, shared_area, sides, union
 from edgesight.tracking.kalman import edges_touched
 from edgesight.tracking.parameters import AssociationParameters
 from edgesight.tracking.track import Appearance, Observation, Track
+from edgesight.values.geometry import Box, area, centre, iou, padded, share_inside, shared_area, sides, union
 
 
 def merge_aliases(observations: Sequence[Observation], p: AssociationParameters) -> list[Observation]:

@@ -2,8 +2,8 @@
 
 import math
 
-from edgesight.geometry import Box, Point, centre, clip_box, sides
 from edgesight.tracking.parameters import KalmanParameters
+from edgesight.values.geometry import Box, Point, centre, clip_box, sides
 
 EDGE = 0.01  # a box this near to the frame's edge is taken to be cut by it
 MAX_GROWTH = 0.3  # of the logarithm of the size, in one prediction

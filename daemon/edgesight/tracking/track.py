@@ -7,10 +7,10 @@ from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property
 
-from edgesight.geometry import Box, Point, area, centre, grown, iou, moved, share_inside
-from edgesight.results import UNKNOWN, Detection
 from edgesight.tracking.kalman import BoxKalmanFilter, edges_touched
 from edgesight.tracking.parameters import TrackerParameters
+from edgesight.values.geometry import Box, Point, area, centre, grown, iou, moved, share_inside
+from edgesight.values.results import UNKNOWN, Detection
 
 Appearance = tuple[float, ...]  # levels from 0 to 255, such as the colours down the middle of a box
 

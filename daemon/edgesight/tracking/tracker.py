@@ -5,7 +5,17 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from edgesight.geometry import (
+from edgesight.tracking.association import (
+    are_nested,
+    assign_blobs,
+    associate,
+    find_lost_track,
+    merge_aliases,
+)
+from edgesight.tracking.kalman import edges_touched
+from edgesight.tracking.parameters import TrackerParameters
+from edgesight.tracking.track import Observation, Presence, Track
+from edgesight.values.geometry import (
     Box,
     Point,
     area,
@@ -19,16 +29,6 @@ from edgesight.geometry import (
     sides,
     union,
 )
-from edgesight.tracking.association import (
-    are_nested,
-    assign_blobs,
-    associate,
-    find_lost_track,
-    merge_aliases,
-)
-from edgesight.tracking.kalman import edges_touched
-from edgesight.tracking.parameters import TrackerParameters
-from edgesight.tracking.track import Observation, Presence, Track
 
 DEFAULTS = TrackerParameters()
 MISSES_TO_END = 2

@@ -21,7 +21,7 @@ from edgesight import limits
 from edgesight.config.schema import WebConfig, parse_listen
 from edgesight.device.commands import Commands, SetPassword
 from edgesight.errors import InputError
-from edgesight.redaction import Secret
+from edgesight.plumbing.redaction import Secret
 from edgesight.web.bodies import text_fields
 from edgesight.web.logins import Logins
 

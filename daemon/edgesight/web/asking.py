@@ -11,12 +11,12 @@ from edgesight import limits
 from edgesight.cameras.frame import Picture
 from edgesight.config.loading import choose_model
 from edgesight.errors import Unavailable
-from edgesight.geometry import Point
 from edgesight.inference.following import Follower, Prompt
 from edgesight.inference.predictor import Predictor
 from edgesight.models.catalogue import FOLLOWER, WORD_DETECTOR, word_model
 from edgesight.models.decoders.sam import check_prompt
-from edgesight.results import Result
+from edgesight.values.geometry import Point
+from edgesight.values.results import Result
 from edgesight.web.daemon_view import DaemonView
 
 IDLE_SECONDS = 15.0  # after which a follower's worker is closed

@@ -7,7 +7,7 @@ import falcon
 from falcon import Request
 
 from edgesight.errors import InputError
-from edgesight.redaction import redact
+from edgesight.plumbing.redaction import redact
 from edgesight.web.daemon_view import DaemonView
 
 _URL = re.compile(r"\b[a-z][a-z0-9+]*://\S*[^\s.,:;'\")]", re.IGNORECASE)

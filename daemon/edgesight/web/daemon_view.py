@@ -7,7 +7,7 @@ from edgesight.device.commands import Commands
 from edgesight.device.state import DeviceState
 from edgesight.inference.predictor import Predictor
 from edgesight.pictures.archive import PictureArchive
-from edgesight.stats import Stats
+from edgesight.values.stats import Stats
 
 if TYPE_CHECKING:
     from edgesight.teaching.trainer import Trainer

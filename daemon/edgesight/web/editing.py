@@ -21,7 +21,7 @@ from edgesight.config.text import KeyPath, Table, dotted, value_at
 from edgesight.config.versions import Versions
 from edgesight.device.commands import Command, Commands, Edit, Reset, SetMode, Switch, Undo
 from edgesight.errors import BadKey, InputError
-from edgesight.results import to_plain
+from edgesight.values.results import to_plain
 
 TABLES = ("zones", "lines", "states")
 LISTS = ("motion_masks", "privacy_masks", "ignore")

@@ -14,11 +14,11 @@ from edgesight import limits
 from edgesight.cameras.frame import Picture
 from edgesight.cameras.privacy import cut_out
 from edgesight.errors import Unavailable
-from edgesight.geometry import Box, centre, span_around
 from edgesight.history.reading import reading
 from edgesight.pictures.folder import crop_name
 from edgesight.pipeline.snapshots import encode_jpeg
-from edgesight.results import Event, to_plain
+from edgesight.values.geometry import Box, centre, span_around
+from edgesight.values.results import Event, to_plain
 
 Entry = dict[str, Any]  # an event's fields, with its `serial` and `camera`
 

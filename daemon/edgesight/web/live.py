@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from edgesight import limits
 from edgesight.cameras.frame import Picture
 from edgesight.cameras.privacy import pinned
-from edgesight.geometry import Box, centre, shrunk
 from edgesight.pipeline.snapshots import encode_jpeg
-from edgesight.results import Dropped, Place, Report, Result, to_json
+from edgesight.values.geometry import Box, centre, shrunk
+from edgesight.values.results import Dropped, Place, Report, Result, to_json
 
 FULL_SIDE, PREVIEW_SIDE = 1280, 320
 VIEWER_TIMEOUT = 6.0

@@ -11,7 +11,7 @@ from pathlib import Path
 from edgesight import limits
 from edgesight.config.schema import WebConfig
 from edgesight.errors import InputError
-from edgesight.files import read_limited, write_atomically
+from edgesight.plumbing.files import read_limited, write_atomically
 
 # It holds only digests, each of a cookie with the login that it was given for.
 FILE_NAME, FORMAT = "logins.json", 1

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 
-from edgesight.stats import CameraStats, ModelStats, Stats
+from edgesight.values.stats import CameraStats, ModelStats, Stats
 
 Part = TypeVar("Part")
 Table = Mapping[str, tuple[str, Callable[[Part], float]]]  # by name: its help, and how to read it

@@ -15,14 +15,14 @@ from edgesight.config.file import why_unwritable
 from edgesight.config.patches import Conflict
 from edgesight.config.schema import CameraConfig, WebConfig
 from edgesight.errors import EdgesightError, InputError
-from edgesight.geometry import Box, Point
 from edgesight.inference.following import Prompt
 from edgesight.models.catalogue import word_model
 from edgesight.pictures.archive import Withheld
 from edgesight.pictures.folder import crop_name
 from edgesight.pipeline.filters import tracked_labels
-from edgesight.results import to_plain
 from edgesight.teaching.stored_examples import Examples
+from edgesight.values.geometry import Box, Point
+from edgesight.values.results import to_plain
 from edgesight.web.access import AccessControl
 from edgesight.web.asking import Questions
 from edgesight.web.bodies import can_edit, json_body, require_edit, withhold

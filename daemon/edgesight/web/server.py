@@ -19,8 +19,8 @@ from edgesight.cameras.frame import Frame
 from edgesight.config.schema import Config, WebConfig, parse_listen
 from edgesight.device.state import Feed
 from edgesight.errors import EdgesightError, InputError
-from edgesight.results import Report
-from edgesight.stats import PageStats
+from edgesight.values.results import Report
+from edgesight.values.stats import PageStats
 from edgesight.web.access import AccessControl
 from edgesight.web.daemon_view import DaemonView
 from edgesight.web.history import RecentEvents

@@ -24,13 +24,13 @@ from edgesight.config.schema import CameraConfig
 from edgesight.config.text import Table, value_at
 from edgesight.device.commands import Edit, RenameCamera
 from edgesight.errors import InputError, Unavailable
-from edgesight.geometry import shrunk
-from edgesight.isolation import call_isolated
 from edgesight.models.catalogue import CATALOGUE, WORD_DETECTOR
 from edgesight.mqtt.connection import check_broker
 from edgesight.pipeline.snapshots import encode_jpeg
-from edgesight.redaction import Secret
-from edgesight.results import to_plain
+from edgesight.plumbing.isolation import call_isolated
+from edgesight.plumbing.redaction import Secret
+from edgesight.values.geometry import shrunk
+from edgesight.values.results import to_plain
 from edgesight.web.bodies import json_body, require_edit, text_fields
 from edgesight.web.daemon_view import DaemonView
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from edgesight import limits
 from edgesight.config.schema import WebConfig
 from edgesight.errors import EdgesightError, InputError
-from edgesight.files import write_atomically
+from edgesight.plumbing.files import write_atomically
 
 log = logging.getLogger(__name__)
 

@@ -63,11 +63,11 @@ def call(channel: Channel) -> None:
 
 def serve(channel: Channel) -> None:
     """Load one model on one backend, then answer requests one at a time."""
-    from edgesight.memory import freezing_imports, release_free_memory
+    from edgesight.plumbing.memory import freezing_imports, release_free_memory
 
     with freezing_imports():
-        from edgesight.tensors import SharedTensors
-        from edgesight.worker.backends import WorkerSpec
+        from edgesight.values.tensors import SharedTensors
+        from edgesight.worker.runtimes import WorkerSpec
 
     order = channel.receive()
     spec = WorkerSpec(**order["spec"])

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 from edgesight.errors import InputError, Unavailable
-from edgesight.worker.backends.compiled import GPU_LIBRARY, GpuLog, capture_gpu_log
+from edgesight.worker.runtimes.compiled import GPU_LIBRARY, GpuLog, capture_gpu_log
 
 CPU, GPU = 1, 2  # bits of a set of accelerators
 _ABI_MAJOR = "1"  # the layouts below hold within it

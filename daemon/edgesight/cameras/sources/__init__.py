@@ -10,7 +10,7 @@ from edgesight.cameras.network import parse_address
 from edgesight.cameras.sources import files
 from edgesight.config.schema import USUAL_FPS, CameraConfig
 from edgesight.errors import InputError, Unavailable
-from edgesight.geometry import Size
+from edgesight.values.geometry import Size
 
 
 class Kind(Enum):

@@ -10,7 +10,7 @@ from pathlib import Path
 from edgesight import limits
 from edgesight.cameras.frame import BrokenFrame, Capture, Captures, Frame, Picture
 from edgesight.errors import InputError
-from edgesight.files import read_limited
+from edgesight.plumbing.files import read_limited
 
 log = logging.getLogger(__name__)
 

@@ -26,7 +26,7 @@ from edgesight.cameras.receiver import receive
 from edgesight.cameras.stills import JPEG_START, JpegPicture, decode_still
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import Unavailable
-from edgesight.tls import client_context
+from edgesight.plumbing.tls import client_context
 
 HTTP_ERRORS = (OSError, HTTPException, urllib3.exceptions.HTTPError)  # requests' own are OSErrors
 

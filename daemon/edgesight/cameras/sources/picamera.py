@@ -12,7 +12,7 @@ from typing import Any
 from edgesight.cameras.frame import BgrPicture, Capture, Captures, Picture, check_frame_size
 from edgesight.config.schema import FAST_FPS, CameraConfig
 from edgesight.errors import InputError, Unavailable
-from edgesight.geometry import Size
+from edgesight.values.geometry import Size
 
 SensorMode = Mapping[str, Any]  # an entry of Picamera2.sensor_modes
 

@@ -16,7 +16,7 @@ from edgesight.cameras.receiver import receive
 from edgesight.cameras.video_frames import ColourReader, picture_of
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import Unavailable
-from edgesight.geometry import Size
+from edgesight.values.geometry import Size
 
 # MJPEG first: it leaves room on the USB bus for other cameras and a Coral. "" takes any raw format.
 _FORMATS = {"auto": ("mjpeg", "yuyv422", ""), "mjpeg": ("mjpeg",), "yuyv": ("yuyv422",)}

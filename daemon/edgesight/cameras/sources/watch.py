@@ -20,7 +20,7 @@ from edgesight.cameras.sources.files import FileTimeline, counting_order
 from edgesight.cameras.sources.listing import Cause, Fault, Found, Listing, key_of, printable, scan
 from edgesight.cameras.timing import Sampler
 from edgesight.config.schema import CameraConfig
-from edgesight.results import Receipt
+from edgesight.values.results import Receipt
 
 log = logging.getLogger(__name__)
 

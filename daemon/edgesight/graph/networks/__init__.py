@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from edgesight import downloads
 from edgesight.errors import InputError, Unavailable
-from edgesight.files import cache_folder
 from edgesight.graph import Weights
 from edgesight.graph.networks import owl_vit, resnet, sam, sam_video
 from edgesight.graph.weights import EXTRA_NEEDED
@@ -22,6 +20,8 @@ from edgesight.models.catalogue import (
     Checkpoint,
     build_from_checkpoint,
 )
+from edgesight.plumbing import downloads
+from edgesight.plumbing.files import cache_folder
 
 
 def build(name: str, target: str, weights_path: str | None = None) -> None:

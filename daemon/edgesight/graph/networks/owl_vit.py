@@ -16,12 +16,12 @@ import numpy as np
 from edgesight import graph as g
 from edgesight import limits
 from edgesight.errors import InputError, Unavailable
-from edgesight.files import read_text
 from edgesight.graph.program import save_content
 from edgesight.graph.weights import EXTRA_NEEDED
 from edgesight.graph.writer import extend, output_shapes
 from edgesight.models.decoders.owl_vit import OWL_VIT
-from edgesight.tensors import Array
+from edgesight.plumbing.files import read_text
+from edgesight.values.tensors import Array
 
 HEAD_CHANNELS = 64
 NORM_EPSILON = 1e-5

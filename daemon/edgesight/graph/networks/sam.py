@@ -12,7 +12,7 @@ import numpy as np
 from edgesight import graph as g
 from edgesight.graph.networks.resnet import MEAN, STD
 from edgesight.models.decoders.sam import SLOTS, Role
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 GLOBAL_BLOCKS = (5, 7, 9)
 TEXTURE_VALUES = 4 * 8192  # down one side of the largest texture that WebGPU promises

@@ -13,7 +13,7 @@ from edgesight.graph.networks import sam
 from edgesight.graph.networks.sam import HIDDEN, NORM_EPSILON, feed_forward, linear, norm
 from edgesight.models.decoders.sam import STABILITY_MARGIN, STABLE
 from edgesight.models.decoders.sam_video import MEMORIES, POINTERS
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 ATTENTION_LAYERS, SHRINKING_LAYERS, FUSING_LAYERS = 4, 4, 2
 WAVELENGTH_BASE = 10_000

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from edgesight import graph as g
-from edgesight.geometry import Box, Size
-from edgesight.tensors import Array
+from edgesight.values.geometry import Box, Size
+from edgesight.values.tensors import Array
 
 LABELS = ("red", "green", "blue")
 SIDE = 128

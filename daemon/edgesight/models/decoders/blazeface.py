@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgesight.geometry import Box, Size
 from edgesight.models.decoders import boxes
 from edgesight.models.decoders.boxes import UNTOLD, BoxLayout, Columns
 from edgesight.models.decoders.movenet import to_keypoints
 from edgesight.models.model import MINUS_ONE_TO_ONE, Family, Model, ModelInfo, Proposals
 from edgesight.models.operators import Origin
-from edgesight.results import Detection
-from edgesight.tensors import Array
+from edgesight.values.geometry import Box, Size
+from edgesight.values.results import Detection
+from edgesight.values.tensors import Array
 
 KEYPOINTS = ("right_eye", "left_eye", "nose", "mouth", "right_ear", "left_ear")
 VALUES = 4 + 2 * len(KEYPOINTS)

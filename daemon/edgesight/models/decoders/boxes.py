@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from edgesight.geometry import Box, Size
 from edgesight.models.model import Model, ModelInfo, OutputLayout, Proposals
 from edgesight.models.operators import Origin
-from edgesight.results import Detection
-from edgesight.tensors import Array
+from edgesight.values.geometry import Box, Size
+from edgesight.values.results import Detection
+from edgesight.values.tensors import Array
 
 STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
 NMS_IOU = 0.5

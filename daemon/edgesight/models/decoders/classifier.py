@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgesight.geometry import Box
 from edgesight.models.decoders.boxes import UNTOLD, softmax
 from edgesight.models.model import Family, Model, ModelInfo, OutputLayout
 from edgesight.models.operators import POOLS, SELECTION, Origin
-from edgesight.results import Classification
-from edgesight.tensors import Array
+from edgesight.values.geometry import Box
+from edgesight.values.results import Classification
+from edgesight.values.tensors import Array
 
 MAX_CLASSES = 100
 ROUNDING = 0.01

@@ -10,7 +10,7 @@ from edgesight.models.decoders import boxes, lists
 from edgesight.models.decoders.boxes import COCO_CLASSES, COCO_IDS, MAX_LIST_ROWS, UNTOLD, BoxLayout, Columns
 from edgesight.models.model import IMAGENET, ZERO_TO_ONE, Family, Model, ModelInfo, Proposals
 from edgesight.models.operators import Origin
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 FIRST_QUERIES = 100  # the first DETR's and YOLOS's
 USUAL_QUERIES = (FIRST_QUERIES, 150, 200, 300, 900)

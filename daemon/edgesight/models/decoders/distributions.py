@@ -14,7 +14,7 @@ from edgesight.models.decoders.boxes import COCO_CLASSES, UNTOLD, BoxLayout, Col
 from edgesight.models.decoders.grids import Grids, read_grids
 from edgesight.models.model import IMAGENET, Family, Model, ModelInfo, Normalisation, Proposals
 from edgesight.models.operators import SELECTION, Origin
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 YOLO_BINS, NANODET_BINS = 16, 8  # for each side, a stride apart
 POSE_VALUES = 51

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from edgesight.geometry import Box
 from edgesight.models.decoders import boxes
 from edgesight.models.decoders.segmentation import is_map
 from edgesight.models.model import ZERO_TO_ONE, Family, Model, ModelInfo, OutputLayout, Proposals
 from edgesight.models.operators import Origin
-from edgesight.results import Detection
-from edgesight.tensors import Array
+from edgesight.values.geometry import Box
+from edgesight.values.results import Detection
+from edgesight.values.tensors import Array
 
 STRIDE = 8
 

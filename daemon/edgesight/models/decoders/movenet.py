@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgesight.geometry import Box, clip_point, point_from
 from edgesight.models.model import RAW, Family, Model, ModelInfo, OutputLayout
-from edgesight.results import Keypoint, Pose
-from edgesight.tensors import Array
+from edgesight.values.geometry import Box, clip_point, point_from
+from edgesight.values.results import Keypoint, Pose
+from edgesight.values.tensors import Array
 
 PAIRED = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
 KEYPOINTS = ("nose", *(f"{side}_{part}" for part in PAIRED for side in ("left", "right")))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from edgesight.models.decoders import boxes
 from edgesight.models.decoders.boxes import BoxLayout
 from edgesight.models.model import Family, Model, ModelInfo, Normalisation, Proposals
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 NAME = "owl_vit"
 CLIP = Normalisation((122.771, 116.746, 104.094), (68.501, 66.632, 70.323))

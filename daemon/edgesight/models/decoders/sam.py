@@ -10,12 +10,12 @@ import numpy as np
 
 from edgesight.cameras.frame import Picture, RgbPicture
 from edgesight.errors import InputError
-from edgesight.files import file_fingerprint
-from edgesight.geometry import Box, Point, Size, shrunk
 from edgesight.models.decoders.segmentation import segment_from_mask
 from edgesight.models.model import RAW, Family, Model, PixelFormat
-from edgesight.results import Segment
-from edgesight.tensors import Array, TensorSpec
+from edgesight.plumbing.files import file_fingerprint
+from edgesight.values.geometry import Box, Point, Size, shrunk
+from edgesight.values.results import Segment
+from edgesight.values.tensors import Array, TensorSpec
 
 LABEL = "object"  # the model knows shapes, not names
 MAX_MASK_SIDE = 1024

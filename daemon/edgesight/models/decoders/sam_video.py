@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 MEMORIES, POINTERS = 7, 16  # each counts the prompted frame's
 

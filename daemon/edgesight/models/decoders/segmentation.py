@@ -9,12 +9,12 @@ import numpy as np
 
 from edgesight import limits
 from edgesight.cameras.frame import cut
-from edgesight.geometry import WHOLE, Box, Polygon, area, box_from, clip_box, clip_point, point_from
 from edgesight.models.labels import is_background
 from edgesight.models.model import Family, Model, ModelInfo, OutputLayout
 from edgesight.models.operators import Origin
-from edgesight.results import Segment
-from edgesight.tensors import Array, TensorSpec
+from edgesight.values.geometry import WHOLE, Box, Polygon, area, box_from, clip_box, clip_point, point_from
+from edgesight.values.results import Segment
+from edgesight.values.tensors import Array, TensorSpec
 
 MIN_AREA = 0.001
 MAX_SEGMENTS = 64

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgesight.geometry import Box
 from edgesight.models.decoders.boxes import COCO_CLASSES, COCO_IDS
 from edgesight.models.model import MINUS_ONE_TO_ONE, Family, Model, ModelInfo, OutputLayout, Proposals
-from edgesight.results import Detection
-from edgesight.tensors import Array
+from edgesight.values.geometry import Box
+from edgesight.values.results import Detection
+from edgesight.values.tensors import Array
 
 FROM_ONE = 'its classes count from 1, so a plain list of its labels must start with "background"'
 

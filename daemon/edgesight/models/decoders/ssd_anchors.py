@@ -11,7 +11,7 @@ from edgesight.models.labels import is_background
 from edgesight.models.metadata import DetectorOptions
 from edgesight.models.model import MINUS_ONE_TO_ONE, Family, Model, ModelInfo, Proposals
 from edgesight.models.operators import Origin
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 MEDIAPIPE_IOU = 0.3  # and it suppresses across classes
 MIN_ANCHORS = 100

@@ -22,14 +22,14 @@ import numpy as np
 
 from edgesight import limits
 from edgesight.errors import DecoderFault
-from edgesight.files import read_text
-from edgesight.geometry import Box
 from edgesight.models.decoders import recognise
 from edgesight.models.decoders.boxes import MAX_FRACTION, NMS_IOU, suppressed
 from edgesight.models.model import Family, Model, ModelInfo, OutputLayout, Proposals
 from edgesight.models.structure import UnreadableModel
-from edgesight.results import Detection
-from edgesight.tensors import Array
+from edgesight.plumbing.files import read_text
+from edgesight.values.geometry import Box
+from edgesight.values.results import Detection
+from edgesight.values.tensors import Array
 
 log = logging.getLogger(__name__)
 

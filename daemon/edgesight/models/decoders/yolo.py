@@ -15,7 +15,7 @@ from edgesight.models.decoders.boxes import (
 )
 from edgesight.models.model import ZERO_TO_ONE, Family, Model, ModelInfo, Proposals
 from edgesight.models.operators import Origin
-from edgesight.tensors import Array, TensorSpec
+from edgesight.values.tensors import Array, TensorSpec
 
 # From the columns that follow the box and any objectness, how many are class scores. None: not this family.
 CountClasses = Callable[[ModelInfo, Columns], int | None]

@@ -7,13 +7,13 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from edgesight.geometry import Box, Polygon, box_from, box_within, clip_box
 from edgesight.models.decoders import boxes, yolo
 from edgesight.models.decoders.boxes import BoxLayout, Columns
 from edgesight.models.decoders.segmentation import is_map, polygons_of
 from edgesight.models.model import Model, ModelInfo
-from edgesight.results import Detection
-from edgesight.tensors import Array
+from edgesight.values.geometry import Box, Polygon, box_from, box_within, clip_box
+from edgesight.values.results import Detection
+from edgesight.values.tensors import Array
 
 USUAL_PROTOTYPES = 32
 MAX_MASK_SIDE = 160  # at which an object's outline is traced

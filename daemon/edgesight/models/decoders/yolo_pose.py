@@ -6,14 +6,14 @@ from itertools import takewhile
 
 import numpy as np
 
-from edgesight.geometry import Box
 from edgesight.models.decoders import boxes, yolo
 from edgesight.models.decoders.boxes import UNTOLD, BoxLayout, Columns
 from edgesight.models.decoders.movenet import KEYPOINTS, to_keypoints
 from edgesight.models.model import Model, ModelInfo
 from edgesight.models.operators import Origin
-from edgesight.results import Detection
-from edgesight.tensors import Array
+from edgesight.values.geometry import Box
+from edgesight.values.results import Detection
+from edgesight.values.tensors import Array
 
 COCO_VALUES = 3 * len(KEYPOINTS)
 

@@ -7,7 +7,7 @@ from edgesight.models.decoders import boxes
 from edgesight.models.decoders.boxes import UNTOLD, BoxLayout
 from edgesight.models.model import RAW, Family, Model, ModelInfo, Proposals
 from edgesight.models.operators import Origin
-from edgesight.tensors import Array
+from edgesight.values.tensors import Array
 
 
 @dataclass(frozen=True, kw_only=True)

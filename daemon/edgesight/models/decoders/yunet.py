@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgesight.geometry import Box
 from edgesight.models.decoders import boxes
 from edgesight.models.decoders.blazeface import NMS_IOU, with_keypoints
 from edgesight.models.decoders.boxes import UNTOLD, BoxLayout
 from edgesight.models.decoders.grids import read_grids
 from edgesight.models.model import RAW, Family, Model, ModelInfo, Proposals
 from edgesight.models.operators import Origin
-from edgesight.results import Detection
-from edgesight.tensors import Array
+from edgesight.values.geometry import Box
+from edgesight.values.results import Detection
+from edgesight.values.tensors import Array
 
 KEYPOINTS = ("right_eye", "left_eye", "nose", "right_mouth", "left_mouth")
 

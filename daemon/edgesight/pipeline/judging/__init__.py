@@ -1,0 +1,1 @@
+"""Judging what was found: events and counts, second models, states and tampering."""
