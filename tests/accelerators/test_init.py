@@ -72,7 +72,7 @@ def test_with_nothing_plugged_in_the_file_still_passes_check(machine, tmp_path):
 )
 def test_it_suggests_dozing_where_the_cpu_is_slow(tmp_path, monkeypatch, cpu_info, is_small):
     (tmp_path / "cpuinfo").write_text(cpu_info)
-    monkeypatch.setattr("edgesight.inference.sizing.CPU_INFO", tmp_path / "cpuinfo")
+    monkeypatch.setattr("edgesight.inference.defaults.CPU_INFO", tmp_path / "cpuinfo")
     assert ("#doze = true" in first_config([WEBCAM])) == is_small
 
 

@@ -18,8 +18,8 @@ from edgesight.cameras.sources.files import read_frames
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.graph import Weights
 from edgesight.graph.networks import fetch, sam_video
-from edgesight.inference.following import Follower, Prompt
 from edgesight.inference.launcher import PROMPTABLE_TIMEOUT as TIMEOUT
+from edgesight.inference.outlines import Follower, Prompt
 from edgesight.inference.predictor import Predictor
 from edgesight.models.catalogue import FOLLOWER, SAM, SAM_SIDES, build_from_checkpoint
 from edgesight.plumbing.isolation import call_isolated

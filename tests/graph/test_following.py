@@ -17,7 +17,7 @@ from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import InputError, Unavailable
 from edgesight.graph import networks
 from edgesight.graph.networks import sam_video
-from edgesight.inference.following import Follower, Prompt
+from edgesight.inference.outlines import Follower, Prompt
 from edgesight.inference.predictor import Predictor
 from edgesight.models import catalogue
 from edgesight.models.decoders.sam_video import MemoryBank

@@ -7,7 +7,7 @@ import pytest
 from edgesight.boards import system
 from edgesight.config.schema import Config, PluginConfig
 from edgesight.errors import Unavailable
-from edgesight.inference.validation import FRAMES_TO_REJECT, ShadowValidator
+from edgesight.inference.shadowing import FRAMES_TO_REJECT, ShadowChecker
 from tests.inference.parts import picture, sees_the_cat
 from tests.support.plugins import compile_c
 from tests.support.samples import SSD, sample
@@ -63,13 +63,13 @@ def test_nor_does_one_that_is_being_checked_as_the_next_backend_takes_over(start
     predictor = start("npu", "builtin", config=npu(mode="wrong"))
     for _ in range(FRAMES_TO_REJECT):
         sees_the_cat(predictor)
-    ask_cpu = ShadowValidator._ask_cpu
+    ask_cpu = ShadowChecker._ask_cpu
 
-    def ask_once_dismissed(validator, worker, *asked):
+    def ask_once_dismissed(checker, worker, *asked):
         wait_for(lambda: not worker.child.alive)
-        return ask_cpu(validator, worker, *asked)
+        return ask_cpu(checker, worker, *asked)
 
-    monkeypatch.setattr(ShadowValidator, "_ask_cpu", ask_once_dismissed)
+    monkeypatch.setattr(ShadowChecker, "_ask_cpu", ask_once_dismissed)
     assert sees_the_cat(predictor) == "builtin"
 
 

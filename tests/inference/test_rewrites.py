@@ -10,7 +10,7 @@ import pytest
 
 from edgesight.cameras.frame import RgbPicture
 from edgesight.config.schema import CameraConfig, Config
-from edgesight.inference import benchmark, benchmarker, validation
+from edgesight.inference import benchmark, benchmarker, shadowing
 from edgesight.inference.agreement import raw_findings
 from edgesight.inference.optimising import rewritten_path
 from edgesight.models.reading import read_model
@@ -28,11 +28,11 @@ def rewrite_takes(monkeypatch):
     def set_share(share):
         def timed(candidate, *arguments):
             times = [0.01 * (share if candidate.optimized else 1)]
-            return replace(run_trial(candidate, *arguments), times=times, cpu_times=times)
+            return replace(time_candidate(candidate, *arguments), times=times, cpu_times=times)
 
-        monkeypatch.setattr(benchmarker, "run_trial", timed)
+        monkeypatch.setattr(benchmarker, "time_candidate", timed)
 
-    run_trial = benchmarker.run_trial
+    time_candidate = benchmarker.time_candidate
     return set_share
 
 
@@ -116,17 +116,17 @@ def test_a_damaged_rewrite_is_noticed_and_made_again(start, rewrite_takes, caplo
 
 def test_no_caller_waits_for_the_check_against_the_cpu_to_start(start, rewrite_takes, monkeypatch):
     rewrite_takes(0.5)
-    monkeypatch.setattr(validation, "IDLE_SECONDS", 0)
+    monkeypatch.setattr(shadowing, "IDLE_SECONDS", 0)
     predictor = start("xnnpack", optimize=True)
     wait_for(lambda: len(predictor.worker_pids()) == 1)
-    may_start, warm_up = threading.Event(), validation.warm_up
-    monkeypatch.setattr(validation, "IDLE_SECONDS", 60)
-    monkeypatch.setattr(validation, "warm_up", lambda *arguments: may_start.wait(60) and warm_up(*arguments))
+    may_start, warm_up = threading.Event(), shadowing.warm_up
+    monkeypatch.setattr(shadowing, "IDLE_SECONDS", 60)
+    monkeypatch.setattr(shadowing, "warm_up", lambda *arguments: may_start.wait(60) and warm_up(*arguments))
     assert {sees_the_cat(predictor) for _ in range(8)} == {"xnnpack"}
     assert len(predictor.worker_pids()) == 1
     may_start.set()
     wait_for(lambda: len(predictor.worker_pids()) == 2)
-    for _ in range(validation.FRAMES_TO_TRUST):
+    for _ in range(shadowing.FRAMES_TO_TRUST):
         sees_the_cat(predictor)
     assert len(predictor.worker_pids()) == 1
 

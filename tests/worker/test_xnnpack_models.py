@@ -18,7 +18,7 @@ from edgesight.inference import probing
 from edgesight.inference.agreement import Comparison
 from edgesight.inference.launcher import Launcher
 from edgesight.inference.selection import BackendSelector
-from edgesight.inference.validation import FRAMES_TO_REJECT
+from edgesight.inference.shadowing import FRAMES_TO_REJECT
 from edgesight.plumbing.files import cache_folder
 from edgesight.worker.runtimes import WorkerSpec, interpreter, libxnnpack
 from edgesight.worker.runtimes.numpy import load_program
@@ -109,7 +109,7 @@ def test_it_is_timed_against_numpy_and_checked_by_it():
     usable = {each.label: each for each in selector.rank()}
     assert {"xnnpack", "numpy"} <= usable.keys()
     assert "xnnpack (rewritten)" in [each.label for each in selector.present]
-    assert selector.validator_for(usable["xnnpack"], lambda: None)._reference == usable["numpy"]
+    assert selector.checker_for(usable["xnnpack"], lambda: None)._reference == usable["numpy"]
 
 
 @pytest.mark.usefixtures("installed")
@@ -117,9 +117,9 @@ def test_auto_leaves_it_when_real_frames_disagree():
     request = probing.make_request("pets", ModelConfig(path=sample(CLASSIFIER), optimize=False), Config())
     selector = BackendSelector(request, Launcher(request))
     xnnpack = next(each for each in selector.rank() if each.backend == "xnnpack")
-    validator = selector.validator_for(xnnpack, lambda: None)
+    checker = selector.checker_for(xnnpack, lambda: None)
     for _ in range(FRAMES_TO_REJECT):
-        validator._count(Comparison(difference="another class", is_conclusive=True))
+        checker._count(Comparison(difference="another class", is_conclusive=True))
     assert [each.backend for each in selector.rank()] == ["numpy"]
 
 

@@ -27,11 +27,11 @@ from edgesight.errors import Unavailable
 from edgesight.inference.agreement import holds_something
 from edgesight.inference.benchmark import (
     BenchmarkRecord,
-    Trial,
-    TrialLimits,
+    Timing,
+    TimingLimits,
     differences,
     drawn_pictures,
-    run_trial,
+    time_candidate,
 )
 from edgesight.inference.candidate import Candidate
 from edgesight.inference.launcher import start_timeout, warm_up
@@ -69,11 +69,13 @@ class Measurement:
 class Benchmark:
     """Measures each backend. The first CPU backend that works is the reference for the rest."""
 
-    def __init__(self, request: ModelRequest, pictures: Sequence[Picture], trial_limits: TrialLimits) -> None:
+    def __init__(
+        self, request: ModelRequest, pictures: Sequence[Picture], timing_limits: TimingLimits
+    ) -> None:
         self._request = request
         self._pictures = pictures
-        self._trial_limits = trial_limits
-        self._reference: Trial | None = None
+        self._timing_limits = timing_limits
+        self._reference: Timing | None = None
 
     @property
     def is_conclusive(self) -> bool:
@@ -118,25 +120,27 @@ class Benchmark:
             timeout = self._request.settings.deadline or timeout
         try:
             warm = warm_up(candidate, candidate.specs[0], timeout)
-            trial = run_trial(candidate, warm, self._pictures, self._trial_limits, self._request.settings)
+            timing = time_candidate(
+                candidate, warm, self._pictures, self._timing_limits, self._request.settings
+            )
         except WorkerFailed as failure:
             return replace(named, problem=str(failure))
         if self._reference is None and candidate.is_plain:
-            self._reference = trial
-        found = differences(candidate.model, self._reference, trial) if self._reference else []
-        record = BenchmarkRecord.from_trial(trial, found)
+            self._reference = timing
+        found = differences(candidate.model, self._reference, timing) if self._reference else []
+        record = BenchmarkRecord.from_timing(timing, found)
         return replace(
             named,
             usable=True,
             problem=objection_to(Evidence(candidate, record), ["auto"]),
-            runtime=trial.placement.runtime,
-            device=trial.placement.device,
-            latency_ms=statistics.median(trial.times) * 1000,
-            cpu_ms=statistics.median(trial.cpu_times) * 1000,
+            runtime=timing.placement.runtime,
+            device=timing.placement.device,
+            latency_ms=statistics.median(timing.times) * 1000,
+            cpu_ms=statistics.median(timing.cpu_times) * 1000,
             cost=record.cost(candidate) * 1000,
-            runs=len(trial.times),
-            ops_claimed=trial.placement.ops_claimed,
-            ops_total=trial.placement.ops_total,
+            runs=len(timing.times),
+            ops_claimed=timing.placement.ops_claimed,
+            ops_total=timing.placement.ops_total,
             agrees=record.difference is None if self._reference else None,
         )
 
@@ -174,7 +178,7 @@ def bench(
     benchmark = Benchmark(
         request,
         _read_pictures(files) or drawn_pictures(request.variants.primary),
-        TrialLimits(runs, ENOUGH_SECONDS),
+        TimingLimits(runs, ENOUGH_SECONDS),
     )
     measuring = benchmark.run(settings.backends if keys["backends"] and not request.auto else ())
     rows = list(measuring) if as_json else _print_rows(measuring)

@@ -25,10 +25,10 @@ from edgesight.cli import exit_at_once
 from edgesight.config.loading import config_from_table
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.config.text import Table, rewritten
+from edgesight.drawing import encode_jpeg
 from edgesight.errors import BadKey, InputError, Unavailable
-from edgesight.inference.sizing import default_detector
+from edgesight.inference.defaults import default_detector
 from edgesight.models.catalogue import catalogue_files
-from edgesight.pipeline.snapshots import encode_jpeg
 from edgesight.plumbing import downloads
 from edgesight.plumbing.progress import ProgressBar
 from edgesight.service.lifecycle import Service

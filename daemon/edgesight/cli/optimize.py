@@ -21,11 +21,11 @@ from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import EdgesightError, InputError
 from edgesight.inference.benchmark import (
     MIN_SPEEDUP,
-    Trial,
-    TrialLimits,
+    Timing,
+    TimingLimits,
     differences,
     drawn_pictures,
-    run_trial,
+    time_candidate,
 )
 from edgesight.inference.candidate import Candidate
 from edgesight.inference.fidelity import fidelity
@@ -50,7 +50,7 @@ MAX_SAMPLE_SIDE = 1280  # larger ones are shrunk, as all are held in memory
 MIN_CALIBRATION, HELD_OUT_EVERY = 8, 4
 SHARE_THAT_MAY_DIFFER = 0.1
 SMALL_LOSS = 0.03
-TRIAL_LIMITS = TrialLimits(runs=50, seconds=2.0)
+TIMING_LIMITS = TimingLimits(runs=50, seconds=2.0)
 
 
 def _parse_size(context: click.Context, parameter: click.Parameter, text: str | None) -> Size | None:
@@ -210,12 +210,12 @@ class _Job:
         labels = "".join(f"{known.get(class_id, '???')}\n" for class_id in range(max(known, default=-1) + 1))
         return call_isolated(writer, self.result, target, labels, *arguments, timeout=timeout)
 
-    def _try(self, candidate: Candidate, like: Model | None = None) -> Trial:
+    def _try(self, candidate: Candidate, like: Model | None = None) -> Timing:
         warm = warm_up(candidate, candidate.specs[0], START_TIMEOUT)
         settings = ModelConfig(deadline=START_TIMEOUT)
-        return run_trial(candidate, warm, self.pictures, TRIAL_LIMITS, settings, like=like)
+        return time_candidate(candidate, warm, self.pictures, TIMING_LIMITS, settings, like=like)
 
-    def _agreement(self, applied: str, before: Trial, after: Trial) -> str:
+    def _agreement(self, applied: str, before: Timing, after: Timing) -> str:
         found, count = differences(self.current.model, before, after), len(self.pictures)
         if len(found) > SHARE_THAT_MAY_DIFFER * count:
             where = f"{len(found)} of {count} pictures"
@@ -223,6 +223,6 @@ class _Job:
         return f"answers agree on {count - len(found)} of {count} pictures"
 
 
-def _times(before: Trial, after: Trial) -> str:
+def _times(before: Timing, after: Timing) -> str:
     old, new = min(before.times), min(after.times)
     return f"{old * 1000:.1f} ms before, {new * 1000:.1f} ms after, {old / new:.1f} times as fast"

@@ -21,12 +21,12 @@ from edgesight.cli.inputs import length_of
 from edgesight.cli.options import PATH, config_option, load_or_default
 from edgesight.config.loading import choose_model
 from edgesight.config.schema import Config, ModelConfig
+from edgesight.drawing import Canvas
 from edgesight.errors import EdgesightError, InputError
-from edgesight.inference.following import Follower, Prompt
+from edgesight.inference.outlines import Follower, Prompt
 from edgesight.inference.predictor import Predictor
 from edgesight.models.catalogue import FOLLOWER, WORD_DETECTOR, is_promptable, model_settings, word_model
 from edgesight.models.decoders.sam import check_prompt
-from edgesight.pipeline.snapshots import Canvas
 from edgesight.plumbing.progress import ProgressBar
 from edgesight.tracking.tracker import track_ids
 from edgesight.values.geometry import Box, Point, area

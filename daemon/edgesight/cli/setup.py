@@ -20,7 +20,7 @@ from edgesight.config.schema import Config, default_device_name
 from edgesight.doctor.checks import Check
 from edgesight.doctor.report import diagnose
 from edgesight.errors import InputError
-from edgesight.inference.sizing import default_detector, is_small_board
+from edgesight.inference.defaults import default_detector, is_small_board
 from edgesight.models.catalogue import CATALOGUE, CORAL_DETECTOR
 
 COLOURS = {"ok": "green", "absent": None, "warning": "yellow", "problem": "red"}

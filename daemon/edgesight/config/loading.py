@@ -26,7 +26,7 @@ from edgesight.config.taught import check_taught, with_taught_model
 from edgesight.config.text import Table
 from edgesight.config.validation import check_has_words, check_model, validate
 from edgesight.errors import BadKey, InputError, suggest
-from edgesight.inference.sizing import ANY_BACKEND, default_detector
+from edgesight.inference.defaults import ANY_BACKEND, default_detector
 from edgesight.models.catalogue import CATALOGUE, is_promptable, model_settings, needs_prompt
 from edgesight.plumbing.files import (
     CREDENTIAL_STORE,

@@ -13,7 +13,7 @@ from edgesight.config.loading import load_config
 from edgesight.config.schema import Config
 from edgesight.doctor.checks import TIMEOUT, Check, numpy_mismatch, pip
 from edgesight.errors import EdgesightError, Unavailable
-from edgesight.inference.sizing import default_detector
+from edgesight.inference.defaults import default_detector
 from edgesight.plumbing.isolation import call_isolated
 
 _LIBRARIES = {  # by module: the name, PyPI's package and Debian's

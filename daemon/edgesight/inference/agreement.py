@@ -47,7 +47,7 @@ def holds_something(findings: Sequence[Finding]) -> bool:
 
 
 def compare(task: Task, cpu: Sequence[Finding], other: Sequence[Finding]) -> Comparison:
-    """What either is sure of, the other must have seen too. Their best scores must be close in any case."""
+    """Compare two backends' findings. Each must see what the other is sure of, and with a close score."""
     expected, got = list(_items(cpu)), list(_items(other))
     sure = sum(map(_is_sure, [*expected, *got]))
     misses = [f"only the CPU sees {_name(item)}" for item in _unmatched(task, expected, got)]

@@ -25,7 +25,7 @@ from edgesight.inference.launcher import WarmWorker, inference_timeout
 from edgesight.inference.sizes import preprocess_like
 from edgesight.models.decoders import sam
 from edgesight.models.model import Model
-from edgesight.models.trial import draw_shapes
+from edgesight.models.timing import draw_shapes
 from edgesight.plumbing.files import cache_folder, write_atomically
 from edgesight.values.geometry import Size
 from edgesight.values.results import Finding
@@ -46,7 +46,7 @@ CPU_LINES = re.compile(
 
 
 @dataclass(frozen=True)
-class TrialLimits:
+class TimingLimits:
     """How long to go on timing, once every picture has been run."""
 
     runs: int = 10
@@ -54,7 +54,7 @@ class TrialLimits:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Timing:
     """A candidate's times in seconds, and its findings."""
 
     placement: Placement
@@ -64,15 +64,15 @@ class Trial:
     findings_by_size: dict[Size, tuple[Finding, ...]] = field(default_factory=dict)  # for the first
 
 
-def run_trial(
+def time_candidate(
     candidate: Candidate,
     warm: WarmWorker,
     pictures: Sequence[Picture],
-    limits: TrialLimits,
+    limits: TimingLimits,
     settings: ModelConfig,
     resized: Sequence[Model] = (),
     like: Model | None = None,
-) -> Trial:
+) -> Timing:
     """Run every picture, go on timing within `limits`, and close the worker.
 
     The first picture is then run at the size of each of `resized`, or at its scale if there is no such input.
@@ -81,7 +81,7 @@ def run_trial(
     placement, timeout = warm.worker.placement, inference_timeout(settings, warm.first_seconds)
     if warm.first_seconds is None and placement.emulated:  # it would take minutes, and can't be chosen
         warm.worker.close()
-        return Trial(placement, [math.inf], [math.inf], [])
+        return Timing(placement, [math.inf], [math.inf], [])
     findings: list[tuple[Finding, ...]] = []
     times: list[float] = []
     cpu_times: list[float] = []
@@ -101,25 +101,25 @@ def run_trial(
             model = candidate.model_at(other.pixels.size)
             tensors, window, _, _ = preprocess_like(model, other, pictures[0])
             by_size[other.pixels.size] = raw_findings(model, worker.invoke(tensors, timeout).outputs, window)
-    return Trial(placement, times, cpu_times, findings, by_size)
+    return Timing(placement, times, cpu_times, findings, by_size)
 
 
-def differences(model: Model, reference: Trial, trial: Trial) -> list[str]:
-    """One for each picture on which the two disagree."""
-    pairs = zip(reference.findings, trial.findings, strict=False)
+def differences(model: Model, reference: Timing, timing: Timing) -> list[str]:
+    """How the two disagree, for each picture on which they do."""
+    pairs = zip(reference.findings, timing.findings, strict=False)
     return [text for expected, got in pairs if (text := compare(model.task, expected, got).difference)]
 
 
-def size_difference(model: Model, reference: Trial, trial: Trial) -> str | None:
+def size_difference(model: Model, reference: Timing, timing: Timing) -> str | None:
     """How the two disagree at the first size at which they do."""
-    for (width, height), got in trial.findings_by_size.items():
+    for (width, height), got in timing.findings_by_size.items():
         if text := compare(model.task, reference.findings_by_size[width, height], got).difference:
             return f"at {width}x{height}, {text}"
     return None
 
 
 def drawn_pictures(model: Model) -> list[Picture]:
-    """They are the same every time."""
+    """The pictures on which backends are compared. They are the same every time."""
     if model.promptable:
         return [sam.disc_picture()]
     return [RgbPicture(draw_shapes(seed)) for seed in range(DRAWN_PICTURES)]
@@ -141,18 +141,18 @@ class BenchmarkRecord:
     disagreed_frames: int = 0
 
     @classmethod
-    def from_trial(cls, trial: Trial, differences: list[str]) -> Self:
-        """It disagrees only if most pictures differ: one in three can be rounding."""
+    def from_timing(cls, timing: Timing, differences: list[str]) -> Self:
+        """The record of a timing. It disagrees only if most pictures differ: one in three can be rounding."""
         return cls(
-            seconds=min(trial.times),
-            cpu_seconds=min(trial.cpu_times),
-            ops_claimed=trial.placement.ops_claimed,
-            emulated=trial.placement.emulated,
-            difference=differences[0] if 2 * len(differences) > len(trial.findings) else None,
+            seconds=min(timing.times),
+            cpu_seconds=min(timing.cpu_times),
+            ops_claimed=timing.placement.ops_claimed,
+            emulated=timing.placement.emulated,
+            difference=differences[0] if 2 * len(differences) > len(timing.findings) else None,
         )
 
     def cost(self, candidate: Candidate) -> float:
-        """CPU time counts double: an accelerator that frees a core may take three times as long."""
+        """Latency plus twice the CPU time, so an accelerator that frees a core may be three times as slow."""
         factor = RESIZED_COST if candidate.resized else 1 if candidate.is_plain else MIN_SPEEDUP
         return (self.seconds + 2 * self.cpu_seconds) * factor
 

@@ -8,12 +8,12 @@ from edgesight.backends.record import ModelRequest
 from edgesight.inference.benchmark import (
     BenchmarkCache,
     BenchmarkRecord,
-    Trial,
-    TrialLimits,
+    Timing,
+    TimingLimits,
     differences,
     drawn_pictures,
-    run_trial,
     size_difference,
+    time_candidate,
 )
 from edgesight.inference.candidate import Candidate
 from edgesight.inference.launcher import Launcher
@@ -21,8 +21,8 @@ from edgesight.inference.probing import backends_for, probe
 from edgesight.models.model import Model
 from edgesight.plumbing.isolation import WorkerFailed
 
-FIRST_TRIAL = TrialLimits()
-SECOND_TRIAL = TrialLimits(runs=50, seconds=0.8)  # long enough to outlast a burst of other work
+FIRST_TIMING = TimingLimits()
+SECOND_TIMING = TimingLimits(runs=50, seconds=0.8)  # long enough to outlast a burst of other work
 
 
 class Benchmarker:
@@ -31,33 +31,36 @@ class Benchmarker:
     def __init__(self, request: ModelRequest, launcher: Launcher) -> None:
         self.records = BenchmarkCache(request)
         self._request, self._launcher = request, launcher
-        self._cpu_trials: dict[str, Trial] = {}
+        self._cpu_timings: dict[str, Timing] = {}
 
     def record_of(self, candidate: Candidate) -> BenchmarkRecord | None:
-        """From the cache, or else from a trial. None if it doesn't run; its breaker times the next try."""
+        """A candidate's record, from the cache or from a run. None if it fails; its breaker times the retry."""
         known = self.records.get(candidate)
         if known and known.seconds:
             return known
         if known and known.failure and self._is_unlikely(candidate):
             for spec in candidate.specs:
                 self._launcher.breaker(spec).record_cached_failure(known.failure)
-        if (trial := self._first_trial(candidate, candidate.resized)) is None:
+        if (timing := self._first_timing(candidate, candidate.resized)) is None:
             return None
         cpu = self.reference(candidate)
-        expected = cpu and self._first_trial(cpu, candidate.resized)
-        record = BenchmarkRecord.from_trial(
-            trial, differences(candidate.model, expected, trial) if expected else []
+        expected = cpu and self._first_timing(cpu, candidate.resized)
+        record = BenchmarkRecord.from_timing(
+            timing, differences(candidate.model, expected, timing) if expected else []
         )
-        if expected and (difference := size_difference(candidate.model, expected, trial)):
+        if expected and (difference := size_difference(candidate.model, expected, timing)):
             record = replace(record, difference=difference)
         self.records.put(candidate, record)
         return record
 
     def time_again(self, candidate: Candidate) -> None:
-        """Records are cached for good, so a CPU that loses narrowly gets one more run, and keeps its best."""
+        """Time a candidate once more, for longer, and keep its best. A record is cached for good."""
         known = self.records.get(candidate)
-        if known and not known.timed_twice and (trial := self._trial(candidate, SECOND_TRIAL)):
-            seconds, cpu_seconds = min(known.seconds, *trial.times), min(known.cpu_seconds, *trial.cpu_times)
+        if known and not known.timed_twice and (timing := self._time(candidate, SECOND_TIMING)):
+            seconds, cpu_seconds = (
+                min(known.seconds, *timing.times),
+                min(known.cpu_seconds, *timing.cpu_times),
+            )
             self.records.put(
                 candidate, replace(known, seconds=seconds, cpu_seconds=cpu_seconds, timed_twice=True)
             )
@@ -79,19 +82,21 @@ class Benchmarker:
             (cpu for cpu in probed if isinstance(cpu, Candidate) and not self._launcher.failure(cpu)), None
         )
 
-    def _first_trial(self, candidate: Candidate, resized: Sequence[Model]) -> Trial | None:
-        known = None if resized else self._cpu_trials.get(candidate.label)
-        return known or self._trial(candidate, FIRST_TRIAL, resized)
+    def _first_timing(self, candidate: Candidate, resized: Sequence[Model]) -> Timing | None:
+        known = None if resized else self._cpu_timings.get(candidate.label)
+        return known or self._time(candidate, FIRST_TIMING, resized)
 
-    def _trial(
-        self, candidate: Candidate, limits: TrialLimits, resized: Sequence[Model] = ()
-    ) -> Trial | None:
+    def _time(
+        self, candidate: Candidate, limits: TimingLimits, resized: Sequence[Model] = ()
+    ) -> Timing | None:
         for spec in self._launcher.due(candidate):
             try:
                 warm = self._launcher.start(candidate, spec)
                 pictures = drawn_pictures(candidate.model)
                 with self._launcher.blaming_backend(candidate):
-                    trial = run_trial(candidate, warm, pictures, limits, self._request.settings, resized)
+                    timing = time_candidate(
+                        candidate, warm, pictures, limits, self._request.settings, resized
+                    )
             except WorkerFailed as failure:
                 by_chance = failure.timed_out or failure.killed_by in (signal.SIGKILL, signal.SIGTERM)
                 will_last = self._is_unlikely(candidate) and not by_chance
@@ -101,10 +106,10 @@ class Benchmarker:
             else:
                 self._launcher.breaker(spec).record_start()
                 if candidate.is_plain:
-                    self._cpu_trials[candidate.label] = trial
-                return trial
+                    self._cpu_timings[candidate.label] = timing
+                return timing
         return None
 
     def _is_unlikely(self, candidate: Candidate) -> bool:
-        """Whether a failed trial is likely to fail again. A Coral, or a listed backend, is meant to work."""
+        """Whether a failed timing is likely to fail again. A Coral, or a listed backend, is meant to work."""
         return self._request.auto and not candidate.traits.is_dedicated

@@ -49,14 +49,14 @@ class WarmWorker(NamedTuple):
 
 
 def inference_timeout(settings: ModelConfig, first_seconds: float | None) -> float:
-    """For one inference by a worker whose first took this long."""
+    """The time allowed for one inference, given how long the worker's first took."""
     if first_seconds is None:
         return PROMPTABLE_TIMEOUT
     return settings.deadline or max(INFERENCE_TIMEOUT, SLOW_BACKEND_FACTOR * first_seconds)
 
 
 def start_timeout(candidate: Candidate) -> float:
-    """For loading and warming up, when there is no hurry."""
+    """The time allowed for loading and warming up, where no caller is waiting."""
     if candidate.is_translated:  # which may leave most ops to numpy
         return NUMPY_START_TIMEOUT
     is_large = candidate.model.promptable or candidate.model.family.is_slow
@@ -113,14 +113,14 @@ class CircuitBreaker:
         self._crashes: deque[float] = deque(maxlen=CRASH_LIMIT)
 
     def wait_left(self, *, urgent: bool = False) -> float:
-        """`urgent` says that no backend works."""
+        """Seconds until the next try. They are fewer if `urgent`, which says that no backend works."""
         if self.failure is None or self.failed_at is None:
             return 0.0
         wait = min(self.wait, 0.0 if self._skip_wait_if_urgent else MAX_URGENT_WAIT) if urgent else self.wait
         return max(self.failed_at + wait - time.monotonic(), 0.0)
 
     def record_start(self) -> None:
-        """A worker has started well, which closes the breaker."""
+        """Close the breaker, as a worker has started well."""
         self.failure, self._retries, self.slow_starts = None, None, 0
 
     def record_failed_start(self, failure: WorkerFailed, *, unlikely: bool = False) -> None:
@@ -131,13 +131,13 @@ class CircuitBreaker:
         self._skip_wait_if_urgent = False
 
     def record_cached_failure(self, cause: str) -> None:
-        """What failed before the restart is tried again later, or at once if nothing else works."""
+        """Open the breaker for a failure from before the restart. It is retried at once if nothing works."""
         if self.failed_at is None:
             self.record_failed_start(WorkerFailed(cause), unlikely=True)
             self._skip_wait_if_urgent = True
 
     def record_crash(self, failure: WorkerFailed, *, age: float, answered: bool) -> bool:
-        """A worker in service has crashed or hung. True if it is to be replaced at once."""
+        """Note that a worker in service crashed or hung. Returns whether to replace it at once."""
         if age > STABLE_SECONDS:
             self._crashes.clear()
             self._cooldowns.reset()
@@ -167,11 +167,11 @@ class Launcher:
         self._start_seconds: dict[str, float] = {}  # of each candidate's last start, by label
 
     def begin_round(self, scope: CancelScope, *, urgent: bool) -> None:
-        """Workers are now started in `scope`. `urgent` says that no backend works."""
+        """Start workers in `scope` from now on. `urgent` says that no backend works."""
         self.scope, self._urgent = scope, urgent
 
     def breaker(self, spec: WorkerSpec) -> CircuitBreaker:
-        """The one for this spec, which is made at its first use."""
+        """The circuit breaker of this spec."""
         return self._breakers[repr(vars(spec))]
 
     def wait_left(self, spec: WorkerSpec) -> float:
@@ -233,7 +233,7 @@ class Launcher:
         self.breaker(spec).record_failed_start(failure, unlikely=unlikely)
 
     def _timeout(self, candidate: Candidate, spec: WorkerSpec) -> float:
-        """Short at first, so that failover is quick; then longer, as NPUs compile slowly."""
+        """The time allowed for a start: short at first for a quick failover, then longer for slow compilers."""
         settings, breaker = self._request.settings, self.breaker(spec)
         is_last = candidate.backend == settings.backends[-1]
         if candidate.on_cpu or candidate.model.promptable or candidate.model.family.is_slow:

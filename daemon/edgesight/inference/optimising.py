@@ -46,7 +46,7 @@ def faster_form(original: Candidate, request: ModelRequest, scope: CancelScope) 
 
 
 def rewritten_path(model: Model, sizes: Sequence[Size] = ()) -> Path:
-    """An empty file here records that no rewrite applies."""
+    """Where the rewritten copy is cached. An empty file there records that no rewrite applies."""
     kind = f"{zlib.crc32(repr(sizes).encode()):08x}" if sizes else "own"
     return cache_folder() / "rewrites" / f"{model.digest[:32]}-{__version__}-{kind}.tflite"
 

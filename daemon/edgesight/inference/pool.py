@@ -20,7 +20,7 @@ from edgesight.values.tensors import Array, SharedTensors
 from edgesight.worker.runtimes import Placement, WorkerSpec
 
 if TYPE_CHECKING:
-    from edgesight.inference.validation import ShadowValidator
+    from edgesight.inference.shadowing import ShadowChecker
 
 # How a runtime dies of a damaged model. SIGILL is the runtime's own fault, and SIGKILL someone else's.
 MODEL_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
@@ -39,7 +39,7 @@ class WorkerProcess:
     """One worker, for one thread at a time. A failure ends it, so a late reply can reach nobody."""
 
     def __init__(self, spec: WorkerSpec, python: Path | None = None, file: ModelFile | None = None) -> None:
-        """With `file`, the worker loads that, and not what is now at the path in `spec`."""
+        """Start the process. With `file`, it loads that, and not what is now at the path in `spec`."""
         self.spec = spec
         self.placement: Placement  # once it has started
         with _opened(file) as model:
@@ -120,7 +120,7 @@ class Slot:
     candidate: Candidate
     worker: WorkerProcess
     timeout: float | None  # for one inference; None until it has made one
-    validator: "ShadowValidator | None"
+    checker: "ShadowChecker | None"
     encoded: weakref.ref[Picture] | None = None  # the picture whose features a promptable model still holds
     started_at: float = field(default_factory=time.monotonic)
     answered: bool = False
@@ -167,7 +167,7 @@ class WorkerPool:
                 self._on_failure()
 
     def add(self, slot: Slot) -> None:
-        """Workers of any other candidate leave service at the same moment."""
+        """Put a worker in service, and retire those of any other candidate at the same moment."""
         slot.worker.child.on_exit = lambda: self._on_failure() if slot in self.slots else None
         with self._changed:
             if self._closed:
@@ -180,7 +180,7 @@ class WorkerPool:
         self._retire(leaving)
 
     def take_failed(self) -> list[Slot]:
-        """Those that failed a caller, and those that died while idle."""
+        """Remove and return the workers that failed a caller, or died while idle."""
         failed = self._remove(lambda slot: not slot.lent and not slot.is_healthy)
         for slot in failed:
             slot.failure = slot.failure or slot.worker.child.explain_exit()

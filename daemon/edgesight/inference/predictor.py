@@ -18,9 +18,9 @@ from edgesight.inference.candidate import Candidate
 from edgesight.inference.launcher import CRASH_LIMIT, PROMPTABLE_TIMEOUT, inference_timeout
 from edgesight.inference.pool import Reply, Slot
 from edgesight.inference.probing import make_request
+from edgesight.inference.shadowing import Inference
 from edgesight.inference.sizes import by_area
 from edgesight.inference.supervisor import Supervisor
-from edgesight.inference.validation import Inference
 from edgesight.models.decoders import sam
 from edgesight.models.model import Model
 from edgesight.models.preprocess import ModelInput, preprocess
@@ -52,7 +52,7 @@ class Predictor:
 
     @property
     def model(self) -> Model | None:
-        """None until the file is there and read."""
+        """The model's description, or None until its file is there and read."""
         return self._supervisor.model
 
     @property
@@ -68,21 +68,21 @@ class Predictor:
 
     @property
     def can_predict(self) -> bool:
-        """A worker serves, or is being replaced."""
+        """Whether a worker serves, or is being replaced."""
         return self._supervisor.pool.problem is None
 
     def input_sizes(self) -> list[Size]:
-        """Those that the present backend takes, smallest first. The last is the model's own."""
+        """The input sizes that the present backend takes, smallest first. The last is the model's own."""
         assert self.model is not None
         resized = active.resized if (active := self._supervisor.active) else ()
         return [*by_area(each.pixels.size for each in resized), self.model.pixels.size]
 
     def start(self) -> None:
-        """Returns at once. Downloads, trials and retries go on in the background until `close`."""
+        """Start the model in the background, where downloads, benchmarks and retries go on until `close`."""
         self._supervisor.start()
 
     def wait_ready(self, timeout: float | None = None) -> None:
-        """Raises InputError for a bad model, and Unavailable if no backend works."""
+        """Wait for the first start. Raises InputError for a bad model, or Unavailable with no backend."""
         if not self._supervisor.settled.wait(timeout):
             raise Unavailable(f"model {self.name} is still starting")
         if self.fatal:
@@ -128,7 +128,7 @@ class Predictor:
         while inference is None:
             slot, reply = self._invoke(tensors_for)
             inference = Inference(slot.candidate.backend, model, reply, given.window)
-            inference = slot.validator.check(picture, inference) if slot.validator else inference
+            inference = slot.checker.check(picture, inference) if slot.checker else inference
         backend, model, reply, window = inference
         return self._result(
             picture, backend, reply, self._decode(model, reply.outputs, window, threshold)
@@ -142,7 +142,7 @@ class Predictor:
         box: Box | None = None,
         outside: Sequence[Point] = (),
     ) -> Result:
-        """For a promptable model. A second prompt on the same picture takes a fraction of the time."""
+        """Outline what is pointed at, with SAM. A second prompt on the same picture is much quicker."""
         result, outputs = self.run_prompt(picture, sam.encode_prompt(points, box, outside))
         size, is_ambiguous = (picture.width, picture.height), sam.is_ambiguous(points, box) and not outside
         return replace(result, segments=sam.outline(outputs, size, ambiguous=is_ambiguous))
@@ -161,7 +161,7 @@ class Predictor:
         return self._result(picture, slot.candidate.backend, reply, ()), reply.outputs
 
     def invoke_raw(self, tensor: Array) -> list[Array]:
-        """Input and outputs are those of `self.model`, whichever twin runs."""
+        """Run one tensor. The input and outputs are those of `self.model`, whichever twin runs."""
         self._active()
         ours = self.model
         assert ours is not None
@@ -188,9 +188,9 @@ class Predictor:
         )
 
     def worker_pids(self) -> list[int]:
-        """Of its workers, with any that checks their answers."""
-        workers, validator = [slot.worker for slot in self._supervisor.pool.slots], self._supervisor.validator
-        return [worker.child.pid for worker in (*workers, validator and validator.worker) if worker]
+        """The process ids of its workers, with any that checks their answers."""
+        workers, checker = [slot.worker for slot in self._supervisor.pool.slots], self._supervisor.checker
+        return [worker.child.pid for worker in (*workers, checker and checker.worker) if worker]
 
     @property
     def _recent_fault(self) -> str | None:
@@ -203,7 +203,7 @@ class Predictor:
         return active
 
     def _invoke(self, tensors_for: Callable[[Slot], Sequence[Array]]) -> tuple[Slot, Reply]:
-        """A request that ends its worker goes again, to the replacement or to the next backend."""
+        """Run one request. If that ends its worker, send it to the replacement or to the next backend."""
         cause = "its worker was stopped"
         for _ in range(ATTEMPTS):
             try:
@@ -245,7 +245,7 @@ class Predictor:
 
 
 def _convert_outputs(outputs: Sequence[Array], source: Model, target: Model) -> list[Array]:
-    """Twins differ in order and quantisation. Outputs that no decoder reads are left as zeros."""
+    """One twin's outputs in the other's order and quantisation. Any that no decoder reads are zeros."""
     if source.digest == target.digest:
         return list(outputs)
     converted = [np.zeros(spec.shape, spec.dtype) for spec in target.outputs]

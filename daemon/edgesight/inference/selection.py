@@ -13,7 +13,7 @@ from edgesight.inference.launcher import Launcher
 from edgesight.inference.optimising import faster_form
 from edgesight.inference.probing import backends_for, missing_cpu_twin, probe
 from edgesight.inference.ranking import Evidence, Ranking, is_required, objection_to, rank
-from edgesight.inference.validation import ShadowValidator, is_settled
+from edgesight.inference.shadowing import ShadowChecker, is_settled
 from edgesight.models.structure import SSD_OP
 from edgesight.worker.runtimes import Placement
 
@@ -77,8 +77,8 @@ class BackendSelector:
         self._once_used.add(candidate.backend)
         return True
 
-    def validator_for(self, candidate: Candidate, on_rejected: Callable[[], None]) -> ShadowValidator | None:
-        """None if there is nothing left to check. A promptable model is too large to hold twice."""
+    def checker_for(self, candidate: Candidate, on_rejected: Callable[[], None]) -> ShadowChecker | None:
+        """A check of its real frames against the CPU, if one is due. SAM is too large to hold twice."""
         request, record = self._request, self._records.get(candidate)
         if not record or is_settled(record) or candidate.model.promptable:
             return None
@@ -86,7 +86,7 @@ class BackendSelector:
             return None
         may_use_cpu = request.auto or reference.backend in request.settings.backends
         use_cpu = may_use_cpu and not is_required(candidate, self._listed)
-        return ShadowValidator(candidate, reference, self._records, use_cpu=use_cpu, on_rejected=on_rejected)
+        return ShadowChecker(candidate, reference, self._records, use_cpu=use_cpu, on_rejected=on_rejected)
 
     def explain(self, chosen: Candidate) -> tuple[str, bool]:
         """Why it was chosen, and whether something that the user listed or plugged in is out of use."""
@@ -158,7 +158,7 @@ class BackendSelector:
         return candidates
 
     def _faster_form(self, candidates: list[Candidate]) -> list[Candidate]:
-        """That of the first native CPU backend, if it has one. Both are benchmarked."""
+        """The faster form of the first native CPU backend, if it has one. Both are benchmarked."""
         original = next((each for each in candidates if each.on_cpu and each.traits.is_native), None)
         model = self._request.variants.primary
         if (
@@ -210,7 +210,7 @@ class BackendSelector:
         return found | ranking.rejected
 
     def _plugin_may_help(self) -> bool:
-        """A model converted for an NPU has an op that only its plugin knows, once its device is up."""
+        """Whether the model has a custom op that a plugin may know, once the plugin's device is up."""
         plugins = [each for each in self.present if each.backend in self._request.config.plugins]
         waiting = any("custom op" not in str(self._launcher.failure(each)) for each in plugins)
         return waiting and bool(self._request.variants.primary.custom_ops - {SSD_OP})

@@ -12,8 +12,8 @@ from edgesight.inference.launcher import Launcher, inference_timeout
 from edgesight.inference.pool import Slot, WorkerPool
 from edgesight.inference.probing import probe
 from edgesight.inference.selection import BackendSelector
+from edgesight.inference.shadowing import IDLE_SECONDS, ShadowChecker
 from edgesight.inference.trial import trial_warnings
-from edgesight.inference.validation import IDLE_SECONDS, ShadowValidator
 from edgesight.models.model import Model
 from edgesight.plumbing.backoff import Backoff
 from edgesight.plumbing.isolation import Cancelled, CancelScope, WorkerFailed
@@ -26,7 +26,7 @@ OPEN_RETRY_SECONDS = 2.0, 120.0  # for a download that fails: the first wait, an
 CLOSE_SECONDS = 0.5
 
 
-class State(Enum):
+class Phase(Enum):
     """Where a model stands. Only the supervisor's thread changes it."""
 
     STARTING = auto()  # it is being fetched, read or benchmarked; callers are refused
@@ -39,13 +39,13 @@ class Supervisor:
     """Keeps `pool` filled with workers for one model. Its public methods and fields are for any thread."""
 
     def __init__(self, name: str, make_request: Callable[[], ModelRequest]) -> None:
-        self.state = State.STARTING
+        self.phase = Phase.STARTING
         self.reason = "starting"  # why this backend, or why none
         self.is_degraded = False  # something that the user listed or plugged in is out of use
         self.model: Model | None = None  # None until the file is there and read
         self.fatal: InputError | None = None  # the model itself is bad, and the thread has ended
         self.active: Candidate | None = None  # the latest to have served
-        self.validator: ShadowValidator | None = None
+        self.checker: ShadowChecker | None = None
         self.failures = 0
         self.warnings: tuple[str, ...] = ()  # from reading the model, and from its trial
         self.settled = threading.Event()  # the first try is over, whether or not it worked
@@ -58,7 +58,7 @@ class Supervisor:
         self._thread = threading.Thread(target=self._run, name=f"model {name}", daemon=True)
 
     def start(self) -> None:
-        """Returns at once. `settled` is set after the first try."""
+        """Start the thread. `settled` is set after its first try."""
         self._thread.start()
 
     def close(self) -> None:
@@ -67,20 +67,20 @@ class Supervisor:
         self._scope.cancel()
         self._wakeup.set()
         self.pool.close(f"model {self._name} is closed")
-        if self.validator:
-            self.validator.close()
+        if self.checker:
+            self.checker.close()
         if self.model:  # else it may be downloading, which can't be cut short
             self._thread.join(CLOSE_SECONDS)
 
     def review_corals(self) -> None:
-        """After the allocator is configured anew. Returns once it holds no Coral that is now another's."""
+        """Let go of any Coral that the allocator now gives to another model, and wait until that is done."""
         if self._release_changed_corals():
             self._scope.cancel()  # it may be opening one of those
             self._wakeup.set()
 
     def _wake(self) -> None:
         """A worker has failed. Cancel any retry of a better backend, so that the replacement comes first."""
-        if self.state is State.RUNNING:
+        if self.phase is Phase.RUNNING:
             self._scope.cancel()
         self._wakeup.set()
 
@@ -117,15 +117,15 @@ class Supervisor:
         """Take steps until there is nothing left to improve. Raises why no backend works, if none does."""
         while not self._closed.is_set():
             self._scope = CancelScope()
-            self._launcher.begin_round(self._scope, urgent=self.state is State.DOWN)
+            self._launcher.begin_round(self._scope, urgent=self.phase is Phase.DOWN)
             self._wakeup.clear()
             try:
                 if not self._closed.is_set() and not self._step():
                     break
             except Cancelled:
                 self._launcher.postpone_retries()
-        if self.validator:
-            self.validator.release_if_idle()
+        if self.checker:
+            self.checker.release_if_idle()
         if not (self.pool.slots or self._closed.is_set()):
             error = self._selector.explain_none()
             raise Unavailable(str(error)) if self.active else error  # if it ran before, it isn't at fault
@@ -134,8 +134,8 @@ class Supervisor:
         """Start one worker that is missing. False if none is."""
         self._record_crashes()
         self._release_changed_corals()
-        if self.state is State.RUNNING and not self.pool.slots:
-            self.state = State.REPLACING
+        if self.phase is Phase.RUNNING and not self.pool.slots:
+            self.phase = Phase.REPLACING
         for candidate in self._selector.rank():
             running = [slot.worker.spec for slot in self.pool.slots if slot.candidate == candidate]
             if missing := [spec for spec in self._launcher.due(candidate) if spec not in running]:
@@ -145,8 +145,8 @@ class Supervisor:
                 self._explain(candidate)
                 return False
         self.pool.clear()  # whatever still runs has been rejected
-        before, self.state = self.state, State.DOWN
-        return before is not State.DOWN  # some retries are due only now
+        before, self.phase = self.phase, Phase.DOWN
+        return before is not Phase.DOWN  # some retries are due only now
 
     def _record_crashes(self) -> None:
         for slot in self.pool.take_failed():
@@ -158,7 +158,7 @@ class Supervisor:
             log.warning("model %s: the %s worker failed: %s. %s", self._name, label, slot.failure, next_step)
 
     def _release_changed_corals(self) -> bool:
-        """When its Corals change, all are opened afresh, and none can be open twice."""
+        """End every worker if the model's Corals have changed, so that none is ever open twice."""
         active = self.active
         if not active or not active.traits.is_dedicated or probe(active.traits, self._request) == active:
             return False
@@ -177,17 +177,17 @@ class Supervisor:
             worker.close()
             return
         self.warnings = (*candidate.model.warnings, *(trial_warnings(candidate.model) or ()))
-        moved, old_validator = candidate != self.active, self.validator
+        moved, old_checker = candidate != self.active, self.checker
         if moved:
-            self.active, self.validator = candidate, self._selector.validator_for(candidate, self._wake)
-            if self.validator and self.state is State.STARTING:  # so that the very first frames are checked
-                self.validator.start_worker()
+            self.active, self.checker = candidate, self._selector.checker_for(candidate, self._wake)
+            if self.checker and self.phase is Phase.STARTING:  # so that the very first frames are checked
+                self.checker.start_worker()
         self._explain(candidate, moved=moved)
-        self.state = State.RUNNING
+        self.phase = Phase.RUNNING
         timeout = first_seconds and inference_timeout(self._request.settings, first_seconds)
-        self.pool.add(Slot(candidate, worker, timeout, self.validator))
-        if moved and old_validator:
-            old_validator.close()
+        self.pool.add(Slot(candidate, worker, timeout, self.checker))
+        if moved and old_checker:
+            old_checker.close()
 
     def _explain(self, chosen: Candidate, *, moved: bool = False) -> None:
         reason, is_degraded = self._selector.explain(chosen)
@@ -198,7 +198,7 @@ class Supervisor:
 
     def _refuse(self, problem: str) -> None:
         if not self.pool.slots and not self._closed.is_set():
-            self.state, self.reason = State.DOWN if self.model else State.STARTING, problem
+            self.phase, self.reason = Phase.DOWN if self.model else Phase.STARTING, problem
             self.pool.refuse(problem)
 
     def _report(self, error: Exception) -> None:
@@ -213,7 +213,7 @@ class Supervisor:
         self._logged_problem = problem
 
     def _seconds_to_next_round(self) -> float | None:
-        """None on the best backend there is: then only a worker's failure needs the thread."""
+        """How long the thread may sleep. None on the best backend, where only a failure needs it."""
         ranking, launcher = self._selector.ranking, self._launcher
         worse = ranking.below(self.active) if self.pool.slots else []
         wanted = [
@@ -225,6 +225,6 @@ class Supervisor:
         waits = [max(launcher.wait_left(spec), 0.1) for spec in failed]
         if self._selector.awaits_device or not self.pool.slots:
             waits.append(HOTPLUG_POLL_SECONDS)
-        if self.validator and not self.validator.finished:
+        if self.checker and not self.checker.finished:
             waits.append(IDLE_SECONDS)
         return min(waits, default=None)

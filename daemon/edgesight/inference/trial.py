@@ -42,7 +42,7 @@ def require_trial(candidate: Candidate, worker: WorkerProcess, timeout: float, *
 
 
 def trial_warnings(model: Model) -> list[str] | None:
-    """Those with which it passed; None if it hasn't."""
+    """The warnings with which the model passed its trial, or None if it hasn't passed."""
     path = _path(model)
     if path not in _passes:
         with suppress(OSError, ValueError, TypeError):

@@ -11,7 +11,7 @@ from edgesight import limits
 from edgesight.cameras.frame import Picture
 from edgesight.config.loading import choose_model
 from edgesight.errors import Unavailable
-from edgesight.inference.following import Follower, Prompt
+from edgesight.inference.outlines import Follower, Prompt
 from edgesight.inference.predictor import Predictor
 from edgesight.models.catalogue import FOLLOWER, WORD_DETECTOR, word_model
 from edgesight.models.decoders.sam import check_prompt

@@ -15,7 +15,7 @@ from edgesight.config.file import why_unwritable
 from edgesight.config.patches import Conflict
 from edgesight.config.schema import CameraConfig, WebConfig
 from edgesight.errors import EdgesightError, InputError
-from edgesight.inference.following import Prompt
+from edgesight.inference.outlines import Prompt
 from edgesight.models.catalogue import word_model
 from edgesight.pictures.archive import Withheld
 from edgesight.pictures.folder import crop_name

@@ -71,7 +71,7 @@ def _why_no_float_model(config: Config, settings: ModelConfig) -> str | None:
 
 
 def _sign_of_a_coral(config: Config) -> str | None:
-    """A Coral that is unplugged, or late at boot, leaves its library and its model behind."""
+    """Why a Coral is expected. Even unplugged, or late at boot, it leaves its library and model behind."""
     if find_corals():
         return "a Coral is connected"
     if (config.edgetpu.library or find_library(LIBRARY)) and _is_here(CATALOGUE[CORAL_DETECTOR].edgetpu):
@@ -97,7 +97,7 @@ def is_small_board() -> bool:
 
 
 def is_fast_cpu(cpu_info: str) -> bool:
-    """By the text of /proc/cpuinfo. A Raspberry Pi 5 is, and a Pi 4 is not."""
+    """Whether /proc/cpuinfo shows a CPU as fast as a Raspberry Pi 5's."""
     features = " ".join(re.findall(r"(?m)^(?:flags|Features)\s*:(.*)", cpu_info)).split()
     parts = set(re.findall(r"(?m)^CPU part\s*: *(\S+)", cpu_info))
     return bool(FAST_FEATURES.intersection(features)) and not (parts and parts <= LITTLE_CORES)

@@ -38,7 +38,7 @@ class Inference(NamedTuple):
     window: Box
 
     def raw_findings(self) -> tuple[Finding, ...]:
-        """As they are compared between backends."""
+        """The findings that are compared between backends."""
         return raw_findings(self.model, self.reply.outputs, self.window)
 
 
@@ -47,7 +47,7 @@ def is_settled(record: BenchmarkRecord) -> bool:
     return record.agreed_frames >= FRAMES_TO_TRUST or record.difference is not None
 
 
-class ShadowValidator:
+class ShadowChecker:
     """Repeats a backend's first frames on the CPU. With `use_cpu`, it corrects any that differ.
 
     No caller waits for the CPU worker to start, nor for another's check unless the backend is in doubt.
@@ -79,7 +79,7 @@ class ShadowValidator:
         self.finished = False
 
     def start_worker(self) -> None:
-        """Blocks until the CPU worker is up. Without this call, it starts in the background when needed."""
+        """Start the CPU worker and wait for it. Otherwise it starts in the background when it is needed."""
         reference = self._reference
         try:
             worker = warm_up(reference, reference.specs[0], START_TIMEOUT, self._scope).worker
@@ -128,7 +128,7 @@ class ShadowValidator:
         if self.worker is None:
             if not self._is_starting:
                 self._is_starting = True
-                threading.Thread(target=self.start_worker, name="validator", daemon=True).start()
+                threading.Thread(target=self.start_worker, name="checker", daemon=True).start()
             return self._unchecked(inference)
         self._is_owed = False
         try:
@@ -146,7 +146,7 @@ class ShadowValidator:
         return None if self._record.difference and self._use_cpu else inference
 
     def _is_spot_check(self) -> bool:
-        """A broken backend may find nothing at all, so empty results are checked too, ever more rarely."""
+        """Whether to check this frame even if it is empty, since a broken backend may find nothing at all."""
         return self._frames <= self._first_frames or math.sqrt(self._frames) % FIRST_FRAMES == 0
 
     def _ask_cpu(self, worker: WorkerProcess, picture: Picture, checked: Model) -> Inference:
