@@ -6,7 +6,7 @@ import numpy as np
 
 from edgesight.cameras.frame import Frame, RgbPicture, cut
 from edgesight.config.schema import CameraConfig
-from edgesight.pipeline.pipeline import make_pipeline
+from edgesight.pipeline.factory import make_pipeline
 
 RED, GREEN, BLUE, GREY = (200, 20, 20), (60, 255, 60), (20, 20, 220), (170, 170, 170)
 SIZE = (320, 240)

@@ -3,7 +3,8 @@
 from edgesight.cameras.frame import Frame, RgbPicture
 from edgesight.cameras.origin import Origin
 from edgesight.config.schema import CameraConfig
-from edgesight.pipeline.pipeline import make_pipeline, with_origin
+from edgesight.pipeline.factory import make_pipeline
+from edgesight.pipeline.pipeline import with_origin
 from tests.pipeline.stage import RED, draw, standing
 
 ANIMAL = RgbPicture(draw((RED, standing(0.5))))

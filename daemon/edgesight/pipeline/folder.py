@@ -1,6 +1,6 @@
 """A watched folder's pipeline: each picture stands alone, and each video is a scene of its own."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from edgesight.cameras.frame import Frame, Picture
@@ -9,21 +9,29 @@ from edgesight.config.schema import CameraConfig
 from edgesight.inference.predictor import Predictor
 from edgesight.pipeline.finding.stills import StillsPipeline
 from edgesight.pipeline.finding.whole_frame import WholeFramePipeline
-from edgesight.pipeline.pipeline import Parameters, Pipeline, make_pipeline, with_file
+from edgesight.pipeline.pipeline import Parameters, Pipeline, with_file
 from edgesight.values.results import EndReason, Report
+
+Factory = Callable[[CameraConfig, Mapping[str, Predictor], Parameters], Pipeline]
 
 
 class FolderPipeline(Pipeline):
     """Counts stay at 0, since a file doesn't tell what is there now."""
 
-    def __init__(self, config: CameraConfig, models: Mapping[str, Predictor], parameters: Parameters) -> None:
+    def __init__(
+        self,
+        config: CameraConfig,
+        models: Mapping[str, Predictor],
+        parameters: Parameters,
+        for_videos: Factory,
+    ) -> None:
         super().__init__(config, predictor := models[config.model], parameters)
         self._pictures: Pipeline = (
             StillsPipeline(config, models, parameters)
             if predictor.model and predictor.model.task == "detection"
             else WholeFramePipeline(config, predictor, parameters)
         )
-        self._models = models
+        self._models, self._for_videos = models, for_videos
         self._videos: Pipeline | None = None  # until the first video
         self._playing: Origin | None = None  # of the latest frame of a video that hasn't ended
         self._unreported = Report()  # an unfinished video's ends; they outlast a frame that raises
@@ -74,7 +82,7 @@ class FolderPipeline(Pipeline):
         if self._videos is None:
             seed = self._parameters.seed  # another one, or its tracks would repeat the pictures' ids
             parameters = replace(self._parameters, seed=None if seed is None else seed + 1)
-            self._videos = make_pipeline(_as_recording(self._config), self._models, parameters)
+            self._videos = self._for_videos(_as_recording(self._config), self._models, parameters)
         self._playing = origin
         report = replace(self._videos.process(frame), counts=None, moving=None)
         return _joined(report, self._end_video("finished")) if origin.is_last else report

@@ -1,4 +1,4 @@
-"""One camera's frames into reports: what every pipeline shares, and which one a camera gets."""
+"""One camera's frames into reports: what every pipeline shares."""
 
 import time
 from abc import ABC, abstractmethod
@@ -13,10 +13,7 @@ from edgesight.pipeline.filters import Filters
 from edgesight.pipeline.finding.history import HistoryParameters
 from edgesight.pipeline.finding.motion import MotionDetector, MotionParameters
 from edgesight.pipeline.finding.regions import RegionParameters
-from edgesight.pipeline.finding.scheduler import (
-    SchedulerParameters,
-    for_slow_model,
-)
+from edgesight.pipeline.finding.scheduler import SchedulerParameters
 from edgesight.pipeline.judging.refine import Refiner
 from edgesight.pipeline.judging.rules import RuleParameters
 from edgesight.tracking.parameters import TrackerParameters
@@ -39,9 +36,8 @@ class Parameters:
 DEFAULTS = Parameters()
 GAP_SECONDS = 15.0  # without its source, for which a camera keeps the tracks that stand still
 
-StoredLabels = Callable[
-    [], Mapping[str, str]
-]  # gives the label that each state last had, by its present name
+# Gives the label that each state last had, by its present name.
+StoredLabels = Callable[[], Mapping[str, str]]
 
 
 class Pipeline(ABC):
@@ -123,40 +119,6 @@ class Pipeline(ABC):
         now = time.perf_counter()
         self.stage_seconds[stage] += now - self._stage_began
         self._stage_began = now
-
-
-def make_pipeline(
-    config: CameraConfig,
-    models: Mapping[str, Predictor],
-    parameters: Parameters = DEFAULTS,
-    states: StoredLabels = dict,
-) -> Pipeline:
-    """The pipeline for the task of the camera's model, which must have been read.
-
-    `states` is asked at the start and after each change of the config.
-    """
-    from edgesight.pipeline.guard import GuardedPipeline
-
-    own = _for_task(config, models, parameters) if config.has_own_model else None
-    return GuardedPipeline(own, config, models, states)
-
-
-def _for_task(config: CameraConfig, models: Mapping[str, Predictor], parameters: Parameters) -> Pipeline:
-    if config.watch:
-        from edgesight.pipeline.folder import FolderPipeline
-
-        return FolderPipeline(config, models, parameters)
-    predictor = models[config.model]
-    assert predictor.model
-    if predictor.model.family.is_slow:
-        parameters = replace(parameters, scheduler=for_slow_model(parameters.scheduler))
-    if predictor.model.task != "detection":
-        from edgesight.pipeline.finding.whole_frame import WholeFramePipeline
-
-        return WholeFramePipeline(config, predictor, parameters)
-    from edgesight.pipeline.finding.detection import DetectionPipeline
-
-    return DetectionPipeline(config, models, parameters)
 
 
 def with_origin(report: Report, frame: Frame | None, device: str, camera: str) -> Report:

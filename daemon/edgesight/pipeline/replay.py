@@ -22,12 +22,12 @@ from edgesight.config.schema import CameraConfig, Config
 from edgesight.config.validation import ModelSummary, check_state_models, fit_to_model
 from edgesight.errors import InputError, Unavailable
 from edgesight.inference.predictor import Predictor
+from edgesight.pipeline.factory import make_pipeline
 from edgesight.pipeline.pipeline import (
     DEFAULTS,
     GAP_SECONDS,
     Parameters,
     Pipeline,
-    make_pipeline,
     with_origin,
 )
 from edgesight.plumbing.redaction import is_address

@@ -20,8 +20,9 @@ from edgesight.device.state import DeviceState, Feed, Sink
 from edgesight.errors import DecoderFault, EdgesightError, Unavailable
 from edgesight.inference.predictor import Predictor
 from edgesight.mqtt.publisher import Publisher
+from edgesight.pipeline.factory import make_pipeline
 from edgesight.pipeline.filters import tracked_labels
-from edgesight.pipeline.pipeline import GAP_SECONDS, Pipeline, make_pipeline, with_origin
+from edgesight.pipeline.pipeline import GAP_SECONDS, Pipeline, with_origin
 from edgesight.plumbing.redaction import redact
 from edgesight.values.results import EndReason, Report
 from edgesight.values.stats import CameraStats, RateMeter, Totals
