@@ -42,7 +42,7 @@ class DrawableResult(Result):
         """An upright RGB copy of the picture, with the findings on it. Any size of it will do."""
         from PIL import Image
 
-        from edgesight.pipeline.snapshots import Canvas
+        from edgesight.drawing import Canvas
 
         canvas = Canvas(_as_picture(picture).rgb())
         canvas.findings(self.findings)

@@ -19,9 +19,9 @@ import tomli_w
 import edgesight as api
 from edgesight.cli.replay import as_text
 from edgesight.cli.replay_video import LINE, ZONE
+from edgesight.drawing import colour_of, encode_jpeg
 from edgesight.errors import InputError
 from edgesight.graph.networks import self_test
-from edgesight.pipeline.snapshots import colour_of, encode_jpeg
 from tests.support.daemon import BASE
 from tests.support.samples import BIRDS, SSD, YOLOX, sample
 from tests.support.scene import still_life

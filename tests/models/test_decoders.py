@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from edgesight.drawing import encode_jpeg
 from edgesight.models.reading import read_model
-from edgesight.pipeline.snapshots import encode_jpeg
 from edgesight.values.results import to_plain
 from tests.support.networks import fixed_answers
 

@@ -13,8 +13,8 @@ import pytest
 
 from benchmarks.accuracy.runs import Run
 from edgesight.cameras.sources.files import read_frames
+from edgesight.drawing import colour_of
 from edgesight.pipeline.replay import Replay
-from edgesight.pipeline.snapshots import colour_of
 from tests.pipeline.stage import Stage
 from tests.support.daemon import BASE
 from tests.support.samples import SSD, sample

@@ -68,7 +68,7 @@ def test_a_new_label_filter_ends_what_it_drops_and_finds_what_it_admits(colours)
     ]
 
 
-@pytest.mark.parametrize("part", ["snapshots.encode_jpeg", "refine.Refinement.update"])
+@pytest.mark.parametrize("part", ["snapshots.boxed_jpeg", "judging.refine.Refinement.update"])
 def test_a_failing_snapshot_or_refine_step_costs_no_event(colours, part):
     stage = Stage(colours, refine={"kind": RefineConfig(model="second")})
     with patch(f"edgesight.pipeline.{part}", side_effect=RuntimeError):
@@ -78,7 +78,7 @@ def test_a_failing_snapshot_or_refine_step_costs_no_event(colours, part):
 
 
 @pytest.mark.parametrize(
-    "part", ["rules.Rules.update", "scheduler.Scheduler.record", "snapshots.Snapshots.update"]
+    "part", ["judging.rules.Rules.update", "finding.scheduler.Scheduler.record", "snapshots.Snapshots.update"]
 )
 def test_the_events_of_a_frame_that_fails_come_with_the_next(colours, part):
     stage = Stage(colours).play([EMPTY])

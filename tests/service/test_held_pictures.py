@@ -13,9 +13,10 @@ from edgesight.cameras.stills import decode_still
 from edgesight.config.loading import config_from_table
 from edgesight.config.schema import CameraConfig, StateConfig
 from edgesight.device.state import Feed
+from edgesight.drawing import encode_jpeg
 from edgesight.pictures.archive import PictureArchive, Withheld
 from edgesight.pictures.folder import crop_name, new_name
-from edgesight.pipeline.snapshots import Snapshots, encode_jpeg
+from edgesight.pipeline.snapshots import Snapshots
 from edgesight.plumbing.files import is_public
 from edgesight.service.daemon import Daemon
 from edgesight.teaching.stored_examples import Examples

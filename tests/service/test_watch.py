@@ -8,8 +8,8 @@ import pytest
 import requests
 import tomli_w
 
+from edgesight.drawing import encode_jpeg
 from edgesight.mqtt.home_assistant import FRESH_SECONDS
-from edgesight.pipeline.snapshots import encode_jpeg
 from tests.pipeline.stage import BLUE, RED, draw, standing, walk
 from tests.support.daemon import BASE
 from tests.support.system import edgesight, free_port, tool, wait_for

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from edgesight.pipeline.snapshots import encode_jpeg
+from edgesight.drawing import encode_jpeg
 from tests.soak import verdict
 from tests.soak.page import DRAWN, picture_fault
 from tests.soak.records import DozeRecord

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from edgesight.drawing import encode_jpeg
 from edgesight.graph.networks import self_test
-from edgesight.pipeline.snapshots import encode_jpeg
 
 
 @pytest.fixture(scope="session")

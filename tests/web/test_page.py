@@ -8,8 +8,8 @@ import pytest
 from playwright.sync_api import expect
 
 from edgesight.config.schema import CameraConfig, ZoneConfig
+from edgesight.drawing import encode_jpeg
 from edgesight.graph.networks import self_test
-from edgesight.pipeline.snapshots import encode_jpeg
 from edgesight.plumbing.redaction import Secret
 from edgesight.values.results import Classification, Keypoint, Pose, Segment
 from tests.support.scene import still_life

@@ -6,8 +6,8 @@ from contextlib import ExitStack, suppress
 import numpy as np
 import requests
 
+from edgesight.drawing import encode_jpeg
 from edgesight.graph.networks import self_test
-from edgesight.pipeline.snapshots import encode_jpeg
 from tests.cameras.http_camera import MJPEG, part, serving
 from tests.support.broker import Broker, Subscriber
 from tests.support.daemon import BASE, Daemon

@@ -20,9 +20,9 @@ from edgesight.cameras.frame import Frame
 from edgesight.cameras.privacy import Masks, Orientation
 from edgesight.cameras.stills import decode_still
 from edgesight.device.state import DeviceState, Feed
+from edgesight.drawing import encode_jpeg
 from edgesight.errors import InputError
 from edgesight.pictures.stamps import Stamp
-from edgesight.pipeline.snapshots import encode_jpeg
 from edgesight.plumbing.backoff import Backoff
 from edgesight.plumbing.files import read_limited, write_atomically
 from edgesight.plumbing.redaction import Secret

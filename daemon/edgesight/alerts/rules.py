@@ -10,7 +10,7 @@ from edgesight.cameras.privacy import masks_on, pinned
 from edgesight.config.alerts import PLACES
 from edgesight.config.schema import AlertConfig
 from edgesight.device.state import DeviceState, Feed
-from edgesight.pipeline.snapshots import event_jpeg
+from edgesight.drawing import event_jpeg
 from edgesight.store.state import now
 from edgesight.values.results import FRESH_SECONDS, UNKNOWN, Event, Report, Snapshot
 

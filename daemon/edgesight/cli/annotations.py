@@ -12,8 +12,8 @@ from PIL import Image
 
 from edgesight.cameras.frame import Picture
 from edgesight.cameras.sources.files import is_picture
+from edgesight.drawing import Canvas
 from edgesight.errors import EdgesightError, InputError
-from edgesight.pipeline.snapshots import Canvas
 from edgesight.values.results import Finding
 
 if TYPE_CHECKING:

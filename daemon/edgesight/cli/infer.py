@@ -22,10 +22,10 @@ from edgesight.cli.infer_summary import Changes, Tally, describe
 from edgesight.cli.inputs import URL, FileInput, Opened, files_of
 from edgesight.cli.options import PATH, config_option, load_or_default, model_option, reading_options
 from edgesight.config.loading import choose_model
+from edgesight.drawing import Canvas
 from edgesight.errors import EdgesightError, InputError
 from edgesight.inference.predictor import Predictor
 from edgesight.models.catalogue import WORD_DETECTOR
-from edgesight.pipeline.snapshots import Canvas
 from edgesight.plumbing.progress import ProgressBar
 from edgesight.values.results import Result, to_json
 

@@ -8,8 +8,8 @@ from edgesight.cameras.frame import Frame
 from edgesight.cli.replay import describe_crossings
 from edgesight.cli.video_file import VideoFile
 from edgesight.config.schema import CameraConfig
+from edgesight.drawing import Canvas, Colour, colour_of
 from edgesight.pipeline.filters import anchor_point
-from edgesight.pipeline.snapshots import Canvas, Colour, colour_of
 from edgesight.values.geometry import Point, point_from
 from edgesight.values.results import UNKNOWN, Detection, Finding, Place, Report
 

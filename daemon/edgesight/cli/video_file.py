@@ -9,8 +9,8 @@ import av
 import cv2
 
 from edgesight.cameras.frame import Frame
+from edgesight.drawing import Canvas
 from edgesight.errors import EdgesightError
-from edgesight.pipeline.snapshots import Canvas
 from edgesight.values.geometry import Size, fit
 from edgesight.values.tensors import Array
 

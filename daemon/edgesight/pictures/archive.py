@@ -12,11 +12,10 @@ from edgesight.cameras.frame import Frame, Picture
 from edgesight.cameras.privacy import Masks, masks_on, pinned, whole_pixels
 from edgesight.config.schema import CameraConfig, Config
 from edgesight.device.state import Feed
+from edgesight.drawing import MAX_SIDE, encode_jpeg, event_jpeg, square_around
 from edgesight.errors import EdgesightError, InputError
 from edgesight.pictures.folder import PictureFolder, crop_name, is_crop, is_own_name, may_be_of, new_name
 from edgesight.pictures.stamps import Stamp, stamp_of, stamp_of_clip, stamped
-from edgesight.pipeline.judging.refine import square_around
-from edgesight.pipeline.snapshots import MAX_SIDE, encode_jpeg, event_jpeg
 from edgesight.values.geometry import WHOLE, shrunk
 from edgesight.values.results import Event, Report
 from edgesight.values.stats import PictureStats

@@ -17,9 +17,9 @@ from edgesight.cameras.privacy import MaskedPicture, Masks, Orientation, masks_o
 from edgesight.cameras.shapes import box_of, renamed_classes, taught_orientation
 from edgesight.config.schema import Config
 from edgesight.config.taught import FOLDER, INDEX, MODEL_FILES
+from edgesight.drawing import encode_jpeg
 from edgesight.errors import InputError, Unavailable
 from edgesight.pictures.stamps import Stamp, stamp_of, stamped
-from edgesight.pipeline.snapshots import encode_jpeg
 from edgesight.plumbing.files import read_limited, write_atomically
 from edgesight.values.geometry import WHOLE, iou, shrunk
 

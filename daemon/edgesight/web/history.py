@@ -13,10 +13,10 @@ from typing import Any
 from edgesight import limits
 from edgesight.cameras.frame import Picture
 from edgesight.cameras.privacy import cut_out
+from edgesight.drawing import encode_jpeg
 from edgesight.errors import Unavailable
 from edgesight.history.reading import reading
 from edgesight.pictures.folder import crop_name
-from edgesight.pipeline.snapshots import encode_jpeg
 from edgesight.values.geometry import Box, centre, span_around
 from edgesight.values.results import Event, to_plain
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from edgesight import limits
 from edgesight.cameras.frame import Picture
 from edgesight.cameras.privacy import pinned
-from edgesight.pipeline.snapshots import encode_jpeg
+from edgesight.drawing import encode_jpeg
 from edgesight.values.geometry import Box, centre, shrunk
 from edgesight.values.results import Dropped, Place, Report, Result, to_json
 

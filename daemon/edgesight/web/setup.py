@@ -23,10 +23,10 @@ from edgesight.config.patches import CAMERA_SOURCE, in_lower_case, parse_patch, 
 from edgesight.config.schema import CameraConfig
 from edgesight.config.text import Table, value_at
 from edgesight.device.commands import Edit, RenameCamera
+from edgesight.drawing import encode_jpeg
 from edgesight.errors import InputError, Unavailable
 from edgesight.models.catalogue import CATALOGUE, WORD_DETECTOR
 from edgesight.mqtt.connection import check_broker
-from edgesight.pipeline.snapshots import encode_jpeg
 from edgesight.plumbing.isolation import call_isolated
 from edgesight.plumbing.redaction import Secret
 from edgesight.values.geometry import shrunk

@@ -16,6 +16,7 @@ import numpy as np
 from edgesight.cameras.frame import Frame, Picture
 from edgesight.cameras.privacy import cut_out
 from edgesight.config.schema import RefineConfig
+from edgesight.drawing import CONTEXT, square_around
 from edgesight.errors import EdgesightError
 from edgesight.inference.predictor import Predictor
 from edgesight.models.catalogue import is_promptable
@@ -27,12 +28,8 @@ from edgesight.values.geometry import (
     area,
     box_from,
     box_within,
-    centre,
-    clip_box,
-    padded,
     point_from,
     shrunk,
-    sides,
 )
 from edgesight.values.results import Classification, Detection, Event, Keypoint, Pose, Result, Segment
 
@@ -41,7 +38,7 @@ log = logging.getLogger(__name__)
 
 BACKLOG = 12
 VOTES = 3  # results that make an event
-CONTEXT, OUTLINE_CONTEXT = 1.1, 1.6  # a crop's side, over the longer side of the object
+OUTLINE_CONTEXT = 1.6  # a crop's side, over the longer side of the object
 MAX_CROP_SIDE = 448
 START_UP_SECONDS = 60.0
 
@@ -101,13 +98,6 @@ class Refiner:
         except Exception:  # whatever it was, later tracks still need this thread
             log.exception("refine failed")
         return None
-
-
-def square_around(box: Box, picture: Picture, context: float = CONTEXT) -> Box:
-    """The crop that a second model gets of an object."""
-    (x, y), (width, height) = centre(box), sides(box)
-    half = context * max(width * picture.width, height * picture.height) / 2
-    return clip_box(padded((x, y, x, y), half / picture.width, half / picture.height))
 
 
 def _in_frame(result: Result, window: Box) -> Result:
