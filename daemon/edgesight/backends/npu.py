@@ -112,7 +112,7 @@ def _package_folder(name: str) -> Path | None:
 
 
 def _libraries(vendor: Vendor, package: Path | None) -> list[str] | None:
-    """Those that a worker must load itself, or None if one is missing."""
+    """The vendor's libraries that a worker must load itself, or None if one is missing."""
     from edgesight.boards.system import find_library  # not at the top: a worker needs none of that module
 
     if package and vendor.subfolder is None:

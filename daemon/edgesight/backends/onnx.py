@@ -86,7 +86,7 @@ BACKENDS = (Backend(name="onnx", formats=("onnx",), probe=_probe_cpu, role=Role.
 
 
 def list_providers() -> dict[str, dict[str, str]]:
-    """By backend, the options for its workers."""
+    """The options for each provider's workers, by the name of its backend."""
     import onnxruntime
 
     found = [{"provider": name} for name in onnxruntime.get_available_providers()]
@@ -160,7 +160,7 @@ class OnnxSession:
         return onnxruntime.InferenceSession(spec.model, options, list(dict.fromkeys([self._provider, CPU])))
 
     def _count_ops(self, total: int) -> tuple[int, int]:
-        """Those that the provider claimed, and all. Older runtimes only say whether it started."""
+        """How many ops the provider claimed, and of how many. Older runtimes only say whether it started."""
         if self._provider != CPU and hasattr(self._session, "get_provider_graph_assignment_info"):
             parts = [
                 (p.ep_name, len(p.get_nodes())) for p in self._session.get_provider_graph_assignment_info()

@@ -15,7 +15,7 @@ from edgesight.worker.runtimes import CAPI, WorkerSpec, interpreter
 
 
 def discover(request: ModelRequest) -> list[Backend]:
-    """Those that are here, and those that the model lists and may yet be installed."""
+    """A backend for each plugin that is here, or that the model lists and may yet be installed."""
     listed = (name for name in request.settings.backends if name in KNOWN_PLUGINS)
     return [
         Backend(name=name, formats=("tflite",), probe=functools.partial(_probe, name))

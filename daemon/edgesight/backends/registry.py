@@ -16,12 +16,12 @@ def _modules() -> list[ModuleType]:
 
 
 def fixed_backends() -> list[Backend]:
-    """Those that exist whatever is installed."""
+    """The backends that exist whatever is installed."""
     return [backend for module in _modules() for backend in getattr(module, "BACKENDS", ())]
 
 
 def all_backends(request: ModelRequest) -> dict[str, Backend]:
-    """By name, in the order of their roles. A plugin takes the place of another backend of its name."""
+    """Every backend by name, in the order of their roles. A plugin replaces another of its name."""
     discoverers = (module.discover for module in _modules() if hasattr(module, "discover"))
     found = [*fixed_backends(), *(backend for discover in discoverers for backend in discover(request))]
     by_name = {backend.name: backend for backend in found}

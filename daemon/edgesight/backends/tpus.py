@@ -40,7 +40,7 @@ class TpuAllocator:
         self.configure(config)
 
     def configure(self, config: Config) -> None:
-        """Each model must then let go of what is no longer its own."""
+        """Take a new config. Each model must then let go of any Coral that is no longer its own."""
         self._config = config
         self._can_use: dict[str, bool] = {}
 

@@ -18,7 +18,7 @@ NO_XNNPACK = f"{NO_RUNTIME}, nor Debian 13's {XNNPACK_PACKAGE}"
 
 @functools.cache
 def runtime_fingerprint() -> str | None:
-    """Of the Python runtime that a worker would load, or None if none is installed."""
+    """The fingerprint of the Python runtime that a worker would load, or None if none is installed."""
     spec = next(filter(None, map(importlib.util.find_spec, RUNTIMES)), None)
     return f"{file_fingerprint(spec.origin or spec.name)} numpy {np.__version__}" if spec else None
 

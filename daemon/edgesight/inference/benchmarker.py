@@ -34,7 +34,7 @@ class Benchmarker:
         self._cpu_timings: dict[str, Timing] = {}
 
     def record_of(self, candidate: Candidate) -> BenchmarkRecord | None:
-        """A candidate's record, from the cache or from a run. None if it fails; its breaker times the retry."""
+        """A candidate's record, from the cache or a run. None if it fails; its breaker times the retry."""
         known = self.records.get(candidate)
         if known and known.seconds:
             return known

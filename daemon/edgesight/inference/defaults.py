@@ -50,7 +50,7 @@ def default_detector(config: Config, settings: ModelConfig = ANY_BACKEND) -> Det
 
 
 def _rank_detectors(config: Config, settings: ModelConfig) -> tuple[list[str], str]:
-    """Those that can do the job, the best first, and why that one is."""
+    """The detectors that can do the job, best first, and why that one is best."""
     if settings.serve or "remote" in settings.backends:
         return [SMALL_DETECTOR], "both ends of `remote` need the same model, whatever their boards"
     if key := next((key for key in FILE_KEYS if getattr(settings, key)), None):

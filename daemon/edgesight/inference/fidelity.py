@@ -68,7 +68,7 @@ def _near_keypoints(original: Findings, copy: Findings) -> Fidelity:
 
 
 def _same_areas(original: Findings, copy: Findings) -> Fidelity:
-    """For each class in each picture, the smaller of its two areas; over the larger."""
+    """The smaller of each class's two areas over the larger, summed over the pictures."""
     areas = []
     for pair in zip(original, copy, strict=True):
         for class_id in {each.class_id for side in pair for each in side}:

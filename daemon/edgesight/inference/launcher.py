@@ -233,7 +233,7 @@ class Launcher:
         self.breaker(spec).record_failed_start(failure, unlikely=unlikely)
 
     def _timeout(self, candidate: Candidate, spec: WorkerSpec) -> float:
-        """The time allowed for a start: short at first for a quick failover, then longer for slow compilers."""
+        """The time allowed for a start: short at first for quick failover, then longer for compilers."""
         settings, breaker = self._request.settings, self.breaker(spec)
         is_last = candidate.backend == settings.backends[-1]
         if candidate.on_cpu or candidate.model.promptable or candidate.model.family.is_slow:

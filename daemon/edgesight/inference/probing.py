@@ -38,7 +38,7 @@ def make_request(
 
 
 def backends_for(request: ModelRequest) -> list[Backend]:
-    """Those that take the model's format, or would take its twin."""
+    """The backends that take the model's format, or would take its twin."""
     own = request.variants.primary.format
     formats = TWIN_FORMATS if own in TWIN_FORMATS else {own}
     return [backend for backend in all_backends(request).values() if formats.intersection(backend.formats)]

@@ -17,7 +17,7 @@ class Evidence(NamedTuple):
 
     @property
     def cost(self) -> float | None:
-        """None if it has not been timed."""
+        """The candidate's cost, or None if it has not been timed."""
         return self.record.cost(self.candidate) if self.record and self.record.seconds else None
 
 
@@ -37,7 +37,7 @@ class Ranking:
 
 
 def rank(evidence: Sequence[Evidence], listed: Sequence[str]) -> Ranking:
-    """In the order of `listed`, which is the config's `backends`; or for `auto`, the cheapest first.
+    """Order candidates as `listed`, which is the config's `backends`; or for `auto`, the cheapest first.
 
     A faster form comes before its original. Under `auto`, only a fallback is used without being timed.
     """
@@ -76,7 +76,7 @@ def objection_to(evidence: Evidence, listed: Sequence[str]) -> str | None:
 
 
 def is_required(candidate: Candidate, listed: Sequence[str]) -> bool:
-    """A listed backend is kept despite an objection if it is the last in the list, or a dedicated device."""
+    """Whether it is kept despite an objection: the last in a list is, and so is a listed Coral."""
     is_named = candidate.backend == listed[-1] or (
         candidate.traits.is_dedicated and candidate.backend in listed
     )

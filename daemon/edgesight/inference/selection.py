@@ -197,7 +197,7 @@ class BackendSelector:
                 self._benchmarker.time_again(candidate)
 
     def _problems(self, chosen: Candidate | None) -> dict[str, str]:
-        """By label, what a user would expect to work and doesn't. What ranks below `chosen` isn't retried."""
+        """What a user would expect to work and doesn't, by label. Nothing below `chosen` is retried."""
         ranking, in_reserve = self.ranking, self.ranking.below(chosen)
         found = {
             name: each.reason for name, each in self.absent.items() if each.notable or not self._request.auto

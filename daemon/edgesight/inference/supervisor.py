@@ -79,7 +79,7 @@ class Supervisor:
             self._wakeup.set()
 
     def _wake(self) -> None:
-        """A worker has failed. Cancel any retry of a better backend, so that the replacement comes first."""
+        """Cancel any retry of a better backend after a worker fails, so that its replacement comes first."""
         if self.phase is Phase.RUNNING:
             self._scope.cancel()
         self._wakeup.set()

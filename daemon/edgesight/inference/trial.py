@@ -20,7 +20,7 @@ _passes: dict[Path, list[str]] = {}  # for a cache that can't be written
 
 
 def require_trial(candidate: Candidate, worker: WorkerProcess, timeout: float, *, is_only: bool) -> None:
-    """Raises InputError for a misread model, or WorkerFailed where the backend may be at fault.
+    """Give a model its trial. Raises InputError if it is misread, or WorkerFailed for a bad backend.
 
     `is_only` says that there is no CPU file to tell which of the two it is.
     """

@@ -25,12 +25,12 @@ class ZippedModel(NamedTuple):
 
 
 def is_zip(content: bytes) -> bool:
-    """False for a model that only ends in a zip."""
+    """Whether the file is a zip. A model that only ends in one is not."""
     return content.startswith(_FIRST_ENTRY)
 
 
 def open_zip(content: bytes) -> zipfile.ZipFile:
-    """Raises UnreadableModel past the limit, and ZIP_DAMAGE."""
+    """Open a zip in memory. Raises UnreadableModel past the limit, and ZIP_DAMAGE."""
     # Counted first, as zipfile parses the whole directory at once.
     if content.count(_DIRECTORY_ENTRY) > limits.ZIP_FILES:
         raise UnreadableModel(f"it holds more files than the limit of {limits.ZIP_FILES:,}")
@@ -38,7 +38,7 @@ def open_zip(content: bytes) -> zipfile.ZipFile:
 
 
 def unpack(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
-    """One file of at most `limit` bytes. Raises UnreadableModel, and ZIP_DAMAGE."""
+    """Unpack one file of at most `limit` bytes. Raises UnreadableModel, and ZIP_DAMAGE."""
     entry = archive.getinfo(name)
     if entry.file_size > limit:
         raise UnreadableModel(f"its packed {name} is larger than the limit of {limits.describe_size(limit)}")

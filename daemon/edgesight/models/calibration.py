@@ -41,7 +41,7 @@ class Calibration:
 
 
 def parse_calibration(text: str, transform: int, default_score: float) -> Calibration:
-    """From a packed file with a line of 0, 3 or 4 numbers for each class. Raises ValueError."""
+    """Parse a packed file with a line of 0, 3 or 4 numbers for each class. Raises ValueError."""
     if not (text.strip() and np.isfinite(default_score)):
         raise ValueError
     rows = [*map(_parse_row, text.splitlines()[: limits.CLASSES]), _NEVER]

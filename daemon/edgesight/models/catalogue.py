@@ -294,7 +294,7 @@ def require_memory(name: str) -> None:
 
 
 def _drop_old_word_lists(new: Path) -> None:
-    """One that is still in use is built again when a worker next needs it."""
+    """Delete models built for older word lists. Any that is still in use is built again when needed."""
     with suppress(OSError):
         files = sorted(new.parent.glob("*.tflite"), key=lambda file: -file.stat().st_mtime)
         for file in files[WORD_LISTS_KEPT - 1 :]:
@@ -303,7 +303,7 @@ def _drop_old_word_lists(new: Path) -> None:
 
 
 def _is_sound(path: Path) -> bool:
-    """A file with no checksum is taken as it is, since the weights to build it from may be long gone."""
+    """Whether a built file is undamaged. One with no checksum passes, as its weights may be long gone."""
     if not path.is_file():
         return False
     if not checksum_path(path).exists():

@@ -35,7 +35,7 @@ class Format(NamedTuple):
 
 
 def describe_tflite(content: bytes, structure: Structure, metadata: Metadata) -> Description:
-    """With what its last ops tell of each output."""
+    """Describe a .tflite, with what its last ops tell of each output."""
     graph, origins, last_ops = TfliteGraph(content), [], []
     for position, spec in enumerate(structure.outputs):
         origin, last_op = np.array(Origin.UNKNOWN, np.uint8), ""
@@ -59,7 +59,7 @@ FORMATS = (Format("TFLite model", is_tflite, _read_tflite), Format("ONNX model",
 
 
 def format_of(content: bytes) -> Format | None:
-    """By a file's first bytes, whatever its name."""
+    """A file's format, by its first bytes and whatever its name."""
     return next((each for each in FORMATS if each.matches(content)), None)
 
 

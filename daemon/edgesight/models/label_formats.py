@@ -31,7 +31,7 @@ class _Fault(Exception):
 
 
 def parse_structured(text: str, origin: str) -> StructuredLabels | None:
-    """None for plain lines. The content decides first, as such files are often saved as .txt."""
+    """Labels in a structured format, or None for plain lines. The content decides before the name."""
     suffix = PurePath(origin).suffix.lower()
     try:
         if _LABEL_MAP.match(text):

@@ -149,7 +149,7 @@ def _fit_coco(names: Sequence[str], class_count: int) -> dict[int, str] | None:
 
 
 def suggest_label(word: str, labels: Collection[str]) -> str:
-    """Labels are ordinary words, so two that merely look alike, as "people" and "apple" do, are no match."""
+    """A hint at the label that was meant. Mere look-alikes, as "people" and "apple", are no match."""
     word, names = word.strip().lower(), sorted(labels)
     meant = next((label for label, words in SYNONYMS.items() if word in words.split()), word)
     within = re.compile(rf"(?i)\b{re.escape(meant)}\b")

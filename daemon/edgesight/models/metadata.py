@@ -85,7 +85,7 @@ class Metadata:
 
 
 def read_metadata(content: bytes, flatbuffer: bytes, *, is_compiled: bool = False) -> Metadata:
-    """From a whole file and its TFLITE_METADATA buffer. Raises UnreadableModel.
+    """Read a whole file's packed files, and its TFLITE_METADATA buffer. Raises UnreadableModel.
 
     An accelerator's compiler keeps that buffer, but drops the packed files that it names.
     """
@@ -181,12 +181,12 @@ def _from_flatbuffer(buffer: bytes) -> Metadata:
 
 
 def _is_foreign(file: _Node) -> bool:
-    """Beside files for each locale, the one with no locale often holds ids and not names."""
+    """Whether a label file is not in English. One with no locale counts, as it often holds ids."""
     return file.text(FILE_LOCALE).lower().replace("_", "-").partition("-")[0] != "en"
 
 
 def _calibration_file(tensor: _Node) -> CalibrationFile | None:
-    """By the schema, calibration applies only to a tensor that has both the options and the file."""
+    """A tensor's calibration file. By the schema, it applies only if the tensor has its options too."""
     units = [unit for unit in tensor.children(TENSOR_PROCESS_UNITS) if unit.byte(UNIT_KIND) == CALIBRATION]
     files = [file for file in tensor.children(TENSOR_FILES) if file.byte(FILE_KIND) == CALIBRATION_FILE_KIND]
     if not (units and files):
@@ -248,7 +248,7 @@ def _unpack(archive: zipfile.ZipFile, name: str, limit: int) -> str:
 
 
 def _literal(text: str) -> Any:
-    """Ultralytics has written its notes both as JSON and as a Python dict."""
+    """Parse Ultralytics' notes, which have been written both as JSON and as a Python dict."""
     return ast.literal_eval(text) if text.startswith("{'") else json.loads(text)
 
 
@@ -265,7 +265,7 @@ def _with_our_notes(metadata: Metadata, notes: dict[str, Any]) -> Metadata:
 
 
 def metadata_from_properties(properties: dict[str, str]) -> Metadata:
-    """From an ONNX file's properties, where Ultralytics writes each note as a Python literal."""
+    """Read an ONNX file's properties, where Ultralytics writes each note as a Python literal."""
     notes: dict[str, Any] = dict(properties)
     for key in {"names", "args", "end2end", "nms", "kpt_shape", "kpt_names"} & notes.keys():
         with suppress(*DAMAGE, SyntaxError, MemoryError, RecursionError):

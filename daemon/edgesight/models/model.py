@@ -76,7 +76,7 @@ class ModelInfo:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of the only output, less the batch axis; empty if there are several."""
+        """The shape of the only output, less the batch axis. Empty if there are several."""
         outputs = self.structure.outputs
         return outputs[0].shape[1:] if len(outputs) == 1 and outputs[0].shape[:1] == (1,) else ()
 
@@ -112,7 +112,7 @@ class Proposals(NamedTuple):
     rows: Array  # of the output that each came from
 
     def only(self, chosen: Array) -> Proposals:
-        """Those that a mask or a list of positions picks."""
+        """The proposals that a mask or a list of positions picks."""
         return Proposals(*(part[chosen] for part in self))
 
 
@@ -188,7 +188,7 @@ class Model:
         return self.format == "edgetpu"
 
     def label(self, class_id: int) -> str:
-        """A class with no name goes by its number."""
+        """The name of a class, or its number if it has none."""
         return self.labels.get(class_id) or str(class_id)
 
     def decode(
@@ -203,7 +203,7 @@ class Model:
         return tuple(found[:top_k] if self.task == "classification" else found)
 
     def to_detections(self, proposals: Proposals, window: Box) -> dict[int, Detection]:
-        """By row, best first. Empty or NaN boxes are dropped."""
+        """Place proposals on the picture: by row, best first. Empty or NaN boxes are dropped."""
         found = []
         for corners, score, number, row in zip(*(part.tolist() for part in proposals), strict=True):
             box = clip_box(box_from(window, corners))

@@ -30,7 +30,7 @@ _START = re.compile(rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]")  # a vers
 
 
 def is_onnx(content: bytes) -> bool:
-    """By its first bytes."""
+    """Whether the first bytes are those of an ONNX model."""
     return bool(_START.match(content))
 
 

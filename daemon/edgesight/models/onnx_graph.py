@@ -155,7 +155,7 @@ class OnnxGraph(OperatorGraph):
         return variable[0] if is_part and self._is_link(node) else None
 
     def _is_link(self, node: Any) -> bool:
-        """Of the products, only that with a dynamic quantisation's scale, which follows a cast."""
+        """Whether a node only converts. A product does if it scales a dynamic quantisation's cast."""
         first = self._nodes.get(node.input[0])
         return _NAMES[node.op_type] != "MUL" or (first is not None and first.op_type == "Cast")
 

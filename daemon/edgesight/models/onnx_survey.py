@@ -80,7 +80,7 @@ def _separate_tensors(message: Any) -> Iterator[Any]:
 
 
 def _beside(model: Path, name: str) -> Path:
-    """A link counts as where it leads. Both files are links into one folder in Hugging Face's cache."""
+    """The file of this name beside the model. Links are followed: Hugging Face's cache links both files."""
     with suppress(OSError, ValueError, RuntimeError):
         file = (model.parent / name).resolve()
         if file.parent in (model.parent.resolve(), model.resolve().parent):
@@ -139,7 +139,7 @@ def _describe(model: Any) -> dict[str, Any]:
 
 
 def _declared(value: Any) -> TensorSpec:
-    """An axis of no fixed length is 0."""
+    """An input as the file declares it, with 0 for an axis of no fixed length."""
     kind = value.type.tensor_type
     try:
         dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)).name
@@ -195,7 +195,7 @@ def _run(model: Any, feed: dict[str, Array], traced: OnnxGraph) -> dict[str, Any
 
 
 def _spec_of(name: str, value: Any) -> TensorSpec:
-    """A list that is empty for a blank picture is described as having one row."""
+    """An output as a run gave it. A list that is empty for a blank picture is given one row."""
     if not isinstance(value, np.ndarray) or value.dtype.kind not in "fiub":
         raise UnreadableModel(f'its tensor "{name[:200]}" is not an array of numbers')
     return TensorSpec(name, (*value.shape[:1], *(side or 1 for side in value.shape[1:])), value.dtype.name)
@@ -207,7 +207,7 @@ def _as_given(spec: TensorSpec) -> TensorSpec:
 
 
 def _origins(traced: OnnxGraph, position: int, spec: TensorSpec) -> Array:
-    """Each axis along which they are all alike has a length of 1."""
+    """An output's origins, with a length of 1 on each axis along which they are all alike."""
     with suppress(*DAMAGE, RecursionError):
         origins = np.broadcast_to(traced.output_origins(position), spec.shape)
         for axis in range(origins.ndim):

@@ -91,7 +91,7 @@ class OperatorGraph(ABC):
 
     @abstractmethod
     def shape(self, tensor: int) -> tuple[int, ...]:
-        """Empty for a scalar."""
+        """A tensor's shape, which is empty for a scalar."""
 
     @abstractmethod
     def producer(self, tensor: int) -> Operator | None:
@@ -122,7 +122,7 @@ class OperatorGraph(ABC):
         """Where a slice begins on each axis. None unless that is fixed, and it skips no value."""
 
     def _trace(self, tensor: int) -> Array:
-        """One value if the whole tensor has one origin, else an array of its shape."""
+        """A tensor's origin: one value if it has only one, or else an array of its shape."""
         if tensor not in self._origins:
             self._origins[tensor] = _all(Origin.UNKNOWN)  # also ends a cycle in a damaged file
             if len(self._origins) <= MAX_TRACED:
@@ -164,7 +164,7 @@ class OperatorGraph(ABC):
         return joined if joined.shape == shape else _all(Origin.UNKNOWN)
 
     def _moved(self, operator: Operator, source: Array, tensor: int) -> Array:
-        """For a source whose values differ in origin."""
+        """The origins after an op that moves values, where those of its source differ."""
         shape, name = self.shape(tensor), operator.name
         moved = None
         if name in (*CONVERSIONS, *RESHAPES) and source.size == np.prod(shape, dtype=float):

@@ -51,7 +51,7 @@ class InputLayout(NamedTuple):
 
 
 def picture_layout(inputs: tuple[TensorSpec, ...]) -> InputLayout:
-    """Raises UnreadableModel unless the input is one picture."""
+    """The layout of a model's input. Raises UnreadableModel unless that is one picture."""
     if len(inputs) == 1 and inputs[0].dtype in INPUT_TYPES:
         match inputs[0].shape:
             case (1, height, width, 1 | 3 as channels) if height > 1 or width > 1:
@@ -66,7 +66,7 @@ def picture_layout(inputs: tuple[TensorSpec, ...]) -> InputLayout:
 def pixel_format(
     described: Description, family: Family, settings: ModelConfig, *, is_guess: bool = False
 ) -> tuple[PixelFormat, ScalingSource]:
-    """Each part comes from the config, else the file, else the family. Also what told the scaling.
+    """The pixel format, and what told its scaling. The config comes first, then the file, then the family.
 
     With `is_guess`, the family's scaling is only the likeliest, and the first layer may overrule it.
     """
@@ -122,7 +122,7 @@ def _is_near(usual: Normalisation, pixels: PixelFormat) -> bool:
 def _normalisation(
     spec: TensorSpec, family: Family, metadata: Metadata
 ) -> tuple[Normalisation | None, ScalingSource]:
-    """None where the file doesn't tell."""
+    """The scaling that the file or its family tells, if any, and which of them told it."""
     stated = Normalisation(metadata.mean, metadata.std) if metadata.mean and metadata.std else None
     if spec.dtype != "float32" and not spec.scale:
         return Normalisation((128.0,), (1.0,)) if spec.dtype == "int8" else RAW, "quantisation"
@@ -196,7 +196,7 @@ def preprocess(model: Model, picture: Picture) -> ModelInput:
 
 
 def _antialiased(picture: Picture, size: Size, part: Box) -> Array:
-    """Only the last step down has the costly filter."""
+    """Shrink with an antialiasing filter. Only the last step down has it, as it is costly."""
     width, height = picture.size_of(part)
     if width <= size[0] and height <= size[1]:
         return picture.rgb(size, part)

@@ -168,7 +168,7 @@ def _label_file(path: Path, settings: ModelConfig, zipped: ZippedModel | None) -
 
 
 def _packed_labels(path: Path, metadata: Metadata, layout: OutputLayout) -> dict[int, str]:
-    """Raises InputError if they are not one for each class, as any of them could then be another's."""
+    """The model's own labels. Raises InputError unless there is one for each class."""
     count = len(metadata.labels)
     if not layout.takes_labels(count):  # blank lines at the end may be no labels at all
         count = len(list(dropwhile(operator.not_, reversed(metadata.labels.values()))))
@@ -223,7 +223,7 @@ def _assumptions(model: Model) -> Iterator[str]:
 
 
 def open_variants(settings: ModelConfig, *, download: bool = True) -> ModelVariants:
-    """With `download` off, a catalogue model that isn't here yet raises Unavailable."""
+    """Read a model and its twin. With `download` off, one that isn't here yet raises Unavailable."""
     cpu_path, edgetpu_path = settings.path, settings.edgetpu_path
     fetchers: dict[Path | None, Callable[[], Path | None]] = {}
     if settings.name:

@@ -67,7 +67,7 @@ class Structure:
 
 
 def is_tflite(content: bytes) -> bool:
-    """By the identifier in the first eight bytes."""
+    """Whether the first eight bytes hold TFLite's identifier."""
     return content[4:8] == b"TFL3"
 
 

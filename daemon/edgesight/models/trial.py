@@ -30,7 +30,7 @@ Run = Callable[[list[Array]], Sequence[Array]]  # a model's outputs for its inpu
 
 
 def has_trial(model: Model) -> bool:
-    """False for a family whose outputs can't show that they are misread."""
+    """Whether the model gets the trial. Some families' outputs can't show that they are misread."""
     return model.needs_trial and bool(model.family.propose or model.family.find_fault)
 
 

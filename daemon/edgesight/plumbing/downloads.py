@@ -35,7 +35,7 @@ class Download:
 
 
 def sha256(content: bytes) -> str:
-    """In hexadecimal."""
+    """The SHA-256 of these bytes, in hexadecimal."""
     return hashlib.sha256(content).hexdigest()
 
 

@@ -18,14 +18,14 @@ NOT_OWNER = stat.S_IRWXG | stat.S_IRWXO
 
 
 def state_folder() -> Path:
-    """For what must last. Under systemd it is the unit's own folder, as the cache is."""
+    """The folder for what must last. Under systemd it is the unit's own, as the cache is."""
     import platformdirs  # not at the top: the installer uses this module before it has any library
 
     return _from_systemd("STATE_DIRECTORY") or platformdirs.user_state_path("edgesight")
 
 
 def cache_folder() -> Path:
-    """For what can be made again: downloads, rewritten models and benchmarks."""
+    """The folder for what can be made again: downloads, rewritten models and benchmarks."""
     import platformdirs
 
     return _from_systemd("CACHE_DIRECTORY") or platformdirs.user_cache_path("edgesight")
@@ -117,7 +117,7 @@ def checksum_path(path: Path) -> Path:
 
 
 def record_checksum(path: Path) -> None:
-    """For a file that has just been made. Raises OSError."""
+    """Store the checksum of a file that has just been made. Raises OSError."""
     with write_atomically(checksum_path(path)) as file:
         file.write(_sha256(path).encode())
 

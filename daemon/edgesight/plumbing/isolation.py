@@ -123,7 +123,7 @@ class ChildProcess:
         return WorkerFailed(f"it died of {name} ({meaning}){self._stderr_tail()}", killed_by=-code)
 
     def kill(self) -> None:
-        """With all that it started. It doesn't wait."""
+        """Kill the process and all that it started, without waiting."""
         self._killed = True
         if self.alive:
             with suppress(ProcessLookupError):
@@ -190,7 +190,7 @@ class CancelScope:
         self._lock = threading.Lock()
 
     def adopt(self, child: ChildProcess) -> None:
-        """If the work is cancelled already, the child is killed at once."""
+        """Add a child to this work. If the work is cancelled already, the child is killed at once."""
         with self._lock:
             self._children.add(child)
             if self._cancelled:

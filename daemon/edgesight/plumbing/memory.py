@@ -50,6 +50,6 @@ def freezing_imports() -> Iterator[None]:
 
 
 def import_only_named_modules_of(package: str) -> None:
-    """For a package whose `__init__` imports all of its modules. Only for a process that is ours alone."""
+    """Skip a package's `__init__` that imports all of its modules. Use it only in our own processes."""
     if package not in sys.modules and (spec := importlib.util.find_spec(package)):
         sys.modules[package] = importlib.util.module_from_spec(spec)

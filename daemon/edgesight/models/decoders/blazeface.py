@@ -68,7 +68,7 @@ def _anchors(size: Size, grids: Grids) -> Array:
 
 
 def _points(model: Model, outputs: Sequence[Array], rows: Array) -> Array:
-    """For each row, in fractions of the input: the box's centre, its size, and the keypoints."""
+    """The box's centre, its size and the keypoints of each row, in fractions of the input."""
     assert isinstance(model.layout, _Layout)
     points = model.layout.boxes.read(model, outputs, rows).reshape(len(rows), VALUES // 2, 2)
     points[:, [0, *range(2, VALUES // 2)]] += _anchors(model.pixels.size, model.layout.grids)[rows, None]

@@ -45,7 +45,7 @@ class Columns:
         return self.output, *self.below
 
     def part(self, start: int, stop: int | None = None) -> "Columns":
-        """Those of them from `start` to `stop`."""
+        """The columns from `start` to `stop` among these."""
         return replace(self, start=self.start + start, stop=self.stop if stop is None else self.start + stop)
 
     def of(self, tensors: Sequence[Array]) -> Array:
@@ -73,7 +73,7 @@ class Columns:
         return np.flatnonzero(np.concatenate(reaching))
 
     def origins(self, info: ModelInfo) -> list[Origin]:
-        """Of each column, in the first row."""
+        """The origin of each column, in the first row."""
         return [Origin(origin) for origin in self.of(info.origins)[0].tolist()]
 
     def _view(self, values: Array) -> Array:
@@ -116,7 +116,7 @@ class BoxLayout(OutputLayout):
 
 
 def layout_of(model: Model) -> BoxLayout:
-    """For a model of one of the families that use these functions."""
+    """The layout of a model whose family uses these functions."""
     assert isinstance(model.layout, BoxLayout)
     return model.layout
 
@@ -150,7 +150,7 @@ def _sampled(stored: Array) -> Array:
 
 
 def sigmoid(logits: Array) -> Array:
-    """It never overflows."""
+    """The logistic function, in a form that never overflows."""
     return 0.5 + np.tanh(logits / 2) / 2
 
 
@@ -186,7 +186,7 @@ def holds_corners(columns: Columns, outputs: Sequence[Array]) -> bool:
 
 
 def as_fractions(model: Model, places: Array) -> Array:
-    """Of pairs of x and y. Some exports give pixels and some fractions, and the file doesn't say which."""
+    """Pairs of x and y as fractions of the input. Some exports give pixels, and the file doesn't say."""
     in_pixels = (places[np.isfinite(places)] > MAX_FRACTION).any()
     return places / np.resize(model.pixels.size, places.shape[-1]) if in_pixels else places
 
@@ -199,13 +199,13 @@ def survivors(model: Model, outputs: Sequence[Array], threshold: float) -> Propo
 
 
 def suppressed(found: Proposals, iou: float, *, by_class: bool = True) -> Proposals:
-    """Those that no better one overlaps by more than `iou`."""
+    """The proposals that no better one overlaps by more than `iou`."""
     found = found.only(np.isfinite(found.boxes).all(axis=1) & np.isfinite(found.class_ids))
     return found.only(suppress(found.boxes, found.scores, found.class_ids * by_class, iou))
 
 
 def decode(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Detection]:
-    """For a family that gives boxes alone."""
+    """The detections of a family that gives boxes alone."""
     return list(model.to_detections(survivors(model, outputs, threshold), window).values())
 
 
@@ -232,7 +232,7 @@ def is_grid(size: Size, rows: int) -> bool:
 
 
 def cell_count(size: Size, stride: int) -> int:
-    """Of one grid over an input."""
+    """The number of cells in one grid over an input."""
     return -(-size[0] // stride) * -(-size[1] // stride)
 
 

@@ -20,7 +20,7 @@ class Grids(NamedTuple):
 
 
 def read_grids(info: ModelInfo) -> Grids | None:
-    """None unless every output has a row for each cell, of one of the usual grids or of all."""
+    """The outputs as grids. None unless each has a row for each cell, of one usual grid or of all."""
     shapes = [spec.shape for spec in info.structure.outputs]
     if not shapes or any(len(shape) not in (3, 4) or shape[0] != 1 for shape in shapes):
         return None

@@ -15,7 +15,7 @@ from edgesight.models.model import ModelInfo
 
 
 def separate_lists(info: ModelInfo) -> BoxLayout | None:
-    """In any order. A fourth output may count the rows. It isn't read, since padding has no score."""
+    """Lists of boxes, scores and classes, in any order. A fourth output that counts them is ignored."""
     specs = info.structure.outputs
     outputs = list(range(len(specs)))
     if len(specs) == 4:

@@ -12,7 +12,7 @@ CLIP = Normalisation((122.771, 116.746, 104.094), (68.501, 66.632, 70.323))
 
 
 def _recognise(info: ModelInfo) -> BoxLayout | None:
-    """Only a file that says so: many detectors have these shapes."""
+    """Recognise only a file that names this decoder, since many detectors have these shapes."""
     match [spec.shape for spec in info.structure.outputs]:
         case [(1, rows, 4), (1, scored, words)] if rows == scored and info.metadata.decoder == NAME:
             places, scores = (boxes.table(info, output)[1] for output in (0, 1))

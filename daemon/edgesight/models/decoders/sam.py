@@ -81,13 +81,13 @@ def encode_picture(model: Model, picture: Picture) -> Array:
 
 
 def outline(outputs: Sequence[Array], picture: Size, *, ambiguous: bool = False) -> tuple[Segment, ...]:
-    """One segment, or none. A lone point is `ambiguous`."""
+    """The prompt's segment, if there is one. A lone point is `ambiguous`."""
     mask = choose_mask(outputs, shrunk(picture, MAX_MASK_SIDE), ambiguous)
     return (segment_from_mask(mask, LABEL, 0),) if mask.any() else ()
 
 
 def disc_picture() -> Picture:
-    """A GPU that runs out of something can give zeros and no error, so it must outline this."""
+    """A plain disc for a GPU to outline, since one that runs out of memory can give zeros and no error."""
     return RgbPicture(np.dstack([_disc() * 220] * 3))
 
 

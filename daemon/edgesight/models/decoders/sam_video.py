@@ -10,7 +10,7 @@ MEMORIES, POINTERS = 7, 16  # each counts the prompted frame's
 
 
 class MemoryBank:
-    """One object's. Slot 0 is of the prompted frame, and slot n of the frame n before the next one."""
+    """One object's memories. Slot 0 is of the prompted frame, and slot n of n frames before the next."""
 
     def __init__(self, memory: Array, pointer: Array) -> None:
         self._memories = np.zeros(

@@ -15,7 +15,7 @@ _MEDIAPIPE_DETECTORS = {18: "palm", 12: "pose"}  # by the values for each anchor
 
 
 def stated_kind(info: ModelInfo) -> str | None:
-    """If its metadata names a task that no family does."""
+    """What the model is, if its metadata names a task that no family does."""
     task = info.metadata.ultralytics_task
     if task in (None, *ULTRALYTICS_TASKS):
         return None
@@ -23,7 +23,7 @@ def stated_kind(info: ModelInfo) -> str | None:
 
 
 def likely_kind(info: ModelInfo) -> str | None:
-    """By its shapes and last ops. None if they resemble nothing."""
+    """What the model seems to be, by its shapes and last ops. None if they resemble nothing."""
     shapes = [spec.shape for spec in info.structure.outputs]
     if kind := _other_detector(info, shapes):
         return kind

@@ -79,7 +79,7 @@ def in_order_of(original: Model, twin: Model) -> Model:
 
 
 class DecoderFile:
-    """One that has been run as a module. Any thread may call it; they take turns, so it can keep state."""
+    """A user's file, run as a module. Threads take turns to call it, so it can keep state."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._lock, self._has_warned = path, threading.Lock(), False
@@ -145,7 +145,7 @@ class _WrongAnswer(Exception):
 
 
 def _lines_of_decode(tree: ast.Module) -> tuple[int | None, int | None]:
-    """That of its `def`, and that of its `return` if it has only one, or else the first again."""
+    """The lines of its `def` and of its only `return`. With several returns, both are the first."""
     for node in reversed(tree.body):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == "decode":
             returns = [each.lineno for each in ast.walk(node) if isinstance(each, ast.Return)]
@@ -154,7 +154,7 @@ def _lines_of_decode(tree: ast.Module) -> tuple[int | None, int | None]:
 
 
 def _as_proposals(answer: object) -> Proposals:
-    """In new arrays, as the file may write to its own again."""
+    """Check what `decode` returned, and copy it, as the file may write to its own arrays again."""
     if not (isinstance(answer, tuple | list) and len(answer) == 3):
         given = f"{len(answer)} values" if isinstance(answer, tuple | list) else type(answer).__name__
         raise _WrongAnswer(

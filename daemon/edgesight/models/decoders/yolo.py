@@ -103,7 +103,7 @@ def list_head(info: ModelInfo, output: int) -> BoxLayout | None:
 
 
 def propose(model: Model, outputs: Sequence[Array], threshold: float) -> Proposals:
-    """For any of the three heads."""
+    """The proposals of any of the three heads."""
     layout = boxes.layout_of(model)
     rows, scores, class_ids = boxes.best_classes(model, outputs, threshold)
     found = boxes.as_fractions(model, layout.boxes.read(model, outputs, rows))

@@ -60,7 +60,7 @@ def _decode(model: Model, outputs: Sequence[Array], window: Box, threshold: floa
 
 
 def _outline(model: Model, prototypes: Array, weights: Array, box: Box, window: Box) -> tuple[Polygon, ...]:
-    """Only the cells under the box are weighed. Their logits are enlarged, for a smooth edge."""
+    """One detection's mask, from the cells under its box. Their logits are enlarged, for a smooth edge."""
     height, width, _ = prototypes.shape
     x0, y0, x1, y1 = np.multiply(clip_box(box_within(window, box)), (width, height) * 2).tolist()
     left, top = max(math.floor(x0) - 1, 0), max(math.floor(y0) - 1, 0)
