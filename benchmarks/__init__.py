@@ -1,1 +1,1 @@
-"""The real daemon, measured from outside. docs/performance.md gives the method and the figures."""
+"""The real daemon, measured from outside. README.md here gives the method."""

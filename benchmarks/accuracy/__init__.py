@@ -1,1 +1,1 @@
-"""Tracking and counting accuracy on public clips and altered copies of them. See docs/accuracy.md."""
+"""Tracking and counting accuracy on public clips and altered copies of them. See README.md here."""

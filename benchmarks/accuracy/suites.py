@@ -23,7 +23,7 @@ NONE = (0, 0)
 ALL_FOUND = {"missed": NONE, "false_starts": NONE}
 QUIET = {"false_starts": NONE, "settled_rate": (0, 0.8)}
 
-# The lowest and highest value of each figure. They lie close round what docs/accuracy.md gives.
+# The lowest and highest value of each figure. They lie close round what docs/measurements.md gives.
 SHORT = {
     Run("pets"): {"mota": (0.74, 1), "idf1": (0.72, 1), "crossing_error": (0, 2), "inferences": (0, 880)},
     Run("campus", "yolov8n"): {"mota": (0.38, 1), "idf1": (0.58, 1)},

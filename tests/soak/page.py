@@ -1,10 +1,12 @@
 """The live page as a browser uses it, with a record of what each save should have left."""
 
+import io
 import threading
 from collections import Counter
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+import av
 import cv2
 import numpy as np
 import requests
@@ -172,6 +174,19 @@ def picture_fault(jpeg, *, is_whole_frame):
     pixels = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_GRAYSCALE) if jpeg else None
     if pixels is None:
         return "is no JPEG"
-    if is_whole_frame and np.median(pixels[round(MASK_TOP * len(pixels)) :]) > 16:
-        return "shows what the page's privacy mask hides"
-    return None
+    return _mask_fault(pixels) if is_whole_frame else None
+
+
+def clip_fault(mp4):
+    """What is wrong with a saved clip, if anything."""
+    try:
+        with av.open(io.BytesIO(mp4)) as clip:
+            frames = [frame.to_ndarray(format="gray") for frame in clip.decode(video=0)]
+    except av.FFmpegError:
+        return "is no video"
+    return next(filter(None, map(_mask_fault, frames)), None) if frames else "is empty"
+
+
+def _mask_fault(pixels):
+    is_covered = np.median(pixels[round(MASK_TOP * len(pixels)) :]) <= 16
+    return None if is_covered else "shows what the page's privacy mask hides"

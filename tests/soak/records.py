@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from tests.soak.page import picture_fault
+from tests.soak.page import clip_fault, picture_fault
 
 MOST_FETCHED = 3  # events, after each round
 SAFE_FROM_PRUNING = 15  # the quota holds the pictures of more events than this
@@ -15,6 +15,7 @@ class PictureRecord:
         self.folder, self.quota = folder, quota
         self.faults = []
         self.fetched = []  # the events' pictures that were there and sound
+        self.clips = 0  # that were there and sound
         self.largest = 0  # bytes in the folder
         self._page = page
 
@@ -26,6 +27,12 @@ class PictureRecord:
         for event in [event for event in starts if event.get("picture")][:MOST_FETCHED]:
             for key in ("picture", "crop"):
                 self._fetch(event, key)
+        for name in [event["clip"] for event in self._events_after(serial) if event.get("clip")][
+            :MOST_FETCHED
+        ]:
+            if (answer := self._page.get(f"pictures/{name}")).ok:  # else it is being written, or is pruned
+                self.faults += [f"{name} {fault}"] if (fault := clip_fault(answer.content)) else []
+                self.clips += not fault
 
     def _fetch(self, event, key):
         name = event[key]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import psutil
 
 from edgesight.graph.networks import self_test
+from tests.alerts.phone import Phone
 from tests.soak import scenes
 from tests.soak.page import Page
 from tests.soak.parts import SmallDisk, WallClock
@@ -161,11 +162,12 @@ class Rig(ExitStack):
     def _start_daemon(self):
         self.disk = self.enter_context(closing(SmallDisk(self._folder / "state", DISK_MEBIBYTES)))
         self.clock = WallClock(self._folder)
+        self.phone = self.enter_context(Phone())
         self.tables = self._make_tables()
         quota = round(1e6 * self.tables["pictures"]["megabytes"])
         self.pictures = PictureRecord(self.page, self.disk.outside / "pictures", quota)
         options = {"env": self.clock.env, "prefix": self.disk.prefix}
-        options["env"] |= {"WATCHDOG_USEC": "4000000"}  # so that it logs any meal that it would withhold
+        options["env"] |= {"WATCHDOG_USEC": "4000000"}  # so that it logs any loop that is stuck
         self.daemon = Daemon(self._folder, self.link.port, **options, **self.tables).start()
         self.callback(self.daemon.kill)
 
@@ -192,7 +194,17 @@ class Rig(ExitStack):
             "models": models,
             "cameras": cameras,
             "mqtt": {"keepalive": 4, "backlog_delay": 1, "edit": True},
-            "pictures": {"megabytes": 2 if self._people else 0.3},
+            "alerts": {
+                "visitor": {
+                    "camera": QUIET,
+                    "on": "cross",
+                    "line": "gate",
+                    "cooldown": 0,
+                    "notify": [self.phone.url],
+                },
+                "passer": {"camera": "street", "on": "enter", "zone": "left", "cooldown": 5},
+            },
+            "pictures": {"megabytes": 6 if self._people else 0.6, "clips": True},
             "web": {"listen": self.page.listen, "edit": True, "max_viewers": 1},
         }
 

@@ -73,7 +73,7 @@ def _judge_running(rig, outcomes):
         wait_for(lambda: not doze_faults(), RECOVERY_TIMEOUT)
     yield from doze_faults()
     yield from verdict.check_online(rig.retained())
-    yield from verdict.check_state_folder(rig.state_bytes())
+    yield from verdict.check_state_folder(rig.state_bytes(), rig.events)
     yield from verdict.check_flat([outcome.usage for outcome in _last_life(outcomes)])
 
 
@@ -85,6 +85,7 @@ def _judge_stopped(rig):
     yield from verdict.check_totals(events, retained)
     yield from verdict.check_state(events, retained)
     yield from verdict.check_pictures(rig.pictures, events)
+    yield from verdict.check_alerts(events, rig.phone.received)
     yield from verdict.check_edits(rig.page.saves, events)
 
 
@@ -101,6 +102,9 @@ def _figures(rig, outcomes, seconds):
     yield "dozing", f"woke {len(doze.wakes)} times, {doze.dozed} frames never decoded"
     yield "visits", f"{visits} reported of about {seconds / rig.visit_interval:.0f} played, faults and all"
     yield "pictures", f"{named} named, {len(pictures.fetched)} fetched, {pictures.pruned} of those pruned"
+    yield "clips", f"{sum('clip' in event for event in once)} named, {pictures.clips} fetched"
+    yield "alerts", dict(Counter(event["alert"] for event in once if event["type"] == "alert"))
+    yield "notifications", len(rig.phone.received)
     yield "picture folder", f"{pictures.largest} bytes at most, of {pictures.quota}"
     yield "page saves", dict(rig.page.saves)
     yield "recovery", f"median {median(recoveries):.1f} s, longest {max(recoveries):.1f} s"

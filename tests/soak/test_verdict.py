@@ -137,3 +137,14 @@ def assert_complains(found, complaint):
     found = list(found)
     assert len(found) == bool(complaint), found
     assert all(complaint in each for each in found), found
+
+
+def test_a_missing_or_repeated_alert_is_found():
+    crossing, first, second = (
+        event | {"camera": QUIET, "line": "gate", "alert": "visitor"}
+        for event in events("cross", "alert", "alert")
+    )
+    phone = [{"picture": b"jpeg"}]
+    assert list(verdict.check_alerts([crossing, first], phone)) == []
+    for heard, notified in (([crossing], phone), ([crossing, first, second], phone), ([crossing, first], [])):
+        assert len(list(verdict.check_alerts(heard, notified))) == 1

@@ -11,8 +11,9 @@ from tests.soak.scenes import DOOR_LEVELS
 from tests.support.daemon import BASE
 
 ALLOWED_GROWTH = Usage(memory_mb=5, descriptors=0, threads=0, processes=0)
+NOTIFIED_SHARE = 0.8
 OLDEST_AGE = 600  # far more than any outage here, and far less than any step of the clock
-STATE_BYTES = 3 << 20
+STATE_BYTES, VISIT_BYTES = 3 << 20, 1000  # the second is for each track in the history
 WAKE_TO_CROSSING = 10  # seconds; less than the time between two visits
 
 
@@ -109,8 +110,23 @@ def check_pictures(pictures, events):
         yield f"the pictures took {pictures.largest} bytes of {pictures.quota}"
     if not pictures.pruned:
         yield f"of {len(pictures.fetched)} pictures that were fetched, none was pruned"
+    if not pictures.clips:
+        yield "no clip could be fetched"
     if 2 * (count := sum("picture" in event for event in events)) < len(events):
         yield f"only {count} of {len(events)} events name a picture"
+
+
+def check_alerts(events, notifications):
+    """Each visitor who crosses the quiet camera's line raises one alert, and most reach the phone."""
+    once = without_repeats(events)
+    raised = Counter((event["alert"], event["track"]) for event in once if event["type"] == "alert")
+    yield from (f"{alert} was raised {times} times" for alert, times in raised.items() if times > 1)
+    crossers = {event["track"] for event in once if event["camera"] == QUIET and _crosses_gate(event)}
+    if missed := crossers - {track for alert, track in raised if alert == "visitor"}:
+        yield f"{len(missed)} of {len(crossers)} visitors raised no alert"
+    # A kill can come between an alert and its notification.
+    if not crossers or sum(bool(each["picture"]) for each in notifications) < NOTIFIED_SHARE * len(crossers):
+        yield f"{len(crossers)} visitors led to {len(notifications)} notifications"
 
 
 def check_edits(saves, events):
@@ -133,8 +149,8 @@ def check_online(retained):
             yield f"{topic} is {retained[topic].text}"
 
 
-def check_state_folder(size):
-    if size > STATE_BYTES:
+def check_state_folder(size, events):
+    if size > STATE_BYTES + VISIT_BYTES * sum(event["type"] == "start" for event in events):
         yield f"the state folder has grown to {size} bytes, the pictures aside"
 
 

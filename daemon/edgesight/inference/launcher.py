@@ -204,7 +204,8 @@ class Launcher:
         self._start_seconds[candidate.label] = time.monotonic() - began
         try:
             each_timeout = inference_timeout(self._request.settings, warm.first_seconds)
-            is_only = self._request.variants.primary.needs_edgetpu
+            formats = (name for each in fixed_backends() if each.on_cpu for name in each.formats)
+            is_only = self._request.variants.in_format(*formats) is None
             with self.blaming_backend(candidate):
                 require_trial(candidate, warm.worker, each_timeout, is_only=is_only)
         except BaseException:
