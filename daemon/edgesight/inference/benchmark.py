@@ -25,7 +25,7 @@ from edgesight.inference.launcher import WarmWorker, inference_timeout
 from edgesight.inference.sizes import preprocess_like
 from edgesight.models.decoders import sam
 from edgesight.models.model import Model
-from edgesight.models.timing import draw_shapes
+from edgesight.models.trial import draw_shapes
 from edgesight.plumbing.files import cache_folder, write_atomically
 from edgesight.values.geometry import Size
 from edgesight.values.results import Finding

@@ -11,6 +11,7 @@ import numpy as np
 
 from edgesight.backends.fallbacks import NUMPY_START_TIMEOUT
 from edgesight.backends.record import ModelRequest
+from edgesight.backends.registry import fixed_backends
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import DecoderFault
 from edgesight.inference.candidate import Candidate
