@@ -1,13 +1,13 @@
 """The rules for [alerts], modes and times of day, and the defaults that depend on an alert's keys."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import get_args
 
 from edgesight.config.schema import ALL_LABELS, AlertConfig, AlertEvent, CameraConfig, Config
 from edgesight.errors import BadKey, suggest
-from edgesight.values.results import UNKNOWN, Direction
+from edgesight.values.results import Direction
 
 TIME_OF_DAY = re.compile(r"([01]?\d|2[0-3]):[0-5]\d")
 SUN_TIMES = ("sunrise", "sunset")
@@ -83,26 +83,3 @@ def _check_place(key: str, alert: AlertConfig, camera: CameraConfig) -> Iterator
         yield BadKey(f"{key}.direction", "goes with a line")
     elif alert.direction not in (None, *ways):
         yield BadKey(f"{key}.direction", f"no such direction{suggest(str(alert.direction), ways)}")
-
-
-def check_alert_labels(
-    key: str,
-    alert: AlertConfig,
-    camera: CameraConfig,
-    tracked: Collection[str],
-    answers: Mapping[str, Collection[str]],
-) -> Iterator[BadKey]:
-    """`answers` has the labels of each model that could be read, and `tracked` those of the camera."""
-    if alert.on == "state":
-        states = [state for name, state in camera.states.items() if alert.state in (None, name)]
-        known = [[UNKNOWN], *(list(each.classes or answers.get(each.model or "", ())) for each in states)]
-    else:
-        place = camera.zones.get(alert.zone or "") or camera.lines.get(alert.line or "")
-        known = [list(place.labels if place and place.labels else tracked)]
-        steps = [step for name, step in camera.refine.items() if alert.refine in (None, name)]
-        known += [list(answers.get(step.model, ())) for step in steps if alert.on == "refine"]
-    possible = {label.casefold(): label for labels in known for label in labels}
-    for label in alert.labels or () if all(known) else ():
-        if label.casefold() not in possible:
-            cause = f'{alert.camera} never reports "{label}" there{suggest(label, possible.values())}'
-            yield BadKey(f"{key}.labels", cause)

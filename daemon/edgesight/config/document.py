@@ -4,7 +4,7 @@ import logging
 import re
 import tomllib
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -38,6 +38,11 @@ class ConfigErrors:
         if self._dropped.isdisjoint(with_parents(key)):
             self.found.append(BadKey(self._as_written(key), cause))
         self._invalid.add(key)
+
+    def extend(self, faults: Iterable[BadKey]) -> None:
+        """Record each of these mistakes."""
+        for fault in faults:
+            self.add(fault.key, fault.cause)
 
     def note(self, level: int, text: str) -> None:
         """For the log, if the config is accepted: beside a refusal it would be noise."""

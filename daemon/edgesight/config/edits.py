@@ -6,18 +6,16 @@ twice changes nothing, so a kill does no harm. An edit that doesn't fit the conf
 
 import tomllib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from edgesight import limits
-from edgesight.config.document import ConfigErrors, Document
+from edgesight.config.document import Document
 from edgesight.config.file import replace_text
 from edgesight.config.patches import merged, nested, replacing
 from edgesight.config.schema import Config
 from edgesight.config.text import KeyPath, Table, rewritten, value_at
-from edgesight.config.validation import ModelSummary, fit_to_model
 from edgesight.errors import EdgesightError, InputError
 from edgesight.plumbing.files import read_text, sync_folder, write_atomically
 
@@ -138,17 +136,3 @@ def _set_aside(path: Path, misfits: Edits) -> None:
         table = merged(table, nested(key, value), None)
     with write_atomically(path) as file:
         file.write(rewritten("", table).encode())
-
-
-def check_labels(config: Config, errors: ConfigErrors) -> Config:
-    """For a command that checks no files, so that it sets aside the same edits as the daemon."""
-    from edgesight.models.reading import open_variants  # only here, as it loads OpenCV
-
-    checked = config.file.checked if config.file else {}
-    for name, camera in config.cameras.items():
-        with suppress(EdgesightError, KeyError):  # whoever runs the model reports that it is absent
-            if (settings := config.models[camera.model]) not in checked:
-                model = open_variants(settings, download=False).primary
-                checked[settings] = ModelSummary(model.path.name, model.task, model.labels)
-            fit_to_model(f"cameras.{name}", camera, checked[settings], errors)
-    return config

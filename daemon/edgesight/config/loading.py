@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 from edgesight import limits
 from edgesight.config.alerts import completed, plain_words
 from edgesight.config.document import ConfigErrors, Document
-from edgesight.config.edits import check_labels, with_edits
+from edgesight.config.edits import with_edits
+from edgesight.config.labels import check_labels, read_summaries
 from edgesight.config.schema import (
     NO_MODEL,
     CameraConfig,
@@ -50,12 +51,17 @@ def load_config(path: Path, check: Check | None = None) -> Config:
     config = _build(document.table, file.path.parent, errors, file, check)
     document.check(errors.found)
     config = with_edits(
-        config, lambda table: config_from_table(table, file.path.parent, file, check or check_labels)
+        config, lambda table: config_from_table(table, file.path.parent, file, check or _check_only_labels)
     )
     for problem in config.file.problems if config.file else ():
         errors.note(logging.WARNING, problem)
     errors.log_notes()
     return config
+
+
+def _check_only_labels(config: Config, errors: ConfigErrors) -> Config:
+    """Set aside the same old edits as the daemon does. A model's own faults are left to whoever runs it."""
+    return check_labels(config, read_summaries(config, ConfigErrors()), errors)
 
 
 def read_outline(path: Path, text: str | None = None) -> Config:
@@ -155,8 +161,7 @@ def _build(
 ) -> Config:
     config = _with_taught_models(_complete(_outline(table, folder, errors, file), folder, errors), errors)
     config = replace(config, models=dict(_with_default_thresholds(config.models, table)))
-    for fault in validate(config):
-        errors.add(fault.key, fault.cause)
+    errors.extend(validate(config))
     return check(config, errors) if check else config
 
 
@@ -168,8 +173,7 @@ def _with_taught_models(config: Config, errors: ConfigErrors) -> Config:
             faults = list(check_taught(key := f"cameras.{camera_name}.states.{name}", state))
             if state.examples in folders:
                 faults.append(BadKey(f"{key}.examples", "another state has the same"))
-            for fault in faults:
-                errors.add(fault.key, fault.cause)
+            errors.extend(faults)
             if state.examples and not faults:
                 folders.add(state.examples)
                 states[name], model = with_taught_model(name, state, config.device.state_dir)

@@ -1,11 +1,8 @@
 """The rules that span keys, or that a type can't state. Each yields what breaks it."""
 
-import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
 
 from edgesight import limits
 from edgesight.backends.onnx import PROVIDER_PREFIX
@@ -13,9 +10,8 @@ from edgesight.backends.registry import fixed_backends
 from edgesight.boards.coral import SELECTOR
 from edgesight.boards.system import KNOWN_PLUGINS
 from edgesight.config.alerts import TIME_OF_DAY, check_alert
-from edgesight.config.document import ConfigErrors
+from edgesight.config.labels import loosely
 from edgesight.config.schema import (
-    ALL_LABELS,
     NO_MODEL,
     ByLabel,
     CameraConfig,
@@ -24,24 +20,16 @@ from edgesight.config.schema import (
     ModelConfig,
     MqttConfig,
     Polygon,
-    RefineConfig,
     WebConfig,
-    ZoneConfig,
     parse_listen,
-    safe_level,
 )
 from edgesight.errors import BadKey, suggest
 from edgesight.models.catalogue import CATALOGUE, WORD_DETECTOR, is_promptable, lacks_words
 from edgesight.models.exports import export_advice
-from edgesight.models.labels import suggest_label
-from edgesight.values.results import UNKNOWN
 
 MODEL_SUFFIXES = (".tflite", ".onnx")
 # A plugin may have any other name, and then takes the place of a backend such as `npu`.
 RESERVED_BACKENDS = ("auto", "edgetpu", "gpu", "xnnpack", "builtin", "capi", "numpy", "remote")
-
-
-Filtered = TypeVar("Filtered", CameraConfig, ZoneConfig, LineConfig, RefineConfig)
 
 
 def validate(config: Config) -> Iterator[BadKey]:
@@ -196,9 +184,9 @@ def _check_words(key: str, model: ModelConfig) -> Iterator[BadKey]:
     for words in model.find:
         if not (any(map(str.isalnum, words)) and words.isprintable() and len(words) <= limits.NAME_LENGTH):
             yield BadKey(key, f"expected words of up to {limits.NAME_LENGTH} characters, not {words[:80]!r}")
-        elif _loosely(words) in seen:
+        elif loosely(words) in seen:
             yield BadKey(key, f'"{words}" is there twice')
-        seen.add(_loosely(words))
+        seen.add(loosely(words))
 
 
 def _check_corals(key: str, selectors: tuple[str, ...]) -> Iterator[BadKey]:
@@ -254,16 +242,6 @@ def _check_states(key: str, camera: CameraConfig, config: Config) -> Iterator[Ba
             yield BadKey(f"{key}.{table}", 'need a detector, and model is "none"')
 
 
-def check_state_models(
-    key: str, camera: CameraConfig, tasks: Mapping[str, str], errors: ConfigErrors
-) -> None:
-    """`tasks` has that of each model that could be read."""
-    for name, state in camera.states.items():
-        if state.model and (task := tasks.get(state.model, "classification")) != "classification":
-            cause = f"a state needs a classifier, and {state.model} does {task}; `edgesight teach` makes one"
-            errors.add(f"{key}.states.{name}.model", cause)
-
-
 def _check_line(key: str, line: LineConfig) -> Iterator[BadKey]:
     if line.start == line.end:
         yield BadKey(f"{key}.end", "is the same point as start")
@@ -292,7 +270,7 @@ def _check_groups(key: str, groups: Mapping[str, tuple[str, ...]]) -> Iterator[B
         if not labels:
             yield BadKey(f"{key}.{name}", "name at least one label")
         for label in labels:
-            if (owner := owners.setdefault(_loosely(label), name)) != name:
+            if (owner := owners.setdefault(loosely(label), name)) != name:
                 yield BadKey(f"{key}.{name}", f'"{label}" is in the group "{owner}" already')
 
 
@@ -333,96 +311,3 @@ def _check_polygon(key: str, polygon: Polygon) -> Iterator[BadKey]:
     spokes = [(x - x0, y - y0) for x, y in others]
     if all(abs(ax * by - ay * bx) < 1e-9 for ax, ay in spokes for bx, by in spokes):
         yield BadKey(key, "the points lie on one line, so they enclose nothing")
-
-
-class ModelSummary(NamedTuple):
-    """What a camera's keys are checked against."""
-
-    name: str
-    task: str
-    labels: Mapping[int, str]
-
-
-def fit_to_model(key: str, camera: CameraConfig, model: ModelSummary, errors: ConfigErrors) -> CameraConfig:
-    """The camera with each label spelt as its model spells it. Unknown labels go to `errors`."""
-    if model.task != "detection":
-        if camera.zones or camera.lines or camera.refine:
-            doubt = f"zones, lines and refine need a detector, and {camera.model} does {model.task}"
-            errors.note(logging.WARNING, f"{key}: {doubt}")
-        for name in filter(lambda name: getattr(camera, name), ("groups", "ignore")):
-            errors.add(f"{key}.{name}", f"needs a detector, and {camera.model} does {model.task}")
-    if not model.labels:
-        return camera
-    speller = _Speller(model, errors, has_motion=camera.motion)
-    groups = {name: speller.all_of(f"{key}.groups.{name}", labels) for name, labels in camera.groups.items()}
-    speller.add_groups(groups)
-
-    def respell(key: str, table: Filtered) -> Filtered:
-        if table.labels is None:
-            return table
-        named = [label for label in table.labels if _loosely(label) != ALL_LABELS]
-        labels: tuple[str, ...] | None = speller.all_of(f"{key}.labels", named)
-        if len(named) < len(table.labels):  # for a zone, a line or a refine step, that is the default
-            labels = (ALL_LABELS, *(labels or ())) if table is camera else None
-        return replace(table, labels=labels)
-
-    changes: dict[str, Any] = {
-        kind: {name: respell(f"{key}.{kind}.{name}", each) for name, each in getattr(camera, kind).items()}
-        for kind in ("zones", "lines", "refine")
-    }
-    for name in ("min_score", "min_area", "max_area"):
-        if isinstance(table := getattr(camera, name), dict):
-            spelt = {speller.one(f"{key}.{name}.{label}", label): value for label, value in table.items()}
-            changes[name] = {label: value for label, value in spelt.items() if label}
-    camera = replace(respell(key, camera), groups=groups, **changes)
-    for fault in _check_labels_are_tracked(key, camera):
-        errors.add(fault.key, fault.cause)
-    return camera
-
-
-def _check_labels_are_tracked(key: str, camera: CameraConfig) -> Iterator[BadKey]:
-    """With no list of its own, a camera tracks whatever these name."""
-    for kind in () if camera.listed_labels is None else ("zones", "lines", "refine"):
-        for name, table in getattr(camera, kind).items():
-            for label in sorted(set(table.labels or ()).difference(camera.labels or ())):
-                cause = f'"{label}" is not among the camera\'s labels, so it would never be seen here'
-                yield BadKey(f"{key}.{kind}.{name}.labels", cause)
-
-
-class _Speller:
-    """A filter that names no label of the model would stay silent for ever, so it is refused."""
-
-    def __init__(self, model: ModelSummary, errors: ConfigErrors, *, has_motion: bool) -> None:
-        self._model, self._errors = model, errors
-        self._exact = set(model.labels.values())
-        if model.task == "detection" and has_motion:
-            self._exact.add(UNKNOWN)
-        self._loose = {_loosely(label): label for label in self._exact}
-        self._groups: dict[str, str] = {}  # of each label that is in one
-
-    def add_groups(self, groups: Mapping[str, Iterable[str]]) -> None:
-        self._groups = {
-            label: name for name, labels in groups.items() for label in labels if label not in groups
-        }
-        self._exact |= groups.keys()
-        self._loose |= {_loosely(name): name for name in groups}
-
-    def one(self, key: str, label: str) -> str | None:
-        spelt = label if label in self._exact else self._loose.get(_loosely(label))
-        if spelt is None and _loosely(label) == UNKNOWN and self._model.task == "detection":
-            self._errors.add(key, f'"{UNKNOWN}" is found by motion, so it can\'t go with motion = false')
-        elif spelt is None:
-            self._errors.add(
-                key, f'{self._model.name} has no label "{label}"{suggest_label(label, self._exact)}'
-            )
-        elif spelt in self._groups:
-            self._errors.add(key, f'"{label}" is counted as "{self._groups[spelt]}", so name that group')
-            return None
-        return spelt
-
-    def all_of(self, key: str, labels: Iterable[str]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(filter(None, (self.one(key, label) for label in labels))))
-
-
-def _loosely(label: str) -> str:
-    return safe_level(label.strip()).casefold()

@@ -6,6 +6,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
+from edgesight.config.labels import tracked_labels
 from edgesight.config.schema import ALL_LABELS, ByLabel, CameraConfig
 from edgesight.models.labels import MOVING_LABELS, has_coco_names
 from edgesight.values.geometry import Box, Point, centre, iou
@@ -23,19 +24,6 @@ class LabelFilter:
 
     def __contains__(self, label: str) -> bool:
         return self._labels is None or label.casefold() in self._labels
-
-
-def tracked_labels(config: CameraConfig, model_labels: Collection[str]) -> set[str]:
-    """The labels that a camera can report, before any group takes them over.
-
-    With no `labels` and COCO's names, those are what moves, and whatever its other keys name.
-    """
-    named = {label for labels in (config.labels or (), *config.groups.values()) for label in labels}
-    if config.labels is not None or not has_coco_names(model_labels):
-        return {*model_labels, *named}
-    for tables in (config.zones, config.lines, config.refine):
-        named.update(label for table in tables.values() for label in table.labels or ())
-    return {*(label for label in model_labels if label.casefold() in MOVING_LABELS), *named, *config.groups}
 
 
 def anchor_point(box: Box, anchor: str) -> Point:

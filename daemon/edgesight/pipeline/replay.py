@@ -17,9 +17,9 @@ from edgesight.cameras.reader import CameraReader
 from edgesight.cameras.sources import Kind, check_source, kind_of, picture_interval
 from edgesight.cameras.sources.files import list_pictures
 from edgesight.config.document import ConfigErrors
+from edgesight.config.labels import ModelSummary, fit_to_models
 from edgesight.config.loading import with_one_camera
 from edgesight.config.schema import CameraConfig, Config
-from edgesight.config.validation import ModelSummary, check_state_models, fit_to_model
 from edgesight.errors import InputError, Unavailable
 from edgesight.inference.predictor import Predictor
 from edgesight.pipeline.factory import make_pipeline
@@ -109,11 +109,8 @@ class CameraRun:
         for predictor in models.values():
             predictor.wait_ready()
         key, camera, errors = f"cameras.{self.name}" if config.file else "", self.camera, ConfigErrors()
-        check_state_models(key, camera, {name: m.model.task for name, m in models.items() if m.model}, errors)
-        if camera.has_own_model and (model := models[camera.model].model):
-            camera = fit_to_model(
-                key, camera, ModelSummary(model.path.name, model.task, model.labels), errors
-            )
+        summaries = {name: ModelSummary.of(each.model) for name, each in models.items() if each.model}
+        camera = fit_to_models(key, camera, summaries, errors)
         errors.raise_first()
         return camera, models
 

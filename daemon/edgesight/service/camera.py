@@ -15,13 +15,13 @@ from edgesight.cameras.frame_queue import Ended, Offline, Online
 from edgesight.cameras.privacy import Gate
 from edgesight.cameras.reader import DRAIN_SECONDS, SOURCE_KEYS, CameraReader, Progress
 from edgesight.cameras.sources import kind_of
+from edgesight.config.labels import tracked_labels
 from edgesight.config.schema import CameraConfig
 from edgesight.device.state import DeviceState, Feed, Sink
 from edgesight.errors import DecoderFault, EdgesightError, Unavailable
 from edgesight.inference.predictor import Predictor
 from edgesight.mqtt.publisher import Publisher
 from edgesight.pipeline.factory import make_pipeline
-from edgesight.pipeline.filters import tracked_labels
 from edgesight.pipeline.pipeline import GAP_SECONDS, Pipeline, with_origin
 from edgesight.plumbing.redaction import redact
 from edgesight.values.results import EndReason, Report

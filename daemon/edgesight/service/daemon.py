@@ -13,6 +13,7 @@ from edgesight.boards import system
 from edgesight.cameras.frame_queue import Ended
 from edgesight.cameras.privacy import Gate, Masks
 from edgesight.cameras.reader import Progress
+from edgesight.config.labels import known_labels
 from edgesight.config.schema import Config, WebConfig
 from edgesight.device.commands import Commands
 from edgesight.device.state import DeviceState, Sink
@@ -23,7 +24,6 @@ from edgesight.plumbing.files import make_private
 from edgesight.plumbing.redaction import redact
 from edgesight.service.camera import CameraLoop
 from edgesight.service.models import ModelRegistry
-from edgesight.service.preflight import summary_of
 from edgesight.values.stats import (
     WORKING,
     AlertStats,
@@ -188,8 +188,7 @@ class Daemon:
 
     def labels_of(self, camera: str) -> list[str]:
         """Those that a camera's model knows."""
-        summary = summary_of(self.config, self.config.cameras[camera].model)
-        return list(dict.fromkeys(summary.labels.values())) if summary else []
+        return known_labels(self.config, self.config.cameras[camera].model)
 
     def back_up(self, output: IO[bytes]) -> None:
         """For the page."""

@@ -12,6 +12,7 @@ from edgesight import limits
 from edgesight.cameras.frame import Picture
 from edgesight.cameras.privacy import pinned
 from edgesight.config.file import why_unwritable
+from edgesight.config.labels import tracked_labels
 from edgesight.config.patches import Conflict
 from edgesight.config.schema import CameraConfig, WebConfig
 from edgesight.errors import EdgesightError, InputError
@@ -19,7 +20,6 @@ from edgesight.inference.outlines import Prompt
 from edgesight.models.catalogue import word_model
 from edgesight.pictures.archive import Withheld
 from edgesight.pictures.folder import crop_name
-from edgesight.pipeline.filters import tracked_labels
 from edgesight.teaching.stored_examples import Examples
 from edgesight.values.geometry import Box, Point
 from edgesight.values.results import to_plain
