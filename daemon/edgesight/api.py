@@ -167,7 +167,7 @@ def _as_picture(given: object) -> Picture:
         return read_picture(Path(given))
     from PIL import Image
 
-    from edgesight.cameras.stills import picture_of_image
+    from edgesight.cameras.picture_formats import picture_of_image
 
     if isinstance(given, Image.Image):
         return picture_of_image(given)

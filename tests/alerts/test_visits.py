@@ -8,7 +8,7 @@ import av
 import numpy as np
 import pytest
 
-from edgesight.cameras.stills import decode_still
+from edgesight.cameras.picture_formats import decode_still
 from tests.alerts.phone import Phone
 from tests.device.shed import MASK, SECRET, Shed
 from tests.support.browser import chromium

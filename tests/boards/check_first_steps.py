@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from edgesight.cameras.stills import decode_still
+from edgesight.cameras.picture_formats import decode_still
 from tests.alerts.phone import Phone
 from tests.boards.container import INSTALL, TIMEOUT, Container, printed_password
 from tests.cameras.onvif_camera import PASSWORD, SUB, USER, Network

@@ -13,9 +13,9 @@ from PIL import Image
 
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.frame_queue import Ended, Offline, Online
+from edgesight.cameras.picture_formats import decode_still
 from edgesight.cameras.sources import check_source
 from edgesight.cameras.sources.files import read_frames
-from edgesight.cameras.stills import decode_still
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import InputError
 from tests.cameras.watching import BLUE, GREEN, RED, encoded, frames_in, is_colour, next_of, play, watching

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from edgesight.cameras.frame import TooLarge
-from edgesight.cameras.stills import decode_still
+from edgesight.cameras.picture_formats import decode_still
 from tests.cameras.watching import BLUE, RED, encoded, is_colour
 
 
@@ -35,7 +35,7 @@ def test_108_megapixels_need_little_memory(tmp_path):
     (path := tmp_path / "a.jpg").write_bytes(encoded(90, (12000, 9000), mode="L"))  # 432 MB as Pillow's RGB
     script = """
 import pathlib, sys
-from edgesight.cameras import stills
+from edgesight.cameras import picture_formats
 from edgesight.cameras.sources.files import read_picture
 def peak(): return int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) // 1024
 before, picture = peak(), read_picture(pathlib.Path(sys.argv[1]))

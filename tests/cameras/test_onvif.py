@@ -7,7 +7,7 @@ from base64 import b64decode
 
 import pytest
 
-from edgesight.cameras.stills import decode_still
+from edgesight.cameras.picture_formats import decode_still
 from tests.cameras.onvif_camera import (
     BOARD,
     MAIN,

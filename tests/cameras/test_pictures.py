@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from edgesight.cameras.frame import BrokenFrame, Colours, RgbPicture, YuvPicture, cut, scaled, turned
-from edgesight.cameras.stills import JpegPicture
+from edgesight.cameras.picture_formats import JpegPicture
 from tests.cameras.watching import encoded
 
 NOISE = np.random.default_rng(0).integers(0, 256, (32, 48, 3), np.uint8)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from edgesight.cameras.frame import Frame, RgbPicture, turned
+from edgesight.cameras.picture_formats import decode_still
 from edgesight.cameras.privacy import ORIENTATIONS, Gate, Masks, Orientation
-from edgesight.cameras.stills import decode_still
 from edgesight.config.loading import config_from_table
 from edgesight.config.schema import CameraConfig, StateConfig
 from edgesight.device.state import Feed

@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from edgesight import limits
 from edgesight.cameras.frame import RgbPicture
-from edgesight.cameras.stills import decode_still
+from edgesight.cameras.picture_formats import decode_still
 from edgesight.config.schema import CameraConfig
 from edgesight.device.state import Feed
 from edgesight.values.results import Report

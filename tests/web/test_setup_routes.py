@@ -11,7 +11,7 @@ import pytest
 import requests
 
 from edgesight import limits
-from edgesight.cameras.stills import decode_still
+from edgesight.cameras.picture_formats import decode_still
 from tests.cameras.http_camera import Handler, Login, once, serving
 from tests.support.broker import broker_with_login
 from tests.support.daemon import Daemon

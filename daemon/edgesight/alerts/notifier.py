@@ -17,8 +17,8 @@ import cattrs
 
 from edgesight import limits
 from edgesight.cameras.frame import Frame
+from edgesight.cameras.picture_formats import decode_still
 from edgesight.cameras.privacy import Masks, Orientation
-from edgesight.cameras.stills import decode_still
 from edgesight.device.state import DeviceState, Feed
 from edgesight.drawing import encode_jpeg
 from edgesight.errors import InputError

@@ -356,7 +356,7 @@ class VideoDecoder:
 
 
 def _load_jpeg(packet: av.Packet[Any]) -> Picture:
-    from edgesight.cameras.stills import JpegPicture
+    from edgesight.cameras.picture_formats import JpegPicture
 
     return _load_broken() if packet.is_corrupt else JpegPicture(bytes(packet))
 

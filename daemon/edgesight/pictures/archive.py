@@ -179,7 +179,7 @@ class PictureArchive:
 
 def _masked(name: str, content: bytes, cameras: Iterable[tuple[str, CameraConfig]]) -> bytes:
     """The file's own bytes, unless it lacks a mask."""
-    from edgesight.cameras.stills import decode_still
+    from edgesight.cameras.picture_formats import decode_still
 
     is_clip = name.endswith(".mp4")
     stamp = (stamp_of_clip if is_clip else stamp_of)(content) or Stamp(None, None if is_crop(name) else WHOLE)

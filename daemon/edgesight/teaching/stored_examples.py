@@ -99,7 +99,7 @@ class Examples:
 
     def add_crop(self, label: str, jpeg: bytes) -> None:
         """From the crop of a state's event. It is put back on a frame, of which the rest is black."""
-        from edgesight.cameras.stills import decode_still
+        from edgesight.cameras.picture_formats import decode_still
 
         stamp, (x0, y0, x1, y1) = stamp_of(jpeg), self._present_box
         if (
@@ -142,7 +142,7 @@ class Examples:
         An example with no stamp doesn't say how its camera was turned, so it is shown masked in every way.
         Training takes it to be turned as the camera was when the state was first taught.
         """
-        from edgesight.cameras.stills import decode_still
+        from edgesight.cameras.picture_formats import decode_still
 
         if not _FILE_NAME.fullmatch(file):
             raise InputError("no such example")

@@ -16,8 +16,8 @@ from falcon import Request, Response
 
 from edgesight import limits
 from edgesight.cameras import onvif
+from edgesight.cameras.connector import BRANDS, CameraConnector
 from edgesight.cameras.network import parse_address
-from edgesight.cameras.trial import BRANDS, CameraTrials
 from edgesight.config.loading import config_from_table
 from edgesight.config.patches import CAMERA_SOURCE, in_lower_case, parse_patch, patched, refuse_local_keys
 from edgesight.config.schema import CameraConfig
@@ -44,7 +44,7 @@ class Setup:
 
     def __init__(self, daemon: DaemonView) -> None:
         self._daemon, self._busy = daemon, threading.Lock()
-        self._trials = CameraTrials(lambda: daemon.config.device.state_dir)
+        self._connector = CameraConnector(lambda: daemon.config.device.state_dir)
         # A URL from ONVIF can hold a password, so it stays here.
         self._tried: OrderedDict[str, Table] = OrderedDict()
         self._upload: IO[bytes] | None = None
@@ -107,16 +107,16 @@ class Setup:
             )
         with self._turn():
             if way == "onvif":
-                tried = self._trials.by_onvif(address, camera)
+                tried = self._connector.by_onvif(address, camera)
             elif way == "brand":
-                tried = self._trials.by_brand(brand, address, camera)
+                tried = self._connector.by_brand(brand, address, camera)
             else:
                 if not CAMERA_SOURCE.fullmatch(camera.source):
                     raise InputError(
                         "give the camera's URL, such as rtsp://192.168.1.20/stream. "
                         "A file can be set only in the config file"
                     )
-                tried = self._trials.by_source(camera)
+                tried = self._connector.by_source(camera)
             self._tried[token := secrets.token_hex(8)] = {
                 "source": tried.source,
                 "username": username or None,

@@ -79,7 +79,7 @@ def date(stamp: Stamp, modified: float, now: float, *, has_arrived: bool, is_mis
 
 
 def _picture_stamp(path: Path) -> Stamp:
-    from edgesight.cameras.stills import exif_time
+    from edgesight.cameras.picture_formats import exif_time
 
     return Stamp(exif_time(path))
 

@@ -57,7 +57,7 @@ def is_picture(path: Path) -> bool:
 
 def read_picture(path: Path) -> Picture:
     """Decode a picture file. Raises InputError with its path."""
-    from edgesight.cameras.stills import decode_still
+    from edgesight.cameras.picture_formats import decode_still
 
     content = read_limited(path, limits.PICTURE_BYTES)
     try:

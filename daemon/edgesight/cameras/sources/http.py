@@ -22,8 +22,8 @@ from edgesight.cameras.certificates import CertificateRefused, check_certificate
 from edgesight.cameras.doze import Dozer
 from edgesight.cameras.frame import Capture, Captures, Pause, Picture, SlotOf
 from edgesight.cameras.network import Address, LoginRefused
+from edgesight.cameras.picture_formats import JPEG_START, JpegPicture, decode_still
 from edgesight.cameras.receiver import receive
-from edgesight.cameras.stills import JPEG_START, JpegPicture, decode_still
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import Unavailable
 from edgesight.plumbing.tls import client_context

@@ -73,7 +73,7 @@ def _load(codec: av.VideoCodecContext, colours: ColourReader, content: bytes) ->
     if not content:
         raise BrokenFrame("the driver marked the frame as damaged")
     if codec.name == "mjpeg":
-        from edgesight.cameras.stills import JpegPicture
+        from edgesight.cameras.picture_formats import JpegPicture
 
         return JpegPicture(content)
     frame = codec.decode(av.Packet(content))[0]

@@ -270,7 +270,7 @@ class WatchedFolder:
         if file.is_video:
             yield from _video_frames(self._folder / file.path, self._config)
             return
-        from edgesight.cameras.stills import decode_still
+        from edgesight.cameras.picture_formats import decode_still
 
         if file.size > limits.PICTURE_BYTES:
             raise TooLarge("the file", limits.describe_size(limits.PICTURE_BYTES))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from edgesight.cameras.frame import BrokenFrame
-from edgesight.cameras.stills import JpegPicture, decode_still
+from edgesight.cameras.picture_formats import JpegPicture, decode_still
 
 RAMP = np.linspace(0, 1, 64 * 48).reshape(48, 64)
 

@@ -1,4 +1,4 @@
-"""Tries a new camera: finds its smaller stream, takes one picture, and spares its account."""
+"""Connects to a new camera: finds its smaller stream and takes one picture, without locking its account."""
 
 import re
 import time
@@ -35,7 +35,7 @@ PICTURE_SECONDS = 25.0
 _NO_SUCH_STREAM = re.compile(r"Server returned (400|404|4XX)")
 
 
-class Tried(NamedTuple):
+class Connected(NamedTuple):
     """A camera that works."""
 
     source: str
@@ -47,14 +47,14 @@ class NoSuchStream(Unavailable):
     """The camera answered, and has nothing at that path."""
 
 
-class CameraTrials:
+class CameraConnector:
     """For one thread at a time. Each method raises InputError or Unavailable, with what to do about it."""
 
     def __init__(self, state_dir: Callable[[], Path]) -> None:
         self._state_dir = state_dir  # it has the certificates that cameras have shown before
         self._refusals: defaultdict[str, list[float]] = defaultdict(list)  # by host: when it refused a login
 
-    def by_onvif(self, address: str, camera: CameraConfig) -> Tried:
+    def by_onvif(self, address: str, camera: CameraConfig) -> Connected:
         """`camera` has the login, and the masks."""
         if not onvif.is_installed():
             raise InputError("ONVIF isn't installed on this board, so give the camera's brand or its URL")
@@ -73,7 +73,7 @@ class CameraTrials:
             found.sort(key=lambda stream: stream[1])
         return self._first_of([url for url, _ in found[:2]], camera)
 
-    def by_brand(self, brand: str, address: str, camera: CameraConfig) -> Tried:
+    def by_brand(self, brand: str, address: str, camera: CameraConfig) -> Connected:
         """The address may have a port."""
         if brand not in BRANDS:
             raise InputError(f"choose one of {', '.join(BRANDS)}")
@@ -86,11 +86,11 @@ class CameraTrials:
                 f"{host} has no stream at the paths that {brand} uses. Try ONVIF, or its URL"
             ) from None
 
-    def by_source(self, camera: CameraConfig) -> Tried:
+    def by_source(self, camera: CameraConfig) -> Connected:
         """A URL, or a camera that is plugged in."""
         return self._first_of([camera.source], camera)
 
-    def _first_of(self, sources: list[str], camera: CameraConfig) -> Tried:
+    def _first_of(self, sources: list[str], camera: CameraConfig) -> Connected:
         """The next is tried only if the camera answered, and didn't refuse the login."""
         try:
             picture = self._picture_of(replace(camera, source=sources[0]))
@@ -101,12 +101,12 @@ class CameraTrials:
         note = ""
         if "://" in sources[0] and max(picture.native) > LARGEST_SUB_STREAM:
             note = "No sub-stream was found. Switching one on in the camera would save much CPU."
-        return Tried(sources[0], picture, note)
+        return Connected(sources[0], picture, note)
 
     def _picture_of(self, camera: CameraConfig) -> Picture:
         host = parse_address(camera).host if "://" in camera.source else ""
         self._refuse_lockout(host)
-        reader = CameraReader("on trial", camera, state_dir=self._state_dir())
+        reader = CameraReader("being set up", camera, state_dir=self._state_dir())
         give_up = time.monotonic() + PICTURE_SECONDS
         reader.start()
         try:
