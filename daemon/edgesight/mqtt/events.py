@@ -10,6 +10,7 @@ from edgesight.mqtt.connection import Connection, Outcome
 from edgesight.mqtt.retained import PICTURE_BYTES, Retained
 from edgesight.mqtt.topics import Message
 from edgesight.mqtt.view import PictureMessage
+from edgesight.plumbing.token_bucket import TokenBucket
 from edgesight.store.outbox import Outbox
 from edgesight.store.state import age, now
 from edgesight.store.writer import StoreWriter
@@ -18,24 +19,6 @@ from edgesight.values.results import to_json
 # Mosquitto queues 1,000 messages for a subscriber by default, and drops the rest without a word.
 EVENTS_PER_SECOND, EVENT_BURST = 200, 500
 PACE_SECONDS = 0.05  # between the batches of a backlog
-
-
-class TokenBucket:
-    """Allows EVENT_BURST events at once, and EVENTS_PER_SECOND in the long run."""
-
-    def __init__(self) -> None:
-        self._tokens, self._filled_at = float(EVENT_BURST), time.monotonic()
-
-    def available(self) -> int:
-        """How many may be sent now."""
-        present = time.monotonic()
-        self._tokens = min(self._tokens + (present - self._filled_at) * EVENTS_PER_SECOND, EVENT_BURST)
-        self._filled_at = present
-        return int(self._tokens)
-
-    def take(self) -> None:
-        """One has been sent."""
-        self._tokens -= 1
 
 
 class EventSender:
@@ -50,7 +33,7 @@ class EventSender:
     ) -> None:
         self.released_up_to = 0  # later events are still being saved
         self._outbox, self._writer, self._retained, self._topic_of = outbox, writer, retained, topic_of
-        self._pace = TokenBucket()
+        self._pace = TokenBucket(EVENT_BURST, EVENTS_PER_SECOND)
         self._not_before = 0.0
         self._in_flight: int | None = None
         self._pictures: deque[PictureMessage] = deque()  # each waits for its event's turn
@@ -65,7 +48,7 @@ class EventSender:
     @property
     def seconds_to_next(self) -> float:
         """Until the hold or the pace lets another event go."""
-        if self._outbox.depth and not self._pace.available():
+        if self._outbox.depth and not self._pace.has_token(time.monotonic()):
             return PACE_SECONDS
         return self.hold_left or math.inf
 
@@ -108,7 +91,7 @@ class EventSender:
                 self._retained.send_due(connection, pictures=pictures)
             return
         seq, made, payload = events[0]
-        if seq > self.released_up_to or self.hold_left or not self._pace.available():
+        if seq > self.released_up_to or self.hold_left or not self._pace.has_token(time.monotonic()):
             return
         if self._release_pictures(seq):
             self._retained.send_due(connection, pictures=pictures)

@@ -6,10 +6,11 @@ import sys
 import syslog
 import threading
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Number
 
 from edgesight.plumbing.redaction import redact
+from edgesight.plumbing.token_bucket import TokenBucket
 
 FREE_REPEATS = 10
 SECONDS_PER_REPEAT = 600  # once the free ones are spent
@@ -36,9 +37,10 @@ class RedactingFormatter(logging.Formatter):
 
 
 @dataclass
-class _TokenBucket:
-    last_seen: float
-    lines: float = FREE_REPEATS
+class _Repeats:
+    """How often one message may still be logged, and how often it was not."""
+
+    bucket: TokenBucket = field(default_factory=lambda: TokenBucket(FREE_REPEATS, 1 / SECONDS_PER_REPEAT))
     held_back: int = 0
 
 
@@ -47,29 +49,22 @@ class RepeatLimiter(logging.Filter):
 
     def __init__(self) -> None:
         super().__init__()
-        self._buckets: OrderedDict[tuple[str, ...], _TokenBucket] = OrderedDict()
+        self._repeats: OrderedDict[tuple[str, ...], _Repeats] = OrderedDict()
         self._lock = threading.Lock()
 
     def filter(self, record: logging.LogRecord) -> bool:
         words = (str(argument) for argument in record.args or () if not isinstance(argument, Number))
         key = (record.name, str(record.msg), *words)
         with self._lock:
-            bucket = self._bucket(key, record.created)
-            if bucket.lines < 1:
-                bucket.held_back += 1
+            repeats = self._repeats[key] = self._repeats.pop(key, _Repeats())
+            if len(self._repeats) > REMEMBERED_MESSAGES:
+                self._repeats.popitem(last=False)
+            if not repeats.bucket.has_token(record.created):
+                repeats.held_back += 1
                 return False
-            bucket.lines -= 1
-            record.held_back, bucket.held_back = bucket.held_back, 0
+            repeats.bucket.take()
+            record.held_back, repeats.held_back = repeats.held_back, 0
         return True
-
-    def _bucket(self, key: tuple[str, ...], now: float) -> _TokenBucket:
-        bucket = self._buckets[key] = self._buckets.pop(key, _TokenBucket(now))
-        if len(self._buckets) > REMEMBERED_MESSAGES:
-            self._buckets.popitem(last=False)
-        earned = max(0, now - bucket.last_seen) / SECONDS_PER_REPEAT  # the clock can be set back
-        bucket.lines = min(bucket.lines + earned, FREE_REPEATS)
-        bucket.last_seen = now
-        return bucket
 
 
 class JournalHandler(logging.Handler):
