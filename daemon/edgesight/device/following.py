@@ -17,7 +17,7 @@ from edgesight.config.schema import CameraConfig, Config
 from edgesight.config.text import dotted, written
 from edgesight.errors import InputError
 from edgesight.store.state import CameraState, KnownShape, LineTotals, PersistentState, age, now
-from edgesight.values.results import Event
+from edgesight.values.results import Event, opposite
 
 Record = TypeVar("Record", CameraState, KnownShape)
 Test = Callable[[str, str], bool]  # of a name in the state, and one in the config
@@ -112,9 +112,8 @@ def as_named_now(event: Event, then: Mapping[str, KnownShape], now: Mapping[str,
     if event.state:
         label = renamed_classes(was.classes, known.classes).get(event.label, event.label)
         return replace(event, state=key.partition("/")[2], label=label)
-    if known.is_flipped != was.is_flipped:
-        is_rightward = event.direction == "left_to_right"
-        event = replace(event, direction="right_to_left" if is_rightward else "left_to_right", name=None)
+    if event.direction and known.is_flipped != was.is_flipped:
+        event = replace(event, direction=opposite(event.direction), name=None)
     return replace(event, line=key.partition("/")[2])
 
 

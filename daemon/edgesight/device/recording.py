@@ -9,10 +9,11 @@ from typing import Any
 
 from edgesight.cameras.sources.listing import printable
 from edgesight.config.schema import Config
-from edgesight.history.file import flipped, history_path
+from edgesight.history.file import history_path
 from edgesight.history.recorder import RECENT_EVENTS, Recorder, recent_events_in
 from edgesight.store.outbox import MAX_UNSAVED_EVENTS, READ_EVENTS, Outbox, state_path
 from edgesight.store.state import Timestamp
+from edgesight.values.results import opposite
 
 
 class Recording:
@@ -66,6 +67,6 @@ class Recording:
             for key in ("zone", "line", "state"):
                 if shape := known.shapes.get(f"{key}s/{event.get(key)}"):
                     event[key] = shape.id
-                    if "direction" in event:
-                        event["direction"] = flipped(event["direction"], shape.is_flipped)
+                    if "direction" in event and shape.is_flipped:
+                        event["direction"] = opposite(event["direction"])
         self.recorder.add(event, None if "source" in event else made)

@@ -101,9 +101,3 @@ def day_around(moment: float) -> tuple[int, int]:
     """When its day began, and when the next does."""
     day = date.fromtimestamp(moment)
     return start_of(day), start_of(day + timedelta(days=1))
-
-
-def flipped(direction: str, is_flipped: bool) -> str:
-    """A crossing's direction, for its line with the ends swapped or not."""
-    opposites = {"left_to_right": "right_to_left", "right_to_left": "left_to_right"}
-    return opposites.get(direction, direction) if is_flipped else direction

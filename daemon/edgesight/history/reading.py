@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TextIO
 
 from edgesight.errors import Unavailable
-from edgesight.history.file import HOUR, connect, day_around, flipped, hour_of, unpack
+from edgesight.history.file import HOUR, connect, day_around, hour_of, unpack
 from edgesight.history.tables import cameras_with_visits
+from edgesight.values.results import opposite
 
 Period = Literal["hour", "day"]
 Visit = dict[str, Any]
@@ -71,7 +72,7 @@ class History:
             f"SELECT * FROM totals {during}", (since, until)
         ):
             name, is_flipped = self._names.get(place, (place, False))
-            series.add(key := (self._name(camera), kind, name, label, flipped(way, is_flipped)))
+            series.add(key := (self._name(camera), kind, name, label, opposite(way) if is_flipped else way))
             counts[_period(hour, by)[0], *key] += count
         for hour, camera, seconds in self._database.execute(
             f"SELECT * FROM watched {during}", (since, until)
@@ -98,8 +99,8 @@ class History:
         steps = unpack(packed)
         for step in steps:
             step["time"] = round(start + step.pop("at"), 3)
-            if "direction" in step:
-                step["direction"] = flipped(step["direction"], self._names.get(step["line"], ("", False))[1])
+            if "direction" in step and self._names.get(step["line"], ("", False))[1]:
+                step["direction"] = opposite(step["direction"])
             step.update({key: self._name(step[key]) for key in step.keys() & {"zone", "line", "state"}})
         pictured = [step for step in steps if "picture" in step]
         return {

@@ -28,6 +28,11 @@ Direction = Literal["left_to_right", "right_to_left"]
 EndReason = Literal["gone", "offline", "disabled", "reloaded", "stopped", "finished", "crashed"]
 
 
+def opposite(direction: Direction) -> Direction:
+    """The same crossing, for its line with the ends swapped."""
+    return "right_to_left" if direction == "left_to_right" else "left_to_right"
+
+
 @dataclass(frozen=True)
 class Classification:
     """One class of a whole picture."""
