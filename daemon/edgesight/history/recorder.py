@@ -17,7 +17,7 @@ from edgesight.errors import InputError, Unavailable
 from edgesight.history import tables
 from edgesight.history.file import HOUR, connect, day_around
 from edgesight.history.tables import Dated, Step, Watch
-from edgesight.plumbing.files import read_limited
+from edgesight.plumbing.files import read_limited, rename_together
 from edgesight.store.state import Timestamp, now
 
 log = logging.getLogger(__name__)
@@ -153,9 +153,8 @@ class Recorder:
             error, ValueError
         ):
             aside = f"{self.path}.damaged-{secrets.token_hex(3)}"
-            for suffix in ("-wal", "-shm", ""):
-                with suppress(OSError):
-                    Path(f"{self.path}{suffix}").rename(aside + suffix)
+            with suppress(OSError):
+                rename_together(self.path, aside, ("-wal", "-shm", ""))
             problem = self._notice = f"{self.path} was damaged ({error}), and is kept as {Path(aside).name}"
             self._saved_names, self._unsure = {}, []
         if problem != self.problem:

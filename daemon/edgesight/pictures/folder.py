@@ -13,7 +13,7 @@ from pathlib import Path
 
 from edgesight.errors import Unavailable
 from edgesight.limits import describe_size
-from edgesight.plumbing.files import is_public, make_private
+from edgesight.plumbing.files import is_public, make_private, write_atomically
 
 # A name is <UTC date>/<time>-<words>-<random><checksum of all before it>[-crop].jpg, or .mp4. The checksum
 # is how its own files are told from the user's, with no index to keep.
@@ -76,10 +76,8 @@ class PictureFolder:
             self._path.mkdir(parents=True, exist_ok=True)
             self._make_room(sum(map(len, files.values())))
             for name, content in files.items():
-                path, partial = self._path / name, self._path / _PARTIAL
-                path.parent.mkdir(exist_ok=True)
-                partial.write_bytes(content)
-                partial.replace(path)
+                with write_atomically(self._path / name, scratch=self._path / _PARTIAL, sync=False) as file:
+                    file.write(content)
                 self.size += len(content)
                 self._latest.append(name)
         except OSError as error:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -37,19 +37,31 @@ def _from_systemd(variable: str) -> Path | None:
 
 
 @contextmanager
-def write_atomically(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole, and that then outlasts a power cut."""
+def write_atomically(path: Path, *, scratch: Path | None = None, sync: bool = True) -> Iterator[BinaryIO]:
+    """Yield a file that replaces `path` only once it is whole. With `sync` it outlasts a power cut.
+
+    A sole writer can name a `scratch` file to reuse, so that kills leave at most one behind.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
+    partial = scratch or path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
     try:
-        with partial.open("xb") as file:
+        with partial.open("wb" if scratch else "xb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
-        sync_folder(path.parent)
+        if sync:
+            sync_folder(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def rename_together(old: Path | str, new: Path | str, suffixes: Iterable[str]) -> None:
+    """Rename, in order, those of a database's files that exist: `old` plus each suffix. Raises OSError."""
+    for suffix in suffixes:
+        with suppress(FileNotFoundError):
+            Path(f"{old}{suffix}").rename(f"{new}{suffix}")
 
 
 def sync_folder(folder: Path) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 import cattrs
 
 from edgesight.errors import Unavailable
+from edgesight.plumbing.files import rename_together
 from edgesight.store.state import Key, PersistentState, Rows, StoredEvent, Timestamp
 
 FORMAT = 2
@@ -128,9 +129,7 @@ class Database:
         aside = self.path.with_name(f"{self.path.name}.{reason}-{secrets.token_hex(3)}")
         with self._translating_errors():
             self._disconnect()
-            for suffix in ("-wal", ""):
-                with suppress(FileNotFoundError):
-                    Path(f"{self.path}{suffix}").rename(f"{aside}{suffix}")
+            rename_together(self.path, aside, ("-wal", ""))
         self._saved, self._status = {}, None
         return aside
 

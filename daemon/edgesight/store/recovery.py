@@ -16,7 +16,7 @@ import cattrs
 
 from edgesight.errors import Unavailable
 from edgesight.history.file import SUFFIX, history_path
-from edgesight.plumbing.files import file_fingerprint, sync_folder, write_atomically
+from edgesight.plumbing.files import file_fingerprint, rename_together, sync_folder, write_atomically
 from edgesight.store.database import (
     FILE_MODE,
     GARBLED,
@@ -89,9 +89,7 @@ def take_over(path: Path, owner: str) -> None:
             if "#" not in other.stem and _read_spare(other).get(("owner",)) == owner:
                 with closing(Database(other)):  # for its lock
                     # The file itself goes late, so that a kill leaves the rest for the next start.
-                    for suffix in (*HISTORY_SUFFIXES, "-wal", "", "-spare"):
-                        with suppress(FileNotFoundError):
-                            Path(f"{other}{suffix}").rename(f"{path}{suffix}")
+                    rename_together(other, path, (*HISTORY_SUFFIXES, "-wal", "", "-spare"))
                 return sync_folder(path.parent)
     return None
 
@@ -99,11 +97,8 @@ def take_over(path: Path, owner: str) -> None:
 def replace_history(restored: Path, path: Path) -> None:
     """Give the state file at `path` the history that lies beside a restored one. Its own is kept aside."""
     if history_path(restored).exists():
-        aside = f"{path}.replaced-{secrets.token_hex(3)}"
         with suppress(OSError):
-            for suffix in HISTORY_SUFFIXES:
-                with suppress(FileNotFoundError):
-                    Path(f"{path}{suffix}").rename(aside + suffix)
+            rename_together(path, f"{path}.replaced-{secrets.token_hex(3)}", HISTORY_SUFFIXES)
             history_path(restored).rename(history_path(path))
 
 
