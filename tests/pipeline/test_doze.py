@@ -52,7 +52,7 @@ def test_it_stays_awake_for_a_while_after_a_visit(colours):
 def test_scenery_that_stays_tentative_doesnt_keep_it_awake(colours, looks, is_idle):
     pipeline = Stage(colours).hold(PARKED, 6).pipeline._own
     (track,) = pipeline._tracker.tracks
-    track.id, track.looks, track.streak = None, looks, 0
+    track.id, track.checks, track.hit_streak = None, looks, 0
     assert pipeline._scheduler.is_idle([track], 6) == is_idle
 
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from benchmarks.accuracy.copies import Copy, alter
 from edgesight.cameras.frame import Frame, RgbPicture, cut
-from edgesight.pipeline.finding.history import History, HistoryParameters
 from edgesight.pipeline.finding.motion import GRID, MotionDetector, MotionParameters, _spread
+from edgesight.pipeline.finding.reference_frames import ReferenceFrames, ReferenceParameters
 from edgesight.pipeline.finding.scheduler import SchedulerParameters
 from edgesight.values.geometry import area, grown, iou
 from tests.pipeline.stage import backdrop
@@ -145,18 +145,20 @@ def test_frames_of_any_shape_pass(shape):
 
 
 def test_a_place_is_familiar_once_it_has_looked_the_same_for_two_memories(scene):
-    history, familiar, changed = History(HistoryParameters()), [], with_spot(scene, levels=120)
+    references, familiar, changed = ReferenceFrames(ReferenceParameters()), [], with_spot(scene, levels=120)
     for number, pixels in enumerate((scene, changed, changed)):
-        history.update(Frame(RgbPicture(pixels), number, 0.0, number * 30.0), None)
-        familiar.append((history.is_familiar(SPOT), history.is_familiar((0.1, 0.1, 0.5, 0.5))))
+        references.update(Frame(RgbPicture(pixels), number, 0.0, number * 30.0), None)
+        familiar.append(
+            (references.matches_background(SPOT), references.matches_background((0.1, 0.1, 0.5, 0.5)))
+        )
     assert familiar == [(True, True), (False, True), (True, True)]
 
 
 def test_a_place_is_familiar_in_other_light(scene):
-    history = History(HistoryParameters())
+    references = ReferenceFrames(ReferenceParameters())
     for number, pixels in enumerate((scene, exposed(scene, 0.4))):
-        history.update(Frame(RgbPicture(pixels), number, 0.0, float(number)), None)
-    assert history.is_familiar((0.3, 0.3, 0.6, 0.7))
+        references.update(Frame(RgbPicture(pixels), number, 0.0, float(number)), None)
+    assert references.matches_background((0.3, 0.3, 0.6, 0.7))
 
 
 @given(st.integers(8, 200), st.integers(8, 200), st.integers(0, 2**16))

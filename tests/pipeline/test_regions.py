@@ -92,10 +92,10 @@ def test_boxes_across_or_against_a_seam_are_not_trusted():
 
 @given(st.lists(small_boxes, min_size=1, max_size=6), st.lists(small_boxes, max_size=4))
 def test_each_input_is_one_that_the_model_takes_and_idle_targets_never_enlarge_it(due, idle):
-    (alone,) = RESIZED.plan([Target(due[0], is_outlined=True)], budget=1)
+    (alone,) = RESIZED.plan([Target(due[0], has_full_box=True)], budget=1)
     assert alone.size == SIZES[0]
-    targets = [Target(box, is_outlined=True) for box in due]
-    plan = RESIZED.plan([*targets, *(Target(box, False, is_outlined=True) for box in idle)], budget=12)
+    targets = [Target(box, has_full_box=True) for box in due]
+    plan = RESIZED.plan([*targets, *(Target(box, False, has_full_box=True) for box in idle)], budget=12)
     assert all(tile_of(box, plan) for box in due)
     assert {mosaic.size for mosaic in plan} <= set(SIZES)
     far = [target._replace(is_due=False) for target in CROWD[10:]]

@@ -31,7 +31,7 @@ class Familiar(Scene):
     def share_changed(self, box, since):
         return 0.0
 
-    def is_familiar(self, box):
+    def matches_background(self, box):
         return True
 
 
@@ -166,7 +166,7 @@ def test_a_still_object_with_a_middling_score_must_pass_in_every_crop():
 def test_scenery_needs_a_high_score_to_begin_a_track(score, is_doubted, tracks):
     found = observe(0.5, score, in_crop=False)
     if is_doubted:
-        found.doubt()
+        found.treat_as_crop()
     assert len(follow([[found]] * 10, scene=Familiar())[0]) == tracks
 
 

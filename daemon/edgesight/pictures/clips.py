@@ -46,7 +46,7 @@ class Packet(NamedTuple):
 
 
 @dataclass
-class _Filming:
+class _Recording:
     """One camera, on its own thread."""
 
     lead: deque[tuple[float, Picture]] = field(default_factory=deque)  # held only while something moves
@@ -61,7 +61,7 @@ class Clips:
     def __init__(self, save: Callable[[dict[str, bytes]], None]) -> None:
         self.problem: str | None = None
         self._save = save
-        self._cameras: dict[str, _Filming] = {}
+        self._cameras: dict[str, _Recording] = {}
         self._encoders: dict[str, _Encoder] = {}
         self._jobs: deque[tuple[str | None, Callable[[], None]]] = (
             deque()
@@ -72,7 +72,7 @@ class Clips:
 
     def take(self, feed: Feed, frame: Frame | None, report: Report) -> Report:
         """The report, with a `clip` on each `end`."""
-        camera = self._cameras.setdefault(feed.camera, _Filming())
+        camera = self._cameras.setdefault(feed.camera, _Recording())
         started = [event for event in report.events if event.type == "start" and event.track]
         if frame is None or (frame.origin and frame.origin.is_first):
             camera.lead.clear()
@@ -86,7 +86,7 @@ class Clips:
         for track in [k for k, end in camera.ends.items() if frame and frame.position > end]:
             self._finish(feed, camera, track)
         if frame:
-            self._film(feed, camera, frame, is_stirring=_is_stirring(report), is_needed=bool(started))
+            self._record(feed, camera, frame, has_activity=_has_activity(report), is_needed=bool(started))
         for track in [each for each in camera.ends if each in ended]:
             self._finish(feed, camera, track)
         if not ended:
@@ -113,13 +113,13 @@ class Clips:
             self._changed.notify_all()
             self._changed.wait_for(lambda: not self._jobs, timeout)
 
-    def _film(
-        self, feed: Feed, camera: _Filming, frame: Frame, *, is_stirring: bool, is_needed: bool
+    def _record(
+        self, feed: Feed, camera: _Recording, frame: Frame, *, has_activity: bool, is_needed: bool
     ) -> None:
         while camera.lead and camera.lead[0][0] < frame.position - LEAD_SECONDS:
             camera.lead.popleft()
         is_due = is_needed or frame.position - camera.latest >= FRAME_SECONDS
-        if is_due and (camera.ends or is_stirring):
+        if is_due and (camera.ends or has_activity):
             width, height = shrunk((frame.picture.width, frame.picture.height), LONGEST_SIDE)
             size = max(width // 2 * 2, 2), max(height // 2 * 2, 2)  # 4:2:0 needs even sides
             camera.lead.append((frame.position, cut_out(frame.picture, size, WHOLE)))
@@ -134,7 +134,7 @@ class Clips:
                 ):
                     self._submit(None, job)
 
-    def _finish(self, feed: Feed, camera: _Filming, track: str) -> None:
+    def _finish(self, feed: Feed, camera: _Recording, track: str) -> None:
         if camera.ends.pop(track, None) is not None:
             self._submit(camera.names[track], partial(self._write, feed.camera, camera.names[track]))
 
@@ -213,7 +213,7 @@ class _Encoder:
         return self._packets[(earlier[-1:] or keys)[0] :] if keys else []
 
 
-def _is_stirring(report: Report) -> bool:
+def _has_activity(report: Report) -> bool:
     """Something may be about to become a track."""
     found = (report.result and report.result.detections) or ()
     return bool(report.motion) or any(each.track is None for each in found)

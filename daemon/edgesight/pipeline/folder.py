@@ -7,7 +7,7 @@ from edgesight.cameras.frame import Frame, Picture
 from edgesight.cameras.origin import Origin
 from edgesight.config.schema import CameraConfig
 from edgesight.inference.predictor import Predictor
-from edgesight.pipeline.finding.stills import StillsPipeline
+from edgesight.pipeline.finding.single_pictures import SinglePicturePipeline
 from edgesight.pipeline.finding.whole_frame import WholeFramePipeline
 from edgesight.pipeline.pipeline import Parameters, Pipeline, with_file
 from edgesight.values.results import EndReason, Report
@@ -27,7 +27,7 @@ class FolderPipeline(Pipeline):
     ) -> None:
         super().__init__(config, predictor := models[config.model], parameters)
         self._pictures: Pipeline = (
-            StillsPipeline(config, models, parameters)
+            SinglePicturePipeline(config, models, parameters)
             if predictor.model and predictor.model.task == "detection"
             else WholeFramePipeline(config, predictor, parameters)
         )

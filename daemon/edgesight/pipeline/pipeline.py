@@ -10,8 +10,8 @@ from edgesight.cameras.origin import Origin
 from edgesight.config.schema import CameraConfig
 from edgesight.inference.predictor import Predictor
 from edgesight.pipeline.filters import Filters
-from edgesight.pipeline.finding.history import HistoryParameters
 from edgesight.pipeline.finding.motion import MotionDetector, MotionParameters
+from edgesight.pipeline.finding.reference_frames import ReferenceParameters
 from edgesight.pipeline.finding.regions import RegionParameters
 from edgesight.pipeline.finding.scheduler import SchedulerParameters
 from edgesight.pipeline.judging.refine import Refiner
@@ -28,7 +28,7 @@ class Parameters:
     scheduler: SchedulerParameters = field(default_factory=SchedulerParameters)
     regions: RegionParameters = field(default_factory=RegionParameters)
     tracker: TrackerParameters = field(default_factory=TrackerParameters)
-    history: HistoryParameters = field(default_factory=HistoryParameters)
+    references: ReferenceParameters = field(default_factory=ReferenceParameters)
     rules: RuleParameters = field(default_factory=RuleParameters)
     seed: int | None = None  # of track ids; None: random
 

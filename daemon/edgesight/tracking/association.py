@@ -16,12 +16,12 @@ def merge_aliases(observations: Sequence[Observation], p: AssociationParameters)
     for each in sorted(observations, key=lambda each: -each.detection.score):
         box, label = each.detection.box, each.detection.label
         if best := next(
-            (k for k in kept if iou(k.detection.box, box) > p.same_iou and not k.under(label)), None
+            (k for k in kept if iou(k.detection.box, box) > p.same_iou and not k.with_label(label)), None
         ):
             best.aliases[label] = each
         elif each.is_confident or not any(
             whole.is_confident
-            and whole.under(label)
+            and whole.with_label(label)
             and share_inside(box, whole.detection.box) > p.nested_share
             for whole in kept
         ):
@@ -53,9 +53,9 @@ def assign_blobs(
     matches: dict[Track, Box] = {}
     unexplained = []
     for blob in blobs:
-        near = [track for track in tracks if shared_area(_reach_of(track), blob)]
+        near = [track for track in tracks if shared_area(_gate_of(track), blob)]
         sized = [track for track in near if _has_size_of(track, blob, p) and _may_follow(track, blob, p)]
-        held = [t for t in near if (t.id or t.has_travelled) and share_inside(t.box, blob) > p.sure_iou]
+        held = [t for t in near if (t.id or t.has_travelled) and share_inside(t.box, blob) > p.strong_iou]
         if sum(area(t.box) > area(blob) / (2 * p.max_area_ratio) for t in held) > 1:
             continue
         options = [track for track in held if track in sized] or sized or [t for t in near if t in matches]
@@ -72,7 +72,9 @@ def assign_blobs(
         if not (track and share_inside(blob, track.box) > p.nested_share):
             unexplained.append(blob)
     return {
-        t: blob for t, blob in matches.items() if not _is_exact(t) or iou(t.box, blob) >= p.sure_iou
+        t: blob
+        for t, blob in matches.items()
+        if not _is_well_predicted(t) or iou(t.box, blob) >= p.strong_iou
     }, unexplained
 
 
@@ -85,7 +87,9 @@ def find_lost_track(new: Track, tracks: Sequence[Track], p: AssociationParameter
         track: jump
         for track in tracks
         if track.id and track.misses and track.observed_at < new.created_at
-        if track.answers_to(new.label) and _has_size_of(track, new.box, p) and not _has_left(track, new.box)
+        if track.matches_label(new.label)
+        and _has_size_of(track, new.box, p)
+        and not _has_left(track, new.box)
         if (jump := _jump(track, new)) < p.max_jump
         if jump < p.max_jump / 3
         or (_are_alike(track.appearance, new.appearance, p) and not track.is_stationary)
@@ -103,18 +107,18 @@ def _has_left(track: Track, box: Box) -> bool:
     return track.misses > 0 and track.is_leaving and not shared_area(track.observed_box, box)
 
 
-def _is_exact(track: Track) -> bool:
+def _is_well_predicted(track: Track) -> bool:
     """Whether its detections and its prediction are better than a blob that fits it loosely."""
     return track.confident_hits > 1 and not track.is_fast
 
 
 def _may_follow(track: Track, blob: Box, p: AssociationParameters) -> bool:
     """Once its speed is known, its blob must be where it was predicted, or it would hop from leaf to leaf."""
-    least = p.sure_iou if _is_exact(track) else p.weak_iou if len(track.path) > 2 else 0.0
+    least = p.strong_iou if _is_well_predicted(track) else p.weak_iou if len(track.path) > 2 else 0.0
     return iou(track.box, blob) >= least or share_inside(blob, track.box) > p.nested_share
 
 
-def _reach_of(track: Track) -> Box:
+def _gate_of(track: Track) -> Box:
     """Its box, with the error that its prediction is likely to have."""
     reach, (width, height) = min(track.kalman.uncertainty, 0.5), track.kalman.size
     return padded(track.box, reach * width, reach * height)
@@ -135,17 +139,17 @@ def _candidates(
         if _has_left(track, found):
             continue
         overlap = iou(box, found)
-        has_name = any(track.answers_to(each.detection.label) for each in observation.readings)
+        has_label = any(track.matches_label(each.detection.label) for each in observation.variants)
         if not track.appearance:
-            is_wanted = any(each.is_wanted and not each.is_ignored for each in observation.readings)
-            least = p.weak_iou if observation.is_confident else p.sure_iou
-            if overlap >= least and (has_name if track.id else is_wanted):
+            is_wanted = any(each.is_wanted and not each.is_ignored for each in observation.variants)
+            least = p.weak_iou if observation.is_confident else p.strong_iou
+            if overlap >= least and (has_label if track.id else is_wanted):
                 yield p.max_cost * (1 - overlap + 2 * (not track.has_travelled)), observation
             continue
-        if track.is_unchanged and overlap < p.sure_iou:  # it can't have moved
+        if track.is_unchanged and overlap < p.strong_iou:  # it can't have moved
             continue
-        if not has_name:
-            is_possible = overlap >= (p.same_iou if track.is_stationary else p.sure_iou)
+        if not has_label:
+            is_possible = overlap >= (p.same_iou if track.is_stationary else p.strong_iou)
         elif observation.evidence < 0:
             is_possible = overlap >= p.weak_iou
         else:
@@ -158,13 +162,13 @@ def _cost(
     track: Track, observation: Observation, overlap: float, uncertainty: float, p: AssociationParameters
 ) -> float | None:
     """Twice the negative log likelihood of the match, or None if it is ruled out."""
-    box, is_named = observation.detection.box, bool(observation.under(track.label))
-    is_weak = observation.evidence < 0 or not is_named
+    box, is_same_label = observation.detection.box, bool(observation.with_label(track.label))
+    is_weak = observation.evidence < 0 or not is_same_label
     # A moving object's appearance changes with the light. A standing one must not take a passer-by's box.
     if track.is_stationary:
         needs_likeness = is_weak or overlap < p.same_iou
     else:
-        needs_likeness = is_weak and overlap < p.sure_iou
+        needs_likeness = is_weak and overlap < p.strong_iou
     appearance = _appearance_distance(track.appearance, observation.appearance)
     if needs_likeness and appearance > p.alike_distance:
         return None
@@ -175,7 +179,7 @@ def _cost(
         appearance / p.appearance_noise,
     )
     cost = sum(map(_robust_square, errors)) + p.weak_cost * is_weak
-    if overlap < (p.sure_iou if is_weak or track.is_stationary else p.weak_iou) and cost > p.max_cost:
+    if overlap < (p.strong_iou if is_weak or track.is_stationary else p.weak_iou) and cost > p.max_cost:
         return None
     # The Gaussian's normalising term: an uncertain prediction is near everything, and mustn't win by that.
     cost += p.max_cost * (track.is_stationary and overlap < p.same_iou)  # a passer-by's own track goes first

@@ -118,7 +118,7 @@ class BoxKalmanFilter:
         self._since_update = 0.0
         self._place()
 
-    def follow(self, blob: Box) -> None:
+    def update_from_blob(self, blob: Box) -> None:
         """Correct the prediction by a blob, which is taken to be all of the object, even at an edge."""
         p, (width, height), (x, y) = self._parameters, sides(blob), centre(blob)
         noise = p.measurement_noise * p.blob_noise_factor

@@ -31,7 +31,7 @@ class AssociationParameters:
     max_cost: float = 12.0
     tentative_cost: float = 4.0
     weak_cost: float = 4.0  # for an observation with negative evidence, or with another label
-    sure_iou: float = 0.5  # this much can match at any cost, and under another label
+    strong_iou: float = 0.5  # this much can match at any cost, and under another label
     weak_iou: float = 0.3  # what a blob or a weak observation needs
     alike_distance: float = 0.12  # between appearances
     max_area_ratio: float = 3.0  # no match changes a track's area by more
@@ -51,7 +51,7 @@ class TrackerParameters:
     foreground_share: float = 0.2  # of its pixels; with less, the motion in its box is something else's
 
     # Evidence. A margin is a score's share of the way from the threshold to 1.
-    crop_margin: float = 0.2  # is subtracted in a crop, since crops give more false positives
+    crop_penalty: float = 0.2  # is subtracted in a crop, since crops give more false positives
     whole_frame_evidence: float = 0.35  # two such observations confirm a track, but one doesn't
     evidence_decay: float = 0.2  # the share lost at each observation, of appearance too
 
@@ -62,7 +62,7 @@ class TrackerParameters:
     confirm_streak: int = 8  # a still object's crops vary, and background doesn't pass in them all
     confirm_travel: float = 1.0  # sizes; background doesn't go this far...
     min_straightness: float = 0.7  # ...and leaves don't go straight
-    min_fit: float = 0.45  # the mean IoU of its blobs with its predictions
+    min_prediction_iou: float = 0.45  # the mean IoU of its blobs with its predictions
     confirm_blobs: int = 5  # frames in which something that is never named must be seen
     trace_seconds: float = 0.7  # for which a new track's course is followed backwards
     duplicate_seconds: float = 1.5  # a model can give one object two boxes for about this long
@@ -76,7 +76,7 @@ class TrackerParameters:
 
     # Ending takes two misses, and then this many seconds without any sign of the object.
     gone_timeout: float = 0.55  # it was leaving the frame, or its place is plainly empty
-    gone_share: float = 0.04  # of the time that it stood is added to that, up to the next
+    gone_timeout_growth: float = 0.04  # of the time that it stood is added to that, up to the next
     occluded_timeout: float = 3.0  # for one that stood, the time that it stood is added...
     max_hidden_timeout: float = 120.0  # ...up to this, which is also for one that the model denies
     visible_timeout: float = 0.25  # a moving track's predicted box is soon too wrong to show

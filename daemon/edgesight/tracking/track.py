@@ -43,26 +43,26 @@ class Observation:
         self.aliases: dict[str, Observation] = {}  # the same box under other labels, with lower scores
         self.is_confident = detection.score >= threshold  # if not, it can continue a track but not begin one
         margin = (detection.score - threshold) / max(1 - threshold, 0.01)
-        self.evidence = self._crop_evidence = margin - parameters.crop_margin
+        self.evidence = self._crop_evidence = margin - parameters.crop_penalty
         if self.is_confident and not in_crop:
             self.evidence = max(self.evidence, parameters.whole_frame_evidence)
         self._appearance = appearance
 
     @property
-    def readings(self) -> list["Observation"]:
+    def variants(self) -> list["Observation"]:
         """This and its aliases."""
         return [self, *self.aliases.values()]
 
     @property
-    def is_marginal(self) -> bool:
+    def has_frame_bonus(self) -> bool:
         """Whether it owes its evidence to having been found in the whole frame."""
         return self.evidence > self._crop_evidence
 
-    def under(self, label: str) -> "Observation | None":
+    def with_label(self, label: str) -> "Observation | None":
         """The reading that has this label."""
         return self if label == self.detection.label else self.aliases.get(label)
 
-    def doubt(self) -> None:
+    def treat_as_crop(self) -> None:
         """Trust it no more than if it had been found in a crop."""
         self.evidence = self._crop_evidence
 
@@ -77,7 +77,7 @@ class Presence(Enum):
 
     SAME = auto()  # they are as when it was observed
     OTHER_LIGHT = auto()  # it shows in other light, or it is too dark to tell
-    HIDDEN = auto()
+    OCCLUDED = auto()
     GONE = auto()  # its place is in view, and it isn't there
 
 
@@ -102,17 +102,17 @@ class Track:
         self.change = 0.0  # the share of its pixels that have changed since then
         self.presence: tuple[Presence, float] | None = None  # while it is missed, and since when
         self.evidence = 0.0
-        self.fit = 0.3  # how well its blobs have lately matched its predictions, as an IoU
-        self.looks = 0  # inferences that found it or should have
+        self.prediction_iou = 0.3  # how well its blobs have lately matched its predictions, as an IoU
+        self.checks = 0  # inferences that found it or should have
         self.hits = self.confident_hits = 0  # detections
-        self.other_names = 0  # confident detections as something that moves, and that the camera leaves out
-        self.streak = 0  # inferences in a row that found it confidently
+        self.unwanted_hits = 0  # confident detections as something that moves, and that the camera leaves out
+        self.hit_streak = 0  # inferences in a row that found it confidently
         self.misses = 0  # inferences in a row that should have found it
-        self.is_carried = True  # its latest observation was of motion alone
-        self.was_scenery = False  # it has been detected in a place that had long looked the same
+        self.is_motion_only = True  # its latest observation was of motion alone
+        self.was_background = False  # it has been detected in a place that had long looked the same
         self.parent: Track | None = None  # the confirmed track that it began within or around
         self.has_whole_path = True
-        self._is_stirring = False  # one observation has found it away from where it stands
+        self._was_displaced = False  # one observation has found it away from where it stands
         self._votes: defaultdict[tuple[str, int], float] = defaultdict(float)
         self._parameters = parameters
 
@@ -144,7 +144,7 @@ class Track:
     @property
     def is_detected(self) -> bool:
         """On the present frame, by the model."""
-        return self.is_observed and not self.is_carried
+        return self.is_observed and not self.is_motion_only
 
     @property
     def is_blob(self) -> bool:
@@ -152,7 +152,7 @@ class Track:
         return not (self.id or self.hits)
 
     @property
-    def is_blind(self) -> bool:
+    def is_missed(self) -> bool:
         """The model has never found it, or has missed it since it did."""
         return self.misses > 0 or not self.confident_hits
 
@@ -174,26 +174,28 @@ class Track:
     @property
     def is_slow(self) -> bool:
         """It stands, or all but does."""
-        is_resting = self.is_stationary or (self.was_scenery and self.is_unchanged)
+        is_resting = self.is_stationary or (self.was_background and self.is_unchanged)
         return is_resting or self.kalman.speed < self._parameters.slow_speed
 
     @property
     def is_fast(self) -> bool:
         """It moves too fast to be followed at a few frames a second."""
-        return self.pace > self._parameters.fast_speed
+        return self.bounded_speed > self._parameters.fast_speed
 
     @property
-    def is_left_out(self) -> bool:
+    def is_unwanted(self) -> bool:
         """The model mostly takes it for something that moves, and that the camera leaves out."""
-        return not self.id and self.other_names > self.confident_hits and 3 * self.other_names >= self.looks
+        return (
+            not self.id and self.unwanted_hits > self.confident_hits and 3 * self.unwanted_hits >= self.checks
+        )
 
     @property
-    def is_under_way(self) -> bool:
+    def is_moving_object(self) -> bool:
         """It is a real thing in motion, and not a leaf or something that has come to rest."""
         is_real = bool(self.id) or (
-            self.pace > self._parameters.slow_speed and len(self.path) > 2 and self._is_straight
+            self.bounded_speed > self._parameters.slow_speed and len(self.path) > 2 and self._is_straight
         )
-        return is_real and not self.is_stationary and (self.is_observed or not self.is_blind)
+        return is_real and not self.is_stationary and (self.is_observed or not self.is_missed)
 
     @property
     def travel(self) -> float:
@@ -204,7 +206,7 @@ class Track:
         return math.hypot(x / _bounded(width), y / _bounded(height))
 
     @property
-    def pace(self) -> float:
+    def bounded_speed(self) -> float:
         """Its speed in sizes a second, with the same bounds on its size."""
         (x, y), (width, height) = self.kalman.velocity, self.kalman.size
         return math.hypot(x * width / _bounded(width), y * height / _bounded(height))
@@ -253,17 +255,17 @@ class Track:
             return self.is_detected and bool(self.findings or self.confident_hits)
         if not area(self.box) or (self.presence and self.presence[0] is Presence.GONE):
             return False
-        if self.is_observed or not self.is_blind or self.is_stationary:
+        if self.is_observed or not self.is_missed or self.is_stationary:
             return True
         return self._now - self.present_at <= self._parameters.visible_timeout and not self.is_leaving
 
     @property
     def quality(self) -> float:
         """How good a picture the latest observation makes: sure, large, and not cut off by the frame."""
-        box, score = self.observed_box, 0.25 if self.is_carried else self.score
+        box, score = self.observed_box, 0.25 if self.is_motion_only else self.score
         return score * math.sqrt(area(box)) * (CUT_QUALITY if any(edges_touched(box)) else 1.0)
 
-    def answers_to(self, label: str) -> bool:
+    def matches_label(self, label: str) -> bool:
         """A moving object is also known by the other labels that it has been given."""
         return label == self.label or (not self.is_stationary and any(label == key[0] for key in self._votes))
 
@@ -285,38 +287,38 @@ class Track:
             self.kalman.predict(now - self._now)
         self._now = now
 
-    def follow(self, blob: Box) -> None:
+    def update_from_blob(self, blob: Box) -> None:
         """Its motion shows where it is on the present frame."""
-        self.fit += self._parameters.evidence_decay * (iou(self.box, blob) - self.fit)
+        self.prediction_iou += self._parameters.evidence_decay * (iou(self.box, blob) - self.prediction_iou)
         if self.confident_hits > 1:
             self.kalman.update(blob, self._parameters.kalman.blob_noise_factor)
         else:
-            self.kalman.follow(blob)
-        self.is_carried = True
+            self.kalman.update_from_blob(blob)
+        self.is_motion_only = True
         self._mark_observed(blob)
 
     def update(self, observation: Observation) -> None:
         """The model has found it on the present frame."""
         p, box = self._parameters, observation.detection.box
-        self.fit += p.evidence_decay * (iou(self.box, box) - self.fit)
-        if self.is_carried and self.confident_hits < 2:
+        self.prediction_iou += p.evidence_decay * (iou(self.box, box) - self.prediction_iou)
+        if self.is_motion_only and self.confident_hits < 2:
             self.kalman.reset(box)
         else:
             self.kalman.update(box)
         self._vote(observation)
-        is_confident = any(each.is_confident and each.is_wanted for each in observation.readings)
+        is_confident = any(each.is_confident and each.is_wanted for each in observation.variants)
         # Crops give scenery many chances to pass for an object. What has come there needs no such margin.
-        least = p.crop_margin if is_confident and not self.was_scenery else -p.crop_margin
+        least = p.crop_penalty if is_confident and not self.was_background else -p.crop_penalty
         self.evidence += max(observation.evidence, least) - p.evidence_decay * self.evidence
-        self.looks += 1
+        self.checks += 1
         self.hits, self.confident_hits = self.hits + 1, self.confident_hits + is_confident
-        self.streak = self.streak + 1 if is_confident else 0
+        self.hit_streak = self.hit_streak + 1 if is_confident else 0
         if not self.appearance:
             self.appearance = observation.appearance
-        elif observation.evidence >= 0 and (observation.under(self.label) or not self.is_stationary):
+        elif observation.evidence >= 0 and (observation.with_label(self.label) or not self.is_stationary):
             pairs = zip(self.appearance, observation.appearance, strict=True)
             self.appearance = tuple(old + p.evidence_decay * (new - old) for old, new in pairs)
-        self.misses, self.checked_at, self.is_carried = 0, self._now, False
+        self.misses, self.checked_at, self.is_motion_only = 0, self._now, False
         self._mark_observed(box)
 
     def confirm(self, track_id: str, *, arrived: bool, label: str | None = None) -> None:
@@ -335,17 +337,26 @@ class Track:
         """`newer` has turned out to be this object."""
         self.kalman, self.appearance, self.findings = newer.kalman, newer.appearance, newer.findings
         self.detection = replace(newer.detection, label=self.label, class_id=self.detection.class_id)
-        self.misses, self.checked_at, self.is_carried = newer.misses, newer.checked_at, newer.is_carried
+        self.misses, self.checked_at, self.is_motion_only = (
+            newer.misses,
+            newer.checked_at,
+            newer.is_motion_only,
+        )
         self._mark_observed(newer.observed_box)
 
     def mark_missed(self) -> None:
         """An inference should have found it, and didn't."""
-        self.misses, self.looks, self.streak, self.checked_at = self.misses + 1, self.looks + 1, 0, self._now
+        self.misses, self.checks, self.hit_streak, self.checked_at = (
+            self.misses + 1,
+            self.checks + 1,
+            0,
+            self._now,
+        )
         self.evidence *= 1 - self._parameters.evidence_decay
         if self.is_stationary:
             self.kalman.halt()
 
-    def mark(self, presence: Presence) -> None:
+    def mark_presence(self, presence: Presence) -> None:
         """Say what the pixels show of it, while the model misses it."""
         if not (self.presence and self.presence[0] is presence):
             self.presence = presence, self._now
@@ -356,14 +367,14 @@ class Track:
 
     def _vote(self, observation: Observation) -> None:
         """Until it is confirmed, it takes the wanted label with the highest sum of scores."""
-        wanted = [each for each in observation.readings if each.is_wanted]
+        wanted = [each for each in observation.variants if each.is_wanted]
         self.findings = [each.detection for each in wanted if each.is_confident]
         for found in (each.detection for each in wanted):
             self._votes[found.label, found.class_id] += found.score
         label, class_id = self.label, self.detection.class_id
         if not self.id and self._votes:
             label, class_id = max(self._votes, key=self._votes.__getitem__)
-        own = observation.under(label) or observation
+        own = observation.with_label(label) or observation
         best = own if own.is_confident else observation if observation.is_confident else None
         score = best.detection.score if best else self.score
         if (own.detection.label, own.detection.score) == (label, score):
@@ -383,8 +394,8 @@ class Track:
         is_part = self.is_stationary and share_inside(box, self._resting_box) > p.association.nested_share
         is_away = iou(box, self._resting_box) < p.resting_iou and not is_part
         # A passer-by can spoil one box of a standing object, but not two in a row.
-        self._is_stirring = is_away and self.is_stationary and not self._is_stirring
-        if is_away and not self._is_stirring:
+        self._was_displaced = is_away and self.is_stationary and not self._was_displaced
+        if is_away and not self._was_displaced:
             self._resting_box, self._resting_since = box, self._now
 
 

@@ -32,7 +32,7 @@ from edgesight.values.geometry import (
 
 DEFAULTS = TrackerParameters()
 MISSES_TO_END = 2
-OPENING_SECONDS = 1.0  # the first scans of a scene take this long
+FIRST_SCAN_SECONDS = 1.0  # the first scans of a scene take this long
 
 
 class Coverage(NamedTuple):
@@ -78,9 +78,9 @@ class Scene:
 
     def presence(self, track: Track) -> Presence:
         """Whether a standing track that the model has missed is still there."""
-        return Presence.HIDDEN
+        return Presence.OCCLUDED
 
-    def is_familiar(self, box: Box) -> bool:
+    def matches_background(self, box: Box) -> bool:
         """Whether this place has long looked as it does."""
         return False
 
@@ -89,7 +89,7 @@ class Scene:
         return None
 
 
-BLIND = Scene()
+NO_PIXELS = Scene()
 
 
 class TrackerUpdate(NamedTuple):
@@ -120,7 +120,7 @@ class Tracker:
         self._ids = ids or track_ids()
         self._trail: deque[tuple[float, list[Box]]] = deque()  # where unconfirmed things were lately
 
-    def update(self, time: float, detect: Detect, scene: Scene = BLIND) -> TrackerUpdate:
+    def update(self, time: float, detect: Detect, scene: Scene = NO_PIXELS) -> TrackerUpdate:
         """Take in the frame at `time`."""
         p = self._parameters
         if scene.is_new:  # observations in unrelated pictures must not add up to a track
@@ -136,17 +136,17 @@ class Tracker:
         unmatched = [observation for observation in observations if observation not in taken]
         for track in self.tracks:
             if observation := matches.get(track):
-                self._detect(track, observation, scene)
+                self._apply_detection(track, observation, scene)
             elif coverage is not NOWHERE and coverage.covers(track.search_box):
                 track.mark_missed()
             if track.checked_at == time and not track.id:
-                track.other_names += any(self._names_otherwise(each, track) for each in observations)
+                track.unwanted_hits += any(self._is_unwanted_hit(each, track) for each in observations)
             if track.id and track.misses and not track.is_observed:
-                self._seek(track, time, scene)
+                self._check_presence(track, time, scene)
         for observation in unmatched:
-            self._begin(observation, time, scene)
+            self._add_tentative(observation, time, scene)
 
-        self._drop_shadows(scene)
+        self._drop_explained_blobs(scene)
         candidates = [track for track in self.tracks if track.is_observed and not track.id]
         started = [track for track in candidates if self._try_to_confirm(track, time, scene)]
         self._trail.append((time, [t.observed_box for t in candidates if not t.id and t.has_whole_path]))
@@ -162,7 +162,7 @@ class Tracker:
         """For a picture that stands alone: a confirmed track for each thing that is wanted."""
         usable = [o for o in observations if o.is_confident and o.is_wanted and not o.is_ignored]
         for observation in merge_aliases(usable, self._parameters.association):
-            self._begin(observation, time, BLIND)
+            self._add_tentative(observation, time, NO_PIXELS)
         for track in self.tracks:
             track.confirm(next(self._ids), arrived=True)
         return self.tracks
@@ -174,63 +174,65 @@ class Tracker:
         blobs = scene.blobs(
             clip_box(grown(union(track.observed_box, track.box), p.explained_margin))
             for track in moving
-            if track.id and not track.is_blind and self._stands_out(track, scene)
+            if track.id and not track.is_missed and self._is_foreground(track, scene)
         )
         if not blobs:
             return
-        blind = [
+        undetected = [
             track
             for track in moving
-            if (track.is_blind or not track.id) and not (track.was_scenery and track.is_slow)
+            if (track.is_missed or not track.id) and not (track.was_background and track.is_slow)
         ]
-        matches, unexplained = assign_blobs(blind, blobs, p.association)
+        matches, unexplained = assign_blobs(undetected, blobs, p.association)
         for track, blob in matches.items():
-            track.follow(blob)
+            track.update_from_blob(blob)
         room = p.max_tracks // 3 - sum(track.is_blob for track in self.tracks)
         self.tracks += [Track(blob, now, scene.aspect, p) for blob in unexplained[: max(room, 0)]]
 
-    def _detect(self, track: Track, observation: Observation, scene: Scene) -> None:
+    def _apply_detection(self, track: Track, observation: Observation, scene: Scene) -> None:
         box, least = observation.detection.box, self._parameters.foreground_share
-        if not (track.id or track.was_scenery) and scene.share_foreground(box) < least:
-            track.was_scenery = scene.is_familiar(box)
+        if not (track.id or track.was_background) and scene.share_foreground(box) < least:
+            track.was_background = scene.matches_background(box)
         track.update(observation)
 
-    def _stands_out(self, track: Track, scene: Scene) -> bool:
+    def _is_foreground(self, track: Track, scene: Scene) -> bool:
         return scene.share_foreground(track.box) >= self._parameters.foreground_share
 
-    def _names_otherwise(self, observation: Observation, track: Track) -> bool:
+    def _is_unwanted_hit(self, observation: Observation, track: Track) -> bool:
         is_other = observation.is_confident and observation.can_move and not observation.is_wanted
         return is_other and are_nested(observation.detection.box, track.box, self._parameters.association)
 
-    def _seek(self, track: Track, now: float, scene: Scene) -> None:
+    def _check_presence(self, track: Track, now: float, scene: Scene) -> None:
         """Ask the pixels about a missed track, if it stood, and they or the model have something new."""
         if scene.is_turned and track.is_slow:
-            track.mark(Presence.OTHER_LIGHT)
+            track.mark_presence(Presence.OTHER_LIGHT)
         elif track.is_slow and (track.checked_at == now or not track.is_unchanged):
             presence = scene.presence(track)
-            if presence is Presence.GONE and any(_may_hide(other, track) for other in self.tracks):
-                presence = Presence.HIDDEN
+            if presence is Presence.GONE and any(_may_occlude(other, track) for other in self.tracks):
+                presence = Presence.OCCLUDED
             # The last box of what goes out of the frame is mostly background, and so stays the same.
-            if any(edges_touched(track.box)) and not (track.is_stationary or self._stands_out(track, scene)):
+            if any(edges_touched(track.box)) and not (
+                track.is_stationary or self._is_foreground(track, scene)
+            ):
                 presence = Presence.GONE
-            track.mark(presence)
+            track.mark_presence(presence)
 
-    def _begin(self, observation: Observation, now: float, scene: Scene) -> None:
+    def _add_tentative(self, observation: Observation, now: float, scene: Scene) -> None:
         p = self._parameters
         has_room = sum(not track.is_blob for track in self.tracks) < p.max_tracks
         if has_room and any(
-            o.is_wanted and o.is_confident and not o.is_ignored for o in observation.readings
+            o.is_wanted and o.is_confident and not o.is_ignored for o in observation.variants
         ):
             self.tracks.append(track := Track(observation.detection.box, now, scene.aspect, p))
-            self._detect(track, observation, scene)
+            self._apply_detection(track, observation, scene)
 
-    def _drop_shadows(self, scene: Scene) -> None:
+    def _drop_explained_blobs(self, scene: Scene) -> None:
         """Forget the blobs that have turned out to be parts of something that the model has found."""
         p = self._parameters
         found = [
             grown(t.box, p.explained_margin)
             for t in self.tracks
-            if t.is_detected and self._stands_out(t, scene)
+            if t.is_detected and self._is_foreground(t, scene)
         ]
         if found:
             self.tracks = [
@@ -250,16 +252,16 @@ class Tracker:
             track.parent = max(nested, key=lambda other: iou(other.box, track.box), default=None)
         if any(not other.is_slow and other.is_observed for other in nested):  # that course is the other's
             track.forget_path()
-        if not (self._is_proven(track, now, scene) or (label := self._label_as_unknown(track, scene))):
+        if not (self._may_confirm(track, now, scene) or (label := self._label_as_unknown(track, scene))):
             return False
-        if not label and (earlier := self._earlier_self(track, nested)):
+        if not label and (earlier := self._reidentify(track, nested)):
             earlier.merge(track)
             self.tracks.remove(track)
             return False
         if self._may_be_duplicate(track, nested, now):
             return False
         track.confirm(next(self._ids), arrived=self._has_arrived(track, scene), label=label)
-        self._trace_back(track, now)
+        self._extend_path_backwards(track, now)
         for other in self.tracks:  # a part can be found along with the whole, before either is confirmed
             if (
                 other.hits
@@ -269,10 +271,10 @@ class Tracker:
                 other.parent = track
         return True
 
-    def _earlier_self(self, track: Track, nested: Sequence[Track]) -> Track | None:
+    def _reidentify(self, track: Track, nested: Sequence[Track]) -> Track | None:
         """The missed track that it has taken over from: one that it began in, lies on, or appeared near."""
         for other in (track.parent, *(other for other in nested if not other.is_stationary)):
-            if other and other.misses and other in self.tracks and other.answers_to(track.label):
+            if other and other.misses and other in self.tracks and other.matches_label(track.label):
                 has_gone = other.presence and other.presence[0] is Presence.GONE
                 if has_gone if other.is_stationary else other in nested:
                     return other
@@ -283,7 +285,7 @@ class Tracker:
         p, parent = self._parameters, track.parent
         if any(iou(track.box, other.box) > p.association.same_iou for other in nested):
             return True
-        if not (parent and parent in self.tracks and parent.answers_to(track.label)):
+        if not (parent and parent in self.tracks and parent.matches_label(track.label)):
             return False
         if parent not in nested:
             return parent.misses > 0 and shared_area(parent.box, track.box) > 0
@@ -291,7 +293,7 @@ class Tracker:
         shared_edges = sum(abs(a - b) < p.explained_margin * side for a, b, side in gaps)
         return now - track.created_at < p.duplicate_seconds or shared_edges > 1
 
-    def _trace_back(self, track: Track, now: float) -> None:
+    def _extend_path_backwards(self, track: Track, now: float) -> None:
         """Lengthen its path backwards, as far as unconfirmed things lay on its course.
 
         A fast object's first blobs and detections often fail to join up.
@@ -311,12 +313,12 @@ class Tracker:
                 return
             track.path.appendleft(box)
 
-    def _is_proven(self, track: Track, now: float, scene: Scene) -> bool:
+    def _may_confirm(self, track: Track, now: float, scene: Scene) -> bool:
         p = self._parameters
         if not track.confident_hits:
             return False
         if (
-            track.confident_hits > track.other_names
+            track.confident_hits > track.unwanted_hits
             and len(track.path) >= p.confirm_hits
             and self._is_travelling(track, scene)
         ):
@@ -325,7 +327,7 @@ class Tracker:
         if track.confident_hits < 2 or is_young or not track.is_detected:
             return False
         return track.evidence >= p.confirm_evidence or (
-            track.streak >= p.confirm_streak and track.evidence > 0
+            track.hit_streak >= p.confirm_streak and track.evidence > 0
         )
 
     def _label_as_unknown(self, track: Track, scene: Scene) -> str | None:
@@ -333,9 +335,9 @@ class Tracker:
         p = self._parameters
         if (
             len(track.path) < p.confirm_blobs
-            or track.looks - track.confident_hits < MISSES_TO_END
-            or track.is_left_out
-            or track.fit < p.min_fit
+            or track.checks - track.confident_hits < MISSES_TO_END
+            or track.is_unwanted
+            or track.prediction_iou < p.min_prediction_iou
             or scene.share_foreground(track.box) < 2 * p.foreground_share  # a shaken edge is sparse
             or not (label := scene.label_for_unknown(track.box))
             or not self._is_travelling(track, scene)
@@ -347,25 +349,25 @@ class Tracker:
 
     def _is_travelling(self, track: Track, scene: Scene) -> bool:
         """A track can also seem to travel by hopping along a row of parked cars, or with a shadow."""
-        return track.has_travelled and not track.is_slow and not scene.is_familiar(track.observed_box)
+        return track.has_travelled and not track.is_slow and not scene.matches_background(track.observed_box)
 
     def _has_arrived(self, track: Track, scene: Scene) -> bool:
         """A parked car can take the model a long time to find."""
         age = track.created_at - scene.began_at
-        if age <= 0 or (age <= OPENING_SECONDS and not any(edges_touched(track.path[0]))):
+        if age <= 0 or (age <= FIRST_SCAN_SECONDS and not any(edges_touched(track.path[0]))):
             return False
-        return not track.was_scenery or self._is_travelling(track, scene)
+        return not track.was_background or self._is_travelling(track, scene)
 
     def _has_expired(self, track: Track, now: float, scene: Scene) -> bool:
         p = self._parameters
         if track.is_observed:
             return False
         # Scenery is kept, or each crop nearby would begin it anew.
-        if not track.id and track.was_scenery and track.is_slow:
+        if not track.id and track.was_background and track.is_slow:
             return now - track.observed_at > p.max_hidden_timeout or (
                 track.misses > 1 and not track.is_unchanged
             )
-        if not track.id and (track.is_carried or (track.misses and self._stands_out(track, scene))):
+        if not track.id and (track.is_motion_only or (track.misses and self._is_foreground(track, scene))):
             return now - track.observed_at > p.visible_timeout
         if not track.id:
             return track.misses >= MISSES_TO_END or (
@@ -373,22 +375,22 @@ class Tracker:
             )
         if track.misses < MISSES_TO_END:
             return False
-        presence, since = track.presence or (Presence.HIDDEN, now)
+        presence, since = track.presence or (Presence.OCCLUDED, now)
         if presence is Presence.SAME:
             return now - since > p.max_hidden_timeout
         stood = track.resting_seconds if track.is_stationary else 0.0
         if presence is Presence.GONE:  # someone who pauses before it looks much the same to the pixels
-            return now - since > p.gone_timeout + min(p.gone_share * stood, p.occluded_timeout)
+            return now - since > p.gone_timeout + min(p.gone_timeout_growth * stood, p.occluded_timeout)
         if track.is_leaving:
             return now - track.present_at > p.gone_timeout
         return now - track.present_at > min(p.occluded_timeout + stood, p.max_hidden_timeout)
 
 
-def _may_hide(other: Track, track: Track) -> bool:
+def _may_occlude(other: Track, track: Track) -> bool:
     """Whether `other` is a passer-by that covers most of it, or a thing of another kind that touches it."""
     if not other.is_observed:
         return False
-    if other.other_names or (other.id and other.label != track.label and not other.is_stationary):
+    if other.unwanted_hits or (other.id and other.label != track.label and not other.is_stationary):
         return shared_area(track.box, other.box) > 0
     is_passing = bool(other.id or other.has_travelled) and not other.is_slow
     return is_passing and share_inside(track.box, other.box) > 0.5

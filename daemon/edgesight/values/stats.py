@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 WINDOW_SECONDS = 10.0
 SPACING_SECONDS = 1.0
 
-State = Literal["off", "ok", "starting", "degraded", "failed"]
-WORKING: tuple[State, ...] = ("ok", "degraded")
-WORST_FIRST: tuple[State, ...] = ("failed", "degraded", "starting")
+HealthState = Literal["off", "ok", "starting", "degraded", "failed"]
+WORKING: tuple[HealthState, ...] = ("ok", "degraded")
+WORST_FIRST: tuple[HealthState, ...] = ("failed", "degraded", "starting")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +106,7 @@ class Part:
 
     kind: Literal["camera", "model", "broker", "outbox", "pictures", "alerts", "page", "config"]
     name: str | None
-    state: State
+    state: HealthState
     cause: str | None
 
 
@@ -114,7 +114,7 @@ class Part:
 class Health:
     """The one verdict that MQTT, Home Assistant, the metrics, the page and systemd all show."""
 
-    state: State
+    state: HealthState
     problem: str | None  # every cause, with its part's name
     parts: tuple[Part, ...]
 
@@ -150,7 +150,7 @@ def assess(
     return Health(next((s for s in WORST_FIRST if s in states), "ok"), "; ".join(causes) or None, parts)
 
 
-def _state(is_working: bool, problem: str | None) -> State:
+def _state(is_working: bool, problem: str | None) -> HealthState:
     if is_working:
         return "degraded" if problem else "ok"
     return "failed" if problem else "starting"

@@ -9,7 +9,7 @@ from dataclasses import replace
 from edgesight.cameras.frame import Frame, Picture
 from edgesight.config.schema import CameraConfig, RefineConfig
 from edgesight.inference.predictor import Predictor
-from edgesight.pipeline.finding.history import History
+from edgesight.pipeline.finding.reference_frames import ReferenceFrames
 from edgesight.pipeline.finding.regions import Detections, RegionDetector, RegionPlanner
 from edgesight.pipeline.finding.scene import FrameScene
 from edgesight.pipeline.finding.scheduler import WHOLE_FRAME_PLAN, Plan, Scheduler, needs_more_frames
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 # Seconds to wait for a second model's results about a track that ends.
 FILE_REFINE_TIMEOUT = 30.0
 STOP_REFINE_TIMEOUT = 0.3
-HURRY_SECONDS = 0.3  # after something was last seen to move fast
+FAST_RATE_SECONDS = 0.3  # after something was last seen to move fast
 SURE_SCORE = 0.65
 
 
@@ -41,7 +41,7 @@ class DetectionPipeline(Pipeline):
         self._takes_crops = self._predictor.model.family.takes_crops
         self._scheduler: Scheduler | None = None
         self._tracker: Tracker
-        self._history: History
+        self._references: ReferenceFrames
         self._rules = Rules(config, parameters.rules)
         self._snapshots = Snapshots()
         self._refinement: Refinement | None = None
@@ -69,7 +69,7 @@ class DetectionPipeline(Pipeline):
         # Key frames are far apart, but not because the camera or the board is slow.
         interval = now - self._frame.position if self._frame and not frame.is_dozing else 0.0
         self._stage_began = time.perf_counter()
-        scene = FrameScene(frame, self._motion, self._history, self._filters)
+        scene = FrameScene(frame, self._motion, self._references, self._filters)
         if self._motion and (self._motion.is_new_scene or not self._scheduler):
             self._scheduler = self._new_scheduler(frame.picture)
         if frame.shift:
@@ -87,14 +87,14 @@ class DetectionPipeline(Pipeline):
 
         update = tracker.update(now, detect, scene)
         self._frame = frame
-        self._history.record(tracker.tracks)
+        self._references.record(tracker.tracks)
         if any(needs_more_frames(track, self._parameters.scheduler) for track in tracker.tracks):
             self._fast_at = now
         if self._motion and self._scheduler:
-            self._motion.learn(t.box for t in tracker.tracks if t.is_under_way)
+            self._motion.learn(t.box for t in tracker.tracks if t.is_moving_object)
             if plan.mosaics:
                 self._scheduler.record(plan, found.cut_boxes, tracker.tracks, now)
-            self._scheduler.search_after(update.rejected, now)
+            self._scheduler.search_paths_of(update.rejected, now)
         # Taken from what the rules know, so that no `start` or `end` is lost with a frame that failed.
         started, ended = [t for t in tracker.tracks if t.id and t not in self._rules.tracks], self._ended()
         self._events += self._rules.update(frame, interval, started, tracker.tracks)
@@ -102,7 +102,9 @@ class DetectionPipeline(Pipeline):
         snapshots = self._take_snapshots(frame, started, ended)
         counts, moving = self._rules.counts() if self._events or self._rules.has_changed else (None, None)
 
-        doubted = [t for t in tracker.tracks if t.is_detected and not t.id and t.was_scenery and t.looks > 3]
+        doubted = [
+            t for t in tracker.tracks if t.is_detected and not t.id and t.was_background and t.checks > 3
+        ]
         report = Report(
             frame=frame.index,
             position=now,
@@ -115,7 +117,7 @@ class DetectionPipeline(Pipeline):
             inferences=len(found.results),
             dropped=(
                 *found.dropped,
-                *left_out(update.unmatched),
+                *explain_unmatched(update.unmatched),
                 *(Dropped.of("unconfirmed", t.detection) for t in (*update.rejected, *doubted) if t.findings),
             ),
             events=self._take_events(),  # last, when nothing more can fail
@@ -153,7 +155,7 @@ class DetectionPipeline(Pipeline):
 
     @property
     def needs_more_frames(self) -> bool:
-        return bool(self._frame and self._frame.position - self._fast_at < HURRY_SECONDS)
+        return bool(self._frame and self._frame.position - self._fast_at < FAST_RATE_SECONDS)
 
     def is_unchanged(self, picture: Picture) -> bool:
         if not (self._motion and self._scheduler):
@@ -169,7 +171,7 @@ class DetectionPipeline(Pipeline):
     def _reset(self) -> None:
         self._motion = self._frame = None
         self._fast_at = -math.inf
-        self._history = History(self._parameters.history)
+        self._references = ReferenceFrames(self._parameters.references)
         self._configure_detection()
         self._tracker = Tracker(self._parameters.tracker, self._ids)
         self._reported: list[tuple[str | None, Box]] = []
@@ -227,9 +229,9 @@ class DetectionPipeline(Pipeline):
         """The refine events, which may wait `timeout` seconds for an ended track, and then the ends."""
         try:
             if self._refinement:
-                answers = self._refinement.update(frame, started, ended, timeout)
-                self._rules.note_answers(answers)
-                self._events += answers
+                refinements = self._refinement.update(frame, started, ended, timeout)
+                self._rules.remember_refinements(refinements)
+                self._events += refinements
         except Exception:  # whatever it was, the tracks must still end
             log.exception("refine failed")
         self._events += self._rules.end(frame, ended, reason)
@@ -249,21 +251,21 @@ class DetectionPipeline(Pipeline):
         if not plan.mosaics:
             return Detections()
         found = self._detector.detect(frame.picture, plan.mosaics, self._tracker.tracks)
-        tracks, history = self._tracker.tracks, self._history
+        tracks, references = self._tracker.tracks, self._references
         for each in found.observations:
             # A crop can check a small object, and the model has passed over background before.
-            if self._scheduler and each.is_marginal and each.detection.score < SURE_SCORE:
+            if self._scheduler and each.has_frame_bonus and each.detection.score < SURE_SCORE:
                 box = each.detection.box
                 if (
                     self._scheduler.can_magnify(box)
-                    or history.is_old(box)
+                    or references.is_known_background(box)
                     or (area(box) > 0.4 and self._motion and self._motion.share_foreground(box) < 0.3)
                 ):
-                    each.doubt()
+                    each.treat_as_crop()
         # Or a track would stay on the furniture that its object had hidden.
         weak = [each for each in found.observations if not each.is_confident]
         standing = (t for t in tracks if t.id and t.is_slow and not t.is_unchanged) if weak else ()
-        for track in filter(history.is_uncovered, standing):
+        for track in filter(references.is_vacated, standing):
             found.observations = [
                 each
                 for each in found.observations
@@ -309,7 +311,7 @@ class DetectionPipeline(Pipeline):
         return found.with_shapes_of(seen, seen.box, box if is_predicted else seen.box)
 
 
-def left_out(unmatched: Sequence[Observation]) -> list[Dropped]:
+def explain_unmatched(unmatched: Sequence[Observation]) -> list[Dropped]:
     """The wanted detections that began no track, each with the key that kept it from doing so."""
     return [
         Dropped.of("ignore" if each.is_ignored else "min_score", each.detection)

@@ -62,7 +62,7 @@ class MotionDetector:
         self._frame_size: Size | None = None
         self._now = self._seconds = 0.0
         self._foreground: Array | None = None
-        self._standing: Array | None = None
+        self._foreground_seconds: Array | None = None
         self.configure(masks, sensitivity)
 
     def configure(self, masks: Sequence[Polygon], sensitivity: float) -> None:
@@ -78,8 +78,8 @@ class MotionDetector:
         """Whether it has seen a frame."""
         return self._frame_size is not None
 
-    def update(self, picture: Picture, now: float, knock: Point | None = None) -> None:
-        """Compare a new frame with the background. `knock` is a shift that is already known."""
+    def update(self, picture: Picture, now: float, known_shift: Point | None = None) -> None:
+        """Compare a new frame with the background. `known_shift` is a shift that is already known."""
         p, current = self._parameters, grey_levels(picture)
         self._seconds, self._now = now - self._now, now
         light = min(max(cv2.mean(current)[0] / p.good_light, p.min_light_share), 1)
@@ -87,28 +87,28 @@ class MotionDetector:
         self.is_new_scene = (picture.width, picture.height) != self._frame_size
         if self.is_new_scene:
             self._frame_size = picture.width, picture.height
-            self.current = self._background = self._held = current
+            self.current = self._background = self._at_last_change = current
             self._deviation = self._difference = self._age = np.zeros_like(current)
-            self._foreground = self._standing = None
+            self._foreground = self._foreground_seconds = None
             self._draw_masks()
             return
         self.is_new_scene = self._are_unrelated(self.current[SAMPLE].ravel(), current[SAMPLE].ravel())
         self.current = current
-        if knock:
-            self._move(round(knock[0] * current.shape[1]), round(knock[1] * current.shape[0]))
+        if known_shift:
+            self._move(round(known_shift[0] * current.shape[1]), round(known_shift[1] * current.shape[0]))
         foreground = self._compare()
         if cv2.countNonZero(foreground) > p.exposure_share * foreground.size and self._correct_exposure():
             foreground = self._compare()
-        if (is_cluttered := self._is_widespread(foreground)) and self._follow_shake():
+        if (is_cluttered := self._is_widespread(foreground)) and self._compensate_shake():
             foreground = self._compare()
-        changed = (cv2.absdiff(current, self._held) > self._limit).view(np.uint8)
+        changed = (cv2.absdiff(current, self._at_last_change) > self._limit).view(np.uint8)
         if is_cluttered:
             foreground = self._without_specks(foreground, self._background)
-            changed = self._without_specks(changed, self._held)
+            changed = self._without_specks(changed, self._at_last_change)
         self._foreground = foreground if cv2.countNonZero(foreground) >= self._min_blob else None
         self._age = self._age + self._seconds
         if cv2.countNonZero(changed):
-            self._held = cv2.copyTo(current, changed, self._held.copy())
+            self._at_last_change = cv2.copyTo(current, changed, self._at_last_change.copy())
             self._age[changed.view(bool)] = 0
 
     def preview(self, picture: Picture) -> "MotionDetector":
@@ -131,16 +131,17 @@ class MotionDetector:
         if foreground is not None:
             # For how long each pixel has stood out, while no moving thing was on it.
             standing = foreground * (
-                np.float32(self._seconds) + (0 if self._standing is None else self._standing)
+                np.float32(self._seconds)
+                + (0 if self._foreground_seconds is None else self._foreground_seconds)
             )
             for box in moving:
                 cut(deviation, box)[:], cut(standing, box)[:] = cut(self._deviation, box), 0
             cv2.copyTo(self._background, foreground, background)
             settled = (standing > p.settle_seconds).view(np.uint8)
             cv2.copyTo(self.current, cv2.dilate(settled, NEAR), background)
-        self._background, self._deviation, self._standing = background, deviation, standing
+        self._background, self._deviation, self._foreground_seconds = background, deviation, standing
 
-    def absorb(self) -> None:
+    def reset_background(self) -> None:
         """Make the latest frame the background."""
         self._background = self.current
 
@@ -206,15 +207,15 @@ class MotionDetector:
         limit = self._parameters.max_exposure_gain
         if not 1 / limit < gain < limit or abs(offset) > 4 * self._parameters.threshold:
             return False
-        self._background, self._held = (
-            (levels * gain + offset).clip(0, 255) for levels in (self._background, self._held)
+        self._background, self._at_last_change = (
+            (levels * gain + offset).clip(0, 255) for levels in (self._background, self._at_last_change)
         )
         return True
 
     def _is_widespread(self, changed: Array) -> bool:
         return _spread(changed) >= self._parameters.clutter_share
 
-    def _follow_shake(self) -> bool:
+    def _compensate_shake(self) -> bool:
         """Move the background by the median flow at the grid's cells, if they agree on one."""
         points = (CELL_CENTRES * self.current.shape[::-1]).astype(np.float32)
         pictures = self._background.astype(np.uint8), self.current.astype(np.uint8)
@@ -235,11 +236,11 @@ class MotionDetector:
             return False
         height, width = self.current.shape
         move = np.array([[1, 0, x], [0, 1, y]], np.float32)
-        self._background, self._held, self._deviation, self._age = (
+        self._background, self._at_last_change, self._deviation, self._age = (
             cv2.warpAffine(old, move, (width, height), new.copy(), cv2.INTER_NEAREST, cv2.BORDER_TRANSPARENT)
             for old, new in (
                 (self._background, self.current),
-                (self._held, self.current),
+                (self._at_last_change, self.current),
                 (self._deviation, self._deviation),
                 (self._age, self._age),
             )

@@ -78,7 +78,7 @@ class Target(NamedTuple):
     is_due: bool = True  # if not, it only fills spare room
     reach: tuple[float, float] = (0.0, 0.0)  # how far from the box the object may be
     zoom: float = 1.0  # times the usual magnification; above 1, even a large object is cropped
-    is_outlined: bool = False  # the model has just seen all of it, so a crop won't cut it off
+    has_full_box: bool = False  # the model has just seen all of it, so a crop won't cut it off
 
 
 class _Crop(NamedTuple):
@@ -133,7 +133,7 @@ class RegionPlanner:
         return box[2] - box[0] >= self.large_sides[0] or box[3] - box[1] >= self.large_sides[1]
 
     def _wants_whole(self, target: Target) -> bool:
-        is_crop_cheaper = target.is_outlined and len(self._sizes) > 1
+        is_crop_cheaper = target.has_full_box and len(self._sizes) > 1
         return target.zoom <= 1 and self.is_large(target.box) and not is_crop_cheaper
 
     def _pixels_of(self, box: Box) -> tuple[float, float]:
@@ -347,7 +347,7 @@ def _deduplicate(
         if any(geometry.iou(found.box, rival) > p.duplicate_iou for rival in rivals):
             continue
         # A crop that shows only some of an object can pass off that part as another.
-        known = (track.box for track in tracks if track.label == found.label and not track.is_blind)
+        known = (track.box for track in tracks if track.label == found.label and not track.is_missed)
         if window == WHOLE or not any(
             share_inside(found.box, whole) > p.part_share > share_inside(whole, window)
             for whole in (*rivals, *known)

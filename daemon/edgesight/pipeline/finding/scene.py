@@ -4,28 +4,28 @@ from collections.abc import Iterable, Sequence
 
 from edgesight.cameras.frame import Frame
 from edgesight.pipeline.filters import Filters
-from edgesight.pipeline.finding.history import History
 from edgesight.pipeline.finding.motion import MotionDetector
+from edgesight.pipeline.finding.reference_frames import ReferenceFrames
 from edgesight.tracking.track import Presence, Track
 from edgesight.tracking.tracker import Scene
 from edgesight.values.geometry import Box, area
 
 
 class FrameScene(Scene):
-    """For one frame, which it gives to `motion` and `history`. Without `motion`, the camera may move."""
+    """For one frame, which it gives to `motion` and `references`. Without `motion`, the camera may move."""
 
     def __init__(
-        self, frame: Frame, motion: MotionDetector | None, history: History, filters: Filters
+        self, frame: Frame, motion: MotionDetector | None, references: ReferenceFrames, filters: Filters
     ) -> None:
-        self._motion, self._history, self._filters = motion, history, filters
+        self._motion, self._references, self._filters = motion, references, filters
         self.unexplained: Sequence[Box] = ()  # the blobs that the tracker was given
         if motion:
             had_background = motion.has_background  # if not, `motion` may have been switched on just now
             motion.update(frame.picture, frame.position, frame.shift)
             self.is_new, self.shift = motion.is_new_scene and had_background, motion.shift
-        history.update(frame, motion)
+        references.update(frame, motion)
         self.aspect = frame.picture.width / frame.picture.height
-        self.began_at, self.is_turned = history.began_at, frame.is_turned
+        self.began_at, self.is_turned = references.began_at, frame.is_turned
 
     def blobs(self, explained: Iterable[Box]) -> Sequence[Box]:
         self.unexplained = self._motion.blobs(explained) if self._motion else ()
@@ -38,10 +38,10 @@ class FrameScene(Scene):
         return self._motion.share_foreground(box) if self._motion else 0.0
 
     def presence(self, track: Track) -> Presence:
-        return self._history.presence(track)
+        return self._references.presence(track)
 
-    def is_familiar(self, box: Box) -> bool:
-        return self._history.is_familiar(box)
+    def matches_background(self, box: Box) -> bool:
+        return self._references.matches_background(box)
 
     def label_for_unknown(self, box: Box) -> str | None:
         filters = self._filters

@@ -28,7 +28,7 @@ class SchedulerParameters:
     zooms: tuple[float, ...] = (1.0, 1.6, 0.65, 2.0)  # in turn, for an object that is in doubt
     blob_zoom: float = 0.7  # a blob may be a fragment, so its crop shows more around it
     min_blob_side: float = 0.06  # of the frame; a smaller blob is often the one part of a thing that shows
-    hurried_looks: int = 4  # after these, a tentative track that stands is looked at less and less often
+    quick_checks: int = 4  # after these, a tentative track that stands is looked at less and less often
     resting_interval: float = 1.0  # for a track whose pixels change; up to five times this if it stands long
     large_change_share: float = 0.3  # of its pixels; it is then due at a third of that
     slow_frame_seconds: float = 1.0  # with frames this far apart, a frame's inferences may take only this
@@ -38,7 +38,7 @@ class SchedulerParameters:
     max_backoff: float = 1.2  # an object could come and go in a longer one
     tiny_share: float = 0.01  # of the frame; such a place, like a clock, can wait for the scan
     backoff_memory: float = 90.0  # seconds; longer than a clock's minute
-    max_fruitless_searches: int = 8  # blobs in a row; after these, blobs alone get one input a frame
+    max_empty_searches: int = 8  # blobs in a row; after these, blobs alone get one input a frame
     search_pause: float = 0.0  # after a blob with nothing to find, before a look at any other
     quiet_seconds: float = 2.0  # without motion, before a camera may doze
 
@@ -155,8 +155,8 @@ class Scheduler:
         parts = QUARTERS if planner and planner.loses_detail else ()
         self._scan, self._backoff = PeriodicScan(parameters.scan_interval, parts), MotionBackoff(parameters)
         self._searches: list[Box] = []
-        self._fruitless = 0
-        self._moved_at = self._planned_at = self._fruitless_at = -math.inf
+        self._empty_searches = 0
+        self._moved_at = self._planned_at = self._empty_search_at = -math.inf
 
     def plan(self, tracks: Sequence[Track], pending: Collection[Track], budget: int, now: float) -> Plan:
         """At most `budget` inputs. `pending` tracks need an observation to settle a zone or a line."""
@@ -167,7 +167,7 @@ class Scheduler:
             self._moved_at = now
         searches = [(1.0, Target(box)) for box in self._searches]
         searches += self._targets(self._blobs_to_search(tracks, now), pending, True, now)
-        if now - self._fruitless_at < self._parameters.search_pause:
+        if now - self._empty_search_at < self._parameters.search_pause:
             searches = []
         followed = self._targets(named, pending, len(named) < 2, now)
         if self._scan.is_due(now):
@@ -176,8 +176,8 @@ class Scheduler:
 
         mosaics = []
         if any(target.is_due for target in targets):
-            is_idle = self._fruitless >= self._parameters.max_fruitless_searches
-            room = 1 if is_idle and not any(target.is_due for _, target in followed) else budget
+            is_throttled = self._empty_searches >= self._parameters.max_empty_searches
+            room = 1 if is_throttled and not any(target.is_due for _, target in followed) else budget
             mosaics = self._planner.plan(targets, room) if self._planner else [WHOLE_FRAME]
         if len(mosaics) < budget and (part := self._scan.next_part):
             mosaics.append(part)
@@ -187,21 +187,21 @@ class Scheduler:
         """The plan has been run, and the tracker updated."""
         for track in tracks:
             if track.checked_at == now and track.is_blob:
-                self._fruitless_at = now
+                self._empty_search_at = now
                 if not track.has_travelled:
                     self._backoff.record_nothing_found(track.box, now)
-                    self._fruitless += 1
+                    self._empty_searches += 1
             elif track.is_detected and track.id and not track.is_stationary:
                 self._backoff.record_found(track.box)
-                self._fruitless = 0
-        found = [track.box for track in tracks if not track.is_blind]
+                self._empty_searches = 0
+        found = [track.box for track in tracks if not track.is_missed]
         self._searches = [box for box in cut_boxes if all(share_inside(box, other) < 0.5 for other in found)]
         self._scan.record(plan.mosaics, now)
 
-    def search_after(self, rejected: Sequence[Track], now: float) -> None:
+    def search_paths_of(self, rejected: Sequence[Track], now: float) -> None:
         """Look once more over the ground of each blob that has ended, for whatever it has left there."""
         for track in rejected:
-            if len(track.path) > 3 and not (track.was_scenery or track.is_left_out):
+            if len(track.path) > 3 and not (track.was_background or track.is_unwanted):
                 ground = _at_least(reduce(union, track.path), self._parameters.min_blob_side)
                 if not self._backoff.ignores(ground, now):
                     self._backoff.record_nothing_found(ground, now)
@@ -213,7 +213,8 @@ class Scheduler:
             not self._searches
             and now - self._moved_at >= self._parameters.quiet_seconds
             and all(
-                track.is_blob or (track.is_stationary and track.is_unchanged and not self._is_hurried(track))
+                track.is_blob
+                or (track.is_stationary and track.is_unchanged and not self._needs_recheck(track))
                 for track in tracks
             )
         )
@@ -228,7 +229,7 @@ class Scheduler:
 
     def _blobs_to_search(self, tracks: Sequence[Track], now: float) -> list[Track]:
         """Those that travel, and those that are clear of known objects and of places with nothing to find."""
-        known = [grown(t.box, MARGIN) for t in tracks if t.id and (t.is_stationary or not t.is_blind)]
+        known = [grown(t.box, MARGIN) for t in tracks if t.id and (t.is_stationary or not t.is_missed)]
         # A speck must outlast one frame, unless frames are far apart.
         speck_area = self._parameters.tiny_share if now - self._planned_at < 0.5 else 0.0
         blobs, self._planned_at = [], now
@@ -249,10 +250,10 @@ class Scheduler:
         for track in tracks:
             urgency = (now - track.checked_at) / self._interval(track, track in pending, is_alone)
             is_in_view = area(clip_box(track.search_box)) > 0  # a knock can take it out of the picture
-            if is_in_view and (urgency >= 1 or not track.is_unchanged or track.is_carried):
+            if is_in_view and (urgency >= 1 or not track.is_unchanged or track.is_motion_only):
                 # What may be nothing must not starve what is known to be there.
                 ranked.append(
-                    (min(urgency, 2.0) if track.is_blind else urgency, self._target(track, urgency))
+                    (min(urgency, 2.0) if track.is_missed else urgency, self._target(track, urgency))
                 )
         return ranked
 
@@ -268,39 +269,41 @@ class Scheduler:
         """The same crop of the same pixels would only get the same answer again, so doubt varies the zoom."""
         p, zoom = self._parameters, 1.0
         reach = min(track.kalman.uncertainty, p.max_reach)
-        if track.is_carried and track.is_blind:
+        if track.is_motion_only and track.is_missed:
             zoom, reach = p.blob_zoom * p.zooms[track.misses % 2], p.max_reach
         elif track.id:
             zoom = p.zooms[track.misses % len(p.zooms)] if track.is_slow else 1.0
         elif self._planner and self._planner.is_large(track.box):
             zoom = (
-                max(p.zooms) if track.is_slow and (track.streak < track.hits or track.evidence < 0.3) else 1.0
+                max(p.zooms)
+                if track.is_slow and (track.hit_streak < track.hits or track.evidence < 0.3)
+                else 1.0
             )
         elif track.is_slow and (track.is_unchanged or track.misses or track.hits > 1):
-            zoom = p.zooms[track.looks % len(p.zooms)]
+            zoom = p.zooms[track.checks % len(p.zooms)]
         width, height = track.kalman.size
         box = _at_least(track.search_box, p.min_blob_side) if track.is_blob else track.search_box
-        is_outlined = bool(track.id) and not (track.misses or track.is_blob)
-        return Target(box, urgency >= 1, (reach * width, reach * height), zoom, is_outlined)
+        has_full_box = bool(track.id) and not (track.misses or track.is_blob)
+        return Target(box, urgency >= 1, (reach * width, reach * height), zoom, has_full_box)
 
-    def _is_hurried(self, track: Track) -> bool:
+    def _needs_recheck(self, track: Track) -> bool:
         """Scenery that the model stays unsure of can be tentative for ever, so not every such track is."""
-        is_young = track.looks < self._parameters.hurried_looks * (1 if track.was_scenery else 3)
-        return not track.id and (is_young or (2 <= track.streak < 8 and track.evidence > 0.1))
+        is_young = track.checks < self._parameters.quick_checks * (1 if track.was_background else 3)
+        return not track.id and (is_young or (2 <= track.hit_streak < 8 and track.evidence > 0.1))
 
     def _interval(self, track: Track, is_pending: bool, is_alone: bool) -> float:
         """How long prediction and motion may carry a track before the model sees it again."""
         p, speed = self._parameters, max(track.kalman.speed, 1e-3)
-        if not track.id and track.was_scenery and track.is_slow and not self._is_hurried(track):
-            return min(p.min_interval * 2 ** min(track.looks - p.hurried_looks + 2, 10), p.scan_interval)
-        if track.is_blind:
+        if not track.id and track.was_background and track.is_slow and not self._needs_recheck(track):
+            return min(p.min_interval * 2 ** min(track.checks - p.quick_checks + 2, 10), p.scan_interval)
+        if track.is_missed:
             if track.presence and track.presence[0] in (Presence.SAME, Presence.OTHER_LIGHT):
                 return p.scan_interval
             waited = p.min_interval * p.backoff_factor ** min(track.misses - 1, 20)
             # What travels shows another side of itself at each look.
             longest = p.max_backoff / 2 if track.is_blob and track.has_travelled else p.max_backoff
             return max(min(waited, longest, 1 / speed if track.is_observed else math.inf), p.min_interval)
-        if is_pending or self._is_hurried(track):
+        if is_pending or self._needs_recheck(track):
             return p.min_interval
         if track.is_unchanged:
             return p.scan_interval
@@ -312,10 +315,10 @@ class Scheduler:
 
 def needs_more_frames(track: Track, p: SchedulerParameters) -> bool:
     """Whether it moves too fast to be followed at a few frames a second, or is too new to tell."""
-    if (track.is_blind and not track.is_observed) or track.is_left_out or track.is_stationary:
+    if (track.is_missed and not track.is_observed) or track.is_unwanted or track.is_stationary:
         return False
     if not track.id and len(track.path) < 3:
-        return not track.was_scenery and area(track.box) > p.tiny_share / 2
+        return not track.was_background and area(track.box) > p.tiny_share / 2
     return track.is_fast and (track.travel > 0.2 or area(track.box) > p.tiny_share)
 
 

@@ -44,7 +44,7 @@ class WholeFramePipeline(Pipeline):
             self._moved_at = now
         self._now = now
         self._end_stage("motion")
-        if self._motion and not (blobs or self._scan.is_due(now) or self._steady.rival is not None):
+        if self._motion and not (blobs or self._scan.is_due(now) or self._steady.candidate is not None):
             return Report(frame=frame.index, position=now)
 
         # A classifier's best class is wanted whatever its score, to report as dropped.
@@ -53,7 +53,7 @@ class WholeFramePipeline(Pipeline):
         result, dropped = self._filter(self._predictor.predict(frame.picture, threshold=threshold))
         self._end_stage("inference")
         if self._motion:
-            self._motion.absorb()
+            self._motion.reset_background()
         self._scan.record([WHOLE_FRAME], now)
         # Only its size can mark a change as a clock or a leaf; and in a pose, a hand is that small.
         if all(area(box) < self._parameters.scheduler.tiny_share for box in blobs) and not result.poses:
@@ -79,7 +79,9 @@ class WholeFramePipeline(Pipeline):
     @property
     def is_idle(self) -> bool:
         is_quiet = self._now - self._moved_at >= self._parameters.scheduler.quiet_seconds
-        return bool(self._motion and self._motion.has_background and is_quiet and self._steady.rival is None)
+        return bool(
+            self._motion and self._motion.has_background and is_quiet and self._steady.candidate is None
+        )
 
     def is_unchanged(self, picture: Picture) -> bool:
         motion = self._motion and self._motion.preview(picture)

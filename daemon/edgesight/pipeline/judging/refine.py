@@ -138,12 +138,12 @@ class Refinement:
 
     def __init__(self, configs: Mapping[str, RefineConfig], refiners: Mapping[str, Refiner]) -> None:
         self._refiners = [(name, refiners[name], LabelFilter(c.labels)) for name, c in configs.items()]
-        self._votes: list[_Vote] = []
+        self._ballots: list[_Ballot] = []
 
     @property
     def is_idle(self) -> bool:
         """No result is awaited."""
-        return not any(vote.awaited for vote in self._votes)
+        return not any(vote.awaited for vote in self._ballots)
 
     def update(
         self, frame: Frame, started: Sequence[Track], ended: Sequence[Track], timeout: float
@@ -151,18 +151,18 @@ class Refinement:
         """Waits up to `timeout` seconds for the results about tracks that have just ended."""
         for track in started:
             wanted = [(name, refiner) for name, refiner, labels in self._refiners if track.label in labels]
-            self._votes += [_Vote(name, refiner, track) for name, refiner in wanted]
-        closing = [vote for vote in self._votes if vote.track in ended]
+            self._ballots += [_Ballot(name, refiner, track) for name, refiner in wanted]
+        closing = [vote for vote in self._ballots if vote.track in ended]
         for vote in closing:
             vote.is_closed = True
         if closing and timeout:
             wait([future for vote in closing for future in vote.awaited], timeout)
-        events = [event for vote in self._votes if (event := vote.update(frame))]
-        self._votes = [vote for vote in self._votes if vote.awaited or not vote.is_closed]
+        events = [event for vote in self._ballots if (event := vote.update(frame))]
+        self._ballots = [vote for vote in self._ballots if vote.awaited or not vote.is_closed]
         return events
 
 
-class _Vote:
+class _Ballot:
     """One track and one second model."""
 
     def __init__(self, name: str, refiner: Refiner, track: Track) -> None:

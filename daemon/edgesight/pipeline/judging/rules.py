@@ -125,7 +125,7 @@ class _Visit:
 
 
 @dataclass
-class _Standing:
+class TrackRuleState:
     """Where one confirmed track stands with the rules."""
 
     is_stationary: bool
@@ -133,7 +133,7 @@ class _Standing:
     zones: dict[str, ZoneState] = field(default_factory=dict)
     lines: dict[str, LineState] = field(default_factory=dict)
     visits: dict[str, _Visit] = field(default_factory=dict)  # to the zones that it is in, or about to enter
-    answers: dict[str, Event] = field(default_factory=dict)  # the latest from each refine step
+    refinements: dict[str, Event] = field(default_factory=dict)  # the latest from each refine step
 
 
 class Rules:
@@ -142,7 +142,7 @@ class Rules:
     def __init__(self, config: CameraConfig, parameters: RuleParameters) -> None:
         self.has_changed = False  # since `counts` was last called
         self._parameters = parameters
-        self._states: dict[Track, _Standing] = {}
+        self._states: dict[Track, TrackRuleState] = {}
         self.configure(config, None)
 
     @property
@@ -203,12 +203,12 @@ class Rules:
         for state in self._states.values():
             state.offset = state.offset[0] - shift[0], state.offset[1] - shift[1]
 
-    def note_answers(self, events: Sequence[Event]) -> None:
+    def remember_refinements(self, events: Sequence[Event]) -> None:
         """A second model's labels, to be repeated on `end`."""
         by_id = {track.id: state for track, state in self._states.items()} if events else {}
         for event in events:
             if event.classes and event.refine and event.track in by_id:
-                by_id[event.track].answers[event.refine] = event
+                by_id[event.track].refinements[event.refine] = event
 
     def end(self, frame: Frame, ended: Sequence[Track], reason: EndReason) -> list[Event]:
         """Each leaves its zones first."""
@@ -219,14 +219,18 @@ class Rules:
                 anchor = self._anchor(moved(track.destination, state.offset))._replace(is_decisive=True)
                 # No further observation can come.
                 if (line.is_pending or track.is_leaving) and (
-                    direction := line.update(anchor, _course(track))
+                    direction := line.update(anchor, _velocity_of(track))
                 ):
                     events.append(self._cross(track, frame, name, direction))
             events += [self._leave(track, frame, zone, reason) for zone in self.zones_of(track)]
             details: dict[str, Any] = {"reason": reason, "duration": track.present_at - track.created_at}
-            if answers := [state.answers[step] for step in self._config.refine if step in state.answers]:
-                details |= {"refine": answers[0].refine, "classes": answers[0].classes}
-                details["refined"] = {each.refine: each.classes[0].label for each in answers if each.classes}
+            if refinements := [
+                state.refinements[step] for step in self._config.refine if step in state.refinements
+            ]:
+                details |= {"refine": refinements[0].refine, "classes": refinements[0].classes}
+                details["refined"] = {
+                    each.refine: each.classes[0].label for each in refinements if each.classes
+                }
             events.append(event_of("end", track, frame, **details))
             del self._states[track]
         return events
@@ -266,7 +270,7 @@ class Rules:
 
     def _start(self, track: Track, frame: Frame) -> list[Event]:
         """Its lines go by where it came from, since it may have crossed before it was confirmed."""
-        self._states[track] = state = _Standing(track.is_stationary)
+        self._states[track] = state = TrackRuleState(track.is_stationary)
         self._place(track, track.origin)
         first = self._anchor(track.origin)
         for name in self.zones_of(track):
@@ -301,7 +305,7 @@ class Rules:
                 state.visits.pop(name, None)
         if track.is_stationary or area(track.observed_box) > FILLING_SHARE:  # such a box only wavers
             return
-        velocity = (0.0, 0.0) if anchor.is_decisive else _course(track)
+        velocity = (0.0, 0.0) if anchor.is_decisive else _velocity_of(track)
         for name, line in state.lines.items():
             if direction := line.update(anchor, velocity):
                 yield self._cross(track, frame, name, direction)
@@ -332,24 +336,24 @@ class SteadyClass:
     """A classifier's top label without flicker. The first stands at once; another must lead for a while."""
 
     def __init__(self, parameters: RuleParameters) -> None:
-        self.rival: str | None = None
+        self.candidate: str | None = None
         self._label: str | None = None
-        self._rival_since, self._hold_seconds = 0.0, parameters.class_hold_seconds
+        self._candidate_since, self._hold_seconds = 0.0, parameters.class_hold_seconds
 
     def update(self, label: str, now: float) -> str | None:
         """The steady label, if it has just changed."""
         if label == self._label:
-            self.rival = None
+            self.candidate = None
             return None
-        if label != self.rival:
-            self.rival, self._rival_since = label, now
-        if self._label is not None and now - self._rival_since < self._hold_seconds:
+        if label != self.candidate:
+            self.candidate, self._candidate_since = label, now
+        if self._label is not None and now - self._candidate_since < self._hold_seconds:
             return None
-        self._label, self.rival = label, None
+        self._label, self.candidate = label, None
         return label
 
 
-def _course(track: Track) -> Point:
+def _velocity_of(track: Track) -> Point:
     """In fractions of the frame a second, or nothing for one that is too slow to have a course."""
     (x, y), (width, height) = track.kalman.velocity, track.kalman.size
     return (0.0, 0.0) if track.is_slow else (x * width, y * height)

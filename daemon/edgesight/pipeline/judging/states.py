@@ -33,11 +33,11 @@ class StateParameters:
     settle_seconds: float = 0.8  # and as long again until the look that confirms a change
     restless_seconds: float = 10.0  # of motion, as of a bush in the wind; then it is looked at anyway
     restless_interval: float = 2.0
-    restless_looks: int = 3  # that must agree
+    restless_votes: int = 3  # that must agree
     periodic_seconds: float = 60.0
     sure_score: float = 0.7
     unsure_seconds: float = 5.0  # for which a label outlasts the first look that can't confirm it
-    familiar_total: float = 0.5  # of the top scores; a taught model's add up to 0 for what is unfamiliar
+    min_total_score: float = 0.5  # of the top scores; a taught model's add up to 0 for what is unfamiliar
 
 
 class State:
@@ -47,8 +47,8 @@ class State:
         self.config, self.label, self._parameters = config, label, parameters
         self._resting: Array | None = None  # the cells when they last moved
         self._seen: Array | None = None  # and when the model last saw them at rest
-        self._moved_at = self._restless_since = self._looked_at = -math.inf
-        self._rival: str | None = None
+        self._moved_at = self._restless_since = self._classified_at = -math.inf
+        self._candidate: str | None = None
         self._unsure_since: float | None = None
         self._votes = 0
         self._is_settled = False
@@ -60,7 +60,7 @@ class State:
 
     @property
     def _is_in_doubt(self) -> bool:
-        return self._rival is not None or self._unsure_since is not None
+        return self._candidate is not None or self._unsure_since is not None
 
     def is_unchanged(self, picture: Picture) -> bool:
         """Since the model last saw its box."""
@@ -73,9 +73,9 @@ class State:
         is_first = self._resting is None
         if self._share_changed(cells, self._resting) >= p.moving_share:
             if self._is_settled or is_first:
-                self._restless_since, self._rival = now, None
+                self._restless_since, self._candidate = now, None
             self._resting, self._moved_at = cells, now
-        self._is_settled, waited = now - self._moved_at >= p.settle_seconds - 1e-6, now - self._looked_at
+        self._is_settled, waited = now - self._moved_at >= p.settle_seconds - 1e-6, now - self._classified_at
         if not self._is_settled:
             is_restless = now - self._restless_since >= p.restless_seconds
             return (is_first and self.label == UNKNOWN) or (is_restless and waited >= p.restless_interval)
@@ -85,12 +85,12 @@ class State:
     def update(self, classes: tuple[Classification, ...], now: float, *, at_once: bool) -> float | None:
         """Take the model's answer. Returns its score if the label has changed."""
         p, total = self._parameters, sum(each.score for each in classes)
-        is_first, self._looked_at, self._seen = (
-            self._looked_at < 0 and self.label == UNKNOWN,
+        is_first, self._classified_at, self._seen = (
+            self._classified_at < 0 and self.label == UNKNOWN,
             now,
             self._cells,
         )
-        if total < p.familiar_total:
+        if total < p.min_total_score:
             # What moves through the box is often unfamiliar, and hides the answer but doesn't change it.
             label, score = UNKNOWN if self._is_settled or at_once else self.label, 1 - total
         elif classes[0].score >= p.sure_score * total:
@@ -98,17 +98,17 @@ class State:
         else:
             return self._hold_or_give_up(1 - classes[0].score, now, 0.0 if at_once else p.unsure_seconds)
         if label == self.label:
-            self._rival = self._unsure_since = None
+            self._candidate = self._unsure_since = None
             return None
-        self._rival, self._votes = label, self._votes + 1 if label == self._rival else 1
-        if not (at_once or is_first or self._votes >= (2 if self._is_settled else p.restless_looks)):
+        self._candidate, self._votes = label, self._votes + 1 if label == self._candidate else 1
+        if not (at_once or is_first or self._votes >= (2 if self._is_settled else p.restless_votes)):
             return None
-        self.label, self._rival, self._unsure_since = label, None, None
+        self.label, self._candidate, self._unsure_since = label, None, None
         return score
 
     def _hold_or_give_up(self, score: float, now: float, hold_seconds: float) -> float | None:
         """Keep the label through a short doubt between classes, and then make it unknown."""
-        self._rival = None
+        self._candidate = None
         if self.label == UNKNOWN:
             return None
         if self._unsure_since is None:
@@ -164,14 +164,14 @@ class StatesPipeline(Pipeline):
 
     def process(self, frame: Frame) -> Report:
         self._stage_began = time.perf_counter()
-        looks = sum(self._follow(name, self._states[name], frame) for name in self._models)
+        inferences = sum(self._classify_if_due(name, self._states[name], frame) for name in self._models)
         self._end_stage("states")
         report = Report(frame=frame.index, position=frame.position)
         if self._inner:
             report = self._inner.process(frame)
             self.stage_seconds = self.stage_seconds | self._inner.stage_seconds
         events, self._events = self._events, []
-        return replace(report, events=(*report.events, *events), inferences=report.inferences + looks)
+        return replace(report, events=(*report.events, *events), inferences=report.inferences + inferences)
 
     def finish(self, reason: EndReason) -> Report:
         self._states = {
@@ -207,7 +207,7 @@ class StatesPipeline(Pipeline):
             )
         self._states, self._models = states, own
 
-    def _follow(self, name: str, state: State, frame: Frame) -> bool:
+    def _classify_if_due(self, name: str, state: State, frame: Frame) -> bool:
         """Whether the model ran."""
         if frame.origin and frame.origin.kind == "preview":
             return False
@@ -216,7 +216,7 @@ class StatesPipeline(Pipeline):
         # Its last answer could be stale for ever. But a model that a reload has closed is being replaced.
         if model.problem and not model.is_closed:
             self._states[name] = State(state.config, UNKNOWN, self._state_parameters)
-            self._announce(name, previous, 0.0, frame)
+            self._report_change(name, previous, 0.0, frame)
             return False
         if frame.is_turned or not (model.can_predict and (state.is_due(frame) or stands_alone)):
             return False
@@ -230,10 +230,10 @@ class StatesPipeline(Pipeline):
             replace(each, label=renamed.get(each.label, each.label)) for each in result.classes or ()
         )
         score = state.update(classes, frame.position, at_once=stands_alone)
-        self._announce(name, previous, score or 0.0, frame)
+        self._report_change(name, previous, score or 0.0, frame)
         return True
 
-    def _announce(self, name: str, previous: str, score: float, frame: Frame) -> None:
+    def _report_change(self, name: str, previous: str, score: float, frame: Frame) -> None:
         if (state := self._states[name]).label != previous:
             self._events.append(
                 Event(

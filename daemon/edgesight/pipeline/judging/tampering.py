@@ -25,7 +25,7 @@ MIN_SHIFT = 0.04  # of the frame; a mast in the wind moves it by less
 REFERENCE_SECONDS = 1.0  # the reference is about this old, so a dusk or a fog is followed
 SUDDEN_CHANGE = 24.0  # levels; the last of a dusk takes a picture's edges with less
 ROUNDING_CHANGE, CLEAR_CHANGE = 1.5, 12.0  # levels; an encoder's noise lies between these
-MEMORY_SECONDS, MEMORIES = 60.0, 30  # one view a minute is kept, for a lamp that goes on and off
+KNOWN_VIEW_SECONDS, MAX_KNOWN_VIEWS = 60.0, 30  # one view a minute is kept, for a lamp that goes on and off
 
 
 class Tampering(Enum):
@@ -134,16 +134,18 @@ class TamperDetector:
         self._frozen_seconds, self._is_fixed, self._is_steady = frozen_seconds, is_fixed, is_steady
         self._reference: View | None = None
         self._next: View | None = None  # it becomes the reference if the scene is still in view by then
-        self._memories: deque[tuple[Array, float]] = deque(maxlen=MEMORIES)  # a `View` is far larger
-        self._repeats = _Repeats()
+        self._known_views: deque[tuple[Array, float]] = deque(
+            maxlen=MAX_KNOWN_VIEWS
+        )  # a `View` is far larger
+        self._freeze_timer = _FreezeTimer()
 
     def update(self, picture: Picture, now: float) -> None:
         """Judge the picture that was taken at this position in the stream."""
         view = View(picture.luma(SIZE), now)
         found = self._judge(view)
         if found is None:
-            self._follow(view)
-        if self._repeats.seconds(view) >= self._frozen_seconds and view.detailed.any():
+            self._update_reference(view)
+        if self._freeze_timer.seconds(view) >= self._frozen_seconds and view.detailed.any():
             found = found or Tampering.FROZEN
         if found and not self.tampering:
             self.since = now
@@ -167,9 +169,9 @@ class TamperDetector:
             return Tampering.MOVED if self.is_shifted else None
         else:
             found = Tampering.BLANK if is_blank else Tampering.MOVED if self._is_steady else None
-        return None if any(View(*memory).is_like(view) for memory in self._memories if found) else found
+        return None if any(View(*known).is_like(view) for known in self._known_views if found) else found
 
-    def _follow(self, view: View) -> None:
+    def _update_reference(self, view: View) -> None:
         if self._next and view.position - self._next.position < REFERENCE_SECONDS:
             return
         # A view that didn't last is no scene, as in a folder of unrelated pictures.
@@ -177,12 +179,12 @@ class TamperDetector:
         self._reference = self._next if was_compared or (self._next and self._next.is_like(view)) else None
         self._next = view
         if self._reference and (
-            not self._memories or view.position - self._memories[-1][1] >= MEMORY_SECONDS
+            not self._known_views or view.position - self._known_views[-1][1] >= KNOWN_VIEW_SECONDS
         ):
-            self._memories.append((self._reference.luma, view.position))
+            self._known_views.append((self._reference.luma, view.position))
 
 
-class _Repeats:
+class _FreezeTimer:
     """Measures for how long a stream has been frozen.
 
     A live picture of a still scene repeats between key frames too, but each key frame has new noise. An

@@ -11,7 +11,7 @@ import numpy as np
 from edgesight.cameras.frame import Frame, pixels_under
 from edgesight.pipeline.finding.motion import MotionDetector, MotionParameters, grey_levels
 from edgesight.tracking.track import Presence, Track
-from edgesight.tracking.tracker import OPENING_SECONDS
+from edgesight.tracking.tracker import FIRST_SCAN_SECONDS
 from edgesight.values.geometry import Box, Point, clip_box, grown, padded
 from edgesight.values.tensors import Array
 
@@ -20,10 +20,10 @@ PLAIN_GRADIENT = 1.5  # levels in two pixels; a patch with less has no edges to 
 
 
 @dataclass(frozen=True, kw_only=True)
-class HistoryParameters:
+class ReferenceParameters:
     """When a place looks as it did. Shares are from 0 to 1."""
 
-    memory_seconds: float = 30.0  # between the two earlier pictures that are kept of the whole scene
+    interval_seconds: float = 30.0  # between the two earlier pictures that are kept of the whole scene
     changed_share: float = 0.2  # of a box's pixels; an object that has come or gone changes more
     same_edges: float = 0.7  # a correlation; other light leaves it above this
     surround_margin: float = 0.5  # of a box's sides
@@ -35,23 +35,23 @@ class _Picture(NamedTuple):
     offset: Point  # of the scene in it, by shakes and knocks
 
 
-class _Memory(NamedTuple):
+class _TrackFrames(NamedTuple):
     """A track's pictures."""
 
     seen: _Picture  # at its latest observation
     before: tuple[_Picture, ...]  # from before it came, and from before that observation
 
 
-class History:
+class ReferenceFrames:
     """Keeps small grey pictures: two of the whole scene, and a few for each track."""
 
-    def __init__(self, parameters: HistoryParameters) -> None:
+    def __init__(self, parameters: ReferenceParameters) -> None:
         self.began_at = 0.0  # the position of the scene's first frame
         self._parameters = parameters
         self._offset: Point = (0.0, 0.0)
         self._earlier: deque[_Picture] = deque(maxlen=2)
         self._saved_at = -math.inf
-        self._memories: dict[Track, _Memory] = {}
+        self._by_track: dict[Track, _TrackFrames] = {}
 
     def update(self, frame: Frame, motion: MotionDetector | None) -> None:
         """Call first on every frame. Without `motion`, a frame is shrunk only if it is asked about."""
@@ -62,48 +62,48 @@ class History:
         if not self._earlier or (motion and motion.is_new_scene):
             self._earlier.clear()
             self.began_at, self._saved_at = frame.position, -math.inf
-        if frame.position - self._saved_at >= self._parameters.memory_seconds:
+        if frame.position - self._saved_at >= self._parameters.interval_seconds:
             self._earlier.append(self._current)
             self._saved_at = frame.position
 
     def record(self, tracks: list[Track]) -> None:
         """Call last on every frame."""
-        earlier, self._memories = self._memories, {}
+        earlier, self._by_track = self._by_track, {}
         for track in tracks:
             if (memory := earlier.get(track)) is None or track.is_observed:
                 first = memory.before[0] if memory else self._earlier[0]
-                memory = _Memory(self._current, (first, *self._earlier))
-            self._memories[track] = memory
+                memory = _TrackFrames(self._current, (first, *self._earlier))
+            self._by_track[track] = memory
 
-    def is_familiar(self, box: Box) -> bool:
+    def matches_background(self, box: Box) -> bool:
         """Whether it looks as it did 30 to 60 s ago, or when the scene began, in whatever light."""
         return self._resembles(self._earlier[0], box)
 
-    def is_old(self, box: Box) -> bool:
+    def is_known_background(self, box: Box) -> bool:
         """The same, once the scene's first scans are over."""
-        return self._frame.position - self.began_at > 2 * OPENING_SECONDS and self.is_familiar(box)
+        return self._frame.position - self.began_at > 2 * FIRST_SCAN_SECONDS and self.matches_background(box)
 
-    def is_uncovered(self, track: Track) -> bool:
+    def is_vacated(self, track: Track) -> bool:
         """Whether its place no longer shows it, and looks again as it did without it."""
-        (seen, before), box = self._memories[track], track.observed_box
+        (seen, before), box = self._by_track[track], track.observed_box
         return not self._has_levels_of(seen, box) and any(
             self._has_levels_of(other, box) and not self._are_alike(other, seen, box) for other in before
         )
 
     def presence(self, track: Track) -> Presence:
         """What the pixels say of a standing object that the model has missed."""
-        (seen, before), box, p = self._memories[track], track.observed_box, self._parameters
+        (seen, before), box, p = self._by_track[track], track.observed_box, self._parameters
         if track.arrived and self._has_levels_of(before[0], box):
             return Presence.GONE
         if self._has_levels_of(seen, box):
             return Presence.SAME
-        if self.is_uncovered(track):
+        if self.is_vacated(track):
             return Presence.GONE
         if self._resembles(seen, box) or self._current.levels.mean() < p.dark_share * seen.levels.mean():
             return Presence.OTHER_LIGHT
         # Whatever took it away may be in `seen`, and hide the surroundings there.
         is_in_view = any(self._has_surroundings_of(other, box) for other in (seen, *before))
-        return Presence.GONE if is_in_view else Presence.HIDDEN
+        return Presence.GONE if is_in_view else Presence.OCCLUDED
 
     @property
     def _current(self) -> _Picture:

@@ -3,13 +3,13 @@
 import time
 
 from edgesight.cameras.frame import Frame
-from edgesight.pipeline.finding.detection import FILE_REFINE_TIMEOUT, DetectionPipeline, left_out
+from edgesight.pipeline.finding.detection import FILE_REFINE_TIMEOUT, DetectionPipeline, explain_unmatched
 from edgesight.pipeline.finding.scheduler import WHOLE_FRAME_PLAN
 from edgesight.values.geometry import WHOLE
 from edgesight.values.results import Report
 
 
-class StillsPipeline(DetectionPipeline):
+class SinglePicturePipeline(DetectionPipeline):
     """Each thing in a picture gets its `start`, `enter`, `refine`, `leave` and `end` in that one report."""
 
     def process(self, frame: Frame) -> Report:
@@ -34,6 +34,6 @@ class StillsPipeline(DetectionPipeline):
             snapshots=tuple(snapshots),
             inferences=len(found.results),
             regions=(WHOLE,),
-            dropped=(*found.dropped, *left_out(found.observations)),
+            dropped=(*found.dropped, *explain_unmatched(found.observations)),
             events=self._take_events(),
         )
