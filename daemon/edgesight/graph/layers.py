@@ -6,19 +6,18 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgesight.graph.elementwise import reduce_mean, rsqrt, softmax
+from edgesight.graph.checks import GraphError, listing, require
+from edgesight.graph.elementwise import rsqrt, softmax
 from edgesight.graph.shapes import concatenate, pad, split
 from edgesight.graph.tensor import (
-    GraphError,
     Node,
     Operand,
     Tensor,
     apply,
-    broadcast,
     constant,
     integers,
-    listing,
-    require,
+    matmul,
+    reduce_mean,
     result_of,
     typed,
 )
@@ -211,16 +210,6 @@ def fully_connected(
     shape = (*x.shape[:-1], weight.shape[0])
     options = {"keepNumDims": True, "asymmetricQuantizeInputs": int8}
     return apply("FULLY_CONNECTED", inputs, shape, "FullyConnectedOptions", **options)
-
-
-def matmul(a: Operand, b: Operand, *, transpose_b: bool = False) -> Tensor:
-    """Multiplies over the last two axes, and broadcasts over the others."""
-    a, b = typed("matmul", a), typed("matmul", b)
-    require(2 <= a.rank <= 5 and 2 <= b.rank <= 5, f"matmul takes 2 to 5 axes, not {a} and {b}")
-    inner, columns = b.shape[:-3:-1] if transpose_b else b.shape[-2:]
-    require(a.shape[-1] == inner, f"matmul: {a} has {a.shape[-1]} columns, but {b} has {inner} rows")
-    shape = (*broadcast("matmul", a.shape[:-2], b.shape[:-2]), a.shape[-2], columns)
-    return apply("BATCH_MATMUL", [a, b], shape, "BatchMatMulOptions", adjY=transpose_b)
 
 
 def rms_norm(x: Operand, weight: Operand | None = None, *, epsilon: float = 1e-6) -> Tensor:

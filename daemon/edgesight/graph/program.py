@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgesight import limits
-from edgesight.graph.shapes import copy_as
-from edgesight.graph.tensor import Node, Tensor, listing, placeholder, require
+from edgesight.graph.checks import listing, require
+from edgesight.graph.tensor import Node, Tensor, copy_as, placeholder
 from edgesight.graph.writer import serialise, write_model
 from edgesight.plumbing.files import read_limited
 from edgesight.values.tensors import Array

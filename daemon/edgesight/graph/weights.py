@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from edgesight.errors import InputError, Unavailable
-from edgesight.graph.tensor import GraphError
+from edgesight.graph.checks import GraphError
 from edgesight.values.tensors import Array
 
 EXTRA_NEEDED = "checkpoints need more packages: install edgesight with its `checkpoints` extra"
