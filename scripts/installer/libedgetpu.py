@@ -23,7 +23,7 @@ def steps(build: Build, *, agreed: bool, can_install: bool = True) -> list[Step]
     if not (agreed or find_corals()):
         return []
     if (runtime := build.runtime) is None:
-        return [_note(f"A Coral needs a native runtime, and {build.why_no_runtime}. See docs/boards.md")]
+        return [_note(f"A Coral needs a native runtime, and {build.why_no_runtime}. See docs/hardware.md")]
     installed = next(filter(None, map(packages.installed_version, PACKAGES)), None)
     if installed and installed.lower().startswith(runtime.libedgetpu):
         return []

@@ -89,8 +89,8 @@ def test_no_library_and_a_card_with_no_driver(doctor, machine):
     assert found.keys() == {"no_library", "no_driver"}
     assert "libedgetpu1-std 16.0tf2.19.1" in found["no_library"]
     assert "gasket" in found["no_driver"]
-    assert "docs/accelerators.md#pcie-and-m2-cards" in found["no_driver"]
-    assert "\n### PCIe and M.2 cards\n" in (ROOT / "docs/accelerators.md").read_text()
+    assert "docs/hardware.md#pcie-and-m2-cards" in found["no_driver"]
+    assert "\n### PCIe and M.2 cards\n" in (ROOT / "docs/hardware.md").read_text()
 
 
 def test_a_card_on_a_kernel_with_large_pages_is_warned_of(doctor, machine, tmp_path, monkeypatch):
@@ -189,5 +189,5 @@ def test_plugins_cameras_and_the_broker_with_no_secret_shown(tmp_path):
 
 
 def test_the_manual_explains_every_verdict():
-    manual = (ROOT / "docs/accelerators.md").read_text()
+    manual = (ROOT / "docs/hardware.md").read_text()
     assert [verdict for verdict in STATUS if f"`{verdict}`" not in manual] == []

@@ -30,7 +30,7 @@ from tests.support.daemon import BASE
 from tests.support.networks import fixed_answers, ssd_rows
 from tests.support.scene import still_life
 
-EXAMPLE = re.search(r"(?s)```python\n(.*?)```", (system.ROOT / "docs/decoders.md").read_text())[1]
+EXAMPLE = re.search(r"(?s)```python\n(.*?)```", (system.ROOT / "docs/models.md").read_text())[1]
 # A dog, a weaker box on the same dog, and a cat that scores too low
 OUTPUTS = [
     np.float32([[[160, 160, 160, 80], [162, 160, 160, 80], [40, 40, 20, 20]]]),

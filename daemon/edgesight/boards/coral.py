@@ -36,7 +36,7 @@ _RETRY_SECONDS = 0.1
 
 
 RULES = "65-edgesight-coral.rules"
-PCIE_STEPS = "docs/accelerators.md#pcie-and-m2-cards"
+PCIE_STEPS = "docs/hardware.md#pcie-and-m2-cards"
 GROUPS = {"usb": "plugdev", "pci": "apex"}
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from edgesight.plumbing.isolation import WorkerFailed
 from edgesight.plumbing.redaction import redact
 
-# Every verdict, by how much it matters. docs/accelerators.md explains each.
+# Every verdict, by how much it matters. docs/hardware.md explains each.
 VERDICTS = {
     "ok": ("ok",),
     "absent": ("no_device", "unavailable", "not_chosen", "on_request"),

@@ -1,4 +1,4 @@
-"""Whether two backends saw the same in a picture. docs/backends.md states the tolerances."""
+"""Whether two backends saw the same in a picture."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence

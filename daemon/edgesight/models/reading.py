@@ -198,7 +198,7 @@ def _explain(path: Path, structure: Structure, error: UnreadableModel) -> str:
         "If it is of a supported family, these keys of its [models] table (or flags) may settle it:",
         f"  task = {' | '.join(get_args(Task))}",
         f"  decoder = {' | '.join(FAMILIES)}",
-        "For any other detector, decoder may be a .py file of your own: see docs/decoders.md",
+        "For any other detector, decoder may be a .py file of your own: see docs/models.md",
     ]
     return "\n".join(
         [
