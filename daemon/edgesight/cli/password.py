@@ -3,7 +3,6 @@
 import secrets
 import shutil
 import subprocess
-import tomllib
 from pathlib import Path
 
 import click
@@ -31,8 +30,8 @@ def new_password() -> str:
 def password(config_path: Path) -> None:
     """Write a new password for the page into the config, and print it. Every browser is logged out."""
     with as_service_user(config_path):
-        Document(config_path, text := read_text(config_path, limits.CONFIG_BYTES))
-        if "web" not in in_lower_case(table := tomllib.loads(text)):
+        text = read_text(config_path, limits.CONFIG_BYTES)
+        if "web" not in in_lower_case(table := Document(config_path, text).table):
             raise InputError(f"{config_path} has no [web] table, so there is no page")
         keys = {"password": new_password(), "password_file": None}
         replace_text(config_path, text, rewritten(text, merged(table, {"web": keys})))

@@ -4,7 +4,6 @@ Its edits are folded into the config's text at each load, until the daemon has w
 twice changes nothing, so a kill does no harm. An edit that doesn't fit the config stays in the file.
 """
 
-import tomllib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -47,7 +46,7 @@ def with_edits(config: Config, build: Callable[[Table], Config]) -> Config:
         raise InputError(f"{error}\n{MASKS_ADVICE}") from None
     if not edits:
         return config
-    table, misfits = tomllib.loads(file.text), dict.fromkeys(edits, "")
+    table, misfits = file.table, dict.fromkeys(edits, "")
     for key in (*edits, *edits):  # twice, as `min_area` may fit only once `max_area` is taken
         if key in misfits:
             try:

@@ -2,7 +2,6 @@
 
 import os
 import stat
-import tomllib
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,15 +25,17 @@ def why_unwritable(path: Path) -> str | None:
     return f"{path} can't be written by the daemon"
 
 
-def save_patch(running: LoadedFile, patch: Table) -> None:
-    """Apply a patch to the file as it is now. Raises InputError, Conflict or Unavailable.
+def save_patch(running: LoadedFile, patch: Table, new_text: str) -> None:
+    """Write `new_text`, the running text under the patch. Raises InputError, Conflict or Unavailable.
 
-    What the owner has changed in the file and not yet reloaded stays there, and stays out of force.
+    A file that its owner has changed and not yet reloaded is patched instead, so that change stays in it.
     """
     text = read_text(running.path, limits.CONFIG_BYTES)
-    table = Document(running.path, text).table
-    refuse_conflicts(tomllib.loads(running.text), table, patch, MEANWHILE)
-    replace_text(running.path, text, rewritten(text, patched(table, patch)))
+    if text != running.text:
+        table = Document(running.path, text).table
+        refuse_conflicts(running.table, table, patch, MEANWHILE)
+        new_text = rewritten(text, patched(table, patch))
+    replace_text(running.path, text, new_text)
 
 
 def replace_text(path: Path, old: str, new: str) -> None:

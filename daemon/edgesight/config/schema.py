@@ -3,8 +3,10 @@
 import hashlib
 import re
 import socket
+import tomllib
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, TypeGuard
@@ -407,6 +409,11 @@ class LoadedFile:
     misfits: tuple[tuple[str, ...], ...] = ()  # the edits there that don't fit it
     # What the files that it names were found to hold, so that an edit reads none again.
     checked: dict[object, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    @cached_property
+    def table(self) -> dict[str, Any]:
+        """The text, parsed on first use. Every thread shares it, so it must not be changed."""
+        return tomllib.loads(self.text)
 
     @property
     def key(self) -> str:

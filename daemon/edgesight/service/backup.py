@@ -11,7 +11,6 @@ import shutil
 import sqlite3
 import tempfile
 import time
-import tomllib
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -117,8 +116,7 @@ class Archive:
                     f"{origin}: its format is {manifest['format']}, and this release reads {FORMAT}"
                 )
             self._made, self.has_secrets = float(manifest["time"]), manifest.get("has_secrets", True)
-            self.config = read_outline(config_path, text := decode_text(archive.read(CONFIG), CONFIG))
-            self.table = tomllib.loads(text)
+            self.config = read_outline(config_path, decode_text(archive.read(CONFIG), CONFIG))
             if running:
                 pictures = self.config.pictures and running.pictures
                 self.config = dataclasses.replace(self.config, device=running.device, pictures=pictures)

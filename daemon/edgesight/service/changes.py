@@ -1,6 +1,5 @@
 """A change of the config from the page or MQTT: checked, and then written. It touches nothing that runs."""
 
-import tomllib
 from dataclasses import replace
 
 from edgesight.config.file import save_patch
@@ -26,7 +25,7 @@ def commit(change: Change, state: DeviceState) -> Config:
     """The new config, which is on disk by then. Raises EdgesightError, with nothing changed."""
     running = state.config
     assert running.file
-    table = tomllib.loads(running.file.text)
+    table = running.file.table
     match change:
         case Edit(patch, origin, base):
             refuse_local_keys(table, patch)
@@ -53,7 +52,7 @@ def commit(change: Change, state: DeviceState) -> Config:
 def take_back(failed: Config, earlier: Config) -> None:
     """Undo in the file a change that has failed once it was in place. Raises EdgesightError."""
     assert failed.file and earlier.file
-    patch = difference(tomllib.loads(failed.file.text), tomllib.loads(earlier.file.text))
+    patch = difference(failed.file.table, earlier.file.table)
     _write(failed, earlier, patch, "file")
 
 
@@ -61,8 +60,9 @@ def _with_table(running: Config, table: Table) -> Config:
     file = running.file
     assert file
     config = config_from_table(table, file.path.parent, file, check_files)
-    is_same = table == tomllib.loads(file.text)
-    return config if is_same else replace(config, file=replace(file, text=rewritten(file.text, table)))
+    if table == file.table:
+        return config
+    return replace(config, file=replace(file, text=rewritten(file.text, table)))
 
 
 def _write(running: Config, config: Config, patch: Table, origin: Origin) -> None:
@@ -74,7 +74,7 @@ def _write(running: Config, config: Config, patch: Table, origin: Origin) -> Non
     versions = Versions(running)
     versions.add(running.file.text, "file")
     with versions.adding(config.file.text, origin):
-        save_patch(running.file, patch)
+        save_patch(running.file, patch, config.file.text)
 
 
 def _undoing(number: int, running: Config, table: Table) -> Table:

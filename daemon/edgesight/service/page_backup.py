@@ -1,7 +1,6 @@
 """Backups by way of the page, which is given no secret, and can set nothing that only the file may."""
 
 import re
-import tomllib
 from contextlib import suppress
 from typing import IO
 
@@ -24,7 +23,7 @@ def back_up(commands: Commands, output: IO[bytes]) -> None:
     """It holds no password, notification URL, comment or file from beside the config."""
     file = commands.state.config.file
     assert file
-    backup.back_up(file.path, output, public_text=rewritten("", _without_secrets(tomllib.loads(file.text))))
+    backup.back_up(file.path, output, public_text=rewritten("", _without_secrets(file.table)))
 
 
 def restore(commands: Commands, upload: IO[bytes]) -> None:
@@ -32,7 +31,8 @@ def restore(commands: Commands, upload: IO[bytes]) -> None:
     config = commands.state.config
     assert config.file
     archive = backup.Archive(upload, "the backup", config.file.path, running=config)
-    present, wanted = _without_secrets(tomllib.loads(config.file.text)), in_lower_case(archive.table)
+    assert archive.config.file
+    present, wanted = _without_secrets(config.file.table), in_lower_case(archive.config.file.table)
     for login in _logins(wanted):
         login.pop("password_file", None)
     for path in OWN_KEYS:

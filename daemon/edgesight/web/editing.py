@@ -1,7 +1,6 @@
 """Turns what is changed on the page into commands, and describes the config and its versions to the page."""
 
 import itertools
-import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -91,7 +90,7 @@ def save(changes: Sequence[Change], commands: Commands) -> None:
     """
     config = commands.state.config
     assert config.file
-    table = renamed = tomllib.loads(config.file.text)
+    table = renamed = config.file.table
     for change in changes:
         if change.camera not in config.cameras or change.was != _shown(config, *change[:3]):
             what = change.name or change.key

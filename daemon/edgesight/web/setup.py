@@ -4,7 +4,6 @@ import base64
 import secrets
 import tempfile
 import threading
-import tomllib
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -151,12 +150,11 @@ class Setup:
 
     def on_post_broker(self, req: Request, resp: Response) -> None:
         """Log in to the broker as it would be with these [mqtt] keys."""
-        patch, table = parse_patch({"mqtt": json_body(req)}), self._table()
+        patch, file = parse_patch({"mqtt": json_body(req)}), self._daemon.config.file
         with self._turn():
-            refuse_local_keys(table, patch)
-            file = self._daemon.config.file
             assert file
-            keys = value_at(in_lower_case(patched(table, patch)), ("mqtt",))
+            refuse_local_keys(file.table, patch)
+            keys = value_at(in_lower_case(patched(file.table, patch)), ("mqtt",))
             if problem := check_broker(config_from_table({"mqtt": keys}, file.path.parent).mqtt):
                 raise Unavailable(problem)
         resp.media = {}
@@ -206,9 +204,6 @@ class Setup:
                 with upload:
                     self._daemon.restore(upload)
         resp.media = {}
-
-    def _table(self) -> Table:
-        return tomllib.loads(file.text) if (file := self._daemon.config.file) else {}
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
