@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import pkgutil
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 from edgesight import __version__
 from edgesight.boards import system
@@ -49,6 +51,13 @@ if TYPE_CHECKING:
 CAMERA_STOP_SECONDS = 0.5
 ONCE_PUBLIC = ("edits.toml", "taught", "recent-events.jsonl")  # an earlier release went by the user's umask
 
+NOTIFIER = "edgesight.alerts.notifier:Notifier"
+# The optional sinks that send finished reports on, each with the test of whether a config needs it. A class
+# here is imported only then. It is made from the DeviceState, and has `take` and `close`.
+OUTPUTS: dict[str, Callable[[Config], bool]] = {
+    NOTIFIER: lambda config: any(alert.notify for alert in config.alerts.values()),
+}
+
 
 class Daemon:
     """The state, models, cameras and sinks of one config. Only the main thread changes it."""
@@ -60,8 +69,8 @@ class Daemon:
         self.models = ModelRegistry(config)
         self.cameras: dict[str, CameraLoop] = {}
         self.pictures: PictureArchive | None = None
-        self.notifier: Notifier | None = None
         self._alerts: AlertRules | None = None
+        self._outputs: dict[str, Any] = {}  # replaced and never changed, as the cameras' threads read it
         self.trainer: Trainer | None = None  # from the first taught state on
         self.refused_reload: str | None = None  # why the config that runs isn't the one in the file
         self.troubled_since: dict[str, float] = {}  # by "<kind>/<name>", for each part that has a problem
@@ -79,9 +88,14 @@ class Daemon:
         return self.state.config
 
     @property
+    def notifier(self) -> Notifier | None:
+        """The output that sends alerts to phones, once a config has needed it."""
+        return self._outputs.get(NOTIFIER)
+
+    @property
     def sinks(self) -> list[Sink]:
         """All that take the cameras' reports, in order. The first two add alerts and pictures to them."""
-        sinks = self._alerts, self.pictures, self.publisher, self.state, self.notifier, self._web
+        sinks = self._alerts, self.pictures, self.publisher, self.state, *self._outputs.values(), self._web
         return [sink for sink in sinks if sink]
 
     def start(self) -> None:
@@ -126,7 +140,7 @@ class Daemon:
         before, self._leaving = self.config, []
         self.publisher.retire(self.state.reviewed(config))
         if self._reopens_state:
-            self._close_alerts()
+            self._close_sinks()
             self.publisher.close()
             self.state.close()
             self.state = self.commands.state = DeviceState(config, earlier=self.state)
@@ -159,7 +173,7 @@ class Daemon:
         self._close_pictures()
         if self.trainer:
             self.trainer.close()
-        self._close_alerts()
+        self._close_sinks()
         self.publisher.close()
         self.state.close()
 
@@ -282,7 +296,7 @@ class Daemon:
             make_private(self.config.device.state_dir / name)
         self._set_masks(self.config)
         self.models.open_missing(self.config)
-        self._start_alerts()
+        self._start_sinks()
         if self.pictures is None and self.config.pictures:
             from edgesight.pictures.archive import PictureArchive
 
@@ -304,21 +318,20 @@ class Daemon:
         if self.trainer:
             self.trainer.wake()
 
-    def _start_alerts(self) -> None:
-        alerts = self.config.alerts.values()
-        if self._alerts is None and alerts:
+    def _start_sinks(self) -> None:
+        if self._alerts is None and self.config.alerts:
             from edgesight.alerts.rules import AlertRules
 
             self._alerts = AlertRules(self.state)
-        if self.notifier is None and any(alert.notify for alert in alerts):
-            from edgesight.alerts.notifier import Notifier
+        for name, is_needed in OUTPUTS.items():
+            if name not in self._outputs and is_needed(self.config):
+                self._outputs = self._outputs | {name: pkgutil.resolve_name(name)(self.state)}
 
-            self.notifier = Notifier(self.state)
-
-    def _close_alerts(self) -> None:
-        notifier, self.notifier, self._alerts = self.notifier, None, None
-        if notifier:
-            notifier.close()
+    def _close_sinks(self) -> None:
+        """Close those that hold the DeviceState."""
+        outputs, self._outputs, self._alerts = self._outputs, {}, None
+        for output in outputs.values():
+            output.close()
 
     def _start_camera(self, name: str) -> CameraLoop:
         loop = CameraLoop(name, self, self.models.by_name, self._progress[name], self._gates[name])
