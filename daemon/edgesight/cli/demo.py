@@ -10,7 +10,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from edgesight.cameras.sources import kind_of
 from edgesight.cli import exit_at_once
+from edgesight.cli.output import describe_counts, say
 from edgesight.config.loading import config_from_table
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.config.text import Table, rewritten
@@ -59,9 +60,8 @@ TOPIC_WIDTH = 46
 class EventPrinter:
     """Subscribes to the demo's broker, and prints events, or with `raw`, every topic."""
 
-    def __init__(self, say: Callable[[str], None], *, raw: bool) -> None:
+    def __init__(self, *, raw: bool) -> None:
         self.has_result = threading.Event()
-        self._say = say
         self._raw = raw
         self._next_result = 0.0
         self._frames = 0
@@ -88,11 +88,8 @@ class EventPrinter:
     def summary(self) -> list[str]:
         """The totals of all that it has heard."""
         titles = {"start": "Tracks", "enter": "Zone entries", "cross": "Line crossings"}
-        lines = [f"Frames analysed: {self._frames}{self._model}"]
-        for kind, counts in self._events.items():
-            parts = ", ".join(f"{name}: {count}" for name, count in counts.most_common())
-            lines.append(f"{titles[kind]}: {counts.total()}" + (f" ({parts})" if parts else ""))
-        return lines
+        totals = [f"{titles[kind]}: {describe_counts(counts)}" for kind, counts in self._events.items()]
+        return [f"Frames analysed: {self._frames}{self._model}", *totals]
 
     def _receive(self, message: MQTTMessage) -> None:
         now, kind = time.strftime("%H:%M:%S"), message.topic.rpartition("/")[2]
@@ -101,7 +98,7 @@ class EventPrinter:
             subject = event.get("zone") or event.get("direction", "").replace("_", " ") or event["label"]
             self._events.get(event["type"], Counter())[subject] += 1
             if not self._raw:
-                self._say(f"{now} {_event(event)}")
+                say(f"{now} {_event(event)}")
         elif kind == "result":
             result = json.loads(message.payload)
             self._frames, self._model = self._frames + 1, f", by {result['model']} on {result['backend']}"
@@ -110,7 +107,7 @@ class EventPrinter:
                 return
             self._next_result = time.monotonic() + RESULT_SECONDS
         if self._raw:
-            self._say(f"{now} {message.topic:{TOPIC_WIDTH}} {describe(message)}")
+            say(f"{now} {message.topic:{TOPIC_WIDTH}} {_describe(message)}")
 
 
 @click.command(short_help="Run the daemon on a sample clip, with nothing to set up.")
@@ -131,17 +128,18 @@ def demo(seconds: float, source: str | None, raw: bool) -> None:
             "device": {"name": "demo", "state_dir": folder},
             "mqtt": {"host": "127.0.0.1", "port": port, "protocol": "3.1.1", "home_assistant": False},
             "web": {"listen": page, "edit": True},
-            **demo_tables(Path(folder), source, click.echo),
+            **_tables(Path(folder), source),
         }
         try:
             config = config_from_table(table, Path.cwd())
         except BadKey as error:
             raise InputError(f"--source: {error.cause}") from None
-        table["cameras"]["camera"]["source"] = config.cameras["camera"].source  # a path is absolute by now
-        _refuse_missing_file(config.cameras["camera"].source)
+        table["cameras"]["camera"]["source"] = source = config.cameras["camera"].source  # absolute by now
+        if not (kind_of(source).is_live or Path(source).exists()):
+            raise InputError(f"--source: {source}: no such file or folder")
         config_from_table(table, Path.cwd(), check=check_files)
         (path := Path(folder, "edgesight.toml")).write_text(rewritten("", table), "utf-8")
-        service, printer = Service(path), EventPrinter(_say, raw=raw)
+        service, printer = Service(path), EventPrinter(raw=raw)
         signal.signal(signal.SIGHUP, lambda *_: service.stop())  # here it means that the terminal is gone
         if seconds:
             threading.Thread(target=_stop_after, args=(seconds, printer, service), daemon=True).start()
@@ -168,27 +166,19 @@ def _pinned(line: str) -> Iterator[None]:
         yield
 
 
-def _say(line: str) -> None:
-    ProgressBar.write(line)
-    sys.stdout.flush()
-
-
-def _refuse_missing_file(source: str) -> None:
-    if not (kind_of(source).is_live or Path(source).exists()):
-        raise InputError(f"--source: {source}: no such file or folder")
-
-
 def _stop_after(seconds: float, printer: EventPrinter, service: Service) -> None:
     printer.has_result.wait(WARM_UP_SECONDS)
     time.sleep(seconds)
     service.stop()
 
 
-def demo_tables(folder: Path, source: str | None, say: Callable[[str], None]) -> Table:
+def _tables(folder: Path, source: str | None) -> Table:
     """The config's `models` and `cameras` tables."""
     camera: Table = {"source": source}
     try:
-        models: Table = {_fetch_detector(): {}}
+        detector = default_detector(Config()).name
+        catalogue_files(ModelConfig(name=detector))  # fetches it
+        models: Table = {detector: {}}
         if not source:
             camera = {"source": str(downloads.fetch(SAMPLE_CLIP)), "loop": True, "labels": ["person"]}
     except Unavailable:
@@ -202,13 +192,6 @@ def demo_tables(folder: Path, source: str | None, say: Callable[[str], None]) ->
     return {"models": models, "cameras": {"camera": camera | PLACES}}
 
 
-def _fetch_detector() -> str:
-    """Its name. Raises Unavailable."""
-    name = default_detector(Config()).name
-    catalogue_files(ModelConfig(name=name))
-    return name
-
-
 def _write_scene(folder: Path) -> Path:
     from edgesight.graph.networks.self_test import CYCLE_FRAMES, scene_frames
 
@@ -220,16 +203,14 @@ def _write_scene(folder: Path) -> Path:
     return folder
 
 
-def describe(message: MQTTMessage) -> str:
+def _describe(message: MQTTMessage) -> str:
     """A payload in one short line."""
     if "/snapshot/" in message.topic:
         return f"JPEG, {len(message.payload) // 1000} kB"
     summarise = SUMMARIES.get(message.topic.rpartition("/")[2])
-    return (
-        summarise(json.loads(message.payload))
-        if summarise and message.payload[:1] == b"{"
-        else message.payload.decode()
-    )
+    if summarise and message.payload[:1] == b"{":
+        return summarise(json.loads(message.payload))
+    return message.payload.decode()
 
 
 def _result(result: dict[str, Any]) -> str:

@@ -21,6 +21,7 @@ from edgesight.cli.annotations import Annotations
 from edgesight.cli.infer_summary import Changes, Tally, describe
 from edgesight.cli.inputs import URL, FileInput, Opened, files_of
 from edgesight.cli.options import PATH, config_option, load_or_default, model_option, reading_options
+from edgesight.cli.output import say
 from edgesight.config.loading import choose_model
 from edgesight.drawing import Canvas
 from edgesight.errors import EdgesightError, InputError
@@ -95,8 +96,7 @@ def _inputs_of(source: str, faults: list[EdgesightError]) -> list[FileInput | Ur
 
 
 def _say(line: str) -> None:
-    ProgressBar.write(printable(line))
-    sys.stdout.flush()
+    say(printable(line))
 
 
 class Run:

@@ -2,25 +2,24 @@
 
 import csv
 import re
-import sys
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from itertools import chain, count
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from edgesight.cameras.frame import Frame
 from edgesight.cli.options import PATH, config_option, load_or_default
-from edgesight.config.schema import CameraConfig, Config, LineConfig
+from edgesight.cli.output import check_outputs, say
+from edgesight.cli.replay_summary import Summary
+from edgesight.config.schema import Config
 from edgesight.device.state import Feed
-from edgesight.errors import InputError
 from edgesight.pipeline.replay import Replay
 from edgesight.plumbing.progress import ProgressBar
-from edgesight.values.results import UNKNOWN, Direction, Report, to_json, to_plain
+from edgesight.values.results import Report, to_json, to_plain
 
 COLUMNS = (
     "seq", "position", "frame", "camera", "type", "track", "label", "score", "x0", "y0", "x1", "y1",
@@ -81,15 +80,14 @@ def _saving_pictures(reports: Reports, run: Replay, config: Config, stack: ExitS
 
     archive = PictureArchive(config, "replay")
     stack.callback(archive.close, None)
-    return (
-        (frame, archive.take(Feed(run.name, is_lossless=True), frame, report)) for frame, report in reports
-    )
+    feed = Feed(run.name, is_lossless=True)
+    return ((frame, archive.take(feed, frame, report)) for frame, report in reports)
 
 
 def _play(
     run: Replay,
     reports: Reports,
-    summary: "Summary",
+    summary: Summary,
     stack: ExitStack,
     video: Path | None,
     table: Path | None,
@@ -117,8 +115,7 @@ def _play(
         summary.add(report)
         for event in report.events:
             fields = {"seq": next(numbers), "device": run.device, "camera": run.name} | to_plain(event)
-            ProgressBar.write(to_json(fields))
-            sys.stdout.flush()
+            say(to_json(fields))
             if rows:
                 rows.writerow(_row(fields, summary.last_frame))
         if lines and report.result:
@@ -127,20 +124,6 @@ def _play(
             bar.update(min(frame.position, total or frame.position) - bar.n)
             if writer:
                 writer.add(frame, report, summary.crossings)
-
-
-def check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
-    """Raises InputError for an output that has no folder, or would replace an input or another output."""
-    for number, path in enumerate(outputs):
-        if not path.parent.is_dir():
-            raise InputError(f"{path}: its folder doesn't exist")
-        for other in [*inputs, *outputs[:number]]:
-            if path.resolve() == other.resolve() or (
-                path.exists() and other.exists() and path.samefile(other)
-            ):
-                raise InputError(
-                    f"{path}: that file is in use as {'an input' if other in inputs else 'another output'}"
-                )
 
 
 def _row(event: Mapping[str, Any], frame: int) -> dict[str, Any]:
@@ -154,72 +137,3 @@ def _row(event: Mapping[str, Any], frame: int) -> dict[str, Any]:
 def as_text(cell: str) -> str:
     """With an apostrophe first, if a spreadsheet would otherwise take it for anything but text."""
     return f"'{cell}" if _NOT_TEXT.fullmatch(cell) else cell
-
-
-class Summary:
-    """The totals of a replay so far."""
-
-    def __init__(self, camera: CameraConfig) -> None:
-        self.frames = self.last_frame = self._inferences = 0
-        self.crossings: dict[str, Counter[str]] = {line: Counter() for line in camera.lines}  # by direction
-        self._visits: dict[str, Counter[str]] = {zone: Counter() for zone in camera.zones}  # by label
-        self._lines = camera.lines
-        self._states: dict[str, list[str]] = {name: [] for name in camera.states}
-        self._dropped: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self._tracks: Counter[str] = Counter()
-        self._classes: Counter[str] = Counter()
-        self._seconds, self._model = 0.0, ""
-
-    def add(self, report: Report) -> None:
-        """Count a report's frame, inferences and events."""
-        if report.frame is not None:
-            self.frames, self.last_frame, self._seconds = (
-                self.frames + 1,
-                report.frame,
-                report.position or 0.0,
-            )
-        self._inferences += report.inferences
-        if report.result:
-            self._model = f", by {report.result.model} on {report.result.backend}"
-        if report.steady_class:
-            self._classes[report.steady_class] += 1
-        for key, label, *_ in report.dropped:
-            self._dropped[key][label] += 1
-        for event in report.events:
-            if event.type == "start":
-                self._tracks[event.label] += 1
-            elif event.type == "enter" and event.zone:
-                self._visits[event.zone][event.label] += 1
-            elif event.state:
-                self._states[event.state].append(event.label)
-            elif event.line and event.direction:
-                self.crossings[event.line][event.direction] += 1
-
-    def lines(self) -> Iterator[str]:
-        """The totals, for printing."""
-        yield f"Frames analysed: {self.frames}, over {self._seconds:.1f} s"
-        yield f"Inferences: {self._inferences}{self._model}"
-        yield f"Classes: {_totals(self._classes)}" if self._classes else f"Tracks: {_totals(self._tracks)}"
-        for zone, visits in self._visits.items():
-            yield f"Visits to zone {zone}: {_totals(visits)}"
-        for line, crossings in self.crossings.items():
-            yield f"Crossings of line {line}: {describe_crossings(self._lines[line], crossings)}"
-        for name, answers in self._states.items():
-            last = answers[-1] if answers else UNKNOWN
-            yield f"State {name}: {last}, after {max(len(answers) - 1, 0)} changes"
-        for key, labels in sorted(self._dropped.items()):
-            yield f"Detections dropped by {key}: {_totals(labels)}"
-        if not self._dropped:
-            yield "Detections dropped by filters: 0"
-
-
-def describe_crossings(line: LineConfig, crossings: Counter[str]) -> str:
-    """A line's totals in words. With names for its directions, their difference means something too."""
-    ways = [f"{crossings[way]} {line.name_of(way) or way.replace('_', ' ')}" for way in get_args(Direction)]
-    net = crossings["left_to_right"] - crossings["right_to_left"]
-    return ", ".join([*ways, f"net {net}"] if line.names else ways)
-
-
-def _totals(counts: Counter[str]) -> str:
-    parts = ", ".join(f"{label}: {number}" for label, number in counts.most_common())
-    return f"{counts.total()} ({parts})" if parts else "0"

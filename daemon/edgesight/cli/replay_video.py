@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from edgesight.cameras.frame import Frame
-from edgesight.cli.replay import describe_crossings
+from edgesight.cli.replay_summary import describe_crossings
 from edgesight.cli.video_file import VideoFile
 from edgesight.config.schema import CameraConfig
 from edgesight.drawing import Canvas, Colour, colour_of

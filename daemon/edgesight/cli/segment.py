@@ -1,7 +1,6 @@
 """`segment`: outlines of what is pointed at or named, in a picture or through a clip."""
 
 import logging
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -19,6 +18,7 @@ from edgesight.cameras.sources.files import is_picture, list_pictures, read_fram
 from edgesight.cli.annotations import Annotations
 from edgesight.cli.inputs import length_of
 from edgesight.cli.options import PATH, config_option, load_or_default
+from edgesight.cli.output import check_outputs, say
 from edgesight.config.loading import choose_model
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.drawing import Canvas
@@ -95,8 +95,10 @@ def segment(
     backends = (backend,) if backend else settings.backends
     settings = replace(settings, backends=backends, checkpoint=checkpoint or settings.checkpoint)
     finder = _finder(config, find, threshold) if find else None
+    if video and not follow:
+        raise InputError("--video needs --follow; for a picture, use --annotate")
     if video:
-        _check_video(video, [path, *filter(None, [config_path])], follow)
+        check_outputs([video], [path, *filter(None, [config_path])])
 
     frames = _clip_frames(path) if follow else iter([(path, Frame(read_picture(path), 0, time.time(), 0.0))])
     source, first = next(frames)
@@ -167,14 +169,6 @@ def _matches(finder: Predictor, picture: Picture) -> list[Prompt]:
     return [Prompt(box=each.box, label=each.label, class_id=each.class_id) for each in found[:room]]
 
 
-def _check_video(video: Path, inputs: list[Path], follow: bool) -> None:
-    from edgesight.cli.replay import check_outputs
-
-    if not follow:
-        raise InputError("--video needs --follow; for a picture, use --annotate")
-    check_outputs([video], inputs)
-
-
 def _outline_each(outliner: Predictor, prompts: Sequence[Prompt], picture: Picture) -> Result:
     results = [outliner.outline(picture, points=prompt.points, box=prompt.box) for prompt in prompts]
     return Result(
@@ -216,8 +210,7 @@ def _report(
                 raise EdgesightError(f"{video}: {error.strerror}") from None
         bar = ProgressBar(results, total=total or None, unit=" frames", leave=False, disable=None)
         for source, frame, result in bar:
-            ProgressBar.write(to_json(result))
-            sys.stdout.flush()
+            say(to_json(result))
             if annotations:
                 name = source.name if is_picture(source) else f"{source.stem}-{frame.index:06d}.jpg"
                 annotations.save(Path(name), frame.picture, result.findings)
