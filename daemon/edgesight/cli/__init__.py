@@ -29,7 +29,7 @@ OTHER_NAMES = {  # what other tools call them
 }  # fmt: skip
 
 
-class Commands(click.Group):
+class LazyCommands(click.Group):
     """A click group that imports each command when it is used."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -78,7 +78,7 @@ class Commands(click.Group):
         return command
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=LazyCommands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="edgesight")
 @click.option("-v", "--verbose", is_flag=True, help="Log details too.")
 def edgesight(verbose: bool) -> None:

@@ -98,19 +98,19 @@ def optimize(
     if output.exists() and output.samefile(original.model.path):
         raise InputError(f"{output}: this is the original; write the copy somewhere else")
     pictures = _spread_pictures(samples)
-    taught = _spread_pictures([calibration]) if calibration else []
-    if calibration and len(taught) < MIN_CALIBRATION:
-        raise InputError(f"{calibration}: it has {len(taught)} pictures, and int8 needs {MIN_CALIBRATION}")
+    examples = _spread_pictures([calibration]) if calibration else []
+    if calibration and len(examples) < MIN_CALIBRATION:
+        raise InputError(f"{calibration}: it has {len(examples)} pictures, and int8 needs {MIN_CALIBRATION}")
     if calibration and not pictures:
-        pictures = taught[::HELD_OUT_EVERY]
-        del taught[::HELD_OUT_EVERY]
+        pictures = examples[::HELD_OUT_EVERY]
+        del examples[::HELD_OUT_EVERY]
     with tempfile.TemporaryDirectory() as folder:
         job = _Job(
             original, original.model.path, pictures or drawn_pictures(original.model), Path(folder), keys
         )
         outcomes = [job.resize(size)] if size else []
         if calibration:
-            outcomes.append(job.quantise(taught))
+            outcomes.append(job.quantise(examples))
         outcome = "\n".join(outcomes) or job.rewrite()
         try:
             with write_atomically(output) as file:
@@ -183,10 +183,10 @@ class _Job:
         self.current, self.result = copy, target
         return f"{applied}: {_times(before, after)}; {agreement}"
 
-    def quantise(self, taught: Sequence[Picture]) -> str:
+    def quantise(self, examples: Sequence[Picture]) -> str:
         model, target = self.current.model, self.folder / "int8.tflite"
-        inputs = [self.folder / f"{number}.npy" for number in range(len(taught))]
-        for path, picture in zip(inputs, taught, strict=True):
+        inputs = [self.folder / f"{number}.npy" for number in range(len(examples))]
+        for path, picture in zip(inputs, examples, strict=True):
             np.save(path, preprocess(model, picture).tensors[0])
         extremes = (np.array([[0], [255]]) - model.pixels.mean) / model.pixels.std
         input_range = float(extremes.min()), float(extremes.max())
@@ -194,7 +194,7 @@ class _Job:
         copy = _open(str(target), self.keys)
         before, after = self._try(self.current), self._try(copy)
         self.current, self.result = copy, target
-        lines = [f"{layers} layers in int8, calibrated on {len(taught)} pictures: {_times(before, after)}"]
+        lines = [f"{layers} layers in int8, calibrated on {len(examples)} pictures: {_times(before, after)}"]
         if float_ops:
             lines.append(f"{len(float_ops)} ops among them stay float: {', '.join(sorted(set(float_ops)))}")
         figure, measure = fidelity(model.task, before.findings, after.findings)

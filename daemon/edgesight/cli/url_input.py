@@ -16,7 +16,7 @@ from edgesight.cameras import reader
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.frame_queue import Offline
 from edgesight.cameras.network import LoginRefused, parse_address
-from edgesight.cameras.sources import Kind, kind_of
+from edgesight.cameras.sources import HTTP, kind_of
 from edgesight.cameras.sources.files import is_picture, read_frames
 from edgesight.cameras.sources.http import HTTP_ERRORS, HttpClient, explain_error
 from edgesight.cli.inputs import Length, Opened, length_of
@@ -48,7 +48,7 @@ class UrlInput:
     def open(self) -> Iterator[Opened]:
         """Raises InputError if it can't be read, and so do its frames."""
         with tempfile.TemporaryDirectory(prefix="edgesight-") as folder:
-            path = self._download(Path(folder)) if kind_of(self._camera.source) is Kind.HTTP else None
+            path = self._download(Path(folder)) if kind_of(self._camera.source) is HTTP else None
             if path:
                 yield Opened(self._file_frames(path), length_of(path), is_picture(path))
             else:
@@ -65,8 +65,8 @@ class UrlInput:
                     return None
                 if kind.startswith("text/html"):
                     raise InputError("it is a web page; use the URL of the picture or video in it")
-                is_still = kind.startswith("image/") or is_picture(self.name)
-                limit = limits.PICTURE_BYTES if is_still else limits.DOWNLOAD_BYTES
+                is_image = kind.startswith("image/") or is_picture(self.name)
+                limit = limits.PICTURE_BYTES if is_image else limits.DOWNLOAD_BYTES
                 _save(response, path := folder / "download", size, limit)
         except LoginRefused:
             raise InputError(f"{self.source}: {REFUSED}") from None
@@ -77,8 +77,8 @@ class UrlInput:
                 self._worded(explain_error(error, self._address, self._camera.timeout))
             ) from None
         with path.open("rb") as file:
-            is_still = is_still or file.read(4).startswith(_PICTURE_STARTS)
-        return path.rename(path.with_suffix(".jpg")) if is_still else path  # any picture's suffix will do
+            is_image = is_image or file.read(4).startswith(_PICTURE_STARTS)
+        return path.rename(path.with_suffix(".jpg")) if is_image else path  # any picture's suffix will do
 
     def _file_frames(self, path: Path) -> Generator[Frame, None, None]:
         try:

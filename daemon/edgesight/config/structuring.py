@@ -18,7 +18,7 @@ from edgesight.errors import VERY_CLOSE, BadKey, nearest, suggest
 from edgesight.plumbing.redaction import Secret
 
 Hook = Callable[[Any, Any], Any]
-Table = TypeVar("Table")
+Structured = TypeVar("Structured")
 
 KINDS: dict[type, str] = {
     str: "text in quotes",
@@ -48,7 +48,9 @@ class _BadTable(Exception):
         self.mistakes = mistakes
 
 
-def structure(table: dict[str, Any], folder: Path, kind: type[Table], errors: ConfigErrors) -> Table:
+def structure(
+    table: dict[str, Any], folder: Path, kind: type[Structured], errors: ConfigErrors
+) -> Structured:
     """Each mistake goes to `errors`, and its key is corrected or left out, so the rest can be checked."""
     converter, table = _converter(folder), _copy_tables(table)
     while True:

@@ -44,7 +44,7 @@ class Edit:
     patch: Table
     origin: Origin
     base: Table | None = None
-    is_trial: bool = False  # it is only checked
+    is_dry_run: bool = False  # it is only checked
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def commit(change: Change, state: DeviceState) -> Config:
             return _with_table(running, table)
     config = _with_table(running, patched(table, patch))
     state.refuse_misplaced(config)
-    if isinstance(change, Edit) and change.is_trial:
+    if isinstance(change, Edit) and change.is_dry_run:
         return running
     _write(running, config, patch, origin)
     return config

@@ -43,7 +43,7 @@ def restore(commands: Commands, upload: IO[bytes]) -> None:
     for name, keys in patch.get("cameras", {}).items():
         if isinstance(keys, dict) and keys.get("source") and name in config.cameras:
             keys |= _login_to_keep(config.cameras[name], wanted["cameras"][name])
-    commands.run(Edit(patch, "page", is_trial=True))
+    commands.run(Edit(patch, "page", is_dry_run=True))
     archive.unpack(lambda name: bool(EXAMPLES.fullmatch(name)))
     commands.run(Edit(patch, "page"))
     archive.unpack(lambda name: name in (backup.HISTORY, backup.STATE_FILE))

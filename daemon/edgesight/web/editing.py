@@ -28,7 +28,7 @@ KEYS = (*LISTS, "labels", "min_score", "min_area", "max_area", "motion_sensitivi
 LISTED_VERSIONS, LISTED_KEYS = 20, 6
 
 
-class Change(NamedTuple):
+class KeyChange(NamedTuple):
     """A new value for a camera's key, or with a `name`, for one of the tables under that key."""
 
     camera: str
@@ -43,7 +43,7 @@ class Change(NamedTuple):
         return "cameras", self.camera, self.key, *([] if name is None else [name])
 
 
-def parse_changes(body: Any) -> list[Change]:
+def parse_changes(body: Any) -> list[KeyChange]:
     """From a request's JSON. Raises InputError."""
     if not (isinstance(body, list) and 0 < len(body) <= limits.WEB_CHANGES):
         raise InputError(f"expected a list of 1 to {limits.WEB_CHANGES} changes")
@@ -58,7 +58,7 @@ def parse_changes(body: Any) -> list[Change]:
                 "value": value,
             }:
                 new_name = None if name is None else entry.get("new_name") or name
-                changes.append(Change(camera, key, name, was, None if value is False else value, new_name))
+                changes.append(KeyChange(camera, key, name, was, None if value is False else value, new_name))
             case _:
                 raise InputError("a change has a camera, key, name, was and value")
         if key not in (KEYS if name is None else TABLES) or not isinstance(new_name, str | None):
@@ -83,7 +83,7 @@ def parse_command(body: Any) -> Command:
     )
 
 
-def save(changes: Sequence[Change], commands: Commands) -> None:
+def save(changes: Sequence[KeyChange], commands: Commands) -> None:
     """Raises InputError, Conflict or Unavailable.
 
     Renames are made first, by themselves: a shape is recognised by its name or by its place.
@@ -107,7 +107,7 @@ def save(changes: Sequence[Change], commands: Commands) -> None:
     steps = [table, renamed, wanted] if table != renamed != wanted else [table, wanted]
     try:
         if len(steps) > 2:
-            commands.run(Edit(difference(table, wanted), "page", table, is_trial=True))
+            commands.run(Edit(difference(table, wanted), "page", table, is_dry_run=True))
         for before, after in itertools.pairwise(steps):
             commands.run(Edit(difference(before, after), "page", before))
     except BadKey as error:

@@ -24,12 +24,12 @@ from edgesight.teaching.stored_examples import Examples
 from edgesight.values.geometry import Box, Point
 from edgesight.values.results import to_plain
 from edgesight.web.access import AccessControl
-from edgesight.web.asking import Questions
 from edgesight.web.bodies import can_edit, json_body, require_edit, withhold
 from edgesight.web.daemon_view import DaemonView
 from edgesight.web.editing import describe_camera, describe_versions, parse_changes, parse_command, save
-from edgesight.web.history import CUTOUT_SIDE, RecentEvents
 from edgesight.web.live import FULL_SIDE, PREVIEW_SIDE, LiveViews, ShownViews, View, ViewerLimit
+from edgesight.web.outlines import OutlineService
+from edgesight.web.recent_events import THUMBNAIL_SIDE, RecentEvents
 from edgesight.web.setup import Setup
 from edgesight.web.visits import Visits
 
@@ -180,8 +180,8 @@ class _Pictures:
         _answer(resp, falcon.MEDIA_JPEG, view.jpeg(PREVIEW_SIDE) if view else None)
 
     def on_get_snapshot(self, req: Request, resp: Response, serial: int) -> None:
-        cutout = self._events.cutout(serial)
-        _answer(resp, falcon.MEDIA_JPEG, cutout.jpeg if cutout else None)
+        thumbnail = self._events.thumbnail(serial)
+        _answer(resp, falcon.MEDIA_JPEG, thumbnail.jpeg if thumbnail else None)
 
 
 class _SavedPictures:
@@ -212,29 +212,29 @@ class _SavedPictures:
 
 class _Outlines:
     def __init__(self, daemon: DaemonView, views: LiveViews, shown: ShownViews) -> None:
-        self._questions, self._views, self._shown = Questions(daemon), views, shown
+        self._service, self._views, self._shown = OutlineService(daemon), views, shown
 
     def on_post(self, req: Request, resp: Response) -> None:
-        questions, viewer = self._questions, req.get_param("viewer", required=True)
+        service, viewer = self._service, req.get_param("viewer", required=True)
         match json_body(req):
             case {"inside": [_, *_] as inside, "outside": list(outside)}:
                 points, outside = list(map(_point, inside)), list(map(_point, outside))
-                result = questions.outline(self._picture(req), points, outside)
+                result = service.outline(self._picture(req), points, outside)
             case {"words": str(words)}:
-                result = questions.find(self._picture(req), words)
+                result = service.find(self._picture(req), words)
             case {"follow": [_, *_] as boxes, "on": list(on)} if len(on) == len(boxes) <= limits.WEB_OUTLINES:
                 prompts = [Prompt((_point(point),), _box(box)) for point, box in zip(on, boxes, strict=True)]
-                result = questions.follow(viewer, self._picture(req), prompts)
+                result = service.follow(viewer, self._picture(req), prompts)
             case {"camera": str(camera)}:
                 if (view := self._views.newest(camera)) is None:
                     raise falcon.HTTPNotFound(description="That camera has no picture.")
-                result = questions.follow(viewer, view.picture)
+                result = service.follow(viewer, view.picture)
             case _:
                 raise InputError("expected `inside` and `outside`, `words`, or `follow` and `on`")
         resp.media = to_plain(result)
 
     def _picture(self, req: Request) -> Picture:
-        self._questions.outliner()  # without one no picture is kept, and that is the cause to give
+        self._service.outliner()  # without one no picture is kept, and that is the cause to give
         return pinned(_shown_view(req, self._shown).picture)  # the model caches a picture's features
 
 
@@ -262,7 +262,7 @@ class _Examples:
 
     def on_get(self, req: Request, resp: Response) -> None:
         camera, name, file = (req.get_param(key, required=True) for key in ("camera", "name", "file"))
-        side = FULL_SIDE if req.get_param("large") else CUTOUT_SIDE
+        side = FULL_SIDE if req.get_param("large") else THUMBNAIL_SIDE
         _answer(resp, falcon.MEDIA_JPEG, Examples(self._daemon.config, camera, name).crop(file, side))
 
     def on_post(self, req: Request, resp: Response) -> None:

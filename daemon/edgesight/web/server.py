@@ -23,8 +23,8 @@ from edgesight.values.results import Report
 from edgesight.values.stats import PageStats
 from edgesight.web.access import AccessControl
 from edgesight.web.daemon_view import DaemonView
-from edgesight.web.history import RecentEvents
 from edgesight.web.live import LiveViews
+from edgesight.web.recent_events import RecentEvents
 from edgesight.web.routes import make_app
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class WebServer:
         self._config, self._state_dir = config, daemon.config.device.state_dir
         self._views = LiveViews(daemon.is_enabled)
         self._events = RecentEvents()
-        self._events.take_up(daemon.state.history.path, daemon.config.cameras)
+        self._events.load(daemon.state.history.path, daemon.config.cameras)
         self._access = AccessControl(config, self._state_dir, daemon.commands)
         self._app = make_app(config, self._access, daemon, self._views, self._events)
         self._listener: HttpListener | None = None

@@ -34,7 +34,7 @@ from edgesight.web.bodies import json_body, require_edit, text_fields
 from edgesight.web.daemon_view import DaemonView
 
 PICTURE_SIDE = 640
-KEPT_TRIALS = 8
+KEPT_SOURCES = 8
 SEARCH_SECONDS = 60.0
 
 
@@ -121,7 +121,7 @@ class Setup:
                 "username": username or None,
                 "password": password or None,
             }
-            while len(self._tried) > KEPT_TRIALS:
+            while len(self._tried) > KEPT_SOURCES:
                 self._tried.popitem(last=False)
         size = tried.picture.width, tried.picture.height
         jpeg = encode_jpeg(tried.picture.rgb(shrunk(size, PICTURE_SIDE)))

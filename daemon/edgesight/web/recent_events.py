@@ -22,14 +22,14 @@ from edgesight.values.results import Event, to_plain
 
 Entry = dict[str, Any]  # an event's fields, with its `serial` and `camera`
 
-CUTOUT_SIDE = 160
+THUMBNAIL_SIDE = 160
 MARGIN = 1.35
 LATE_EVENTS = ("end", "leave", "refine")  # by then the object may be out of the picture
 FIRST_VISITS = limits.WEB_EVENTS // 2  # each has two events at least
 
 
 @dataclass
-class Cutout:
+class Thumbnail:
     """An event's thumbnail, encoded when asked for."""
 
     serial: int
@@ -46,7 +46,7 @@ class RecentEvents:
 
     def __init__(self) -> None:
         self._entries: defaultdict[str, deque[Entry]] = defaultdict(lambda: deque(maxlen=limits.WEB_EVENTS))
-        self._cutouts: deque[Cutout] = deque(maxlen=limits.WEB_THUMBNAILS)
+        self._thumbnails: deque[Thumbnail] = deque(maxlen=limits.WEB_THUMBNAILS)
         self._serial = time.time_ns() // 1000  # a page outlives a restart
         self._lock = threading.Lock()
 
@@ -55,7 +55,7 @@ class RecentEvents:
         """It changes whenever the list does."""
         return self._serial
 
-    def take_up(self, history: Path, cameras: Iterable[str]) -> None:
+    def load(self, history: Path, cameras: Iterable[str]) -> None:
         """Begin with these cameras' latest events in the history."""
         steps: list[Entry] = []
         with suppress(Unavailable), reading(history) as past:
@@ -71,21 +71,21 @@ class RecentEvents:
     def keep_thumbnails_of(self, cameras: Collection[str]) -> None:
         """Forget those of any other camera, since no mask can be set for it any more."""
         with self._lock:
-            kept = (cutout for cutout in self._cutouts if cutout.subject[0] in cameras)
-            self._cutouts = deque(kept, maxlen=limits.WEB_THUMBNAILS)
+            kept = (thumbnail for thumbnail in self._thumbnails if thumbnail.subject[0] in cameras)
+            self._thumbnails = deque(kept, maxlen=limits.WEB_THUMBNAILS)
 
     def add(self, camera: str, picture: Picture | None, events: Sequence[Event]) -> None:
         """Waits for no disk."""
         for index, event in enumerate(events):
             is_shown = event.type not in LATE_EVENTS and len(events) - index <= limits.WEB_THUMBNAILS
-            thumbnail = _thumbnail(picture, event.box) if picture and is_shown else None
+            square = _square_around(picture, event.box) if picture and is_shown else None
             brief = replace(event, classes=event.classes and event.classes[:1], segments=None, poses=None)
             subject = camera, event.track, event.state
             with self._lock:
                 self._serial += 1
-                if thumbnail:
-                    self._cutouts.append(Cutout(self._serial, subject, thumbnail))
-                snapshot = next((c.serial for c in reversed(self._cutouts) if c.subject == subject), None)
+                if square:
+                    self._thumbnails.append(Thumbnail(self._serial, subject, square))
+                snapshot = next((t.serial for t in reversed(self._thumbnails) if t.subject == subject), None)
                 entry = to_plain(brief) | {"serial": self._serial, "camera": camera, "snapshot": snapshot}
                 self._entries[camera].append(entry)
 
@@ -98,7 +98,7 @@ class RecentEvents:
         """
         with self._lock:
             entries = sorted(chain(*self._entries.values()), key=lambda entry: -entry["serial"])
-            held = {cutout.serial for cutout in self._cutouts}
+            held = {thumbnail.serial for thumbnail in self._thumbnails}
         entries = [entry | {"camera": names.get(entry["camera"], entry["camera"])} for entry in entries]
         chosen = [e for e in entries if camera in (None, e["camera"]) and label in (None, e["label"])]
         return {
@@ -108,18 +108,18 @@ class RecentEvents:
             "labels": sorted({entry["label"] for entry in entries}),
         }
 
-    def cutout(self, serial: int) -> Cutout | None:
+    def thumbnail(self, serial: int) -> Thumbnail | None:
         """An event's thumbnail, if it is still kept."""
         with self._lock:
-            return next((cutout for cutout in self._cutouts if cutout.serial == serial), None)
+            return next((thumbnail for thumbnail in self._thumbnails if thumbnail.serial == serial), None)
 
 
-def _thumbnail(picture: Picture, box: Box) -> Picture:
+def _square_around(picture: Picture, box: Box) -> Picture:
     """A square around the box, moved or narrowed to stay on the picture."""
-    side = max(MARGIN * max(picture.size_of(box)), CUTOUT_SIDE / 2)
+    side = max(MARGIN * max(picture.size_of(box)), THUMBNAIL_SIDE / 2)
     x, y = centre(box)
     (x0, x1), (y0, y1) = span_around(x, side / picture.width), span_around(y, side / picture.height)
     width, height = picture.size_of((x0, y0, x1, y1))
-    zoom = CUTOUT_SIDE / max(width, height)
+    zoom = THUMBNAIL_SIDE / max(width, height)
     size = max(round(width * zoom), 1), max(round(height * zoom), 1)
     return cut_out(picture, size, (x0, y0, x1, y1))

@@ -22,7 +22,7 @@ from edgesight.web.daemon_view import DaemonView
 IDLE_SECONDS = 15.0  # after which a follower's worker is closed
 
 
-class Questions:
+class OutlineService:
     """Answers one at a time, and follows for one viewer at a time: each takes most of a board."""
 
     def __init__(self, daemon: DaemonView) -> None:
