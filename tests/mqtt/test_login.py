@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from edgesight.errors import InputError
-from edgesight.mqtt.connection import check_broker, check_tls
+from edgesight.mqtt.connection import check_broker
+from edgesight.mqtt.tls import check_tls
 from tests.mqtt.device import event, make_config
 from tests.support.broker import Broker, broker_with_login
 from tests.support.certificates import self_signed, signed_by

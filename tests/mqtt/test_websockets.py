@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from edgesight.mqtt.connection import Connection, check_broker, make_client
+from edgesight.mqtt.connection import MQTT_3, Connection, check_broker
 from edgesight.mqtt.topics import Message
 from tests.mqtt.device import EVENTS, PORCH, event, make_config
 from tests.support.broker import Broker, Subscriber
@@ -41,22 +41,18 @@ def test_events_go_out_and_commands_come_in(websockets, start_device, tmp_path):
 
 def test_messages_that_fill_the_socket_arrive_whole(websockets, tmp_path):
     mqtt = make_config(websockets.port, tmp_path, **websockets.keys).mqtt
-    client = make_client(mqtt, "sender")
-    connection, (alarm, button) = Connection(client, lambda: None), socket.socketpair()
-    alarm.setblocking(False)
-    connection.open(mqtt, Message("will", b""))
-    wait_for(lambda: connection.exchange(alarm, 0.02) and connection.connack is not None)
-    with socket.socket(fileno=os.dup(client.socket().fileno())) as duplicate:
+    connection = Connection(mqtt, "sender", MQTT_3)
+    assert connection.log_in(30)
+    with socket.socket(fileno=os.dup(connection._client.socket().fileno())) as duplicate:
         duplicate.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 16_384)
     payloads = [bytes([number]) * 300_000 for number in range(4)]
     websockets.broker.freeze()
     assert all(connection.send(Message("large", payload)) for payload in payloads)
     assert not connection.is_idle
     websockets.broker.thaw()
-    wait_for(lambda: connection.exchange(alarm, 0.02) and connection.is_idle)
+    assert connection.wait_for(lambda: connection.is_idle, 30)
     assert [got.payload for got in websockets.subscriber.wait_count("large", 4)] == payloads
-    for each in (connection, alarm, button):
-        each.close()
+    connection.close()
 
 
 def test_the_wrong_transport_says_what_to_check(websockets, tmp_path):

@@ -12,7 +12,7 @@ from edgesight.errors import Unavailable
 from edgesight.graph.networks import self_test
 from edgesight.plumbing.redaction import Secret
 from edgesight.remote import protocol
-from edgesight.remote.protocol import RpcConnection
+from edgesight.remote.connection import RpcConnection
 from tests.support.answers import ANSWERS
 from tests.support.broker import broker_with_login
 from tests.support.daemon import BASE, Daemon
@@ -122,7 +122,7 @@ def test_a_wrong_reply_is_never_decoded(mosquitto, load_remote, correlation, ref
         line.publish(sender.topic, b"nonsense", protocol.reply_properties(sender, refusal))
 
     line = RpcConnection(mosquitto.config(), answer_badly)
-    line.open(topics.shared_requests("+"), 60)
+    line.open(topics.shared_requests("+"))
     with pytest.raises(Unavailable, match=cause):
         load_remote()
     line.close()

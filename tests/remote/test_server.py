@@ -4,6 +4,7 @@ import queue
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,7 +13,7 @@ from edgesight.config.schema import Config, ModelConfig
 from edgesight.errors import Unavailable
 from edgesight.inference.predictor import Predictor
 from edgesight.remote import protocol
-from edgesight.remote.protocol import RpcConnection
+from edgesight.remote.connection import RpcConnection
 from edgesight.remote.server import ModelServer
 from tests.support.system import wait_for
 
@@ -26,7 +27,7 @@ class Caller:
         self._requests = TOPICS.requests(model.digest)
         self._replies = queue.Queue()
         self.line = RpcConnection(mqtt, self._replies.put)
-        self.line.open(self.topic, 60)
+        self.line.open(self.topic)
 
     def send(self, payload, correlation=b"1", *, reply_to=None, seconds=30):
         properties = protocol.request_properties(reply_to or self.topic, correlation, seconds)
@@ -115,11 +116,13 @@ def test_a_flood_is_refused_past_the_bound(caller, hold):
     assert not any(protocol.refusal_of(caller.reply()) for _ in range(limits.WAITING_REQUESTS + 1))
 
 
-def test_a_request_that_expires_while_waiting_is_not_run(caller, hold):
-    caller.send(caller.picture, b"stale", seconds=2)
+def test_a_request_that_expires_while_waiting_is_not_run(caller, hold, monkeypatch):
+    caller.send(caller.picture, b"stale", seconds=5)
     caller.send(caller.picture, b"fresh")
     wait_for(caller.is_answered)
-    time.sleep(2.1)
+    monkeypatch.setattr(
+        "edgesight.remote.server.time", SimpleNamespace(monotonic=lambda: time.monotonic() + 6)
+    )
     hold.set()
     assert [protocol.correlation_of(caller.reply()) for _ in range(2)] == [b"held", b"fresh"]
 

@@ -3,14 +3,12 @@
 import hashlib
 import logging
 import secrets
-import socket
-import ssl
 import threading
 import time
 from collections import deque
-from contextlib import suppress
 from typing import Protocol
 
+from paho.mqtt.client import MQTTMessage
 from paho.mqtt.enums import MQTTProtocolVersion
 
 from edgesight import limits
@@ -18,16 +16,13 @@ from edgesight.config.schema import MqttConfig, hardware_suffix
 from edgesight.errors import EdgesightError, Unavailable
 from edgesight.mqtt.connection import (
     ANSWER_SECONDS,
+    MQTT_3,
+    MQTT_5,
     SESSION_SECONDS,
     Ack,
     BrokerRefused,
     Connection,
-    Received,
     address,
-    describe_error,
-    describe_refusal,
-    describe_silence,
-    make_client,
 )
 from edgesight.mqtt.topics import OFFLINE, DeviceTopics, Message
 from edgesight.plumbing.backoff import Backoff
@@ -44,10 +39,8 @@ OVERDUE_SECONDS = 5.0  # an acknowledgement that takes longer is a problem
 # One that takes this long ends the connection. The time then doubles, in case the link is only slow.
 FIRST_ACK_TIMEOUT, LONGEST_ACK_TIMEOUT = 15.0, 240.0
 REMEMBERED_DELIVERIES = 100  # more than a broker has in flight to one client
-MQTT_5, MQTT_3 = MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311
 # Some older brokers, amqtt among them, never answer an MQTT 5 login, so those tries are kept short.
 FIRST_LOGIN_SECONDS, SECOND_LOGIN_SECONDS = 2.5, 0.5
-TEMPORARY_REFUSALS = ("Server unavailable", "Server busy", "Quota exceeded", "Connection rate exceeded")
 
 
 class Identity:
@@ -91,10 +84,6 @@ def _client_id(seed: str) -> str:
     return f"edgesight{hashlib.sha256(seed.encode()).hexdigest()[:14]}"  # every broker takes 23 characters
 
 
-def _is_accepted(connection: Connection) -> bool:
-    return connection.connack is not None and not connection.connack.is_failure
-
-
 class Listener(Protocol):
     """What the client reports to. All of it is called on the client's thread."""
 
@@ -126,9 +115,7 @@ class MqttClient:
         self._deliveries: deque[tuple[int, int]] = deque(maxlen=REMEMBERED_DELIVERIES)
         self._last_progress = time.monotonic()
         self._stopping = threading.Event()
-        self._wakeup, self._wakeup_writer = socket.socketpair()
-        self._wakeup.setblocking(False)
-        self._wakeup_writer.setblocking(False)
+        self._connection: Connection | None = None
         self._thread = threading.Thread(target=self._run, name="mqtt", daemon=True)
 
     def start(self) -> None:
@@ -138,47 +125,39 @@ class MqttClient:
     def stop(self, timeout: float) -> None:
         """Disconnect, and wait `timeout` seconds at most for the thread."""
         self._stopping.set()
-        self._wake()
+        if self._connection:
+            self._connection.abandon()
         if self._thread.is_alive():
             self._thread.join(timeout)
-        self._wakeup_writer.close()
 
     @property
     def stalled(self) -> bool:
         """The thread has made no progress for STALL_SECONDS."""
         return not self._stopping.is_set() and time.monotonic() - self._last_progress > STALL_SECONDS
 
-    def _wake(self) -> None:
-        with suppress(OSError):
-            self._wakeup_writer.send(b"!")
-
     def _run(self) -> None:
-        with self._wakeup:
-            while not self._stopping.is_set():
-                try:
-                    self._serve(self._connect())
-                except EdgesightError as error:
-                    self._report(str(error))
-                    self.refusal = error if isinstance(error, BrokerRefused) else None
-                except Exception as error:
-                    log.exception("The connection to the broker failed unexpectedly")
-                    self.problem = f"the connection to the broker failed unexpectedly ({error!r})"
-                self._tick([])
-                self._stopping.wait(REFUSED_LOGIN_SECONDS if self.refusal else self._backoff.next_delay())
+        while not self._stopping.is_set():
+            try:
+                self._serve(self._connect())
+            except EdgesightError as error:
+                self._report(str(error))
+                self.refusal = error if isinstance(error, BrokerRefused) else None
+            except Exception as error:
+                log.exception("The connection to the broker failed unexpectedly")
+                self.problem = f"the connection to the broker failed unexpectedly ({error!r})"
+            self._tick([])
+            self._stopping.wait(REFUSED_LOGIN_SECONDS if self.refusal else self._backoff.next_delay())
 
     def _connect(self) -> Connection:
         if self._mqtt.protocol == "auto":
             connection = self._negotiate()
         else:
             connection = self._log_in(MQTT_5 if self._mqtt.protocol == "5" else MQTT_3, ANSWER_SECONDS)
-        if _is_accepted(connection):
+        if connection.is_accepted:
             return connection
         if connection.connack is None and self._last_connected is not None:  # so the keys are right
             raise Unavailable(f"the broker at {address(self._mqtt)} has stopped answering")
-        if connection.connack is None:
-            raise Unavailable(describe_silence(self._mqtt))
-        kind = Unavailable if connection.connack.getName() in TEMPORARY_REFUSALS else BrokerRefused
-        raise kind(describe_refusal(self._mqtt, connection.connack))
+        raise connection.login_error()
 
     def _negotiate(self) -> Connection:
         """MQTT 5, which tells of limits and refusals, unless the broker refuses it or ignores it twice."""
@@ -187,48 +166,39 @@ class MqttClient:
             # A broker that was only slow or frozen answers MQTT 5 about as soon as it answers 3.1.1.
             began, probe = time.monotonic(), self._log_in(MQTT_3, ANSWER_SECONDS)
             probe.close()
-            if not _is_accepted(probe):
+            if not probe.is_accepted:
                 return probe
             connection = self._log_in(MQTT_5, SECOND_LOGIN_SECONDS + 2 * (time.monotonic() - began))
         if connection.connack is not None and connection.connack != "Unsupported protocol version":
             return connection
         verb = "ignores" if connection.connack is None else "refuses"
-        if _is_accepted(connection := self._log_in(MQTT_3, ANSWER_SECONDS)):
+        if (connection := self._log_in(MQTT_3, ANSWER_SECONDS)).is_accepted:
             log.warning("The broker %s MQTT 5, so 3.1.1 is used, in which refused events go uncounted", verb)
         return connection
 
     def _log_in(self, protocol: MQTTProtocolVersion, timeout: float) -> Connection:
         # MQTT 3.1.1 has no session expiry, so a clean login discards the stale commands.
-        if (
-            protocol == MQTT_3
-            and self._last_connected
-            and now().uptime - self._last_connected > SESSION_SECONDS
-        ):
-            cleaning = self._open(protocol, timeout, resume=False)
+        is_stale = self._last_connected and now().uptime - self._last_connected > SESSION_SECONDS
+        if protocol == MQTT_3 and is_stale:
+            cleaning = self._open(protocol, timeout, is_persistent=False)
             cleaning.close()
-            if not _is_accepted(cleaning):
+            if not cleaning.is_accepted:
                 return cleaning
-        return self._open(protocol, timeout, resume=True)
+        return self._open(protocol, timeout, is_persistent=True)
 
-    def _open(self, protocol: MQTTProtocolVersion, timeout: float, *, resume: bool) -> Connection:
-        # A new client each time: an old one would resend its messages with their old `age`.
-        client_id = self._identity.client_id
-        client = make_client(self._mqtt, client_id, protocol, payload_limit=limits.PATCH_BYTES, resume=resume)
-        connection = Connection(client, self._wake)
+    def _open(self, protocol: MQTTProtocolVersion, timeout: float, *, is_persistent: bool) -> Connection:
+        # A new one each time: an old one would resend its messages with their old `age`.
+        client_id, limit = self._identity.client_id, limits.PATCH_BYTES
+        self._connection = connection = Connection(
+            self._mqtt, client_id, protocol, is_persistent=is_persistent, payload_limit=limit
+        )
+        if self._stopping.is_set():  # `stop` may have seen the one before
+            connection.abandon()
         try:
-            connection.open(self._mqtt, self._identity.will)
-        except (OSError, UnicodeError) as error:
-            kind = BrokerRefused if isinstance(error, ssl.SSLCertVerificationError) else Unavailable
-            raise kind(describe_error(self._mqtt, error)) from None
-        deadline = time.monotonic() + timeout
-        while (
-            connection.connack is None
-            and self._is_wanted(connection)
-            and (left := deadline - time.monotonic()) > 0
-        ):
-            connection.exchange(self._wakeup, left)
-        if not _is_accepted(connection):
-            connection.close()
+            connection.log_in(timeout, self._identity.will)
+        finally:
+            if not connection.is_accepted:
+                connection.close()
         return connection
 
     def _serve(self, connection: Connection) -> None:
@@ -238,14 +208,15 @@ class MqttClient:
         if not connection.is_resumed:
             self._deliveries.clear()
         try:
-            if self._is_wanted(connection):
+            if connection.is_open:
                 self._listener.connected(connection, after_outage=after_outage)
             timeout = 0.0
-            while self._is_wanted(connection):
-                acks, messages = connection.exchange(self._wakeup, timeout)
+            while connection.is_open:
+                acks, messages = connection.exchange(timeout)
                 for message in messages:
                     self._dispatch(message)
                 timeout = self._tick(acks)
+                connection.ping_if_silent()
                 self._watch_acknowledgements(connection)
         finally:
             self._last_connected = now().uptime
@@ -270,14 +241,11 @@ class MqttClient:
             self._ack_timeout = min(2 * self._ack_timeout, LONGEST_ACK_TIMEOUT)
             raise Unavailable(f"{overdue} for {waited:.0f} s")
 
-    def _is_wanted(self, connection: Connection) -> bool:
-        return connection.is_open and not self._stopping.is_set()
-
-    def _dispatch(self, received: Received) -> None:
-        message = received.message
+    def _dispatch(self, received: MQTTMessage) -> None:
+        message = Message(received.topic, bytes(received.payload), received.qos, bool(received.retain))
         if message.qos:  # the broker sends it again if our acknowledgement was lost
-            delivery = received.packet_id, hash(message)
-            if received.is_duplicate and delivery in self._deliveries:
+            delivery = received.mid, hash(message)
+            if received.dup and delivery in self._deliveries:
                 return
             self._deliveries.append(delivery)
         try:

@@ -1,4 +1,7 @@
-"""One connection to the broker: its login, its TLS, its bounded queue, and its failures in words."""
+"""One connection to the broker: its login, its keep-alive, its bounded queue, and its failures in words.
+
+The device (`client.py`), both ends of remote inference and `check_broker` all connect through it.
+"""
 
 import math
 import os
@@ -9,28 +12,27 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from enum import Enum, auto
-from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from paho.mqtt.client import Client, MQTTMessage, WebsocketConnectionError
-from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edgesight import limits
-from edgesight.config.schema import MqttConfig, TlsConfig
-from edgesight.errors import BadKey, InputError, Unavailable
+from edgesight.config.schema import MqttConfig
+from edgesight.errors import InputError, Unavailable
+from edgesight.mqtt.paho_fixes import FixedClient
+from edgesight.mqtt.tls import tls_context
 from edgesight.mqtt.topics import Message
 from edgesight.plumbing.backoff import Backoff
-from edgesight.plumbing.tls import client_context
 
+MQTT_5, MQTT_3 = MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311
 ANSWER_SECONDS = 5.0
 HEADER_BYTES = 128 * limits.KIB  # room for the longest topic, and for properties
-
-
 MAX_UNACKNOWLEDGED = 20  # QoS 1 messages
 MAX_UNACKNOWLEDGED_BYTES = limits.MIB
 CONGESTED_SECONDS = 1.0  # while an acknowledgement takes longer, QoS 0 messages leave the link to QoS 1
@@ -39,12 +41,10 @@ MAX_UNSENT_BYTES = 2 * limits.MIB
 PACKET_OVERHEAD = 16
 PINGS_PER_KEEPALIVE = 10  # while the broker is silent, so that a frozen one is noticed with nothing to send
 
-UNSPECIFIED_ERROR, PACKET_TOO_LARGE = 0x80, 0x95
-PUBACK_ERRORS = (0x83, 0x87, 0x90, 0x91, 0x97, 0x99)  # the others that MQTT 5 allows there
-TOO_LARGE = "Packet too large"
-
+PACKET_TOO_LARGE, TOO_LARGE = 0x95, "Packet too large"
 # Not authorized, topic name invalid, packet too large, payload format invalid. Any other refusal may pass.
 FINAL_REFUSALS = (0x87, 0x90, PACKET_TOO_LARGE, 0x99)
+TEMPORARY_REFUSALS = ("Server unavailable", "Server busy", "Quota exceeded", "Connection rate exceeded")
 ROUTINE_DISCONNECTS = ("Normal disconnection", "Server shutting down", "Session taken over")
 SESSION_SECONDS = 3600  # the broker keeps commands for an absent device this long; then they are stale
 
@@ -60,170 +60,6 @@ class Outcome(Enum):
 OnAck = Callable[[Outcome], None]
 
 
-class _PatchedClient(Client):
-    """Three fixes and a ping, which paho has no public API for. Every use of its internals is here."""
-
-    largest_packet: int
-    puback_code: int | None = None  # of the latest PUBACK, as the broker sent it
-    heard_at = 0.0  # when the latest packet came
-    pinged_at: float | None = None  # until the next packet comes
-
-    def ping(self) -> None:
-        """Ask for a sign of life. paho only does so after a whole keep-alive interval."""
-        self.pinged_at = time.monotonic()
-        self._send_pingreq()
-
-    def _packet_handle(self) -> MQTTErrorCode:
-        """paho hangs up on a code that isn't meant for a PUBACK, as Mosquitto's for a large message isn't."""
-        packet, self.heard_at, self.pinged_at = self._in_packet["packet"], time.monotonic(), None
-        if self._in_packet["command"] == PacketTypes.PUBACK << 4:
-            self.puback_code = packet[2] if len(packet) > 2 else None
-            if (self.puback_code or 0) > UNSPECIFIED_ERROR and self.puback_code not in PUBACK_ERRORS:
-                packet[2] = UNSPECIFIED_ERROR
-        return super()._packet_handle()
-
-    def _sock_recv(self, bufsize: int) -> bytes:
-        """paho would hold a whole incoming message, of up to 256 MB."""
-        del self._in_packet["packet"][self.largest_packet :]
-        return super()._sock_recv(min(bufsize, self.largest_packet))
-
-    def _sock_send(self, buf: bytes | bytearray) -> int:
-        """A half-sent WebSocket frame counts as 0 bytes, on which paho would lose its place in the queue."""
-        if not (sent := super()._sock_send(buf)):
-            raise BlockingIOError
-        return sent
-
-
-class BrokerRefused(Unavailable):
-    """The broker and this device don't accept each other, and won't until one of them is changed."""
-
-
-def make_client(
-    mqtt: MqttConfig,
-    client_id: str,
-    protocol: MQTTProtocolVersion = MQTTProtocolVersion.MQTTv311,
-    *,
-    payload_limit: int = limits.REQUEST_BYTES,
-    resume: bool = False,
-) -> _PatchedClient:
-    """A client with its login and TLS set, not yet connected.
-
-    A payload over the limit arrives cut short, but still over the limit, for the caller to refuse.
-    `resume` asks an MQTT 3.1.1 broker for a persistent session.
-    """
-    client = _PatchedClient(
-        CallbackAPIVersion.VERSION2,
-        client_id,
-        clean_session=None if protocol == MQTTProtocolVersion.MQTTv5 else not resume,
-        protocol=protocol,
-        transport=mqtt.transport,
-    )
-    client.ws_set_options(mqtt.websocket_path)
-    client.largest_packet = payload_limit + HEADER_BYTES
-    client.connect_timeout = ANSWER_SECONDS
-    client.on_socket_open = _send_without_delay
-    if mqtt.username is not None:
-        client.username_pw_set(mqtt.username, mqtt.password.reveal() if mqtt.password else None)
-    if mqtt.tls:
-        client.tls_set_context(_tls_context(mqtt.tls))
-    return client
-
-
-def check_tls(mqtt: MqttConfig) -> None:
-    """Raises InputError if a TLS file can't be used. Touches no network."""
-    if mqtt.tls:
-        _tls_context(mqtt.tls)
-
-
-def check_broker(mqtt: MqttConfig) -> str | None:
-    """Log in once. Returns the problem, if there is one."""
-    acks: list[ReasonCode] = []
-    try:
-        client = make_client(mqtt, f"edgesight-check-{secrets.token_hex(3)}")
-        client.on_connect = lambda _client, _data, _flags, answer, _properties: acks.append(answer)
-        client.connect(mqtt.host, mqtt.port)
-    except InputError as error:
-        return str(error)
-    except (OSError, UnicodeError) as error:
-        return describe_error(mqtt, error)
-    deadline = time.monotonic() + ANSWER_SECONDS
-    while not acks and (left := deadline - time.monotonic()) > 0:
-        if client.loop(left) != MQTTErrorCode.MQTT_ERR_SUCCESS:
-            break
-    client.disconnect()
-    if not acks:
-        return describe_silence(mqtt)
-    return describe_refusal(mqtt, acks[0]) if acks[0].is_failure else None
-
-
-def address(mqtt: MqttConfig) -> str:
-    """The broker's host and port, for messages."""
-    return f"[{mqtt.host}]:{mqtt.port}" if ":" in mqtt.host else f"{mqtt.host}:{mqtt.port}"
-
-
-def describe_error(mqtt: MqttConfig, error: OSError | UnicodeError) -> str:
-    """The message for a connection that couldn't be made."""
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return (
-            f"the certificate of the broker at {address(mqtt)} was not accepted ({error.verify_message}); "
-            "check mqtt.host, mqtt.tls.ca_file and this board's clock"
-        )
-    if isinstance(error, WebsocketConnectionError):
-        keys = "mqtt.port, mqtt.websocket_path and [mqtt.tls]"
-        return f"{address(mqtt)} did not accept a WebSocket; check {keys}"
-    return f"can't reach the broker at {address(mqtt)}: {getattr(error, 'strerror', None) or error}"
-
-
-def describe_refusal(mqtt: MqttConfig, answer: ReasonCode) -> str:
-    """The message for a refused login."""
-    about_login = answer.getName() in ("Bad user name or password", "Not authorized")
-    hint = "; check mqtt.username and the password" if about_login else ""
-    return f"the broker at {address(mqtt)} refused the connection ({answer}){hint}"
-
-
-def describe_silence(mqtt: MqttConfig) -> str:
-    """The message for a login that got no reply."""
-    needed = "a client certificate that it trusts" if mqtt.tls else "[mqtt.tls]"
-    needed += ", another mqtt.transport, or another port"
-    return f"the broker at {address(mqtt)} did not answer the login; it may need {needed}"
-
-
-def _send_without_delay(_client: Client, _data: object, sock: Any) -> None:
-    # By its descriptor, since paho's WebSocket has no setsockopt.
-    with socket.socket(fileno=os.dup(sock.fileno())) as duplicate:
-        duplicate.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-
-def _tls_context(tls: TlsConfig) -> ssl.SSLContext:
-    for key, path in vars(tls).items():
-        if path:
-            _check_readable(key, path)
-    try:
-        context = client_context(tls.ca_file)
-    except InputError as error:
-        raise BadKey("mqtt.tls.ca_file", str(error)) from None
-    if tls.cert_file:
-        key_file = tls.key_file or tls.cert_file
-        try:
-            context.load_cert_chain(tls.cert_file, key_file, password=lambda: _refuse_passphrase(key_file))
-        except ssl.SSLError:
-            cause = f"{tls.cert_file} and {key_file} are not a certificate and its key in PEM form"
-            raise BadKey("mqtt.tls.cert_file", cause) from None
-    return context
-
-
-def _check_readable(key: str, path: Path) -> None:
-    # OpenSSL's own errors don't say which file they are about.
-    try:
-        path.open("rb").close()
-    except OSError as error:
-        raise BadKey(f"mqtt.tls.{key}", f"{path}: {error.strerror}") from None
-
-
-def _refuse_passphrase(key_file: Path) -> NoReturn:
-    raise BadKey("mqtt.tls.key_file", f"{key_file}: the key has a passphrase; save it without one")
-
-
 class Ack(NamedTuple):
     """The broker's reply to a QoS 1 message."""
 
@@ -233,54 +69,116 @@ class Ack(NamedTuple):
     callback: OnAck
 
 
-class Received(NamedTuple):
-    """A message from the broker, with what tells a redelivery from a new one."""
+class BrokerRefused(Unavailable):
+    """The broker and this device don't accept each other, and won't until one of them is changed."""
 
-    message: Message
-    packet_id: int
-    is_duplicate: bool
+
+def address(mqtt: MqttConfig) -> str:
+    """The broker's host and port, for messages."""
+    return f"[{mqtt.host}]:{mqtt.port}" if ":" in mqtt.host else f"{mqtt.host}:{mqtt.port}"
+
+
+def check_broker(mqtt: MqttConfig) -> str | None:
+    """Log in once. Returns the problem, if there is one."""
+    try:
+        with closing(Connection(mqtt, f"edgesight-check-{secrets.token_hex(3)}", MQTT_3)) as connection:
+            return None if connection.log_in(ANSWER_SECONDS) else str(connection.login_error())
+    except (InputError, Unavailable) as error:
+        return str(error)
 
 
 class Connection:
-    """One connection. Any thread may send, straight to the socket. One thread calls `exchange` in a loop."""
+    """One connection, never reopened. Raises InputError if a TLS file can't be used.
 
-    def __init__(self, client: _PatchedClient, wake: Callable[[], None]) -> None:
+    Its owner's thread logs in, calls `exchange` in a loop, and closes it. Any thread may send, straight to
+    the socket. An incoming payload over `payload_limit` arrives cut short, but still over the limit, for the
+    owner to refuse.
+    """
+
+    def __init__(
+        self,
+        mqtt: MqttConfig,
+        client_id: str,
+        protocol: MQTTProtocolVersion,
+        *,
+        is_persistent: bool = False,
+        payload_limit: int = limits.REQUEST_BYTES,
+        unsent_limit: int = MAX_UNSENT_BYTES,
+    ) -> None:
         self.connack: ReasonCode | None = None
         self.is_resumed = False  # the broker still had this client's session
+        self.has_suback = False
         self.end_reason: str | None = None  # of the broker's DISCONNECT, unless that was routine
         self.refused_subscriptions: dict[str, str] = {}  # each filter's reason
-        self._client = client
-        self.wake = wake
+        self._mqtt, self._is_persistent, self._unsent_limit = mqtt, is_persistent, unsent_limit
         self._lock = threading.Condition()
         self._window = MAX_UNACKNOWLEDGED
         self._largest_packet = math.inf
         self._unacknowledged: dict[int, tuple[str, int, OnAck]] = {}
         self._waiting_since = 0.0  # when the oldest of those became the oldest
+        self._heard_at = 0.0
+        self._pinged_at: float | None = None  # until the broker is next heard
         self._pause, self._paused_until = Backoff(0.1, 5.0), 0.0  # after a refusal that may pass
         self._unsent_messages = self._unsent_bytes = 0  # since paho's queue was last empty
         self._is_abandoned = False
         self._filters: list[str] = []
         self._acks: list[Ack] = []
-        self._received: list[Received] = []
+        self._received: list[MQTTMessage] = []
+
+        clean_session = None if protocol == MQTT_5 else not is_persistent
+        self._client = client = FixedClient(
+            CallbackAPIVersion.VERSION2, client_id, clean_session, protocol=protocol, transport=mqtt.transport
+        )
+        client.ws_set_options(mqtt.websocket_path)
+        if mqtt.username is not None:
+            client.username_pw_set(mqtt.username, mqtt.password.reveal() if mqtt.password else None)
+        if mqtt.tls:
+            client.tls_set_context(tls_context(mqtt.tls))
+        client.largest_packet = payload_limit + HEADER_BYTES
+        client.connect_timeout = ANSWER_SECONDS
         client.max_inflight_messages = 0  # or paho would let QoS 0 overtake QoS 1
+        client.on_socket_open = _send_without_delay
         client.on_connect = self._on_connect
         client.on_disconnect = self._on_disconnect
         client.on_subscribe = self._on_subscribe
-        client.on_message = self._on_message
-        client.on_publish = self._on_publish
+        client.on_message = lambda _client, _data, message: self._received.append(message)
+        self._wakeup, self._wakeup_writer = socket.socketpair()
+        self._wakeup.setblocking(False)
+        self._wakeup_writer.setblocking(False)
 
-    def open(self, mqtt: MqttConfig, will: Message) -> None:
-        """Blocks, and raises OSError. The broker's `connack` comes later."""
-        self._client.will_set(*will)
-        if self.protocol == "5":
-            terms = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-            terms.SessionExpiryInterval = SESSION_SECONDS
-            self._client.connect(mqtt.host, mqtt.port, mqtt.keepalive, clean_start=False, properties=terms)
-        else:
-            self._client.connect(mqtt.host, mqtt.port, mqtt.keepalive)
+    def log_in(self, timeout: float, will: Message | None = None) -> bool:
+        """Return whether the login is accepted in time. Raises Unavailable if the broker is out of reach."""
+        mqtt = self._mqtt
+        if will:
+            self._client.will_set(*will)
+        try:
+            if self._is_persistent and self.protocol == "5":
+                terms = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+                terms.SessionExpiryInterval = SESSION_SECONDS
+                self._client.connect(
+                    mqtt.host, mqtt.port, mqtt.keepalive, clean_start=False, properties=terms
+                )
+            else:
+                self._client.connect(mqtt.host, mqtt.port, mqtt.keepalive)
+        except (OSError, UnicodeError) as error:
+            raise _connection_error(mqtt, error) from None
+        self.wait_for(lambda: self.connack is not None, timeout)
+        return self.is_accepted
+
+    def login_error(self) -> Unavailable:
+        """Why the login was not accepted, and what to check."""
+        broker = f"the broker at {address(self._mqtt)}"
+        if self.connack is None:
+            needed = "a client certificate that it trusts" if self._mqtt.tls else "[mqtt.tls]"
+            needed += ", another mqtt.transport, or another port"
+            return Unavailable(f"{broker} did not answer the login; it may need {needed}")
+        is_about_login = self.connack.getName() in ("Bad user name or password", "Not authorized")
+        hint = "; check mqtt.username and the password" if is_about_login else ""
+        kind = Unavailable if self.connack.getName() in TEMPORARY_REFUSALS else BrokerRefused
+        return kind(f"{broker} refused the connection ({self.connack}){hint}")
 
     def close(self) -> None:
-        """With messages still under way it only drops the socket, so that the broker sends the will."""
+        """Disconnect. With messages still under way, only drop the socket, so that the will is sent."""
         with self._lock:
             if self.is_idle:  # else `offline` may not have got through, and the will must say it
                 self._client.disconnect()
@@ -288,38 +186,50 @@ class Connection:
             self._client.on_disconnect = self._client.on_subscribe = None
             if sock := self._client.socket():
                 sock.close()
+            self._wakeup.close()
+            self._wakeup_writer.close()
             self._lock.notify_all()
+
+    def abandon(self) -> None:
+        """Stop sending, and have the owner's thread find the connection ended."""
+        with self._lock:
+            self._is_abandoned = True
+            self._wake()
 
     def abandon_unsent(self) -> None:
         """End the connection if the socket hasn't taken all that was sent, so that the rest never leaves."""
         with self._lock:
             if self._client.want_write():
-                self._is_abandoned = True
-                self.wake()
+                self.abandon()
+
+    @property
+    def is_accepted(self) -> bool:
+        """Whether the broker accepted the login."""
+        return self.connack is not None and not self.connack.is_failure
 
     @property
     def is_open(self) -> bool:
+        """Whether it has a socket, and has not been abandoned."""
         sock = self._client.socket()
         return not self._is_abandoned and sock is not None and sock.fileno() >= 0
 
     @property
     def is_idle(self) -> bool:
-        """All has been sent and acknowledged."""
+        """Whether all has been sent and acknowledged."""
         return not (self._unacknowledged or self._client.want_write())
 
     @property
     def protocol(self) -> str:
         """The version of MQTT."""
-        return "5" if self._client.protocol == MQTTProtocolVersion.MQTTv5 else "3.1.1"
+        return "5" if self._client.protocol == MQTT_5 else "3.1.1"
 
     @property
     def seconds_unanswered(self) -> float:
-        """How long a ping has awaited a reply, or the oldest message since those before it had theirs."""
-        since = self._waiting_since if self._unacknowledged else self._client.pinged_at
+        """How long the broker has owed its next reply, to the oldest message or else to a ping."""
+        since = self._waiting_since if self._unacknowledged else self._pinged_at
         return 0.0 if since is None else time.monotonic() - since
 
-    def room(self, qos: int) -> bool:
-        """Whether it takes another message just now."""
+    def _has_room(self, qos: int) -> bool:
         with self._lock:
             if time.monotonic() < self._paused_until:
                 return False
@@ -328,75 +238,100 @@ class Connection:
                 return len(self._unacknowledged) < self._window and size < MAX_UNACKNOWLEDGED_BYTES
             if not self._client.want_write():
                 self._unsent_messages = self._unsent_bytes = 0
-            is_full = self._unsent_messages >= MAX_UNSENT_MESSAGES or self._unsent_bytes >= MAX_UNSENT_BYTES
+            is_full = self._unsent_messages >= MAX_UNSENT_MESSAGES or self._unsent_bytes >= self._unsent_limit
             return not is_full and self.seconds_unanswered < CONGESTED_SECONDS
 
     def subscribe(self, qos_by_filter: Mapping[str, int]) -> None:
-        """Call it once. Those that fail appear in `refused_subscriptions`."""
+        """Subscribe, once for each connection. Filters that fail appear in `refused_subscriptions`."""
         with self._lock:
             self._filters = list(qos_by_filter)
             self._client.subscribe(list(qos_by_filter.items()))
 
-    def send(self, message: Message, on_ack: OnAck = lambda _: None, *, wait: bool = False) -> bool:
-        """False if there is no room, or no connection. `wait` waits for room while there is a connection."""
+    def send(
+        self,
+        message: Message,
+        on_ack: OnAck = lambda _: None,
+        *,
+        wait: bool = False,
+        properties: Properties | None = None,
+    ) -> bool:
+        """Publish, or return False if there is no room or no connection. `wait` waits for room."""
         with self._lock:
             if wait:
-                self._lock.wait_for(lambda: self.room(message.qos) or not self.is_open)
-            if not (self.is_open and self.room(message.qos)):
+                self._lock.wait_for(lambda: self._has_room(message.qos) or not self.is_open)
+            if not (self.is_open and self._has_room(message.qos)):
                 return False
             size = len(message.topic.encode()) + len(message.payload) + PACKET_OVERHEAD
             if size > self._largest_packet:  # the broker would hang up, at every try
                 self._acks.append(Ack(message.topic, Outcome.REFUSED, TOO_LARGE, on_ack))
             elif message.qos:
                 if not self._unacknowledged:
-                    self._waiting_since = self._client.pinged_at or time.monotonic()
-                self._unacknowledged[self._publish(message)] = message.topic, size, on_ack
+                    self._waiting_since = self._pinged_at or time.monotonic()
+                self._unacknowledged[self._publish(message, properties)] = message.topic, size, on_ack
             else:
-                self._publish(message)
+                self._publish(message, properties)
                 self._unsent_messages += 1
                 self._unsent_bytes += size
             if self._acks or self._client.want_write() or not self.is_open:
-                self.wake()
+                self._wake()
             return True
 
-    def exchange(self, wakeup: socket.socket, timeout: float) -> tuple[list[Ack], list[Received]]:
-        """Wait for the broker, `wakeup` or the timeout, and then read and write what is ready."""
+    def exchange(self, timeout: float) -> tuple[list[Ack], list[MQTTMessage]]:
+        """Read and write what is ready within the timeout. Returns what has come since the last call."""
+        self._read_and_write(0.0 if self._received else timeout)
         with self._lock:
-            sock = self._client.socket()
-            waiting = select.poll()
-            waiting.register(wakeup, select.POLLIN)
-            if sock:
-                waiting.register(sock, select.POLLIN | (select.POLLOUT * self._client.want_write()))
+            acks, self._acks = self._acks, []
+            received, self._received = self._received, []
+            return acks, received
+
+    def wait_for(self, is_done: Callable[[], bool], timeout: float) -> bool:
+        """Read and write until `is_done`, the timeout or the connection's end. Returns `is_done()`."""
+        deadline = time.monotonic() + timeout
+        while not is_done() and self.is_open and (left := deadline - time.monotonic()) > 0:
+            self._read_and_write(left)
+        return is_done()
+
+    def ping_if_silent(self) -> None:
+        """Ping well before the keep-alive would, so that `seconds_unanswered` shows a frozen broker."""
+        with self._lock:
+            is_silent = time.monotonic() - self._heard_at >= self._mqtt.keepalive / PINGS_PER_KEEPALIVE
+            if is_silent and self.is_open and not self.seconds_unanswered:
+                self._pinged_at = time.monotonic()
+                self._client.ping()
+
+    def _read_and_write(self, timeout: float) -> None:
+        with self._lock:
+            if not (self.is_open and (sock := self._client.socket())):
+                return  # `close` comes next, and wakes those who wait to send
+            descriptor, waiting = sock.fileno(), select.poll()
+            waiting.register(self._wakeup, select.POLLIN)
+            waiting.register(descriptor, select.POLLIN | (select.POLLOUT if self._client.want_write() else 0))
             # TLS, bare or under a WebSocket, can hold bytes that poll doesn't see.
-            is_ready = not sock or (hasattr(sock, "pending") and sock.pending())
+            is_buffered = hasattr(sock, "pending") and sock.pending()
             if self._paused_until:
                 if (pause := self._paused_until - time.monotonic()) <= 0:
                     self._paused_until = 0.0
                 timeout = min(timeout, max(pause, 0.0))
-        waiting.poll(0 if is_ready else timeout * 1000)
+        ready = dict(waiting.poll(0 if is_buffered else timeout * 1000))
         with suppress(BlockingIOError):
-            wakeup.recv(4096)
+            self._wakeup.recv(4096)
         with self._lock:
+            if is_buffered or ready.get(descriptor, 0) & select.POLLIN:
+                self._heard_at, self._pinged_at = time.monotonic(), None
             if self.is_open:
                 self._client.on_publish = self._on_publish
                 self._client.loop_read()
                 self._client.loop_write()
                 self._client.loop_misc()
-                self._ping_if_silent()
             self._lock.notify_all()
-            acks, self._acks = self._acks, []
-            received, self._received = self._received, []
-            return acks, received
 
-    def _ping_if_silent(self) -> None:
-        client = self._client
-        is_silent = time.monotonic() - client.heard_at >= client.keepalive / PINGS_PER_KEEPALIVE
-        if is_silent and self.connack is not None and self.is_open and not self.seconds_unanswered:
-            client.ping()
+    def _wake(self) -> None:
+        with suppress(OSError):  # it is closed, or full of earlier wake-ups
+            self._wakeup_writer.send(b"!")
 
-    def _publish(self, message: Message) -> int:
+    def _publish(self, message: Message, properties: Properties | None) -> int:
         self._client.on_publish = None  # paho would build its costly arguments for each QoS 0 message too
-        return self._client.publish(*message).mid
+        return self._client.publish(*message, properties).mid
 
     def _on_connect(self, _client: Client, _data: None, flags: Any, answer: ReasonCode, terms: Any) -> None:
         self.connack, self.is_resumed = answer, flags.session_present
@@ -408,12 +343,9 @@ class Connection:
             self.end_reason = str(why)
 
     def _on_subscribe(self, _client: Client, _data: None, _mid: int, answers: Any, _terms: Any) -> None:
+        self.has_suback = True
         pairs = zip(self._filters, answers, strict=False)
         self.refused_subscriptions = {each: str(answer) for each, answer in pairs if answer.is_failure}
-
-    def _on_message(self, _client: Client, _data: None, got: MQTTMessage) -> None:
-        message = Message(got.topic, bytes(got.payload), got.qos, bool(got.retain))
-        self._received.append(Received(message, got.mid, bool(got.dup)))
 
     def _on_publish(self, _client: Client, _data: None, mid: int, answer: ReasonCode, _terms: Any) -> None:
         if mid not in self._unacknowledged:
@@ -436,3 +368,22 @@ class Connection:
             if now >= self._paused_until:
                 self._paused_until = now + self._pause.next_delay()
         self._acks.append(Ack(topic, outcome, reason, callback))
+
+
+def _connection_error(mqtt: MqttConfig, error: OSError | UnicodeError) -> Unavailable:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return BrokerRefused(
+            f"the certificate of the broker at {address(mqtt)} was not accepted ({error.verify_message}); "
+            "check mqtt.host, mqtt.tls.ca_file and this board's clock"
+        )
+    if isinstance(error, WebsocketConnectionError):
+        keys = "mqtt.port, mqtt.websocket_path and [mqtt.tls]"
+        return Unavailable(f"{address(mqtt)} did not accept a WebSocket; check {keys}")
+    cause = getattr(error, "strerror", None) or error
+    return Unavailable(f"can't reach the broker at {address(mqtt)}: {cause}")
+
+
+def _send_without_delay(_client: Client, _data: object, sock: Any) -> None:
+    # By its descriptor, since paho's WebSocket has no setsockopt.
+    with socket.socket(fileno=os.dup(sock.fileno())) as duplicate:
+        duplicate.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from paho.mqtt.client import MQTTMessage
-from paho.mqtt.reasoncodes import ReasonCode
 
 from edgesight.config.schema import MqttConfig, TlsConfig
 from edgesight.errors import InputError, Unavailable
-from edgesight.mqtt.connection import address
+from edgesight.mqtt.connection import Ack, Outcome, address
 from edgesight.plumbing.redaction import Secret
 from edgesight.remote import protocol
-from edgesight.remote.protocol import RpcConnection
+from edgesight.remote.connection import RpcConnection
 from edgesight.values.tensors import Array
 from edgesight.worker.runtimes import Placement, Session, WorkerSpec
 
@@ -84,8 +83,8 @@ class RemoteSession:
         self._connection.close()
 
     def _connect(self) -> RpcConnection:
-        connection = RpcConnection(self._mqtt, self._on_reply, self._on_acknowledged)
-        connection.open(self._replies, self._mqtt.keepalive)
+        connection = RpcConnection(self._mqtt, self._on_reply, self._on_ack)
+        connection.open(self._replies)
         return connection
 
     def _ask(self, payload: bytes, wait: float, seconds: float) -> Response:
@@ -117,10 +116,10 @@ class RemoteSession:
         else:
             call.put(Response(bytes(reply.payload), time.monotonic() - sent))
 
-    def _on_acknowledged(self, answer: ReasonCode) -> None:
-        if answer.is_failure:
-            self._call.put(f"the broker refused the request ({answer})")
-        elif answer == "No matching subscribers":
+    def _on_ack(self, ack: Ack) -> None:
+        if ack.outcome is not Outcome.ACCEPTED:
+            self._call.put(f"the broker refused the request ({ack.reason})")
+        elif ack.reason == "No matching subscribers":
             self._call.put(NO_SERVER)
 
 

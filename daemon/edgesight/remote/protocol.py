@@ -1,33 +1,20 @@
-"""The messages of remote inference, and the MQTT 5 connection for either end. See docs/fallbacks.md."""
+"""The topics and messages of remote inference. See docs/hardware.md."""
 
 import math
-import queue
 import re
 import secrets
-import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from paho.mqtt.client import Client, MQTTMessage
-from paho.mqtt.enums import MQTTErrorCode, MQTTProtocolVersion
+from paho.mqtt.client import MQTTMessage
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
-from paho.mqtt.reasoncodes import ReasonCode
 
 from edgesight import limits
-from edgesight.config.schema import MqttConfig
-from edgesight.errors import InputError, Unavailable
-from edgesight.mqtt.connection import (
-    ANSWER_SECONDS,
-    address,
-    describe_error,
-    describe_refusal,
-    describe_silence,
-    make_client,
-)
+from edgesight.errors import InputError
 from edgesight.values.tensors import Array
 
 CORRELATION_BYTES = 16
@@ -35,10 +22,6 @@ REFUSAL = "refusal"  # the user property of a reply that has no tensors
 REFUSAL_LENGTH = 200
 
 Layout = Sequence[tuple[str, Sequence[int]]]  # each tensor's type and shape
-
-
-UNSENT_BYTES = 2 * limits.REQUEST_BYTES
-HEADER_BYTES = limits.KIB  # about what a message costs beyond its payload
 
 
 @dataclass(frozen=True)
@@ -137,79 +120,3 @@ def _properties(**values: Any) -> Properties:
 
 def _one_line(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text[:REFUSAL_LENGTH])
-
-
-class RpcConnection:
-    """An MQTT 5 connection with its own thread. It never reconnects: its owner makes another."""
-
-    def __init__(
-        self,
-        mqtt: MqttConfig,
-        on_message: Callable[[MQTTMessage], None],
-        on_acknowledged: Callable[[ReasonCode], None] = lambda _: None,
-    ) -> None:
-        self.problem: str | None = None  # why it has ended
-        self._mqtt = mqtt
-        self._unsent = 0  # bytes, since paho's queue was last empty
-        # The broker's refusal, or None, of the login and then of the subscription.
-        self._answers: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._run, name="remote calls", daemon=True)
-        client_id = f"edgesight-{secrets.token_hex(6)}"
-        self._client = client = make_client(mqtt, client_id, MQTTProtocolVersion.MQTTv5)
-        client.on_connect = self._on_connect
-        client.on_subscribe = self._on_subscribe
-        client.on_message = lambda _client, _data, message: on_message(message)
-        client.on_publish = lambda _client, _data, _mid, answer, _terms: on_acknowledged(answer)
-        client.on_socket_register_write = lambda *_: None  # or publishers would write beside the loop
-
-    def open(self, topic_filter: str, keepalive: int) -> None:
-        """Connect and subscribe. Raises Unavailable."""
-        try:
-            self._client.connect(self._mqtt.host, self._mqtt.port, keepalive)
-        except (OSError, UnicodeError) as error:
-            raise Unavailable(describe_error(self._mqtt, error)) from None
-        self._thread.start()
-        self._await_reply()
-        self._client.subscribe(topic_filter)
-        self._await_reply()
-
-    def publish(self, topic: str, payload: bytes, properties: Properties, qos: int = 0) -> None:
-        """Dropped if too much is unsent already: paho would queue for ever, and a caller asks again."""
-        self._unsent = self._unsent + len(payload) + HEADER_BYTES if self._client.want_write() else 0
-        if self._unsent <= UNSENT_BYTES:
-            self._client.publish(topic, payload, qos, properties=properties)
-
-    def close(self) -> None:
-        """Disconnect for good."""
-        self.problem = self.problem or "the connection is closed"
-        self._client.disconnect()
-
-    def _await_reply(self) -> None:
-        try:
-            refusal = self._answers.get(timeout=ANSWER_SECONDS)
-        except queue.Empty:
-            refusal = describe_silence(self._mqtt)
-        if refusal:
-            self.close()
-            raise Unavailable(f"{refusal} (remote inference needs MQTT 5, with shared subscriptions)")
-
-    def _on_connect(self, _client: Client, _data: None, _flags: Any, answer: ReasonCode, _terms: Any) -> None:
-        self._answers.put(describe_refusal(self._mqtt, answer) if answer.is_failure else None)
-
-    def _on_subscribe(
-        self, _client: Client, _data: None, _mid: int, answers: list[ReasonCode], _: Any
-    ) -> None:
-        refused = answers[0].is_failure
-        self._answers.put(f"the broker refused the subscription ({answers[0]})" if refused else None)
-
-    def _run(self) -> None:
-        problem = f"lost the connection to the broker at {address(self._mqtt)}"
-        try:
-            while self.problem is None and self._client.loop() == MQTTErrorCode.MQTT_ERR_SUCCESS:
-                pass
-        except Exception as error:  # paho raises on some properties that brokers pass on
-            problem += f": {error!r}"
-        if socket := self._client.socket():
-            socket.close()
-        self.problem = problem
-        self._answers.put(problem)

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from paho.mqtt.client import MQTTMessage
 
@@ -16,7 +17,7 @@ from edgesight.inference.predictor import Predictor
 from edgesight.models.model import Model
 from edgesight.plumbing.backoff import Backoff
 from edgesight.remote import protocol
-from edgesight.remote.protocol import RpcConnection
+from edgesight.remote.connection import RpcConnection
 from edgesight.values.tensors import Array
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,7 @@ class _RequestHandler:
 
     def __init__(self, mqtt: MqttConfig, predictor: Predictor) -> None:
         self.served = 0
-        self._mqtt = mqtt
+        self._mqtt = replace(mqtt, keepalive=KEEPALIVE)
         self._topics = protocol.RpcTopics(mqtt.prefix)
         self._predictor = predictor
         self._waiting: queue.Queue[tuple[protocol.Sender, Array]] = queue.Queue(limits.WAITING_REQUESTS)
@@ -89,8 +90,12 @@ class _RequestHandler:
             self._closed.wait(backoff.next_delay())
 
     def _serve(self, model: Model) -> None:
-        connection = self._connection = RpcConnection(self._mqtt, lambda request: self._admit(request, model))
-        connection.open(self._topics.shared_requests(model.digest), KEEPALIVE)
+        connection = self._connection = RpcConnection(
+            self._mqtt,
+            lambda request: self._admit(request, model),
+            lambda ack: self._warn(f"the broker refused a reply ({ack.reason})"),
+        )
+        connection.open(self._topics.shared_requests(model.digest))
         log.info("model %s is served to other devices", self._predictor.name)
         try:
             while self._working_model() and not connection.problem:

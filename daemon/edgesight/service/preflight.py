@@ -11,7 +11,7 @@ from edgesight.config.loading import load_config
 from edgesight.config.schema import CameraConfig, Config
 from edgesight.inference.probing import make_request
 from edgesight.models.reading import warn_once
-from edgesight.mqtt.connection import check_tls
+from edgesight.mqtt.tls import check_tls
 from edgesight.plumbing.tls import client_context
 
 
