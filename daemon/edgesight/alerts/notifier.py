@@ -101,14 +101,10 @@ class Notifier:
         """Queue the report's alerts. It waits for neither the disk nor the network."""
         config = self._state.config
         for event in report.events:
-            if (
-                (rule := config.alerts.get(event.alert or ""))
-                and rule.notify
-                and feed.camera in config.cameras
-            ):
-                shot = next(
-                    (s for s in report.snapshots if (s.alert, s.track) == (event.alert, event.track)), None
-                )
+            rule = config.alerts.get(event.alert or "")
+            if rule and rule.notify and feed.camera in config.cameras:
+                shots = (s for s in report.snapshots if (s.alert, s.track) == (event.alert, event.track))
+                shot = next(shots, None)
                 notification = Notification(
                     targets=list(dict.fromkeys(map(_digest, rule.notify))),
                     camera=feed.camera,
@@ -149,10 +145,9 @@ class Notifier:
 
     def _start_threads(self) -> None:
         for target in {target for each in self._waiting for target in each.targets} - self._threads.keys():
-            self._threads[target] = threading.Thread(
-                target=self._run, args=[target], name="notify", daemon=True
-            )
-            self._threads[target].start()
+            thread = threading.Thread(target=self._run, args=[target], name="notify", daemon=True)
+            self._threads[target] = thread
+            thread.start()
         self._changed.notify_all()
 
     def _run(self, target: str) -> None:
@@ -166,7 +161,7 @@ class Notifier:
                         log.error("%s", problem)
                     self._failing[target] = problem
                     self._changed.notify_all()
-                    self._changed.wait_for(self._is_woken_by_news(), backoff.next_delay())
+                    self._changed.wait_for(self._until_closed_or_added_to(), backoff.next_delay())
                     continue
                 self._failing.pop(target, None)
                 notification.targets = [each for each in notification.targets if each != target]
@@ -174,7 +169,7 @@ class Notifier:
             backoff.reset()
             self._store(changed=notification)
 
-    def _is_woken_by_news(self) -> Callable[[], bool]:
+    def _until_closed_or_added_to(self) -> Callable[[], bool]:
         known = set(self._waiting)
         return lambda: self._is_closed or not known.issuperset(self._waiting)
 
@@ -194,18 +189,16 @@ class Notifier:
     def _send(self, notification: Notification, target: str) -> str | None:
         """Returns the problem, if there is one. A target that has left the config needs nothing."""
         alerts = self._state.config.alerts.items()
-        alert, url = next(
-            ((k, url) for k, a in alerts for url in a.notify if _digest(url) == target), ("", None)
-        )
+        matches = ((name, url) for name, rule in alerts for url in rule.notify if _digest(url) == target)
+        alert, url = next(matches, ("", None))
         if url is None:
             return None
         message = notification.message
         if (seconds := age(notification.made, now())) >= FRESH_SECONDS:
             message += f" (late: at {time.strftime('%H:%M on %a', time.localtime(time.time() - seconds))})"
         if cause := notify(url, notification.camera, message, self._picture_of(notification)):
-            return (
-                f"{alert} can't notify its {url.reveal().partition(':')[0]} target ({cause}), and tries again"
-            )
+            scheme = url.reveal().partition(":")[0]
+            return f"{alert} can't notify its {scheme} target ({cause}), and tries again"
         self._sent += 1
         return None
 
@@ -216,12 +209,10 @@ class Notifier:
         stamp = Stamp(notification.camera, WHOLE, Masks(notification.polygons, notification.orientation))
         if not (jpeg and in_force):
             return b""
+        if not stamp.lacks(in_force):
+            return jpeg
         with suppress(InputError):
-            return (
-                encode_jpeg(stamp.cover(decode_still(jpeg), in_force).rgb())
-                if stamp.lacks(in_force)
-                else jpeg
-            )
+            return encode_jpeg(stamp.cover(decode_still(jpeg), in_force).rgb())
         return b""
 
     def _store(self, changed: Notification | None = None) -> None:

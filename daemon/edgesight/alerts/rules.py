@@ -31,8 +31,10 @@ class AlertRules:
         events, snapshots, raised = [], list(report.snapshots), set[str]()
         for event in report.events:
             events.append(event)
-            if event.track and event.arrived is not None:
-                (self._were_there.discard if event.arrived else self._were_there.add)(event.track)
+            if event.track and event.arrived:
+                self._were_there.discard(event.track)
+            elif event.track and event.arrived is not None:
+                self._were_there.add(event.track)
             for name, rule in self._rules_met(feed.camera, event) if report.age < FRESH_SECONDS else ():
                 if not rule.cooldown or (name not in raised and self._has_cooled(name, rule, event)):
                     alert = replace(event, type="alert", alert=name, message=describe(event))
@@ -65,9 +67,8 @@ class AlertRules:
     def _is_news(self, camera: str, event: Event) -> bool:
         """A crossing always is, even by a car that was parked. A state must differ from its last answer."""
         if event.state:
-            before = (
-                event.previous if event.previous != UNKNOWN else self._state.sure_label(camera, event.state)
-            )
+            if (before := event.previous) == UNKNOWN:
+                before = self._state.sure_label(camera, event.state)
             return before not in (None, event.label)
         return event.type == "cross" or event.track not in self._were_there
 

@@ -103,9 +103,8 @@ class Commands:
         except InputError as error:
             outcome.set_exception(error)
         except Full:
-            outcome.set_exception(
-                Unavailable(f"more than the limit of {limits.WAITING_CHANGES} changes wait")
-            )
+            cause = f"more than the limit of {limits.WAITING_CHANGES} changes wait"
+            outcome.set_exception(Unavailable(cause))
         return outcome
 
     def run(self, command: Command) -> None:

@@ -42,10 +42,8 @@ def doubts_about(state: PersistentState, config: Config) -> dict[str, Doubt]:
     doubts = {}
     for name, earlier in _pair_cameras(state, config).items():
         camera, known = config.cameras[name], _known_shapes(state.cameras[earlier], earlier != name)
-        keys = {
-            path: value for _, mended in _misplaced(known, camera).values() for path, value in mended.items()
-        }
-        if keys:
+        misplaced = _misplaced(known, camera).values()
+        if keys := {path: value for _, mended in misplaced for path, value in mended.items()}:
             text = "; ".join(f"{dotted(path)} = {written(value)}" for path, value in keys.items())
             doubts[name] = Doubt(
                 f"its picture is turned another way, and its shapes are not. "
@@ -127,15 +125,12 @@ def _pair(known: Mapping[str, Record], wanted: Iterable[str], alike: Test, ident
         str.__eq__,
     ]
     pairs: dict[str, str] = {}
-    free = sorted(
-        known, key=lambda old: (known[old].absent_since is not None, -(known[old].absent_since or 0))
-    )
+    absent_since = {old: record.absent_since for old, record in known.items()}
+    free = sorted(known, key=lambda old: (absent_since[old] is not None, -(absent_since[old] or 0)))
     for test in tests:
         for new in wanted:
-            if (
-                new not in pairs
-                and (old := next((each for each in free if test(each, new)), None)) is not None
-            ):
+            matches = (old for old in free if test(old, new))
+            if new not in pairs and (old := next(matches, None)) is not None:
                 pairs[new] = old
                 free.remove(old)
     return pairs
@@ -209,29 +204,25 @@ def _misplaced(
 ) -> dict[str, tuple[KnownShape, dict[tuple[str, ...], object]]]:
     """The shapes that stayed where they were while the picture turned: each as it was, and its right keys."""
     found = {}
+    present = [each for each in known.values() if each.absent_since is None]
     for key, wanted in _wanted_shapes(camera).items():
         shape = wanted.shape
-        others = [
-            each for each in known.values() if each.shape.kind == shape.kind and each.absent_since is None
-        ]
+        others = [each for each in present if each.shape.kind == shape.kind]
         for earlier in [known[key]] if key in known else others:
             if earlier.shape.orientation == shape.orientation:
                 continue
             mended = shape.mended(earlier.shape)
             keys = mended.as_keys() if mended != shape else {}
             is_same_state = earlier.taught and (keys or key in known or earlier.shape.is_at(shape))
-            if (
-                is_same_state
-                and earlier.taught != wanted.taught
-                and not camera.states[shape.name].taught_with
-            ):
+            has_turned = is_same_state and earlier.taught != wanted.taught
+            if has_turned and not camera.states[shape.name].taught_with:
                 keys["states", shape.name, "taught_with"] = earlier.taught and earlier.taught._asdict()
             if keys:
                 found[key] = earlier, keys
     return found
 
 
-def _as_heir(wanted: KnownShape, earlier: KnownShape) -> KnownShape:
+def _as_successor(wanted: KnownShape, earlier: KnownShape) -> KnownShape:
     is_flipped = wanted.shape.kind == "lines" and wanted.shape.runs_against(earlier.shape)
     return replace(wanted, id=earlier.id, is_flipped=earlier.is_flipped != is_flipped)
 
@@ -254,9 +245,8 @@ def _follow_shapes(known: CameraState, camera: CameraConfig, state: PersistentSt
     known.shapes = {
         new: replace(before[old], absent_since=_since(before[old], state)) for old, new in names.items()
     }
-    known.shapes |= {
-        k: _as_heir(each, before[pairs[k]]) if k in pairs else each for k, each in wanted.items()
-    }
+    for key, each in wanted.items():
+        known.shapes[key] = _as_successor(each, before[pairs[key]]) if key in pairs else each
     if MASKS not in wanted:
         known.shapes.pop(MASKS, None)
 
@@ -267,8 +257,7 @@ def _follow_shapes(known: CameraState, camera: CameraConfig, state: PersistentSt
             is_flipped = known.shapes[new].is_flipped != was.is_flipped
             lines[new.partition("/")[2]] = totals.swapped() if is_flipped else totals
         elif kind == "states" and (label := known.states.pop(name, None)):
-            labels[new.partition("/")[2]] = renamed_classes(was.classes, known.shapes[new].classes).get(
-                label, label
-            )
+            renamed = renamed_classes(was.classes, known.shapes[new].classes)
+            labels[new.partition("/")[2]] = renamed.get(label, label)
     known.lines = {name: LineTotals() for name in camera.lines} | known.lines | lines
     known.states |= labels

@@ -53,9 +53,8 @@ class Recording:
         for event in listed:
             if (event["type"], event.get("track"), event["time"]) not in waiting:
                 # Earlier releases saved names that aren't UTF-8 as they were.
-                self._add(
-                    None, event | ({"source": printable(event["source"])} if event.get("source") else {})
-                )
+                source = {"source": printable(event["source"])} if event.get("source") else {}
+                self._add(None, event | source)
         for event in events:
             self._add(None, event)
         self._has_old_list = bool(listed)

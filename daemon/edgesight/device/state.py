@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, get_args
 
 from edgesight.cameras.frame import Frame
 from edgesight.config import taught
@@ -18,7 +18,7 @@ from edgesight.errors import InputError
 from edgesight.store.outbox import Outbox
 from edgesight.store.state import KnownShape, LineTotals, Timestamp, now
 from edgesight.store.writer import StoreWriter
-from edgesight.values.results import Report
+from edgesight.values.results import Direction, Report
 from edgesight.values.stats import OutboxStats
 
 DAY_SECONDS = 86_400
@@ -81,10 +81,9 @@ class DeviceState:
         self._state, self._day_began, self._request = outbox.state, now().uptime, 0
         self._claim(config)
         self._reset_days: dict[str, int] = {}  # by each `reset_at`: the day on which it was last seen to pass
-        self._recording: Recording | None = None
-        self.configure(config)
-        self._recording = recording = Recording(outbox, config)
-        self.history, self._write_history = recording.recorder, recording.write
+        self._follow(config)
+        self._recording = Recording(outbox, config)
+        self.history = self._recording.recorder
         outbox.end_open_tracks(outbox.state)
 
     def start(self) -> None:
@@ -116,12 +115,8 @@ class DeviceState:
     def configure(self, config: Config) -> None:
         """Follow a config. `config` then has it as `reviewed`."""
         with self.lock:
-            self.config = self.reviewed(config)
-            self.outbox.capacity, self.outbox.is_queueing = config.mqtt.outbox_events, config.mqtt.enabled
-            follow(self._state, config)
-            if self._recording:
-                self._recording.configure(config)
-            self._save(with_spare=True)
+            self._follow(config)
+            self._recording.configure(config)
 
     def take(self, feed: Feed, frame: Frame | None, report: Report) -> Report:
         """Count and queue a report's events. A lossless feed waits until they are saved."""
@@ -226,10 +221,7 @@ class DeviceState:
         with self.lock:
             lines = config.lines if (config := self.config.cameras.get(camera)) else {}
             totals = {name: self._state.cameras[camera].lines[name] for name in lines}
-            return {
-                k: {"left_to_right": t.left_to_right, "right_to_left": t.right_to_left}
-                for k, t in totals.items()
-            }
+            return {name: {way: getattr(totals[name], way) for way in get_args(Direction)} for name in lines}
 
     def labels(self, camera: str) -> dict[str, str]:
         """The labels that a camera's states last had."""
@@ -255,6 +247,12 @@ class DeviceState:
         stats = self.writer.stats()
         return replace(stats, problem=stats.problem or self.history.problem)
 
+    def _follow(self, config: Config) -> None:
+        self.config = self.reviewed(config)
+        self.outbox.capacity, self.outbox.is_queueing = config.mqtt.outbox_events, config.mqtt.enabled
+        follow(self._state, config)
+        self._save(with_spare=True)
+
     def _claim(self, config: Config) -> None:
         """A copy of another board's state, under another name, must not clear that board's topics."""
         state, board = self._state, hardware_suffix()
@@ -267,14 +265,12 @@ class DeviceState:
 
     def _zero_nets(self) -> None:
         """A `reset_at` acts once a day, even if the daemon was down then, but not for a clock set back."""
-        days = {}
+        days, present = {}, datetime.fromtimestamp(time.time())
         for camera, config in self.config.cameras.items():
             for name, line in config.lines.items():
                 if line.reset_at:
                     hours, minutes = map(int, line.reset_at.split(":"))
-                    day = (
-                        datetime.fromtimestamp(time.time()) - timedelta(hours=hours, minutes=minutes)
-                    ).toordinal()
+                    day = (present - timedelta(hours=hours, minutes=minutes)).toordinal()
                     days[line.reset_at], totals = day, self._state.cameras[camera].lines[name]
                     has_passed = day == self._reset_days.get(line.reset_at, day) + 1
                     if day > totals.net_day or (has_passed and day < totals.net_day - 1):
@@ -287,7 +283,7 @@ class DeviceState:
         count, before = len(self.history.waiting), self.history.today
 
         def write() -> None:
-            self._write_history(count)
+            self._recording.write(count)
             with self.lock:
                 for name in self.config.cameras if before != self.history.today else ():
                     key = self._state.cameras[name].id

@@ -54,13 +54,11 @@ class History:
         is_wanted: Callable[[Visit], bool] = bool,
     ) -> list[Visit]:
         """The latest that began in this time, newest first. A state's change is one with no `track`."""
-        query = (
-            "SELECT start, * FROM visits WHERE camera = ? AND start >= ? AND start < ? ORDER BY start DESC"
-        )
+        query = "SELECT start, * FROM visits WHERE camera = ? AND start >= ? AND start < ?"
+        query += " ORDER BY start DESC"
         cameras = [key for key in cameras_with_visits(self._database) if camera in (None, self._name(key))]
-        rows = heapq.merge(
-            *(self._database.execute(query, (key, since, until)) for key in cameras), reverse=True
-        )
+        found = [self._database.execute(query, (key, since, until)) for key in cameras]
+        rows = heapq.merge(*found, reverse=True)
         return list(islice(filter(is_wanted, (self._visit(*row[2:]) for row in rows)), count))
 
     def totals(self, by: Period, since: float = -math.inf, until: float = math.inf) -> Iterator[Total]:
@@ -68,19 +66,16 @@ class History:
         counts: Counter[tuple[Any, ...]] = Counter()
         watched: defaultdict[tuple[int, str], float] = defaultdict(float)
         series, during = set(), "WHERE hour >= ? AND hour < ?"
-        for hour, camera, kind, place, label, way, count in self._database.execute(
-            f"SELECT * FROM totals {during}", (since, until)
-        ):
+        rows = self._database.execute(f"SELECT * FROM totals {during}", (since, until))
+        for hour, camera, kind, place, label, way, count in rows:
             name, is_flipped = self._names.get(place, (place, False))
             series.add(key := (self._name(camera), kind, name, label, opposite(way) if is_flipped else way))
             counts[_period(hour, by)[0], *key] += count
-        for hour, camera, seconds in self._database.execute(
-            f"SELECT * FROM watched {during}", (since, until)
-        ):
+        rows = self._database.execute(f"SELECT * FROM watched {during}", (since, until))
+        for hour, camera, seconds in rows:
             watched[_period(hour, by)[0], self._name(camera)] += seconds
-        series |= {
-            (name, "visits", "", "", "") for name in {key[1] for key in watched} - {key[0] for key in series}
-        }
+        quiet_cameras = {key[1] for key in watched} - {key[0] for key in series}
+        series |= {(name, "visits", "", "", "") for name in quiet_cameras}
         starts = sorted({key[0] for key in (*counts, *watched)})
         (first,) = self._database.execute("SELECT min(hour) FROM watched").fetchone()
         if starts and first is not None and math.isfinite(since) and first < since:

@@ -18,6 +18,7 @@ from edgesight.history import tables
 from edgesight.history.file import HOUR, connect, day_around
 from edgesight.history.tables import Dated, Step, Watch
 from edgesight.plumbing.files import read_limited, rename_together
+from edgesight.store.database import DAMAGE_CODES
 from edgesight.store.state import Timestamp, now
 
 log = logging.getLogger(__name__)
@@ -43,9 +44,8 @@ class Recorder:
     def __init__(self, path: Path) -> None:
         self.path, self.days = path, 0
         self.problem: str | None = None
-        self.today: dict[
-            str, dict[str, int]
-        ] = {}  # arrivals, by camera id and label; replaced, never changed
+        # Arrivals, by camera id and label. Replaced, never changed.
+        self.today: dict[str, dict[str, int]] = {}
         self.waiting: deque[Entry] = deque()
         self._database: sqlite3.Connection | None = None
         self._names: Mapping[str, tuple[str, bool]] = {}
@@ -101,10 +101,9 @@ class Recorder:
     def _write(self, database: sqlite3.Connection, count: int, present: Timestamp) -> None:
         """One transaction. What it has recorded is forgotten only once that has worked."""
         with self._lock:
-            self._watches += [
-                Watch(at, max(present.uptime - at, 0), k) for k, at in self._online_since.items()
-            ]
-            self._online_since = {k: max(at, present.uptime) for k, at in self._online_since.items()}
+            for camera, since in self._online_since.items():
+                self._watches.append(Watch(since, max(present.uptime - since, 0), camera))
+                self._online_since[camera] = max(since, present.uptime)
             watches, names = list(self._watches), self._names
         offset = present.wall - present.uptime
         step = offset - self._offset if abs(offset - self._offset) > STEP_SECONDS else 0.0
@@ -135,23 +134,16 @@ class Recorder:
     def _record(self, database: sqlite3.Connection, entries: list[Entry], offset: float) -> Iterator[Dated]:
         for event, made in entries:
             if tables.is_new(database, str(event.get("id", ""))):
-                # The clock may have stepped since its frame was captured.
-                is_off = made and abs(made.uptime + offset - event["time"]) > HOUR / 6 > abs(
-                    made.wall - event["time"]
-                )
-                dated = tables.add_event(
-                    database, event | {"time": made.uptime + offset} if made and is_off else event
-                )
-                yield from [each for each in dated if made]
+                dated = list(tables.add_event(database, _corrected(event, made, offset) if made else event))
+                if made:
+                    yield from dated
 
     def _fail(self, error: Exception) -> None:
         if self._database:
             self._database.close()
         self._database, problem = None, f"the history can't be saved: {error}"
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR) or isinstance(
-            error, ValueError
-        ):
+        if code in DAMAGE_CODES or isinstance(error, ValueError):
             aside = f"{self.path}.damaged-{secrets.token_hex(3)}"
             with suppress(OSError):
                 rename_together(self.path, aside, ("-wal", "-shm", ""))
@@ -173,6 +165,13 @@ def recent_events_in(folder: Path) -> list[Step]:
                 if all(isinstance(event.get(key), kind) for key, kind in required.items()):
                     events.append(event | {"id": f"list-{event['serial']}"})  # so that none is taken twice
     return events
+
+
+def _corrected(event: Step, made: Timestamp, offset: float) -> Step:
+    """The event with its time mended, if the clock has stepped since its frame was captured."""
+    time = made.uptime + offset
+    is_off = abs(time - event["time"]) > HOUR / 6 > abs(made.wall - event["time"])
+    return event | {"time": time} if is_off else event
 
 
 def _moved(database: sqlite3.Connection, dated: Dated, seconds: float) -> Dated:

@@ -73,9 +73,8 @@ def is_new(database: sqlite3.Connection, event_id: str) -> bool:
     (last,) = database.execute("SELECT coalesce(max(last), 0) FROM runs WHERE run = ?", (run,)).fetchone()
     if not number.isdigit() or int(number) <= last:
         return not number.isdigit()
-    database.execute(
-        "INSERT INTO runs VALUES (?1, ?2) ON CONFLICT DO UPDATE SET last = ?2", (run, int(number))
-    )
+    query = "INSERT INTO runs VALUES (?1, ?2) ON CONFLICT DO UPDATE SET last = ?2"
+    database.execute(query, (run, int(number)))
     return True
 
 
@@ -89,11 +88,8 @@ def add_event(database: sqlite3.Connection, event: Step) -> Iterator[Dated]:
         yield count
 
     query = "SELECT id, start, steps FROM visits WHERE track = ? AND duration IS NULL"
-    row, start, packed = database.execute(query, (event.get("track"),)).fetchone() or (
-        None,
-        event["time"],
-        None,
-    )
+    open_visit = database.execute(query, (event.get("track"),)).fetchone()
+    row, start, packed = open_visit or (None, event["time"], None)
     if row is None and event["type"] == "refine":  # an answer that comes after the `end`
         return
     step = {key: event[key] for key in STEP_KEYS if key in event} | {"at": round(event["time"] - start, 3)}
@@ -107,9 +103,8 @@ def add_event(database: sqlite3.Connection, event: Step) -> Iterator[Dated]:
         database.execute("UPDATE visits SET duration = ?, steps = ? WHERE id = ?", (duration, packed, row))
         return
     values = event["camera"], start, event.get("track"), event["label"], duration, packed
-    yield Began(
-        start, database.execute("INSERT INTO visits VALUES (NULL, ?, ?, ?, ?, ?, ?)", values).lastrowid or 0
-    )
+    inserted = database.execute("INSERT INTO visits VALUES (NULL, ?, ?, ?, ?, ?, ?)", values)
+    yield Began(start, inserted.lastrowid or 0)
 
 
 def prune(database: sqlite3.Connection, now: float, days: int) -> bool:

@@ -75,9 +75,8 @@ class Discovery:
         announced, homeless = self._state.entities, []
         for key, component in wanted.items():
             known = announced.get(key)
-            if not (
-                known and known.camera == owner and self._put(key, component, (owner, known.part), MAX_BYTES)
-            ):
+            home = (owner, known.part) if known and known.camera == owner else None
+            if not (home and self._put(key, component, home, MAX_BYTES)):
                 homeless.append(key)
         parts = ((owner, number) for number in count())
         part = next(parts)
@@ -99,11 +98,10 @@ class Discovery:
             return False
         self._parts[part][key] = text
         self._sizes[part] += len(text)
-        is_removed = len(component) == 1
+        platform, is_removed = component["platform"], len(component) == 1
         is_enabled = component.get("enabled_by_default", not is_removed)
-        self._state.entities[key] = AnnouncedEntity(
-            component["platform"], part[1], is_removed, part[0], is_enabled
-        )
+        owner, number = part
+        self._state.entities[key] = AnnouncedEntity(platform, number, is_removed, owner, is_enabled)
         self._state.touch("entities", key)
         return True
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 from urllib.parse import urlencode
 
@@ -20,7 +20,7 @@ EVENT_TEMPLATE = (
 )
 PROBLEM_TEMPLATE = "{{ 'ON' if 'problem' in value_json.get('health', {}) else 'OFF' }}"
 CAUSE_TEMPLATE = "{{ {'cause': value_json.get('health', {}).get('problem')} | to_json }}"
-ANY = "{{ 'ON' if value | int(0) else 'OFF' }}"
+NONZERO_TEMPLATE = "{{ 'ON' if value | int(0) else 'OFF' }}"
 MEASURED = {"state_class": "measurement"}
 RARELY_NEEDED = {"enabled_by_default": False}
 
@@ -32,7 +32,7 @@ class Entity:
         self._words, self._settings = words, {"platform": platform, **settings}
 
     def as_component(self, node: str, camera: str) -> tuple[str, dict[str, Any]]:
-        """Its key and its settings in a discovery message. Home Assistant puts its device's name first."""
+        """Return its key and settings for discovery. Home Assistant puts the device's name before its own."""
         key, name = _identifier(*self._words), " ".join(filter(None, self._words[bool(camera) :]))
         return key, {"name": name, **self._settings, "unique_id": f"{node}_{key}"}
 
@@ -54,9 +54,8 @@ def common_settings(config: Config, device: DeviceTopics, camera: str) -> dict[s
     if camera:
         about |= {"model": "edgesight camera", "via_device": node_id(device)}
     if config.web:
-        about["configuration_url"] = _page_url(config.web) + (
-            f"#{urlencode({'camera': camera})}" if camera else ""
-        )
+        fragment = f"#{urlencode({'camera': camera})}" if camera else ""
+        about["configuration_url"] = _page_url(config.web) + fragment
     origin = {"name": "edgesight", "sw_version": __version__}
     return {"device": about, "origin": origin, **_available_with(device.status)}
 
@@ -70,11 +69,11 @@ def _page_url(web: WebConfig) -> str:
 
 
 def camera_entities(camera: str, topics: CameraTopics, device: DeviceTopics) -> list[Entity]:
-    """Those of one camera, its zones and its lines."""
+    """The entities of one camera, its zones and its lines."""
     return [
-        *_camera_entities(camera, topics, device),
+        *_status_entities(camera, topics, device),
         *_tracking_entities(camera, topics, device),
-        *_news_entities(camera, topics),
+        *_visit_and_alert_entities(camera, topics),
     ]
 
 
@@ -83,13 +82,13 @@ def _available_with(*status_topics: str) -> dict[str, Any]:
 
 
 def _identifier(*words: str) -> str:
-    """Home Assistant takes few characters here, so a digest tells apart names that differ in the others."""
+    """An id in the few characters that Home Assistant takes, with a digest to keep similar names apart."""
     readable = re.sub(r"[^a-z0-9]+", "_", " ".join(words).lower()).strip("_")[:64]
     return f"{readable}_{hashlib.sha256(json.dumps(words).encode()).hexdigest()[:6]}"
 
 
 def device_entities(config: Config, device: DeviceTopics, mode: str) -> Iterator[Entity]:
-    """Those of the device as a whole, and of its models. The present `mode` may have left the config."""
+    """The entities of the device and its models. The present `mode` may have left the config."""
     modes = list(dict.fromkeys([*config.modes, mode]))
     yield Entity("select", "mode", state_topic=device.mode, command_topic=device.set_mode, options=modes)
     megabytes = {"device_class": "data_size", "unit_of_measurement": "MB", **MEASURED}
@@ -111,9 +110,8 @@ def device_entities(config: Config, device: DeviceTopics, mode: str) -> Iterator
     )
     for model in config.models:
         yield Entity("sensor", model, "backend", **_statistic(device, "models", model, "backend"))
-        yield Entity(
-            "sensor", model, "latency", **_statistic(device, "models", model, "latency_ms"), **milliseconds
-        )
+        latency = _statistic(device, "models", model, "latency_ms")
+        yield Entity("sensor", model, "latency", **latency, **milliseconds)
 
 
 def _statistic(device: DeviceTopics, *keys: str) -> dict[str, str]:
@@ -126,7 +124,19 @@ def _statistic(device: DeviceTopics, *keys: str) -> dict[str, str]:
     }
 
 
-def _camera_entities(camera: str, topics: CameraTopics, device: DeviceTopics) -> Iterator[Entity]:
+def _events(topic: str, types: Sequence[str], template: str) -> dict[str, Any]:
+    return {"state_topic": topic, "event_types": types, "value_template": template}
+
+
+def _nonzero(topic: str, device_class: str) -> dict[str, str]:
+    return {"device_class": device_class, "state_topic": topic, "value_template": NONZERO_TEMPLATE}
+
+
+def _jpeg(topic: str) -> dict[str, str]:
+    return {"image_topic": topic, "content_type": "image/jpeg"}
+
+
+def _status_entities(camera: str, topics: CameraTopics, device: DeviceTopics) -> Iterator[Entity]:
     yield Entity("switch", camera, "enabled", state_topic=topics.enabled, command_topic=topics.set_enabled)
     yield Entity(
         "binary_sensor",
@@ -138,99 +148,50 @@ def _camera_entities(camera: str, topics: CameraTopics, device: DeviceTopics) ->
         payload_on="online",
         payload_off="offline",
     )
-    rate = _statistic(device, "cameras", camera, "fps")
-    yield Entity(
-        "sensor", camera, "frame rate", **rate, unit_of_measurement="fps", **MEASURED, **RARELY_NEEDED
-    )
+    rate = _statistic(device, "cameras", camera, "fps") | {"unit_of_measurement": "fps"}
+    yield Entity("sensor", camera, "frame rate", **rate, **MEASURED, **RARELY_NEEDED)
     if topics.is_classifier:
         seeing = _available_with(device.status, topics.status)
         yield Entity("sensor", camera, "class", state_topic=topics.steady_class, **seeing)
 
 
-def _news_entities(camera: str, topics: CameraTopics) -> Iterator[Entity]:
+def _visit_and_alert_entities(camera: str, topics: CameraTopics) -> Iterator[Entity]:
     for label, topic in topics.visits.items():
         settings = {"state_class": "total_increasing", "icon": "mdi:calendar-today"}
         yield Entity("sensor", camera, label, "visits today", state_topic=topic, **settings)
     for alert in topics.alerts:
         is_own = f"value_json.get('alert') == {json.dumps(alert, ensure_ascii=False)}"
         template = f"{{% if {is_own} %}}{EVENT_TEMPLATE}{{% endif %}}"
-        yield Entity(
-            "event",
-            camera,
-            alert,
-            "alert",
-            state_topic=topics.event,
-            event_types=["alert"],
-            value_template=template,
-        )
-        if alert in topics.alert_snapshots:
-            settings = {"image_topic": topics.alert_snapshots[alert], "content_type": "image/jpeg"}
-            yield Entity("image", camera, alert, "alert snapshot", name=f"{alert} alert", **settings)
+        yield Entity("event", camera, alert, "alert", **_events(topics.event, ["alert"], template))
+        if picture := topics.alert_snapshots.get(alert):
+            yield Entity("image", camera, alert, "alert snapshot", name=f"{alert} alert", **_jpeg(picture))
 
 
 def _tracking_entities(camera: str, topics: CameraTopics, device: DeviceTopics) -> Iterator[Entity]:
     if topics.has_events or topics.states:
-        types = get_args(EventType)
-        yield Entity(
-            "event",
-            camera,
-            "event",
-            state_topic=topics.event,
-            event_types=types,
-            value_template=EVENT_TEMPLATE,
-        )
+        yield Entity("event", camera, "event", **_events(topics.event, get_args(EventType), EVENT_TEMPLATE))
     seeing = _available_with(device.status, topics.status)  # a blind camera can't say that nobody is there
     for (zone, label), topic in topics.counts.items():
         words = camera, zone or "", label
         settings = MEASURED | seeing | (RARELY_NEEDED if zone else {})
         yield Entity("sensor", *words, "count", state_topic=topic, icon="mdi:counter", **settings)
-        yield Entity(
-            "binary_sensor",
-            *words,
-            "occupancy",
-            device_class="occupancy",
-            state_topic=topic,
-            value_template=ANY,
-            **seeing,
-        )
+        yield Entity("binary_sensor", *words, "occupancy", **_nonzero(topic, "occupancy"), **seeing)
     for (zone, label), topic in topics.moving.items():
         words = camera, zone or "", label
-        yield Entity(
-            "sensor",
-            *words,
-            "moving count",
-            state_topic=topic,
-            icon="mdi:run",
-            **MEASURED,
-            **seeing,
-            **RARELY_NEEDED,
-        )
-        yield Entity(
-            "binary_sensor",
-            *words,
-            "motion",
-            device_class="motion",
-            state_topic=topic,
-            value_template=ANY,
-            **seeing,
-        )
-    for kind, table in (
-        ("", topics.snapshots),
-        ("zone ", topics.zone_snapshots),
-        ("line ", topics.line_snapshots),
-    ):
+        settings = MEASURED | seeing | RARELY_NEEDED
+        yield Entity("sensor", *words, "moving count", state_topic=topic, icon="mdi:run", **settings)
+        yield Entity("binary_sensor", *words, "motion", **_nonzero(topic, "motion"), **seeing)
+    snapshots = {"": topics.snapshots, "zone ": topics.zone_snapshots, "line ": topics.line_snapshots}
+    for kind, table in snapshots.items():
         for name, topic in table.items():
-            yield Entity(
-                "image", camera, name, f"{kind}snapshot", image_topic=topic, content_type="image/jpeg"
-            )
+            yield Entity("image", camera, name, f"{kind}snapshot", **_jpeg(topic))
     for name, topic in topics.states.items():
         yield Entity("sensor", camera, name, "state", state_topic=topic, icon="mdi:eye", **seeing)
     for step, topic in topics.answers.items():
         yield Entity("sensor", camera, step, "answer", state_topic=topic, icon="mdi:magnify")
     for line, topic in topics.lines.items():
-        yield Entity(
-            "button", camera, line, "reset", command_topic=f"{topic}/reset", entity_category="config"
-        )
+        reset = f"{topic}/reset"
+        yield Entity("button", camera, line, "reset", command_topic=reset, entity_category="config")
         net = "{{ value_json.get('net') if value else None }}"
         yield Entity("sensor", camera, line, "net", state_topic=topic, value_template=net, **MEASURED)
         for direction in get_args(Direction):

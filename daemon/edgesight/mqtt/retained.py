@@ -143,9 +143,8 @@ class Retained:
             return False
         other = next(iter(self._in_flight.values()), None)
         # One that has failed goes alone, so that another failure counts against no other topic.
-        if other and (
-            _phase(other) != _phase(message) or self._failures.keys() & {other.topic, message.topic}
-        ):
+        has_failed = other and self._failures.keys() & {other.topic, message.topic}
+        if has_failed or (other and _phase(other) != _phase(message)):
             return False
         if not connection.send(message._replace(qos=1), partial(self._on_ack, message)):
             return False

@@ -192,7 +192,8 @@ class BrokerSession:
             if connection is self.connection:
                 if connection.end_reason:
                     self._refusals.connection_ended(connection.end_reason)
-                self._unfinished_connections += not self._has_caught_up
+                if not self._has_caught_up:
+                    self._unfinished_connections += 1
                 self._hold_left = self._events.hold_left
                 self._forget_connection()
                 self.lock.notify_all()

@@ -97,7 +97,8 @@ class CameraTopics:
         """Those on which the broker keeps a message."""
         tables = self.counts, self.moving, self.visits, self.lines, self.answers, self.states
         values = [topic for table in tables for topic in table.values()]
-        return [self.status, self.enabled, *values, *self.pictures, *[self.steady_class] * self.is_classifier]
+        topics = [self.status, self.enabled, *values, *self.pictures]
+        return [*topics, self.steady_class] if self.is_classifier else topics
 
     def snapshot_topic(self, snapshot: Snapshot) -> str | None:
         """Where it goes, if anywhere."""

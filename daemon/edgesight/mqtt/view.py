@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from edgesight.config.schema import CameraConfig, Config, Task, safe_level
 from edgesight.history.recorder import Recorder
-from edgesight.mqtt.discovery import MIGRATE, Discovery, Owner
-from edgesight.mqtt.home_assistant import Entity, camera_entities, device_entities
+from edgesight.mqtt.discovery import MIGRATE, Discovery
+from edgesight.mqtt.home_assistant import camera_entities, device_entities
 from edgesight.mqtt.topics import OFFLINE, ONLINE, CameraTopics, DeviceTopics, assign_levels
 from edgesight.store.outbox import Outbox
 from edgesight.store.state import PersistentState
@@ -73,12 +73,9 @@ class DeviceView:
         self.set_masks(config)
         self._discovery = None
         if config.mqtt.home_assistant:
-            entities: dict[Owner, Iterable[Entity]] = {
-                "": device_entities(config, self.device, self._state.mode)
-            }
-            entities |= {
-                name: camera_entities(name, each, self.device) for name, each in self.cameras.items()
-            }
+            entities = {"": list(device_entities(config, self.device, self._state.mode))}
+            for name, topics in self.cameras.items():
+                entities[name] = camera_entities(name, topics, self.device)
             self._discovery = Discovery(config, self._state, entities)
             self._announce(self._discovery)
         self._clear([topic for topic in self._state.retained if topic not in self._wanted])
@@ -156,10 +153,8 @@ class DeviceView:
         if camera not in self.cameras:
             return
         known = self._state.cameras[camera]
-        labels = [
-            *(place.label for place in report.counts or ()),
-            *(s.label for s in report.snapshots if not s.alert),
-        ]
+        labels = [place.label for place in report.counts or ()]
+        labels += [snapshot.label for snapshot in report.snapshots if not snapshot.alert]
         # A report can be older than a reload.
         if (wanted := self._config.cameras[camera].listed_labels) is not None:
             labels = [label for label in labels if label.casefold() in map(str.casefold, wanted)]

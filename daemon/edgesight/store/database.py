@@ -33,6 +33,8 @@ PRAGMA cache_size = -256;
 LOCK_POLL_SECONDS = 0.02
 FILE_MODE, FOLDER_MODE = 0o600, 0o700  # events tell when someone is at home
 
+# A plain SQLITE_ERROR is a missing table or column.
+DAMAGE_CODES = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR
 GARBLED = ValueError, TypeError, KeyError, AttributeError, RecursionError, cattrs.BaseValidationError
 
 encode = json.JSONEncoder(default=vars, separators=(",", ":")).encode
@@ -145,11 +147,8 @@ class Database:
     def _connect(self) -> sqlite3.Connection:
         if left := self._status:
             found = self.path.stat() if self.path.exists() else None
-            if (
-                not found
-                or found.st_ino != left.st_ino
-                or (self._connection and found.st_size != left.st_size)
-            ):
+            is_resized = found and self._connection and found.st_size != left.st_size
+            if not found or found.st_ino != left.st_ino or is_resized:
                 raise DamagedFile("another program deleted or changed it")
         if self._connection is None:
             self.path.parent.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
@@ -198,9 +197,8 @@ class Database:
         except OSError as error:
             raise Unavailable(f"{error.filename or self.path}: {error.strerror}") from None
         except sqlite3.Error as error:
-            # A plain SQLITE_ERROR is a missing table or column, and no code at all is text that isn't UTF-8.
-            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
-            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+            # An error with no code is about text that isn't UTF-8.
+            if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF in DAMAGE_CODES:
                 raise DamagedFile(str(error)) from None
             raise Unavailable(f"{self.path}: {error}") from None
         except GARBLED:

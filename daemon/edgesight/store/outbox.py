@@ -156,7 +156,8 @@ class Outbox:
             while self._unsaved and self._unsaved[0].seq <= seq:
                 self._unsaved.popleft()
             self.depth = max(self.depth - 1, 1) if seq < self.state.last_seq else 0
-            self.state.dropped += not delivered
+            if not delivered:
+                self.state.dropped += 1
             self._overflowing &= self.depth > 0
             self.needs_saving = True
 
@@ -277,9 +278,8 @@ class Outbox:
         present, (state, events) = self.state, salvage(restored)
         if state:
             if present.last_seq or present.cameras:
-                log.info(
-                    "The state is restored; the one before is kept as %s", database.put_aside("replaced")
-                )
+                aside = database.put_aside("replaced")
+                log.info("The state is restored; the one before is kept as %s", aside)
             replace_history(restored, database.path)
             state.last_seq, state.owner = max(state.last_seq, present.last_seq + SEQ_GAP), present.owner
             state.retained |= present.retained

@@ -63,6 +63,7 @@ class LineTotals:
 
     @property
     def net(self) -> int:
+        """Crossings left to right, less those right to left, since `reset_at` last passed."""
         return self.left_to_right - self.right_to_left - self.net_from
 
     def add(self, label: str, direction: Direction) -> None:
@@ -160,11 +161,8 @@ class CameraState:
         """Follow an event in the line totals, the open tracks and the states."""
         if event.track is None:
             self.states[event.state or ""] = event.label
-            if (
-                event.label == UNKNOWN
-                and event.previous
-                and (known := self.shapes.get(f"states/{event.state}"))
-            ):
+            known = self.shapes.get(f"states/{event.state}")
+            if known and event.label == UNKNOWN and event.previous:
                 self.sure_labels[known.id] = event.previous
             return
         if event.direction and event.line in self.lines:

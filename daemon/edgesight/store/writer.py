@@ -80,8 +80,8 @@ class StoreWriter:
     def stats(self) -> OutboxStats:
         """The outbox's part of `stats`."""
         stats, stranded = self._outbox.stats(), self._stranded
-        hung = f"the disk of {self._outbox.path} has not answered for {DISK_TIMEOUT:g} s" * self.is_hung
-        problem = "; ".join(filter(None, [hung, stats.problem, stranded.problem]))
+        hung = f"the disk of {self._outbox.path} has not answered for {DISK_TIMEOUT:g} s"
+        problem = "; ".join(filter(None, [hung if self.is_hung else None, stats.problem, stranded.problem]))
         return replace(stats, stranded=stranded.count or None, problem=problem or None)
 
     def _run(self) -> None:
