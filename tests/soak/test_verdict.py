@@ -108,7 +108,7 @@ def test_faults_of_dozing_are_found(dozing, heard, since, complaint):
     ],
 )
 def test_faults_of_pictures_are_found(record, event, complaint):
-    sound = {"faults": [], "fetched": ["a.jpg"], "pruned": 1, "largest": 100, "quota": 100}
+    sound = {"clips": 1, "faults": [], "fetched": ["a.jpg"], "pruned": 1, "largest": 100, "quota": 100}
     assert_complains(verdict.check_pictures(SimpleNamespace(**sound | record), [event]), complaint)
 
 

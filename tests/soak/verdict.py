@@ -11,6 +11,7 @@ from tests.soak.scenes import DOOR_LEVELS
 from tests.support.daemon import BASE
 
 ALLOWED_GROWTH = Usage(memory_mb=5, descriptors=0, threads=0, processes=0)
+MANY_READINGS = 20
 NOTIFIED_SHARE = 0.8
 OLDEST_AGE = 600  # far more than any outage here, and far less than any step of the clock
 STATE_BYTES, VISIT_BYTES = 3 << 20, 1000  # the second is for each track in the history
@@ -166,8 +167,8 @@ def early_and_late(usages):
 
 
 def check_flat(usages):
-    for name, early, late, allowed in zip(
-        Usage._fields, *early_and_late(usages), ALLOWED_GROWTH, strict=True
-    ):
+    """A clip's encoder holds about 5 MB while it runs, and few readings can't average that out."""
+    growth = ALLOWED_GROWTH if len(usages) >= MANY_READINGS else ALLOWED_GROWTH._replace(memory_mb=10)
+    for name, early, late, allowed in zip(Usage._fields, *early_and_late(usages), growth, strict=True):
         if late > early + allowed:
             yield f"{name} grew from {early:g} to {late:g}"
