@@ -7,7 +7,7 @@ DAY_MINUTES = 24 * 60
 
 
 def is_between(moment: float, between: tuple[str, ...], location: tuple[float, float] | None) -> bool:
-    """The hours may run over midnight. Two equal times mean all day."""
+    """Whether a moment is within the hours, which may run over midnight. Two equal times mean all day."""
     local = datetime.fromtimestamp(moment).astimezone()
     start, end = (_minutes(word, local.date(), local.tzinfo, location) for word in between)
     minutes = _minutes_of(local)

@@ -41,21 +41,21 @@ LOST_SECONDS = 600.0  # for which one that was given up stays in health
 
 @dataclass(eq=False)
 class Notification:
-    """One alert, for the targets that don't have it yet. Those are digests, as a URL is a secret."""
+    """One alert, and the targets that don't have it yet: digests of their URLs, which are secret."""
 
     targets: list[str]
     camera: str
     message: str
     made: Timestamp
     picture: str = field(repr=False)  # a JPEG in base64, or nothing
-    polygons: tuple[tuple[tuple[float, float], ...], ...]  # this and the next are its masks
+    polygons: tuple[tuple[tuple[float, float], ...], ...]  # the picture's masks, under `orientation`
     orientation: Orientation
     name: str = field(default_factory=lambda: f"{time.time_ns():020}-{secrets.token_hex(2)}.json")
     format: int = FORMAT
 
 
 def check_url(url: Secret) -> None:
-    """Raises InputError, which doesn't quote it."""
+    """Raise InputError, without quoting the URL, if Apprise doesn't take it."""
     import apprise
 
     if not apprise.Apprise().add(url.reveal()):
@@ -83,7 +83,7 @@ def notify(url: Secret, title: str, message: str, jpeg: bytes = b"") -> str | No
 
 
 class Notifier:
-    """A sink. Each target has a thread while something waits for it, so none holds up another."""
+    """The sink that sends alerts. Each target has a thread while it has work, so none holds up another."""
 
     def __init__(self, state: DeviceState) -> None:
         self._state, self._folder = state, state.config.device.state_dir / FOLDER
@@ -98,7 +98,7 @@ class Notifier:
             self._start_threads()
 
     def take(self, feed: Feed, frame: Frame | None, report: Report) -> Report:
-        """Queue the report's alerts. It waits for neither the disk nor the network."""
+        """Queue the report's alerts, waiting for neither the disk nor the network."""
         config = self._state.config
         for event in report.events:
             rule = config.alerts.get(event.alert or "")
@@ -120,7 +120,7 @@ class Notifier:
         return report
 
     def wait_idle(self, timeout: float) -> bool:
-        """True once all has been sent, but for the targets that fail."""
+        """Wait until all is sent, but to the targets that fail. Returns False on a timeout."""
         with self._changed:
             return self._changed.wait_for(lambda: self._threads.keys() <= self._failing.keys(), timeout)
 
@@ -174,7 +174,7 @@ class Notifier:
         return lambda: self._is_closed or not known.issuperset(self._waiting)
 
     def _next_for(self, target: str) -> Notification | None:
-        """The oldest. With none, this target's thread is over."""
+        """Drop stale notifications, and return this target's oldest. With none, its thread must end."""
         with self._changed:
             fresh = [each for each in self._waiting if age(each.made, now()) < limits.NOTIFICATION_SECONDS]
             if lost := len(self._waiting) - len(fresh := fresh[-limits.NOTIFICATIONS :]):
@@ -187,7 +187,7 @@ class Notifier:
         return None
 
     def _send(self, notification: Notification, target: str) -> str | None:
-        """Returns the problem, if there is one. A target that has left the config needs nothing."""
+        """Send to one target, unless it has left the config. Returns the problem, if there is one."""
         alerts = self._state.config.alerts.items()
         matches = ((name, url) for name, rule in alerts for url in rule.notify if _digest(url) == target)
         alert, url = next(matches, ("", None))
@@ -203,7 +203,7 @@ class Notifier:
         return None
 
     def _picture_of(self, notification: Notification) -> bytes:
-        """Under the masks of this moment. There is none if its camera has left the config."""
+        """Its JPEG under the present masks, or nothing if its camera has left the config."""
         cameras, jpeg = self._state.config.cameras, base64.b64decode(notification.picture)
         in_force = [Masks.of(cameras[k]) for k in cameras if notification.camera in self._state.names_of(k)]
         stamp = Stamp(notification.camera, WHOLE, Masks(notification.polygons, notification.orientation))

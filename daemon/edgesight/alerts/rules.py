@@ -65,7 +65,7 @@ class AlertRules:
                 yield name, rule
 
     def _is_news(self, camera: str, event: Event) -> bool:
-        """A crossing always is, even by a car that was parked. A state must differ from its last answer."""
+        """Whether an event is an arrival's, any crossing, or a state that differs from its last answer."""
         if event.state:
             if (before := event.previous) == UNKNOWN:
                 before = self._state.sure_label(camera, event.state)
@@ -73,7 +73,7 @@ class AlertRules:
         return event.type == "cross" or event.track not in self._were_there
 
     def _has_cooled(self, name: str, rule: AlertConfig, event: Event) -> bool:
-        """By the stream's clock too, so that a file that is read at full speed raises what it would live."""
+        """Whether the cooldown is over, by the stream's clock too, so a file raises what it would live."""
         if (raised := self._state.last_raised(name)) is None:
             return True
         present = now()
@@ -97,7 +97,7 @@ def describe(event: Event) -> str:
 
 
 def _has_label(rule: AlertConfig, event: Event) -> bool:
-    """A refine step's answer counts as a label too."""
+    """Whether an event has one of the rule's labels. A refine step's answer counts as a label too."""
     if event.type == "refine" and not event.classes:
         return False
     if rule.labels is None:
@@ -107,7 +107,7 @@ def _has_label(rule: AlertConfig, event: Event) -> bool:
 
 
 def _snapshot_of(alert: Event, frame: Frame | None, report: Report) -> list[Snapshot]:
-    """That of its event if there is one, which for a crossing can be from an earlier frame."""
+    """An alert's snapshot: its event's, which for a crossing can be of an earlier frame, or a new one."""
     for each in report.snapshots if alert.zone or alert.line else ():
         if (each.track, each.zone, each.line) == (alert.track, alert.zone, alert.line):
             return [replace(each, alert=alert.alert)]

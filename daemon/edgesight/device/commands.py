@@ -49,7 +49,7 @@ class Edit:
 
 @dataclass(frozen=True)
 class RenameCamera:
-    """Unlike a patch, it also takes along the keys that only the file can set."""
+    """Rename a camera. Unlike a patch, this takes along the keys that only the file can set."""
 
     old: str
     new: str
@@ -79,14 +79,14 @@ Command = Switch | Reset | SetMode | Change
 
 
 class Commands:
-    """For any thread. Changes of the config wait for the main thread, and the rest is done at once."""
+    """Takes commands from any thread. Changes of the config wait for the main thread; the rest don't."""
 
     def __init__(self, state: DeviceState) -> None:
         self.state = state
         self.changes: Queue[tuple[Change, Future[None]]] = Queue(limits.WAITING_CHANGES)
 
     def submit(self, command: Command) -> Future[None]:
-        """The future fails with an EdgesightError if the command is refused."""
+        """Carry out or queue a command. The future fails with an EdgesightError if it is refused."""
         outcome = Future[None]()
         try:
             match command:
@@ -108,7 +108,7 @@ class Commands:
         return outcome
 
     def run(self, command: Command) -> None:
-        """Submit it, and wait. Raises EdgesightError."""
+        """Submit a command, and wait for it. Raises EdgesightError."""
         try:
             self.submit(command).result(ANSWER_SECONDS)
         except TimeoutError:

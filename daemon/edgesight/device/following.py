@@ -38,7 +38,7 @@ class Doubt(NamedTuple):
 
 
 def doubts_about(state: PersistentState, config: Config) -> dict[str, Doubt]:
-    """By camera. It changes nothing."""
+    """Find the cameras whose masks or shapes may be missing or misplaced. Changes nothing."""
     doubts = {}
     for name, earlier in _pair_cameras(state, config).items():
         camera, known = config.cameras[name], _known_shapes(state.cameras[earlier], earlier != name)
@@ -102,7 +102,7 @@ def expire(state: PersistentState) -> set[str]:
 
 
 def as_named_now(event: Event, then: Mapping[str, KnownShape], now: Mapping[str, KnownShape]) -> Event:
-    """For an event of a frame that was in hand while its line or state was renamed or flipped."""
+    """Update an event whose line or state was renamed or flipped while its frame was analysed."""
     was = then.get(f"lines/{event.line}" if event.line else f"states/{event.state}")
     key, known = next(((k, each) for k, each in now.items() if was and each.id == was.id), ("", None))
     if not (was and known) or known.absent_since is not None:
@@ -116,7 +116,7 @@ def as_named_now(event: Event, then: Mapping[str, KnownShape], now: Mapping[str,
 
 
 def _pair(known: Mapping[str, Record], wanted: Iterable[str], alike: Test, identical: Test) -> dict[str, str]:
-    """For each name in the config, the one in the state that stands for the same thing, if there is one."""
+    """Map each name in the config to the saved name that stands for the same thing, if there is one."""
     tests: list[Test] = [
         lambda old, new: old == new and alike(old, new),
         lambda old, new: known[old].absent_since is None and identical(old, new),
@@ -139,7 +139,7 @@ def _pair(known: Mapping[str, Record], wanted: Iterable[str], alike: Test, ident
 def _new_names(
     known: Mapping[str, Record], pairs: Mapping[str, str], wanted: Iterable[str]
 ) -> dict[str, str]:
-    """For each name in the state. An absent one that is taken gets a #, which no config can hold."""
+    """Map each saved name to its new one. An absent one that is taken gets a #, which no config holds."""
     names = {old: f"{old}#{record.id}" if old in wanted else old for old, record in known.items()}
     return names | {old: new for new, old in pairs.items()}
 
@@ -166,7 +166,7 @@ def _pair_cameras(state: PersistentState, config: Config) -> dict[str, str]:
 
 
 def _known_shapes(known: CameraState, is_renamed: bool) -> dict[str, KnownShape]:
-    """A camera of an earlier release that is renamed may have had masks on the page, under its old name."""
+    """A camera's saved shapes. A renamed one from an earlier release is taken to have had masks."""
     if known.source or not is_renamed:
         return known.shapes
     return {MASKS: KnownShape(Shape("privacy_masks", "", (WHOLE_FRAME,), Orientation()))}
@@ -228,7 +228,7 @@ def _as_successor(wanted: KnownShape, earlier: KnownShape) -> KnownShape:
 
 
 def _follow_shapes(known: CameraState, camera: CameraConfig, state: PersistentState) -> None:
-    """A shape that is in doubt is remembered as it was, so that the doubt outlasts a restart."""
+    """Follow a camera's shapes. One in doubt is kept as it was, so that the doubt outlasts a restart."""
     before = known.shapes
     wanted = _wanted_shapes(camera) | {key: was for key, (was, _) in _misplaced(before, camera).items()}
     if camera.privacy_masks is None and MASKS in before:

@@ -17,7 +17,7 @@ from edgesight.values.results import opposite
 
 
 class Recording:
-    """Make it once the state follows its config. Use it under the state's lock, but for `write`."""
+    """Passes events to the history. Make it after `follow`; all but `write` needs the state's lock."""
 
     def __init__(self, outbox: Outbox, config: Config) -> None:
         self.recorder = Recorder(history_path(outbox.path or state_path(outbox.device)))
@@ -28,7 +28,7 @@ class Recording:
         outbox.on_event = self._add
 
     def configure(self, config: Config) -> None:
-        """Follow the names."""
+        """Give the history the present name of each id, and how many days to keep."""
         names = {known.id: (name, False) for name, known in self._state.cameras.items()}
         for known in self._state.cameras.values():
             names |= {each.id: (key.partition("/")[2], each.is_flipped) for key, each in known.shapes.items()}

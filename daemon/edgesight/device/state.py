@@ -33,14 +33,14 @@ class Feed(NamedTuple):
 
 
 class Sink(Protocol):
-    """A taker of the cameras' reports. It is called on their threads."""
+    """A consumer of the cameras' reports, called on their threads."""
 
     def take(self, feed: Feed, frame: Frame | None, report: Report) -> Report:
-        """Returns the report for the next sink."""
+        """Use a report, and return it, or one with more in it, for the next sink."""
 
 
 class Listener(Protocol):
-    """What shows the state to the outside. It is told under the state's lock."""
+    """What shows the state to the outside. Its methods are called under the state's lock."""
 
     def recorded(self, camera: str, report: Report, numbers: list[int]) -> None:
         """A report has been taken in. `numbers` has the `seq` of each of its events."""
@@ -61,7 +61,7 @@ def restored_path(config: Config) -> Path | None:
 
 
 class DeviceState:
-    """For any thread. It holds the state file until `close`, and its `lock` is never held across the disk.
+    """Owns the state file until `close`. Thread-safe, by a `lock` that is never held across the disk.
 
     An `earlier` one, now closed, is continued if the config names a place that has no state yet.
     """
@@ -87,7 +87,7 @@ class DeviceState:
         outbox.end_open_tracks(outbox.state)
 
     def start(self) -> None:
-        """Returns once the state is saved."""
+        """Save the state, and start the thread that goes on saving it."""
         self.writer.start()
 
     def close(self) -> None:
@@ -105,7 +105,7 @@ class DeviceState:
         return replace(config, cameras=cameras)
 
     def refuse_misplaced(self, config: Config) -> None:
-        """Raises InputError if a change turns a camera's picture and not its shapes."""
+        """Raise InputError if a change turns a camera's picture and not its shapes."""
         with self.lock:
             known = doubts_about(self._state, self.config)
             for name, doubt in doubts_about(self._state, config).items():
@@ -155,7 +155,7 @@ class DeviceState:
             self._tell_changed(camera)
 
     def set_mode(self, mode: str) -> None:
-        """Raises InputError."""
+        """Go into one of the config's modes. Raises InputError."""
         with self.lock:
             if (mode := mode.strip().lower()) not in self.config.modes:
                 raise InputError(f"the mode must be one of {', '.join(self.config.modes)}")
@@ -171,7 +171,7 @@ class DeviceState:
                 self.listener.went_online(camera, is_online)
 
     def keep_time(self) -> None:
-        """Call it often. Days are counted while the daemon runs, so that a wrong clock expires nothing."""
+        """Zero daily nets and expire old records; call it often. Days go by uptime, which can't be wrong."""
         with self.lock:
             self._zero_nets()
             if now().uptime - self._day_began < DAY_SECONDS:
@@ -184,7 +184,7 @@ class DeviceState:
             shutil.rmtree(self.config.device.state_dir / taught.FOLDER / name, ignore_errors=True)
 
     def wait_saved(self, timeout: float | None) -> bool:
-        """True once every change so far is on the disk, or the disk has failed."""
+        """Wait until every change so far is saved, or the disk has failed. Returns False on a timeout."""
         with self.lock:
             request, give_up = self._request, time.monotonic() + (timeout or DAY_SECONDS)
             while not (is_saved := self.writer.has_saved(request)) and time.monotonic() < give_up:
@@ -202,11 +202,11 @@ class DeviceState:
 
     @property
     def mode(self) -> str:
-        """Such as home or away."""
+        """The present mode, such as home or away."""
         return self._state.mode
 
     def last_raised(self, alert: str) -> Timestamp | None:
-        """When an alert last was."""
+        """When an alert was last raised."""
         return self._state.raised.get(alert)
 
     def sure_label(self, camera: str, state: str) -> str | None:
@@ -229,7 +229,7 @@ class DeviceState:
             return dict(known.states) if (known := self._state.cameras.get(camera)) else {}
 
     def shapes(self, camera: str) -> Mapping[str, KnownShape]:
-        """For a camera's `Feed`."""
+        """A camera's shapes as they are now, for its `Feed`."""
         return self._state.cameras[camera].shapes
 
     def receipts(self, camera: str) -> list[str]:
@@ -254,7 +254,7 @@ class DeviceState:
         self._save(with_spare=True)
 
     def _claim(self, config: Config) -> None:
-        """A copy of another board's state, under another name, must not clear that board's topics."""
+        """Make the state this board's. A renamed copy of another's must not clear that board's topics."""
         state, board = self._state, hardware_suffix()
         if state.board not in ("", board) and state.name != config.device.name:
             for table in ("retained", "entities", "pictured"):
@@ -264,7 +264,7 @@ class DeviceState:
         state.board, state.name = board, config.device.name
 
     def _zero_nets(self) -> None:
-        """A `reset_at` acts once a day, even if the daemon was down then, but not for a clock set back."""
+        """Apply each `reset_at` once a day, even after downtime, but not again for a clock set back."""
         days, present = {}, datetime.fromtimestamp(time.time())
         for camera, config in self.config.cameras.items():
             for name, line in config.lines.items():

@@ -1,6 +1,6 @@
 """The history's form in SQLite, and the local hours and days that it counts by.
 
-It has a file of its own, so that it can be large, and others can read it while the daemon runs.
+The history has a file of its own, so that it can be large, and others can read it while the daemon runs.
 """
 
 import json
@@ -59,14 +59,14 @@ def unpack(packed: bytes) -> list[dict[str, Any]]:
 
 
 def history_path(state_file: Path) -> Path:
-    """That of the history which goes with a state file."""
+    """The path of the history that goes with a state file."""
     return Path(f"{state_file}{SUFFIX}")
 
 
 def connect(path: Path, *, to_write: bool = False) -> sqlite3.Connection:
-    """Raises sqlite3.Error, OSError, or Unavailable for a newer format.
+    """Open the history. Raises sqlite3.Error, OSError, or Unavailable for a newer format.
 
-    A commit doesn't wait for the disk. So it outlasts a kill, but a power cut can undo the last half minute.
+    A commit doesn't wait for the disk: it outlasts a kill, but a power cut can undo the last half minute.
     """
     if to_write and not path.exists():
         path.touch(0o600)  # SQLite would follow the umask
@@ -88,7 +88,7 @@ def connect(path: Path, *, to_write: bool = False) -> sqlite3.Connection:
 
 
 def hour_of(moment: float) -> int:
-    """When its hour began by the local clock. The hour that a change of daylight saving repeats is two."""
+    """When a moment's hour began by the local clock. An hour that daylight saving repeats counts as two."""
     return int(moment - (moment + time.localtime(moment).tm_gmtoff) % HOUR + 0.5)
 
 
@@ -98,6 +98,6 @@ def start_of(day: date) -> int:
 
 
 def day_around(moment: float) -> tuple[int, int]:
-    """When its day began, and when the next does."""
+    """When a moment's day began, and when the next does."""
     day = date.fromtimestamp(moment)
     return start_of(day), start_of(day + timedelta(days=1))

@@ -53,7 +53,7 @@ class History:
         camera: str | None = None,
         is_wanted: Callable[[Visit], bool] = bool,
     ) -> list[Visit]:
-        """The latest that began in this time, newest first. A state's change is one with no `track`."""
+        """The latest visits that began in this time, newest first. A state's change has no `track`."""
         query = "SELECT start, * FROM visits WHERE camera = ? AND start >= ? AND start < ?"
         query += " ORDER BY start DESC"
         cameras = [key for key in cameras_with_visits(self._database) if camera in (None, self._name(key))]
@@ -62,7 +62,7 @@ class History:
         return list(islice(filter(is_wanted, (self._visit(*row[2:]) for row in rows)), count))
 
     def totals(self, by: Period, since: float = -math.inf, until: float = math.inf) -> Iterator[Total]:
-        """Each thing that was counted in this time, for each period, even one in which it was nothing."""
+        """Yield each thing that was counted in this time, for every period, with zeros included."""
         counts: Counter[tuple[Any, ...]] = Counter()
         watched: defaultdict[tuple[int, str], float] = defaultdict(float)
         series, during = set(), "WHERE hour >= ? AND hour < ?"
@@ -112,7 +112,7 @@ class History:
 
 @contextmanager
 def reading(path: Path) -> Iterator[History]:
-    """Raises Unavailable."""
+    """Open the history as of one moment. Raises Unavailable."""
     try:
         with closing(connect(path)) as database:
             database.execute("BEGIN")  # so that all is read as of one moment
@@ -122,7 +122,7 @@ def reading(path: Path) -> Iterator[History]:
 
 
 def write_csv(totals: Iterable[Total], file: TextIO) -> None:
-    """A name that a spreadsheet would take for a formula gets an apostrophe first."""
+    """Write totals as CSV. A name that a spreadsheet would take for a formula gets an apostrophe first."""
     writer = csv.writer(file)
     writer.writerow(Total._fields)
     for total in totals:
@@ -136,7 +136,7 @@ def _period(moment: float, by: Period) -> tuple[int, int]:
 
 
 def _periods(starts: list[int], end: float, by: Period) -> Iterator[tuple[int, int]]:
-    """Those that begin at `starts`, and those between and after them, up to `end`."""
+    """Yield the periods that begin at `starts`, and those between and after them, up to `end`."""
     starts = sorted(set(starts))
     for first, following in zip(starts, [*starts[1:], end], strict=False):
         yield (period := _period(first, by))

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 MAX_WAITING = 60_000  # events, while the disk fails; it is also room for a full outbox at the first start
 WATCH_SECONDS = 300.0  # between the writes of a device that has no events
 # A board with no clock of its own starts with a wrong time, and steps to the right one once online.
-# So a step early in a run moves all that the run has recorded.
+# A step early in a run therefore moves all that the run has recorded.
 STEP_SECONDS, UNSURE_SECONDS, MAX_UNSURE = 30.0, 24 * HOUR, 5000
 RECENT_EVENTS = "recent-events.jsonl"  # in which earlier releases kept the page's list
 
@@ -39,7 +39,7 @@ class Entry(NamedTuple):
 
 
 class Recorder:
-    """Any thread may add to it. `write` and `close` are for one thread at a time."""
+    """Queues events from any thread, and writes them. `write` and `close` are for one thread at a time."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.days = path, 0
@@ -51,7 +51,7 @@ class Recorder:
         self._names: Mapping[str, tuple[str, bool]] = {}
         self._saved_names: Mapping[str, tuple[str, bool]] = {}
         self._lock = threading.Lock()
-        self._online_since: dict[str, float] = {}  # this and the next go by uptime
+        self._online_since: dict[str, float] = {}  # by uptime, as are `_watches`
         self._watches: list[Watch] = []
         began = now()
         self._offset, self._sure_at = began.wall - began.uptime, began.uptime + UNSURE_SECONDS
@@ -65,7 +65,7 @@ class Recorder:
             self.waiting.append(Entry(event, made))
 
     def set_names(self, names: Mapping[str, tuple[str, bool]]) -> None:
-        """By id: the present name, and for a line, whether it is flipped."""
+        """Set each id's present name, and for a line, whether it is flipped."""
         self._names = names
 
     def set_online(self, camera: str, is_online: bool) -> None:
@@ -99,7 +99,7 @@ class Recorder:
             self._database = None
 
     def _write(self, database: sqlite3.Connection, count: int, present: Timestamp) -> None:
-        """One transaction. What it has recorded is forgotten only once that has worked."""
+        """Write in one transaction, and take from the queues only once that has worked."""
         with self._lock:
             for camera, since in self._online_since.items():
                 self._watches.append(Watch(since, max(present.uptime - since, 0), camera))
@@ -155,7 +155,7 @@ class Recorder:
 
 
 def recent_events_in(folder: Path) -> list[Step]:
-    """Those of an earlier release's list. It passes over damaged lines."""
+    """Read the events in an earlier release's list, skipping damaged lines."""
     required = {"serial": int, "camera": str, "type": str, "label": str, "time": int | float}
     events = []
     with suppress(InputError):

@@ -28,6 +28,7 @@ class Count(NamedTuple):
     direction: str
 
     def add_to(self, database: sqlite3.Connection, sign: int = 1) -> None:
+        """Add it to its hour's total, or with a `sign` of -1, take it out."""
         database.execute(
             "INSERT INTO totals VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET count = count + ?",
             (hour_of(self.time), *self[1:], sign, sign),
@@ -44,6 +45,7 @@ class Watch(NamedTuple):
     camera: str
 
     def add_to(self, database: sqlite3.Connection, sign: int = 1) -> None:
+        """Add its seconds to each hour that it spans, or with a `sign` of -1, take them out."""
         end = self.time + self.seconds
         for hour in range(hour_of(self.time), int(end) + 1, HOUR):
             seconds = sign * (min(end, hour + HOUR) - max(self.time, hour))
@@ -61,6 +63,7 @@ class Began(NamedTuple):
     row: int
 
     def add_to(self, database: sqlite3.Connection, sign: int = 1) -> None:
+        """Set the visit's start. There is nothing to take out, so `sign` is ignored."""
         database.execute("UPDATE visits SET start = ? WHERE id = ?", (self.time, self.row))
 
 
@@ -68,7 +71,7 @@ Dated = Count | Watch | Began  # each can be taken out, and added again at anoth
 
 
 def is_new(database: sqlite3.Connection, event_id: str) -> bool:
-    """True once for each id. Those of one run of the daemon come in order."""
+    """Note an event's id, and return whether it is new. The ids of one run of the daemon come in order."""
     run, _, number = event_id.rpartition("-")
     (last,) = database.execute("SELECT coalesce(max(last), 0) FROM runs WHERE run = ?", (run,)).fetchone()
     if not number.isdigit() or int(number) <= last:
@@ -79,7 +82,7 @@ def is_new(database: sqlite3.Connection, event_id: str) -> bool:
 
 
 def add_event(database: sqlite3.Connection, event: Step) -> Iterator[Dated]:
-    """Add it to its visit and to the totals. A state's change is a row with no track."""
+    """Add an event to its visit and to the totals. A state's change is a row with no track."""
     kinds = {"start": "visits", "enter": "zone", "cross": "line"}
     if event["type"] in kinds and event.get("arrived") is not False:
         place, direction = event.get("zone") or event.get("line") or "", event.get("direction", "")
@@ -128,7 +131,7 @@ def prune(database: sqlite3.Connection, now: float, days: int) -> bool:
 
 
 def cameras_with_visits(database: sqlite3.Connection) -> list[str]:
-    """Their ids, at one look into the index for each."""
+    """The ids of the cameras that have visits, at one look into the index for each."""
     cameras = [""]
     query = "SELECT min(camera) FROM visits WHERE camera > ?"
     while following := database.execute(query, (cameras[-1],)).fetchone()[0]:

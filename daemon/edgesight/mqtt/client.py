@@ -62,7 +62,7 @@ class Identity:
         return f"{self.client_id} {self._run}".encode()
 
     def on_announcement(self, announcement: Message) -> bool:
-        """True if this daemon should introduce itself again, so that the other one knows too."""
+        """Look for a name clash. Returns whether to announce again, so that the other device knows too."""
         client_id, _, run = announcement.payload.partition(b" ")
         if run == self._run.encode():
             self._has_heard_itself = True
@@ -85,7 +85,7 @@ def _client_id(seed: str) -> str:
 
 
 class Listener(Protocol):
-    """What the client reports to. All of it is called on the client's thread."""
+    """What the client reports to, always on the client's thread."""
 
     def connected(self, connection: Connection, *, after_outage: bool) -> None:
         """The broker has accepted the login."""
@@ -94,7 +94,7 @@ class Listener(Protocol):
         """The connection has ended, for whatever reason."""
 
     def received(self, message: Message) -> None:
-        """A message on a topic that was subscribed to."""
+        """Handle a message on a topic that was subscribed to."""
 
     def tick(self, acks: list[Ack]) -> float:
         """Do what is due. Returns the most seconds until the next call."""
@@ -105,7 +105,7 @@ class MqttClient:
 
     def __init__(self, mqtt: MqttConfig, identity: Identity, listener: Listener) -> None:
         self.problem: str | None = None
-        self.refusal: BrokerRefused | None = None  # the problem, if waiting won't mend it
+        self.refusal: BrokerRefused | None = None  # the problem, if retrying won't mend it
         self._mqtt = mqtt
         self._identity = identity
         self._listener = listener
@@ -119,7 +119,7 @@ class MqttClient:
         self._thread = threading.Thread(target=self._run, name="mqtt", daemon=True)
 
     def start(self) -> None:
-        """Returns at once."""
+        """Start connecting, in the background."""
         self._thread.start()
 
     def stop(self, timeout: float) -> None:
@@ -132,7 +132,7 @@ class MqttClient:
 
     @property
     def stalled(self) -> bool:
-        """The thread has made no progress for STALL_SECONDS."""
+        """Whether the thread has made no progress for STALL_SECONDS."""
         return not self._stopping.is_set() and time.monotonic() - self._last_progress > STALL_SECONDS
 
     def _run(self) -> None:
@@ -155,12 +155,12 @@ class MqttClient:
             connection = self._log_in(MQTT_5 if self._mqtt.protocol == "5" else MQTT_3, ANSWER_SECONDS)
         if connection.is_accepted:
             return connection
-        if connection.connack is None and self._last_connected is not None:  # so the keys are right
+        if connection.connack is None and self._last_connected is not None:  # so the config is right
             raise Unavailable(f"the broker at {address(self._mqtt)} has stopped answering")
         raise connection.login_error()
 
     def _negotiate(self) -> Connection:
-        """MQTT 5, which tells of limits and refusals, unless the broker refuses it or ignores it twice."""
+        """Log in with MQTT 5, which reports refusals, or with 3.1.1 if 5 is refused or twice ignored."""
         connection = self._log_in(MQTT_5, FIRST_LOGIN_SECONDS)
         if connection.connack is None:
             # A broker that was only slow or frozen answers MQTT 5 about as soon as it answers 3.1.1.

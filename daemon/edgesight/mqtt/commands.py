@@ -25,7 +25,7 @@ REMEMBERED_REQUESTS, WAITING_RESPONSES = 1000, 100
 
 
 class CommandTopics:
-    """Use it under the state's lock. `send_due` is called, under that lock, when a response is ready."""
+    """Obeys the command topics, under the state's lock. Calls `send_due` when a response is ready."""
 
     def __init__(self, commands: Commands, send_due: Callable[[], None]) -> None:
         self._commands, self._state, self._send_due = commands, commands.state, send_due
@@ -36,7 +36,7 @@ class CommandTopics:
 
     @property
     def is_idle(self) -> bool:
-        """The broker has every response."""
+        """Whether the broker has every response."""
         return not self._responses
 
     def obey(self, message: Message, device: DeviceTopics, cameras: Mapping[str, CameraTopics]) -> None:
@@ -53,7 +53,7 @@ class CommandTopics:
                 log.warning("Ignored the command on %.200r: %s", message.topic, reason)
 
     def send_response(self, connection: Connection) -> None:
-        """Send the oldest, unless it is under way."""
+        """Send the oldest response, unless it is under way."""
         is_due = self._responses and self._sent_on is not connection
         if is_due and connection.send(self._responses[0], partial(self._on_ack, self._responses[0])):
             self._sent_on = connection
@@ -64,7 +64,7 @@ class CommandTopics:
             self._responses.remove(response)
 
     def _request_edit(self, message: Message, topic: str) -> None:
-        """A retained request reaches a device that was away, and is obeyed once, however often it comes."""
+        """Submit a change of the config. A retained request is obeyed once, however often it comes."""
         digest = hashlib.sha256(message.payload).hexdigest()[:16]
         is_known = digest in self._unanswered or digest in self._state.outbox.state.obeyed
         if not message.payload or (message.retain and is_known):

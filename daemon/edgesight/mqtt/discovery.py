@@ -66,21 +66,21 @@ class Discovery:
         return components
 
     def _remove(self, keys: Iterable[str]) -> None:
-        """Leaving an entity out removes nothing: that takes one with only its platform."""
+        """Replace entities by ones with only a platform, since leaving them out removes nothing."""
         for key in keys:
             known = self._state.entities[key]
             self._put(key, {"platform": known.platform}, (known.camera, known.part))
 
     def _place(self, owner: Owner, wanted: Mapping[str, dict[str, Any]]) -> None:
-        announced, homeless = self._state.entities, []
+        announced, unplaced = self._state.entities, []
         for key, component in wanted.items():
             known = announced.get(key)
             home = (owner, known.part) if known and known.camera == owner else None
             if not (home and self._put(key, component, home, MAX_BYTES)):
-                homeless.append(key)
+                unplaced.append(key)
         parts = ((owner, number) for number in count())
         part = next(parts)
-        for key in homeless:
+        for key in unplaced:
             if (known := announced.get(key)) and not known.is_removed:
                 self._left.add((known.camera, known.part))
             while self._sizes[part] >= FULL_BYTES:
@@ -88,7 +88,7 @@ class Discovery:
             self._put(key, wanted[key], part)
 
     def _put(self, key: str, component: dict[str, Any], part: Part, limit: int | None = None) -> bool:
-        """False if it would take the part past `limit`. It is then in none."""
+        """Put an entity in a part. Returns False, leaving it in no part, if that would pass `limit`."""
         text = f"{json.dumps(key)}: {json.dumps(component)}"
         if self._parts[part].get(key) == text:
             return True
@@ -110,7 +110,7 @@ class Discovery:
         return f"{self._config.mqtt.discovery_prefix}/device/{node}{suffix}/config"
 
     def _payload(self, part: Part) -> bytes:
-        """An empty one clears the topic."""
+        """A part's message. That of an empty part is empty, which clears its topic."""
         opening = json.dumps(common_settings(self._config, self._device, part[0])).removesuffix("}")
         components = ", ".join(self._parts[part].values())
         return f'{opening}, "components": {{{components}}}}}'.encode() if components else b""

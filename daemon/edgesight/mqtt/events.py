@@ -22,7 +22,7 @@ PACE_SECONDS = 0.05  # between the batches of a backlog
 
 
 class EventSender:
-    """Has one event in flight at a time: with more, the next could overtake one that the broker refuses.
+    """Sends one event at a time: with more in flight, one could overtake another that is refused.
 
     An event leaves the outbox only when the broker accepts it or refuses it for good. Use it under the
     outbox's lock.
@@ -47,7 +47,7 @@ class EventSender:
 
     @property
     def seconds_to_next(self) -> float:
-        """Until the hold or the pace lets another event go."""
+        """The seconds until the hold or the pace lets another event go."""
         if self._outbox.depth and not self._pace.has_token(time.monotonic()):
             return PACE_SECONDS
         return self.hold_left or math.inf
@@ -57,7 +57,7 @@ class EventSender:
         self._not_before = time.monotonic() + seconds
 
     def disconnected(self) -> None:
-        """The event in flight goes again."""
+        """Have the event in flight sent again."""
         self._in_flight = None
 
     def add_picture(self, picture: PictureMessage) -> None:

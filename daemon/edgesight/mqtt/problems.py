@@ -15,7 +15,7 @@ _RETRY, _ENDED = "#retry", "#ended"  # keys that no topic can have
 
 
 class Refusals:
-    """Each is logged once, when it begins to show. Not thread-safe."""
+    """The refusals that health shows. Each is logged once, when it begins to show. Not thread-safe."""
 
     def __init__(self) -> None:
         self._shown: dict[str, tuple[str, float]] = {}  # by topic: the text, and until when it shows
@@ -29,11 +29,11 @@ class Refusals:
         return texts[0] if texts else None
 
     def connected(self) -> None:
-        """Forget those that last until they are mended, since a new connection tries them all again."""
+        """Forget the refusals that have no expiry, since a new connection tries them all again."""
         self._shown = {key: each for key, each in self._shown.items() if each[1] < math.inf}
 
     def answered(self, ack: Ack, *, is_retained: bool) -> None:
-        """A retained message is a problem until the broker takes it, and any other for a while."""
+        """Show a refused message: a retained one until the broker takes it, and any other for a while."""
         text = f"the broker refused a message on {ack.topic} ({ack.reason})"
         if ack.outcome is Outcome.RETRY:
             self._show(_RETRY, f"{text}, so it is sent again more slowly", RETRY_SECONDS)
@@ -43,12 +43,12 @@ class Refusals:
             self._shown.pop(ack.topic, None)
 
     def subscription_refused(self, topic_filter: str, reason: str) -> None:
-        """Shown until the next connection."""
+        """Show a refused subscription, until the next connection."""
         text = f"the broker refused the subscription to {topic_filter} ({reason}); check its ACL"
         self._show(f"#{topic_filter}", text, math.inf)
 
     def connection_ended(self, reason: str) -> None:
-        """Shown into the next connection, or it could never be published."""
+        """Show why the broker hung up, for long enough that the next connection can publish it."""
         self._show(_ENDED, f"the broker ended the last connection ({reason})", ENDED_SECONDS)
 
     def _show(self, key: str, text: str, seconds: float) -> None:

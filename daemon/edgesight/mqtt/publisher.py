@@ -14,7 +14,7 @@ from edgesight.values.stats import MqttStats, Stats
 
 
 class Publisher:
-    """For any thread. It shows the state of `commands` on the broker, and passes on what it is told there."""
+    """Shows the device's state on the broker, and passes on the commands that come from it. Thread-safe."""
 
     def __init__(self, commands: Commands) -> None:
         self._dropped_results = 0
@@ -22,7 +22,7 @@ class Publisher:
         self._mqtt = commands.state.config.mqtt
 
     def start(self) -> None:
-        """The connection is made in the background, unless `enabled` is false."""
+        """Connect in the background, unless `enabled` is false."""
         if self._mqtt.enabled:
             self._session.client.start()
 
@@ -31,14 +31,14 @@ class Publisher:
         self._session.disconnect()
 
     def retire(self, config: Config) -> None:
-        """The first half of a change: put its masks in force, and leave the broker if its keys differ."""
+        """Begin a change of config: put its masks in force, and disconnect if [mqtt] differs."""
         with self._session.changing() as view:  # first, since a connection that ends sends what it still has
             view.set_masks(config)
         if config.mqtt != self._mqtt:
             self._session.disconnect()
 
     def adopt(self, config: Config) -> None:
-        """The second half. Hold the state's lock from its `configure` until this returns."""
+        """Finish a change of config. Hold the state's lock from its `configure` until this returns."""
         with self._session.changing() as view:
             view.configure(config)
         if config.mqtt != self._mqtt:
@@ -74,12 +74,12 @@ class Publisher:
             session.send_due()
 
     def wait_connected(self, timeout: float | None) -> bool:
-        """True once the device has said `online`."""
+        """Wait until the device has said `online`. Returns False on a timeout."""
         with (session := self._session).lock:
             return not self._mqtt.enabled or session.lock.wait_for(lambda: session.is_announced, timeout)
 
     def drain(self, timeout: float | None) -> bool:
-        """True once the broker has everything."""
+        """Wait until the broker has everything. Returns False on a timeout."""
         with (session := self._session).lock:
             return not self._mqtt.enabled or session.lock.wait_for(lambda: session.is_drained, timeout)
 
@@ -101,5 +101,5 @@ class Publisher:
 
     @property
     def stalled(self) -> bool:
-        """The connection's thread is stuck."""
+        """Whether the connection's thread is stuck."""
         return self._mqtt.enabled and self._session.client.stalled

@@ -51,7 +51,7 @@ class Retained:
 
     @property
     def problem(self) -> str | None:
-        """Names a topic that keeps failing."""
+        """A message about a topic that keeps failing, if there is one."""
         for topic, failures in self._failures.items():
             if failures >= FAILURES_TO_POSTPONE:
                 size = len(self._messages[topic].payload)
@@ -74,7 +74,7 @@ class Retained:
         return self.is_sent(topic) and topic not in self._in_flight
 
     def set(self, topic: str, payload: bytes, qos: int = 1) -> None:
-        """An empty payload clears the topic."""
+        """Queue a topic's value, if it has changed. An empty payload clears the topic."""
         message = Message(topic, payload, qos, retain=True)
         self._after_clearing.pop(topic, None)
         if self._messages.get(topic) == message:
@@ -85,7 +85,7 @@ class Retained:
         self.resend(topic)
 
     def set_picture(self, topic: str, jpeg: bytes) -> None:
-        """Sent even if it is the same as the last. It never cancels a clearing, since it could be refused."""
+        """Queue a picture, changed or not. It waits for any clearing, since it could itself be refused."""
         if topic in self._messages and not self._messages[topic].payload:
             self._after_clearing[topic] = jpeg
         else:
@@ -106,7 +106,7 @@ class Retained:
                 self._unsent.move_to_end(topic, last=phase == _Phase.ONLINE)
 
     def resend_all(self) -> None:
-        """For a broker or a subscriber that may have lost them. Pictures go last."""
+        """Queue every topic, pictures last, for a broker or a subscriber that may have lost them."""
         messages = sorted(self._messages.values(), key=lambda each: (self._is_picture(each), _phase(each)))
         self._unsent = OrderedDict.fromkeys(m.topic for m in messages if m.topic not in self._postponed)
 

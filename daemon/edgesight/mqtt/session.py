@@ -1,6 +1,6 @@
 """What one device sends to its broker and obeys from it, across reconnections: stored, then sent in order.
 
-The state's lock guards it all. It is never held across the disk or a wait for the network.
+The state's lock guards all of this, and is never held across the disk or a wait for the network.
 """
 
 import time
@@ -32,7 +32,7 @@ MIGRATION_SECONDS = 10.0  # for Home Assistant to unload a few thousand entities
 
 class _Pending(NamedTuple):
     request: int  # the save that it waits for
-    camera: str | None  # None: it may bear on all
+    camera: str | None  # None: it may affect any camera
     update: Update
     last_seq: int
 
@@ -61,31 +61,31 @@ class BrokerSession:
 
     @property
     def is_announced(self) -> bool:
-        """The broker has answered `online`."""
+        """Whether the broker has answered `online`."""
         return self.connection is not None and self.retained.is_answered(self.view.device.status)
 
     @property
     def has_room_for_extras(self) -> bool:
         """Whether results and snapshots may go.
 
-        After a connection that ended before its events were through, they wait for the events. So a broker
-        that hangs up on one of them, or a link that is too weak for them, can't starve the events.
+        After a connection that ended before its events were through, they wait for the events. A broker
+        that hangs up on one of them, or a link that is too weak for them, then can't starve the events.
         """
         return not self._unfinished_connections
 
     @property
     def is_saved(self) -> bool:
-        """No change waits for the disk."""
+        """Whether no change waits for the disk."""
         return not self._pending
 
     @property
     def is_sent(self) -> bool:
-        """The connection has been given every retained value."""
+        """Whether the connection has been given every retained value."""
         return self.is_saved and self.retained.all_sent
 
     @property
     def is_drained(self) -> bool:
-        """The broker has everything."""
+        """Whether the broker has everything."""
         is_idle = self.connection is not None and self.connection.is_idle and self._commands.is_idle
         return is_idle and self.is_sent and not (self.view.is_migrating or self.outbox.depth)
 
@@ -122,7 +122,7 @@ class BrokerSession:
 
     @contextmanager
     def changing(self, camera: str | None = None) -> Iterator[DeviceView]:
-        """A change made inside is saved if it needs to be, and then sent. Neither is waited for."""
+        """Yield the view. A change made to it is then saved if need be, and sent, without waiting."""
         with self.lock:
             yield self.view
             update, waiting = self.view.take_update(), self._pending_by_camera
@@ -137,7 +137,7 @@ class BrokerSession:
             self.send_due()
 
     def send_due(self) -> None:
-        """As much as is saved, and the connection has room for. Call with `lock` held."""
+        """Send as much as is saved and has room. Call with `lock` held."""
         while self._pending and self.writer.has_saved(self._pending[0].request):
             _, camera, update, last_seq = self._pending.popleft()
             self._pending_by_camera[camera] -= 1
@@ -187,7 +187,7 @@ class BrokerSession:
             self.connection = connection
 
     def disconnected(self, connection: Connection) -> None:
-        """The connection has ended, for whatever reason."""
+        """Note why the connection ended, and have what was in flight sent again."""
         with self.lock:
             if connection is self.connection:
                 if connection.end_reason:
@@ -199,7 +199,7 @@ class BrokerSession:
                 self.lock.notify_all()
 
     def received(self, message: Message) -> None:
-        """A command, Home Assistant's birth, or a sign of a namesake."""
+        """Handle a command, Home Assistant's birth message, or a sign of a device with the same name."""
         device, retained = self.view.device, self.retained
         with self.lock:
             if message.topic == device.instance:
@@ -256,7 +256,7 @@ class BrokerSession:
             self._events.add_picture(picture)
 
     def _withdraw(self, topics: set[str]) -> None:
-        """Drop every picture for these topics, wherever it waits, and clear them. It waits for no save."""
+        """Drop every picture for these topics, wherever it waits, and clear them without a save."""
         for pending in self._pending:
             pending.update.pictures = [each for each in pending.update.pictures if each.topic not in topics]
         self._events.drop_pictures(topics)
@@ -273,7 +273,7 @@ class BrokerSession:
                 self._events.send_due(connection, pictures=self.has_room_for_extras)
 
     def _announce(self) -> None:
-        """All retained state, with `online` last so that nothing stale is ever shown as current."""
+        """Queue all retained values, with `online` last so that nothing stale is ever shown as current."""
         retained, device = self.retained, self.view.device
         self._identity.clash = None
         retained.set(device.instance, self._identity.announcement)

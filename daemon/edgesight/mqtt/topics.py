@@ -88,20 +88,20 @@ class CameraTopics:
 
     @property
     def pictures(self) -> list[str]:
-        """Those of its snapshots."""
+        """The topics of its snapshots."""
         tables = self.snapshots, self.zone_snapshots, self.line_snapshots, self.alert_snapshots
         return [topic for table in tables for topic in table.values()]
 
     @property
     def retained(self) -> list[str]:
-        """Those on which the broker keeps a message."""
+        """The topics on which the broker keeps a message."""
         tables = self.counts, self.moving, self.visits, self.lines, self.answers, self.states
         values = [topic for table in tables for topic in table.values()]
         topics = [self.status, self.enabled, *values, *self.pictures]
         return [*topics, self.steady_class] if self.is_classifier else topics
 
     def snapshot_topic(self, snapshot: Snapshot) -> str | None:
-        """Where it goes, if anywhere."""
+        """The topic of a snapshot, or None if it isn't published."""
         if snapshot.alert:
             return self.alert_snapshots.get(snapshot.alert)
         if snapshot.zone:

@@ -95,23 +95,23 @@ class DeviceView:
             self._show(camera)
 
     def forget(self, topic: str) -> None:
-        """The broker has cleared this topic."""
+        """Stop remembering a topic, now that the broker has cleared it."""
         if topic not in self._wanted and self._state.retained.pop(topic, False):
             self._state.touch("retained", topic)
         self._note_pictured(topic, self._pictured.get(topic, UNMASKED))
 
     @property
     def is_migrating(self) -> bool:
-        """Entities are moving to another discovery message, which waits for `finish_migration`."""
+        """Whether entities are moving to another discovery message, which awaits `finish_migration`."""
         return bool(self._held_back)
 
     def finish_migration(self) -> None:
-        """Call once Home Assistant has had time to unload them, or it would take them for duplicates."""
+        """Announce the moved entities. Before Home Assistant has unloaded them, they are duplicates."""
         self._update.payloads |= self._held_back
         self._held_back = {}
 
     def event_topic(self, camera: str) -> str:
-        """The outbox can hold events of a camera that the config no longer has."""
+        """The topic of a camera's events, even if it has left the config while they waited."""
         topics = self.cameras.get(camera)
         return topics.event if topics else f"{self.device.base}/{safe_level(camera)}/event"
 
@@ -129,7 +129,7 @@ class DeviceView:
             self._lay_out(camera)
 
     def set_online(self, camera: str, online: bool) -> None:
-        """An offline camera counts nothing."""
+        """Show a camera as online or offline. An offline camera's counts are zero."""
         if camera not in self.cameras:
             return
         if online:
@@ -179,7 +179,7 @@ class DeviceView:
                 self._update.pictures.append(PictureMessage(seq, topic, snapshot.jpeg))
 
     def _may_show(self, camera: str, snapshot: Snapshot) -> bool:
-        """A snapshot can be older than the camera's masks, or than its switch."""
+        """Whether a snapshot suits the camera's masks and switch, which may have changed since."""
         config = self._shown_by(camera)
         return config is not None and all(mask in snapshot.masks for mask in config.privacy_masks or ())
 
@@ -235,7 +235,7 @@ class DeviceView:
         self._update.payloads |= payloads
 
     def _want(self, topics: Collection[str]) -> None:
-        """They are on disk before the broker has them, so that a later run can clear them."""
+        """Record topics in the state file before the broker has them, so that a later run can clear them."""
         self._update.needs_saving = True
         self._wanted.update(topics)
         for topic in topics:

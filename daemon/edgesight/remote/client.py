@@ -47,7 +47,7 @@ class Call:
         self.outcome: queue.Queue[Response | str] = queue.Queue(2 * COPIES)  # answers, and reasons for none
 
     def put(self, outcome: Response | str) -> None:
-        """Only the first outcome is kept."""
+        """Queue an answer or a refusal, unless too many wait already."""
         with suppress(queue.Full):
             self.outcome.put_nowait(outcome)
 
@@ -88,7 +88,7 @@ class RemoteSession:
         return connection
 
     def _ask(self, payload: bytes, wait: float, seconds: float) -> Response:
-        """The first answer to any copy. Another goes when one is refused, or its server may have died."""
+        """Send a request and return the first answer. Each refusal or long silence sends another copy."""
         call = self._call = Call()
         refusals: list[str] = []
         end = time.monotonic() + seconds

@@ -32,7 +32,7 @@ class RpcTopics:
 
     @property
     def _root(self) -> str:
-        """Beside the prefix, so that subscribers to everything under it get no tensors."""
+        """A root beside the prefix, so that subscribers to everything under that get no tensors."""
         return f"{self.prefix}-remote/v1"
 
     def requests(self, digest: str) -> str:
@@ -40,7 +40,7 @@ class RpcTopics:
         return f"{self._root}/request/{digest}"
 
     def shared_requests(self, digest: str) -> str:
-        """The same as a shared subscription, so that only one server gets each request."""
+        """The requests' topic as a shared subscription, so that only one server gets each request."""
         return f"$share/edgesight/{self.requests(digest)}"
 
     def new_replies(self) -> str:
@@ -48,7 +48,7 @@ class RpcTopics:
         return f"{self._root}/reply/{secrets.token_hex(16)}"
 
     def is_for_replies(self, topic: str) -> bool:
-        """Whether `new_replies` could have made it."""
+        """Whether `new_replies` could have made this topic."""
         return bool(re.fullmatch(rf"{re.escape(self._root)}/reply/[0-9a-f]{{32}}", topic))
 
 
@@ -62,7 +62,7 @@ class Sender:
 
 
 def read_sender(request: MQTTMessage, topics: RpcTopics) -> Sender:
-    """Nobody may use a server to write to some other topic, such as a camera's switch."""
+    """Read where to reply. Raises InputError for any other topic, so that nobody can set a switch by it."""
     topic = getattr(request.properties, "ResponseTopic", "")
     if not topics.is_for_replies(topic):
         raise InputError("its response topic is not one of those for replies")
@@ -102,7 +102,7 @@ def pack(tensors: Sequence[Array]) -> bytes:
 
 
 def unpack(payload: bytes, layout: Layout) -> list[Array]:
-    """Both ends have the model, so a payload holds only values, and only its length can be wrong."""
+    """Split a payload into tensors. It holds only values, so only its length can be wrong."""
     sizes = [np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in layout]
     if len(payload) > limits.REQUEST_BYTES:
         raise InputError(f"it is larger than the limit of {limits.describe_size(limits.REQUEST_BYTES)}")

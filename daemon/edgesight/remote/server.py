@@ -36,7 +36,7 @@ class ModelServer:
         }
 
     def start(self) -> None:
-        """Returns at once."""
+        """Start serving, in the background."""
         for handler in self._handlers.values():
             handler.start()
 
@@ -51,9 +51,9 @@ class ModelServer:
 
 
 class _RequestHandler:
-    """One model's requests, one at a time, so that together they weigh no more than one local camera.
+    """Answers one model's requests one at a time, so that they weigh no more than one local camera.
 
-    It is subscribed only while the model works: the broker then hands it nothing that it can't answer.
+    The subscription lasts only while the model works, so that the broker sends nothing unanswerable.
     """
 
     def __init__(self, mqtt: MqttConfig, predictor: Predictor) -> None:

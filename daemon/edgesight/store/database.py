@@ -71,7 +71,7 @@ class Database:
 
     @property
     def needs_all_rows(self) -> bool:
-        """The file is new, is in an older format, or may have missed a save."""
+        """Whether the file is new, is in an older format, or may have missed a save."""
         return not self._saved
 
     def close(self) -> None:
@@ -100,13 +100,13 @@ class Database:
         return state, depth
 
     def events_after(self, seq: int, limit: int) -> list[StoredEvent]:
-        """The next few, in order."""
+        """Read up to `limit` events that follow `seq`, in order."""
         with self._reading() as connection:
             rows = connection.execute("SELECT * FROM events WHERE seq > ? ORDER BY seq LIMIT ?", (seq, limit))
             return [parse_event(*row) for row in rows.fetchall()]
 
     def save(self, groups: Mapping[Key, Rows], new_events: Iterable[StoredEvent], removed_up_to: int) -> None:
-        """One transaction, which writes only the rows that differ. Heed `needs_all_rows`."""
+        """Write the rows that differ, in one transaction. Pass every group if `needs_all_rows`."""
         saved, self._saved = self._saved, {}
         with self._translating_errors():
             connection = self._connect()
@@ -218,7 +218,7 @@ def _format(connection: sqlite3.Connection) -> int:
 
 
 def _use_small_pages_and_a_log(connection: sqlite3.Connection) -> None:
-    """Each step is atomic and leaves the format as it was, so a migration may be killed anywhere."""
+    """Set the page size and the write-ahead log. Each step is atomic, so a kill is safe anywhere."""
     if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
         connection.executescript(
             f"PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = FULL; VACUUM; PRAGMA journal_mode = WAL;"
@@ -226,7 +226,7 @@ def _use_small_pages_and_a_log(connection: sqlite3.Connection) -> None:
 
 
 def _start_format(connection: sqlite3.Connection) -> None:
-    """Inside the transaction that writes every fact. The events of format 1 need no change."""
+    """Make the tables, in the transaction that writes every fact. Format 1's events need no change."""
     connection.execute(f"CREATE TABLE IF NOT EXISTS {EVENTS_TABLE}")
     connection.execute("DROP TABLE IF EXISTS facts")
     connection.execute(f"CREATE TABLE {FACTS_TABLE}")
@@ -265,7 +265,7 @@ def nest(rows: Rows) -> dict[str, Any]:
 
 
 def facts_of_format_1(connection: sqlite3.Connection) -> dict[str, Any]:
-    """There, each field of the state is one row."""
+    """Read the state from a file of format 1, in which each field is one row."""
     rows = connection.execute("SELECT name, value FROM facts").fetchall()
     if facts := {name: json.loads(value) for name, value in rows}:
         facts["entities"] = {key: {"platform": platform} for key, platform in facts["entities"].items()}
@@ -274,7 +274,7 @@ def facts_of_format_1(connection: sqlite3.Connection) -> dict[str, Any]:
 
 
 def parse_event(seq: int, boot: str, uptime: float, wall: float, text: str) -> StoredEvent:
-    """From a row of its table. Raises one of GARBLED."""
+    """Make an event from a row of its table. Raises one of GARBLED."""
     payload = json.loads(text)
     if not isinstance(payload["camera"], str):
         raise TypeError

@@ -133,7 +133,7 @@ class Outbox:
             return (_first_after(self._cached, seq, limit) or None) if seq >= self._cached_from else None
 
     def events_after(self, seq: int, limit: int) -> list[StoredEvent]:
-        """The next few, in order. Only an empty list means that there is nothing more to send just now."""
+        """The next few events, from the disk if need be. Only an empty list means that none can go now."""
         if (events := self.cached_after(seq, limit)) is not None:
             return events
         with self._surviving_faults():

@@ -29,20 +29,20 @@ from edgesight.store.database import (
 from edgesight.store.state import COUNTERS, Key, PersistentState, Rows, StoredEvent
 
 SPARE_FORMAT = 1  # JSON, with the state file's rows for the counters and the cameras
-# A copy doesn't know how far `seq` went on. It jumps by the first, and by the second for each second since.
+# A copy doesn't know how far `seq` went on, so it jumps by SEQ_GAP, plus SEQ_RATE for each second since.
 SEQ_GAP, SEQ_RATE = 100_000, 10
 COPY_TRIES = 100
 HISTORY_SUFFIXES = f"{SUFFIX}-shm", f"{SUFFIX}-wal", SUFFIX
 
 
 def spare_rows(state: PersistentState) -> Rows:
-    """Those that are worth a second copy."""
+    """The rows that are worth a second copy: the counters, and the cameras without their tracks."""
     groups = [COUNTERS, *(("cameras", name) for name in state.cameras)]
     return {k: v for group in groups for k, v in state.rows(group).items() if k[2:3] != ("tracks",)}
 
 
 def save_spare(path: Path, rows: Rows) -> None:
-    """Beside the state file at `path`, unless it holds these already. Raises OSError."""
+    """Write the spare copy beside the state file at `path`, if it has changed. Raises OSError."""
     content = encode({"format": SPARE_FORMAT, "rows": sorted(rows.items())}).encode()
     if not (_spare(path).exists() and _spare(path).read_bytes() == content):
         with write_atomically(_spare(path)) as file:
@@ -69,7 +69,7 @@ def salvage(path: Path) -> tuple[PersistentState | None, list[StoredEvent]]:
 
 
 def copy_database(path: Path, copy: Path) -> None:
-    """A SQLite file and its log, while a daemon may hold them locked. Raises OSError or Unavailable."""
+    """Copy a SQLite file and its log, which a daemon may hold locked. Raises OSError or Unavailable."""
     for _ in range(COPY_TRIES):
         before = file_fingerprint(path)
         shutil.copyfile(path, copy)
@@ -124,7 +124,7 @@ def _readable_facts(connection: sqlite3.Connection) -> Rows:
 
 
 def _readable_rows(connection: sqlite3.Connection, query: str) -> Iterator[Any]:
-    """From each end of the table, up to the damage."""
+    """Yield rows from each end of the table, up to the damage."""
     for order in ("", " DESC"):
         with suppress(sqlite3.Error):
             connection.execute("PRAGMA writable_schema = ON")  # which lets it read a file that is cut short

@@ -58,8 +58,8 @@ class LineTotals:
     right_to_left: int = 0
     labels: dict[str, dict[str, int]] = field(default_factory=dict)
     since: float = field(default_factory=lambda: round(time.time(), 3))
-    net_from: int = 0  # the difference of the two when `reset_at` last zeroed `net`
-    net_day: int = 0  # on which it did, as an ordinal
+    net_from: int = 0  # the difference of the directions when `reset_at` last zeroed `net`
+    net_day: int = 0  # the day of that, as an ordinal
 
     @property
     def net(self) -> int:
@@ -72,7 +72,7 @@ class LineTotals:
         self.labels.setdefault(label, {"left_to_right": 0, "right_to_left": 0})[direction] += 1
 
     def swapped(self) -> "LineTotals":
-        """For the line with its ends swapped."""
+        """The totals for the line with its ends swapped."""
         labels = {
             label: {"left_to_right": each["right_to_left"], "right_to_left": each["left_to_right"]}
             for label, each in self.labels.items()
@@ -97,10 +97,10 @@ class KnownShape:
     shape: Shape
     id: str = field(default_factory=_new_id)
     absent_since: int | None = None  # the `days_run` when it left the config
-    classes: tuple[str, ...] = ()  # this and the next two are a state's
+    classes: tuple[str, ...] = ()  # of a state, as are `examples` and `taught`
     examples: str | None = None
     taught: Orientation | None = None
-    is_flipped: bool = False  # a line, since it was first seen
+    is_flipped: bool = False  # a line's ends have been swapped since it was first seen
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class CameraState:
     sure_labels: dict[str, str] = field(default_factory=dict)  # by a state's id: its last before `unknown`
 
     def rows(self) -> Rows:
-        """Divided so finely that an event changes no more than three."""
+        """The camera's rows, divided so finely that an event changes no more than three."""
         rows: Rows = {(key,): value for key, value in vars(self).items() if not isinstance(value, dict)}
         rows |= {("shapes", key): shape for key, shape in self.shapes.items()}
         rows |= {("labels", label): level for label, level in self.labels.items()}
@@ -192,7 +192,7 @@ class PersistentState:
 
     identity: str = field(default_factory=lambda: secrets.token_hex(8))
     owner: str = ""  # the config file that it goes with
-    board: str = ""  # this and the next are those under which its topics were published
+    board: str = ""  # its topics were published from this board, under this `name`
     name: str = ""
     days_run: int = 0
     mode: str = USUAL_MODES[0]
@@ -204,7 +204,7 @@ class PersistentState:
     pictured: dict[str, str] = field(default_factory=dict)  # the masks of each topic's retained picture
     analysed: dict[str, bool] = field(default_factory=dict)  # watched files, as "<camera>/<key>"
     obeyed: dict[str, bool] = field(default_factory=dict)  # digests of requests on config/set
-    raised: dict[str, Timestamp] = field(default_factory=dict)  # when each alert last was
+    raised: dict[str, Timestamp] = field(default_factory=dict)  # when each alert was last raised
     touched: dict[Key, None] = field(default_factory=dict, init=False)  # an ordered set of groups
 
     def touch(self, table: Table, name: str) -> None:
@@ -233,7 +233,7 @@ class PersistentState:
         self.analysed[f"{camera}/{receipt.key}"] = True
 
     def receipts(self, camera: str) -> list[str]:
-        """The keys of its analysed files, oldest first."""
+        """The keys of a camera's analysed files, oldest first."""
         return [name.rpartition("/")[2] for name in self.analysed if name.startswith(f"{camera}/")]
 
     def is_enabled(self, camera: str) -> bool:
@@ -242,7 +242,7 @@ class PersistentState:
         return known is None or known.enabled
 
     def is_on(self, camera: str, config: CameraConfig) -> bool:
-        """Whether its switch is on, and it is for the present mode."""
+        """Whether a camera's switch is on, and it is for the present mode."""
         return self.is_enabled(camera) and (config.modes is None or self.mode in config.modes)
 
     def remember_obeyed(self, digest: str, limit: int) -> None:

@@ -40,7 +40,7 @@ class StrandedEvents:
         return None
 
     def scan(self) -> None:
-        """For the thread that saves the outbox. A file is read again only once it has changed."""
+        """Look at each other file that is new or has changed. Call on the thread that saves the outbox."""
         before, found = self.problem, {}
         with suppress(OSError):
             for path in sorted(path for folder in self._folders for path in folder.glob("*.sqlite3")):
@@ -60,7 +60,7 @@ class StrandedEvents:
         return _fingerprint(path), depth
 
     def _adopt(self, database: Database) -> int:
-        """Returns how many are left. They are saved here before they go there, so a crash can only repeat."""
+        """Move a file's events here, saving first so that a crash loses none. Returns how many are left."""
         outbox, (state, depth) = self._outbox, database.load()
         if state is None or not (depth or any(known.tracks for known in state.cameras.values())):
             return 0

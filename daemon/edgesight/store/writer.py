@@ -42,12 +42,12 @@ class StoreWriter:
         self._thread = threading.Thread(target=self._run, name="store", daemon=True)
 
     def start(self) -> None:
-        """The first round is made before this returns, so that all that was asked for is saved."""
+        """Save all that was asked for so far, and then start the thread."""
         self._work()
         self._thread.start()
 
     def close(self, after_save: Callable[[], None]) -> None:
-        """Waits for the disk, however slow: what is unsaved would be lost."""
+        """Stop the thread and save, however slow the disk is, since what is unsaved would be lost."""
         self._closing = True
         self._wakeup.set()
         if self._thread.is_alive():
@@ -57,13 +57,13 @@ class StoreWriter:
         self._outbox.close()
 
     def request_save(self) -> int:
-        """Call with the outbox's lock held. Returns a number for `has_saved`."""
+        """Ask for a save, under the outbox's lock. Returns a number for `has_saved`."""
         self._requested += 1
         self._wakeup.set()
         return self._requested
 
     def has_saved(self, request: int) -> bool:
-        """True too if the save failed or hangs, since events are then sent from memory."""
+        """Whether that save is done, has failed or hangs. In each case, its events may be sent."""
         return request <= self._completed or self.is_hung
 
     def request_read(self, seq: int) -> None:
@@ -73,7 +73,7 @@ class StoreWriter:
 
     @property
     def is_hung(self) -> bool:
-        """The disk has kept this thread for longer than its timeout."""
+        """Whether the disk has kept this thread for longer than its timeout."""
         since = self._busy_since
         return since is not None and time.monotonic() - since > DISK_TIMEOUT
 
