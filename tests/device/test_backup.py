@@ -30,7 +30,8 @@ def test_a_running_device_is_restored_elsewhere_and_over_itself(tmp_path, colour
         assert backup.stat().st_mode & 0o777 == 0o600
         totals = shed.totals()
 
-        shed.ask("api/commands", "POST", json={"camera": "yard", "reset": "gate"})
+        shed.subscriber.publish(f"{shed.base}/yard/line/gate/reset", "")
+        wait_for(lambda: shed.totals() != totals)
         assert shed.patch({"cameras": {"yard": {"privacy_masks": [], "rotate": 90}}})["ok"]
         assert "--force" in edgesight("restore", backup, "-c", shed.daemon.config_path).stderr
         assert edgesight("restore", backup, "-c", shed.daemon.config_path, "--force").returncode == 0

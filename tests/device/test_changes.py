@@ -271,7 +271,7 @@ def test_saves_that_may_not_be_made_change_nothing(shed):
         (shed.save("min_area", None, 1, was=0), 400, "less than max_area"),
         (post("edits", json={"camera": 1}), 400, "expected a list"),
         (post("edits", json=[{"camera": 1}]), 400, "a change has"),
-        (post("commands", json={"camera": "yard", "reset": "none"}), 400, "no such camera or line"),
+        (post("commands", json={"camera": "none", "enabled": True}), 400, "no such camera"),
         (post("commands", json={"undo": 99}), 400, "no longer kept"),
     ]
     for answer, status, words in answers:

@@ -175,8 +175,7 @@ def test_a_camera_is_added_renamed_and_moved_and_its_password_stays_with_its_hos
     token = board.get("api/setup/trial", trial)["token"]
     assert "already" in board.ask("api/setup/camera", {"name": "yard", "token": token}).text
     assert "again" in board.ask("api/setup/camera", {"name": "gate", "token": "stale"}).text
-    board.get("api/setup/camera", {"name": "gate", "token": token, "model": "colours"})
-    assert board.tables["cameras"]["gate"]["model"] == "colours"
+    board.get("api/setup/camera", {"name": "gate", "token": token})
     board.get("api/setup", {"alerts": {"any": {"camera": "gate"}}})
     setup = board.get("api/setup/camera", {"name": "drive", "was": "gate"})
     assert [each["camera"] for each in setup["alerts"]] == ["yard", "drive"]

@@ -18,7 +18,7 @@ from edgesight.config.patches import (
 from edgesight.config.schema import Config
 from edgesight.config.text import KeyPath, Table, dotted, value_at
 from edgesight.config.versions import Versions
-from edgesight.device.commands import Command, Commands, Edit, Reset, SetMode, Switch, Undo
+from edgesight.device.commands import Command, Commands, Edit, SetMode, Switch, Undo
 from edgesight.errors import BadKey, InputError
 from edgesight.values.results import to_plain
 
@@ -72,15 +72,11 @@ def parse_command(body: Any) -> Command:
     match body:
         case {"camera": str(camera), "enabled": bool(enabled)}:
             return Switch(camera, enabled)
-        case {"camera": str(camera), "reset": str(line)}:
-            return Reset(camera, line)
         case {"mode": str(mode)}:
             return SetMode(mode)
         case {"undo": int(version)}:
             return Undo(version)
-    raise InputError(
-        "expected a camera with `enabled` or a line to `reset`, a `mode`, or a version to `undo`"
-    )
+    raise InputError("expected a camera with `enabled`, a `mode`, or a version to `undo`")
 
 
 def save(changes: Sequence[KeyChange], commands: Commands) -> None:

@@ -135,7 +135,7 @@ class Setup:
     def on_post_camera(self, req: Request, resp: Response) -> None:
         """Add a camera, give one another source, or rename one."""
         require_edit(self._daemon)
-        name, was, token, model = text_fields(req, "name", "was", "token", "model")
+        name, was, token = text_fields(req, "name", "was", "token")
         config = self._daemon.config
         if (name := name.strip()) != was and name in config.cameras:
             raise InputError(f"there is a camera called {name} already")
@@ -144,8 +144,7 @@ class Setup:
         if was and was != name:
             self._daemon.commands.run(RenameCamera(was, name))
         if token:
-            keys = self._tried[token] | ({"model": model} if model else {})
-            self._daemon.commands.run(Edit(parse_patch({"cameras": {name: keys}}), "page"))
+            self._daemon.commands.run(Edit(parse_patch({"cameras": {name: self._tried[token]}}), "page"))
         self.on_get(req, resp)
 
     def on_post_broker(self, req: Request, resp: Response) -> None:
@@ -234,5 +233,4 @@ def _stream(camera: CameraConfig) -> str:
 
 def _describe(name: str, camera: CameraConfig) -> dict[str, Any]:
     places = {kind: list(getattr(camera, kind)) for kind in ("zones", "lines", "states", "refine")}
-    keys = {key: getattr(camera, key) for key in ("model", "rotate", "flip", "modes", "withheld")}
-    return {"name": name, "place": _host(camera), **keys, **places}
+    return {"name": name, "place": _host(camera), "model": camera.model, "rotate": camera.rotate, **places}
