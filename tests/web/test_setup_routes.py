@@ -253,7 +253,9 @@ def test_labels_are_those_of_the_cameras_model(board):
         "all": ["warm", "green", "blue"],
         "tracked": ["warm", "blue"],
     }
-    board.get("api/setup", {"cameras": {"yard": {"labels": None, "groups": None}}})
+    board.get("api/setup", {"cameras": {"yard": {"labels": None}}})
+    assert board.get("api/labels?camera=yard")["tracked"] == ["warm", "green", "blue"]
+    board.get("api/setup", {"cameras": {"yard": {"groups": None}}})
     assert board.ask("api/labels?camera=absent").status_code == 404
 
 

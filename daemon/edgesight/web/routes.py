@@ -12,7 +12,7 @@ from edgesight import limits
 from edgesight.cameras.frame import Picture
 from edgesight.cameras.privacy import pinned
 from edgesight.config.file import why_unwritable
-from edgesight.config.labels import tracked_labels
+from edgesight.config.labels import reported_labels
 from edgesight.config.patches import Conflict
 from edgesight.config.schema import CameraConfig, WebConfig
 from edgesight.errors import EdgesightError, InputError
@@ -121,21 +121,13 @@ class _Status:
         }
 
     def on_get_labels(self, req: Request, resp: Response) -> None:
-        """All that a camera could track, and those that it does."""
-        if (
-            camera := self._daemon.config.cameras.get(name := req.get_param("camera", required=True))
-        ) is None:
+        """The labels that a camera could track, and those that it does."""
+        name = req.get_param("camera", required=True)
+        if (camera := self._daemon.config.cameras.get(name)) is None:
             raise falcon.HTTPNotFound(description="No such camera.")
-        known, grouped = (
-            self._daemon.labels_of(name),
-            {each for labels in camera.groups.values() for each in labels},
-        )
-        offered = [
-            each
-            for each in dict.fromkeys([*camera.groups, *known, *(camera.listed_labels or ())])
-            if each in camera.groups or each not in grouped
-        ]
-        tracked = camera.listed_labels or tracked_labels(camera, known)
+        known, grouped = self._daemon.labels_of(name), set[str]().union(*camera.groups.values())
+        ungrouped = [each for each in (*known, *(camera.listed_labels or ())) if each not in grouped]
+        offered, tracked = list(dict.fromkeys([*camera.groups, *ungrouped])), reported_labels(camera, known)
         resp.media = {"all": offered, "tracked": [each for each in offered if each in tracked]}
 
     def _delay(self, name: str, camera: CameraConfig) -> float | None:
