@@ -142,9 +142,8 @@ def watch(
     config = _as_config(config)
     if source is None and not config.cameras:
         raise InputError("watch needs a camera's URL or device, or a config that has a camera")
-    yield from _reports(
-        CameraRun(with_one_camera(config, camera, {"source": source, "model": model, **keys}))
-    )
+    config = with_one_camera(config, camera, {"source": source, "model": model, **keys})
+    yield from _reports(CameraRun(config))
 
 
 def _reports(run: CameraRun) -> Generator[Report, None, None]:
@@ -154,7 +153,9 @@ def _reports(run: CameraRun) -> Generator[Report, None, None]:
 
 
 def _as_config(config: StrPath | Config | None) -> Config:
-    return config if isinstance(config, Config) else Config() if config is None else load_config(Path(config))
+    if isinstance(config, Config):
+        return config
+    return Config() if config is None else load_config(Path(config))
 
 
 def _as_picture(given: object) -> Picture:

@@ -53,7 +53,7 @@ class Measurement:
     backend: str
     label: str  # the backend, and the form of the model
     optimized: bool = False
-    usable: bool = False  # it ran
+    usable: bool = False  # whether it ran
     problem: str | None = None  # why it didn't, or why `auto` would pass it over
     runtime: str | None = None
     device: str | None = None

@@ -153,7 +153,7 @@ class Run:
             self._faults.append(error)
             return
         self.is_live = opened.is_live
-        if opened.is_live:  # or its first frame would be stale by the time that the model has started
+        if opened.is_live:  # else its first frame would go stale while the model starts
             self._wait_for_model()
         total = (self._bar.total or 0) + opened.length.frames - given.length.frames
         self._bar.total = total if opened.length.frames else None

@@ -20,7 +20,7 @@ def describe(result: Result) -> str:
     for found in result.detections or result.poses or ():
         scores.setdefault(_label_of(found), []).append(f"{found.score:.0%}")
     parts = [
-        f"{len(each)} {label} ({', '.join(each[:MAX_SCORES])}{', ...' * (len(each) > MAX_SCORES)})"
+        f"{len(each)} {label} ({', '.join(each[:MAX_SCORES])}{', ...' if len(each) > MAX_SCORES else ''})"
         for label, each in scores.items()
     ]
     return ", ".join(parts) or "nothing found"
@@ -94,4 +94,4 @@ class Tally:
 
 
 def _frames(number: int) -> str:
-    return f"{number} frame{'s' * (number != 1)}"
+    return "1 frame" if number == 1 else f"{number} frames"

@@ -105,8 +105,9 @@ def _show_answers(answers: list[ScaledAnswer], as_json: bool) -> None:
         click.echo(json.dumps(rows, indent=2))
         return
     for pixels, findings in answers:
-        title = f"{describe_scaling(pixels)}, {_colours(pixels)}{' (in use)' * (pixels is answers[0].pixels)}"
-        more = f", and {len(findings) - FINDINGS_SHOWN} more" * (len(findings) > FINDINGS_SHOWN)
+        mark = " (in use)" if pixels is answers[0].pixels else ""
+        title = f"{describe_scaling(pixels)}, {_colours(pixels)}{mark}"
+        more = f", and {len(findings) - FINDINGS_SHOWN} more" if len(findings) > FINDINGS_SHOWN else ""
         found = ", ".join(map(_finding, findings[:FINDINGS_SHOWN])) or "nothing"
         click.echo(f"{click.style(title, bold=True)}: {found}{more}")
         for key, value in _keys(pixels).items():

@@ -17,6 +17,7 @@ from edgesight.history.reading import Period, Total, reading, write_csv
 from edgesight.store.outbox import state_path
 
 DATE = click.DateTime(["%Y-%m-%d"])
+PERIOD_FORMATS = {"hour": "%Y-%m-%d %H:%M", "day": "%Y-%m-%d %a"}
 
 
 @click.command(short_help="Print the visits and crossings of each day or hour.")
@@ -60,21 +61,17 @@ def report(
 
 def _print_table(totals: list[Total], by: Period) -> None:
     """Of a camera that counted nothing in a period, one row is shown."""
-    busy, shown = {total[:2] for total in totals if total.count}, {}
+    busy, shown = {(total.start, total.camera) for total in totals if total.count}, {}
     for total in totals:
-        if total.count or total[:2] not in busy:
-            what = " ".join(filter(None, total[2:4])).replace("visits", "arrived", total.kind == "visits")
-            cells = [what, total.label, total.direction.replace("_", " ")] if total.count else ["", "", ""]
-            when = (
-                f"{datetime.fromtimestamp(total.start):{'%Y-%m-%d %H:%M' if by == 'hour' else '%Y-%m-%d %a'}}"
-            )
-            shown[total.start, total.camera, *cells] = [
-                when,
-                total.camera,
-                *cells,
-                str(total.count),
-                f"{total.watched:.0%}",
-            ]
+        if total.count:
+            what = " ".join(filter(None, ["arrived" if total.kind == "visits" else total.kind, total.name]))
+            cells = [total.camera, what, total.label, total.direction.replace("_", " ")]
+        elif (total.start, total.camera) not in busy:
+            cells = [total.camera, "", "", ""]
+        else:
+            continue
+        when = datetime.fromtimestamp(total.start).strftime(PERIOD_FORMATS[by])
+        shown[total.start, *cells] = [when, *cells, str(total.count), f"{total.watched:.0%}"]
     if not shown:
         click.echo("Nothing was recorded in that time.")
         return

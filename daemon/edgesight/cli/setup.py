@@ -130,11 +130,7 @@ def _print_check(check: Check) -> None:
 
 @click.command(short_help="Write a first config for this board.")
 @click.option(
-    "-o",
-    "--output",
-    type=PATH,
-    metavar="FILE",
-    help="Where to write it. Default: standard output.",
+    "-o", "--output", type=PATH, metavar="FILE", help="Where to write it. Default: standard output."
 )
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 @click.option(

@@ -73,9 +73,8 @@ class UrlInput:
         except EdgesightError as error:
             raise InputError(self._worded(error)) from None
         except HTTP_ERRORS as error:
-            raise InputError(
-                self._worded(explain_error(error, self._address, self._camera.timeout))
-            ) from None
+            cause = explain_error(error, self._address, self._camera.timeout)
+            raise InputError(self._worded(cause)) from None
         with path.open("rb") as file:
             is_image = is_image or file.read(4).startswith(_PICTURE_STARTS)
         return path.rename(path.with_suffix(".jpg")) if is_image else path  # any picture's suffix will do

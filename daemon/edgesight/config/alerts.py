@@ -46,9 +46,8 @@ def completed(alert: AlertConfig, config: Config) -> AlertConfig:
 def check_alert(key: str, alert: AlertConfig, config: Config) -> Iterator[BadKey]:
     """Every rule that it breaks, and so every way in which it could never be raised."""
     if alert.between is not None:
-        if len(alert.between) != 2 or not all(
-            w in SUN_TIMES or TIME_OF_DAY.fullmatch(w) for w in alert.between
-        ):
+        are_times = all(each in SUN_TIMES or TIME_OF_DAY.fullmatch(each) for each in alert.between)
+        if len(alert.between) != 2 or not are_times:
             yield BadKey(f"{key}.between", 'expected two times, such as ["sunset", "06:30"]')
         elif config.device.location is None and set(alert.between) & set(SUN_TIMES):
             yield BadKey(f"{key}.between", "the sun's times need `location` under [device]")

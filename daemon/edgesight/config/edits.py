@@ -59,8 +59,9 @@ def with_edits(config: Config, build: Callable[[Table], Config]) -> Config:
         if kind == "privacy_masks" and camera in config.cameras:
             raise InputError(f"{path}: {cause}\n{MASKS_ADVICE}")
     problems = tuple(f"{'.'.join(key)} in {path} is set aside: {cause}" for key, cause in misfits.items())
-    folded = replace(file, text=rewritten(file.text, table), misfits=tuple(misfits), problems=problems)
-    return replace(config, file=replace(folded, unmigrated=file.text))
+    text = rewritten(file.text, table)
+    folded = replace(file, text=text, unmigrated=file.text, misfits=tuple(misfits), problems=problems)
+    return replace(config, file=folded)
 
 
 def migrated(config: Config) -> Config:
@@ -88,7 +89,7 @@ def _fold(table: Table, config: Config, path: KeyPath, value: Any) -> Table:
         raise InputError(f'the config has no camera "{camera}"')
     if key not in (TABLES if name else KEYS):
         raise InputError("the page never set this key")
-    if key == "privacy_masks" and isinstance(value, list):  # they added to the config's
+    if key == "privacy_masks" and isinstance(value, list):  # the page's masks add to the config's
         own = [list(map(list, polygon)) for polygon in config.cameras[camera].privacy_masks or ()]
         value = own + [polygon for polygon in value if polygon not in own]
     return merged(table, replacing(table, path, None if name and value is False else value))

@@ -104,8 +104,8 @@ def config_from_table(
     """Raises BadKey for the first mistake."""
     errors = ConfigErrors()
     config = _build(table, folder, errors, file, check)
-    for fault in errors.found:
-        raise fault
+    if errors.found:
+        raise errors.found[0]
     return config
 
 
@@ -147,7 +147,8 @@ def _camera_changes(keys: Mapping[str, Any]) -> dict[str, Any]:
     errors.raise_first()
     given = _complete_camera("", given, Path().absolute(), "", errors)
     errors.raise_first()
-    return {key: getattr(given, key) for key in [*table, *["password"] * ("password_file" in table)]}
+    names = [*table, "password"] if "password_file" in table else table
+    return {name: getattr(given, name) for name in names}
 
 
 def _normalise_names(model: ModelConfig, config: Config) -> ModelConfig:
@@ -254,7 +255,7 @@ def _complete_camera(
             source = str(_source_path(source, folder))
         except InputError as error:
             errors.add(f"{key}.source", str(error))
-            source = MASK  # so that no later check can quote it
+            source = MASK  # no later check may quote it
     model = NO_MODEL if camera.states and camera.model.strip().lower() == NO_MODEL else camera.model
     camera = replace(camera, source=source, model=model or usual_model, modes=plain_words(camera.modes))
     return _with_password(key, camera, folder, errors)

@@ -26,9 +26,9 @@ ALL_LABELS = "all"
 USUAL_MODES = ("home", "away", "night")
 USUAL_FPS, FAST_FPS = 5.0, 15.0
 
-# What a field's `metadata` can say. A path is local too.
+# Marks for a field's `metadata`. Every Path is local, marked or not.
 LOCAL = {"local": True}  # only the file can set it, not the page or MQTT
-DERIVED = {"derived": True}  # it is no key of the file
+DERIVED = {"derived": True}  # filled in on loading, and no key of the file
 
 Options = dict[str, str | int | float | bool]
 
@@ -102,7 +102,7 @@ class DeviceConfig:
 
     name: str = field(default_factory=default_device_name)
     state_dir: Path = field(default_factory=state_folder)
-    location: Location | None = field(default=None, compare=False)  # another one is no other device
+    location: Location | None = field(default=None, compare=False)  # changing it restarts nothing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -261,7 +261,7 @@ class StateConfig:
     classes: tuple[str, ...] | None = None
     examples: str | None = None  # the name of their folder, which stays when the state is renamed
     taught_with: TurnConfig | None = None  # None: turned as the camera is
-    renamed: tuple[tuple[str, str], ...] = field(default=(), metadata=DERIVED)  # since the model was trained
+    renamed: tuple[tuple[str, str], ...] = field(default=(), metadata=DERIVED)  # classes, since training
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -278,7 +278,7 @@ class CameraConfig(Login):
     realtime: bool = True
     loop: bool = False
     watch: bool = False
-    privacy_masks: tuple[Polygon, ...] | None = None  # None does not say that it has none
+    privacy_masks: tuple[Polygon, ...] | None = None  # None: the key is absent, which is not []
     timeout: Seconds = 10.0
     transport: Literal["tcp", "udp"] = "tcp"
     ca_file: Path | None = None
@@ -305,7 +305,7 @@ class CameraConfig(Login):
     lines: dict[str, LineConfig] = field(default_factory=dict)
     refine: dict[str, RefineConfig] = field(default_factory=dict)
     states: dict[str, StateConfig] = field(default_factory=dict)
-    withheld: str | None = field(default=None, metadata=DERIVED)  # why it may show nothing
+    withheld: str | None = field(default=None, metadata=DERIVED)  # why its pictures are held back
 
     @property
     def usual_fps(self) -> float:

@@ -28,6 +28,7 @@ KINDS: dict[type, str] = {
     list: "a list in [brackets]",
     dict: "a table",
 }
+TUPLES = {2: "a point such as [0.5, 1.0]", 4: "a box as [left, top, right, bottom]"}  # by length
 
 
 class _Mistake(NamedTuple):
@@ -170,10 +171,7 @@ def _list_hook(kind: Any, converter: cattrs.Converter) -> Hook:
             value = [value]  # one `mean` or `std` for every channel
         _expect(value, list)
         if others != [...] and len(value) != 1 + len(others):
-            wanted = (
-                "a point such as [0.5, 1.0]" if len(others) == 1 else "a box as [left, top, right, bottom]"
-            )
-            wanted = "[latitude, longitude]" if kind == Location else wanted
+            wanted = "[latitude, longitude]" if kind == Location else TUPLES[1 + len(others)]
             raise BadKey("", f"expected {wanted}, found {len(value)} values")
         kinds = [item] * len(value) if others == [...] else [item, *others]
         return tuple(map(converter.structure, value, kinds))
@@ -217,7 +215,7 @@ def _table_hook(kind: Any, converter: cattrs.Converter) -> Hook:
         if mistakes:
             raise _BadTable(mistakes)
         if missing := [name for name in required if name in absent]:
-            converter.structure(table, _all_optional(kind))  # other mistakes first: the table is about to go
+            converter.structure(table, _all_optional(kind))  # its other mistakes, before it is dropped
             raise _BadTable([_Mistake((name,), "this key is required", is_missing=True) for name in missing])
         return build(table, kind)
 

@@ -174,9 +174,8 @@ def check_has_words(key: str, model: ModelConfig) -> Iterator[BadKey]:
 
 def _check_words(key: str, model: ModelConfig) -> Iterator[BadKey]:
     if model.find and model.name != WORD_DETECTOR:
-        yield BadKey(
-            key, f'only the model "{WORD_DETECTOR}" takes words; for another, use a camera\'s `labels`'
-        )
+        cause = f'only the model "{WORD_DETECTOR}" takes words; for another, use a camera\'s `labels`'
+        yield BadKey(key, cause)
     elif len(model.find) > limits.FIND_PHRASES:
         yield BadKey(key, f"more than the limit of {limits.FIND_PHRASES}")
         return
@@ -200,9 +199,8 @@ def _check_camera(key: str, camera: CameraConfig, config: Config) -> Iterator[Ba
         yield from _check_model_is_known(f"{key}.model", camera.model, config)
     yield from _check_states(key, camera, config)
     if camera.model in config.models and is_promptable(config.models[camera.model]):
-        yield BadKey(
-            f"{key}.model", f"{camera.model} only outlines what a detector found; name it under refine"
-        )
+        cause = f"{camera.model} only outlines what a detector found; name it under refine"
+        yield BadKey(f"{key}.model", cause)
     for name, refine in camera.refine.items():
         yield from _check_model_is_known(f"{key}.refine.{name}.model", refine.model, config)
     for table in ("zones", "lines", "refine"):
@@ -232,13 +230,12 @@ def _check_states(key: str, camera: CameraConfig, config: Config) -> Iterator[Ba
         if state.model is not None:
             yield from _check_model_is_known(f"{key}.states.{name}.model", state.model, config)
         if not (state.box[0] < state.box[2] and state.box[1] < state.box[3]):
-            yield BadKey(
-                f"{key}.states.{name}.box", "is [left, top, right, bottom], and not a width and height"
-            )
+            cause = "is [left, top, right, bottom], and not a width and height"
+            yield BadKey(f"{key}.states.{name}.box", cause)
     if camera.model == NO_MODEL and camera.states and all(each.examples for each in camera.states.values()):
         yield BadKey(f"{key}.model", "taught states may lack a model, so this needs a state with `model` too")
-    for table in () if camera.has_own_model else ("zones", "lines", "refine"):
-        if getattr(camera, table):
+    for table in ("zones", "lines", "refine"):
+        if getattr(camera, table) and not camera.has_own_model:
             yield BadKey(f"{key}.{table}", 'need a detector, and model is "none"')
 
 
@@ -277,17 +274,14 @@ def _check_groups(key: str, groups: Mapping[str, tuple[str, ...]]) -> Iterator[B
 def _check_watch(key: str, camera: CameraConfig, config: Config) -> Iterator[BadKey]:
     from edgesight.cameras.sources import kind_of  # only here, as it loads OpenCV
 
-    source = Path(camera.source)
+    source, saved = Path(camera.source), config.pictures and config.pictures.folder
     if kind_of(camera.source).is_live or source.is_file():
         yield BadKey(f"{key}.watch", "only a folder can be watched")
     elif camera.loop:
         yield BadKey(f"{key}.watch", "analyses each picture once, so it can't go with loop")
-    elif (saved := config.pictures and config.pictures.folder) and saved.resolve().is_relative_to(
-        source.resolve()
-    ):
-        yield BadKey(
-            "pictures.folder", f"lies in the folder that {key} watches, so its pictures would be analysed"
-        )
+    elif saved and saved.resolve().is_relative_to(source.resolve()):
+        cause = f"lies in the folder that {key} watches, so its pictures would be analysed"
+        yield BadKey("pictures.folder", cause)
 
 
 def _check_model_is_known(key: str, name: str, config: Config) -> Iterator[BadKey]:

@@ -66,9 +66,8 @@ class Versions:
             for old in versions[: 1 - limits.CONFIG_VERSIONS]:
                 old.path.unlink(missing_ok=True)
         except OSError as error:
-            raise Unavailable(
-                f"a copy for undoing it can't be kept in {self._folder}: {error.strerror}"
-            ) from None
+            cause = f"a copy for undoing it can't be kept in {self._folder}: {error.strerror}"
+            raise Unavailable(cause) from None
         return path
 
     @contextmanager

@@ -47,7 +47,7 @@ class Summary(NamedTuple):
     """What went into a backup."""
 
     files: int
-    left_out: list[str]  # the files that the user must see to
+    left_out: list[str]  # too large or not beside the config, so the user must copy them
 
 
 def back_up(
@@ -60,10 +60,8 @@ def back_up(
     has_secrets = public_text is None
     content = read_limited(config_path, limits.CONFIG_BYTES) if public_text is None else public_text.encode()
     config = read_outline(config_path, decode_text(content, str(config_path)))
-    state_dir, named = (
-        config.device.state_dir,
-        {p: name for p, name in _named_files(config).items() if has_secrets and p.is_file()},
-    )
+    state_dir, state_file = config.device.state_dir, state_path(config.device)
+    named = {p: name for p, name in _named_files(config).items() if has_secrets and p.is_file()}
     files = {BESIDE + name: p for p, name in named.items() if name and p.stat().st_size <= _limit_of(BESIDE)}
     files |= {
         STATE + name: path
@@ -71,23 +69,18 @@ def back_up(
         if STATE_NAMES.fullmatch(name)
     }
     if with_pictures and config.pictures and config.pictures.folder:
-        files |= {
-            PICTURES + name: p for name, p in _files_in(config.pictures.folder, "*/*") if is_own_name(name)
-        }
+        pictures = _files_in(config.pictures.folder, "*/*")
+        files |= {PICTURES + name: path for name, path in pictures if is_own_name(name)}
+    manifest = {"format": FORMAT, "version": __version__, "time": time.time(), "has_secrets": has_secrets}
     with zipfile.ZipFile(output, "w", strict_timestamps=False) as archive:
-        archive.writestr(
-            MANIFEST,
-            json.dumps(
-                {"format": FORMAT, "version": __version__, "time": time.time(), "has_secrets": has_secrets}
-            ),
-        )
+        archive.writestr(MANIFEST, json.dumps(manifest))
         archive.writestr(CONFIG, content)
-        if state_path(config.device).exists():
+        if state_file.exists():
             with tempfile.TemporaryDirectory() as folder:
-                copy_database(state_path(config.device), copy := Path(folder, STATE_FILE))
-                _require_sound(copy, str(state_path(config.device)))
+                copy_database(state_file, copy := Path(folder, STATE_FILE))
+                _require_sound(copy, str(state_file))
                 archive.write(copy, STATE_FILE, zipfile.ZIP_DEFLATED)
-        if (history := history_path(state_path(config.device))).exists():
+        if (history := history_path(state_file)).exists():
             with tempfile.TemporaryDirectory(dir=state_dir) as folder:  # it can be too large for /tmp
                 _copy_history(history, copy := Path(folder, HISTORY))
                 archive.write(copy, HISTORY, zipfile.ZIP_DEFLATED)
@@ -111,10 +104,8 @@ class Archive:
             self._zip = archive = zipfile.ZipFile(backup)
             _refuse_oversized(archive, origin)
             manifest = json.loads(archive.read(MANIFEST))
-            if manifest["format"] != FORMAT:
-                raise InputError(
-                    f"{origin}: its format is {manifest['format']}, and this release reads {FORMAT}"
-                )
+            if (found := manifest["format"]) != FORMAT:
+                raise InputError(f"{origin}: its format is {found}, and this release reads {FORMAT}")
             self._made, self.has_secrets = float(manifest["time"]), manifest.get("has_secrets", True)
             self.config = read_outline(config_path, decode_text(archive.read(CONFIG), CONFIG))
             if running:
@@ -136,7 +127,7 @@ class Archive:
             with self._zip.open(name) as content, write_atomically(self.targets[name]) as file:
                 shutil.copyfileobj(content, file)
                 file.flush()
-                if name == STATE_FILE:  # by its age, `seq` jumps past all that can have been used since
+                if name == STATE_FILE:  # the outbox goes by this age to skip every `seq` used since
                     os.utime(file.fileno(), (self._made, self._made))
 
 

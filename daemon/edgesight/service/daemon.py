@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     from edgesight.web.server import WebServer
 
 CAMERA_STOP_SECONDS = 0.5
-ONCE_PUBLIC = ("edits.toml", "taught", "recent-events.jsonl")  # an earlier release went by the user's umask
+ONCE_PUBLIC = ("edits.toml", "taught", "recent-events.jsonl")  # an earlier release left these readable
 
 NOTIFIER = "edgesight.alerts.notifier:Notifier"
 # The optional sinks that send finished reports on, each with the test of whether a config needs it. A class
@@ -75,8 +75,8 @@ class Daemon:
         self.refused_reload: str | None = None  # why the config that runs isn't the one in the file
         self.troubled_since: dict[str, float] = {}  # by "<kind>/<name>", for each part that has a problem
         self._leaving: list[CameraLoop] = []  # stopped by a reload, and perhaps not ended yet
-        self._progress: defaultdict[str, Progress] = defaultdict(Progress)  # it outlasts a reload
-        self._gates: dict[str, Gate] = {}  # so does each of these, since held frames refer to it
+        self._progress: defaultdict[str, Progress] = defaultdict(Progress)  # kept across reloads
+        self._gates: dict[str, Gate] = {}  # kept across reloads too, since held frames refer to them
         self._reopens_state = False  # between `retire` and `adopt`
         self._server: ModelServer | None = None
         self._web: WebServer | None = None
@@ -122,10 +122,8 @@ class Daemon:
             loop.stop("reloaded")
         self._leaving = [*self._leaving, *leaving.values()]
         self.cameras = {name: loop for name, loop in self.cameras.items() if name not in leaving}
-        is_serving_others = (
-            config.served_models != self.config.served_models or outdated & config.served_models
-        )
-        if self.moves_broker(config) or is_serving_others:
+        served = config.served_models
+        if self.moves_broker(config) or served != self.config.served_models or outdated & served:
             self._close_server()
         for loop in leaving.values():
             loop.wait_drained()

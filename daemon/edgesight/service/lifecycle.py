@@ -57,7 +57,7 @@ class Service:
     def run(self) -> None:
         """Until it is stopped, or every source has ended."""
         os.umask(NOT_OWNER)  # all that the daemon and its workers store is private
-        daemon = Daemon(_recorded(load_checked(self._path)))
+        daemon = Daemon(_record_and_migrate(load_checked(self._path)))
         try:
             daemon.start()
             log.info("edgesight %s is running as %s", __version__, daemon.config.device.name)
@@ -74,7 +74,7 @@ class Service:
         self._wake()
 
     def _wake(self) -> None:
-        with suppress(RuntimeError):  # it has been woken already
+        with suppress(RuntimeError):  # already woken
             self._wakeup.release()
 
     def _tick(self, daemon: Daemon) -> None:
@@ -138,7 +138,7 @@ class Service:
         else:
             if self._earlier is None or daemon.state.reviewed(config) != daemon.config:
                 self._earlier, self._was_edited = daemon.config, False
-            if self._switch(daemon, _recorded(config), is_restored=is_restored):
+            if self._switch(daemon, _record_and_migrate(config), is_restored=is_restored):
                 log.info("the config is reloaded")
         daemon.refused_reload = _refused(refusal) if refusal else None
         systemd.notify_reloaded(status_line(daemon), refusal)
@@ -199,7 +199,7 @@ class Service:
         return is_new
 
 
-def _recorded(config: Config) -> Config:
+def _record_and_migrate(config: Config) -> Config:
     """A config from the file, with its migration finished and its text among the versions."""
     assert config.file
     with suppress(Unavailable):  # the next edit tries again, and says why not

@@ -55,7 +55,7 @@ class ModelRegistry:
         closing = [self.by_name[name] for name in names]
         self.by_name = {name: model for name, model in self.by_name.items() if name not in names}
         self._model_keys = {name: self._model_keys[name] for name in self.by_name}
-        with ThreadPoolExecutor(len(closing) or 1) as closers:  # so the waits for hung workers don't add up
+        with ThreadPoolExecutor(len(closing) or 1) as closers:  # waits for hung workers overlap
             list(closers.map(lambda model: model.close(), closing))
 
     def open_missing(self, config: Config) -> None:

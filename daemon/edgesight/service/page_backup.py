@@ -13,9 +13,9 @@ from edgesight.errors import InputError
 from edgesight.plumbing.redaction import redact
 from edgesight.service import backup
 
-# What stays as this board has it.
+# The keys that a restore leaves as this board has them.
 OWN_KEYS = (("web",), ("mqtt", "edit"), ("device", "state_dir"), ("pictures", "folder"))
-# Not a model, which the board trains anew, nor a camera's certificate, which decides who gets its password.
+# Only examples are restored: models are trained anew, and a certificate decides who gets a camera's password.
 EXAMPLES = re.compile(rf"{backup.STATE}taught/\w+/\w+\.(json|jpg)")
 
 
@@ -73,9 +73,9 @@ def _without_secrets(table: Table) -> Table:
         login.pop("password_file", None)
         with suppress(InputError, KeyError):
             address = parse_address(CameraConfig(source=login["source"].strip()))
-            login |= {"source": redact(address.url)} | (
-                {"username": address.username} if address.username else {}
-            )
+            login["source"] = redact(address.url)
+            if address.username:
+                login["username"] = address.username
     for alert in table.get("alerts", {}).values():
         alert.pop("notify", None)
     return table

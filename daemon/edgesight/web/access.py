@@ -33,7 +33,7 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
-    "X-Edgesight": "1",  # by which the page tells our errors from a proxy's
+    "X-Edgesight": "1",  # lets the page tell our errors from a proxy's
 }
 HOME_DOMAINS = ("", ".local", ".lan", ".home.arpa", ".internal")  # nobody can register a name under these
 CHALLENGE = 'Basic realm="edgesight", charset="UTF-8"'
@@ -55,9 +55,9 @@ class AccessControl:
         self._listed = {host.lower().rstrip(".") for host in config.hosts}
         self._throttle, self._logins = LoginThrottle(), Logins(state_dir)
         self._login_cookie = f"edgesight-login-{parse_listen(config.listen).port}"
-        # It marks a browser that has logged in, so that guesses from the same address, as behind a proxy,
-        # don't lock that browser out. It is no login by itself.
-        self._cookie = f"edgesight-{parse_listen(config.listen).port}", secrets.token_urlsafe(16)
+        # Marks a browser that has logged in before, so that guesses from the same address, as behind a
+        # proxy, don't lock it out. This cookie grants no access.
+        self._known_cookie = f"edgesight-{parse_listen(config.listen).port}", secrets.token_urlsafe(16)
 
     def configure(self, config: WebConfig) -> None:
         """Follow the password."""
@@ -73,9 +73,8 @@ class AccessControl:
             raise falcon.HTTPForbidden(description="Other sites may not use this page.")
         if req.path in OPEN_PATHS or (req.method, req.path) == ("POST", "/") or self._config.password is None:
             return
-        if any(
-            self._logins.holds(each, self._config) for each in req.get_cookie_values(self._login_cookie) or ()
-        ):
+        tokens = req.get_cookie_values(self._login_cookie) or ()
+        if any(self._logins.holds(token, self._config) for token in tokens):
             return
         if req.auth and self._attempt(req, resp, *_basic_login(req.auth)):
             return
@@ -150,15 +149,14 @@ class AccessControl:
 
     def _attempt(self, req: Request, resp: Response, username: bytes, password: bytes) -> bool:
         """Whether a login is right. Raises HTTPTooManyRequests while its client must wait."""
-        config, (name, token) = self._config, self._cookie
+        config, (name, token) = self._config, self._known_cookie
         assert config.password is not None
         knows_name = config.username is None or _is_same(username, config.username)
         is_right = _is_same(password, config.password.reveal()) and knows_name
         is_known = any(_is_same(value.encode(), token) for value in req.get_cookie_values(name) or ())
         client = "known" if is_known else _network_of(req.remote_addr)
-        if wait := math.ceil(
-            self._throttle.attempt(client, None if is_right else repr((username, password)))
-        ):
+        wrong = None if is_right else repr((username, password))
+        if wait := math.ceil(self._throttle.attempt(client, wrong)):
             description = f"Too many wrong passwords. Try again in {wait} s."
             raise falcon.HTTPTooManyRequests(description=description, retry_after=wait)
         if is_right and not is_known:

@@ -107,10 +107,9 @@ def save(changes: Sequence[KeyChange], commands: Commands) -> None:
         for before, after in itertools.pairwise(steps):
             commands.run(Edit(difference(before, after), "page", before))
     except BadKey as error:
-        prefixes = (f"cameras.{changes[0].camera}.", *(f"{kind}." for kind in TABLES))
-        key = error.key
-        for prefix in prefixes:
-            key = key.removeprefix(prefix)
+        key = error.key.removeprefix(f"cameras.{changes[0].camera}.")
+        for kind in TABLES:
+            key = key.removeprefix(f"{kind}.")
         raise BadKey(key, error.cause) from None
 
 
@@ -123,12 +122,10 @@ def _shown(config: Config, camera: str, key: str, name: str | None = None) -> An
     value = getattr(config.cameras[camera], key)
     if name is None:
         return to_plain(value or () if key in LISTS else value)
-    if (table := to_plain(value.get(name))) and key == "states":
-        table = {
-            k: each
-            for k, each in table.items()
-            if k != "renamed" and (k != "model" or "examples" not in table)
-        }
+    if (table := to_plain(value.get(name))) and key == "states":  # without what loading filled in
+        table.pop("renamed", None)
+        if "examples" in table:
+            table.pop("model", None)
     return table
 
 
@@ -150,19 +147,16 @@ def describe_camera(config: Config, name: str) -> dict[str, Any]:
 
 def describe_versions(config: Config) -> list[dict[str, Any]]:
     """The latest changes, newest first. Only their keys are given, as a value can be a secret."""
-    described = []
-    for before, after in itertools.pairwise(
-        Versions(config).all()[-LISTED_VERSIONS - 1 :] if config.file else ()
-    ):
+    described, versions = [], Versions(config).all() if config.file else []
+    for before, after in itertools.pairwise(versions[-LISTED_VERSIONS - 1 :]):
         with suppress(InputError, OSError):
             patch = difference(before.table, after.table)
             # A zone, a line or a state is named once, and a list by its key.
             paths = dict.fromkeys(path[:4] for path in paths_in(patch))
             keys = [[dotted(path), _verb(before.table, patch, path)] for path in paths]
             entry = {"version": after.number, "origin": after.origin, "time": after.path.stat().st_mtime}
-            described += (
-                [entry | {"keys": keys[:LISTED_KEYS], "more": len(keys[LISTED_KEYS:])}] if keys else []
-            )
+            if keys:
+                described.append(entry | {"keys": keys[:LISTED_KEYS], "more": len(keys[LISTED_KEYS:])})
     return described[::-1]
 
 

@@ -13,7 +13,7 @@ from edgesight.config.schema import WebConfig
 from edgesight.errors import InputError
 from edgesight.plumbing.files import read_limited, write_atomically
 
-# It holds only digests, each of a cookie with the login that it was given for.
+# The file holds only digests, each of a cookie with the login that it was given for.
 FILE_NAME, FORMAT = "logins.json", 1
 KEPT_LOGINS = 50
 

@@ -19,7 +19,7 @@ from edgesight.values.geometry import Point
 from edgesight.values.results import Result
 from edgesight.web.daemon_view import DaemonView
 
-IDLE_SECONDS = 15.0  # after which a follower's worker is closed
+IDLE_SECONDS = 15.0  # a follower's worker is closed after this long without a request
 
 
 class OutlineService:
@@ -28,7 +28,7 @@ class OutlineService:
     def __init__(self, daemon: DaemonView) -> None:
         self._daemon = daemon
         self._busy = threading.Lock()
-        self._following: tuple[str, Predictor, Follower] | None = None  # and for which viewer
+        self._following: tuple[str, Predictor, Follower] | None = None  # with its viewer first
         self._idle: threading.Timer | None = None
 
     def outline(self, picture: Picture, points: Sequence[Point], outside: Sequence[Point]) -> Result:
@@ -89,9 +89,8 @@ class OutlineService:
         try:
             yield outliner
         except Unavailable:
-            raise falcon.HTTPServiceUnavailable(
-                description="The model isn't ready. See Health, or the log."
-            ) from None
+            cause = "The model isn't ready. See Health, or the log."
+            raise falcon.HTTPServiceUnavailable(description=cause) from None
         finally:
             self._busy.release()
 

@@ -181,10 +181,8 @@ class _SavedPictures:
         self._daemon = daemon
 
     def on_get(self, req: Request, resp: Response, name: str) -> None:
-        archive, cameras = (
-            self._daemon.pictures,
-            [(old, keys) for old, _, keys in _by_every_name(self._daemon)],
-        )
+        archive = self._daemon.pictures
+        cameras = [(old, camera) for old, _, camera in _by_every_name(self._daemon)]
         try:
             content = archive.read(name, cameras, WAIT_SECONDS) if archive else None
         except Withheld as error:
@@ -193,7 +191,7 @@ class _SavedPictures:
             raise falcon.HTTPNotFound(description="No such picture. The oldest are deleted to make room.")
         resp.content_type, resp.data = "video/mp4" if name.endswith(".mp4") else falcon.MEDIA_JPEG, content
         resp.accept_ranges = "bytes"
-        if req.range and req.range_unit == "bytes":  # Safari plays no video without
+        if req.range and req.range_unit == "bytes":  # Safari needs ranges to play a video
             first, last = req.range
             if first >= len(content):
                 raise falcon.HTTPRangeNotSatisfiable(len(content))
@@ -226,7 +224,7 @@ class _Outlines:
         resp.media = to_plain(result)
 
     def _picture(self, req: Request) -> Picture:
-        self._service.outliner()  # without one no picture is kept, and that is the cause to give
+        self._service.outliner()  # refuses first, since no picture is kept without an outliner
         return pinned(_shown_view(req, self._shown).picture)  # the model caches a picture's features
 
 
@@ -266,10 +264,8 @@ class _Examples:
                 case {"camera": str(camera), "name": str(name), "label": str(label), "picture": str(path)}:
                     self._add_saved(Examples(self._daemon.config, camera, name), camera, label, path)
                 case {"camera": str(camera), "name": str(name), "label": str(label)}:
-                    examples, view = (
-                        Examples(self._daemon.config, camera, name),
-                        _shown_view(req, self._shown),
-                    )
+                    examples = Examples(self._daemon.config, camera, name)
+                    view = _shown_view(req, self._shown)
                     if view.camera != camera:  # it would be kept under the wrong camera's masks
                         raise InputError(f"that picture is from {view.camera}, not from {camera}")
                     examples.add(label, view.picture)

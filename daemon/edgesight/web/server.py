@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 IP_FREEBIND = 15  # from Linux's in.h
-SPARE_THREADS = 4  # each viewer keeps one waiting for its next frame
+SPARE_THREADS = 4  # besides one for each viewer, which waits for its next frame
 SPARE_CONNECTIONS = 16
 
 logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns whenever a request has to wait
@@ -96,7 +96,11 @@ class WebServer:
 
 
 class HttpListener:
-    """Waitress on a thread, in a way that can be stopped and frees the port."""
+    """Runs Waitress on a thread, until `close` frees the port.
+
+    Waitress has no public way to stop its loop from another thread, nor to limit how long a request may take
+    to arrive. This class and `_RequestTimeoutChannel` use its internals for those, and nothing else does.
+    """
 
     def __init__(self, app: WSGIApplication, config: WebConfig, state_dir: Path) -> None:
         self._sockets: dict[int, Any] = {}

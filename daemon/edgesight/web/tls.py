@@ -18,7 +18,7 @@ from edgesight.plumbing.files import write_atomically
 log = logging.getLogger(__name__)
 
 OWN_CERTIFICATE = "page-certificate.pem"  # in `state_dir`, with its key
-TLS_HANDSHAKE = b"\x16"  # the first byte of one
+TLS_HANDSHAKE = b"\x16"  # a handshake's first byte
 CHUNK_BYTES = 64 * limits.KIB
 
 
@@ -48,11 +48,8 @@ def context_for(cert_file: Path, key_file: Path | None) -> ssl.SSLContext:
     try:
         context.load_cert_chain(cert_file, key_file, password=lambda: b"")
     except OSError as error:
-        cause = (
-            "it is no certificate with its key, in PEM form"
-            if isinstance(error, ssl.SSLError)
-            else error.strerror
-        )
+        is_damaged = isinstance(error, ssl.SSLError)
+        cause = "it is no certificate with its key, in PEM form" if is_damaged else error.strerror
         raise InputError(f"{cert_file}{f' and {key_file}' if key_file else ''}: {cause}") from None
     return context
 
@@ -61,7 +58,7 @@ class TlsRelay:
     """Takes the connections of `listener`, and passes what they say to a port on loopback."""
 
     def __init__(self, listener: socket.socket, context: ssl.SSLContext, port: int, capacity: int) -> None:
-        self.clients: dict[int, str] = {}  # each one's address, by the port that the server sees
+        self.clients: dict[int, str] = {}  # each client's address, by the port that the server sees
         self._listener, self.context, self._port = listener, context, port
         self._room = asyncio.Semaphore(capacity)
         self._loop = asyncio.new_event_loop()
@@ -77,7 +74,7 @@ class TlsRelay:
     def _run(self) -> None:
         with self._listener, suppress(asyncio.CancelledError):
             self._loop.run_until_complete(self._accepting)
-        self._loop.run_until_complete(asyncio.sleep(0))  # in which the aborted connections close
+        self._loop.run_until_complete(asyncio.sleep(0))  # lets the aborted connections close
         self._loop.close()
 
     async def _accept(self) -> None:
@@ -106,13 +103,12 @@ class TlsRelay:
                         lambda: asyncio.StreamReaderProtocol(reader), client, ssl=self.context
                     )
                 try:
-                    await self._relay(
-                        reader, asyncio.StreamWriter(transport, protocol, reader, self._loop), address
-                    )
+                    writer = asyncio.StreamWriter(transport, protocol, reader, self._loop)
+                    await self._relay(reader, writer, address)
                 finally:
                     with suppress(AttributeError):  # Debian 12's Python, once the client has gone
                         transport.abort()
-                    await asyncio.sleep(0)  # in which it lets go of the socket
+                    await asyncio.sleep(0)  # lets the transport release the socket
         except Exception:  # whatever it was, it must not end the other connections and the listener
             log.debug("a connection from %s failed", address, exc_info=True)
         finally:
@@ -150,13 +146,9 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
 
 
 def _redirection(request: bytes) -> bytes:
-    path, host = (
-        re.match(rb"\w+ (/[!-~]*) ", request),
-        re.search(rb"(?im)^host: *([\w.:\[\]-]+)\r?$", request),
-    )
-    status = (
-        b"307 Temporary Redirect\r\nLocation: https://%b%b" % (host[1], path[1])
-        if path and host
-        else b"400 Bad Request"
-    )
+    path = re.match(rb"\w+ (/[!-~]*) ", request)
+    host = re.search(rb"(?im)^host: *([\w.:\[\]-]+)\r?$", request)
+    status = b"400 Bad Request"
+    if path and host:
+        status = b"307 Temporary Redirect\r\nLocation: https://%b%b" % (host[1], path[1])
     return b"HTTP/1.1 %b\r\nContent-Length: 0\r\nConnection: close\r\n\r\n" % status

@@ -37,7 +37,7 @@ class Visits:
             own = [each for each in totals if each.start == hour]
             counted = [each for each in own if label in (None, each.label)]
             shares = list({each.camera: each.watched for each in own}.values())
-            passed = min((time.time() - hour) / 3600, 1)  # of the present hour, only a part has
+            passed = min((time.time() - hour) / 3600, 1)  # the share of the hour that is over
             arrivals = ("zone", zone) if zone else ("visits", "")
             hours.append(
                 {
@@ -47,6 +47,7 @@ class Visits:
                     "watched": min(min(shares, default=0) / passed, 1) if passed > 0 else None,
                 }
             )
+        labels = {each.label for each in totals if each.label} | {each["label"] for each in visits}
         resp.media = {
             "day": date.fromtimestamp(start).isoformat(),
             "visits": [
@@ -55,16 +56,13 @@ class Visits:
             ],
             "has_more": len(visits) > count,
             "hours": hours,
-            "labels": sorted(
-                {each.label for each in totals if each.label} | {each["label"] for each in visits}
-            ),
+            "labels": sorted(labels),
         }
 
     def on_get_csv(self, req: Request, resp: Response) -> None:
         with reading(self._daemon.state.history.path) as history:
-            write_csv(
-                history.totals("hour", *(_day(req) if req.get_param("day") else ())), text := io.StringIO()
-            )
+            span = _day(req) if req.get_param("day") else ()
+            write_csv(history.totals("hour", *span), text := io.StringIO())
         resp.content_type, resp.downloadable_as = "text/csv; charset=utf-8", "edgesight-report.csv"
         resp.text = text.getvalue()
 
