@@ -83,7 +83,7 @@ class Annotations:
 
 
 def _identities(paths: Iterable[Path]) -> set[tuple[int, int]]:
-    """Of those that exist. Unlike names, these see through links and a disk that ignores case."""
+    """The inodes of the paths that exist. Unlike names, these see through links and letter case."""
     found = set()
     for path in paths:
         with suppress(OSError):

@@ -202,7 +202,7 @@ def _read_pictures(files: Sequence[Path]) -> list[Picture]:
 
 
 def _print_rows(measuring: Iterable[Measurement]) -> list[Measurement]:
-    """Each as soon as it is measured, which can take a while."""
+    """Print each row as soon as it is measured, which can take a while."""
     click.secho(ROW.format("backend", "latency", "CPU time", "ops claimed", "agrees with the CPU"), bold=True)
     rows = []
     for row in measuring:

@@ -38,7 +38,7 @@ EXAMPLES = {  # by command; "" is `edgesight` itself
 
 
 def add_examples(command: click.Command, name: str) -> None:
-    """To the help of the command, and of those under it."""
+    """Add the examples to the help of a command, and of those under it."""
     lines = [f"  edgesight {example}" for example in EXAMPLES[name]]
     heading = "Examples:" if len(lines) > 1 else "Example:"
     command.epilog = "\n".join(["\b", heading, *lines])  # \b keeps click from rewrapping them

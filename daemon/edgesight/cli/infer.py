@@ -118,7 +118,7 @@ class Run:
         self._is_started = False
 
     def do_all(self, inputs: list[FileInput | UrlInput]) -> None:
-        """Ctrl-C and SIGTERM are how a stream ends. During anything else they raise KeyboardInterrupt."""
+        """Run every input. Ctrl-C and SIGTERM end a stream, and at other times raise KeyboardInterrupt."""
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._interrupt)
         total = sum(each.length.frames for each in inputs)
@@ -139,7 +139,7 @@ class Run:
             self._predictor.close()
 
     def _wait_for_model(self) -> None:
-        """It starts only when there is a frame for it, so a wrong source gets its one error at once."""
+        """Start the model at its first frame, so that a wrong source gets its error at once."""
         if not self._is_started:
             self._predictor.start()
             self._is_started = True
@@ -183,7 +183,7 @@ class Run:
                 self._bar.update()
 
     def _frames(self, opened: Opened) -> Iterator[Frame]:
-        """A fault of the input ends only that input."""
+        """Yield an input's frames. A fault in them is recorded, and ends only that input."""
         try:
             yield from opened.frames
         except EdgesightError as error:

@@ -47,7 +47,7 @@ class Changes:
         self._shown_at = -math.inf
 
     def is_news(self, result: Result) -> bool:
-        """If it is, it counts as shown."""
+        """Whether a result is worth a line. If so, it counts as shown."""
         counts = counts_of(result)
         if counts == self._shown or result.position - self._shown_at < CHANGE_SECONDS:
             return False

@@ -45,17 +45,17 @@ class FileInput:
 
     @property
     def source(self) -> str:
-        """As it is shown."""
+        """The path as it is shown."""
         return str(self.path)
 
     @contextmanager
     def open(self) -> Iterator[Opened]:
-        """Its frames raise InputError if it can't be read."""
+        """Open the file. Its frames raise InputError if it can't be read."""
         yield Opened((frame for _, frame in read_frames(self.path)), self.length, is_picture(self.path))
 
 
 def length_of(path: Path) -> Length:
-    """Of a picture or a video. A fault is left for whoever reads it to report."""
+    """The length of a picture or a video. A fault is left for whoever reads it to report."""
     if is_picture(path):
         return Length(1)
     from edgesight.cameras.decoder import video_stream

@@ -28,7 +28,7 @@ def become_service_user(config: Path) -> Path:
 
 @contextmanager
 def as_service_user(config: Path) -> Iterator[None]:
-    """The same for one block, which must run no code that the config names."""
+    """Be the service's user for one block, which must run no code that the config names."""
     if not (user := _service_user_of(config)):
         yield
         return
@@ -57,7 +57,7 @@ def _service_user_of(config: Path) -> pwd.struct_passwd | None:
 
 
 def _take_on(user: pwd.struct_passwd) -> None:
-    """The groups and folders that the unit gives it."""
+    """Take on the groups and folders that the unit gives this user."""
     for variable, folder in (("STATE_DIRECTORY", INSTALLED_STATE), ("CACHE_DIRECTORY", INSTALLED_CACHE)):
         with suppress(OSError):  # systemd has made it already
             folder.mkdir(0o750)
@@ -68,7 +68,7 @@ def _take_on(user: pwd.struct_passwd) -> None:
 
 
 def _lend_credentials(user: pwd.struct_passwd) -> None:
-    """Copy into memory those that the unit loads, which the service can read anyway, and no others."""
+    """Copy to /run the credentials that the unit loads, which the service can read anyway."""
     patterns = f"{USER}.service", f"{USER}.service.d/*.conf"
     units = "\n".join(
         p.read_text() for folder in UNIT_FOLDERS for each in patterns for p in folder.glob(each)

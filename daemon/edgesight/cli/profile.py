@@ -116,7 +116,7 @@ def kind_of(step: profiler.Step) -> str:
 def _totals(
     steps: Sequence[profiler.Step], group_of: Callable[[profiler.Step], dict[str, str]]
 ) -> list[dict[str, Any]]:
-    """Slowest first."""
+    """Add up the steps' times by group, slowest first."""
     groups = defaultdict(list)
     for step in steps:
         groups[tuple(group_of(step).items())].append(step["ms"])
@@ -125,7 +125,7 @@ def _totals(
 
 
 def _cpu_file(settings: ModelConfig) -> Path:
-    """It needn't be a vision model, as its answers are never read."""
+    """The .tflite to profile. It needn't be a vision model, as its answers are never read."""
     path = settings.path or (None if settings.name else settings.edgetpu_path) or catalogue_files(settings)[0]
     try:
         if is_onnx(content := read_limited(path, limits.MODEL_BYTES)):

@@ -73,7 +73,7 @@ def replay(
 
 
 def _saving_pictures(reports: Reports, run: Replay, config: Config, stack: ExitStack) -> Reports:
-    """In a subfolder, so that they can't push out the daemon's."""
+    """Save the events' pictures too, in a subfolder so that they can't push out the daemon's."""
     if config.pictures is None:
         return reports
     from edgesight.pictures.archive import PictureArchive
@@ -135,5 +135,5 @@ def _row(event: Mapping[str, Any], frame: int) -> dict[str, Any]:
 
 
 def as_text(cell: str) -> str:
-    """With an apostrophe first, if a spreadsheet would otherwise take it for anything but text."""
+    """Put an apostrophe before a cell that a spreadsheet would take for anything but text."""
     return f"'{cell}" if _NOT_TEXT.fullmatch(cell) else cell

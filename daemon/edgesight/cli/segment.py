@@ -121,7 +121,7 @@ def segment(
 
 
 def _clip_frames(path: Path) -> Iterator[tuple[Path, Frame]]:
-    """A folder's pictures have no numbers or times of their own."""
+    """Yield a clip's frames. A folder's pictures are given numbers and times, as they have none."""
     for index, (source, frame) in enumerate(read_frames(path)):
         yield source, frame if source == path else Frame(frame.picture, index, frame.time, index / FOLDER_FPS)
 
@@ -154,7 +154,7 @@ def _outliner_settings(model: str, config: Config, follow: bool) -> ModelConfig:
 
 
 def _finder(config: Config, words: Sequence[str], threshold: float | None) -> Predictor:
-    """With the settings of the config's own table for that model, if it has one."""
+    """The detector for words, with the settings of the config's own table for it, if there is one."""
     name = word_model(config) or WORD_DETECTOR
     return Predictor(*choose_model(name, config, {"find": words, "threshold": threshold}), config)
 

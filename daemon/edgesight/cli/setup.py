@@ -101,7 +101,7 @@ def doctor(config_path: Path | None, as_json: bool, strict: bool) -> None:
 
 
 def _print_json(sections: Mapping[str, Iterable[Check]]) -> int:
-    """Returns the number of problems, as does `_print_text`."""
+    """Print the checks, and return the number of problems, as does `_print_text`."""
     shown = {title: [check.shown() for check in checks] for title, checks in sections.items()}
     problems = sum(check["status"] == "problem" for checks in shown.values() for check in checks)
     click.echo(json.dumps({"ok": not problems, **shown}, indent=2))
@@ -157,7 +157,7 @@ def init(output: Path | None, force: bool, page: bool) -> None:
 
 
 def _write(path: Path, text: str, *, replace: bool) -> None:
-    """In place, so that a replaced file keeps its owner and mode: passwords end up in it."""
+    """Write in place, so that a replaced file keeps its owner and mode: passwords end up in it."""
     try:
         if not path.parent.exists():
             path.parent.mkdir(parents=True)
@@ -197,7 +197,7 @@ def _describe_accelerators(corals: Sequence[Coral]) -> Iterator[str]:
 
 
 def _camera_tables(found: Sequence[FoundCamera], *, needs_one: bool) -> Iterator[str]:
-    """A node that can't be opened may be no camera at all, so it is chosen only for want of another."""
+    """Yield a table for each camera. One that can't be opened is chosen only for want of another."""
     working = [camera for camera in found if camera.problem is None]
     chosen = working[: limits.CAMERAS] or (list(found[:1]) or [_NO_CAMERA] if needs_one else [])
     cameras = [*chosen, *(camera for camera in found if camera not in chosen)]
@@ -209,7 +209,7 @@ def _camera_tables(found: Sequence[FoundCamera], *, needs_one: bool) -> Iterator
 
 
 def _comment(text: str) -> str:
-    """A device chooses its own name, and TOML allows no control character in a comment."""
+    """Make a TOML comment, without the control characters that a device may have in its name."""
     return "# " + "".join(letter if letter.isprintable() else " " for letter in text)
 
 

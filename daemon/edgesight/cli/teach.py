@@ -1,4 +1,4 @@
-"""`teach`."""
+"""`teach`: a classifier from a few pictures of each class."""
 
 from pathlib import Path
 

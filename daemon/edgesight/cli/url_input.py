@@ -33,7 +33,7 @@ _PICTURE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
 
 
 class UrlInput:
-    """Its password and tokens are in nothing that it shows or raises."""
+    """An input at a URL. Its password and tokens are in nothing that it shows or raises."""
 
     length = Length()
 
@@ -46,7 +46,7 @@ class UrlInput:
 
     @contextmanager
     def open(self) -> Iterator[Opened]:
-        """Raises InputError if it can't be read, and so do its frames."""
+        """Download it, or join its stream. Raises InputError if it can't be read, and so do its frames."""
         with tempfile.TemporaryDirectory(prefix="edgesight-") as folder:
             path = self._download(Path(folder)) if kind_of(self._camera.source) is HTTP else None
             if path:
@@ -55,7 +55,7 @@ class UrlInput:
                 yield Opened(self._live_frames(), is_live=True)
 
     def _download(self, folder: Path) -> Path | None:
-        """None for a stream. A video is saved first: its index may come last, and no frame may be lost."""
+        """Save a picture or video, or return None for a stream. A video's index may come last."""
         try:
             with closing(HttpClient(self._address, self._camera)) as client, client.get() as response:
                 kind = response.headers.get("Content-Type", "").lower()

@@ -21,7 +21,7 @@ ENCODER_OPTIONS = {"preset": "veryfast", "crf": "23", "colorspace": "smpte170m"}
 
 
 class VideoFile:
-    """Frames keep their places in time, so it plays at the clip's own pace whatever `fps` is."""
+    """An MP4 being written. Frames keep their times, so it plays at the clip's pace whatever `fps` is."""
 
     def __init__(self, path: Path, fps: float | None = None, comment: str | None = None) -> None:
         self.path = path

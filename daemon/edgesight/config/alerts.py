@@ -21,12 +21,12 @@ PLACES: dict[str, tuple[str, tuple[AlertEvent, ...]]] = {
 
 
 def plain_words(words: tuple[str, ...] | None) -> tuple[str, ...] | None:
-    """Modes or times, in lower case and with no spaces around them."""
+    """Return modes or times in lower case, with no spaces around them."""
     return words and tuple(word.strip().lower() for word in words)
 
 
 def completed(alert: AlertConfig, config: Config) -> AlertConfig:
-    """With its camera and its event. With no place, `enter` means anywhere, which is `start`."""
+    """Fill in an alert's camera and event. With no zone, `enter` means anywhere, which is `start`."""
     camera = alert.camera or (next(iter(config.cameras)) if len(config.cameras) == 1 else "")
     on = alert.on or next((events[0] for key, (_, events) in PLACES.items() if getattr(alert, key)), "enter")
     if on == "enter" and not alert.zone:
@@ -44,7 +44,7 @@ def completed(alert: AlertConfig, config: Config) -> AlertConfig:
 
 
 def check_alert(key: str, alert: AlertConfig, config: Config) -> Iterator[BadKey]:
-    """Every rule that it breaks, and so every way in which it could never be raised."""
+    """Yield every rule that an alert breaks, and so every reason why it could never be raised."""
     if alert.between is not None:
         are_times = all(each in SUN_TIMES or TIME_OF_DAY.fullmatch(each) for each in alert.between)
         if len(alert.between) != 2 or not are_times:

@@ -45,7 +45,7 @@ class ConfigErrors:
             self.add(fault.key, fault.cause)
 
     def note(self, level: int, text: str) -> None:
-        """For the log, if the config is accepted: beside a refusal it would be noise."""
+        """Keep a remark for the log. It is shown only if the config is accepted."""
         self._notes.append((level, text))
 
     def log_notes(self) -> None:
@@ -54,11 +54,11 @@ class ConfigErrors:
             log.log(level, "%s", text)
 
     def drop(self, key: str) -> None:
-        """The config goes on without this key, so nothing more is to be said of it."""
+        """Record that a key was left out, so that no more mistakes are reported under it."""
         self._dropped.add(key)
 
     def respell(self, written: str, meant: str) -> None:
-        """The config goes on with a misspelt key corrected."""
+        """Record that a misspelt key was corrected, so that later mistakes quote it as written."""
         self._spellings[meant] = self._as_written(written)
 
     def is_respelt(self, key: str) -> bool:
@@ -71,7 +71,7 @@ class ConfigErrors:
 
     @contextmanager
     def catching(self, key: str) -> Iterator[None]:
-        """Bad input inside it is this key's fault, unless it names a key of its own."""
+        """Record bad input in the block as this key's mistake, unless it names a key of its own."""
         try:
             yield
         except BadKey as error:
@@ -82,7 +82,7 @@ class ConfigErrors:
             self.add(key, f"{error.filename}: {error.strerror}")
 
     def raise_first(self) -> None:
-        """For settings that come from no file."""
+        """Raise the first mistake, or else log the remarks. For settings that come from no file."""
         if self.found:
             raise self.found[0]
         self.log_notes()
@@ -93,7 +93,7 @@ class ConfigErrors:
 
 
 def with_parents(key: str) -> Iterator[str]:
-    """Such as "a.b.c", "a.b" and "a"."""
+    """Yield a key and its parents, such as "a.b.c", "a.b" and "a"."""
     while key:
         yield key
         key = key.rpartition(".")[0]

@@ -96,7 +96,7 @@ def _fold(table: Table, config: Config, path: KeyPath, value: Any) -> Table:
 
 
 def _read(path: Path, *, is_required: bool = True) -> Edits:
-    """Unless `is_required`, a folder that can't be looked into counts as having none."""
+    """Read the edits. Unless `is_required`, a folder that can't be looked into counts as having none."""
     try:
         path.lstat()
     except OSError as error:

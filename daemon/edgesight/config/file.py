@@ -17,7 +17,7 @@ MEANWHILE = "in the config file, which has not been reloaded since"
 
 
 def why_unwritable(path: Path) -> str | None:
-    """None if the daemon may replace the file. One that is marked read-only is left alone, even by root."""
+    """Why the daemon can't replace the file, or None. A read-only one is left alone, even by root."""
     path = path.resolve()
     with suppress(OSError):
         if path.stat().st_mode & stat.S_IWUSR and all(os.access(p, os.W_OK) for p in (path, path.parent)):
@@ -39,7 +39,7 @@ def save_patch(running: LoadedFile, patch: Table, new_text: str) -> None:
 
 
 def replace_text(path: Path, old: str, new: str) -> None:
-    """Raises Conflict unless the file still holds `old`. It keeps its mode, its owner and any link to it."""
+    """Replace the file's text, keeping its mode, owner and links. Raises Conflict unless it holds `old`."""
     if len(content := new.encode()) > limits.CONFIG_BYTES:
         raise InputError(f"the config would pass the limit of {limits.describe_size(limits.CONFIG_BYTES)}")
     if cause := why_unwritable(path):

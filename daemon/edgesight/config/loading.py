@@ -45,7 +45,7 @@ NOT_A_PATH = re.compile(r"\w+://|libcamera:")
 
 
 def load_config(path: Path, check: Check | None = None) -> Config:
-    """Raises InputError with every mistake, including those that `check` adds."""
+    """Load and validate a config file. Raises InputError with every mistake, including those of `check`."""
     document, errors = Document(path, text := read_text(path, limits.CONFIG_BYTES)), ConfigErrors()
     file = LoadedFile(path.absolute(), text)
     config = _build(document.table, file.path.parent, errors, file, check)
@@ -90,7 +90,7 @@ def _outline(table: Table, folder: Path, errors: ConfigErrors, file: LoadedFile 
 
 
 def _with_decoder_in(folder: Path, key: str, model: ModelConfig, errors: ConfigErrors) -> ModelConfig:
-    """A decoder file's path is resolved as any other is, and a family's name is put in lower case."""
+    """Resolve a decoder file's path against `folder`, or put a family's name in lower case."""
     if not is_decoder_file(model.decoder):
         return replace(model, decoder=model.decoder and model.decoder.strip().lower())
     with errors.catching(f"{key}.decoder"):
@@ -101,7 +101,7 @@ def _with_decoder_in(folder: Path, key: str, model: ModelConfig, errors: ConfigE
 def config_from_table(
     table: Table, folder: Path, file: LoadedFile | None = None, check: Check | None = None
 ) -> Config:
-    """Raises BadKey for the first mistake."""
+    """Build and validate a config from parsed TOML. Raises BadKey for the first mistake."""
     errors = ConfigErrors()
     config = _build(table, folder, errors, file, check)
     if errors.found:
@@ -187,7 +187,7 @@ def _with_taught_models(config: Config, errors: ConfigErrors) -> Config:
 def _with_default_thresholds(
     models: Mapping[str, ModelConfig], table: Table
 ) -> Iterator[tuple[str, ModelConfig]]:
-    """Only the table shows whether a threshold was given."""
+    """Give each catalogue model its own default threshold, unless the table sets one."""
     given = next((value for key, value in table.items() if key.lower() == "models"), None)
     for name, model in models.items():
         keys = given.get(name) if isinstance(given, dict) else None
@@ -223,7 +223,7 @@ def _second_models(config: Config) -> set[str]:
 
 
 def _usual_model(config: Config, errors: ConfigErrors) -> str:
-    """That of a camera that names none. The config's models must be complete."""
+    """The model of a camera that names none. The config's models must be complete."""
     on_request = {name for name, model in config.models.items() if needs_prompt(model)}
     first_stage = config.models.keys() - _second_models(config) - on_request
     if len(first_stage) == 1:

@@ -24,11 +24,11 @@ CAMERA_SOURCE = re.compile(r"\w+://.*|libcamera:\d*|/dev/(video\d+|v4l/by-(id|pa
 
 
 class Conflict(InputError):
-    """What was to be changed is no longer as it was when the change was made up."""
+    """A key that was to be changed has been changed elsewhere in the meantime."""
 
 
 def parse_patch(patch: Any) -> Table:
-    """From JSON. Raises InputError unless TOML can hold all of it."""
+    """Turn parsed JSON into a patch. Raises InputError unless TOML can hold all of it."""
     if not (isinstance(patch, dict) and _is_toml(patch, limits.CONFIG_NESTING)):
         raise InputError(
             "expected tables of the config, with no control characters or values that TOML lacks"
@@ -37,7 +37,7 @@ def parse_patch(patch: Any) -> Table:
 
 
 def patched(table: Table, patch: Table) -> Table:
-    """The table under the patch.
+    """Apply a patch, with the changes that follow from it.
 
     Shapes turn with their picture, alerts follow what is renamed, and a new host gets no stored password.
     """
@@ -58,7 +58,7 @@ def patched(table: Table, patch: Table) -> Table:
 
 
 def merged(table: Any, patch: Table, kind: Any = Config) -> Table:
-    """A plain merge. Keys keep the letter case that the table gives them."""
+    """Apply a patch and nothing more. Keys keep the letter case that the table gives them."""
     result = dict(table) if isinstance(table, dict) else {}
     for key, value in patch.items():
         inner = _kind_of(kind, key)
@@ -97,7 +97,7 @@ def nested(path: KeyPath, value: Any) -> Table:
 
 
 def paths_in(patch: Table) -> Iterator[KeyPath]:
-    """Of each key that it sets or removes."""
+    """Yield the path of each key that a patch sets or removes."""
     for key, value in patch.items():
         inner = paths_in(value) if isinstance(value, dict) and value else [()]
         yield from ((key, *path) for path in inner)
@@ -115,7 +115,7 @@ def refuse_conflicts(base: Table, present: Table, patch: Table, where: str) -> N
 def refuse_local_keys(table: Table, patch: Table) -> None:
     """Raises InputError for a key that names code or a file on the board, or that says who may edit.
 
-    It goes by the patch and not by what changes, or the answer would tell whether a password was guessed.
+    This goes by the patch and not by what changes, or the answer would tell whether a password was guessed.
     """
     sources = [each.source for each in _outline(table).cameras.values()]
 
@@ -148,7 +148,7 @@ def _kind_of(parent: Any, key: str) -> Any:
 
 
 def in_lower_case(table: Table, kind: Any = Config) -> Table:
-    """Its keys, but not the names of its cameras, zones and the like."""
+    """Copy a table with its keys in lower case, but not the names of cameras, zones and the like."""
     keyed = {key.lower() if dataclasses.is_dataclass(kind) else key: value for key, value in table.items()}
     return {k: in_lower_case(v, _kind_of(kind, k)) if isinstance(v, dict) else v for k, v in keyed.items()}
 
@@ -161,7 +161,7 @@ def _is_toml(value: Any, depth: int) -> bool:
 
 
 def _outline(table: Table) -> Config:
-    """Its keys as they stand. Mistakes are left for the check that follows."""
+    """A table's keys as they stand. Its mistakes are left for validation."""
     return structure(table, Path(), Config, ConfigErrors())
 
 
@@ -190,7 +190,7 @@ def _renamed_places(alert: AlertConfig, before: Config, after: Config) -> Iterat
 
 
 def _names_a_file(url: object) -> bool:
-    """Some of Apprise's services read a template or a key from a path in the URL's query."""
+    """Whether a URL's query holds a path, from which Apprise might read a template or a key."""
     values = re.split(r"[?&;][^=?&;]*=", unquote(str(url)))[1:]
     return any(re.search(r"[/\\~%]", value) and not re.match(r"https?://", value) for value in values)
 
@@ -201,7 +201,7 @@ def _logins(config: Config) -> Iterator[tuple[KeyPath, Login]]:
 
 
 def _host(login: Any) -> object:
-    """All that decides who gets to see its password."""
+    """The keys that decide who gets to see a login's password."""
     if not isinstance(login, CameraConfig):
         return login.host, login.port, login.transport, login.tls
     with suppress(InputError):

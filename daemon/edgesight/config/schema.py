@@ -168,7 +168,7 @@ class ModelConfig:
 
     @property
     def as_loaded(self) -> "ModelConfig":
-        """Without the keys that are read at each inference, as a change of those needs no new load."""
+        """A copy without the keys that are read at each inference, which need no new load."""
         return replace(self, threshold=0, top_k=1)
 
 
@@ -314,33 +314,33 @@ class CameraConfig(Login):
 
     @property
     def listed_labels(self) -> tuple[str, ...] | None:
-        """Its `labels`, unless the model decides which they are."""
+        """The camera's `labels`, or None if the model decides which they are."""
         return None if self.labels is None or ALL_LABELS in self.labels else self.labels
 
     @property
     def has_own_model(self) -> bool:
-        """False if it runs its states alone."""
+        """Whether it has a model besides those of its states."""
         return self.model != NO_MODEL or not self.state_models
 
     @property
     def main_model(self) -> str:
-        """The one without which it is offline."""
+        """The model without which the camera is offline."""
         return self.model if self.has_own_model else self.state_models[0]
 
     @property
     def state_models(self) -> list[str]:
-        """Those of its states. Taught ones come last, as they can be absent."""
+        """The models of its states. Taught ones come last, as they can be absent."""
         states = sorted(self.states.values(), key=lambda state: state.examples is not None)
         return [state.model for state in states if state.model is not None]
 
     @property
     def second_models(self) -> set[str]:
-        """Those of its refine steps and its states."""
+        """The models of its refine steps and its states."""
         return {step.model for step in self.refine.values()} | set(self.state_models)
 
     @property
     def model_names(self) -> set[str]:
-        """Of every model that it uses."""
+        """Every model that the camera uses."""
         return {self.main_model, *self.second_models}
 
 
@@ -392,7 +392,7 @@ class WebConfig(Login):
 
     @property
     def has_tls(self) -> bool:
-        """By default, with a certificate, or on any address but loopback."""
+        """Whether the page is on HTTPS. The default is yes with a certificate, or off loopback."""
         if self.tls is None:
             return self.cert_file is not None or not parse_listen(self.listen).address.is_loopback
         return self.tls
@@ -417,7 +417,7 @@ class LoadedFile:
 
     @property
     def key(self) -> str:
-        """Tells apart the configs that share a state folder."""
+        """A hash of the path, which tells apart the configs that share a state folder."""
         return hashlib.sha256(bytes(self.path)).hexdigest()[:8]
 
 
@@ -441,13 +441,13 @@ class Config:
 
     @property
     def modes(self) -> list[str]:
-        """The usual ones, and any other that a camera or an alert names."""
+        """The usual modes, and any other that a camera or an alert names."""
         tables: list[CameraConfig | AlertConfig] = [*self.cameras.values(), *self.alerts.values()]
         return list(dict.fromkeys([*USUAL_MODES, *(mode for each in tables for mode in each.modes or ())]))
 
     @property
     def taught_states(self) -> dict[tuple[str, str], StateConfig]:
-        """Those that have `examples`, by their camera's name and their own."""
+        """The states that have `examples`, by their camera's name and their own."""
         cameras = self.cameras.items()
         return {(key, name): s for key, camera in cameras for name, s in camera.states.items() if s.examples}
 
@@ -457,12 +457,12 @@ class Config:
 
     @property
     def first_stage_models(self) -> set[str]:
-        """Those that are not only for `refine`."""
+        """The models that are served, or are some camera's main model."""
         return self.served_models | {camera.main_model for camera in self.cameras.values()}
 
     @property
     def models_in_use(self) -> set[str]:
-        """Those that a camera uses, or that are served."""
+        """The models that a camera uses, or that are served."""
         return self.served_models.union(*(camera.model_names for camera in self.cameras.values()))
 
 
@@ -488,7 +488,7 @@ class Listen(NamedTuple):
 
 
 def parse_listen(text: str) -> Listen:
-    """Raises ValueError. Other host names are refused, since what they stand for can change."""
+    """Parse `web.listen`, or raise ValueError. The only host name taken is localhost, as others can move."""
     host, _, port = text.strip().lower().rpartition(":")
     if not 1 <= int(port) <= 65_535:
         raise ValueError(port)

@@ -43,7 +43,7 @@ class _Mistake(NamedTuple):
 
 
 class _BadTable(Exception):
-    """A table's own keys are wrong. Their values have not been looked at."""
+    """A table with wrong keys. Their values have not been looked at."""
 
     def __init__(self, mistakes: list[_Mistake]) -> None:
         self.mistakes = mistakes
@@ -52,7 +52,7 @@ class _BadTable(Exception):
 def structure(
     table: dict[str, Any], folder: Path, kind: type[Structured], errors: ConfigErrors
 ) -> Structured:
-    """Each mistake goes to `errors`, and its key is corrected or left out, so the rest can be checked."""
+    """Build `kind` from a table. Each mistake goes to `errors`, and its key is corrected or left out."""
     converter, table = _converter(folder), _copy_tables(table)
     while True:
         try:
@@ -185,7 +185,7 @@ def _named_tables_hook(kind: Any, converter: cattrs.Converter) -> Hook:
 
 
 def _union_hook(kind: Any, converter: cattrs.Converter) -> Hook:
-    """TOML has no null, so an optional key that is there has its other type."""
+    """Choose the member that fits the value. TOML has no null, so that is never None."""
     members = [member for member in get_args(kind) if member is not NoneType]
 
     def hook(value: Any, _: Any) -> Any:

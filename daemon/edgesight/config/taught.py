@@ -25,7 +25,7 @@ FOLDER_NAME_BYTES = 255
 def with_taught_model(
     name: str, state: StateConfig, state_dir: Path
 ) -> tuple[StateConfig, ModelConfig | None]:
-    """The state and its model. It has none until one is trained, or while that is damaged."""
+    """Return the state with its model, which is None until one is trained, or while it is damaged."""
     folder = state_dir / FOLDER / str(state.examples)
     with suppress(OSError):
         for path in sorted(folder.glob(MODEL_FILES)):

@@ -39,7 +39,7 @@ class Statement(NamedTuple):
 
 
 def statements(text: str) -> Iterator[Statement]:
-    """Those of valid TOML, in order."""
+    """Yield the statements of valid TOML, in order."""
     text += "" if text.endswith("\n") else "\n"
     table: KeyPath = ()
     start, depth, comment_at = 0, 0, None
@@ -60,7 +60,7 @@ def statements(text: str) -> Iterator[Statement]:
 
 
 def value_at(table: Any, path: KeyPath) -> Any:
-    """None if there is no such key."""
+    """The value at a path, or None if there is no such key."""
     for key in path:
         table = table.get(key) if isinstance(table, dict) else None
     return table
@@ -116,7 +116,7 @@ def _lies_in(path: KeyPath | None, table: KeyPath) -> bool:
 
 
 def _renames(present: Table, wanted: Table, path: KeyPath) -> Iterator[tuple[KeyPath, KeyPath]]:
-    """Tables that go while an equal one comes beside them."""
+    """Yield the old and new path of each table that is replaced by an equal one under another name."""
     added = [key for key in wanted if key not in present]
     for key, value in present.items():
         if isinstance(value, dict) and isinstance(wanted.get(key), dict):
@@ -148,14 +148,14 @@ def _updated(statement: Statement, present: Table, wanted: Table) -> str:
 
 
 def _value(value: Any) -> str:
-    """A list of polygons gets a line for each."""
+    """Write a value, with a line for each polygon in a list of them."""
     if isinstance(value, list) and written(value).startswith("[[["):
         return "[\n" + "".join(f"  {written(each)},\n" for each in value) + "]"
     return written(value)
 
 
 def _with_items(text: str, old: list[Any], new: list[Any]) -> str:
-    """Items that stay keep their comments."""
+    """Rewrite a list of several lines. Items that stay keep their comments."""
     import tomlkit
 
     array = tomlkit.array(text)
@@ -183,7 +183,7 @@ def _missing(present: Table | None, wanted: Table, path: KeyPath) -> Iterator[tu
 
 
 def _add(lines: list[Statement], path: KeyPath, keys: Table) -> None:
-    """The keys go after the last line that defines their table, or else under a new header."""
+    """Insert keys after the last line that defines their table, or else under a new header."""
     own = [n for n, each in enumerate(lines) if _lies_in(each.path, path) and _lies_in(path, each.table)]
     if own or not path:
         at, table = (own[-1] + 1, lines[own[-1]].table) if own else (0, ())
@@ -201,7 +201,7 @@ def _add(lines: list[Statement], path: KeyPath, keys: Table) -> None:
 
 
 def _place_for_header(lines: list[Statement], path: KeyPath) -> int:
-    """After its nearest relative's section, and above the comment that belongs to the next header."""
+    """The line for a new header: after its nearest relative's section, above the next one's comment."""
     relatives = (
         [n for n, each in enumerate(lines) if _lies_in(each.path, path[:length])]
         for length in range(len(path), 0, -1)

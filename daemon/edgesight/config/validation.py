@@ -33,7 +33,7 @@ RESERVED_BACKENDS = ("auto", "edgetpu", "gpu", "xnnpack", "builtin", "capi", "nu
 
 
 def validate(config: Config) -> Iterator[BadKey]:
-    """Every broken rule of a whole config. It opens no file."""
+    """Yield every broken rule of a whole config. Opens no file."""
     yield from check_name("device.name", config.device.name)
     yield from _check_mqtt(config.mqtt)
     if config.web:
@@ -84,7 +84,7 @@ def _check_backends(key: str, backends: tuple[str, ...], config: Config) -> Iter
 
 
 def check_name(key: str, name: str) -> Iterator[BadKey]:
-    """Names become levels of MQTT topics."""
+    """Refuse a name that can't be a level of an MQTT topic."""
     if not name.strip() or len(name) > limits.NAME_LENGTH:
         yield BadKey(key, f"a name has 1 to {limits.NAME_LENGTH} characters")
     if not name.isprintable() or set(name) & set("/+#"):
@@ -166,7 +166,7 @@ def check_model(key: str, model: ModelConfig, config: Config) -> Iterator[BadKey
 
 
 def check_has_words(key: str, model: ModelConfig) -> Iterator[BadKey]:
-    """For the [models] table of a model that is to be run as it stands."""
+    """Refuse a word detector that is to be run with nothing to find."""
     if lacks_words(model):
         cause = f'{WORD_DETECTOR} needs words to look for, such as find = ["parcel"], or --find parcel'
         yield BadKey(f"{key}.find", cause)

@@ -20,7 +20,7 @@ _NAME = re.compile(r"(\d+)-(file|page|mqtt)\.toml")
 
 
 class Version(NamedTuple):
-    """One of them."""
+    """One text that the config has had."""
 
     number: int
     origin: str
@@ -28,7 +28,7 @@ class Version(NamedTuple):
 
     @property
     def text(self) -> str:
-        """Raises InputError, as does `table`."""
+        """The saved text. Raises InputError, as does `table`."""
         return read_text(self.path, limits.CONFIG_BYTES)
 
     @property
@@ -40,14 +40,14 @@ class Version(NamedTuple):
 
 
 class Versions:
-    """Those of one config file. Any thread may read them."""
+    """The versions of one config file. Any thread may read them."""
 
     def __init__(self, config: Config) -> None:
         assert config.file
         self._folder = config.device.state_dir / "versions" / config.file.key
 
     def all(self) -> list[Version]:
-        """Oldest first."""
+        """List the versions, oldest first."""
         with suppress(OSError):
             names = filter(None, (_NAME.fullmatch(path.name) for path in self._folder.iterdir()))
             return sorted(Version(int(name[1]), name[2], self._folder / name[0]) for name in names)

@@ -53,7 +53,7 @@ class Summary(NamedTuple):
 def back_up(
     config_path: Path, output: IO[bytes], *, with_pictures: bool = False, public_text: str | None = None
 ) -> Summary:
-    """Safe while the daemon runs. Raises EdgesightError or OSError.
+    """Write a backup, even while the daemon runs. Raises EdgesightError or OSError.
 
     A `public_text` takes the place of the config, and of the files beside it.
     """
@@ -122,7 +122,7 @@ class Archive:
             raise InputError(f"{origin}: it is damaged, or is no backup of edgesight's") from None
 
     def unpack(self, is_wanted: Callable[[str], bool] = bool) -> None:
-        """Write these members. Raises OSError."""
+        """Write the wanted members to their places. Raises OSError."""
         for name in filter(is_wanted, self.targets):
             with self._zip.open(name) as content, write_atomically(self.targets[name]) as file:
                 shutil.copyfileobj(content, file)
@@ -132,7 +132,7 @@ class Archive:
 
 
 def restore(archive: Archive, *, force: bool) -> None:
-    """Write all of it. A running daemon takes it on by itself."""
+    """Write a whole backup to its places. A running daemon takes it on by itself."""
     config, targets = archive.config, archive.targets
     assert config.file
     beside = (path for name, path in targets.items() if name.startswith(BESIDE))
@@ -148,7 +148,7 @@ def restore(archive: Archive, *, force: bool) -> None:
 
 
 def _named_files(config: Config) -> dict[Path, str | None]:
-    """The files that it names, each with its path within the config's folder, if it lies there."""
+    """The files that a config names, each with its path within the config's folder, if it lies there."""
     assert config.file
     folder = Path(os.path.normpath(config.file.path.parent))
 
@@ -180,7 +180,7 @@ def _files_in(folder: Path, *patterns: str) -> Iterator[tuple[str, Path]]:
 
 
 def _require_sound(path: Path, subject: str) -> None:
-    """It also moves the file's log into it."""
+    """Raise InputError if a state file is damaged. Opening it also merges its write-ahead log."""
     try:
         with closing(Database(path)) as database:
             database.load()
@@ -205,7 +205,7 @@ def _limit_of(name: str) -> int:
 
 
 def _refuse_oversized(archive: zipfile.ZipFile, origin: str) -> None:
-    """zipfile reads no more of a member than its stated size."""
+    """Check each member's stated size, which is as much as zipfile will read of it."""
     if len(members := archive.infolist()) > limits.BACKUP_FILES:
         raise InputError(f"{origin}: it holds more files than the limit of {limits.BACKUP_FILES:,}")
     for member in members:

@@ -1,4 +1,4 @@
-"""A change of the config from the page or MQTT: checked, and then written. It touches nothing that runs."""
+"""A change of the config from the page or MQTT: checked, and then written. Nothing that runs is touched."""
 
 from dataclasses import replace
 
@@ -22,7 +22,7 @@ from edgesight.service.preflight import check_files
 
 
 def commit(change: Change, state: DeviceState) -> Config:
-    """The new config, which is on disk by then. Raises EdgesightError, with nothing changed."""
+    """Check a change, write it, and return the new config. Raises EdgesightError, with nothing changed."""
     running = state.config
     assert running.file
     table = running.file.table

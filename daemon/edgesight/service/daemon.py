@@ -84,7 +84,7 @@ class Daemon:
 
     @property
     def config(self) -> Config:
-        """The one that runs."""
+        """The config that runs."""
         return self.state.config
 
     @property
@@ -94,12 +94,12 @@ class Daemon:
 
     @property
     def sinks(self) -> list[Sink]:
-        """All that take the cameras' reports, in order. The first two add alerts and pictures to them."""
+        """The takers of the cameras' reports, in order. The first two add alerts and pictures to them."""
         sinks = self._alerts, self.pictures, self.publisher, self.state, *self._outputs.values(), self._web
         return [sink for sink in sinks if sink]
 
     def start(self) -> None:
-        """Returns at once: downloads, trials and connections go on in the background."""
+        """Start every part, and return at once: downloads, trials and connections go on in the background."""
         self.state.start()
         self._start_web()
         self.publisher.start()
@@ -176,16 +176,16 @@ class Daemon:
         self.state.close()
 
     def endings(self) -> list[Ended]:
-        """How each camera ended, once all have. Until then, nothing."""
+        """How each camera ended, or an empty list until all have."""
         endings = [loop.ended for loop in self.cameras.values() if loop.ended]
         return endings if len(endings) == len(self.cameras) else []
 
     def is_stalled(self) -> bool:
-        """One of our own loops is stuck. An absent camera, accelerator or broker doesn't count."""
+        """Whether one of our own loops is stuck. An absent camera, accelerator or broker doesn't count."""
         return self.publisher.stalled or any(loop.stalled for loop in self._loops)
 
     def is_enabled(self, camera: str) -> bool:
-        """The camera is in the config, is switched on, and isn't withheld."""
+        """Whether the camera is in the config, is switched on, and isn't withheld."""
         config = self.config.cameras.get(camera)
         return config is not None and not config.withheld and self.state.is_on(camera)
 
@@ -199,23 +199,23 @@ class Daemon:
         return next((model for model in self.models.by_name.values() if is_promptable(model.settings)), None)
 
     def labels_of(self, camera: str) -> list[str]:
-        """Those that a camera's model knows."""
+        """The labels that a camera's model knows."""
         return known_labels(self.config, self.config.cameras[camera].model)
 
     def back_up(self, output: IO[bytes]) -> None:
-        """For the page."""
+        """Write a backup for the page, with no secret in it."""
         from edgesight.service import page_backup
 
         page_backup.back_up(self.commands, output)
 
     def restore(self, upload: IO[bytes]) -> None:
-        """For the page."""
+        """Take on a backup that was sent to the page."""
         from edgesight.service import page_backup
 
         page_backup.restore(self.commands, upload)
 
     def is_watched(self, camera: str) -> bool:
-        """Whether someone has its live picture open."""
+        """Whether someone has a camera's live picture open."""
         return bool((web := self._web) and web.is_watched(camera))
 
     def moves_broker(self, config: Config) -> bool:
@@ -243,7 +243,7 @@ class Daemon:
         )
 
     def health(self) -> Health:
-        """That part of `stats` alone, which costs far less."""
+        """The `health` of `stats` alone, which costs far less."""
         health = assess(*self._part_stats(), self._config_problem, self._page_stats(), self._alert_stats())
         keys = (f"{part.kind}/{part.name or ''}" for part in health.parts if part.cause)
         self.troubled_since = {key: self.troubled_since.get(key, time.monotonic()) for key in keys}
@@ -362,7 +362,7 @@ class Daemon:
 
 
 def _server_keys(web: WebConfig | None) -> WebConfig | None:
-    """A change of the others needs no new server."""
+    """The [web] keys whose change needs a new server."""
     return web and replace(web, username=None, password=None, password_file=None, edit=False)
 
 

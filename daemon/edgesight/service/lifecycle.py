@@ -55,7 +55,7 @@ class Service:
         self._wake()
 
     def run(self) -> None:
-        """Until it is stopped, or every source has ended."""
+        """Run the daemon until it is stopped, or every source has ended."""
         os.umask(NOT_OWNER)  # all that the daemon and its workers store is private
         daemon = Daemon(_record_and_migrate(load_checked(self._path)))
         try:
@@ -144,7 +144,7 @@ class Service:
         systemd.notify_reloaded(status_line(daemon), refusal)
 
     def _change(self, daemon: Daemon, change: Change, outcome: Future[None]) -> None:
-        """It loads neither the file nor its models: the user may be halfway through changing them."""
+        """Commit and apply a change. Neither the file nor a model is read: either may be half edited."""
         try:
             config = commit(change, daemon.state)
         except EdgesightError as error:
@@ -161,9 +161,9 @@ class Service:
             outcome.set_result(None)
 
     def _roll_back(self, daemon: Daemon, model: str, error: EdgesightError) -> None:
-        """Some faults of a model, such as an op that the runtime lacks, show only once it is in place.
+        """Go back to the earlier config, for a model's fault that shows only once it is in place.
 
-        Only the latest change is taken back, and only if it brought that model: any may add a mask.
+        Only the latest change is taken back, and only if it brought that model, as any change may add a mask.
         """
         failed, earlier = daemon.config, self._earlier
         if earlier is None:
@@ -182,7 +182,7 @@ class Service:
     def _switch(
         self, daemon: Daemon, config: Config, *, reread_files: bool = True, is_restored: bool = False
     ) -> bool:
-        """False if a stop cut it short."""
+        """Move the daemon to a config. Returns False if a stop cut that short."""
         daemon.retire(config, reread_files=reread_files, is_restored=is_restored)
         while not (self._stopping or daemon.has_retired(TICK_SECONDS)):
             self._report(daemon)
@@ -200,7 +200,7 @@ class Service:
 
 
 def _record_and_migrate(config: Config) -> Config:
-    """A config from the file, with its migration finished and its text among the versions."""
+    """Keep a loaded config's text among the versions, and finish its migration."""
     assert config.file
     with suppress(Unavailable):  # the next edit tries again, and says why not
         Versions(config).add(config.file.text, "file")

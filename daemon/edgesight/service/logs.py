@@ -68,7 +68,7 @@ class RepeatLimiter(logging.Filter):
 
 
 class JournalHandler(logging.Handler):
-    """systemd-python's own handler also sends each record's raw arguments, secrets included."""
+    """Sends records to the journal. systemd-python's handler would add their raw arguments, with secrets."""
 
     def __init__(self) -> None:
         from systemd import journal

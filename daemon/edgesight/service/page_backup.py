@@ -20,14 +20,14 @@ EXAMPLES = re.compile(rf"{backup.STATE}taught/\w+/\w+\.(json|jpg)")
 
 
 def back_up(commands: Commands, output: IO[bytes]) -> None:
-    """It holds no password, notification URL, comment or file from beside the config."""
+    """Write a backup with no password, notification URL, comment or file from beside the config."""
     file = commands.state.config.file
     assert file
     backup.back_up(file.path, output, public_text=rewritten("", _without_secrets(file.table)))
 
 
 def restore(commands: Commands, upload: IO[bytes]) -> None:
-    """Applies its config as an edit, so hosts that stay keep their passwords. Raises EdgesightError."""
+    """Apply a backup's config as an edit, so hosts that stay keep their passwords. Raises EdgesightError."""
     config = commands.state.config
     assert config.file
     archive = backup.Archive(upload, "the backup", config.file.path, running=config)
@@ -50,7 +50,7 @@ def restore(commands: Commands, upload: IO[bytes]) -> None:
 
 
 def _login_to_keep(camera: CameraConfig, wanted: Table) -> Table:
-    """One that is in the camera's present URL would be lost with that."""
+    """The keys that keep a login from the camera's present URL, which would be lost with that URL."""
     with suppress(InputError):
         old, new = (parse_address(CameraConfig(source=str(url))) for url in (camera.source, wanted["source"]))
         if old.has_login and not (new.has_login or camera.password or "password" in wanted):

@@ -21,9 +21,9 @@ def load_checked(path: Path) -> Config:
 
 
 def check_files(config: Config, errors: ConfigErrors) -> Config:
-    """Returns the config with each label spelt as its model spells it. Touches no network or device.
+    """Check the files that a config names, and return it with labels spelt as its models spell them.
 
-    A model or a source is read once for each time that the config's file is, and not again for an edit.
+    No network or device is touched. A source is read once for a load of the file, and not again for an edit.
     """
     if len(config.cameras) > limits.CAMERAS:  # refused already, and each would cost a look at its files
         return config

@@ -1,6 +1,6 @@
 """`python -m edgesight.service.reload PID`, the unit's ExecReload: signals the daemon and awaits the outcome.
 
-It can't check the config itself: some systemd releases give a sandboxed one no credentials.
+The daemon checks the config, since some systemd releases give a sandboxed ExecReload no credentials.
 """
 
 import os

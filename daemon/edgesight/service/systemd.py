@@ -17,7 +17,7 @@ PINGS_PER_TIMEOUT = 4
 
 
 def notify_ready(status: str) -> None:
-    """The daemon has started."""
+    """Say that the daemon has started."""
     _notify("READY=1", _status_field(status))
 
 
@@ -27,12 +27,12 @@ def notify_status(text: str) -> None:
 
 
 def notify_reloading() -> None:
-    """Must be followed by `notify_reloaded`, whether or not the new config is taken."""
+    """Say that a reload has begun. `notify_reloaded` must follow, whether or not the config is taken."""
     _notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
 
 
 def notify_reloaded(status: str, refusal: Exception | None) -> None:
-    """With a `refusal`, `systemctl reload` fails."""
+    """Say that a reload is over. With a `refusal`, `systemctl reload` fails."""
     notify_ready(status)
     if os.environ.get("NOTIFY_SOCKET") and (path := outcome_path()):
         try:
@@ -43,12 +43,12 @@ def notify_reloaded(status: str, refusal: Exception | None) -> None:
 
 
 def notify_stopping() -> None:
-    """The daemon is shutting down."""
+    """Say that the daemon is shutting down."""
     _notify("STOPPING=1", _status_field("Stopping"))
 
 
 def ping_watchdog() -> None:
-    """Without these pings, systemd restarts the daemon."""
+    """Say that the daemon is alive. Without these pings, systemd restarts it."""
     _notify("WATCHDOG=1")
 
 

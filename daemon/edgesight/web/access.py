@@ -60,7 +60,7 @@ class AccessControl:
         self._known_cookie = f"edgesight-{parse_listen(config.listen).port}", secrets.token_urlsafe(16)
 
     def configure(self, config: WebConfig) -> None:
-        """Follow the password."""
+        """Take on new [web] keys. A new name or password logs every browser out."""
         before, self._config = self._config, config
         if (before.username, before.password) != (config.username, config.password):
             self._logins.clear()
@@ -105,7 +105,7 @@ class AccessControl:
         resp.media = {}
 
     def on_post_password(self, req: Request, resp: Response) -> None:
-        """This browser stays logged in, and no other does."""
+        """Set a new password. This browser stays logged in, and no other does."""
         old, new = text_fields(req, "old", "new")
         if not (self._config.edit and self._config.password):
             raise falcon.HTTPForbidden(description="The password can be set only in the config.")
@@ -130,7 +130,7 @@ class AccessControl:
         resp.status, resp.content_type, resp.complete = status, falcon.MEDIA_HTML, True
 
     def _is_our_name(self, name: str) -> bool:
-        """DNS rebinding needs a name that a stranger controls, so any IP address is safe."""
+        """Whether a Host is ours. Any IP address is, since DNS rebinding needs a stranger's name."""
         try:
             ip_address(name)
         except ValueError:
@@ -211,7 +211,7 @@ class LoginThrottle:
 
 
 def _network_of(address: str) -> str:
-    """One IPv6 client can have a whole /64."""
+    """The address, or for IPv6 its /64, all of which one client can have."""
     parsed = ip_address(address.partition("%")[0])
     if parsed.version == 4:
         return str(parsed)

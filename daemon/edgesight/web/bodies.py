@@ -19,13 +19,13 @@ def can_edit(daemon: DaemonView) -> bool:
 
 
 def require_edit(daemon: DaemonView) -> None:
-    """Refuse the request unless it may."""
+    """Refuse the request unless the page may change things."""
     if not can_edit(daemon):
         raise falcon.HTTPForbidden(description="Nothing can be saved without `edit = true` under [web].")
 
 
 def json_body(req: Request) -> Any:
-    """Only JSON is taken, since no browser sends that for another site without asking first."""
+    """Parse the body. Only JSON is taken, since no browser sends that for another site without asking."""
     if (req.content_type or "").partition(";")[0].strip().lower() != falcon.MEDIA_JSON:
         raise falcon.HTTPUnsupportedMediaType(description=f"Expected {falcon.MEDIA_JSON}.")
     try:
@@ -35,7 +35,7 @@ def json_body(req: Request) -> Any:
 
 
 def text_fields(req: Request, *keys: str) -> list[str]:
-    """These of a JSON body's. One that is absent is empty."""
+    """The texts under these keys of a JSON body. One that is absent is empty."""
     body = json_body(req)
     values = [body.get(key, "") for key in keys] if isinstance(body, dict) else [None]
     if not all(isinstance(value, str) and value.isprintable() for value in values):
@@ -44,5 +44,5 @@ def text_fields(req: Request, *keys: str) -> list[str]:
 
 
 def withhold(text: str) -> str:
-    """The text with no URL in it, as its path can be a key too."""
+    """Remove every URL from a text, as its path can be a secret too."""
     return _URL.sub("(address withheld)", redact(text))

@@ -35,7 +35,7 @@ class DaemonView(Protocol):
     def troubled_since(self) -> dict[str, float]: ...
 
     def labels_of(self, camera: str) -> list[str]:
-        """Those that a camera's model knows."""
+        """The labels that a camera's model knows."""
 
     def back_up(self, output: IO[bytes]) -> None:
         """Write a backup that holds no secret. Raises EdgesightError, as does `restore`."""
@@ -47,10 +47,10 @@ class DaemonView(Protocol):
         """The payload of the `stats` topic."""
 
     def is_stalled(self) -> bool:
-        """One of the daemon's own loops is stuck."""
+        """Whether one of the daemon's own loops is stuck."""
 
     def is_enabled(self, camera: str) -> bool:
-        """The camera is in the config, is switched on, and isn't withheld."""
+        """Whether the camera is in the config, is switched on, and isn't withheld."""
 
     def outliner(self) -> Predictor | None:
         """The model that outlines what is clicked, if there is one."""

@@ -44,7 +44,7 @@ class KeyChange(NamedTuple):
 
 
 def parse_changes(body: Any) -> list[KeyChange]:
-    """From a request's JSON. Raises InputError."""
+    """Read a list of changes from a request's JSON. Raises InputError."""
     if not (isinstance(body, list) and 0 < len(body) <= limits.WEB_CHANGES):
         raise InputError(f"expected a list of 1 to {limits.WEB_CHANGES} changes")
     changes = []
@@ -68,7 +68,7 @@ def parse_changes(body: Any) -> list[KeyChange]:
 
 
 def parse_command(body: Any) -> Command:
-    """From a request's JSON. Raises InputError."""
+    """Read a command from a request's JSON. Raises InputError."""
     match body:
         case {"camera": str(camera), "enabled": bool(enabled)}:
             return Switch(camera, enabled)
@@ -80,7 +80,7 @@ def parse_command(body: Any) -> Command:
 
 
 def save(changes: Sequence[KeyChange], commands: Commands) -> None:
-    """Raises InputError, Conflict or Unavailable.
+    """Make the changes in the config. Raises InputError, Conflict or Unavailable.
 
     Renames are made first, by themselves: a shape is recognised by its name or by its place.
     """

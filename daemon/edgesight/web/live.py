@@ -38,11 +38,11 @@ class View:
 
     @property
     def age(self) -> float:
-        """In seconds."""
+        """Seconds since the picture was taken."""
         return time.monotonic() - self._made
 
     def jpeg(self, longest_side: int) -> bytes:
-        """Encoded when first asked for, and once for all viewers."""
+        """The picture as a JPEG, encoded when first asked for, and once for all viewers."""
         with self._encoding:
             picture = pinned(self.picture)
             if (key := (picture, longest_side)) not in self._jpegs:
@@ -78,7 +78,7 @@ class LiveViews:
         self._asked_at: dict[str, float] = {}
 
     def update(self, camera: str, picture: Picture | None, report: Report) -> None:
-        """With no picture, the camera is off or gone, and its last one is forgotten."""
+        """Set a camera's newest view. With no picture, it is off or gone, and its last is forgotten."""
         with self._changed:
             before = self._views.pop(camera, None)
             if report.counts is not None:
@@ -127,7 +127,7 @@ class LiveViews:
 
 
 def _near_misses(earlier: tuple[Dropped, ...], report: Report) -> tuple[Dropped, ...]:
-    """An earlier one stands until the model looks at its place again."""
+    """The best dropped detections. An earlier one stands until the model looks at its place again."""
 
     def was_looked_at(miss: Dropped) -> bool:
         x, y = centre(miss.box) if miss.box else (0.5, 0.5)
@@ -165,7 +165,7 @@ class ShownViews:
         self._lock = threading.Lock()
 
     def add(self, viewer: str, view: View) -> None:
-        """The one before is kept too, since this one may arrive after the click."""
+        """Keep a view that was sent, and the one before, since this one may arrive after the click."""
         viewer = viewer[: limits.NAME_LENGTH]
         with self._lock:
             self._views[viewer] = views = self._views.pop(viewer, deque(maxlen=2))

@@ -19,7 +19,7 @@ KEPT_LOGINS = 50
 
 
 class Logins:
-    """For any thread. On a disk that fails, they last until the daemon stops."""
+    """The present logins, for any thread. On a disk that fails, they last until the daemon stops."""
 
     def __init__(self, state_dir: Path) -> None:
         self._path, self._lock = state_dir / FILE_NAME, threading.Lock()
@@ -32,19 +32,19 @@ class Logins:
         return _digest(token, config) in self._digests
 
     def add(self, config: WebConfig) -> str:
-        """The cookie of a new one."""
+        """Begin a login, and return its cookie."""
         token = secrets.token_urlsafe(32)
         with self._lock:
             self._save([*self._digests, _digest(token, config)][-KEPT_LOGINS:])
         return token
 
     def remove(self, token: str, config: WebConfig) -> None:
-        """End one."""
+        """End the login of a cookie."""
         with self._lock:
             self._save([each for each in self._digests if each != _digest(token, config)])
 
     def clear(self) -> None:
-        """End all, so that none comes back with an earlier password."""
+        """End every login, so that none comes back with an earlier password."""
         with self._lock:
             self._save([])
 

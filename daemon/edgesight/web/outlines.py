@@ -23,7 +23,7 @@ IDLE_SECONDS = 15.0  # a follower's worker is closed after this long without a r
 
 
 class OutlineService:
-    """Answers one at a time, and follows for one viewer at a time: each takes most of a board."""
+    """Makes one outline at a time, and follows for one viewer at a time: each takes most of a board."""
 
     def __init__(self, daemon: DaemonView) -> None:
         self._daemon = daemon
@@ -32,7 +32,7 @@ class OutlineService:
         self._idle: threading.Timer | None = None
 
     def outline(self, picture: Picture, points: Sequence[Point], outside: Sequence[Point]) -> Result:
-        """The object under `points`."""
+        """Outline the object under `points`."""
         with self._turn() as outliner:
             return outliner.outline(picture, points=points, outside=outside)
 
@@ -54,7 +54,7 @@ class OutlineService:
         return replace(result, detections=None, segments=tuple(segments))
 
     def follow(self, viewer: str, picture: Picture, prompts: Sequence[Prompt] = ()) -> Result:
-        """With `prompts`, start from this picture, and take over from any other viewer. Else go on to it."""
+        """Follow the objects into this picture. `prompts` start anew, and take over from other viewers."""
         for prompt in prompts:
             check_prompt(prompt.points, prompt.box)
         with self._turn() as outliner:

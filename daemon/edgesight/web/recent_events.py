@@ -52,7 +52,7 @@ class RecentEvents:
 
     @property
     def serial(self) -> int:
-        """It changes whenever the list does."""
+        """A number that changes whenever the list does."""
         return self._serial
 
     def load(self, history: Path, cameras: Iterable[str]) -> None:
@@ -69,13 +69,13 @@ class RecentEvents:
                 self._entries[step["camera"]].append(step | crop | {"serial": self._serial})
 
     def keep_thumbnails_of(self, cameras: Collection[str]) -> None:
-        """Forget those of any other camera, since no mask can be set for it any more."""
+        """Forget the thumbnails of any other camera, since no mask can be set for it any more."""
         with self._lock:
             kept = (thumbnail for thumbnail in self._thumbnails if thumbnail.subject[0] in cameras)
             self._thumbnails = deque(kept, maxlen=limits.WEB_THUMBNAILS)
 
     def add(self, camera: str, picture: Picture | None, events: Sequence[Event]) -> None:
-        """Waits for no disk."""
+        """List a report's events, and cut out their thumbnails. Waits for no disk."""
         for index, event in enumerate(events):
             is_shown = event.type not in LATE_EVENTS and len(events) - index <= limits.WEB_THUMBNAILS
             square = _square_around(picture, event.box) if picture and is_shown else None

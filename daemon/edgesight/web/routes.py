@@ -145,7 +145,7 @@ class _Status:
 
 
 class _Pictures:
-    """Cameras and events come and go between two requests, so a missing picture is no error."""
+    """The live pictures and thumbnails. These come and go between requests, so a missing one is no error."""
 
     def __init__(
         self,
@@ -278,7 +278,7 @@ class _Examples:
         self._status.on_get_state(req, resp)
 
     def _add_saved(self, examples: Examples, camera: str, label: str, path: str) -> None:
-        """Only a state's own crop will do: an event's whole picture has a box drawn on it."""
+        """Add a state's saved crop as an example. An event's whole picture has a box drawn on it."""
         archive, config = self._daemon.pictures, self._daemon.config.cameras[camera]
         names = [(each, config) for each in self._daemon.state.names_of(camera)]
         if not (archive and (jpeg := archive.read(crop_name(path), names, WAIT_SECONDS))):

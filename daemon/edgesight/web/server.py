@@ -1,4 +1,4 @@
-"""The page's server: it takes the cameras' reports and holds the port. Waitress's internals are used here."""
+"""The page's server, which takes the cameras' reports and holds the port."""
 
 import logging
 import math
@@ -54,7 +54,7 @@ class WebServer:
         self._problem: str | None = None
 
     def listen(self) -> None:
-        """Take the port, unless it has it. Call it often: a port that is busy may come free."""
+        """Take the port, unless that is done. Call it often: a port that is busy may come free."""
         if self._listener:
             return
         try:
@@ -84,11 +84,11 @@ class WebServer:
             self._listener.close()
 
     def is_watched(self, camera: str) -> bool:
-        """Whether someone has its live picture open."""
+        """Whether someone has a camera's live picture open."""
         return self._views.is_watched(camera)
 
     def take(self, feed: Feed, frame: Frame | None, report: Report) -> Report:
-        """Runs on the camera's thread, so it encodes nothing and waits for no viewer."""
+        """Show a report. This is the camera's thread, so it encodes nothing and waits for no viewer."""
         picture = frame.picture if frame else None
         self._events.add(feed.camera, picture, report.events)
         self._views.update(feed.camera, picture, report)
@@ -138,7 +138,7 @@ class HttpListener:
         self._thread.start()
 
     def close(self) -> None:
-        """The port is free when this returns. It doesn't wait for answers in the making."""
+        """Stop serving and free the port, without waiting for answers in the making."""
         self._closing = True
         if self._relay:
             self._relay.close()
@@ -150,7 +150,7 @@ class HttpListener:
         threading.Thread(target=self._retire, name="web closing", daemon=True).start()
 
     def reread_certificate(self, cert_file: Path, key_file: Path | None) -> None:
-        """For new connections. While its files can't be used, the one in hand stays."""
+        """Load the certificate for new connections. If it can't be used, the one in hand stays."""
         from edgesight.web import tls
 
         assert self._relay
@@ -168,7 +168,7 @@ class HttpListener:
             wasyncore.loop(timeout=1, use_poll=True, map=self._sockets, count=1)
 
     def _retire(self) -> None:
-        """Waitress's threads write to its wake-up pipe, so that must outlive them."""
+        """Wait for Waitress's threads, and only then close the wake-up pipe that they write to."""
         self._server.task_dispatcher.shutdown(timeout=math.inf)
         self._server.close()
 

@@ -39,7 +39,7 @@ SEARCH_SECONDS = 60.0
 
 
 class Setup:
-    """Each of its requests needs `edit`. Those that reach out to the network take turns."""
+    """The routes under /api/setup. Each needs `edit`, and those that reach the network take turns."""
 
     def __init__(self, daemon: DaemonView) -> None:
         self._daemon, self._busy = daemon, threading.Lock()
@@ -70,7 +70,7 @@ class Setup:
         }
 
     def on_post(self, req: Request, resp: Response) -> None:
-        """A merge patch on the config."""
+        """Apply a merge patch to the config."""
         require_edit(self._daemon)
         self._daemon.commands.run(Edit(parse_patch(json_body(req)), "page"))
         self.on_get(req, resp)
@@ -183,7 +183,7 @@ class Setup:
         resp.stream = file
 
     def on_post_backup(self, req: Request, resp: Response) -> None:
-        """A backup comes in pieces, so that no request need be large. The last has it restored."""
+        """Take a piece of a backup, and restore it after the last. Pieces keep each request small."""
         require_edit(self._daemon)
         if req.content_type != "application/zip":
             raise falcon.HTTPUnsupportedMediaType(description="Expected application/zip.")
@@ -218,7 +218,7 @@ class Setup:
 
 
 def _host(camera: CameraConfig) -> str:
-    """Or its device, or its file."""
+    """A camera's host, device or file."""
     try:
         host = parse_address(camera).host if "://" in camera.source else camera.source
     except InputError:
@@ -227,7 +227,7 @@ def _host(camera: CameraConfig) -> str:
 
 
 def _stream(camera: CameraConfig) -> str:
-    """What follows its host."""
+    """The part of a camera's URL after the host."""
     return camera.source.partition("://")[2].partition("/")[2]
 
 

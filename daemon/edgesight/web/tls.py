@@ -23,7 +23,7 @@ CHUNK_BYTES = 64 * limits.KIB
 
 
 def server_context(config: WebConfig, state_dir: Path) -> ssl.SSLContext:
-    """With the config's certificate, or the board's own, made if need be. Raises EdgesightError."""
+    """A context with the config's certificate, or the board's own, made if need be. Raises EdgesightError."""
     if config.cert_file:
         return context_for(config.cert_file, config.key_file)
     with suppress(InputError):
@@ -43,7 +43,7 @@ def server_context(config: WebConfig, state_dir: Path) -> ssl.SSLContext:
 
 
 def context_for(cert_file: Path, key_file: Path | None) -> ssl.SSLContext:
-    """Raises InputError."""
+    """A server's context with this certificate. Raises InputError."""
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
         context.load_cert_chain(cert_file, key_file, password=lambda: b"")
@@ -67,7 +67,7 @@ class TlsRelay:
         self._thread.start()
 
     def close(self) -> None:
-        """The port is free when this returns."""
+        """End every connection, and free the port."""
         self._loop.call_soon_threadsafe(self._accepting.cancel)
         self._thread.join()
 
@@ -124,7 +124,7 @@ class TlsRelay:
             self._loop.remove_reader(client)
 
     async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, address: str) -> None:
-        """The server's timeouts end it, as it closes a connection that is idle or too slow."""
+        """Copy both ways until the server closes, as it does when a connection is idle or too slow."""
         answers, requests = await asyncio.open_connection("127.0.0.1", self._port)
         self.clients[port := requests.get_extra_info("sockname")[1]] = address
         sending = self._loop.create_task(_copy(reader, requests))

@@ -15,7 +15,7 @@ PAGE_VISITS, MAX_VISITS = 30, 5000
 
 
 class Visits:
-    """Days and hours are the board's."""
+    """Serves the history by day and hour, in the board's time zone."""
 
     def __init__(self, daemon: DaemonView) -> None:
         self._daemon = daemon
