@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 from edgesight import graph as g
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import InputError
-from edgesight.graph.writer import unpack
+from edgesight.graph.objects import unpack
 from edgesight.models.reading import read_model
 
 X = g.placeholder("x", (2, 3))

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from edgesight import graph as g
 from edgesight.cli.optimize import optimize
 from edgesight.graph.editor import Editor
+from edgesight.graph.objects import pack, unpack
 from edgesight.graph.quantising import quantise
-from edgesight.graph.writer import pack, unpack
 from edgesight.inference.fidelity import fidelity
 from edgesight.values.results import Detection
 from tests.graph.test_resizing import noise, run

@@ -15,9 +15,9 @@ from edgesight.cameras.frame import RgbPicture
 from edgesight.cli.optimize import optimize
 from edgesight.errors import InputError
 from edgesight.graph.editor import Editor
+from edgesight.graph.objects import pack, unpack
 from edgesight.graph.resizing import MAX_SUBGRAPHS, resize
 from edgesight.graph.rewrites import resize_file, rewrite, simplify_layout
-from edgesight.graph.writer import pack, unpack
 from edgesight.inference.agreement import compare, raw_findings
 from edgesight.inference.sizes import preprocess_like, read_resized, sizes_to_make
 from edgesight.models.reading import read_model

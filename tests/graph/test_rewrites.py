@@ -13,8 +13,8 @@ from edgesight.cameras.frame import RgbPicture
 from edgesight.cli import optimize
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import EdgesightError
+from edgesight.graph.objects import load_schema, pack
 from edgesight.graph.rewrites import centre_filters, rewrite, with_float_ends
-from edgesight.graph.writer import load_schema, pack
 from edgesight.inference.agreement import compare, raw_findings
 from edgesight.models.preprocess import preprocess
 from edgesight.models.reading import read_model

@@ -6,8 +6,8 @@ import pytest
 import edgesight
 from edgesight import graph as g
 from edgesight.config.schema import ModelConfig
+from edgesight.graph.objects import pack, unpack
 from edgesight.graph.tensor import Node, result_of
-from edgesight.graph.writer import pack, unpack
 from edgesight.inference.sizes import at_size
 from edgesight.models.reading import read_model
 from edgesight.models.structure import EDGETPU_OP

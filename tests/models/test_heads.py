@@ -7,8 +7,8 @@ import edgesight
 from edgesight import graph as g
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import InputError
+from edgesight.graph.objects import pack, unpack
 from edgesight.graph.tensor import Node, result_of
-from edgesight.graph.writer import pack, unpack
 from edgesight.models.reading import open_variants, read_model
 from edgesight.models.structure import EDGETPU_OP
 

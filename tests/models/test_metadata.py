@@ -11,7 +11,7 @@ import pytest
 import edgesight
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import InputError
-from edgesight.graph import writer
+from edgesight.graph import objects, writer
 from edgesight.models.reading import open_variants, read_model
 from tests.support.networks import fixed_answers, ssd_rows
 from tests.support.samples import sample
@@ -54,10 +54,10 @@ def describe(path, *files, transform=0, default=0.0, packed=True):
     }
     builder = flatbuffers.Builder()
     builder.Finish(build(builder, {3: [{3: [tensor]}]}), file_identifier=b"M001")
-    schema, model = writer.load_schema(), writer.unpack(path.read_bytes())
+    schema, model = objects.load_schema(), objects.unpack(path.read_bytes())
     model.metadata = [schema.MetadataT(name="TFLITE_METADATA", buffer=len(model.buffers))]
     model.buffers.append(schema.BufferT(data=np.frombuffer(builder.Output(), np.uint8)))
-    writer.write_model(path, writer.pack(model), {name: text.encode() for name, *_, text in files if packed})
+    writer.write_model(path, objects.pack(model), {name: text.encode() for name, *_, text in files if packed})
     return path
 
 

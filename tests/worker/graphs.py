@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 from edgesight import graph as g
+from edgesight.graph.objects import load_schema, pack
 from edgesight.graph.tensor import Node, apply, integers, result_of
-from edgesight.graph.writer import load_schema, pack
 
 SHAPE = (2, 5, 6, 4)
 STORED = {"int8": -7, "uint8": 121}  # the zero point of each type

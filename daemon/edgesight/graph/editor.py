@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edgesight.graph.writer import builtin_code, load_schema, opcode_index
+from edgesight.graph.objects import builtin_code, load_schema, opcode_index
 from edgesight.values.tensors import Array
 
 OMITTED = -1  # in place of an optional input

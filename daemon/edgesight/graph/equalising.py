@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from edgesight.graph.editor import CONVOLUTIONS, OMITTED, Editor
+from edgesight.graph.objects import load_schema
 from edgesight.graph.observing import STEPS, Statistics
 from edgesight.graph.rewrites import CHANNEL_AXES
-from edgesight.graph.writer import load_schema
 from edgesight.values.tensors import Array
 
 PER_CHANNEL_OPS = {

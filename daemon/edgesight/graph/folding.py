@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from edgesight.graph.editor import CONVOLUTIONS, SLICES, Editor, set_options
-from edgesight.graph.writer import load_schema
+from edgesight.graph.objects import load_schema
 
 CHANNELS_LAST, CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 MAX_FOCUS_CHANNELS = 4  # a picture's: with more, the convolution would cost more than the slices

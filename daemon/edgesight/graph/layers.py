@@ -170,7 +170,8 @@ def _convolve(
 
 def _pool(op: str, x: Tensor, size: Pair, stride: Pair, padding: Padding) -> Tensor:
     height, width = _pair(size)
-    options = _sliding(stride, padding) | {"filterHeight": height, "filterWidth": width}
+    # Fields are stored in this order, and stored taught models share a worker only with equal bytes.
+    options = {"padding": None, "filterHeight": height, "filterWidth": width} | _sliding(stride, padding)
     shape = (x.shape[0], *_positions(x, (height, width), stride, padding), x.shape[3])
     return apply(op, [x], shape, "Pool2DOptions", **options)
 
@@ -208,7 +209,7 @@ def fully_connected(
     require(x.shape[-1:] == weight.shape[1:], f"{name}: weight {weight} and {x} differ in their last axis")
     inputs = [x, _as_int8(name, weight) if int8 else weight, bias_for(name, bias, weight.shape[0])]
     shape = (*x.shape[:-1], weight.shape[0])
-    options = {"keepNumDims": True, "asymmetricQuantizeInputs": int8}
+    options = {"keepNumDims": x.rank != 2, "asymmetricQuantizeInputs": int8}
     return apply("FULLY_CONNECTED", inputs, shape, "FullyConnectedOptions", **options)
 
 

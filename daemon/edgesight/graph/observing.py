@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from edgesight.graph.writer import pack
+from edgesight.graph.objects import pack
 from edgesight.values.tensors import Array
 from edgesight.worker.runtimes.interpreter import load_runtime
 

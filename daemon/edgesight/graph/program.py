@@ -21,6 +21,7 @@ from edgesight.graph.writer import serialise, write_model
 from edgesight.plumbing.files import read_limited
 from edgesight.values.tensors import Array
 from edgesight.worker.runtimes import compiled
+from edgesight.worker.runtimes.interpreter import load_runtime
 
 DEFAULT_SIGNATURE = "serving_default"
 
@@ -112,11 +113,9 @@ class Graph:
 
     @functools.cached_property
     def _runner(self) -> Any:
-        content = self.to_bytes()
-        from ai_edge_litert.interpreter import Interpreter
-
+        runtime, content = load_runtime(), self.to_bytes()
         with compiled.quietly():
-            interpreter = Interpreter(model_content=content)
+            interpreter = runtime.Interpreter(model_content=content)
             interpreter.allocate_tensors()
             return interpreter.get_signature_runner()
 

@@ -16,9 +16,10 @@ from edgesight import limits
 from edgesight.errors import InputError
 from edgesight.graph.editor import OMITTED, Editor
 from edgesight.graph.equalising import SIGMOID_REACH, Partition, equalise, silu_input, sum_by_channel
+from edgesight.graph.objects import load_schema, pack, unpack
 from edgesight.graph.observing import STEPS, Statistics, best_range, observe
 from edgesight.graph.rewrites import CHANNEL_AXES, MAX_WEIGHT, SHIFT, packed_files, simplify_layout
-from edgesight.graph.writer import load_schema, pack, unpack, write_model
+from edgesight.graph.writer import write_model
 from edgesight.plumbing.files import read_limited
 from edgesight.values.tensors import Array
 

@@ -12,7 +12,7 @@ from edgesight.graph.axes import Growth, Shapes, length, varies
 from edgesight.graph.editor import SLICES, Editor, copy_subgraph, set_options
 from edgesight.graph.folding import fold_half_floats
 from edgesight.graph.grids import Grids
-from edgesight.graph.writer import load_schema
+from edgesight.graph.objects import load_schema
 
 MAX_SIDE = 4096
 MAX_SUBGRAPHS = 4  # XNNPACK packs the weights again for each

@@ -16,8 +16,9 @@ from edgesight.errors import InputError
 from edgesight.graph.editor import OMITTED, Editor, copy_subgraph
 from edgesight.graph.folding import fold_focus, fold_pads
 from edgesight.graph.layout import cancel_transposes, transposed_values
+from edgesight.graph.objects import pack, unpack
 from edgesight.graph.resizing import add_sizes, resize
-from edgesight.graph.writer import pack, unpack, write_model
+from edgesight.graph.writer import write_model
 from edgesight.plumbing.files import read_limited
 from edgesight.values.tensors import SIZES_FILE, Array
 

@@ -5,8 +5,10 @@ The `Tensor` class comes last, because its operators are these functions. Other 
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from types import EllipsisType
 from typing import Any, TypeAlias
@@ -363,6 +365,13 @@ class Tensor:
     @property
     def T(self) -> Tensor:  # noqa: N802
         return self.transpose()
+
+    @functools.cached_property
+    def buffer_key(self) -> Hashable:
+        """Equal for constants that may share a buffer in a file. Runtimes cache packed weights by buffer."""
+        digest = hashlib.sha256(np.asarray(self.value).ravel().view(np.uint8).data).digest()
+        scales = None if self.channel_scales is None else self.channel_scales.tobytes()
+        return digest, self.shape, self.scale, scales
 
     def __str__(self) -> str:
         return f"{'quantised ' if self.scale else ''}{self.dtype}{list(self.shape)}"

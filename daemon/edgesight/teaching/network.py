@@ -3,15 +3,16 @@
 import json
 import logging
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from edgesight import graph as g
 from edgesight import limits
 from edgesight.config.schema import ModelConfig
 from edgesight.errors import InputError
+from edgesight.graph.splice import wrap
 from edgesight.graph.writer import write_model
 from edgesight.models.catalogue import catalogue_files
 from edgesight.models.decoders.classifier import CLASSIFIER
@@ -24,7 +25,6 @@ from edgesight.models.tflite_graph import TfliteGraph
 from edgesight.plumbing.files import read_limited
 from edgesight.teaching.notes import FORMAT
 from edgesight.teaching.regression import Linear
-from edgesight.teaching.splice import Splice
 from edgesight.values.tensors import Array
 
 log = logging.getLogger(__name__)
@@ -69,60 +69,52 @@ class Base:
         self.feature_count = 4 * self._map_shape[3]
 
     def write_features(self, path: Path) -> None:
-        """A model whose output is a picture's features, as a vector of length 1."""
-        net, pixels, features = self._up_to_features()
-        self._write(path, net.to_bytes(pixels, features), [str(n) for n in range(self.feature_count)])
+        """Write a model whose output is a picture's features, as a vector of length 1."""
+        self._write(path, [str(n) for n in range(self.feature_count)], lambda features: features)
 
     def write_classifier(
         self, path: Path, labels: Sequence[str], head: Linear, prototypes: Array, min_cosine: float
     ) -> None:
-        """Its scores add up to 1, or to 0 for a picture that is like none of the `prototypes`.
+        """Write a model whose scores add up to 1, or to 0 for a picture like none of the `prototypes`.
 
         `split.py` reads the ops after the features back, so other ops here need another FORMAT.
         """
-        net, pixels, features = self._up_to_features()
-        logits = net.dense(features, head.weights.T, head.bias)
-        scores = net.add("SOFTMAX", [logits], (1, len(labels)), "SoftmaxOptions", Beta=1.0)
-        margins = net.dense(
-            features, GATE_SLOPE * prototypes, np.full(len(prototypes), -GATE_SLOPE * min_cosine)
-        )
-        gate = net.add("LOGISTIC", [net.reduce("REDUCE_MAX", margins)], (1, 1))
-        self._write(path, net.to_bytes(pixels, net.arithmetic("MUL", scores, gate)), labels)
 
-    def _up_to_features(self) -> tuple[Splice, int, int]:
-        net, shape = Splice(self._content), self._input.shape
-        pixels = net.tensor(replace(self._input, name="pixels", dtype="uint8", scale=1.0, zero_point=0))
-        levels = net.add("DEQUANTIZE", [pixels], shape)
-        mean = net.arithmetic("MAXIMUM", net.reduce("MEAN", levels), MEAN_LEVEL / MAX_GAIN)
-        levels = net.arithmetic("MUL", levels, net.arithmetic("DIV", net.constant(MEAN_LEVEL), mean))
-        levels = net.arithmetic("MINIMUM", levels, 255.0)
+        def classify(features: g.Tensor) -> g.Tensor:
+            scores = g.softmax(g.fully_connected(features, head.weights.T, head.bias))
+            thresholds = np.full(len(prototypes), GATE_SLOPE * min_cosine)
+            margins = g.fully_connected(features, GATE_SLOPE * prototypes, -thresholds)
+            return scores * g.sigmoid(margins.max(1, keepdims=True))
+
+        self._write(path, labels, classify)
+
+    def _levelling(self) -> g.Graph:
+        """The ops before the base: they level a picture's brightness, and scale it as the base expects."""
+        pixels = g.placeholder("pixels", self._input.shape, "uint8", scale=1.0)
+        levels = g.dequantise(pixels)
+        mean = g.maximum(levels.mean(range(1, levels.rank), keepdims=True), [MEAN_LEVEL / MAX_GAIN])
+        levels = g.minimum(levels * g.divide([MEAN_LEVEL], mean), [255.0])
         axis = (-1, 1, 1) if self.pixels.channels_first else (-1,)
         offset, spread = (np.reshape(values, axis) for values in (self.pixels.mean, self.pixels.std))
-        levels = net.arithmetic("MUL", net.arithmetic("SUB", levels, offset), 1 / spread)
-        features = net.run_base(levels, self._map)
+        return g.Graph(pixels, (levels - offset) * (1 / spread))
 
-        _, height, width, channels = self._map_shape
-        rows, columns = (min(math.ceil(POOL_SHARE * side), side - 1) for side in (height, width))
-        rows, columns = max(rows, height // 2), max(columns, width // 2)
-        window = {
-            "FilterHeight": rows,
-            "FilterWidth": columns,
-            "StrideH": height - rows,
-            "StrideW": width - columns,
-        }
-        features = net.add(
-            "AVERAGE_POOL_2D", [features], (1, 2, 2, channels), "Pool2DOptions", Padding=1, **window
-        )
-        flat = 1, self.feature_count
-        features = net.add("RESHAPE", [features, net.constant(flat, "int32")], flat)
-        square = net.arithmetic("ADD", net.reduce("SUM", net.arithmetic("MUL", features, features)), 1e-6)
-        return net, pixels, net.arithmetic("MUL", features, net.add("RSQRT", [square], (1, 1)))
-
-    def _write(self, path: Path, flatbuffer: bytes, labels: Sequence[str]) -> None:
+    def _write(self, path: Path, labels: Sequence[str], head: Callable[[g.Tensor], g.Tensor]) -> None:
+        feature_map = g.placeholder("map", self._map_shape)
+        after = g.Graph(feature_map, head(_pooled(feature_map)))
+        flatbuffer = wrap(self._content, self._levelling(), self._map, after)
         notes = {"decoder": "classifier", "resize": "stretch", "mean": 0, "std": 1, "taught": FORMAT}
         notes["channels"] = self.pixels.channel_order
         texts = {OUR_NOTES: json.dumps(notes), "labels.txt": "".join(f"{label}\n" for label in labels)}
         write_model(path, flatbuffer, {name: text.encode() for name, text in texts.items()})
+
+
+def _pooled(feature_map: g.Tensor) -> g.Tensor:
+    """The averages of 2 x 2 overlapping windows, as one vector of length 1."""
+    _, height, width, _ = feature_map.shape
+    rows, columns = (max(min(math.ceil(POOL_SHARE * side), side - 1), side // 2) for side in (height, width))
+    pooled = g.average_pool(feature_map, (rows, columns), stride=(height - rows, width - columns))
+    features = pooled.reshape(1, -1)
+    return features * g.rsqrt((features * features).sum(1, keepdims=True) + np.full(1, 1e-6))
 
 
 def _last_feature_map(graph: TfliteGraph) -> int:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgesight.graph.splice import shorten
 from edgesight.models.archive import ZIP_DAMAGE, open_zip
 from edgesight.models.decoders.classifier import MAX_CLASSES
 from edgesight.models.file import ModelFile
@@ -13,7 +14,6 @@ from edgesight.models.operators import Operator
 from edgesight.models.structure import DAMAGE, UnreadableModel, read_structure
 from edgesight.models.tflite_graph import TfliteGraph
 from edgesight.teaching.regression import Linear
-from edgesight.teaching.splice import Splice
 from edgesight.values.geometry import Box
 from edgesight.values.results import Classification
 from edgesight.values.tensors import Array
@@ -47,7 +47,7 @@ class Parts(NamedTuple):
 
 
 def split(model: Model) -> Parts | None:
-    """None unless the file ends in the ops that teaching writes, as after it has been quantised."""
+    """A taught model's base and head. None if it doesn't end in teaching's ops, as after quantising."""
     if model.file is None:
         return None
     with model.file.open() as file:
@@ -57,7 +57,7 @@ def split(model: Model) -> Parts | None:
         graph = TfliteGraph(content)
         features, head = _read_head(graph)
         packed_at = min(each.header_offset for each in open_zip(content).infolist())
-        base = Splice(content[:packed_at], model.op_count - HEAD_OPS).to_bytes(graph.input, features)
+        base = shorten(content[:packed_at], model.op_count - HEAD_OPS, features)
         structure = read_structure(base)
         if head.scores(np.zeros(structure.outputs[0].shape, np.float32)).shape != model.outputs[0].shape:
             return None

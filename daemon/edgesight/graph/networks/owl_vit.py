@@ -17,8 +17,8 @@ from edgesight import graph as g
 from edgesight import limits
 from edgesight.errors import InputError, Unavailable
 from edgesight.graph.program import save_content
+from edgesight.graph.splice import extend, output_shapes
 from edgesight.graph.weights import EXTRA_NEEDED
-from edgesight.graph.writer import extend, output_shapes
 from edgesight.models.decoders.owl_vit import OWL_VIT
 from edgesight.plumbing.files import read_text
 from edgesight.values.tensors import Array

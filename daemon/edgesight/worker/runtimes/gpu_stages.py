@@ -16,6 +16,7 @@ import numpy as np
 
 from edgesight import graph as g
 from edgesight.graph.rewrites import with_float_ends
+from edgesight.plumbing.memory import import_only_named_modules_of
 from edgesight.values.geometry import LETTERBOX_GREY, Size, fit
 from edgesight.values.tensors import Array
 from edgesight.worker.runtimes import Session, WorkerSpec
@@ -53,7 +54,8 @@ class StagedSession:
 
 
 def prepare(spec: WorkerSpec) -> None:
-    """Import LiteRT."""
+    """Import LiteRT, and arrange to import only the parts of `tflite` that writing the stages needs."""
+    import_only_named_modules_of("tflite")
     import_litert()
 
 
