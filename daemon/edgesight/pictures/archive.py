@@ -1,9 +1,8 @@
 """Saves each event's picture and a clean crop, on a thread of its own so that no frame waits."""
 
 import logging
-import threading
-from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,6 +14,7 @@ from edgesight.device.state import Feed
 from edgesight.drawing import MAX_SIDE, encode_jpeg, event_jpeg, square_around
 from edgesight.errors import EdgesightError, InputError
 from edgesight.pictures.folder import PictureFolder, crop_name, is_crop, is_own_name, may_be_of, new_name
+from edgesight.pictures.jobs import JobQueue
 from edgesight.pictures.stamps import Stamp, stamp_of, stamp_of_clip, stamped
 from edgesight.values.geometry import WHOLE, shrunk
 from edgesight.values.results import Event, Report
@@ -55,12 +55,7 @@ class PictureArchive:
         self._root, self._prefix = config.pictures.folder / subfolder, subfolder and f"{subfolder}/"
         reserve = RESERVE_BYTES + RESERVE_BYTES_PER_EVENT * min(config.mqtt.outbox_events, 1_000_000)
         self._folder = PictureFolder(self._root, round(config.pictures.megabytes * 1e6), reserve)
-        self._sightings: defaultdict[str, dict[str | None, _Sighting]] = defaultdict(
-            dict
-        )  # by camera and track
-        self._jobs: deque[_Job] = deque()
-        self._changed = threading.Condition()
-        self._is_closed = False
+        self._sightings: defaultdict[str, dict[str | None, _Sighting]] = defaultdict(dict)  # by camera
         self._saved = self._dropped = 0
         self._problem: str | None = None
         self._clips: Clips | None = None
@@ -68,7 +63,7 @@ class PictureArchive:
             from edgesight.pictures import clips
 
             self._clips = clips.Clips(self._folder.save)
-        threading.Thread(target=self._run, name="pictures", daemon=True).start()
+        self._jobs = JobQueue("pictures", self._save, self._folder.make_private)
 
     def take(self, feed: Feed, frame: Frame | None, report: Report) -> Report:
         """The report with its events' `picture`, `crop` and `clip`. Call it with every report of the camera.
@@ -80,21 +75,16 @@ class PictureArchive:
         camera, wait, sightings = feed.camera, feed.is_lossless, self._sightings[feed.camera]
         for found in (report.result and report.result.detections) or ():
             if frame and found.track and (found.stationary or not found.predicted):
-                # A parked car would keep an old frame in memory for as long as it stands.
-                sightings.setdefault(found.track, _Sighting()).picture = (
-                    None if found.stationary else frame.picture
-                )
+                picture = None if found.stationary else frame.picture  # a parked car mustn't pin a frame
+                sightings.setdefault(found.track, _Sighting()).picture = picture
         ending = {event.track for event in report.events if event.type == "end"}
         events, done = [], set()
         for event in report.events:
             sighting = sightings.setdefault(event.track, _Sighting())
             picture = sighting.picture or (frame.picture if frame and event.track not in ending else None)
-            is_over = event.type == "refine" and not (sighting.picture or sighting.name)  # a late answer
-            if is_over:
+            if event.type == "refine" and not (sighting.picture or sighting.name):  # it came after the `end`
                 ending.add(event.track)
-            elif picture and (
-                event.track is None or event.track not in done
-            ):  # a track's events on one frame share a picture
+            elif picture and (event.track is None or event.track not in done):  # one picture for each track
                 sighting.name = self._submit(camera, picture, event, wait=wait)
                 done.add(event.track)
             name = sighting.name
@@ -110,10 +100,7 @@ class PictureArchive:
         """
         if self._clips:
             self._clips.wait_for(name, timeout)
-        with self._changed:
-            self._changed.wait_for(
-                lambda: all(name not in (j.name, crop_name(j.name)) for j in self._jobs), timeout
-            )
+        self._jobs.wait_for(lambda job: name in (job.name, crop_name(job.name)), timeout)
         try:
             return _masked(name, (self._root / name).read_bytes(), cameras) if is_own_name(name) else None
         except OSError:
@@ -129,36 +116,20 @@ class PictureArchive:
         """Waits this long for those that are still to be written."""
         if self._clips:
             self._clips.close(timeout)
-        with self._changed:
-            self._is_closed = True
-            self._changed.notify_all()
-            self._changed.wait_for(lambda: not self._jobs, timeout)
+        self._jobs.close(timeout)
 
     def _submit(self, camera: str, picture: Picture, event: Event, *, wait: bool) -> str | None:
-        def has_room() -> bool:
-            frames = {id(picture), *(id(job.picture) for job in self._jobs)}
-            return len(frames) <= MAX_WAITING_FRAMES and len(self._jobs) < MAX_WAITING_PICTURES
+        """Queue a picture, and return its path if it is likely to be saved."""
 
-        with self._changed:
-            if self._is_closed or not self._changed.wait_for(has_room, None if wait else 0):
-                self._dropped += 1
-                return None
-            name = new_name(event.time, camera, event.state or "", event.label)
-            self._jobs.append(_Job(name, camera, picture, event))
-            self._changed.notify_all()
-        return None if self._problem else self._prefix + name  # it is tried, but can't be promised
+        def has_room(jobs: Collection[_Job]) -> bool:
+            frames = {id(picture), *(id(job.picture) for job in jobs)}
+            return len(frames) <= MAX_WAITING_FRAMES and len(jobs) < MAX_WAITING_PICTURES
 
-    def _run(self) -> None:
-        self._folder.make_private()
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._jobs or self._is_closed)
-                if not self._jobs:
-                    return
-            self._save(self._jobs[0])
-            with self._changed:
-                self._jobs.popleft()
-                self._changed.notify_all()
+        name = new_name(event.time, camera, event.state or "", event.label)
+        if not self._jobs.submit(_Job(name, camera, picture, event), has_room, wait=wait):
+            self._dropped += 1
+            return None
+        return None if self._problem else self._prefix + name
 
     def _save(self, job: _Job) -> None:
         name, picture, event = job.name, pinned(job.picture), job.event

@@ -6,7 +6,6 @@ its packets, so a crowd costs no more than one visitor.
 
 import logging
 import tempfile
-import threading
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -23,6 +22,7 @@ from edgesight.cameras.privacy import Masks, cut_out, masks_on, pinned
 from edgesight.device.state import Feed
 from edgesight.errors import EdgesightError
 from edgesight.pictures.folder import new_name
+from edgesight.pictures.jobs import JobQueue
 from edgesight.pictures.stamps import Stamp
 from edgesight.values.geometry import WHOLE, Size, shrunk
 from edgesight.values.results import Report
@@ -45,6 +45,11 @@ class Packet(NamedTuple):
     coded: "av.Packet[Any]"  # the encoder's own, since PyAV 10 can't mark another as a key frame
 
 
+class _Job(NamedTuple):
+    run: Callable[[], None]
+    writes: str | None = None  # the name of a clip
+
+
 @dataclass
 class _Recording:
     """One camera, on its own thread."""
@@ -63,12 +68,7 @@ class Clips:
         self._save = save
         self._cameras: dict[str, _Recording] = {}
         self._encoders: dict[str, _Encoder] = {}
-        self._jobs: deque[tuple[str | None, Callable[[], None]]] = (
-            deque()
-        )  # with the clip that it ends, if any
-        self._changed = threading.Condition()
-        self._is_closed = False
-        threading.Thread(target=self._run, name="clips", daemon=True).start()
+        self._jobs = JobQueue("clips", self._run)
 
     def take(self, feed: Feed, frame: Frame | None, report: Report) -> Report:
         """The report, with a `clip` on each `end`."""
@@ -77,18 +77,17 @@ class Clips:
         if frame is None or (frame.origin and frame.origin.is_first):
             camera.lead.clear()
         for event in started if frame else ():
-            camera.names[event.track or ""] = name = new_name(
-                event.time, feed.camera, event.label, suffix=".mp4"
-            )
-            camera.ends[event.track or ""] = event.position + MAX_SECONDS - LEAD_SECONDS - KEY_SECONDS - 1
-            self._submit(None, partial(self._begin, feed.camera, name, event.position - LEAD_SECONDS))
+            track, name = event.track or "", new_name(event.time, feed.camera, event.label, suffix=".mp4")
+            camera.names[track] = name
+            camera.ends[track] = event.position + MAX_SECONDS - LEAD_SECONDS - KEY_SECONDS - 1
+            self._jobs.submit(_Job(partial(self._begin, feed.camera, name, event.position - LEAD_SECONDS)))
         ended = {event.track for event in report.events if event.type == "end"}
         for track in [k for k, end in camera.ends.items() if frame and frame.position > end]:
-            self._finish(feed, camera, track)
+            self._finish(feed.camera, camera, track)
         if frame:
-            self._record(feed, camera, frame, has_activity=_has_activity(report), is_needed=bool(started))
+            self._record(feed, camera, frame, report, is_needed=bool(started))
         for track in [each for each in camera.ends if each in ended]:
-            self._finish(feed, camera, track)
+            self._finish(feed.camera, camera, track)
         if not ended:
             return report
         names = {track: camera.names.pop(track or "", None) for track in ended}
@@ -100,69 +99,46 @@ class Clips:
 
     def wait_for(self, name: str, timeout: float) -> None:
         """Until a clip that has ended is written."""
-        with self._changed:
-            self._changed.wait_for(lambda: all(name != each for each, _ in self._jobs), timeout)
+        self._jobs.wait_for(lambda job: job.writes == name, timeout)
 
     def close(self, timeout: float | None) -> None:
         """Finish those that go on, and wait this long for them to be written."""
         for name, camera in list(self._cameras.items()):
             for track in list(camera.ends):
-                self._finish(Feed(name), camera, track)
-        with self._changed:
-            self._is_closed = True
-            self._changed.notify_all()
-            self._changed.wait_for(lambda: not self._jobs, timeout)
+                self._finish(name, camera, track)
+        self._jobs.close(timeout)
 
-    def _record(
-        self, feed: Feed, camera: _Recording, frame: Frame, *, has_activity: bool, is_needed: bool
-    ) -> None:
+    def _record(self, feed: Feed, camera: _Recording, frame: Frame, report: Report, is_needed: bool) -> None:
+        """Keep the frame for a lead-in, or queue it for the encoder. A needed frame is never dropped."""
         while camera.lead and camera.lead[0][0] < frame.position - LEAD_SECONDS:
             camera.lead.popleft()
         is_due = is_needed or frame.position - camera.latest >= FRAME_SECONDS
-        if is_due and (camera.ends or has_activity):
+        if is_due and (camera.ends or _has_activity(report)):
             width, height = shrunk((frame.picture.width, frame.picture.height), LONGEST_SIDE)
             size = max(width // 2 * 2, 2), max(height // 2 * 2, 2)  # 4:2:0 needs even sides
             camera.lead.append((frame.position, cut_out(frame.picture, size, WHOLE)))
             camera.latest = frame.position
         while camera.ends and camera.lead:
-            job = partial(self._encode, feed.camera, *camera.lead.popleft())
-            with self._changed:
-                patience = None if feed.is_lossless else 0
-                if (
-                    self._changed.wait_for(lambda: len(self._jobs) < MAX_WAITING_FRAMES, patience)
-                    or is_needed
-                ):
-                    self._submit(None, job)
+            job = _Job(partial(self._encode, feed.camera, *camera.lead.popleft()))
+            is_queued = self._jobs.submit(
+                job, lambda jobs: len(jobs) < MAX_WAITING_FRAMES, wait=feed.is_lossless
+            )
+            if is_needed and not is_queued:
+                self._jobs.submit(job)
 
-    def _finish(self, feed: Feed, camera: _Recording, track: str) -> None:
+    def _finish(self, name: str, camera: _Recording, track: str) -> None:
         if camera.ends.pop(track, None) is not None:
-            self._submit(camera.names[track], partial(self._write, feed.camera, camera.names[track]))
+            self._jobs.submit(_Job(partial(self._write, name, camera.names[track]), camera.names[track]))
 
-    def _submit(self, name: str | None, job: Callable[[], None]) -> None:
-        with self._changed:
-            if not self._is_closed:
-                self._jobs.append((name, job))
-                self._changed.notify_all()
-
-    def _run(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._jobs or self._is_closed)
-                if not self._jobs:
-                    return
-            try:
-                self._jobs[0][1]()
-            except Exception as error:  # whatever it was, later visits still need this thread
-                lacks_encoder = isinstance(error, av.codec.codec.UnknownCodecError)
-                problem = f"clips can't be saved: {'FFmpeg has no H.264 encoder' if lacks_encoder else error}"
-                if not self.problem:
-                    log.error(
-                        "%s", problem, exc_info=not (lacks_encoder or isinstance(error, EdgesightError))
-                    )
-                self.problem = problem
-            with self._changed:
-                self._jobs.popleft()
-                self._changed.notify_all()
+    def _run(self, job: _Job) -> None:
+        try:
+            job.run()
+        except Exception as error:  # whatever it was, later visits still need this thread
+            lacks_encoder = isinstance(error, av.codec.codec.UnknownCodecError)
+            problem = f"clips can't be saved: {'FFmpeg has no H.264 encoder' if lacks_encoder else error}"
+            if not self.problem:
+                log.error("%s", problem, exc_info=not (lacks_encoder or isinstance(error, EdgesightError)))
+            self.problem = problem
 
     def _begin(self, camera: str, name: str, position: float) -> None:
         self._encoders.setdefault(camera, _Encoder()).starts[name] = position

@@ -69,20 +69,19 @@ class PictureFolder:
     def save(self, files: dict[str, bytes]) -> None:
         """Make room, and write each file whole. Raises Unavailable."""
         with self._lock:
-            self._save(files)
-
-    def _save(self, files: dict[str, bytes]) -> None:
-        try:
-            self._path.mkdir(parents=True, exist_ok=True)
-            self._make_room(sum(map(len, files.values())))
-            for name, content in files.items():
-                with write_atomically(self._path / name, scratch=self._path / _PARTIAL, sync=False) as file:
-                    file.write(content)
-                self.size += len(content)
-                self._latest.append(name)
-        except OSError as error:
-            self._counted_at = None
-            raise Unavailable(f"{error.filename or self._path}: {error.strerror}") from None
+            try:
+                self._path.mkdir(parents=True, exist_ok=True)
+                self._make_room(sum(map(len, files.values())))
+                for name, content in files.items():
+                    with write_atomically(
+                        self._path / name, scratch=self._path / _PARTIAL, sync=False
+                    ) as file:
+                        file.write(content)
+                    self.size += len(content)
+                    self._latest.append(name)
+            except OSError as error:
+                self._counted_at = None
+                raise Unavailable(f"{error.filename or self._path}: {error.strerror}") from None
 
     def make_private(self) -> None:
         """Close the days that were saved readable by every user. The folder itself may be a shared one."""
