@@ -89,10 +89,8 @@ class Canvas:
                 case Pose():
                     self._keypoints(found.keypoints, colour_of("person"))
                 case Segment():
-                    colour, shown_id = (
-                        colour_of(found.track or found.label),
-                        (found.track or "")[:SHOWN_ID_LENGTH],
-                    )
+                    colour = colour_of(found.track or found.label)
+                    shown_id = (found.track or "")[:SHOWN_ID_LENGTH]
                     self._mask(found.polygons, colour)
                     self.tag(f"{found.label} {shown_id}".rstrip(), found.box[:2], colour)
 
@@ -112,12 +110,10 @@ class Canvas:
 
     def _detection(self, found: Detection, by_track: bool) -> None:
         text, colour = f"{found.label} {found.score:.0%}", colour_of(found.label)
-        if by_track:
-            text, colour = (
-                (f"{found.label} {found.track[:SHOWN_ID_LENGTH]}", colour_of(found.track))
-                if found.track
-                else (text, TENTATIVE)
-            )
+        if by_track and found.track:
+            text, colour = f"{found.label} {found.track[:SHOWN_ID_LENGTH]}", colour_of(found.track)
+        elif by_track:
+            colour = TENTATIVE
         if found.polygons:
             self._mask(found.polygons, colour)
         self._keypoints(found.keypoints or (), colour)

@@ -3,7 +3,7 @@
 import cv2
 import pytest
 
-from edgesight.pipeline.judging.rules import RuleParameters, SteadyClass
+from edgesight.pipeline.finding.whole_frame import SteadyClass
 from tests.pipeline.stage import Stage, draw
 from tests.support.samples import sample, sample_rgb
 
@@ -15,7 +15,7 @@ def steady_classes(stage):
 
 
 def test_a_flicker_does_not_change_the_steady_class():
-    steady = SteadyClass(RuleParameters())
+    steady = SteadyClass()
     labels = ["cat", "dog", "cat", "dog", "fox", "dog", "dog", "dog", "dog"]
     changes = [steady.update(label, number / 2) for number, label in enumerate(labels)]
     assert changes == ["cat", None, None, None, None, None, None, "dog", None]

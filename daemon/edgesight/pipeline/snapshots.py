@@ -35,11 +35,9 @@ class Snapshots:
         """A snapshot of each track that has just started. A better view of another is kept for later."""
         self._best |= {track.label: _BestFrame(track, track.quality, frame.position) for track in started}
         for best in self._best.values():
-            if (
-                best.track.observed_at == frame.position
-                and best.track.quality > MIN_QUALITY_GAIN * best.quality
-            ):
-                best.quality, best.unsent = best.track.quality, (frame.picture, _detection_of(best.track))
+            track = best.track
+            if track.observed_at == frame.position and track.quality > MIN_QUALITY_GAIN * best.quality:
+                best.quality, best.unsent = track.quality, (frame.picture, _detection_of(track))
         return [each for track in started for each in _render(frame.picture, _detection_of(track))]
 
     def of_events(self, frame: Frame, events: Sequence[Event], pending: Sequence[Track]) -> list[Snapshot]:

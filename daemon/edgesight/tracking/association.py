@@ -15,16 +15,11 @@ def merge_aliases(observations: Sequence[Observation], p: AssociationParameters)
     kept: list[Observation] = []
     for each in sorted(observations, key=lambda each: -each.detection.score):
         box, label = each.detection.box, each.detection.label
-        if best := next(
-            (k for k in kept if iou(k.detection.box, box) > p.same_iou and not k.with_label(label)), None
-        ):
+        same = (other for other in kept if iou(other.detection.box, box) > p.same_iou)
+        wholes = (other.detection.box for other in kept if other.is_confident and other.with_label(label))
+        if best := next((other for other in same if not other.with_label(label)), None):
             best.aliases[label] = each
-        elif each.is_confident or not any(
-            whole.is_confident
-            and whole.with_label(label)
-            and share_inside(box, whole.detection.box) > p.nested_share
-            for whole in kept
-        ):
+        elif each.is_confident or not any(share_inside(box, whole) > p.nested_share for whole in wholes):
             kept.append(each)
     return kept
 
@@ -71,11 +66,8 @@ def assign_blobs(
             continue
         if not (track and share_inside(blob, track.box) > p.nested_share):
             unexplained.append(blob)
-    return {
-        t: blob
-        for t, blob in matches.items()
-        if not _is_well_predicted(t) or iou(t.box, blob) >= p.strong_iou
-    }, unexplained
+    loose = {t for t, blob in matches.items() if _is_well_predicted(t) and iou(t.box, blob) < p.strong_iou}
+    return {track: blob for track, blob in matches.items() if track not in loose}, unexplained
 
 
 def find_lost_track(new: Track, tracks: Sequence[Track], p: AssociationParameters) -> Track | None:
@@ -144,7 +136,7 @@ def _candidates(
             is_wanted = any(each.is_wanted and not each.is_ignored for each in observation.variants)
             least = p.weak_iou if observation.is_confident else p.strong_iou
             if overlap >= least and (has_label if track.id else is_wanted):
-                yield p.max_cost * (1 - overlap + 2 * (not track.has_travelled)), observation
+                yield p.max_cost * (1 - overlap + (0 if track.has_travelled else 2)), observation
             continue
         if track.is_unchanged and overlap < p.strong_iou:  # it can't have moved
             continue
@@ -173,17 +165,18 @@ def _cost(
     if needs_likeness and appearance > p.alike_distance:
         return None
     position_error = track.kalman.distance(box) / uncertainty
-    errors = (
-        position_error,
-        _size_error(track.search_box, box, uncertainty, p),
-        appearance / p.appearance_noise,
-    )
-    cost = sum(map(_robust_square, errors)) + p.weak_cost * is_weak
+    size_error = _size_error(track.search_box, box, uncertainty, p)
+    cost = sum(map(_robust_square, (position_error, size_error, appearance / p.appearance_noise)))
+    if is_weak:
+        cost += p.weak_cost
     if overlap < (p.strong_iou if is_weak or track.is_stationary else p.weak_iou) and cost > p.max_cost:
         return None
-    # The Gaussian's normalising term: an uncertain prediction is near everything, and mustn't win by that.
-    cost += p.max_cost * (track.is_stationary and overlap < p.same_iou)  # a passer-by's own track goes first
-    return cost + p.tentative_cost * (not track.id) + 4 * math.log(uncertainty)
+    if track.is_stationary and overlap < p.same_iou:  # a passer-by's own track goes first
+        cost += p.max_cost
+    if not track.id:
+        cost += p.tentative_cost
+    # Add the Gaussian's normalising term, or an uncertain prediction would win by being near everything.
+    return cost + 4 * math.log(uncertainty)
 
 
 def _has_size_of(track: Track, box: Box, p: AssociationParameters) -> bool:

@@ -112,24 +112,16 @@ class BoxKalmanFilter:
             noise *= math.sqrt(doubt)
             self._scale.update(scale, noise * math.sqrt(doubt))
         self._resize()
-        x, y = self._centre_of(box)
-        self._x.update(x, noise * self.size[0])
-        self._y.update(y, noise * self.size[1])
-        self._since_update = 0.0
-        self._place()
+        self._update_centre(self._centre_of(box), noise)
 
     def update_from_blob(self, blob: Box) -> None:
         """Correct the prediction by a blob, which is taken to be all of the object, even at an edge."""
-        p, (width, height), (x, y) = self._parameters, sides(blob), centre(blob)
-        noise = p.measurement_noise * p.blob_noise_factor
+        p, (width, height) = self._parameters, sides(blob)
         self._set_sides(
             self._width + 0.7 * (width - self._width), self._height + 0.7 * (height - self._height)
         )
         self._scale.speed = 0.0  # a blob's size tells too little of its distance
-        self._x.update(x, noise * self.size[0])
-        self._y.update(y, noise * self.size[1])
-        self._since_update = 0.0
-        self._place()
+        self._update_centre(centre(blob), p.measurement_noise * p.blob_noise_factor)
 
     def reset(self, box: Box) -> None:
         """Take this box as it is, and keep the speeds."""
@@ -147,6 +139,12 @@ class BoxKalmanFilter:
     def halt(self) -> None:
         """Set its speeds to zero."""
         self._x.speed = self._y.speed = self._scale.speed = 0.0
+
+    def _update_centre(self, measured: Point, noise: float) -> None:
+        self._x.update(measured[0], noise * self.size[0])
+        self._y.update(measured[1], noise * self.size[1])
+        self._since_update = 0.0
+        self._place()
 
     def _update_cut_size(self, width: float, height: float, edge_x: int, edge_y: int, noise: float) -> None:
         """A whole side tells the size. A cut one tells only that the object is at least so long."""

@@ -36,10 +36,11 @@ class Observation:
         in_crop: bool = False,
         wanted: bool = True,
         can_move: bool = True,
+        ignored: bool = False,
     ) -> None:
         self.detection, self.in_crop, self.is_wanted = detection, in_crop, wanted
         self.can_move = can_move  # a "mouse" that drives along a road has no name yet
-        self.is_ignored = False  # it stands where no track may start
+        self.is_ignored = ignored  # it stands where no track may start
         self.aliases: dict[str, Observation] = {}  # the same box under other labels, with lower scores
         self.is_confident = detection.score >= threshold  # if not, it can continue a track but not begin one
         margin = (detection.score - threshold) / max(1 - threshold, 0.01)
@@ -57,6 +58,11 @@ class Observation:
     def has_frame_bonus(self) -> bool:
         """Whether it owes its evidence to having been found in the whole frame."""
         return self.evidence > self._crop_evidence
+
+    @property
+    def can_begin_track(self) -> bool:
+        """Whether it is confident, has a wanted label, and lies outside the camera's `ignore` polygons."""
+        return self.is_confident and self.is_wanted and not self.is_ignored
 
     def with_label(self, label: str) -> "Observation | None":
         """The reading that has this label."""
@@ -96,11 +102,11 @@ class Track:
         self.kalman = BoxKalmanFilter(box, aspect, parameters.kalman)
         self.observed_box = self._resting_box = box
         self.path = deque([box], PATH_LENGTH)  # its latest observed boxes
-        self.created_at = self.observed_at = self._resting_since = self._now = now
+        self.created_at = self.observed_at = self.presence_since = self._resting_since = self._now = now
         self.checked_at = -math.inf  # detected or missed
         self.present_at = self.verified_at = now  # its pixels are as they were at the latter
         self.change = 0.0  # the share of its pixels that have changed since then
-        self.presence: tuple[Presence, float] | None = None  # while it is missed, and since when
+        self.presence: Presence | None = None  # only while the model misses it
         self.evidence = 0.0
         self.prediction_iou = 0.3  # how well its blobs have lately matched its predictions, as an IoU
         self.checks = 0  # inferences that found it or should have
@@ -235,12 +241,10 @@ class Track:
     @property
     def destination(self) -> Box:
         """Where it went: just outside the frame if it was leaving, and else where it was last observed."""
+        if not self.is_leaving:
+            return self.observed_box
         (x0, y0), (x1, y1) = centre(self.path[max(len(self.path) - 5, 0)]), centre(last := self.observed_box)
-        return (
-            _beyond_edge(last, (x1 - x0, y1 - y0), edges_touched(grown(last, 0.5)))
-            if self.is_leaving
-            else last
-        )
+        return _beyond_edge(last, (x1 - x0, y1 - y0), edges_touched(grown(last, 0.5)))
 
     @property
     def is_leaving(self) -> bool:
@@ -253,7 +257,7 @@ class Track:
         """Whether its box belongs in the frame's result."""
         if not self.id:
             return self.is_detected and bool(self.findings or self.confident_hits)
-        if not area(self.box) or (self.presence and self.presence[0] is Presence.GONE):
+        if not area(self.box) or self.presence is Presence.GONE:
             return False
         if self.is_observed or not self.is_missed or self.is_stationary:
             return True
@@ -273,10 +277,8 @@ class Track:
         """Move on to `now`. `change` is the share of its pixels that have changed since `verified_at`."""
         if any(shift):
             self.kalman.move(shift)
-            self.observed_box, self._resting_box = (
-                moved(self.observed_box, shift),
-                moved(self._resting_box, shift),
-            )
+            self.observed_box = moved(self.observed_box, shift)
+            self._resting_box = moved(self._resting_box, shift)
             self.path = deque((moved(box, shift) for box in self.path), PATH_LENGTH)
         self.change = max(self.change, change)
         if self.is_unchanged and not self.is_blob:
@@ -358,8 +360,8 @@ class Track:
 
     def mark_presence(self, presence: Presence) -> None:
         """Say what the pixels show of it, while the model misses it."""
-        if not (self.presence and self.presence[0] is presence):
-            self.presence = presence, self._now
+        if self.presence is not presence:
+            self.presence, self.presence_since = presence, self._now
         if presence in (Presence.SAME, Presence.OTHER_LIGHT):
             self.present_at, self.verified_at, self.change = self._now, self._now, 0.0
         else:

@@ -5,13 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from edgesight.tracking.association import (
-    are_nested,
-    assign_blobs,
-    associate,
-    find_lost_track,
-    merge_aliases,
-)
+from edgesight.tracking.association import are_nested, assign_blobs, associate, find_lost_track, merge_aliases
 from edgesight.tracking.kalman import edges_touched
 from edgesight.tracking.parameters import TrackerParameters
 from edgesight.tracking.track import Observation, Presence, Track
@@ -160,7 +154,7 @@ class Tracker:
 
     def confirm_all(self, observations: Sequence[Observation], time: float) -> list[Track]:
         """For a picture that stands alone: a confirmed track for each thing that is wanted."""
-        usable = [o for o in observations if o.is_confident and o.is_wanted and not o.is_ignored]
+        usable = [o for o in observations if o.can_begin_track]
         for observation in merge_aliases(usable, self._parameters.association):
             self._add_tentative(observation, time, NO_PIXELS)
         for track in self.tracks:
@@ -220,9 +214,7 @@ class Tracker:
     def _add_tentative(self, observation: Observation, now: float, scene: Scene) -> None:
         p = self._parameters
         has_room = sum(not track.is_blob for track in self.tracks) < p.max_tracks
-        if has_room and any(
-            o.is_wanted and o.is_confident and not o.is_ignored for o in observation.variants
-        ):
+        if has_room and any(each.can_begin_track for each in observation.variants):
             self.tracks.append(track := Track(observation.detection.box, now, scene.aspect, p))
             self._apply_detection(track, observation, scene)
 
@@ -262,22 +254,19 @@ class Tracker:
             return False
         track.confirm(next(self._ids), arrived=self._has_arrived(track, scene), label=label)
         self._extend_path_backwards(track, now)
-        for other in self.tracks:  # a part can be found along with the whole, before either is confirmed
-            if (
-                other.hits
-                and not (other.id or other.parent)
-                and are_nested(other.box, track.box, p.association)
-            ):
+        # A part can be detected along with the whole, before either is confirmed.
+        for other in (each for each in self.tracks if each.hits and not (each.id or each.parent)):
+            if are_nested(other.box, track.box, p.association):
                 other.parent = track
         return True
 
     def _reidentify(self, track: Track, nested: Sequence[Track]) -> Track | None:
         """The missed track that it has taken over from: one that it began in, lies on, or appeared near."""
         for other in (track.parent, *(other for other in nested if not other.is_stationary)):
-            if other and other.misses and other in self.tracks and other.matches_label(track.label):
-                has_gone = other.presence and other.presence[0] is Presence.GONE
-                if has_gone if other.is_stationary else other in nested:
-                    return other
+            if not (other and other.misses and other in self.tracks and other.matches_label(track.label)):
+                continue
+            if other.presence is Presence.GONE if other.is_stationary else other in nested:
+                return other
         return find_lost_track(track, self.tracks, self._parameters.association)
 
     def _may_be_duplicate(self, track: Track, nested: Sequence[Track], now: float) -> bool:
@@ -306,10 +295,8 @@ class Tracker:
                 continue
             share = seconds / (now - track.created_at)
             box = clip_box(moved(first, ((x0 - x1) * share, (y0 - y1) * share)))
-            if (
-                seconds > self._parameters.trace_seconds
-                or sum(share_inside(box, each) for each in boxes) < 0.3
-            ):
+            is_on_course = sum(share_inside(box, each) for each in boxes) >= 0.3
+            if seconds > self._parameters.trace_seconds or not is_on_course:
                 return
             track.path.appendleft(box)
 
@@ -317,18 +304,14 @@ class Tracker:
         p = self._parameters
         if not track.confident_hits:
             return False
-        if (
-            track.confident_hits > track.unwanted_hits
-            and len(track.path) >= p.confirm_hits
-            and self._is_travelling(track, scene)
-        ):
+        is_wanted = track.confident_hits > track.unwanted_hits
+        if is_wanted and len(track.path) >= p.confirm_hits and self._is_travelling(track, scene):
             return True
         is_young = track.hits < p.confirm_hits and now - track.created_at < p.confirm_seconds
         if track.confident_hits < 2 or is_young or not track.is_detected:
             return False
-        return track.evidence >= p.confirm_evidence or (
-            track.hit_streak >= p.confirm_streak and track.evidence > 0
-        )
+        has_streak = track.hit_streak >= p.confirm_streak and track.evidence > 0
+        return has_streak or track.evidence >= p.confirm_evidence
 
     def _label_as_unknown(self, track: Track, scene: Scene) -> str | None:
         """Its label, if it travels by itself and the model has had its chances to name it."""
@@ -362,28 +345,28 @@ class Tracker:
         p = self._parameters
         if track.is_observed:
             return False
-        # Scenery is kept, or each crop nearby would begin it anew.
-        if not track.id and track.was_background and track.is_slow:
-            return now - track.observed_at > p.max_hidden_timeout or (
-                track.misses > 1 and not track.is_unchanged
-            )
-        if not track.id and (track.is_motion_only or (track.misses and self._is_foreground(track, scene))):
-            return now - track.observed_at > p.visible_timeout
         if not track.id:
-            return track.misses >= MISSES_TO_END or (
-                track.misses > 0 and track.hits == 1 and track.evidence < 0.1
-            )
+            return self._is_rejected(track, now - track.observed_at, scene)
         if track.misses < MISSES_TO_END:
             return False
-        presence, since = track.presence or (Presence.OCCLUDED, now)
-        if presence is Presence.SAME:
-            return now - since > p.max_hidden_timeout
+        if track.presence is Presence.SAME:
+            return now - track.presence_since > p.max_hidden_timeout
         stood = track.resting_seconds if track.is_stationary else 0.0
-        if presence is Presence.GONE:  # someone who pauses before it looks much the same to the pixels
-            return now - since > p.gone_timeout + min(p.gone_timeout_growth * stood, p.occluded_timeout)
+        if track.presence is Presence.GONE:  # someone who pauses in front of it looks much the same
+            extra = min(p.gone_timeout_growth * stood, p.occluded_timeout)
+            return now - track.presence_since > p.gone_timeout + extra
         if track.is_leaving:
             return now - track.present_at > p.gone_timeout
         return now - track.present_at > min(p.occluded_timeout + stood, p.max_hidden_timeout)
+
+    def _is_rejected(self, track: Track, unseen_seconds: float, scene: Scene) -> bool:
+        """Whether to delete a tentative track that wasn't observed on this frame."""
+        p = self._parameters
+        if track.was_background and track.is_slow:  # kept for long, or each crop nearby would begin it anew
+            return unseen_seconds > p.max_hidden_timeout or (track.misses > 1 and not track.is_unchanged)
+        if track.is_motion_only or (track.misses and self._is_foreground(track, scene)):
+            return unseen_seconds > p.visible_timeout
+        return track.misses >= (1 if track.hits == 1 and track.evidence < 0.1 else MISSES_TO_END)
 
 
 def _may_occlude(other: Track, track: Track) -> bool:

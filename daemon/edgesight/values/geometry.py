@@ -13,7 +13,6 @@ Size = tuple[int, int]  # width, height in pixels
 
 WHOLE: Box = (0.0, 0.0, 1.0, 1.0)
 
-
 LETTERBOX_GREY = 114  # what YOLO models are trained with
 
 

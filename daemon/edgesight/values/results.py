@@ -11,14 +11,12 @@ DIGITS = 5
 _ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 UNKNOWN = "unknown"  # a state that is like nothing that was taught, or a moving thing with no name
 
-
 RESULT_FIELD = {
     "detection": "detections",
     "classification": "classes",
     "pose": "poses",
     "segmentation": "segments",
 }
-
 
 EventType = Literal["start", "end", "enter", "leave", "cross", "refine", "dwell", "state", "alert"]
 SNAPSHOT_EVENTS: tuple[EventType, ...] = ("start", "enter", "dwell", "cross")

@@ -10,6 +10,7 @@ WINDOW_SECONDS = 10.0
 SPACING_SECONDS = 1.0
 
 HealthState = Literal["off", "ok", "starting", "degraded", "failed"]
+PartKind = Literal["camera", "model", "broker", "outbox", "pictures", "alerts", "page", "config"]
 WORKING: tuple[HealthState, ...] = ("ok", "degraded")
 WORST_FIRST: tuple[HealthState, ...] = ("failed", "degraded", "starting")
 
@@ -104,7 +105,7 @@ class PageStats:
 class Part:
     """The state of one part of the daemon, and its cause."""
 
-    kind: Literal["camera", "model", "broker", "outbox", "pictures", "alerts", "page", "config"]
+    kind: PartKind
     name: str | None
     state: HealthState
     cause: str | None
@@ -130,6 +131,8 @@ def assess(
     alerts: AlertStats | None = None,
 ) -> Health:
     """The health of a daemon whose parts report this."""
+    others: dict[PartKind, OutboxStats | PictureStats | AlertStats | PageStats | None]
+    others = {"outbox": outbox, "pictures": pictures, "alerts": alerts, "page": page}
     parts = (
         *(
             Part("camera", name, _state(each.online, each.problem), each.problem)
@@ -139,10 +142,11 @@ def assess(
         ),
         *(Part("model", name, _state(bool(m.backend), m.problem), m.problem) for name, m in models.items()),
         Part("broker", None, _state(mqtt.connected, mqtt.problem) if mqtt.enabled else "off", mqtt.problem),
-        Part("outbox", None, _state(True, outbox.problem), outbox.problem),
-        *([Part("pictures", None, _state(True, pictures.problem), pictures.problem)] if pictures else []),
-        *([Part("alerts", None, _state(True, alerts.problem), alerts.problem)] if alerts else []),
-        *([Part("page", None, _state(True, page.problem), page.problem)] if page else []),
+        *(
+            Part(kind, None, _state(True, part.problem), part.problem)
+            for kind, part in others.items()
+            if part
+        ),
         Part("config", None, _state(True, refused_reload), refused_reload),
     )
     states = {part.state for part in parts}
@@ -176,16 +180,8 @@ class Stats:
     refused_reload: InitVar[str | None] = None
 
     def __post_init__(self, refused_reload: str | None) -> None:
-        health = assess(
-            self.cameras,
-            self.models,
-            self.mqtt,
-            self.outbox,
-            self.pictures,
-            refused_reload,
-            self.page,
-            self.alerts,
-        )
+        parts = self.cameras, self.models, self.mqtt, self.outbox, self.pictures
+        health = assess(*parts, refused_reload, self.page, self.alerts)
         object.__setattr__(self, "health", health)
 
 

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-
 ALIGNMENT = 64  # runtimes copy a buffer that is aligned less
 _MFD_CLOEXEC = 1
 SIZES_FILE = "edgesight_sizes.json"  # packed in a rewritten model: its ends' shapes at each further size

@@ -140,7 +140,8 @@ class DetectionPipeline(Pipeline):
         self._tracker.tracks = [track for track in self._tracker.tracks if track.id and track.is_stationary]
         self._end(frame, ended := self._ended(), "offline", STOP_REFINE_TIMEOUT)
         self._scheduler = None  # a new one scans for what came meanwhile
-        snapshots, (counts, moving) = self._snapshots.take_due(frame.position, ended), self._rules.counts()
+        snapshots = self._snapshots.take_due(frame.position, ended)
+        counts, moving = self._rules.counts()
         return Report(snapshots=tuple(snapshots), events=self._take_events(), counts=counts, moving=moving)
 
     @property
@@ -251,27 +252,28 @@ class DetectionPipeline(Pipeline):
         if not plan.mosaics:
             return Detections()
         found = self._detector.detect(frame.picture, plan.mosaics, self._tracker.tracks)
-        tracks, references = self._tracker.tracks, self._references
         for each in found.observations:
-            # A crop can check a small object, and the model has passed over background before.
-            if self._scheduler and each.has_frame_bonus and each.detection.score < SURE_SCORE:
-                box = each.detection.box
-                if (
-                    self._scheduler.can_magnify(box)
-                    or references.is_known_background(box)
-                    or (area(box) > 0.4 and self._motion and self._motion.share_foreground(box) < 0.3)
-                ):
-                    each.treat_as_crop()
-        # Or a track would stay on the furniture that its object had hidden.
-        weak = [each for each in found.observations if not each.is_confident]
-        standing = (t for t in tracks if t.id and t.is_slow and not t.is_unchanged) if weak else ()
-        for track in filter(references.is_vacated, standing):
-            found.observations = [
-                each
-                for each in found.observations
-                if each.is_confident or not iou(each.detection.box, track.box)
-            ]
+            if (
+                each.has_frame_bonus
+                and each.detection.score < SURE_SCORE
+                and self._is_suspect(each.detection.box)
+            ):
+                each.treat_as_crop()
+        # Drop weak boxes where a track's object has left, or the track would stay on the furniture behind it.
+        if weak := [each for each in found.observations if not each.is_confident]:
+            resting = (t for t in self._tracker.tracks if t.id and t.is_slow and not t.is_unchanged)
+            vacated = [track.box for track in resting if self._references.is_vacated(track)]
+            stale = [each for each in weak if any(iou(each.detection.box, box) for box in vacated)]
+            found.observations = [each for each in found.observations if each not in stale]
         return found
+
+    def _is_suspect(self, box: Box) -> bool:
+        """Whether a whole-frame detection needs more proof: a crop can check it, or it may be background."""
+        if not self._scheduler:
+            return False
+        if self._scheduler.can_magnify(box) or self._references.is_known_background(box):
+            return True
+        return bool(area(box) > 0.4 and self._motion and self._motion.share_foreground(box) < 0.3)
 
     def _result(self, frame: Frame, results: Sequence[Result]) -> Result | None:
         """The visible tracks, unless no model ran and none of them moved."""

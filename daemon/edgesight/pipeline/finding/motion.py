@@ -130,10 +130,8 @@ class MotionDetector:
         foreground, standing = self._foreground, None
         if foreground is not None:
             # For how long each pixel has stood out, while no moving thing was on it.
-            standing = foreground * (
-                np.float32(self._seconds)
-                + (0 if self._foreground_seconds is None else self._foreground_seconds)
-            )
+            before = 0 if self._foreground_seconds is None else self._foreground_seconds
+            standing = foreground * (np.float32(self._seconds) + before)
             for box in moving:
                 cut(deviation, box)[:], cut(standing, box)[:] = cut(self._deviation, box), 0
             cv2.copyTo(self._background, foreground, background)

@@ -116,10 +116,8 @@ class ReferenceFrames:
 
     def _are_alike(self, first: _Picture, second: _Picture, box: Box) -> bool:
         a, b = self._cut(first, box), self._cut(second, box)
-        changed_share = self._parameters.changed_share
-        return bool(
-            a.shape == b.shape and np.count_nonzero(np.abs(a - b) > self._threshold) < changed_share * a.size
-        )
+        limit = self._parameters.changed_share * a.size
+        return bool(a.shape == b.shape and np.count_nonzero(np.abs(a - b) > self._threshold) < limit)
 
     def _resembles(self, other: _Picture, box: Box) -> bool:
         if self._has_levels_of(other, box):

@@ -126,7 +126,8 @@ class RegionPlanner:
                 with_room.append(crop)
             elif crop.is_due and len(inputs) + is_whole < budget:
                 inputs.append([crop])
-        return [WHOLE_FRAME] * is_whole + [self._lay_out(each) for each in inputs]
+        mosaics = [self._lay_out(each) for each in inputs]
+        return [WHOLE_FRAME, *mosaics] if is_whole else mosaics
 
     def is_large(self, box: Box) -> bool:
         """Whether the whole frame shows it as well as a crop would."""
@@ -163,10 +164,8 @@ class RegionPlanner:
             for number, other in enumerate(merged):
                 if not geometry.shared_area(crop.window, other.window):
                     continue
-                zoom = max(crop.zoom, other.zoom)
-                both = self._crop(
-                    geometry.union(crop.window, other.window), zoom, crop.is_due or other.is_due
-                )
+                window = geometry.union(crop.window, other.window)
+                both = self._crop(window, max(crop.zoom, other.zoom), crop.is_due or other.is_due)
                 room = crop.width * crop.height + other.width * other.height
                 if self._share_of_input(both) <= 1 and both.width * both.height <= room:
                     merged[number] = both
@@ -301,24 +300,21 @@ class RegionDetector:
                 if detection.score < p.low_threshold_share * (threshold := thresholds[detection.label]):
                     continue
                 is_wanted, is_confident = detection.label in labels, detection.score >= threshold
-                if (placed := place(detection, mosaic, p)) and is_confident and not is_wanted:
+                placed, is_sure = place(detection, mosaic, p), detection.score >= p.sure_score
+                if placed and is_confident and not is_wanted:
                     found.dropped.append(Dropped.of("labels", placed.detection))
                 if placed and not placed.is_cut:
                     candidates.append((placed, given.pixels_under(detection.box)))
                 elif placed and is_wanted and is_confident and len(found.cut_boxes) < p.max_cut_boxes:
                     found.cut_boxes.append(clip_box(geometry.grown(placed.detection.box, p.cut_box_margin)))
-                elif (
-                    not placed
-                    and is_wanted
-                    and detection.score >= p.sure_score
-                    and WHOLE not in found.cut_boxes
-                ):
+                elif not placed and is_wanted and is_sure and WHOLE not in found.cut_boxes:
                     found.cut_boxes.append(WHOLE)
 
         for (detection, window, _), pixels in _deduplicate(candidates, tracks, p):
             is_wanted, threshold = detection.label in labels, thresholds[detection.label]
             if key := filters.wrong_size(detection.label, geometry.area(detection.box)):
-                found.dropped += [Dropped.of(key, detection)] * (is_wanted and detection.score >= threshold)
+                if is_wanted and detection.score >= threshold:
+                    found.dropped.append(Dropped.of(key, detection))
                 continue
             observation = Observation(
                 detection,
@@ -328,8 +324,8 @@ class RegionDetector:
                 in_crop=window != WHOLE,
                 wanted=is_wanted,
                 can_move=filters.can_move(detection.label),
+                ignored=filters.ignores(detection.box),
             )
-            observation.is_ignored = filters.ignores(detection.box)
             found.observations.append(observation)
         return found
 

@@ -251,10 +251,8 @@ class Scheduler:
             urgency = (now - track.checked_at) / self._interval(track, track in pending, is_alone)
             is_in_view = area(clip_box(track.search_box)) > 0  # a knock can take it out of the picture
             if is_in_view and (urgency >= 1 or not track.is_unchanged or track.is_motion_only):
-                # What may be nothing must not starve what is known to be there.
-                ranked.append(
-                    (min(urgency, 2.0) if track.is_missed else urgency, self._target(track, urgency))
-                )
+                rank = min(urgency, 2.0) if track.is_missed else urgency  # mustn't starve detected tracks
+                ranked.append((rank, self._target(track, urgency)))
         return ranked
 
     def _coverage(self, mosaics: Sequence[Mosaic]) -> Coverage:
@@ -274,16 +272,13 @@ class Scheduler:
         elif track.id:
             zoom = p.zooms[track.misses % len(p.zooms)] if track.is_slow else 1.0
         elif self._planner and self._planner.is_large(track.box):
-            zoom = (
-                max(p.zooms)
-                if track.is_slow and (track.hit_streak < track.hits or track.evidence < 0.3)
-                else 1.0
-            )
+            is_doubtful = track.hit_streak < track.hits or track.evidence < 0.3
+            zoom = max(p.zooms) if track.is_slow and is_doubtful else 1.0
         elif track.is_slow and (track.is_unchanged or track.misses or track.hits > 1):
             zoom = p.zooms[track.checks % len(p.zooms)]
         width, height = track.kalman.size
         box = _at_least(track.search_box, p.min_blob_side) if track.is_blob else track.search_box
-        has_full_box = bool(track.id) and not (track.misses or track.is_blob)
+        has_full_box = bool(track.id) and not track.misses
         return Target(box, urgency >= 1, (reach * width, reach * height), zoom, has_full_box)
 
     def _needs_recheck(self, track: Track) -> bool:
@@ -297,7 +292,7 @@ class Scheduler:
         if not track.id and track.was_background and track.is_slow and not self._needs_recheck(track):
             return min(p.min_interval * 2 ** min(track.checks - p.quick_checks + 2, 10), p.scan_interval)
         if track.is_missed:
-            if track.presence and track.presence[0] in (Presence.SAME, Presence.OTHER_LIGHT):
+            if track.presence in (Presence.SAME, Presence.OTHER_LIGHT):
                 return p.scan_interval
             waited = p.min_interval * p.backoff_factor ** min(track.misses - 1, 20)
             # What travels shows another side of itself at each look.

@@ -10,12 +10,33 @@ from edgesight.config.schema import CameraConfig
 from edgesight.inference.predictor import Predictor
 from edgesight.pipeline.finding.regions import WHOLE_FRAME
 from edgesight.pipeline.finding.scheduler import MotionBackoff, PeriodicScan
-from edgesight.pipeline.judging.rules import SteadyClass
 from edgesight.pipeline.pipeline import Parameters, Pipeline
 from edgesight.values.geometry import WHOLE, Box, area
 from edgesight.values.results import Dropped, EndReason, Report, Result
 
 NO_CLASS = "none"  # an empty payload would erase the retained topic
+HOLD_SECONDS = 1.0  # for which another label must lead before it takes over
+
+
+class SteadyClass:
+    """A classifier's top label without flicker. The first stands at once; another must lead for a while."""
+
+    def __init__(self) -> None:
+        self.candidate: str | None = None
+        self._label: str | None = None
+        self._candidate_since = 0.0
+
+    def update(self, label: str, now: float) -> str | None:
+        """The steady label, if it has just changed."""
+        if label == self._label:
+            self.candidate = None
+            return None
+        if label != self.candidate:
+            self.candidate, self._candidate_since = label, now
+        if self._label is not None and now - self._candidate_since < HOLD_SECONDS:
+            return None
+        self._label, self.candidate = label, None
+        return label
 
 
 class WholeFramePipeline(Pipeline):
@@ -91,7 +112,7 @@ class WholeFramePipeline(Pipeline):
         self._now, self._moved_at = 0.0, -math.inf
         self._motion = None
         self._configure_motion()
-        self._steady: SteadyClass = SteadyClass(self._parameters.rules)
+        self._steady: SteadyClass = SteadyClass()
         self._scan = PeriodicScan(self._parameters.scheduler.scan_interval)
         self._backoff: MotionBackoff = MotionBackoff(self._parameters.scheduler)
 

@@ -23,31 +23,21 @@ from edgesight.models.catalogue import is_promptable
 from edgesight.pipeline.filters import LabelFilter
 from edgesight.pipeline.judging.rules import event_of
 from edgesight.tracking.track import Track
-from edgesight.values.geometry import (
-    Box,
-    area,
-    box_from,
-    box_within,
-    point_from,
-    shrunk,
-)
+from edgesight.values.geometry import Box, area, box_from, box_within, point_from, shrunk
 from edgesight.values.results import Classification, Detection, Event, Keypoint, Pose, Result, Segment
 
 log = logging.getLogger(__name__)
 
-
-BACKLOG = 12
+BACKLOG = 12  # crops that may wait for the model
 VOTES = 3  # results that make an event
-OUTLINE_CONTEXT = 1.6  # a crop's side, over the longer side of the object
+OUTLINE_CONTEXT = 1.6  # in place of CONTEXT, for a model that outlines the object
 MAX_CROP_SIDE = 448
 START_UP_SECONDS = 60.0
-
-PendingResult = Future[Result | None]  # None: the model couldn't run
-
-
 CROP_SECONDS = 0.4  # between crops, so that they differ
 RETRY_SECONDS = 5.0  # after the model couldn't run
 MIN_QUALITY_GAIN = 1.3  # times the quality of the best crop so far
+
+PendingResult = Future[Result | None]  # None: the model couldn't run
 
 
 class _Job(NamedTuple):
@@ -115,16 +105,13 @@ def _in_frame(result: Result, window: Box) -> Result:
         )
         for segment in result.segments
     )
-    poses = result.poses and tuple(
-        replace(
-            pose,
-            keypoints=tuple(
-                Keypoint(k.name, *point_from(window, (k.x, k.y)), k.score) for k in pose.keypoints
-            ),
-        )
-        for pose in result.poses
-    )
+    poses = result.poses and tuple(_pose_in_frame(pose, window) for pose in result.poses)
     return replace(result, segments=segments, poses=poses)
+
+
+def _pose_in_frame(pose: Pose, window: Box) -> Pose:
+    keypoints = (Keypoint(k.name, *point_from(window, (k.x, k.y)), k.score) for k in pose.keypoints)
+    return Pose(pose.score, tuple(keypoints))
 
 
 def _as_segment(found: Detection) -> Segment:
@@ -143,7 +130,7 @@ class Refinement:
     @property
     def is_idle(self) -> bool:
         """No result is awaited."""
-        return not any(vote.awaited for vote in self._ballots)
+        return not any(ballot.awaited for ballot in self._ballots)
 
     def update(
         self, frame: Frame, started: Sequence[Track], ended: Sequence[Track], timeout: float
@@ -152,13 +139,13 @@ class Refinement:
         for track in started:
             wanted = [(name, refiner) for name, refiner, labels in self._refiners if track.label in labels]
             self._ballots += [_Ballot(name, refiner, track) for name, refiner in wanted]
-        closing = [vote for vote in self._ballots if vote.track in ended]
-        for vote in closing:
-            vote.is_closed = True
+        closing = [ballot for ballot in self._ballots if ballot.track in ended]
+        for ballot in closing:
+            ballot.is_closed = True
         if closing and timeout:
-            wait([future for vote in closing for future in vote.awaited], timeout)
-        events = [event for vote in self._ballots if (event := vote.update(frame))]
-        self._ballots = [vote for vote in self._ballots if vote.awaited or not vote.is_closed]
+            wait([future for ballot in closing for future in ballot.awaited], timeout)
+        events = [event for ballot in self._ballots if (event := ballot.update(frame))]
+        self._ballots = [ballot for ballot in self._ballots if ballot.awaited or not ballot.is_closed]
         return events
 
 

@@ -23,13 +23,12 @@ LEAVE_MARGINS, LEAVE_SECONDS = 6, 2.0  # either ends a visit; with less, a walk 
 
 @dataclass(frozen=True, kw_only=True)
 class RuleParameters:
-    """The hysteresis of zones and lines, and of a classifier's label."""
+    """The hysteresis of zones and lines."""
 
     margin_share: float = 0.1  # of a box's shorter side: how far its anchor wanders while it stands still
     min_margin: float = 0.005  # fractions of the frame
     max_margin: float = 0.025
     slow_frame_seconds: float = 1.5  # with frames this far apart, one observation settles a change
-    class_hold_seconds: float = 1.0  # that another label must lead before it takes over
 
 
 class Anchor(NamedTuple):
@@ -98,11 +97,7 @@ class LineState:
         if not (is_over and (self.is_pending or anchor.is_decisive)):
             self.is_pending = is_over
             return None
-        return self.settle()
-
-    def settle(self) -> Direction | None:
-        """Take it to be on the side where it was last observed."""
-        self._is_right, self.is_pending = self._across > 0, False
+        self._is_right, self.is_pending = across > 0, False
         if not self._went_through:
             return None
         return "left_to_right" if self._is_right else "right_to_left"
@@ -216,11 +211,10 @@ class Rules:
         for track in ended:
             state = self._states[track]
             for name, line in state.lines.items() if reason == "gone" else ():
+                # One observation must settle it, since no further one can come.
                 anchor = self._anchor(moved(track.destination, state.offset))._replace(is_decisive=True)
-                # No further observation can come.
-                if (line.is_pending or track.is_leaving) and (
-                    direction := line.update(anchor, _velocity_of(track))
-                ):
+                may_have_crossed = line.is_pending or track.is_leaving
+                if may_have_crossed and (direction := line.update(anchor, _velocity_of(track))):
                     events.append(self._cross(track, frame, name, direction))
             events += [self._leave(track, frame, zone, reason) for zone in self.zones_of(track)]
             details: dict[str, Any] = {"reason": reason, "duration": track.present_at - track.created_at}
@@ -330,27 +324,6 @@ class Rules:
     def _cross(self, track: Track, frame: Frame, line: str, direction: Direction) -> Event:
         name = self._config.lines[line].name_of(direction)
         return event_of("cross", track, frame, line=line, direction=direction, name=name)
-
-
-class SteadyClass:
-    """A classifier's top label without flicker. The first stands at once; another must lead for a while."""
-
-    def __init__(self, parameters: RuleParameters) -> None:
-        self.candidate: str | None = None
-        self._label: str | None = None
-        self._candidate_since, self._hold_seconds = 0.0, parameters.class_hold_seconds
-
-    def update(self, label: str, now: float) -> str | None:
-        """The steady label, if it has just changed."""
-        if label == self._label:
-            self.candidate = None
-            return None
-        if label != self.candidate:
-            self.candidate, self._candidate_since = label, now
-        if self._label is not None and now - self._candidate_since < self._hold_seconds:
-            return None
-        self._label, self.candidate = label, None
-        return label
 
 
 def _velocity_of(track: Track) -> Point:

@@ -43,8 +43,8 @@ class StateParameters:
 class State:
     """One box, and its steady label."""
 
-    def __init__(self, config: StateConfig, label: str, parameters: StateParameters) -> None:
-        self.config, self.label, self._parameters = config, label, parameters
+    def __init__(self, config: StateConfig, label: str) -> None:
+        self.config, self.label, self._parameters = config, label, StateParameters()
         self._resting: Array | None = None  # the cells when they last moved
         self._seen: Array | None = None  # and when the model last saw them at rest
         self._moved_at = self._restless_since = self._classified_at = -math.inf
@@ -85,11 +85,8 @@ class State:
     def update(self, classes: tuple[Classification, ...], now: float, *, at_once: bool) -> float | None:
         """Take the model's answer. Returns its score if the label has changed."""
         p, total = self._parameters, sum(each.score for each in classes)
-        is_first, self._classified_at, self._seen = (
-            self._classified_at < 0 and self.label == UNKNOWN,
-            now,
-            self._cells,
-        )
+        is_first = self._classified_at < 0 and self.label == UNKNOWN
+        self._classified_at, self._seen = now, self._cells
         if total < p.min_total_score:
             # What moves through the box is often unfamiliar, and hides the answer but doesn't change it.
             label, score = UNKNOWN if self._is_settled or at_once else self.label, 1 - total
@@ -140,7 +137,7 @@ class StatesPipeline(Pipeline):
         labels: StoredLabels,
     ) -> None:
         super().__init__(config, models[config.main_model], DEFAULTS, "states")
-        self._inner, self._state_parameters, self._stored_labels = inner, StateParameters(), labels
+        self._inner, self._stored_labels = inner, labels
         self._states: dict[str, State] = {}
         self._models: dict[str, Predictor] = {}
         self._events: list[Event] = []  # not yet reported; they outlast a frame that raises an exception
@@ -174,14 +171,9 @@ class StatesPipeline(Pipeline):
         return replace(report, events=(*report.events, *events), inferences=report.inferences + inferences)
 
     def finish(self, reason: EndReason) -> Report:
-        self._states = {
-            name: State(s.config, s.label, self._state_parameters) for name, s in self._states.items()
-        }
-        report, events, self._events = (
-            self._inner.finish(reason) if self._inner else Report(),
-            self._events,
-            [],
-        )
+        self._states = {name: State(state.config, state.label) for name, state in self._states.items()}
+        report = self._inner.finish(reason) if self._inner else Report()
+        events, self._events = self._events, []
         return replace(report, events=(*events, *report.events))
 
     def close(self) -> None:
@@ -194,17 +186,13 @@ class StatesPipeline(Pipeline):
         return [*states, self._inner] if self._inner else [*states]
 
     def _configure_states(self, models: Mapping[str, Predictor]) -> None:
-        states, labels = (
-            {},
-            {name: state.label for name, state in self._states.items()} | {**self._stored_labels()},
-        )
+        states = {}
+        labels = {name: state.label for name, state in self._states.items()} | {**self._stored_labels()}
         own = {name: models[s.model] for name, s in self._config.states.items() if s.model is not None}
         for name, config in self._config.states.items():
             old = self._states.get(name)
             is_same = old and old.config == config and self._models.get(name) is own.get(name)
-            states[name] = (
-                old if old and is_same else State(config, labels.get(name, UNKNOWN), self._state_parameters)
-            )
+            states[name] = old if old and is_same else State(config, labels.get(name, UNKNOWN))
         self._states, self._models = states, own
 
     def _classify_if_due(self, name: str, state: State, frame: Frame) -> bool:
@@ -215,7 +203,7 @@ class StatesPipeline(Pipeline):
         stands_alone = frame.origin.is_last if frame.origin else self._config.watch
         # Its last answer could be stale for ever. But a model that a reload has closed is being replaced.
         if model.problem and not model.is_closed:
-            self._states[name] = State(state.config, UNKNOWN, self._state_parameters)
+            self._states[name] = State(state.config, UNKNOWN)
             self._report_change(name, previous, 0.0, frame)
             return False
         if frame.is_turned or not (model.can_predict and (state.is_due(frame) or stands_alone)):

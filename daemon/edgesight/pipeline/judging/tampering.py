@@ -47,14 +47,13 @@ class View:
     @cached_property
     def edges(self) -> Array:
         """The gradient's magnitude, which other light or an infrared filter leaves much as it is."""
-        return cv2.magnitude(*(cv2.Sobel(self.levels, -1, x, 1 - x, ksize=1, scale=0.5) for x in (1, 0)))
+        return _gradient(self.levels, 0.5)
 
     @cached_property
     def detailed(self) -> Array:
         """For each cell, whether it holds edges. They are measured at half the size, to leave out noise."""
         half = cv2.pyrDown(self.levels)
-        slopes = cv2.magnitude(*(cv2.Sobel(half, -1, x, 1 - x, ksize=1, scale=0.25) for x in (1, 0)))
-        return _cell_means(slopes) > MIN_EDGES * min(cv2.mean(half)[0] / 128 + 0.3, 1)
+        return _cell_means(_gradient(half, 0.25)) > MIN_EDGES * min(cv2.mean(half)[0] / 128 + 0.3, 1)
 
     @property
     def is_plain(self) -> bool:
@@ -113,6 +112,10 @@ class View:
         if self.agreement(aligned) >= max(1.5 * self.agreement(later), SAME_VIEW_SHARE):
             return x / SIZE[0], y / SIZE[1]
         return (0.0, 0.0) if self.agreement(later) >= SAME_VIEW_SHARE else None
+
+
+def _gradient(levels: Array, scale: float) -> Array:
+    return cv2.magnitude(*(cv2.Sobel(levels, -1, x, 1 - x, ksize=1, scale=scale) for x in (1, 0)))
 
 
 def _cell_means(values: Array) -> Array:
@@ -178,9 +181,8 @@ class TamperDetector:
         was_compared = self._reference and not self._reference.is_plain
         self._reference = self._next if was_compared or (self._next and self._next.is_like(view)) else None
         self._next = view
-        if self._reference and (
-            not self._known_views or view.position - self._known_views[-1][1] >= KNOWN_VIEW_SECONDS
-        ):
+        saved_at = self._known_views[-1][1] if self._known_views else -math.inf
+        if self._reference and view.position - saved_at >= KNOWN_VIEW_SECONDS:
             self._known_views.append((self._reference.luma, view.position))
 
 
