@@ -30,7 +30,7 @@ def seconds_a_frame(zones, objects):
         x = 0.5 + 0.4 * math.sin(number + now / 3)
         return Observation(Detection("person", 0, 0.9, (x - 0.02, 0.4, x + 0.02, 0.5)), 0.5, parameters)
 
-    tracks, spent = [Track(seen(number, 0), 0, parameters) for number in range(objects)], 0.0
+    tracks, spent = [Track(seen(n, 0).detection.box, 0, 4 / 3, parameters) for n in range(objects)], 0.0
     for index in range(FRAMES):
         now = index / RATE
         for number, track in enumerate(tracks):
@@ -38,7 +38,7 @@ def seconds_a_frame(zones, objects):
             track.predict(now, 1.0, (0.0, 0.0))
             track.update(seen(number, now))
         began = time.process_time()
-        started = {} if index else {track: track.first_box for track in tracks}
+        started = [] if index else tracks
         rules.update(Frame(picture, index, now, now), 1 / RATE, started, tracks)
         rules.pending(now)
         rules.counts()
