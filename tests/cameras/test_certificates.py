@@ -10,7 +10,7 @@ import pytest
 from edgesight.cameras.certificates import ffmpeg_tls_options
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.frame_queue import Offline, Online
-from edgesight.cameras.sources import video
+from edgesight.cameras.sources import stream as stream_source
 from edgesight.plumbing.redaction import Secret
 from tests.cameras.http_camera import once, serving
 from tests.cameras.watching import RED, encoded, is_colour, next_of, watching
@@ -126,7 +126,7 @@ def test_the_first_certificate_is_remembered_and_another_refused(changing, tmp_p
     show("ca")
     login = {"username": "admin", "password": Secret("hunter2")}
     with monkeypatch.context() as patch:
-        patch.setattr(video, "open_container", lambda *_: 1 / 0)  # which alone is given the login
+        patch.setattr(stream_source, "open_container", lambda *_: 1 / 0)  # which alone is given the login
         with watching(server.tls_url, state_dir=state, **login) as reader:
             reason = next_of(reader, Offline).reason
     assert "has changed" in reason and f"delete {saved}" in reason
@@ -148,7 +148,7 @@ def test_the_connection_that_carries_the_login_is_checked_too(changing, keys, tm
         return options
 
     show("other name")
-    monkeypatch.setattr(video, "ffmpeg_tls_options", check_and_change)
+    monkeypatch.setattr(stream_source, "ffmpeg_tls_options", check_and_change)
     with watching(server.tls_url, state_dir=tmp_path / "state", timeout=30) as reader:
         assert isinstance(reader.take(60), Offline)
         assert "is reading" not in server.log

@@ -16,7 +16,8 @@ from edgesight.cameras import reader as reader_module
 from edgesight.cameras.discovery import FoundCamera, find_cameras
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.frame_queue import Offline
-from edgesight.cameras.sources.picamera import picamera_captures
+from edgesight.cameras.sources import picamera
+from edgesight.cameras.sources.opening import Opening
 from edgesight.config.loading import load_config
 from edgesight.config.schema import CameraConfig
 from edgesight.doctor import system
@@ -59,7 +60,9 @@ def plug_in(monkeypatch):
 
 
 def first_picture(size=None, **keys):
-    captures = picamera_captures(CameraConfig(source="libcamera:0", **keys), size)
+    width, height = size or (None, None)
+    config = CameraConfig(source="libcamera:0", width=width, height=height, **keys)
+    captures = picamera.captures(Opening(config, lambda _: False))
     try:
         return next(captures).load()
     finally:

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.frame_queue import FrameQueue, Offline, Online
-from edgesight.cameras.sources.files import FileTimeline
-from edgesight.cameras.timing import BEHIND_SECONDS, LiveTimeline, Sampler, StreamMonitor
+from edgesight.cameras.timing import BEHIND_SECONDS, FileTimeline, LiveTimeline, Sampler, StreamMonitor
 
 
 def kept(fps, positions):
@@ -81,7 +80,7 @@ def test_only_repeated_skips_are_a_problem_and_only_for_a_while():
 
 
 def test_news_that_nobody_collects_is_bounded_and_stays_in_step():
-    frame_queue = FrameQueue(lossless=False)
+    frame_queue = FrameQueue(keeps_every_frame=False)
     for index in range(100):
         for item in (Online(), Frame(None, index, 0, 0), Offline(str(index))):
             frame_queue.put(item)

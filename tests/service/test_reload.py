@@ -143,7 +143,7 @@ def test_a_local_camera_is_closed_before_it_is_opened_again(broker, colour_model
             time.sleep(1.5)
             held.append("closed")
 
-    monkeypatch.setattr(v4l2, "v4l2_captures", slow_to_close)
+    monkeypatch.setattr(v4l2, "captures", slow_to_close)
     webcam = {"source": "/dev/video-test"}
     tables = {"device": {"state_dir": "state"}, "mqtt": {"host": "127.0.0.1", "port": broker.port}}
     tables |= {"models": {"m": colour_model}, "cameras": {"c": webcam}}

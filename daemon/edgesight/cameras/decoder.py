@@ -110,15 +110,22 @@ class _Decoded(NamedTuple):
 class VideoDecoder:
     """Turns one stream's packets into captures. It skips frames that `fps` will drop, and marks damage."""
 
-    def __init__(self, stream: av.VideoStream, slot_of: SlotOf | None = None, hardware: str = "none") -> None:
+    def __init__(
+        self,
+        stream: av.VideoStream,
+        slot_of: SlotOf | None = None,
+        hardware: str = "none",
+        *,
+        has_tags: bool = True,
+    ) -> None:
+        """`has_tags` says whether the container can give colours and rotation, as a file's does."""
         self._stream = stream
         self._codec = self._software = stream.codec_context
         self._software.thread_count = 1  # more threads cost a frame of delay and of memory each
         self._software.options = dict(DECODER_OPTIONS)
-        self.can_doze = self._software.name in ("h264", "hevc")
-        if self.can_doze and stream.container.format.name == "rtsp":
-            # Leave the stream's codec unused, as it would keep its frames' memory after a restart.
-            # Only it knows a container's tags, but RTSP has none.
+        self.can_suspend = self._software.name in ("h264", "hevc")
+        # Only the stream's own codec knows the container's tags, but it keeps its frames' memory for good.
+        if self.can_suspend and not has_tags:
             self._codec = self._software = self._new_software_codec()
         self.interval = 1 / float(stream.guessed_rate or stream.average_rate or 25)
         self._tick = float(stream.time_base or 0)
@@ -134,7 +141,7 @@ class VideoDecoder:
         self._key_arrived = -math.inf  # the latest to be received, which may still be waiting
         self._colours = ColourReader()
         self._tags: tuple[Colours, int, float] | None = None  # with the rotation and the pixels' aspect
-        self._has_own_codec = False  # unlike the stream's, it lacks the tags that the container has
+        self._has_restarted = False  # later codecs lack the container's tags, so `_tags` then stays
         self._start: av.Packet[Any] | None = None  # the key frame that the codec began at, until it is out
         self._repeats_key = False  # that key frame has been given already
         self._unanswered = 0
@@ -214,7 +221,7 @@ class VideoDecoder:
         """
         if not self._is_fresh:
             self._codec = self._software = self._new_software_codec()
-            self._has_own_codec = True
+            self._has_restarted = True
             self._open_hardware()
         self._start, self._repeats_key = key, False
         self._needs_key, self._damaged, self._unanswered = False, None, 0
@@ -349,7 +356,7 @@ class VideoDecoder:
         return self._timestamp
 
     def _load(self, frame: av.VideoFrame, *, copy: bool = False) -> Picture:
-        if not (self._tags and self._has_own_codec):
+        if not (self._tags and self._has_restarted):
             aspect = self._stream.sample_aspect_ratio or self._codec.sample_aspect_ratio or 1
             self._tags = self._colours.read(frame), rotation_of(frame), float(aspect)
         return picture_of(frame, *self._tags, copy=copy)

@@ -43,14 +43,14 @@ class _Question:
 
 
 class FrameQueue:
-    """Holds the newest frame only, or if `lossless`, makes the sender wait.
+    """Holds the newest frame only, or if `keeps_every_frame`, makes the sender wait.
 
     Changes of status that nobody takes are dropped oldest first, an outage and its end together.
     """
 
-    def __init__(self, *, lossless: bool) -> None:
+    def __init__(self, *, keeps_every_frame: bool) -> None:
         self.drops = 0
-        self.is_lossless = lossless
+        self.keeps_every_frame = keeps_every_frame
         self.is_awaited = False  # the taker has nothing to do
         self._items: deque[Item] = deque()
         self._question: _Question | None = None
@@ -60,7 +60,7 @@ class FrameQueue:
     def put(self, item: Item, timeout: float = 0.0) -> None:
         """Unless it is lossless, the frame before has `timeout` seconds to be taken, and is then dropped."""
         with self._changed:
-            if self.is_lossless:
+            if self.keeps_every_frame:
                 if self._is_full():
                     self._changed.wait_for(lambda: len(self._items) <= _RUNNING_LOW)
             elif isinstance(item, Frame):

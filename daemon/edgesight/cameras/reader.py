@@ -13,10 +13,11 @@ from edgesight.cameras.frame import BrokenFrame, Capture, Frame, Picture, in_tru
 from edgesight.cameras.frame_queue import Ended, FrameQueue, Item, Offline, Online
 from edgesight.cameras.network import LoginRefused, parse_address
 from edgesight.cameras.privacy import Gate, Masks, Orientation
-from edgesight.cameras.sources import Kind, kind_of, open_source, picture_interval
-from edgesight.cameras.sources.files import FileTimeline
+from edgesight.cameras.sources import Source, open_source
+from edgesight.cameras.sources.files import picture_interval
+from edgesight.cameras.sources.opening import Opening
 from edgesight.cameras.sources.watch import WatchedFolder
-from edgesight.cameras.timing import LiveTimeline, Sampler, StreamMonitor
+from edgesight.cameras.timing import FileTimeline, LiveTimeline, Sampler, StreamMonitor
 from edgesight.config.schema import FAST_FPS, CameraConfig
 from edgesight.errors import EdgesightError, InputError, Unavailable
 from edgesight.plumbing.backoff import Backoff
@@ -73,27 +74,26 @@ class CameraReader:
         Without a `scene` it never dozes or hurries. Without a `gate`, the config's privacy masks hold
         throughout. A camera's first certificate is remembered under `state_dir`.
         """
-        kind = Kind.PICTURES if config.watch else kind_of(config.source)
-        self.is_finite = analysed is None if config.watch else not (kind.is_live or config.loop)
+        source = Source(config)
         self.folder = WatchedFolder(config, analysed) if config.watch else None
+        self.is_finite = self.folder.is_one_pass if self.folder else source.is_finite
         self.decode_seconds = 0.0  # the CPU time of this camera's thread
         self.login_refused = False  # it is waiting for minutes, so as not to be locked out
         self._name = name
         self._config = config
         self._gate = gate or Gate(Masks.of(config))
-        self._kind = kind
+        self._kind = kind = source.kind
         self._state_dir = state_dir
-        lossless = kind is Kind.PICTURES or (kind is Kind.VIDEO and not config.realtime)
-        self._queue = FrameQueue(lossless=lossless)
+        self._queue = FrameQueue(keeps_every_frame=source.keeps_every_frame)
         self._timeline = LiveTimeline() if kind.is_live else FileTimeline(picture_interval(config))
-        self._sampler = Sampler(0 if kind is Kind.PICTURES else config.usual_fps)
-        self._pace = scene if config.fps is None and kind is not Kind.PICTURES else None
+        self._sampler = Sampler(0 if kind.stands_alone else config.usual_fps)
+        self._pace = scene if config.fps is None and not kind.stands_alone else None
         self._fast_sampler = Sampler(FAST_FPS)
         self._patience = _TIMEOUTS_TO_RECONNECT
         # A file that waits for its reader is always read fast, so that its events don't depend on timing.
-        self._is_fast = bool(self._pace and lossless)
+        self._is_fast = bool(self._pace and source.keeps_every_frame)
         self._monitor = StreamMonitor()
-        self._scene = scene if config.doze or kind in (Kind.STREAM, Kind.HTTP) else None
+        self._scene = scene if source.may_doze else None
         self._dozer = Dozer(self._is_quiet, is_enabled=config.doze)
         self._is_frame_owed = False  # one that `fps` would have kept was dozed through
         self._backoff = Backoff(_FIRST_RETRY, _MAX_RETRY)
@@ -146,14 +146,14 @@ class CameraReader:
     @property
     def close_timeout(self) -> float:
         """The wait before the source is opened again. A local camera can't be open twice."""
-        return _CLOSE_SECONDS + self._config.timeout * (self._kind in (Kind.V4L2, Kind.PICAMERA))
+        return _CLOSE_SECONDS + (self._config.timeout if self._kind.is_device else 0)
 
     def take(self, timeout: float | None) -> Item | None:
         """The next frame or change of status. None after `timeout` seconds at most, or once stopped."""
         if self._scene and self._dozer.is_possible:
             self._dozer.is_idle = self._scene.is_idle
         wants_extras = bool(self._pace and self._pace.needs_more_frames)
-        if not self._queue.is_lossless:
+        if not self._queue.keeps_every_frame:
             self._is_fast = wants_extras
         item = self._queue.take(timeout)
         while isinstance(item, Frame) and item.is_extra and not wants_extras:
@@ -261,13 +261,9 @@ class CameraReader:
         if self.folder:
             source = self.folder.captures(self._pause)
         else:
+            dozer = self._dozer if self._scene else None
             source = open_source(
-                self._config,
-                slot_of,
-                self._pause,
-                self._refusals,
-                self._dozer if self._scene else None,
-                self._state_dir,
+                Opening(self._config, self._pause, slot_of, dozer, self._refusals, self._state_dir)
             )
         with closing(source) as captures:
             for capture in captures:
@@ -294,7 +290,7 @@ class CameraReader:
         )
 
     def _handle(self, capture: Capture) -> None:
-        if self._config.watch and capture.load is None:  # an empty folder works too
+        if self.folder and capture.load is None:  # an empty folder works too
             self._go_online("watching its folder")
             return
         self._index += 1
@@ -336,17 +332,17 @@ class CameraReader:
     def _has_time_for(self, position: float) -> bool:
         """Whether the analysis is waiting for a frame when this one's moment comes."""
         self._capture_time(position)
-        return self._queue.is_lossless or self._queue.is_awaited
+        return self._queue.keeps_every_frame or self._queue.is_awaited
 
     def _is_quiet(self, picture: Picture | None) -> bool:
         """A file always asks, so that its events don't depend on how far ahead it has been read."""
-        scene, is_lossless = self._scene, self._queue.is_lossless
-        if scene is None or not (is_lossless or (picture and self._dozer.is_idle)):
+        scene, always_asks = self._scene, self._queue.keeps_every_frame
+        if scene is None or not (always_asks or (picture and self._dozer.is_idle)):
             return self._dozer.is_idle
         arranged, self._busy_since = picture and self._arrange(picture), None
         is_quiet = self._queue.ask(
             lambda: scene.is_idle and (arranged is None or scene.is_unchanged(arranged)),
-            None if is_lossless else _ANSWER_TIMEOUT,
+            None if always_asks else _ANSWER_TIMEOUT,
         )
         self._busy_since = time.monotonic()
         return is_quiet
@@ -363,14 +359,14 @@ class CameraReader:
         if isinstance(self._timeline, LiveTimeline):
             return self._timeline.advance(capture.timestamp, capture.arrival and capture.arrival.at)
         before, self._position = self._position, self._timeline.advance(capture.timestamp)
-        if self._kind is Kind.VIDEO and (gap := self._position - before) > _MAX_GAP:
+        if not self._kind.stands_alone and (gap := self._position - before) > _MAX_GAP:
             self._playback_began -= gap - _GAP_PAUSE
         return self._position
 
     def _arrange(self, picture: Picture) -> Picture:
         config = self._config
-        if self._kind not in (Kind.V4L2, Kind.PICAMERA):  # those were asked for the size
-            picture = in_true_shape(picture) if self._kind is Kind.HTTP else picture
+        if not self._kind.is_device:  # a device was asked for the size
+            picture = in_true_shape(picture) if self._kind.sends_jpegs else picture
             picture = scaled(picture, config.width, config.height)
         picture = turned(picture, config.rotate, config.flip)
         orientation = Orientation(config.rotate, config.flip)

@@ -1,4 +1,4 @@
-"""When a live camera took each frame, which frames `fps` keeps, and whether the stream is keeping up."""
+"""When each frame was taken, which frames `fps` keeps, and whether the stream is keeping up."""
 
 import math
 import time
@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 _ROUNDING = 0.002  # containers round timestamps to the millisecond
 _MIN_STEP = 0.001
-_MAX_STEP_BACK = 0.5  # beyond this, the camera's clock has jumped
+_MAX_STEP_BACK = 0.5  # beyond this, a camera's clock has jumped, or two recordings have been joined
 _OFFSET_WINDOW = 1.0
 _MAX_GAP = 0.25  # the most that one wait uses of that window, so that the burst after a stall is seen as old
 
@@ -61,6 +61,33 @@ class LiveTimeline:
         offsets.append((self._window_time, offset))
         while offsets[0][0] < self._window_time - _OFFSET_WINDOW:
             offsets.popleft()
+
+
+class FileTimeline:
+    """Seconds into a file. They run on through each loop, and through a join where timestamps start again."""
+
+    def __init__(self, step: float = 0.04) -> None:
+        self._step = step
+        self._position = -step
+        self._offset: float | None = None
+
+    def restart(self) -> None:
+        """The file is about to be read from its start again."""
+        self._offset = None
+
+    def estimate(self, timestamp: float) -> float:
+        """The position that `advance` would give, with nothing changed."""
+        return self._position + self._step if self._offset is None else timestamp + self._offset
+
+    def advance(self, timestamp: float | None) -> float:
+        """The position of the next frame."""
+        assert timestamp is not None, "files have their own clock"
+        if self._offset is None or self.estimate(timestamp) < self._position - _MAX_STEP_BACK:
+            self._offset = self._position + self._step - timestamp
+        position = max(round(timestamp + self._offset, 6) + 0.0, self._position)
+        self._step = position - self._position or self._step
+        self._position = position
+        return position
 
 
 class Sampler:

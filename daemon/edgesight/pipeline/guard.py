@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from edgesight.cameras.frame import Frame, Picture
-from edgesight.cameras.sources import Kind, kind_of
+from edgesight.cameras.sources import Source, kind_of
 from edgesight.config.schema import CameraConfig
 from edgesight.inference.predictor import Predictor
 from edgesight.pipeline.judging.tampering import TamperDetector, Tampering
@@ -13,7 +13,7 @@ from edgesight.values.geometry import area
 from edgesight.values.results import EndReason, Report
 
 # A smart codec sends a key frame every 30 s, and some cameras renew a JPEG only once a minute.
-FROZEN_SECONDS, FROZEN_HTTP_SECONDS = 35.0, 110.0
+FROZEN_SECONDS, FROZEN_JPEG_SECONDS = 35.0, 110.0
 PROBLEM_SECONDS = 10.0  # a lorry or a visitor at the lens blocks the view for less
 LARGE_STATE = 0.3  # of the frame; when such a state changes, so may the whole picture
 HOLD_SECONDS = 600.0  # after these, a blurred or turned picture is analysed for what it is
@@ -110,10 +110,10 @@ class GuardedPipeline(Pipeline):
         return StatesPipeline(self._own, config, models, self._labels)
 
     def _new_detector(self) -> TamperDetector | None:
-        """None for pictures that stand alone."""
+        """Return a tamper detector, unless the pictures stand alone."""
         config = self._config
-        if config.watch or (kind := kind_of(config.source)) is Kind.PICTURES:
+        if (kind := Source(config).kind).stands_alone:
             return None
-        seconds = FROZEN_HTTP_SECONDS if kind is Kind.HTTP else FROZEN_SECONDS
+        seconds = FROZEN_JPEG_SECONDS if kind.sends_jpegs else FROZEN_SECONDS
         is_steady = config.motion and all(area(state.box) < LARGE_STATE for state in config.states.values())
         return TamperDetector(seconds, is_fixed=config.motion, is_steady=is_steady)

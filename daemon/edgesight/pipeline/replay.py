@@ -14,8 +14,8 @@ from edgesight.backends.tpus import TpuAllocator
 from edgesight.cameras.frame import Frame
 from edgesight.cameras.frame_queue import Ended, Offline
 from edgesight.cameras.reader import CameraReader
-from edgesight.cameras.sources import Kind, check_source, kind_of, picture_interval
-from edgesight.cameras.sources.files import list_pictures
+from edgesight.cameras.sources import check_source, kind_of
+from edgesight.cameras.sources.files import list_pictures, picture_interval
 from edgesight.config.document import ConfigErrors
 from edgesight.config.labels import ModelSummary, fit_to_models
 from edgesight.config.loading import with_one_camera
@@ -47,8 +47,7 @@ class CameraRun:
         self._config, self._parameters, self._is_live = config, parameters, is_live
         ((self.name, self.camera),) = config.cameras.items()
         self.device = config.device.name
-        if not self.camera.watch:
-            check_source(self.camera)
+        check_source(self.camera)
 
     def reports(self) -> Generator[Step, None, None]:
         """Each analysed frame and its report. One with no frame ends tracks, at an outage or the end.
@@ -145,7 +144,7 @@ class Replay(CameraRun):
         path = Path(self.camera.source)
         if self.camera.watch:
             return None
-        if kind_of(self.camera.source) is Kind.PICTURES:
+        if kind_of(self.camera.source).stands_alone:
             return (len(list_pictures(path)) if path.is_dir() else 1) * picture_interval(self.camera)
         from edgesight.cameras.sources.video import video_duration
 

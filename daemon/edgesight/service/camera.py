@@ -14,7 +14,7 @@ from edgesight.cameras.frame import Frame, Picture
 from edgesight.cameras.frame_queue import Ended, Offline, Online
 from edgesight.cameras.privacy import Gate
 from edgesight.cameras.reader import DRAIN_SECONDS, SOURCE_KEYS, CameraReader, Progress
-from edgesight.cameras.sources import kind_of
+from edgesight.cameras.sources import Source, kind_of
 from edgesight.config.labels import tracked_labels
 from edgesight.config.schema import CameraConfig
 from edgesight.device.state import DeviceState, Feed, Sink
@@ -127,10 +127,9 @@ class CameraLoop:
         """Whether tracks can live on under `config`. A file without `loop` starts over if reopened."""
         if self.ended:
             return config == self.config
-        plays_once = not (
-            kind_of(config.source).is_live or config.watch or (config.loop and self.config.loop)
-        )
-        return not _differ(self.config, config, SCENE_KEYS + SOURCE_KEYS * plays_once)
+        if Source(config).is_finite or Source(self.config).is_finite:
+            return not _differ(self.config, config, SCENE_KEYS + SOURCE_KEYS)
+        return not _differ(self.config, config, SCENE_KEYS)
 
     def adopt(self, config: CameraConfig, models: Mapping[str, Predictor]) -> None:
         """Returns at once. The thread takes it on before its next frame."""
@@ -219,8 +218,7 @@ class CameraLoop:
         return self._is_enabled or self._reader.is_finite
 
     def _feed_under(self, config: CameraConfig) -> Feed:
-        is_lossless = config.watch or not (config.realtime or kind_of(config.source).is_live)
-        return Feed(self._name, self._state.shapes(self._name), is_lossless)
+        return Feed(self._name, self._state.shapes(self._name), Source(config).is_lossless)
 
     def _new_reader(self) -> CameraReader:
         analysed = self._state.receipts(self._name) if self._in_force.watch else None

@@ -1,118 +1,83 @@
-"""Tells the kinds of source apart, and opens each. A kind's libraries are imported only when it is used."""
+"""The kinds of source, and their traits.
 
+Each kind is a module here with a `captures(opening)`. It is imported on first use, to save memory.
+"""
+
+import importlib
 import re
-from enum import Enum, auto
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
-from edgesight.cameras.doze import Dozer
-from edgesight.cameras.frame import Captures, Pause, SlotOf
+from edgesight.cameras.frame import Captures
 from edgesight.cameras.network import parse_address
 from edgesight.cameras.sources import files
-from edgesight.config.schema import USUAL_FPS, CameraConfig
-from edgesight.errors import InputError, Unavailable
-from edgesight.values.geometry import Size
+from edgesight.cameras.sources.opening import Opening
+from edgesight.cameras.sources.picamera import camera_number
+from edgesight.config.schema import CameraConfig
+from edgesight.errors import Unavailable
 
 
-class Kind(Enum):
-    """The kinds of source."""
+class Kind(NamedTuple):
+    """A kind of source."""
 
-    PICTURES = auto()  # one, or a folder
-    VIDEO = auto()
-    V4L2 = auto()
-    PICAMERA = auto()
-    HTTP = auto()
-    STREAM = auto()  # RTSP, and whatever else FFmpeg receives
+    module: str
+    check: Callable[[CameraConfig], object] | None = None  # see `check_source`
+    is_device: bool = False  # plugged into the board: it is asked for a size, and can't be open twice
+    is_network: bool = False
+    sends_jpegs: bool = False  # which may be squeezed without a flag, or renewed only once a minute
+    stands_alone: bool = False  # its pictures are no video: none is skipped, or compared with the last
 
     @property
     def is_live(self) -> bool:
-        return self not in (Kind.PICTURES, Kind.VIDEO)
+        """Whether its frames come at their own pace, and can't wait."""
+        return self.is_device or self.is_network
+
+
+HTTP = Kind("http", parse_address, is_network=True, sends_jpegs=True)
+PICTURES = Kind("files", files.check, stands_alone=True)
+VIDEO = Kind("video", files.check)
+WATCHED = Kind("watch", stands_alone=True)  # opened through a `WatchedFolder`, which outlasts failures
+# By how `source` begins. The first that matches wins.
+_LIVE = {
+    r"libcamera:": Kind("picamera", camera_number, is_device=True),
+    r"(?i)https?://": HTTP,
+    r"\w+://": Kind("stream", parse_address, is_network=True),
+    r"/dev/(?!shm/)": Kind("v4l2", is_device=True),
+}
+
+
+class Source:
+    """The traits of a camera's source that depend on its other keys too."""
+
+    def __init__(self, config: CameraConfig) -> None:
+        self.kind = kind = WATCHED if config.watch else kind_of(config.source)
+        self.is_finite = not (kind.is_live or config.loop or config.watch)
+        # A lossless source waits for the model and for the sinks, for as long as they take.
+        self.is_lossless = config.watch or not (kind.is_live or config.realtime)
+        self.keeps_every_frame = self.is_lossless or kind.stands_alone
+        # Without `doze`, a network camera still dozes to catch up.
+        self.may_doze = config.doze or kind.is_network
 
 
 def kind_of(source: str) -> Kind:
-    """By the source's scheme or path."""
-    if source.startswith("libcamera:"):
-        return Kind.PICAMERA
-    if re.match(r"(?i)https?://", source):
-        return Kind.HTTP
-    if re.match(r"\w+://", source):
-        return Kind.STREAM
-    if source.startswith("/dev/") and not source.startswith("/dev/shm/"):
-        return Kind.V4L2
-    return Kind.PICTURES if files.is_picture(Path(source)) or Path(source).is_dir() else Kind.VIDEO
-
-
-def picture_interval(config: CameraConfig) -> float:
-    """Pictures have no rate of their own, so they come at `fps`, or at its default if that is 0."""
-    return 1 / (config.fps or USUAL_FPS)
-
-
-def wanted_size(config: CameraConfig) -> Size | None:
-    """What to ask a local camera for. It gives the nearest that it has."""
-    if config.width:
-        return config.width, config.height or config.width * 3 // 8 * 2
-    return (config.height * 2 // 3 * 2, config.height) if config.height else None
+    """Tell the kind from the source's scheme or path."""
+    for pattern, kind in _LIVE.items():
+        if re.match(pattern, source):
+            return kind
+    return PICTURES if files.is_picture(Path(source)) or Path(source).is_dir() else VIDEO
 
 
 def check_source(config: CameraConfig) -> None:
     """Raise InputError if the source can't work as written. Devices and the network are not touched."""
-    kind = kind_of(config.source)
-    if kind is Kind.PICAMERA:
-        from edgesight.cameras.sources.picamera import camera_number
-
-        camera_number(config.source)
-    elif kind in (Kind.HTTP, Kind.STREAM):
-        parse_address(config)
-    elif not kind.is_live:
-        path = Path(config.source)
-        if path.is_dir():
-            files.list_pictures(path)
-        else:
-            next(files.read_frames(path))
+    if check := Source(config).kind.check:
+        check(config)
 
 
-def open_source(
-    config: CameraConfig,
-    slot_of: SlotOf | None,
-    pause: Pause,
-    refusals: int = 0,
-    dozer: Dozer | None = None,
-    state_dir: Path | None = None,
-) -> Captures:
-    """One connection's captures, or one pass through a file. `refusals` counts the failed logins so far."""
-    match kind_of(config.source):
-        case Kind.PICAMERA:
-            from edgesight.cameras.sources.picamera import picamera_captures
-
-            return picamera_captures(config, wanted_size(config))
-        case Kind.V4L2:
-            from edgesight.cameras.sources.v4l2 import v4l2_captures
-
-            return v4l2_captures(config, wanted_size(config))
-        case Kind.HTTP:
-            from edgesight.cameras.sources.http import http_captures
-
-            return http_captures(
-                parse_address(config).after_refusals(refusals), config, slot_of, pause, dozer
-            )
-        case Kind.STREAM:
-            from edgesight.cameras.sources.video import stream_captures
-
-            address = parse_address(config).after_refusals(refusals)
-            return stream_captures(address, config, slot_of, dozer, state_dir=state_dir)
-        case kind:
-            return _file_captures(config, kind, slot_of, dozer)
-
-
-def _file_captures(config: CameraConfig, kind: Kind, slot_of: SlotOf | None, dozer: Dozer | None) -> Captures:
-    path = Path(config.source)
-    if not path.exists():
+def open_source(opening: Opening) -> Captures:
+    """Return one connection's captures, or those of one pass through a file."""
+    kind, path = kind_of(opening.config.source), Path(opening.config.source)
+    if not (kind.is_live or path.exists()):
         raise Unavailable(f"{path}: no such file or folder")  # its disk may not be mounted yet
-    if kind is Kind.PICTURES:
-        yield from files.picture_captures(path, picture_interval(config))
-        return
-    from edgesight.cameras.sources.video import video_captures
-
-    try:
-        yield from video_captures(path, slot_of, config.hardware_decoder, dozer)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    captures: Captures = importlib.import_module(f"{__name__}.{kind.module}").captures(opening)
+    return captures

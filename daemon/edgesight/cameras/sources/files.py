@@ -1,4 +1,4 @@
-"""Picture files and folders of them, and the frames and positions of any file."""
+"""Picture files and folders of them, and the frames of any file."""
 
 import logging
 import re
@@ -9,49 +9,20 @@ from pathlib import Path
 
 from edgesight import limits
 from edgesight.cameras.frame import BrokenFrame, Capture, Captures, Frame, Picture
+from edgesight.cameras.sources.opening import Opening
+from edgesight.config.schema import USUAL_FPS, CameraConfig
 from edgesight.errors import InputError
 from edgesight.plumbing.files import read_limited
 
 log = logging.getLogger(__name__)
-
-
-_MAX_STEP_BACK = 0.5  # beyond this, two recordings have been joined
-
 
 PICTURE_SUFFIXES = {
     ".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".bmp", ".ppm", ".pgm", ".webp", ".tif", ".tiff",
 }  # fmt: skip
 
 
-class FileTimeline:
-    """Seconds into a file. They run on through each loop, and through a join where timestamps start again."""
-
-    def __init__(self, step: float = 0.04) -> None:
-        self._step = step
-        self._position = -step
-        self._offset: float | None = None
-
-    def restart(self) -> None:
-        """The file is about to be read from its start again."""
-        self._offset = None
-
-    def estimate(self, timestamp: float) -> float:
-        """The position that `advance` would give, with nothing changed."""
-        return self._position + self._step if self._offset is None else timestamp + self._offset
-
-    def advance(self, timestamp: float | None) -> float:
-        """The position of the next frame."""
-        assert timestamp is not None, "files have their own clock"
-        if self._offset is None or self.estimate(timestamp) < self._position - _MAX_STEP_BACK:
-            self._offset = self._position + self._step - timestamp
-        position = max(round(timestamp + self._offset, 6) + 0.0, self._position)
-        self._step = position - self._position or self._step
-        self._position = position
-        return position
-
-
 def is_picture(path: Path) -> bool:
-    """By the file's suffix alone."""
+    """Whether the file is a picture, by its suffix alone."""
     return path.suffix.lower() in PICTURE_SUFFIXES
 
 
@@ -67,7 +38,7 @@ def read_picture(path: Path) -> Picture:
 
 
 def list_pictures(folder: Path) -> list[Path]:
-    """In the order that people number them: 2.jpg before 10.jpg."""
+    """List a folder's pictures in the order that people number them: 2.jpg before 10.jpg."""
     try:
         paths = [p for p in folder.iterdir() if is_picture(p) and not p.name.startswith(".") and p.is_file()]
     except OSError as error:
@@ -82,16 +53,30 @@ def counting_order(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
-def picture_captures(path: Path, interval: float) -> Captures:
-    """A picture, or a folder's pictures `interval` seconds apart."""
+def picture_interval(config: CameraConfig) -> float:
+    """The seconds between pictures. They have no rate of their own, so they come at `fps` or its default."""
+    return 1 / (config.fps or USUAL_FPS)
+
+
+def check(config: CameraConfig) -> None:
+    """Raise InputError unless the source is a picture, a video or a folder with pictures."""
+    if (path := Path(config.source)).is_dir():
+        list_pictures(path)
+    else:
+        next(read_frames(path))
+
+
+def captures(opening: Opening) -> Captures:
+    """Yield a picture, or a folder's pictures."""
+    path, interval = Path(opening.config.source), picture_interval(opening.config)
     if not path.is_dir():
         yield Capture(0.0, partial(read_picture, path))
         return
     for number, member in enumerate(list_pictures(path)):
-        yield Capture(number * interval, partial(read_member, member))
+        yield Capture(number * interval, partial(_read_member, member))
 
 
-def read_member(path: Path) -> Picture:
+def _read_member(path: Path) -> Picture:
     """A folder's picture. A bad one is logged, and raises BrokenFrame."""
     try:
         return read_picture(path)
@@ -115,20 +100,15 @@ def read_frames(path: Path) -> Iterator[tuple[Path, Frame]]:
 
 
 def _video_frames(path: Path) -> Iterator[Frame]:
-    from edgesight.cameras.sources.video import video_captures
+    from edgesight.cameras.sources.video import video_pictures
 
-    timeline = FileTimeline()
     whole = broken = 0
-    for index, (timestamp, load, *_) in enumerate(video_captures(path)):
-        position = timeline.advance(timestamp)
-        assert load, "nothing is skipped without `fps`"
-        try:
-            picture = load()
-        except BrokenFrame:
-            broken += 1
-        else:
+    for index, (position, picture) in enumerate(video_pictures(path)):
+        if picture:
             whole += 1
             yield Frame(picture, index, time.time(), position)
+        else:
+            broken += 1
     if not whole:
         raise InputError("not a picture or video, or no frame of it is whole")
     if broken:

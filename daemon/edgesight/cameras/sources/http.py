@@ -19,11 +19,11 @@ from requests.auth import HTTPBasicAuth, HTTPDigestAuth
 
 from edgesight import limits
 from edgesight.cameras.certificates import CertificateRefused, check_certificate, must_verify
-from edgesight.cameras.doze import Dozer
-from edgesight.cameras.frame import Capture, Captures, Pause, Picture, SlotOf
+from edgesight.cameras.frame import Capture, Captures, Picture
 from edgesight.cameras.network import Address, LoginRefused
 from edgesight.cameras.picture_formats import JPEG_START, JpegPicture, decode_still
 from edgesight.cameras.receiver import receive
+from edgesight.cameras.sources.opening import Opening
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import Unavailable
 from edgesight.plumbing.tls import client_context
@@ -259,17 +259,16 @@ def _check_length(length: int, limit: int) -> None:
         raise Unavailable(f"a part of the answer is larger than the limit of {limits.describe_size(limit)}")
 
 
-def http_captures(
-    address: Address, config: CameraConfig, slot_of: SlotOf | None, pause: Pause, dozer: Dozer | None = None
-) -> Captures:
-    """Frames of an HTTP stream, or a still fetched `fps` times a second."""
+def captures(opening: Opening) -> Captures:
+    """Yield the frames of an HTTP stream, or a still that is fetched `fps` times a second."""
+    address, config = opening.address, opening.config
     interval = max(1 / config.usual_fps if config.usual_fps else 0, _MIN_POLL_SECONDS)
     try:
         with closing(HttpClient(address, config)) as client:
             due = time.monotonic()
-            while (yield from _fetch(client, address, config, slot_of, dozer)):
+            while (yield from _fetch(client, opening)):
                 due = max(due + interval, time.monotonic())
-                if pause(due - time.monotonic()):
+                if opening.pause(due - time.monotonic()):
                     return
     except EOFError:
         return
@@ -277,15 +276,13 @@ def http_captures(
         raise explain_error(error, address, config.timeout) from None
 
 
-def _fetch(
-    client: HttpClient, address: Address, config: CameraConfig, slot_of: SlotOf | None, dozer: Dozer | None
-) -> Generator[Capture, None, bool]:
+def _fetch(client: HttpClient, opening: Opening) -> Generator[Capture, None, bool]:
     """The captures in one answer. Returns True if it was a still, which is to be fetched again."""
     with client.get() as response:
         headers = Message()
         headers["Content-Type"] = response.headers.get("Content-Type", "")
         content_type, boundary = headers.get_content_type(), headers.get_boundary("")
-        body = BodyReader(response.raw.read1, config.timeout)
+        body = BodyReader(response.raw.read1, opening.config.timeout)
         if content_type.startswith("image/") or body.starts_with(JPEG_START):
             # Some cameras call a lone JPEG multipart, and some leave out the first part's headers.
             content = body.read_to(boundary)
@@ -297,15 +294,16 @@ def _fetch(
                 for content, arrival in parts:
                     yield Capture(None, partial(_decode, content), arrival)
         if content_type == "text/html":
-            raise Unavailable(f"{address.host} sent a web page; use the URL of the stream or picture in it")
+            host = opening.address.host
+            raise Unavailable(f"{host} sent a web page; use the URL of the stream or picture in it")
         # HLS, FLV and the like. Only these need FFmpeg loaded.
-        from edgesight.cameras.sources.video import stream_captures
+        from edgesight.cameras.sources import stream
 
         if (client.digest_algorithm or "MD5").startswith("MD5"):
             response.close()  # FFmpeg asks for itself, since a playlist or an MP4 takes many requests
-            yield from stream_captures(address, config, slot_of, dozer)
+            yield from stream.captures(opening)
         else:  # a login that FFmpeg can't make
-            yield from stream_captures(address, config, slot_of, dozer, body)
+            yield from stream.captures(opening, body)
         return False
 
 

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from edgesight.cameras.frame import BgrPicture, Capture, Captures, Picture, check_frame_size
+from edgesight.cameras.sources.opening import Opening
 from edgesight.config.schema import FAST_FPS, CameraConfig
 from edgesight.errors import InputError, Unavailable
 from edgesight.values.geometry import Size
@@ -36,16 +37,17 @@ def import_picamera2() -> Any:
     return Picamera2
 
 
-def camera_number(source: str) -> int:
+def camera_number(config: CameraConfig) -> int:
     """The N of "libcamera:N". Raises InputError."""
-    if not (match := re.fullmatch(r"libcamera:([0-9]{1,3})", source)):
-        raise InputError(f"{source}: a Pi camera is written with its number, as libcamera:0")
+    if not (match := re.fullmatch(r"libcamera:([0-9]{1,3})", config.source)):
+        raise InputError(f"{config.source}: a Pi camera is written with its number, as libcamera:0")
     return int(match[1])
 
 
-def picamera_captures(config: CameraConfig, size: Size | None) -> Captures:
-    """Frames of a Pi camera, at the size nearest to `size`."""
-    number, size = camera_number(config.source), size or _DEFAULT_SIZE
+def captures(opening: Opening) -> Captures:
+    """Yield a Pi camera's frames."""
+    config = opening.config
+    number, size = camera_number(config), opening.size or _DEFAULT_SIZE
     check_frame_size(*size)
     try:
         with _opened(number) as camera:

@@ -13,6 +13,7 @@ from edgesight.cameras.decoder import LIVE_OPTIONS, open_container, video_stream
 from edgesight.cameras.discovery import explain_device_error
 from edgesight.cameras.frame import BrokenFrame, Capture, Captures, Picture
 from edgesight.cameras.receiver import receive
+from edgesight.cameras.sources.opening import Opening
 from edgesight.cameras.video_frames import ColourReader, picture_of
 from edgesight.config.schema import CameraConfig
 from edgesight.errors import Unavailable
@@ -25,10 +26,11 @@ _NONBLOCKING = {"fflags": "+4"}
 _RETRY_SECONDS = 0.01
 
 
-def v4l2_captures(config: CameraConfig, size: Size | None) -> Captures:
-    """Frames of a V4L2 device, at the size nearest to `size`."""
+def captures(opening: Opening) -> Captures:
+    """Yield a V4L2 device's frames."""
+    config = opening.config
     try:
-        with _open(config, size) as container:
+        with _open(config, opening.size) as container:
             stream = video_stream(container)
             codec = stream.codec_context
             codec.thread_count = 1

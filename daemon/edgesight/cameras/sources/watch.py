@@ -16,9 +16,8 @@ from edgesight import limits
 from edgesight.cameras.frame import BrokenFrame, Capture, Captures, Pause, Picture, TooLarge
 from edgesight.cameras.origin import Origin
 from edgesight.cameras.sources import dating
-from edgesight.cameras.sources.files import FileTimeline, counting_order
+from edgesight.cameras.sources.files import counting_order
 from edgesight.cameras.sources.listing import Cause, Fault, Found, Listing, key_of, printable, scan
-from edgesight.cameras.timing import Sampler
 from edgesight.config.schema import CameraConfig
 from edgesight.values.results import Receipt
 
@@ -67,7 +66,7 @@ class WatchedFolder:
         self.counts: dict[str, int] | None = None  # as of the latest scan
         self.problem: str | None = None
         self._config, self._folder = config, Path(config.source)
-        self._is_one_pass = analysed is None
+        self.is_one_pass = analysed is None
         self._analysed = dict.fromkeys(analysed or ())
         self._pending: dict[str, _Pending] = {}
         self._arrivals: list[_Pending] = []  # the latest
@@ -99,10 +98,10 @@ class WatchedFolder:
             for pending in self._due():
                 yield from self._read(pending)
                 yield _ALIVE
-                if time.monotonic() >= scan_at and not self._is_one_pass:
+                if time.monotonic() >= scan_at and not self.is_one_pass:
                     break  # so that a new upload doesn't wait behind old files
             else:
-                if self._is_one_pass or pause(SCAN_SECONDS):
+                if self.is_one_pass or pause(SCAN_SECONDS):
                     return
 
     def _take_in(self, listing: Listing, *, is_watching: bool) -> None:
@@ -121,7 +120,7 @@ class WatchedFolder:
 
     def _new(self, key: str, file: Found, now: float, *, has_arrived: bool) -> _Pending:
         wait = VIDEO_SETTLE_SECONDS if file.is_video else PICTURE_SETTLE_SECONDS
-        due_at = now if self._is_one_pass else now + wait
+        due_at = now if self.is_one_pass else now + wait
         pending = _Pending(key, file, counting_order(file.path), now, due_at, has_arrived)
         if has_arrived:
             self._arrivals.append(pending)
@@ -173,7 +172,7 @@ class WatchedFolder:
         file = pending.file
         patience = VIDEO_STALL_SECONDS if file.is_video else PICTURE_STALL_SECONDS
         is_uploading = (
-            not self._is_one_pass
+            not self.is_one_pass
             and time.monotonic() - pending.seen_at < patience
             and time.time() - file.modified < dating.FRESH_SECONDS
         )
@@ -217,10 +216,9 @@ class WatchedFolder:
         start = self._position = max(self._position + SCAN_SECONDS, time.monotonic() - self._began)
         held: Capture | None = None
         try:
-            for frame in self._frames(file):
-                yield held if held and frame else _ALIVE
-                if frame:
-                    offset, picture = frame
+            for offset, picture in self._frames(file):
+                yield held if held and picture else _ALIVE
+                if picture:
                     taken, self._position = min(origin.taken + offset, time.time()), start + offset
                     part = replace(origin, taken=taken, read_at=time.time(), is_first=not held, is_last=False)
                     held = _capture(self._position, picture, part)
@@ -250,7 +248,7 @@ class WatchedFolder:
         if file := self._latest:
             # It has been analysed, so nothing is lost if it can't be read now.
             with suppress(Exception), closing(self._frames(file)) as frames:
-                _, picture = next(filter(None, frames))
+                picture = next(picture for _, picture in frames if picture)
                 yield _capture(self._position, picture, self._origin(file, "preview"))
 
     def _origin(
@@ -265,35 +263,21 @@ class WatchedFolder:
         )
         return Origin(path=printable(file.path), kind=kind, taken=began, fresh_until=fresh_until)
 
-    def _frames(self, file: Found) -> Generator[tuple[float, Picture] | None, None, None]:
-        """Each picture with its seconds into the file, and None for a frame that is passed over."""
+    def _frames(self, file: Found) -> Generator[tuple[float, Picture | None], None, None]:
+        """Yield each frame's seconds into the file, and its picture unless it is passed over."""
+        path = self._folder / file.path
         if file.is_video:
-            yield from _video_frames(self._folder / file.path, self._config)
+            from edgesight.cameras.sources.video import video_pictures
+
+            yield from video_pictures(path, self._config.usual_fps, self._config.hardware_decoder)
             return
         from edgesight.cameras.picture_formats import decode_still
 
         if file.size > limits.PICTURE_BYTES:
             raise TooLarge("the file", limits.describe_size(limits.PICTURE_BYTES))
-        with (self._folder / file.path).open("rb") as content:
+        with path.open("rb") as content:
             picture = decode_still(content.read(file.size))
         yield 0.0, picture
-
-
-def _video_frames(path: Path, config: CameraConfig) -> Iterator[tuple[float, Picture] | None]:
-    from edgesight.cameras.sources.video import video_captures
-
-    timeline, sampler = FileTimeline(), Sampler(config.usual_fps)
-
-    def slot_of(timestamp: float) -> int:
-        return sampler.slot_of(timeline.estimate(timestamp))
-
-    for capture in video_captures(path, slot_of if config.usual_fps else None, config.hardware_decoder):
-        offset, frame = timeline.advance(capture.timestamp), None
-        if capture.load and sampler.is_due(offset):
-            with suppress(BrokenFrame):
-                frame = offset, capture.load()
-                sampler.keep(offset)
-        yield frame
 
 
 def _capture(position: float, picture: Picture, origin: Origin) -> Capture:
