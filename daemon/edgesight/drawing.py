@@ -29,7 +29,7 @@ CONTEXT = 1.1  # a crop's side, over the longer side of the object
 
 
 def encode_jpeg(rgb: Array, findings: Sequence[Finding] = (), *, quality: int = 80) -> bytes:
-    """The picture with the findings on it, the best on top."""
+    """Encode a picture as a JPEG, with any findings drawn on it."""
     canvas = Canvas(rgb)
     canvas.findings(findings)
     _, jpeg = cv2.imencode(".jpg", canvas.pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])
@@ -37,7 +37,7 @@ def encode_jpeg(rgb: Array, findings: Sequence[Finding] = (), *, quality: int = 
 
 
 def event_jpeg(picture: Picture, event: Event) -> bytes:
-    """The frame with the event's track boxed, and no other."""
+    """A JPEG of the frame with the event's track boxed, and no other."""
     return boxed_jpeg(picture, subject_of(event))
 
 
@@ -47,12 +47,12 @@ def subject_of(event: Event) -> Detection:
 
 
 def boxed_jpeg(picture: Picture, detection: Detection) -> bytes:
-    """The frame at up to `MAX_SIDE`, with one detection boxed."""
+    """A JPEG of the frame at up to `MAX_SIDE`, with one detection boxed."""
     return encode_jpeg(picture.rgb(shrunk((picture.width, picture.height), MAX_SIDE)), [detection])
 
 
 def square_around(box: Box, picture: Picture, context: float = CONTEXT) -> Box:
-    """The crop that a second model gets of an object."""
+    """The square crop of an object that second models get, and that is saved with its event."""
     (x, y), (width, height) = centre(box), sides(box)
     half = context * max(width * picture.width, height * picture.height) / 2
     return clip_box(padded((x, y, x, y), half / picture.width, half / picture.height))
@@ -79,7 +79,7 @@ class Canvas:
         return cv2.cvtColor(self.pixels, cv2.COLOR_BGR2RGB)
 
     def findings(self, findings: Sequence[Finding], *, by_track: bool = False) -> None:
-        """The best on top. With `by_track`, a box has its track's colour and the start of its id."""
+        """Draw them, the best on top. With `by_track`, a box has its track's colour and short id."""
         for rank, found in reversed(list(enumerate(findings))):
             match found:
                 case Detection():
@@ -95,12 +95,12 @@ class Canvas:
                     self.tag(f"{found.label} {shown_id}".rstrip(), found.box[:2], colour)
 
     def path(self, points: Sequence[Point], colour: Colour, *, closed: bool = False) -> None:
-        """A line through the points."""
+        """Draw a line through the points."""
         corners = np.array([self._at(*point) for point in points], np.int32)
         cv2.polylines(self.pixels, [corners], closed, colour, self._stroke, cv2.LINE_AA)
 
     def tag(self, text: str, corner: Point, colour: Colour, *, rows: int = 0) -> None:
-        """Text on a patch of colour, moved down by some rows of text."""
+        """Draw text on a patch of colour, moved down by some rows of text."""
         (x, y), margin = self._at(*corner), self._line_height // 4
         width = cv2.getTextSize(text, FONT, self._font_scale, 1)[0][0] + 2 * margin
         x, y = max(min(x, self._width - width), 0), max(y + rows * self._line_height, 0)

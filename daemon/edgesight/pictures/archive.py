@@ -44,11 +44,11 @@ class _Job(NamedTuple):
 @dataclass
 class _Sighting:
     picture: Picture | None = None  # where a moving track was last observed
-    name: str | None = None  # of its latest saved picture
+    name: str | None = None  # of the track's latest saved picture
 
 
 class PictureArchive:
-    """For any thread. With a `subfolder`, it keeps to that, and bounds that alone."""
+    """The sink that saves pictures; thread-safe. With a `subfolder`, it uses and bounds only that."""
 
     def __init__(self, config: Config, subfolder: str = "") -> None:
         assert config.pictures and config.pictures.folder
@@ -66,7 +66,7 @@ class PictureArchive:
         self._jobs = JobQueue("pictures", self._save, self._folder.make_private)
 
     def take(self, feed: Feed, frame: Frame | None, report: Report) -> Report:
-        """The report with its events' `picture`, `crop` and `clip`. Call it with every report of the camera.
+        """Add `picture`, `crop` and `clip` to the report's events. Call it with every report of the camera.
 
         Unless the feed is lossless, it leaves a picture out when the disk is too far behind.
         """
@@ -113,7 +113,7 @@ class PictureArchive:
         return PictureStats(saved=self._saved, dropped=self._dropped, megabytes=megabytes, problem=problem)
 
     def close(self, timeout: float | None = CLOSE_SECONDS) -> None:
-        """Waits this long for those that are still to be written."""
+        """Stop saving, and wait this long for the files that are still to be written."""
         if self._clips:
             self._clips.close(timeout)
         self._jobs.close(timeout)
@@ -149,7 +149,7 @@ class PictureArchive:
 
 
 def _masked(name: str, content: bytes, cameras: Iterable[tuple[str, CameraConfig]]) -> bytes:
-    """The file's own bytes, unless it lacks a mask."""
+    """The file's bytes, with any newer privacy masks applied. Raises Withheld if they can't be."""
     from edgesight.cameras.picture_formats import decode_still
 
     is_clip = name.endswith(".mp4")

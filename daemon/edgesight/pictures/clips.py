@@ -31,7 +31,7 @@ from edgesight.values.tensors import Array
 log = logging.getLogger(__name__)
 
 LEAD_SECONDS, MAX_SECONDS, KEY_SECONDS = 1.5, 30.0, 2.0
-FRAME_SECONDS = 0.19  # so, 5 frames a second at most
+FRAME_SECONDS = 0.19  # 5 frames a second at most
 LONGEST_SIDE = 512  # at 640, clips add a third to the CPU
 MAX_WAITING_FRAMES = 12
 TICK = Fraction(1, 1000)
@@ -52,16 +52,16 @@ class _Job(NamedTuple):
 
 @dataclass
 class _Recording:
-    """One camera, on its own thread."""
+    """One camera's open clips, used only on that camera's thread."""
 
-    lead: deque[tuple[float, Picture]] = field(default_factory=deque)  # held only while something moves
+    lead: deque[tuple[float, Picture]] = field(default_factory=deque)  # the lead-in, kept during activity
     names: dict[str, str] = field(default_factory=dict)  # of each track's clip
-    ends: dict[str, float] = field(default_factory=dict)  # by track, while its clip goes on
+    ends: dict[str, float] = field(default_factory=dict)  # the latest end of each open clip, by track
     latest: float = -1e9  # the position of the last frame that was taken
 
 
 class Clips:
-    """`save` stores a clip under its name. All but `take` and `close` runs on its own thread."""
+    """Records visits. `save` stores a clip under its name, and is called on the clips' own thread."""
 
     def __init__(self, save: Callable[[dict[str, bytes]], None]) -> None:
         self.problem: str | None = None
@@ -98,11 +98,11 @@ class Clips:
         return replace(report, events=tuple(events))
 
     def wait_for(self, name: str, timeout: float) -> None:
-        """Until a clip that has ended is written."""
+        """Wait until a clip that has ended is written."""
         self._jobs.wait_for(lambda job: job.writes == name, timeout)
 
     def close(self, timeout: float | None) -> None:
-        """Finish those that go on, and wait this long for them to be written."""
+        """Finish the open clips, and wait this long for them to be written."""
         for name, camera in list(self._cameras.items()):
             for track in list(camera.ends):
                 self._finish(name, camera, track)
@@ -160,13 +160,13 @@ class _Encoder:
     """One camera's packets, back to the earliest of `starts`."""
 
     def __init__(self) -> None:
-        self.starts: dict[str, float] = {}  # of the clips that go on
+        self.starts: dict[str, float] = {}  # of the open clips, by name
         self.size, self.masks = (0, 0), Masks()
         self._packets: list[Packet] = []
         self._codec: Any = None
 
     def add(self, position: float, picture: Picture) -> None:
-        """What was encoded under other masks is dropped."""
+        """Encode a frame. If the size or the privacy masks have changed, drop the earlier packets."""
         if (self.size, self.masks) != ((picture.width, picture.height), masks_on(picture)) or not self._codec:
             self.size, self.masks, self._packets = (picture.width, picture.height), masks_on(picture), []
             self._codec = _configured(av.CodecContext.create("h264", "w"), self.size)
@@ -179,7 +179,7 @@ class _Encoder:
         self._packets = self.packets_from(min(self.starts.values()), MAX_SECONDS + KEY_SECONDS)
 
     def packets_from(self, position: float, seconds: float = MAX_SECONDS - 1) -> list[Packet]:
-        """From the last key frame before it, or if that is too long ago for a clip, from a later one."""
+        """The packets from the last key frame before `position`, or a later one if over `seconds` ago."""
         keys = [
             n
             for n, p in enumerate(self._packets)
@@ -190,7 +190,7 @@ class _Encoder:
 
 
 def _has_activity(report: Report) -> bool:
-    """Something may be about to become a track."""
+    """Whether there is motion or an untracked detection, which may be about to become a track."""
     found = (report.result and report.result.detections) or ()
     return bool(report.motion) or any(each.track is None for each in found)
 

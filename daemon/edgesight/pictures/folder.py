@@ -20,11 +20,11 @@ from edgesight.plumbing.files import is_public, make_private, write_atomically
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _NAME = re.compile(r"(\d{4}-\d\d-\d\d/\d{9}-[a-z0-9-]*-[0-9a-f]{4})([0-9a-f]{8})((-crop)?\.jpg|\.mp4)")
 _PARTIAL = ".edgesight-picture.part"
-LATEST_FILES = 1000  # go last whatever their names say, as the clock may have been set back
+LATEST_FILES = 1000  # deleted last whatever their names say, as the clock may have been set back
 
 
 def new_name(moment: float, *words: str, suffix: str = ".jpg") -> str:
-    """A path within the folder, which sorts by time."""
+    """A new path within the folder. Paths sort by time."""
     clock = time.strftime("%Y-%m-%d/%H%M%S", time.gmtime(moment)) + f"{int(moment % 1 * 1000):03}"
     stem = f"{clock}-{_readable(*words)}-{secrets.token_hex(2)}"
     return f"{stem}{zlib.crc32(stem.encode()):08x}{suffix}"
@@ -40,22 +40,22 @@ def may_be_of(name: str, camera: str) -> bool:
 
 
 def is_crop(name: str) -> bool:
-    """Whether `crop_name` made it."""
+    """Whether `crop_name` made this name."""
     return name.endswith("-crop.jpg")
 
 
 def crop_name(name: str) -> str:
-    """That of the clean crop which goes with a picture."""
+    """The name of the clean crop that goes with a picture."""
     return f"{name.removesuffix('.jpg')}-crop.jpg"
 
 
 def is_own_name(name: str) -> bool:
-    """Whether `new_name` or `crop_name` made it."""
+    """Whether `new_name` or `crop_name` made this name."""
     return bool((parts := _NAME.fullmatch(name)) and int(parts[2], 16) == zlib.crc32(parts[1].encode()))
 
 
 class PictureFolder:
-    """For any thread. It never lets its disk's free space fall under `reserve` bytes."""
+    """A thread-safe folder of at most `capacity` bytes, which leaves `reserve` bytes of its disk free."""
 
     def __init__(self, path: Path, capacity: int, reserve: int) -> None:
         self.size = 0  # bytes, on the disk
@@ -84,7 +84,7 @@ class PictureFolder:
                 raise Unavailable(f"{error.filename or self._path}: {error.strerror}") from None
 
     def make_private(self) -> None:
-        """Close the days that were saved readable by every user. The folder itself may be a shared one."""
+        """Restrict day folders that every user can read. The top folder may be shared, so it is left."""
         with suppress(OSError):
             for day in self._days():
                 if is_public(self._path / day) and self._names_in(day):
@@ -93,13 +93,13 @@ class PictureFolder:
     def _make_room(self, needed: int) -> None:
         if needed > self._capacity:
             raise Unavailable("one picture is larger than pictures.megabytes")
-        # Counted again now and then, since the user may delete some.
+        # Count again now and then, since the user may delete some.
         if self._counted_at is None or time.monotonic() - self._counted_at > 600:
             size = sum(self._size_of(name) for day in self._days() for name in self._names_in(day))
             if size != self.size:
                 self.size, self._size_when_tight = size, None
             self._counted_at = time.monotonic()
-        # On a disk that others have filled, it stops growing, but doesn't throw all away.
+        # On a disk that others have filled, stop growing, but keep what is there.
         is_tight = shutil.disk_usage(self._path).free - needed < self._reserve
         self._size_when_tight = (self._size_when_tight or self.size) if is_tight else None
         limit = min(self._capacity, self._size_when_tight or 0) if is_tight else self._capacity

@@ -21,10 +21,10 @@ class Stamp(NamedTuple):
 
     camera: str | None
     shown: Box | None  # its part of the frame
-    masks: Masks = Masks()  # that it was made under
+    masks: Masks = Masks()  # the privacy masks that it was made under
 
     def as_text(self) -> str:
-        """For a file's comment."""
+        """The stamp as JSON, for a file's comment."""
         return json.dumps({KEY: FORMAT, "camera": self.camera, "shown": self.shown, **self.masks._asdict()})
 
     def lacks(self, in_force: Iterable[Masks]) -> tuple[Polygon, ...]:
@@ -49,7 +49,7 @@ def stamped(jpeg: bytes, stamp: Stamp) -> bytes:
 
 
 def stamp_of(jpeg: bytes) -> Stamp | None:
-    """None if it has none that this release can read."""
+    """A JPEG's stamp, or None if it has none that this release can read."""
     from PIL import Image
 
     unreadable = suppress(OSError, ValueError, KeyError, Image.DecompressionBombError)
@@ -59,7 +59,7 @@ def stamp_of(jpeg: bytes) -> Stamp | None:
 
 
 def stamp_of_clip(mp4: bytes) -> Stamp | None:
-    """The same, from an MP4's comment."""
+    """An MP4's stamp, or None if it has none that this release can read."""
     import av
 
     with suppress(av.FFmpegError, KeyError), av.open(io.BytesIO(mp4), format="mp4") as container:

@@ -32,7 +32,7 @@ class Snapshots:
         self._unsettled: dict[str | None, Picture] = {}  # by track: where it was observed just over a line
 
     def update(self, frame: Frame, started: Sequence[Track]) -> list[Snapshot]:
-        """A snapshot of each track that has just started. A better view of another is kept for later."""
+        """Return a snapshot of each newly started track, and keep better views of others for later."""
         self._best |= {track.label: _BestFrame(track, track.quality, frame.position) for track in started}
         for best in self._best.values():
             track = best.track
@@ -41,7 +41,10 @@ class Snapshots:
         return [each for track in started for each in _render(frame.picture, _detection_of(track))]
 
     def of_events(self, frame: Frame, events: Sequence[Event], pending: Sequence[Track]) -> list[Snapshot]:
-        """One for each `enter`, `dwell` and `cross`. A `pending` track may cross only once it has gone."""
+        """Return a snapshot for each `enter`, `dwell` and `cross`.
+
+        A `pending` track's crossing may be settled only once it has gone, so its last observed frame is kept.
+        """
         ending = {event.track for event in events if event.type == "end"}
         by_track: dict[str, list[Snapshot]] = {}
         snapshots = []
@@ -60,7 +63,7 @@ class Snapshots:
         return snapshots
 
     def take_due(self, now: float, ended: Sequence[Track]) -> list[Snapshot]:
-        """The better views that have waited long enough, or whose track has ended."""
+        """Return the better views that have waited long enough, or whose track has ended."""
         due: list[Snapshot] = []
         for best in self._best.values():
             if best.unsent and (now - best.sent_at >= RESEND_SECONDS or best.track in ended):

@@ -11,7 +11,7 @@ from edgesight.values.geometry import Box, area, centre, iou, padded, share_insi
 
 
 def merge_aliases(observations: Sequence[Observation], p: AssociationParameters) -> list[Observation]:
-    """One observation for each box that the model gave under several labels, and no weak part of a box."""
+    """Merge boxes that differ only in label, and drop weak boxes inside a confident one of their label."""
     kept: list[Observation] = []
     for each in sorted(observations, key=lambda each: -each.detection.score):
         box, label = each.detection.box, each.detection.label
@@ -27,7 +27,7 @@ def merge_aliases(observations: Sequence[Observation], p: AssociationParameters)
 def associate(
     tracks: Sequence[Track], observations: Sequence[Observation], p: AssociationParameters
 ) -> dict[Track, Observation]:
-    """Match greedily, lowest cost first. A track that only motion carries is matched by overlap."""
+    """Match observations to tracks greedily, lowest cost first. A blob track is matched by IoU."""
     pairs = [(cost, track, each) for track in tracks for cost, each in _candidates(track, observations, p)]
     matches: dict[Track, Observation] = {}
     taken: set[Observation] = set()
@@ -41,9 +41,9 @@ def associate(
 def assign_blobs(
     tracks: Sequence[Track], blobs: Iterable[Box], p: AssociationParameters
 ) -> tuple[dict[Track, Box], list[Box]]:
-    """Each track's blob, and the blobs of no track. The fragments of one object are joined.
+    """Return each track's blob, and the blobs of no track. The fragments of one object are joined.
 
-    A blob that holds several objects is nobody's: they go on by prediction until they part.
+    A blob that covers several tracks goes to none of them: they coast until they part.
     """
     matches: dict[Track, Box] = {}
     unexplained = []
@@ -95,23 +95,23 @@ def are_nested(a: Box, b: Box, p: AssociationParameters) -> bool:
 
 
 def _has_left(track: Track, box: Box) -> bool:
-    """Whether it has gone out of the frame, away from this box, which is then of the next thing to come."""
+    """Whether the track has gone out of the frame away from this box, which must be another object's."""
     return track.misses > 0 and track.is_leaving and not shared_area(track.observed_box, box)
 
 
 def _is_well_predicted(track: Track) -> bool:
-    """Whether its detections and its prediction are better than a blob that fits it loosely."""
+    """Whether its prediction is more accurate than a blob that overlaps it only loosely."""
     return track.confident_hits > 1 and not track.is_fast
 
 
 def _may_follow(track: Track, blob: Box, p: AssociationParameters) -> bool:
-    """Once its speed is known, its blob must be where it was predicted, or it would hop from leaf to leaf."""
+    """Whether the blob overlaps the prediction enough. Without this, a track hops from leaf to leaf."""
     least = p.strong_iou if _is_well_predicted(track) else p.weak_iou if len(track.path) > 2 else 0.0
     return iou(track.box, blob) >= least or share_inside(blob, track.box) > p.nested_share
 
 
 def _gate_of(track: Track) -> Box:
-    """Its box, with the error that its prediction is likely to have."""
+    """The predicted box, widened by its uncertainty."""
     reach, (width, height) = min(track.kalman.uncertainty, 0.5), track.kalman.size
     return padded(track.box, reach * width, reach * height)
 
@@ -119,7 +119,7 @@ def _gate_of(track: Track) -> Box:
 def _candidates(
     track: Track, observations: Sequence[Observation], p: AssociationParameters
 ) -> Iterator[tuple[float, Observation]]:
-    """The observations that could continue it, each after its cost."""
+    """Yield the cost and the observation, for each that passes the track's gates."""
     kalman, box = track.kalman, track.box
     uncertainty = kalman.uncertainty
     reach = uncertainty * math.sqrt(p.max_cost)
@@ -207,7 +207,7 @@ def _robust_square(error: float) -> float:
 
 
 def _jump(track: Track, new: Track) -> float:
-    """In sizes, from where it was last observed or should be now, whichever is nearer."""
+    """The distance in sizes to `new`, from the track's observed or predicted box, whichever is nearer."""
     width, height = track.kalman.size
     (x0, y0), (x1, y1) = centre(track.observed_box), centre(new.path[0])
     return min(math.hypot((x1 - x0) / width, (y1 - y0) / height), track.kalman.distance(new.box))

@@ -39,10 +39,10 @@ class _Axis:
 
 
 class BoxKalmanFilter:
-    """Filters a box's centre and the logarithm of its size, and smooths its shape.
+    """Filters a box's centre and the logarithm of its size, and smooths its aspect ratio.
 
-    It models a steady course seen in perspective: what comes nearer grows, and speeds up as it does. It
-    follows the whole object. Of a box that the frame cuts, only the far side tells where that is.
+    It models constant velocity seen in perspective: what comes nearer grows, and speeds up as it does.
+    It estimates the whole object, so a box that the frame cuts is placed by its uncut side.
     """
 
     def __init__(self, box: Box, aspect: float, parameters: KalmanParameters) -> None:
@@ -58,12 +58,12 @@ class BoxKalmanFilter:
 
     @property
     def velocity(self) -> tuple[float, float]:
-        """In sizes a second."""
+        """The velocity along x and y, in sizes a second."""
         return self._x.speed / self.size[0], self._y.speed / self.size[1]
 
     @property
     def speed(self) -> float:
-        """In sizes a second."""
+        """The magnitude of the velocity, in sizes a second."""
         return math.hypot(*self.velocity)
 
     @property
@@ -72,7 +72,7 @@ class BoxKalmanFilter:
         return math.sqrt(self._x.variance / self.size[0] ** 2 + self._parameters.measurement_noise**2)
 
     def distance(self, box: Box) -> float:
-        """Between centres, in sizes."""
+        """The distance from the predicted centre to the box's, in sizes."""
         x, y = self._centre_of(box)
         return math.hypot((x - self._x.value) / self.size[0], (y - self._y.value) / self.size[1])
 
@@ -131,7 +131,7 @@ class BoxKalmanFilter:
         self._place()
 
     def move(self, shift: Point) -> None:
-        """The whole picture has shifted."""
+        """Shift the estimate along with the whole picture."""
         self._x.value += shift[0]
         self._y.value += shift[1]
         self._place()
@@ -147,7 +147,7 @@ class BoxKalmanFilter:
         self._place()
 
     def _update_cut_size(self, width: float, height: float, edge_x: int, edge_y: int, noise: float) -> None:
-        """A whole side tells the size. A cut one tells only that the object is at least so long."""
+        """Update the size from a box at the frame's edge, whose cut side is only a lower bound."""
         if not (edge_x and edge_y):
             factor = height / self._height if edge_x else width / self._width
             self._scale.update(self._scale.value + math.log(factor), 2 * noise)
@@ -159,7 +159,7 @@ class BoxKalmanFilter:
         self._set_sides(self._width + more_width, self._height + more_height)
 
     def _centre_of(self, box: Box) -> Point:
-        """Of this object, if `box` is as much of it as the frame shows."""
+        """The object's centre, given that `box` is as much of it as the frame shows."""
         (x, y), (width, height), (edge_x, edge_y) = centre(box), sides(box), edges_touched(box)
         return x + edge_x * (self._width - width) / 2, y + edge_y * (self._height - height) / 2
 

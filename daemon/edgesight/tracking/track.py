@@ -1,4 +1,4 @@
-"""One object through time: what was observed of it, and what that proves."""
+"""A track: one object's observations over time, and the evidence that it is real."""
 
 import math
 from collections import defaultdict, deque
@@ -22,8 +22,8 @@ PATH_LENGTH = 64  # observations
 class Observation:
     """A detection, with the evidence that its score gives for a real object.
 
-    `appearance` is called only if needed. One that isn't `wanted` has a label that the camera leaves out.
-    It begins no track, but can be of an object that the camera wants.
+    `appearance` is called only if needed. An observation that isn't `wanted` has a label that the camera
+    filters out: it can continue a track, but not begin one.
     """
 
     def __init__(
@@ -39,10 +39,10 @@ class Observation:
         ignored: bool = False,
     ) -> None:
         self.detection, self.in_crop, self.is_wanted = detection, in_crop, wanted
-        self.can_move = can_move  # a "mouse" that drives along a road has no name yet
-        self.is_ignored = ignored  # it stands where no track may start
+        self.can_move = can_move  # False for a label such as "mouse", often given to a car from above
+        self.is_ignored = ignored  # it lies in one of the camera's `ignore` polygons
         self.aliases: dict[str, Observation] = {}  # the same box under other labels, with lower scores
-        self.is_confident = detection.score >= threshold  # if not, it can continue a track but not begin one
+        self.is_confident = detection.score >= threshold  # a weak one can only continue a track
         margin = (detection.score - threshold) / max(1 - threshold, 0.01)
         self.evidence = self._crop_evidence = margin - parameters.crop_penalty
         if self.is_confident and not in_crop:
@@ -51,12 +51,12 @@ class Observation:
 
     @property
     def variants(self) -> list["Observation"]:
-        """This and its aliases."""
+        """This observation and its aliases."""
         return [self, *self.aliases.values()]
 
     @property
     def has_frame_bonus(self) -> bool:
-        """Whether it owes its evidence to having been found in the whole frame."""
+        """Whether its evidence was raised because it was found in the whole frame."""
         return self.evidence > self._crop_evidence
 
     @property
@@ -65,139 +65,141 @@ class Observation:
         return self.is_confident and self.is_wanted and not self.is_ignored
 
     def with_label(self, label: str) -> "Observation | None":
-        """The reading that has this label."""
+        """The variant that has this label, if any."""
         return self if label == self.detection.label else self.aliases.get(label)
 
     def treat_as_crop(self) -> None:
-        """Trust it no more than if it had been found in a crop."""
+        """Take back the bonus for a whole-frame detection."""
         self.evidence = self._crop_evidence
 
     @cached_property
     def appearance(self) -> Appearance:
-        """Measured at the first use."""
+        """The colours in the box, measured at the first use."""
         return self._appearance()
 
 
 class Presence(Enum):
-    """What the pixels say of a standing object that the model has missed."""
+    """What the pixels show of a resting object that the model has missed."""
 
-    SAME = auto()  # they are as when it was observed
-    OTHER_LIGHT = auto()  # it shows in other light, or it is too dark to tell
+    SAME = auto()  # the pixels are as when it was last observed
+    OTHER_LIGHT = auto()  # its edges show in other light, or it is too dark to tell
     OCCLUDED = auto()
     GONE = auto()  # its place is in view, and it isn't there
 
 
 class Track:
-    """One object. It begins as a blob of motion or as a detection, and either can continue it.
+    """One object. It begins as a motion blob or as a detection, and either can continue it.
 
-    Only a confirmed track has an id, and events. Its times are stream time, in seconds.
+    A track is tentative until it is confirmed, and only then has an id and events. Times are stream time, in
+    seconds. A check is an inference that covered the track's box, and so gave a hit or a miss.
     """
 
     def __init__(self, box: Box, now: float, aspect: float, parameters: TrackerParameters) -> None:
         self.id: str | None = None
-        self.arrived = True  # once confirmed: it wasn't there before
-        self.detection = Detection(UNKNOWN, NO_CLASS, 0.0, box)  # the latest, under its own label
-        self.findings: list[Detection] = []  # of its latest detection, under each label that is wanted
+        self.arrived = True  # False if it turns out to have been there all along
+        self.detection = Detection(UNKNOWN, NO_CLASS, 0.0, box)  # the latest, under the track's label
+        self.findings: list[Detection] = []  # the latest detection, under each wanted label
         self.appearance: Appearance = ()
         self.kalman = BoxKalmanFilter(box, aspect, parameters.kalman)
         self.observed_box = self._resting_box = box
         self.path = deque([box], PATH_LENGTH)  # its latest observed boxes
         self.created_at = self.observed_at = self.presence_since = self._resting_since = self._now = now
-        self.checked_at = -math.inf  # detected or missed
-        self.present_at = self.verified_at = now  # its pixels are as they were at the latter
+        self.checked_at = -math.inf  # the latest check
+        self.present_at = now  # when it was last believed to be there
+        self.verified_at = now  # when an observation or its pixels last showed it
         self.change = 0.0  # the share of its pixels that have changed since then
         self.presence: Presence | None = None  # only while the model misses it
-        self.evidence = 0.0
-        self.prediction_iou = 0.3  # how well its blobs have lately matched its predictions, as an IoU
-        self.checks = 0  # inferences that found it or should have
+        self.evidence = 0.0  # that it is real: a decaying sum of its observations' evidence
+        self.prediction_iou = 0.3  # a running mean of the IoU of its observations with its predictions
+        self.checks = 0  # hits and misses
         self.hits = self.confident_hits = 0  # detections
-        self.unwanted_hits = 0  # confident detections as something that moves, and that the camera leaves out
-        self.hit_streak = 0  # inferences in a row that found it confidently
-        self.misses = 0  # inferences in a row that should have found it
-        self.is_motion_only = True  # its latest observation was of motion alone
-        self.was_background = False  # it has been detected in a place that had long looked the same
+        self.unwanted_hits = 0  # confident detections under a label that can move, but is filtered out
+        self.hit_streak = 0  # confident hits in a row
+        self.misses = 0  # misses in a row
+        self.is_motion_only = True  # the latest observation was a blob
+        self.was_background = False  # it was detected in a place that had long looked the same
         self.parent: Track | None = None  # the confirmed track that it began within or around
         self.has_whole_path = True
-        self._was_displaced = False  # one observation has found it away from where it stands
+        self._was_displaced = False  # the latest observation was away from its resting box
         self._votes: defaultdict[tuple[str, int], float] = defaultdict(float)
         self._parameters = parameters
 
     @property
     def label(self) -> str:
-        """Until it is confirmed, the wanted label that leads."""
+        """The label with the most votes. It is fixed once the track is confirmed."""
         return self.detection.label
 
     @property
     def score(self) -> float:
-        """Of its latest confident detection."""
+        """The score of the latest confident detection."""
         return self.detection.score
 
     @property
     def box(self) -> Box:
-        """Where it should be on the present frame."""
+        """The Kalman filter's estimate for the present frame."""
         return self.kalman.box
 
     @property
     def search_box(self) -> Box:
-        """Where to look for it, even if the prediction has all but left the frame."""
+        """Where to look: the predicted box, or the observed one if the prediction is mostly off the frame."""
         return self.box if area(self.box) > area(self.observed_box) / 2 else self.observed_box
 
     @property
     def is_observed(self) -> bool:
-        """On the present frame, by the model or by its motion."""
+        """Whether a detection or a blob has updated it on the present frame."""
         return self.observed_at == self._now
 
     @property
     def is_detected(self) -> bool:
-        """On the present frame, by the model."""
+        """Whether a detection has updated it on the present frame."""
         return self.is_observed and not self.is_motion_only
 
     @property
     def is_blob(self) -> bool:
-        """It is motion alone: tentative, and never detected."""
+        """Whether it is motion alone: tentative, and never detected."""
         return not (self.id or self.hits)
 
     @property
     def is_missed(self) -> bool:
-        """The model has never found it, or has missed it since it did."""
+        """Whether the model missed it at the latest check, or has never detected it confidently."""
         return self.misses > 0 or not self.confident_hits
 
     @property
     def is_unchanged(self) -> bool:
-        """Its pixels are the same as when it was last known to be there."""
+        """Whether its pixels are the same as when it was last known to be there."""
         return self.change < self._parameters.unchanged_share
 
     @property
     def resting_seconds(self) -> float:
-        """For how long it has been in one place."""
+        """The time for which it has been in one place."""
         return self.present_at - self._resting_since
 
     @property
     def is_stationary(self) -> bool:
-        """It has stood for some seconds, or has stood since before it was found."""
+        """Whether it has rested for `stationary_seconds`, or since before it was found."""
         return self.resting_seconds >= self._parameters.stationary_seconds
 
     @property
     def is_slow(self) -> bool:
-        """It stands, or all but does."""
+        """Whether it is at rest or nearly so. Unlike `is_stationary`, this holds as soon as it stops."""
         is_resting = self.is_stationary or (self.was_background and self.is_unchanged)
         return is_resting or self.kalman.speed < self._parameters.slow_speed
 
     @property
     def is_fast(self) -> bool:
-        """It moves too fast to be followed at a few frames a second."""
+        """Whether it moves too fast to be tracked at a few frames a second."""
         return self.bounded_speed > self._parameters.fast_speed
 
     @property
     def is_unwanted(self) -> bool:
-        """The model mostly takes it for something that moves, and that the camera leaves out."""
+        """Whether it is tentative, and mostly detected under a label that the camera filters out."""
         return (
             not self.id and self.unwanted_hits > self.confident_hits and 3 * self.unwanted_hits >= self.checks
         )
 
     @property
     def is_moving_object(self) -> bool:
-        """It is a real thing in motion, and not a leaf or something that has come to rest."""
+        """Whether it is a real object in motion, which the background model must not learn."""
         is_real = bool(self.id) or (
             self.bounded_speed > self._parameters.slow_speed and len(self.path) > 2 and self._is_straight
         )
@@ -205,7 +207,7 @@ class Track:
 
     @property
     def travel(self) -> float:
-        """How far it has gone, in sizes. Both of its sides must move, so growing is no travel."""
+        """The length of its path, in sizes. Opposite edges must both move, so growth doesn't count."""
         first, last, (width, height) = self.path[0], self.path[-1], self.kalman.size
         x0, y0, x1, y1 = (now - then for then, now in zip(first, last, strict=True))
         x, y = (min(abs(a), abs(b)) if a * b > 0 else 0.0 for a, b in ((x0, x1), (y0, y1)))
@@ -213,13 +215,13 @@ class Track:
 
     @property
     def bounded_speed(self) -> float:
-        """Its speed in sizes a second, with the same bounds on its size."""
+        """Its speed in sizes a second, with the size bounded as for `travel`."""
         (x, y), (width, height) = self.kalman.velocity, self.kalman.size
         return math.hypot(x * width / _bounded(width), y * height / _bounded(height))
 
     @property
     def has_travelled(self) -> bool:
-        """It has gone further than its size, and fairly straight."""
+        """Whether it has gone further than its size, and fairly straight."""
         return self.travel >= self._parameters.confirm_travel and self._is_straight
 
     @property
@@ -234,7 +236,7 @@ class Track:
         (x0, y0), (x1, y1) = centre(first := self.path[0]), centre(self.observed_box)
         if not self.travel:
             return _beyond_edge(first, (x0 - x1, y0 - y1)) if iou(first, self.observed_box) < 0.7 else first
-        # A blob there may have shown only a part of it.
+        # Use the present size, since the first blob may have shown only a part of the object.
         whole = first if any(edges_touched(first)) else moved(self.observed_box, (x0 - x1, y0 - y1))
         return _beyond_edge(whole, (x0 - x1, y0 - y1))
 
@@ -248,7 +250,7 @@ class Track:
 
     @property
     def is_leaving(self) -> bool:
-        """It was heading out of the frame, and should be at its edge or beyond by now."""
+        """Whether it is heading out of the frame, and is predicted to be at the edge or beyond."""
         (edge_x, edge_y), (speed_x, speed_y) = edges_touched(self.box), self.kalman.velocity
         return edge_x * speed_x + edge_y * speed_y > 0.5 * self.kalman.speed > 0 and not self.is_stationary
 
@@ -265,16 +267,16 @@ class Track:
 
     @property
     def quality(self) -> float:
-        """How good a picture the latest observation makes: sure, large, and not cut off by the frame."""
+        """A score for the latest observation as a picture: confident, large, and not cut by the frame."""
         box, score = self.observed_box, 0.25 if self.is_motion_only else self.score
         return score * math.sqrt(area(box)) * (CUT_QUALITY if any(edges_touched(box)) else 1.0)
 
     def matches_label(self, label: str) -> bool:
-        """A moving object is also known by the other labels that it has been given."""
+        """Whether this is its label or, unless it is stationary, any label that it has had a vote for."""
         return label == self.label or (not self.is_stationary and any(label == key[0] for key in self._votes))
 
     def predict(self, now: float, change: float, shift: Point) -> None:
-        """Move on to `now`. `change` is the share of its pixels that have changed since `verified_at`."""
+        """Advance to `now`. `change` is the share of its pixels that have changed since `verified_at`."""
         if any(shift):
             self.kalman.move(shift)
             self.observed_box = moved(self.observed_box, shift)
@@ -290,7 +292,7 @@ class Track:
         self._now = now
 
     def update_from_blob(self, blob: Box) -> None:
-        """Its motion shows where it is on the present frame."""
+        """Correct the track by a motion blob on the present frame."""
         self.prediction_iou += self._parameters.evidence_decay * (iou(self.box, blob) - self.prediction_iou)
         if self.confident_hits > 1:
             self.kalman.update(blob, self._parameters.kalman.blob_noise_factor)
@@ -300,7 +302,7 @@ class Track:
         self._mark_observed(blob)
 
     def update(self, observation: Observation) -> None:
-        """The model has found it on the present frame."""
+        """Correct the track by a detection on the present frame."""
         p, box = self._parameters, observation.detection.box
         self.prediction_iou += p.evidence_decay * (iou(self.box, box) - self.prediction_iou)
         if self.is_motion_only and self.confident_hits < 2:
@@ -309,7 +311,7 @@ class Track:
             self.kalman.update(box)
         self._vote(observation)
         is_confident = any(each.is_confident and each.is_wanted for each in observation.variants)
-        # Crops give scenery many chances to pass for an object. What has come there needs no such margin.
+        # Waive the crop penalty for a confident detection, unless the place is known background.
         least = p.crop_penalty if is_confident and not self.was_background else -p.crop_penalty
         self.evidence += max(observation.evidence, least) - p.evidence_decay * self.evidence
         self.checks += 1
@@ -324,7 +326,7 @@ class Track:
         self._mark_observed(box)
 
     def confirm(self, track_id: str, *, arrived: bool, label: str | None = None) -> None:
-        """It is a real object. One that didn't arrive and hasn't moved has long been standing."""
+        """Give it an id. An object that was there before and hasn't moved is stationary at once."""
         self.id, self.arrived, self.parent = track_id, arrived, None
         if label:
             self.detection = Detection(label, NO_CLASS, 0.0, self.observed_box)
@@ -332,11 +334,11 @@ class Track:
             self._resting_since -= self._parameters.stationary_seconds
 
     def forget_path(self) -> None:
-        """Its path begins anew from here."""
+        """Restart the path from the latest observed box."""
         self.path, self.has_whole_path = deque([self.observed_box], PATH_LENGTH), False
 
     def merge(self, newer: "Track") -> None:
-        """`newer` has turned out to be this object."""
+        """Take over the motion and appearance of a newer track of the same object."""
         self.kalman, self.appearance, self.findings = newer.kalman, newer.appearance, newer.findings
         self.detection = replace(newer.detection, label=self.label, class_id=self.detection.class_id)
         self.misses, self.checked_at, self.is_motion_only = (
@@ -347,7 +349,7 @@ class Track:
         self._mark_observed(newer.observed_box)
 
     def mark_missed(self) -> None:
-        """An inference should have found it, and didn't."""
+        """Count a check that didn't find it."""
         self.misses, self.checks, self.hit_streak, self.checked_at = (
             self.misses + 1,
             self.checks + 1,
@@ -359,7 +361,7 @@ class Track:
             self.kalman.halt()
 
     def mark_presence(self, presence: Presence) -> None:
-        """Say what the pixels show of it, while the model misses it."""
+        """Record what the pixels show of it while the model misses it."""
         if self.presence is not presence:
             self.presence, self.presence_since = presence, self._now
         if presence in (Presence.SAME, Presence.OTHER_LIGHT):
@@ -368,7 +370,7 @@ class Track:
             self.change = max(self.change, self._parameters.unchanged_share)
 
     def _vote(self, observation: Observation) -> None:
-        """Until it is confirmed, it takes the wanted label with the highest sum of scores."""
+        """Add the observation's labels to the votes. A tentative track takes the leading wanted label."""
         wanted = [each for each in observation.variants if each.is_wanted]
         self.findings = [each.detection for each in wanted if each.is_confident]
         for found in (each.detection for each in wanted):
@@ -392,17 +394,17 @@ class Track:
         self.path.append(box)
         self.observed_at = self.present_at = self.verified_at = self._now
         self.presence, self.change, p = None, 0.0, self._parameters
-        # Of a standing object that is partly hidden, the model gives only the rest.
+        # Treat a box inside the resting box as partial occlusion, and not as movement.
         is_part = self.is_stationary and share_inside(box, self._resting_box) > p.association.nested_share
         is_away = iou(box, self._resting_box) < p.resting_iou and not is_part
-        # A passer-by can spoil one box of a standing object, but not two in a row.
+        # Require two displaced boxes in a row, since a passer-by can spoil one.
         self._was_displaced = is_away and self.is_stationary and not self._was_displaced
         if is_away and not self._was_displaced:
             self._resting_box, self._resting_since = box, self._now
 
 
 def _bounded(side: float) -> float:
-    """A speck goes its own length when the camera shakes, and a near car can't within the frame."""
+    """Clamp a size, or a speck would travel far when the camera shakes, and a near car never would."""
     return min(max(side, 0.05), 0.18)
 
 

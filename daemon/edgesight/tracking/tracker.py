@@ -33,7 +33,7 @@ class Coverage(NamedTuple):
     """Where the model could have found an object on one frame. A track elsewhere isn't missed."""
 
     crops: Sequence[Box] = ()
-    min_sides: Point | None = None  # it saw the whole frame, where a box of this width or height shows well
+    min_sides: Point | None = None  # if it saw the whole frame: the least width or height that shows there
     min_share: float = 0.85  # of a box, inside a crop
 
     def covers(self, box: Box) -> bool:
@@ -45,33 +45,33 @@ class Coverage(NamedTuple):
 
 EVERYWHERE, NOWHERE = Coverage(min_sides=(0.0, 0.0)), Coverage()
 
-# Runs the model, wherever it likes. It is given the tracks, moved on to the present frame.
+# Runs the model on any part of the frame. It is given the tracks, predicted to the present frame.
 Detect = Callable[[Sequence[Track]], tuple[Sequence[Observation], Coverage]]
 
 
 class Scene:
-    """What the pixels of one frame say. This one knows nothing, so that detections alone decide."""
+    """The tracker's questions about one frame's pixels. These defaults leave detections alone to decide."""
 
     aspect = 1.0  # the frame's width over its height
     began_at = 0.0  # the time of the first frame that showed this scene
-    is_new = False  # it has nothing to do with the frame before
+    is_new = False  # the frame is unrelated to the one before
     is_turned = False  # the camera is turned away or blocked
     shift: Point = (0.0, 0.0)  # since the frame before
 
     def blobs(self, explained: Iterable[Box]) -> Sequence[Box]:
-        """What stands out from the background, outside these boxes."""
+        """The foreground blobs outside these boxes."""
         return ()
 
     def share_changed(self, box: Box, since: float) -> float:
-        """The share of its pixels that have changed since that time."""
+        """The share of the box's pixels that have changed since that time."""
         return 1.0
 
     def share_foreground(self, box: Box) -> float:
-        """The share of its pixels that stand out from the background."""
+        """The share of the box's pixels that differ from the background."""
         return 0.0
 
     def presence(self, track: Track) -> Presence:
-        """Whether a standing track that the model has missed is still there."""
+        """Whether a resting track that the model has missed is still there."""
         return Presence.OCCLUDED
 
     def matches_background(self, box: Box) -> bool:
@@ -79,7 +79,7 @@ class Scene:
         return False
 
     def label_for_unknown(self, box: Box) -> str | None:
-        """What to call a thing that travels and is never named, if the camera wants it."""
+        """The label for a moving object that the model never detects, if the camera wants one."""
         return None
 
 
@@ -96,26 +96,26 @@ class TrackerUpdate(NamedTuple):
 
 
 def track_ids(seed: int | None = None) -> Iterator[str]:
-    """Twelve hex digits each. With no seed they are random, so no restart or clock step repeats one."""
+    """Yield ids of twelve hex digits. Unseeded, they are random, so no restart or clock step repeats one."""
     chance = random.Random(seed)
     while True:
         yield f"{chance.randrange(0xA << 44, 1 << 48):x}"  # a letter first, or some would read as numbers
 
 
 class Tracker:
-    """Follows objects from frame to frame. Motion says where they are, and the model what they are.
+    """A SORT-style tracker, with low-score matches as in ByteTrack, that also tracks motion blobs.
 
-    Call `update` once for each frame, and read `tracks`.
+    Blobs carry a track while the model misses it. Call `update` once for each frame, and read `tracks`.
     """
 
     def __init__(self, parameters: TrackerParameters = DEFAULTS, ids: Iterator[str] | None = None) -> None:
         self.tracks: list[Track] = []
         self._parameters = parameters
         self._ids = ids or track_ids()
-        self._trail: deque[tuple[float, list[Box]]] = deque()  # where unconfirmed things were lately
+        self._trail: deque[tuple[float, list[Box]]] = deque()  # recent boxes of tentative tracks
 
     def update(self, time: float, detect: Detect, scene: Scene = NO_PIXELS) -> TrackerUpdate:
-        """Take in the frame at `time`."""
+        """Process the frame at `time`: predict, match blobs, detect, associate, confirm and delete."""
         p = self._parameters
         if scene.is_new:  # observations in unrelated pictures must not add up to a track
             self.tracks = [track for track in self.tracks if track.id]
@@ -153,7 +153,7 @@ class Tracker:
         return TrackerUpdate(started, ended, rejected, unmatched)
 
     def confirm_all(self, observations: Sequence[Observation], time: float) -> list[Track]:
-        """For a picture that stands alone: a confirmed track for each thing that is wanted."""
+        """Begin and confirm a track for each wanted object, in a picture that stands alone."""
         usable = [o for o in observations if o.can_begin_track]
         for observation in merge_aliases(usable, self._parameters.association):
             self._add_tentative(observation, time, NO_PIXELS)
@@ -162,7 +162,7 @@ class Tracker:
         return self.tracks
 
     def _follow_motion(self, now: float, scene: Scene) -> None:
-        """Give blobs to the tracks that the model is blind to, and begin a track for each other blob."""
+        """Give blobs to the tentative and missed tracks, and begin a track for each other blob."""
         p = self._parameters
         moving = [track for track in self.tracks if not (track.is_stationary and track.hits)]
         blobs = scene.blobs(
@@ -197,14 +197,14 @@ class Tracker:
         return is_other and are_nested(observation.detection.box, track.box, self._parameters.association)
 
     def _check_presence(self, track: Track, now: float, scene: Scene) -> None:
-        """Ask the pixels about a missed track, if it stood, and they or the model have something new."""
+        """Ask the scene about a missed, resting track, if it was just checked or its pixels changed."""
         if scene.is_turned and track.is_slow:
             track.mark_presence(Presence.OTHER_LIGHT)
         elif track.is_slow and (track.checked_at == now or not track.is_unchanged):
             presence = scene.presence(track)
             if presence is Presence.GONE and any(_may_occlude(other, track) for other in self.tracks):
                 presence = Presence.OCCLUDED
-            # The last box of what goes out of the frame is mostly background, and so stays the same.
+            # An exiting object's last box is mostly background, so unchanged pixels prove nothing.
             if any(edges_touched(track.box)) and not (
                 track.is_stationary or self._is_foreground(track, scene)
             ):
@@ -219,7 +219,7 @@ class Tracker:
             self._apply_detection(track, observation, scene)
 
     def _drop_explained_blobs(self, scene: Scene) -> None:
-        """Forget the blobs that have turned out to be parts of something that the model has found."""
+        """Delete the blob tracks that lie within a detected object."""
         p = self._parameters
         found = [
             grown(t.box, p.explained_margin)
@@ -236,13 +236,13 @@ class Tracker:
             ]
 
     def _try_to_confirm(self, track: Track, now: float, scene: Scene) -> bool:
-        """A proven track gets an id, unless it turns out to be a known object or a part of one."""
+        """Confirm a track that has enough evidence, unless it is a known object or a part of one."""
         p, label = self._parameters, None
         others = [other for other in self.tracks if other.id and (other.is_visible or other.is_stationary)]
         nested = [other for other in others if are_nested(other.box, track.box, p.association)]
         if track.created_at == now:
             track.parent = max(nested, key=lambda other: iou(other.box, track.box), default=None)
-        if any(not other.is_slow and other.is_observed for other in nested):  # that course is the other's
+        if any(not other.is_slow and other.is_observed for other in nested):  # the motion may be the other's
             track.forget_path()
         if not (self._may_confirm(track, now, scene) or (label := self._label_as_unknown(track, scene))):
             return False
@@ -261,7 +261,7 @@ class Tracker:
         return True
 
     def _reidentify(self, track: Track, nested: Sequence[Track]) -> Track | None:
-        """The missed track that it has taken over from: one that it began in, lies on, or appeared near."""
+        """The missed track that this one continues: one that it began in, overlaps, or appeared near."""
         for other in (track.parent, *(other for other in nested if not other.is_stationary)):
             if not (other and other.misses and other in self.tracks and other.matches_label(track.label)):
                 continue
@@ -270,7 +270,7 @@ class Tracker:
         return find_lost_track(track, self.tracks, self._parameters.association)
 
     def _may_be_duplicate(self, track: Track, nested: Sequence[Track], now: float) -> bool:
-        """A second box in or around an object is one of its own only if it lasts, and has its own edges."""
+        """Whether it may be a second box of a confirmed object: nested, and young or sharing its edges."""
         p, parent = self._parameters, track.parent
         if any(iou(track.box, other.box) > p.association.same_iou for other in nested):
             return True
@@ -283,9 +283,9 @@ class Tracker:
         return now - track.created_at < p.duplicate_seconds or shared_edges > 1
 
     def _extend_path_backwards(self, track: Track, now: float) -> None:
-        """Lengthen its path backwards, as far as unconfirmed things lay on its course.
+        """Extrapolate the path into the past, as far as tentative tracks lay on it.
 
-        A fast object's first blobs and detections often fail to join up.
+        A fast object's first blobs and detections often fail to join up, and may lie before a line.
         """
         if not track.has_whole_path or track.is_slow or now == track.created_at:
             return
@@ -314,7 +314,7 @@ class Tracker:
         return has_streak or track.evidence >= p.confirm_evidence
 
     def _label_as_unknown(self, track: Track, scene: Scene) -> str | None:
-        """Its label, if it travels by itself and the model has had its chances to name it."""
+        """The label for an `unknown` object, if this one travels by itself and the model keeps missing it."""
         p = self._parameters
         if (
             len(track.path) < p.confirm_blobs
@@ -331,11 +331,11 @@ class Tracker:
         return None if is_shadow else label
 
     def _is_travelling(self, track: Track, scene: Scene) -> bool:
-        """A track can also seem to travel by hopping along a row of parked cars, or with a shadow."""
+        """Whether it really travels, and isn't hopping along background such as a row of parked cars."""
         return track.has_travelled and not track.is_slow and not scene.matches_background(track.observed_box)
 
     def _has_arrived(self, track: Track, scene: Scene) -> bool:
-        """A parked car can take the model a long time to find."""
+        """Whether it came into the scene, unlike a parked car that the model was slow to find."""
         age = track.created_at - scene.began_at
         if age <= 0 or (age <= FIRST_SCAN_SECONDS and not any(edges_touched(track.path[0]))):
             return False
@@ -370,7 +370,7 @@ class Tracker:
 
 
 def _may_occlude(other: Track, track: Track) -> bool:
-    """Whether `other` is a passer-by that covers most of it, or a thing of another kind that touches it."""
+    """Whether `other` is passing and covers most of the track, or has another label and touches it."""
     if not other.is_observed:
         return False
     if other.unwanted_hits or (other.id and other.label != track.label and not other.is_stationary):

@@ -17,7 +17,7 @@ LETTERBOX_GREY = 114  # what YOLO models are trained with
 
 
 def area(box: Box) -> float:
-    """Zero for an empty or inverted box."""
+    """The box's area, or zero if it is empty or inverted."""
     x0, y0, x1, y1 = box
     return (x1 - x0) * (y1 - y0) if x0 < x1 and y0 < y1 else 0.0
 
@@ -85,17 +85,17 @@ def union(a: Box, b: Box) -> Box:
 
 
 def centre(box: Box) -> tuple[float, float]:
-    """Its x and y."""
+    """The x and y of the box's middle."""
     return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
 
 
 def sides(box: Box) -> tuple[float, float]:
-    """Its width and height."""
+    """The box's width and height."""
     return box[2] - box[0], box[3] - box[1]
 
 
 def padded(box: Box, x: float, y: float) -> Box:
-    """With `x` added to the left and right, and `y` above and below."""
+    """The box with `x` added to the left and right, and `y` above and below."""
     return box[0] - x, box[1] - y, box[2] + x, box[3] + y
 
 
@@ -125,7 +125,7 @@ def shrunk(size: Size, longest_side: int) -> Size:
 
 
 def grown(box: Box, share: float) -> Box:
-    """With `share` of its width and height added on each side."""
+    """The box with `share` of its width and height added on each side."""
     return padded(box, share * (box[2] - box[0]), share * (box[3] - box[1]))
 
 

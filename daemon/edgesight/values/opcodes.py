@@ -9,7 +9,7 @@ _BUILTIN_CODE_SLOT = 10
 
 
 def op_name(code: Any) -> str:
-    """Of an OperatorCode table: a custom op's own name, or else the schema's."""
+    """The name in an OperatorCode table: a custom op's own, or else the schema's."""
     # Google's quantizer fills in only the newer of two fields, which the tflite package reads as ADD.
     number = max(code.BuiltinCode(), code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags))
     custom = (code.CustomCode() or b"")[:200].decode(errors="replace")

@@ -20,7 +20,7 @@ RESULT_FIELD = {
 
 EventType = Literal["start", "end", "enter", "leave", "cross", "refine", "dwell", "state", "alert"]
 SNAPSHOT_EVENTS: tuple[EventType, ...] = ("start", "enter", "dwell", "cross")
-# An event that is this old rings nothing. It covers a broker's restart and `backlog_delay` together.
+# An older event raises no alert or trigger. This covers a broker's restart and `backlog_delay` together.
 FRESH_SECONDS = 60
 Direction = Literal["left_to_right", "right_to_left"]
 EndReason = Literal["gone", "offline", "disabled", "reloaded", "stopped", "finished", "crashed"]
@@ -66,7 +66,7 @@ class Detection:
     polygons: tuple[Polygon, ...] | None = None  # from a mask detector
 
     def with_shapes_of(self, other: "Detection", source: Box, target: Box) -> "Detection":
-        """With another's keypoints and polygons, moved and scaled by what takes `source` to `target`."""
+        """A copy with another's keypoints and polygons, mapped from the box `source` to `target`."""
         if other.keypoints is None and other.polygons is None:
             return self
 
@@ -129,7 +129,7 @@ class Result:
         return self.detections or self.classes or self.poses or self.segments or ()
 
     def to_dict(self) -> dict[str, Any]:
-        """As plain dicts and lists, in the form that `infer` prints and MQTT carries."""
+        """The result as plain dicts and lists, in the form that `infer` prints and MQTT carries."""
         plain: dict[str, Any] = to_plain(self)
         return plain
 
@@ -220,7 +220,7 @@ class Snapshot:
 
 
 class Receipt(NamedTuple):
-    """Saved with a picture's events, it keeps that file of a watched folder from being analysed again."""
+    """A record, saved with a watched folder's events, that keeps their file from being analysed again."""
 
     path: str  # within the folder
     key: str
@@ -244,7 +244,7 @@ class Dropped(NamedTuple):
 
     @classmethod
     def of(cls, key: str, found: Detection) -> "Dropped":
-        """For a detection that the filter `key` left out."""
+        """The record of a detection that the filter `key` left out."""
         return cls(key, found.label, found.score, found.box)
 
 

@@ -17,7 +17,7 @@ Array = NDArray[Any]
 
 ALIGNMENT = 64  # runtimes copy a buffer that is aligned less
 _MFD_CLOEXEC = 1
-SIZES_FILE = "edgesight_sizes.json"  # packed in a rewritten model: its ends' shapes at each further size
+SIZES_FILE = "edgesight_sizes.json"  # in a rewritten model: its input and output shapes at each further size
 
 Layout = Sequence[tuple[int, str, Sequence[int]]]  # each tensor's offset, type and shape
 
@@ -34,10 +34,12 @@ class TensorSpec:
 
     @property
     def nbytes(self) -> int:
+        """The tensor's size in bytes."""
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     @property
     def holds_integers(self) -> bool:
+        """Whether it holds plain integers, and not quantised real values."""
         return "int" in self.dtype and not self.scale
 
     @property
@@ -90,7 +92,7 @@ class SharedTensors:
         return self._file.fileno()
 
     def write(self, tensors: Sequence[Array]) -> Layout:
-        """Copy them in. Returns the layout that `read` needs."""
+        """Copy the tensors in, and return the layout that `read` needs."""
         layout, size = [], 0
         for tensor in tensors:
             layout.append((size, tensor.dtype.str, tensor.shape))
@@ -103,7 +105,7 @@ class SharedTensors:
         return layout
 
     def read(self, layout: Layout) -> list[Array]:
-        """Views, valid until the next write."""
+        """Return views of the tensors, which are valid until the next write."""
         if layout != self._layout:  # it seldom changes
             if (size := os.fstat(self.fileno()).st_size) > len(self._memory):
                 self._memory = mmap.mmap(self.fileno(), size)
@@ -112,13 +114,13 @@ class SharedTensors:
         return list(self._views)
 
     def close(self) -> None:
-        """Views that are still held stay valid."""
+        """Close the memory. Views that are still held stay valid."""
         self._memory, self._layout, self._views = b"", [], []  # unmapped when its last view goes
         self._file.close()
 
 
 def memory_file(name: str) -> int:
-    """From the C library: a Python built against an old one, as conda-forge's is, has no os.memfd_create."""
+    """Call the C library's memfd_create, since some builds, such as conda-forge's, lack os.memfd_create."""
     descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -27,12 +27,12 @@ log = logging.getLogger(__name__)
 # Seconds to wait for a second model's results about a track that ends.
 FILE_REFINE_TIMEOUT = 30.0
 STOP_REFINE_TIMEOUT = 0.3
-FAST_RATE_SECONDS = 0.3  # after something was last seen to move fast
-SURE_SCORE = 0.65
+FAST_RATE_SECONDS = 0.3  # for which the frame rate stays raised after a fast object
+SURE_SCORE = 0.65  # a whole-frame detection with this score is never suspect
 
 
 class DetectionPipeline(Pipeline):
-    """For a detector. A report's events are in this order: starts, zones and lines, refines, ends."""
+    """A detector's pipeline. A report's events are in this order: starts, zones and lines, refines, ends."""
 
     def __init__(self, config: CameraConfig, models: Mapping[str, Predictor], parameters: Parameters) -> None:
         super().__init__(config, models[config.model], parameters, "motion", "inference", "tracking")
@@ -47,7 +47,7 @@ class DetectionPipeline(Pipeline):
         self._refinement: Refinement | None = None
         self._refine_steps: list[tuple[str, RefineConfig, Predictor]] = []
         self._ids: Iterator[str] = track_ids(parameters.seed)
-        self._latest: Result | None = None  # as the model gave it
+        self._latest: Result | None = None  # the model's latest raw result
         self._frame: Frame | None = None  # the latest that was processed
         self._events: list[Event] = []  # not yet reported; they outlast a frame that raises an exception
         self._reset()
@@ -66,7 +66,7 @@ class DetectionPipeline(Pipeline):
 
     def process(self, frame: Frame) -> Report:
         now, tracker = frame.position, self._tracker
-        # Key frames are far apart, but not because the camera or the board is slow.
+        # While dozing, frames are far apart by choice, so don't treat the camera as slow.
         interval = now - self._frame.position if self._frame and not frame.is_dozing else 0.0
         self._stage_began = time.perf_counter()
         scene = FrameScene(frame, self._motion, self._references, self._filters)
@@ -95,7 +95,7 @@ class DetectionPipeline(Pipeline):
             if plan.mosaics:
                 self._scheduler.record(plan, found.cut_boxes, tracker.tracks, now)
             self._scheduler.search_paths_of(update.rejected, now)
-        # Taken from what the rules know, so that no `start` or `end` is lost with a frame that failed.
+        # Compare with the rules' tracks, so that no `start` or `end` is lost with a frame that failed.
         started, ended = [t for t in tracker.tracks if t.id and t not in self._rules.tracks], self._ended()
         self._events += self._rules.update(frame, interval, started, tracker.tracks)
         self._end(frame, ended, "gone", 0.0 if self._config.realtime else FILE_REFINE_TIMEOUT, started)
@@ -227,7 +227,7 @@ class DetectionPipeline(Pipeline):
         timeout: float,
         started: Sequence[Track] = (),
     ) -> None:
-        """The refine events, which may wait `timeout` seconds for an ended track, and then the ends."""
+        """Add the refine events, waiting up to `timeout` seconds for an ended track's, and then the ends."""
         try:
             if self._refinement:
                 refinements = self._refinement.update(frame, started, ended, timeout)
@@ -276,13 +276,13 @@ class DetectionPipeline(Pipeline):
         return bool(area(box) > 0.4 and self._motion and self._motion.share_foreground(box) < 0.3)
 
     def _result(self, frame: Frame, results: Sequence[Result]) -> Result | None:
-        """The visible tracks, unless no model ran and none of them moved."""
+        """The visible tracks as a result, or None if no model ran and none of them moved."""
         tracks = [track for track in self._tracker.tracks if track.is_visible]
         before, self._reported = self._reported, [(track.id, track.box) for track in tracks if track.id]
         self._latest = results[-1] if results else self._latest
         if not self._latest or (not results and self._reported == before):
             return None
-        # What the model found under a second label has no track of its own.
+        # Add the detections under second labels, which have no track of their own.
         others = [
             found
             for track in self._tracker.tracks

@@ -1,4 +1,4 @@
-"""Background subtraction: what stands out from a scene's background, and when each pixel last changed."""
+"""Background subtraction: the foreground of each frame, and when each pixel last changed."""
 
 import functools
 import math
@@ -29,10 +29,10 @@ class MotionParameters:
     min_blob: float = 10  # pixels, at the default sensitivity
     good_light: float = 110  # levels; a darker scene has less contrast, so the threshold falls with it...
     min_light_share: float = 0.35  # ...to this share
-    deviations: float = 6.0  # times a pixel's median difference, as from noise or leaves, is no motion
+    deviations: float = 6.0  # a pixel is foreground beyond this many times its median deviation
     background_seconds: float = 4.0  # the time constant of the background
-    deviation_seconds: float = 1.5  # that of the median differences
-    settle_seconds: float = 1.5  # what has stood for this long becomes background
+    deviation_seconds: float = 1.5  # the time constant of the median deviations
+    settle_seconds: float = 1.5  # foreground that no moving track covers for this long is background
     exposure_share: float = 0.05  # of the frame; a wider change may be one of exposure
     max_exposure_gain: float = 2.5
     same_scene_correlation: float = 0.5  # with the frame before
@@ -41,17 +41,17 @@ class MotionParameters:
 
 
 def grey_levels(picture: Picture) -> Array:
-    """A small, smoothed copy. It is in floats, or a dusk's many corrections would add up rounding errors."""
+    """A small, smoothed grey copy, in floats so that repeated exposure corrections add no rounding error."""
     zoom = min(math.sqrt(PIXELS / (picture.width * picture.height)), 1)
     size = max(round(picture.width * zoom), 8), max(round(picture.height * zoom), 8)
     return cv2.boxFilter(picture.luma(size), cv2.CV_32F, (3, 3))
 
 
 class MotionDetector:
-    """Compares frames with a background that has a mean and a usual difference for each pixel.
+    """Compares frames with a background model that has a mean and a median deviation for each pixel.
 
-    It corrects for exposure and for a shaking camera. Its arrays are replaced and never written to, so a
-    copy is cheap and others may keep `current`, the latest frame's `grey_levels`.
+    It corrects for exposure and for camera shake. Its arrays are replaced and never written to, so a copy
+    is cheap and others may keep `current`, the latest frame's `grey_levels`.
     """
 
     def __init__(self, masks: Sequence[Polygon], sensitivity: float, parameters: MotionParameters) -> None:
@@ -79,7 +79,7 @@ class MotionDetector:
         return self._frame_size is not None
 
     def update(self, picture: Picture, now: float, known_shift: Point | None = None) -> None:
-        """Compare a new frame with the background. `known_shift` is a shift that is already known."""
+        """Compare a new frame with the background. `known_shift` comes from tamper detection."""
         p, current = self._parameters, grey_levels(picture)
         self._seconds, self._now = now - self._now, now
         light = min(max(cv2.mean(current)[0] / p.good_light, p.min_light_share), 1)
@@ -112,24 +112,24 @@ class MotionDetector:
             self._age[changed.view(bool)] = 0
 
     def preview(self, picture: Picture) -> "MotionDetector":
-        """A copy that has been updated with a later picture, to read from. This one stays as it is."""
+        """Return a copy that is updated with a later picture, and leave this one as it is."""
         other = copy(self)
         other.update(picture, self._now + 0.01)
         return other
 
     def learn(self, moving: Iterable[Box]) -> None:
-        """Take the latest frame into the background, but for the boxes of `moving` things."""
+        """Blend the latest frame into the background, except in the boxes of `moving` objects."""
         p = self._parameters
         seconds = min(self._seconds, 1.0)
         rate, step = 1 - math.exp(-seconds / p.background_seconds), math.exp(seconds / p.deviation_seconds)
-        # Equal steps up and down lead to the median, which only constant traffic can raise.
+        # Estimate a running median by equal steps up and down, so only constant traffic raises it.
         is_above = (self._difference > self._deviation).view(np.uint8)
         deviation = cv2.copyTo(self._deviation * step, is_above, self._deviation * (1 / step))
         np.maximum(deviation, self.threshold / (2 * p.deviations), out=deviation)
         background = cv2.addWeighted(self._background, 1 - rate, self.current, rate, 0)
         foreground, standing = self._foreground, None
         if foreground is not None:
-            # For how long each pixel has stood out, while no moving thing was on it.
+            # Count how long each pixel has been foreground with no moving track on it.
             before = 0 if self._foreground_seconds is None else self._foreground_seconds
             standing = foreground * (np.float32(self._seconds) + before)
             for box in moving:
@@ -144,12 +144,12 @@ class MotionDetector:
         self._background = self.current
 
     def share_changed(self, box: Box, since: float) -> float:
-        """The share of its pixels that have changed after that position in the stream. Masks don't apply."""
+        """The share of the box's pixels that have changed since that stream time. Masks don't apply."""
         ages = cut(self._age, box)
         return int(np.count_nonzero(ages < self._now - since - 1e-3)) / ages.size
 
     def share_foreground(self, box: Box) -> float:
-        """The share of its pixels that stand out from the background."""
+        """The share of the box's pixels that are foreground."""
         if self._foreground is None:
             return 0.0
         part = cut(self._foreground, box)
@@ -229,7 +229,7 @@ class MotionDetector:
         return self._move(round(float(median[0])), round(float(median[1])))
 
     def _move(self, x: int, y: int) -> bool:
-        """By whole pixels, so that nothing is blurred. What comes into the picture is taken as it is."""
+        """Shift the model by whole pixels, so nothing blurs. Newly visible pixels become background."""
         if not (x or y):
             return False
         height, width = self.current.shape
@@ -247,9 +247,9 @@ class MotionDetector:
         return True
 
     def _without_specks(self, changed: Array, before: Array) -> Array:
-        """Leave out each change for which either picture has the other's level nearby.
+        """Remove the changed pixels whose level is found nearby in the other picture.
 
-        That is so of a flake or a streak in one of them, and of an edge that has shifted a little.
+        That removes snowflakes, rain streaks, and edges that have shifted a little.
         """
         gaps = _beyond(self.current, before), _beyond(before, self.current)
         cores: Array = (cv2.min(*gaps) > self.threshold).view(np.uint8) & changed
@@ -280,7 +280,7 @@ def _beyond(levels: Array, other: Array) -> Array:
 
 
 def _correlation(before: Array, now: Array) -> float:
-    """Exposure doesn't change it, so it tells another scene from other light."""
+    """The correlation of two samples. Exposure leaves it high, and a change of scene doesn't."""
     a, b, floor = before - before.mean(), now - now.mean(), VARIANCE_FLOOR
     return float(((a * b).mean() + floor) / np.sqrt(((a * a).mean() + floor) * ((b * b).mean() + floor)))
 

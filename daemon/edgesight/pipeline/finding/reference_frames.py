@@ -1,4 +1,4 @@
-"""What earlier pictures say about a place: whether it is as it was, and whether a missed object is there."""
+"""Earlier frames to compare a place with: whether it is background, and whether a missed object is there."""
 
 import math
 from collections import deque
@@ -25,25 +25,25 @@ class ReferenceParameters:
 
     interval_seconds: float = 30.0  # between the two earlier pictures that are kept of the whole scene
     changed_share: float = 0.2  # of a box's pixels; an object that has come or gone changes more
-    same_edges: float = 0.7  # a correlation; other light leaves it above this
+    same_edges: float = 0.7  # a correlation of gradients; a change of light leaves it above this
     surround_margin: float = 0.5  # of a box's sides
-    dark_share: float = 0.5  # of the light in which an object was seen; in less, it may be there unseen
+    dark_share: float = 0.5  # of the brightness at its last observation; in less, it may be there unseen
 
 
 class _Picture(NamedTuple):
     levels: Array
-    offset: Point  # of the scene in it, by shakes and knocks
+    offset: Point  # how far the camera had shifted the scene
 
 
 class _TrackFrames(NamedTuple):
-    """A track's pictures."""
+    """One track's reference frames."""
 
     seen: _Picture  # at its latest observation
     before: tuple[_Picture, ...]  # from before it came, and from before that observation
 
 
 class ReferenceFrames:
-    """Keeps small grey pictures: two of the whole scene, and a few for each track."""
+    """Keeps small grey frames: two of the whole scene, and a few for each track."""
 
     def __init__(self, parameters: ReferenceParameters) -> None:
         self.began_at = 0.0  # the position of the scene's first frame
@@ -54,7 +54,7 @@ class ReferenceFrames:
         self._by_track: dict[Track, _TrackFrames] = {}
 
     def update(self, frame: Frame, motion: MotionDetector | None) -> None:
-        """Call first on every frame. Without `motion`, a frame is shrunk only if it is asked about."""
+        """Take a frame, before the tracker does. Without `motion`, it is shrunk only if needed."""
         self._frame, self._levels = frame, motion.current if motion else None
         self._threshold = motion.threshold if motion else MotionParameters.threshold
         if motion:
@@ -67,7 +67,7 @@ class ReferenceFrames:
             self._saved_at = frame.position
 
     def record(self, tracks: list[Track]) -> None:
-        """Call last on every frame."""
+        """Keep the frame for each track that was observed in it, after the tracker's update."""
         earlier, self._by_track = self._by_track, {}
         for track in tracks:
             if (memory := earlier.get(track)) is None or track.is_observed:
@@ -76,22 +76,22 @@ class ReferenceFrames:
             self._by_track[track] = memory
 
     def matches_background(self, box: Box) -> bool:
-        """Whether it looks as it did 30 to 60 s ago, or when the scene began, in whatever light."""
+        """Whether the box looks as it did 30 to 60 s ago, or when the scene began, in whatever light."""
         return self._resembles(self._earlier[0], box)
 
     def is_known_background(self, box: Box) -> bool:
-        """The same, once the scene's first scans are over."""
+        """Whether the box matches the background, and the scene's first scans are over."""
         return self._frame.position - self.began_at > 2 * FIRST_SCAN_SECONDS and self.matches_background(box)
 
     def is_vacated(self, track: Track) -> bool:
-        """Whether its place no longer shows it, and looks again as it did without it."""
+        """Whether the track's box no longer shows the object, and looks as it did before that came."""
         (seen, before), box = self._by_track[track], track.observed_box
         return not self._has_levels_of(seen, box) and any(
             self._has_levels_of(other, box) and not self._are_alike(other, seen, box) for other in before
         )
 
     def presence(self, track: Track) -> Presence:
-        """What the pixels say of a standing object that the model has missed."""
+        """What the pixels show of a resting object that the model has missed."""
         (seen, before), box, p = self._by_track[track], track.observed_box, self._parameters
         if track.arrived and self._has_levels_of(before[0], box):
             return Presence.GONE
@@ -101,7 +101,7 @@ class ReferenceFrames:
             return Presence.GONE
         if self._resembles(seen, box) or self._current.levels.mean() < p.dark_share * seen.levels.mean():
             return Presence.OTHER_LIGHT
-        # Whatever took it away may be in `seen`, and hide the surroundings there.
+        # Try the earlier frames too, since whatever removed the object may hide its surroundings in `seen`.
         is_in_view = any(self._has_surroundings_of(other, box) for other in (seen, *before))
         return Presence.GONE if is_in_view else Presence.OCCLUDED
 
@@ -115,11 +115,13 @@ class ReferenceFrames:
         return self._are_alike(self._current, other, box)
 
     def _are_alike(self, first: _Picture, second: _Picture, box: Box) -> bool:
+        """Whether the box has nearly the same grey levels in both frames."""
         a, b = self._cut(first, box), self._cut(second, box)
         limit = self._parameters.changed_share * a.size
         return bool(a.shape == b.shape and np.count_nonzero(np.abs(a - b) > self._threshold) < limit)
 
     def _resembles(self, other: _Picture, box: Box) -> bool:
+        """Whether the box has the same grey levels or the same edges now as in `other`."""
         if self._has_levels_of(other, box):
             return True
         height, width = other.levels.shape
@@ -129,7 +131,7 @@ class ReferenceFrames:
         return is_comparable and _edge_correlation(now, then) > self._parameters.same_edges
 
     def _has_surroundings_of(self, other: _Picture, box: Box) -> bool:
-        """On three of its four sides, as far as those are in the picture."""
+        """Whether most of the strips around the box, three of four, resemble those in `other`."""
         x0, y0, x1, y1 = box
         left, top, right, bottom = clip_box(grown(box, self._parameters.surround_margin))
         height, width = other.levels.shape
@@ -144,7 +146,7 @@ class ReferenceFrames:
         return sum(same) > 0.7 * len(same) or (not same and self._resembles(other, (0, 0, 1, 1)))
 
     def _cut(self, picture: _Picture, box: Box, margin: int = 0) -> Array:
-        """What lay in that picture at this place of the present one, with some pixels more on each side."""
+        """The box's pixels in a frame, corrected for camera shift, with a margin in pixels."""
         height, width = picture.levels.shape
         rows, columns = pixels_under(box, width, height)
         x = round((picture.offset[0] - self._offset[0]) * width)
@@ -157,7 +159,7 @@ class ReferenceFrames:
 
 
 def _edge_correlation(patch: Array, larger: Array) -> float:
-    """The best of its places in `larger`. It goes by gradients, which other light only scales."""
+    """The best correlation of the patch's gradients within `larger`. Lighting only scales gradients."""
     a, b = (cv2.merge([cv2.Sobel(each, -1, x, 1 - x, ksize=1) for x in (1, 0)]) for each in (patch, larger))
     a, b = a[1:-1, 1:-1], b[1:-1, 1:-1]
     if not a.size or max(np.abs(a).mean(), np.abs(b).mean()) < PLAIN_GRADIENT:

@@ -35,15 +35,15 @@ class RegionParameters:
     margin_share: float = 0.1  # around an object, of its longer side
     min_margin_pixels: float = 10  # on the input; a model with a small one needs a larger share
     max_spare_zoom: float = 1.5  # spare room magnifies a crop by up to this, and the rest shows context
-    max_squeeze: float = 1.2  # crops shrink by up to this factor to spare another input
+    max_squeeze: float = 1.2  # crops shrink by up to this factor to save another input
     max_tiles: int = 8  # many SSD models report ten boxes at most
     full_detail_zoom: float = 0.75  # a frame that shrinks more is also scanned in parts
 
     low_threshold_share: float = 0.6  # of the threshold; such a score can still continue a track
     min_share_in_tile: float = 0.75  # of a box; one that straddles two tiles is an artefact
-    sure_score: float = 0.9  # if it is this sure, both show one object, so the whole frame is seen next
+    sure_score: float = 0.9  # a straddling box with this score is real, so the whole frame is run next
     seam_share: float = 0.012  # of the input's side; a box this near its tile's edge is cut by it
-    duplicate_iou: float = 0.45  # between boxes from two views
+    duplicate_iou: float = 0.45  # between boxes of one object in two crops
     part_share: float = 0.8  # a box this far inside an object that its crop cuts off is a part of it
     max_cut_boxes: int = 4  # that get a crop of their own on the next frame
     cut_box_margin: float = 0.25  # of such a box's sides
@@ -57,7 +57,7 @@ class Tile(NamedTuple):
 
 
 class Mosaic(NamedTuple):
-    """One input. Its tiles' slots cover it."""
+    """One input of the model, made of tiles whose slots cover it."""
 
     tiles: tuple[Tile, ...]
     size: Size | None = None  # of the input; None: one tile, as large as the model's own input shows it
@@ -75,10 +75,10 @@ class Target(NamedTuple):
     """A place that the model should see."""
 
     box: Box
-    is_due: bool = True  # if not, it only fills spare room
+    is_due: bool = True  # one that isn't due only fills spare room
     reach: tuple[float, float] = (0.0, 0.0)  # how far from the box the object may be
     zoom: float = 1.0  # times the usual magnification; above 1, even a large object is cropped
-    has_full_box: bool = False  # the model has just seen all of it, so a crop won't cut it off
+    has_full_box: bool = False  # the latest check found the whole object, so a crop won't cut it off
 
 
 class _Crop(NamedTuple):
@@ -114,7 +114,7 @@ class RegionPlanner:
         self.loses_detail = min(zooms) < parameters.full_detail_zoom
 
     def plan(self, targets: Sequence[Target], budget: int) -> list[Mosaic]:
-        """`targets` come most urgent first. Those that `budget` inputs can't hold are left out."""
+        """Pack the targets, most urgent first, into at most `budget` inputs, and leave out the rest."""
         due, self._sizes = [target for target in targets if target.is_due], self._input_sizes()
         # With one input to spend, large and small objects take turns by urgency.
         is_whole = any(self._wants_whole(target) for target in (due if budget > 1 else due[:1]))
@@ -130,7 +130,7 @@ class RegionPlanner:
         return [WHOLE_FRAME, *mosaics] if is_whole else mosaics
 
     def is_large(self, box: Box) -> bool:
-        """Whether the whole frame shows it as well as a crop would."""
+        """Whether the whole frame shows this box as well as a crop would."""
         return box[2] - box[0] >= self.large_sides[0] or box[3] - box[1] >= self.large_sides[1]
 
     def _wants_whole(self, target: Target) -> bool:
@@ -158,7 +158,7 @@ class RegionPlanner:
         return max(crop.width / self._input[0], crop.height / self._input[1])
 
     def _merge(self, crops: list[_Crop]) -> list[_Crop]:
-        """Neighbours share a crop where that takes no more room than two."""
+        """Join overlapping crops where their union takes no more room than the two."""
         merged: list[_Crop] = []
         for crop in crops:
             for number, other in enumerate(merged):
@@ -188,7 +188,7 @@ class RegionPlanner:
         return rows if sum(row[0].height for row in rows) <= height else []
 
     def _lay_out(self, crops: list[_Crop]) -> Mosaic:
-        """On the smallest input that holds those that are due, and stretched until they fill it."""
+        """Place the crops on the smallest input that holds the due ones, and stretch them to fill it."""
         due = [crop for crop in crops if crop.is_due]
         size = next((size for size in self._sizes if self._pack(due, size)), self._input)
         if not (rows := self._pack(crops, size)):
@@ -218,7 +218,7 @@ class RegionPlanner:
 
 
 class CroppedPicture(Picture):
-    """Keeps its shape, for the model to stretch or pad as it was trained to."""
+    """A window on a picture. It keeps its shape, for the model to stretch or pad as it was trained to."""
 
     def __init__(self, picture: Picture, window: Box) -> None:
         self._picture, self._window = picture, window
@@ -251,7 +251,7 @@ class Placed(NamedTuple):
 
 
 def place(found: Detection, mosaic: Mosaic, p: RegionParameters) -> Placed | None:
-    """From the mosaic back to the frame. None if it lies in no one tile."""
+    """Map a detection from the mosaic back to the frame. Returns None if it lies in no single tile."""
     if mosaic is WHOLE_FRAME:
         return Placed(found, WHOLE, is_cut=False)
     for window, slot in mosaic.tiles:
@@ -286,7 +286,7 @@ class RegionDetector:
     tracker_parameters: TrackerParameters
 
     def detect(self, picture: Picture, mosaics: Sequence[Mosaic], tracks: Sequence[Track]) -> Detections:
-        """One inference for each mosaic. Raises Unavailable while the model can't run."""
+        """Run one inference for each mosaic. Raises Unavailable while the model can't run."""
         p, filters, found = self.parameters, self.filters, Detections()
         labels, thresholds = filters.labels, filters.min_score
         lowest = p.low_threshold_share * thresholds.lowest
@@ -333,7 +333,7 @@ class RegionDetector:
 def _deduplicate(
     candidates: list[tuple[Placed, Array]], tracks: Sequence[Track], p: RegionParameters
 ) -> list[tuple[Placed, Array]]:
-    """One box for each object that several views show. Within a view the model has seen to that."""
+    """Suppress duplicates between different crops. Within a crop, the model's own NMS has done that."""
     if all(placed.window == WHOLE for placed, _ in candidates):
         return candidates
     kept: list[tuple[Placed, Array]] = []
@@ -342,7 +342,7 @@ def _deduplicate(
         rivals = [k.detection.box for k, _ in kept if k.window != window and k.detection.label == found.label]
         if any(geometry.iou(found.box, rival) > p.duplicate_iou for rival in rivals):
             continue
-        # A crop that shows only some of an object can pass off that part as another.
+        # Drop a box inside a known object that this crop cuts off, since it is a part of that object.
         known = (track.box for track in tracks if track.label == found.label and not track.is_missed)
         if window == WHOLE or not any(
             share_inside(found.box, whole) > p.part_share > share_inside(whole, window)

@@ -1,4 +1,4 @@
-"""A camera's pixels as the tracker asks about them: its motion, and its earlier pictures."""
+"""Answers the tracker's questions about pixels, from the motion detector and the reference frames."""
 
 from collections.abc import Iterable, Sequence
 
@@ -12,7 +12,7 @@ from edgesight.values.geometry import Box, area
 
 
 class FrameScene(Scene):
-    """For one frame, which it gives to `motion` and `references`. Without `motion`, the camera may move."""
+    """One frame's scene. Creating it updates `motion` and `references`. A moving camera has no `motion`."""
 
     def __init__(
         self, frame: Frame, motion: MotionDetector | None, references: ReferenceFrames, filters: Filters

@@ -19,7 +19,7 @@ MARGIN, INSIDE = 0.2, 0.7  # motion belongs to a place if this share of it lies 
 
 @dataclass(frozen=True, kw_only=True)
 class SchedulerParameters:
-    """Intervals are seconds between inferences. Sizes are the tracker's. Shares are from 0 to 1."""
+    """Intervals are seconds between inferences. Sizes are as in the tracker. Shares are from 0 to 1."""
 
     scan_interval: float = 30.0  # of the whole frame, and of a track whose pixels don't change
     min_interval: float = 0.06
@@ -28,9 +28,9 @@ class SchedulerParameters:
     zooms: tuple[float, ...] = (1.0, 1.6, 0.65, 2.0)  # in turn, for an object that is in doubt
     blob_zoom: float = 0.7  # a blob may be a fragment, so its crop shows more around it
     min_blob_side: float = 0.06  # of the frame; a smaller blob is often the one part of a thing that shows
-    quick_checks: int = 4  # after these, a tentative track that stands is looked at less and less often
+    quick_checks: int = 4  # after these, a tentative track on background is checked less and less often
     resting_interval: float = 1.0  # for a track whose pixels change; up to five times this if it stands long
-    large_change_share: float = 0.3  # of its pixels; it is then due at a third of that
+    large_change_share: float = 0.3  # of its pixels; the resting interval is then a third
     slow_frame_seconds: float = 1.0  # with frames this far apart, a frame's inferences may take only this
 
     # The wait for a track or a place grows each time that the model finds nothing there.
@@ -38,13 +38,13 @@ class SchedulerParameters:
     max_backoff: float = 1.2  # an object could come and go in a longer one
     tiny_share: float = 0.01  # of the frame; such a place, like a clock, can wait for the scan
     backoff_memory: float = 90.0  # seconds; longer than a clock's minute
-    max_empty_searches: int = 8  # blobs in a row; after these, blobs alone get one input a frame
-    search_pause: float = 0.0  # after a blob with nothing to find, before a look at any other
+    max_empty_searches: int = 8  # in a row; after these, blobs alone get one input a frame
+    search_pause: float = 0.0  # after an empty search, before the next search
     quiet_seconds: float = 2.0  # without motion, before a camera may doze
 
 
 def for_slow_model(parameters: SchedulerParameters) -> SchedulerParameters:
-    """Longer waits, so that a model that takes seconds rests while passers-by and branches move."""
+    """Lengthen the waits, so that a model that takes seconds rests while passers-by and branches move."""
     return replace(
         parameters,
         min_interval=0.5,
@@ -84,7 +84,7 @@ class MotionBackoff:
         return any(now < place.since + place.seconds and _holds(place, box) for place in self._places)
 
     def is_flicker(self, box: Box) -> bool:
-        """Whether it is tiny, and lies where searches have found nothing again and again."""
+        """Whether this motion is tiny, and lies where searches have repeatedly found nothing."""
         p = self._parameters
         return area(box) < p.tiny_share and any(
             place.seconds > 3 * p.min_interval and _holds(place, box) for place in self._places
@@ -104,17 +104,17 @@ class MotionBackoff:
             self._places.append(_IgnoredPlace(grown(box, MARGIN), p.min_interval, now))
 
     def record_found(self, box: Box) -> None:
-        """Forget the places that hold this box."""
+        """Forget the places that hold this box, since a real object moved there."""
         self._places = [place for place in self._places if not _holds(place, box)]
 
 
 def _holds(place: _IgnoredPlace, box: Box) -> bool:
-    """A far smaller box in a large place is something else."""
+    """Whether the box lies in the place and isn't far smaller, which would make it something else."""
     return share_inside(box, place.box) > INSIDE and area(place.box) < 20 * area(box)
 
 
 class PeriodicScan:
-    """At first the whole frame and then each of `parts`; at each interval, the whole and one part in turn."""
+    """Scans the whole frame and all `parts` at first, then the whole frame and one part at each interval."""
 
     def __init__(self, interval: float, parts: Sequence[Mosaic] = ()) -> None:
         self._interval, self._waiting, self._in_turn = interval, deque(parts), cycle(parts)
@@ -135,7 +135,7 @@ class PeriodicScan:
         return now - self._done_at >= self._interval
 
     def record(self, mosaics: Sequence[Mosaic], now: float) -> None:
-        """The model has seen these."""
+        """Note that the model has run on these inputs."""
         if self.next_part in mosaics:
             self._waiting.popleft()
         if WHOLE_FRAME in mosaics and self.is_due(now):
@@ -145,7 +145,7 @@ class PeriodicScan:
 
 
 class Scheduler:
-    """Plans for the tracks that are due, new blobs among them, and for the periodic scan of one scene.
+    """Chooses a frame's inputs: crops of the tracks and blobs that are due, and the periodic scan.
 
     Without a `planner` the model gets whole frames only.
     """
@@ -159,7 +159,7 @@ class Scheduler:
         self._moved_at = self._planned_at = self._empty_search_at = -math.inf
 
     def plan(self, tracks: Sequence[Track], pending: Collection[Track], budget: int, now: float) -> Plan:
-        """At most `budget` inputs. `pending` tracks need an observation to settle a zone or a line."""
+        """Plan at most `budget` inputs. `pending` tracks need an observation to settle a zone or a line."""
         if not self._scan.has_begun:
             return Plan([WHOLE_FRAME], self._coverage([WHOLE_FRAME]))
         named = [track for track in tracks if not track.is_blob]
@@ -184,7 +184,7 @@ class Scheduler:
         return Plan(mosaics, self._coverage(mosaics))
 
     def record(self, plan: Plan, cut_boxes: Sequence[Box], tracks: Sequence[Track], now: float) -> None:
-        """The plan has been run, and the tracker updated."""
+        """Update the backoff and the scan, after the plan has been run and the tracker updated."""
         for track in tracks:
             if track.checked_at == now and track.is_blob:
                 self._empty_search_at = now
@@ -199,7 +199,7 @@ class Scheduler:
         self._scan.record(plan.mosaics, now)
 
     def search_paths_of(self, rejected: Sequence[Track], now: float) -> None:
-        """Look once more over the ground of each blob that has ended, for whatever it has left there."""
+        """Queue one search over the path of each rejected track, in case an object has stopped there."""
         for track in rejected:
             if len(track.path) > 3 and not (track.was_background or track.is_unwanted):
                 ground = _at_least(reduce(union, track.path), self._parameters.min_blob_side)
@@ -220,17 +220,17 @@ class Scheduler:
         )
 
     def is_flicker(self, box: Box) -> bool:
-        """Whether this motion is a clock or a leaf, as far as searches tell."""
+        """Whether this motion is tiny and never yields a detection, like a clock overlay or a leaf."""
         return self._backoff.is_flicker(box)
 
     def can_magnify(self, box: Box) -> bool:
-        """Whether a crop would show it better than the whole frame does."""
+        """Whether a crop would show this box better than the whole frame does."""
         return bool(self._planner and self._planner.loses_detail and not self._planner.is_large(box))
 
     def _blobs_to_search(self, tracks: Sequence[Track], now: float) -> list[Track]:
-        """Those that travel, and those that are clear of known objects and of places with nothing to find."""
+        """The blob tracks that travel, or that are clear of known objects and of backed-off places."""
         known = [grown(t.box, MARGIN) for t in tracks if t.id and (t.is_stationary or not t.is_missed)]
-        # A speck must outlast one frame, unless frames are far apart.
+        # Search a tiny blob only once it has lasted two frames, unless frames are far apart.
         speck_area = self._parameters.tiny_share if now - self._planned_at < 0.5 else 0.0
         blobs, self._planned_at = [], now
         for blob in (track for track in tracks if track.is_blob):
@@ -245,18 +245,18 @@ class Scheduler:
     def _targets(
         self, tracks: Sequence[Track], pending: Collection[Track], is_alone: bool, now: float
     ) -> list[tuple[float, Target]]:
-        """Each with its urgency, which is the time waited over its interval, so 1 or more is due."""
+        """Each track's urgency and target. Urgency is the time waited over the interval, so 1 is due."""
         ranked = []
         for track in tracks:
             urgency = (now - track.checked_at) / self._interval(track, track in pending, is_alone)
-            is_in_view = area(clip_box(track.search_box)) > 0  # a knock can take it out of the picture
+            is_in_view = area(clip_box(track.search_box)) > 0  # a camera shift can take it out of the frame
             if is_in_view and (urgency >= 1 or not track.is_unchanged or track.is_motion_only):
                 rank = min(urgency, 2.0) if track.is_missed else urgency  # mustn't starve detected tracks
                 ranked.append((rank, self._target(track, urgency)))
         return ranked
 
     def _coverage(self, mosaics: Sequence[Mosaic]) -> Coverage:
-        """The scan's quarters don't count, as they weren't sized for any object."""
+        """Where a miss counts. The scan's quarters are left out, as they weren't sized for any object."""
         if not mosaics or self._planner is None:
             return EVERYWHERE if mosaics else NOWHERE
         own = (each for each in mosaics if each is not WHOLE_FRAME and each not in QUARTERS)
@@ -264,7 +264,7 @@ class Scheduler:
         return Coverage(crops, self._planner.large_sides if WHOLE_FRAME in mosaics else None)
 
     def _target(self, track: Track, urgency: float) -> Target:
-        """The same crop of the same pixels would only get the same answer again, so doubt varies the zoom."""
+        """The crop for a track. A doubtful track's zoom varies, since one crop would repeat one answer."""
         p, zoom = self._parameters, 1.0
         reach = min(track.kalman.uncertainty, p.max_reach)
         if track.is_motion_only and track.is_missed:
@@ -282,12 +282,12 @@ class Scheduler:
         return Target(box, urgency >= 1, (reach * width, reach * height), zoom, has_full_box)
 
     def _needs_recheck(self, track: Track) -> bool:
-        """Scenery that the model stays unsure of can be tentative for ever, so not every such track is."""
+        """Whether a tentative track is new or on a hit streak. Others can stay tentative for ever."""
         is_young = track.checks < self._parameters.quick_checks * (1 if track.was_background else 3)
         return not track.id and (is_young or (2 <= track.hit_streak < 8 and track.evidence > 0.1))
 
     def _interval(self, track: Track, is_pending: bool, is_alone: bool) -> float:
-        """How long prediction and motion may carry a track before the model sees it again."""
+        """The seconds that prediction and blobs may carry a track between checks."""
         p, speed = self._parameters, max(track.kalman.speed, 1e-3)
         if not track.id and track.was_background and track.is_slow and not self._needs_recheck(track):
             return min(p.min_interval * 2 ** min(track.checks - p.quick_checks + 2, 10), p.scan_interval)
@@ -295,7 +295,7 @@ class Scheduler:
             if track.presence in (Presence.SAME, Presence.OTHER_LIGHT):
                 return p.scan_interval
             waited = p.min_interval * p.backoff_factor ** min(track.misses - 1, 20)
-            # What travels shows another side of itself at each look.
+            # Retry a travelling blob sooner, since each check sees it from another angle.
             longest = p.max_backoff / 2 if track.is_blob and track.has_travelled else p.max_backoff
             return max(min(waited, longest, 1 / speed if track.is_observed else math.inf), p.min_interval)
         if is_pending or self._needs_recheck(track):
@@ -309,7 +309,7 @@ class Scheduler:
 
 
 def needs_more_frames(track: Track, p: SchedulerParameters) -> bool:
-    """Whether it moves too fast to be followed at a few frames a second, or is too new to tell."""
+    """Whether a track moves too fast to be followed at a few frames a second, or is too new to tell."""
     if (track.is_missed and not track.is_observed) or track.is_unwanted or track.is_stationary:
         return False
     if not track.id and len(track.path) < 3:

@@ -10,7 +10,7 @@ from edgesight.values.results import Report
 
 
 class SinglePicturePipeline(DetectionPipeline):
-    """Each thing in a picture gets its `start`, `enter`, `refine`, `leave` and `end` in that one report."""
+    """Each object in a picture gets its `start`, `enter`, `refine`, `leave` and `end` in one report."""
 
     def process(self, frame: Frame) -> Report:
         self._stage_began = time.perf_counter()

@@ -19,7 +19,7 @@ HOLD_SECONDS = 1.0  # for which another label must lead before it takes over
 
 
 class SteadyClass:
-    """A classifier's top label without flicker. The first stands at once; another must lead for a while."""
+    """Debounces a classifier's top label. The first is taken at once; a later one must lead for a while."""
 
     def __init__(self) -> None:
         self.candidate: str | None = None
@@ -27,7 +27,7 @@ class SteadyClass:
         self._candidate_since = 0.0
 
     def update(self, label: str, now: float) -> str | None:
-        """The steady label, if it has just changed."""
+        """Take the top label, and return it if it has just become the steady one."""
         if label == self._label:
             self.candidate = None
             return None
@@ -76,7 +76,7 @@ class WholeFramePipeline(Pipeline):
         if self._motion:
             self._motion.reset_background()
         self._scan.record([WHOLE_FRAME], now)
-        # Only its size can mark a change as a clock or a leaf; and in a pose, a hand is that small.
+        # Back off from tiny changes such as a clock or a leaf, except in a pose, where a hand is that small.
         if all(area(box) < self._parameters.scheduler.tiny_share for box in blobs) and not result.poses:
             for box in blobs:
                 self._backoff.record_nothing_found(box, now)

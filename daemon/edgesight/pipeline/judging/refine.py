@@ -58,7 +58,7 @@ class Refiner:
         threading.Thread(target=self._work, name="refine", daemon=True).start()
 
     def submit(self, picture: Picture, box: Box) -> PendingResult | None:
-        """Returns at once, with None if too many crops wait. The result is in fractions of `picture`."""
+        """Queue a crop, or return None if too many wait. The result is in fractions of `picture`."""
         if self._closed or self._jobs.qsize() >= BACKLOG:
             return None
         window = square_around(box, picture, OUTLINE_CONTEXT if self._outlines else CONTEXT)
@@ -68,7 +68,7 @@ class Refiner:
         return job.future
 
     def close(self) -> None:
-        """End its thread. It doesn't wait."""
+        """End the thread, without waiting for it."""
         self._closed = True
         self._jobs.put(None)
 
@@ -91,7 +91,7 @@ class Refiner:
 
 
 def _in_frame(result: Result, window: Box) -> Result:
-    """Outlines and keypoints, from fractions of the crop to fractions of the frame."""
+    """Map outlines and keypoints from fractions of the crop to fractions of the frame."""
     found = result.detections or ()
     masks = tuple(map(_as_segment, (each for each in found if each.polygons)))
     bodies = tuple(Pose(each.score, each.keypoints) for each in found if each.keypoints)
@@ -129,13 +129,13 @@ class Refinement:
 
     @property
     def is_idle(self) -> bool:
-        """No result is awaited."""
+        """Whether no result is awaited."""
         return not any(ballot.awaited for ballot in self._ballots)
 
     def update(
         self, frame: Frame, started: Sequence[Track], ended: Sequence[Track], timeout: float
     ) -> list[Event]:
-        """Waits up to `timeout` seconds for the results about tracks that have just ended."""
+        """Send due crops and return new events, waiting up to `timeout` seconds for ended tracks' results."""
         for track in started:
             wanted = [(name, refiner) for name, refiner, labels in self._refiners if track.label in labels]
             self._ballots += [_Ballot(name, refiner, track) for name, refiner in wanted]
@@ -150,7 +150,7 @@ class Refinement:
 
 
 class _Ballot:
-    """One track and one second model."""
+    """One second model's votes on one track."""
 
     def __init__(self, name: str, refiner: Refiner, track: Track) -> None:
         self.track = track

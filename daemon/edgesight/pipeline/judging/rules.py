@@ -17,8 +17,8 @@ from edgesight.values.geometry import Box, Point, area, clip_box, moved
 from edgesight.values.results import Direction, EndReason, Event, EventType, Place
 
 ROUNDING = 1e-6
-FILLING_SHARE = 0.75  # of the frame
-LEAVE_MARGINS, LEAVE_SECONDS = 6, 2.0  # either ends a visit; with less, a walk along a zone's edge is many
+FILLING_SHARE = 0.75  # of the frame; a larger box only jitters, so it crosses no line
+LEAVE_MARGINS, LEAVE_SECONDS = 6, 2.0  # either ends a visit; less would split a walk along a zone's edge
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,23 +40,23 @@ class Anchor(NamedTuple):
 
 
 def anchor_of(box: Box, p: RuleParameters, frame_interval: float = 0.0, kind: str = "foot") -> Anchor:
-    """`frame_interval` is the time since the frame before."""
+    """The box's anchor and its margin of jitter. `frame_interval` is the time since the frame before."""
     x0, y0, x1, y1 = box
     margin = min(max(p.margin_share * min(x1 - x0, y1 - y0), p.min_margin), p.max_margin)
     return Anchor(anchor_point(box, kind), margin, frame_interval >= p.slow_frame_seconds)
 
 
 class ZoneState:
-    """One track and one zone. It enters at the edge, but leaves only well clear of it, or after a while."""
+    """Debounces one track in one zone. It enters at the edge, but leaves only well clear or after a while."""
 
     def __init__(self, zone: ZoneConfig, anchor: Anchor, was_inside: bool = False) -> None:
         self._polygon = np.array(zone.polygon, np.float32)
         self.is_inside = self._depth(anchor) >= -(anchor.margin if was_inside else ROUNDING)
-        self.differs_since: float | None = None  # observations have said otherwise since then
-        self.is_pending = False  # only one has
+        self.differs_since: float | None = None  # since when observations have contradicted `is_inside`
+        self.is_pending = False  # only one observation has contradicted it so far
 
     def update(self, anchor: Anchor, now: float) -> bool:
-        """True if the track has just entered or left."""
+        """Take an observation, and return True if the track has just entered or left."""
         depth = self._depth(anchor)
         if (depth >= -(anchor.margin if self.is_inside else ROUNDING)) == self.is_inside:
             self.differs_since, self.is_pending = None, False
@@ -74,7 +74,7 @@ class ZoneState:
 
 
 class LineState:
-    """One track and one line. A crossing passes between the line's ends, and stays clear of it after."""
+    """Debounces one track at one line. A crossing passes between the ends, and stays clear of the line."""
 
     def __init__(self, line: LineConfig, anchor: Anchor) -> None:
         self.line = line
@@ -84,7 +84,7 @@ class LineState:
         self.is_pending = False  # one observation was clear on the other side
 
     def update(self, anchor: Anchor, velocity: Point = (0.0, 0.0)) -> Direction | None:
-        """The direction, if the track has just crossed. A box that jumps back against its course hasn't."""
+        """Return the direction if the track has just crossed. A jump against its velocity doesn't count."""
         along, across = self._locate(anchor.point)
         if (across > 0) != (self._across > 0):
             meeting = self._along + (along - self._along) * self._across / (self._across - across)
@@ -121,10 +121,10 @@ class _Visit:
 
 @dataclass
 class TrackRuleState:
-    """Where one confirmed track stands with the rules."""
+    """What the rules know of one confirmed track."""
 
     is_stationary: bool
-    offset: Point = (0.0, 0.0)  # that takes it back to where it would be if the camera hadn't been knocked
+    offset: Point = (0.0, 0.0)  # undoes the camera's shifts since the track started
     zones: dict[str, ZoneState] = field(default_factory=dict)
     lines: dict[str, LineState] = field(default_factory=dict)
     visits: dict[str, _Visit] = field(default_factory=dict)  # to the zones that it is in, or about to enter
@@ -132,7 +132,7 @@ class TrackRuleState:
 
 
 class Rules:
-    """A camera's zones and lines, and where each confirmed track stands with them."""
+    """A camera's zones and lines, and the state of each confirmed track at them."""
 
     def __init__(self, config: CameraConfig, parameters: RuleParameters) -> None:
         self.has_changed = False  # since `counts` was last called
@@ -142,12 +142,12 @@ class Rules:
 
     @property
     def tracks(self) -> Collection[Track]:
-        """Those that have had their `start` and not their `end`."""
+        """The tracks that have had their `start` and not their `end`."""
         return self._states.keys()
 
     @property
     def is_idle(self) -> bool:
-        """Every track stands still, no zone or line is in doubt, and no dwell is running."""
+        """Whether every track is stationary, no zone or line is pending, and no dwell is running."""
         return not self.pending(math.inf) and all(
             state.is_stationary and not any(self._dwells(*v, math.inf) for v in state.visits.items())
             for state in self._states.values()
@@ -181,7 +181,7 @@ class Rules:
     def update(
         self, frame: Frame, interval: float, started: Sequence[Track], tracks: Sequence[Track]
     ) -> list[Event]:
-        """Call on every frame. Only an observed box enters or crosses; a predicted one never does."""
+        """Return a frame's events. Only an observed box enters or crosses; a predicted one never does."""
         events = [event for track in started for event in self._start(track, frame)]
         for track in tracks:
             if state := self._states.get(track):
@@ -194,19 +194,19 @@ class Rules:
         return events
 
     def move(self, shift: Point) -> None:
-        """A knock has moved the scene. For the tracks that are in it, the zones and lines move along."""
+        """Shift the zones and lines along with the scene, for the present tracks, after a camera shift."""
         for state in self._states.values():
             state.offset = state.offset[0] - shift[0], state.offset[1] - shift[1]
 
     def remember_refinements(self, events: Sequence[Event]) -> None:
-        """A second model's labels, to be repeated on `end`."""
+        """Keep a second model's labels, to repeat them on `end`."""
         by_id = {track.id: state for track, state in self._states.items()} if events else {}
         for event in events:
             if event.classes and event.refine and event.track in by_id:
                 by_id[event.track].refinements[event.refine] = event
 
     def end(self, frame: Frame, ended: Sequence[Track], reason: EndReason) -> list[Event]:
-        """Each leaves its zones first."""
+        """Return each ended track's last `cross`, its `leave` for each zone, and then its `end`."""
         events = []
         for track in ended:
             state = self._states[track]
@@ -230,7 +230,7 @@ class Rules:
         return events
 
     def zones_of(self, track: Track) -> tuple[str, ...]:
-        """Those that it is in."""
+        """The names of the zones that the track is in."""
         zones = self._states[track].zones if track.id else {}
         return tuple(name for name, zone in zones.items() if zone.is_inside)
 
@@ -251,7 +251,7 @@ class Rules:
         ]
 
     def counts(self) -> tuple[Counter[Place], Counter[Place]]:
-        """Of all tracks, and of those that aren't stationary."""
+        """Count all tracks by place, and then those that aren't stationary."""
         counts, moving, self.has_changed = Counter[Place](), Counter[Place](), False
         for track, state in self._states.items():
             places = [Place(zone, track.label) for zone in (None, *self.zones_of(track))]
@@ -263,7 +263,7 @@ class Rules:
         return anchor_of(box, self._parameters, interval, self._config.anchor)
 
     def _start(self, track: Track, frame: Frame) -> list[Event]:
-        """Its lines go by where it came from, since it may have crossed before it was confirmed."""
+        """Begin a track's state. Lines go by its origin, since it may have crossed while tentative."""
         self._states[track] = state = TrackRuleState(track.is_stationary)
         self._place(track, track.origin)
         first = self._anchor(track.origin)
@@ -297,7 +297,7 @@ class Rules:
                 yield self._leave(track, frame, name, "moved")
             else:
                 state.visits.pop(name, None)
-        if track.is_stationary or area(track.observed_box) > FILLING_SHARE:  # such a box only wavers
+        if track.is_stationary or area(track.observed_box) > FILLING_SHARE:
             return
         velocity = (0.0, 0.0) if anchor.is_decisive else _velocity_of(track)
         for name, line in state.lines.items():
@@ -327,7 +327,7 @@ class Rules:
 
 
 def _velocity_of(track: Track) -> Point:
-    """In fractions of the frame a second, or nothing for one that is too slow to have a course."""
+    """The track's velocity in fractions of the frame a second, or zero if it is slow."""
     (x, y), (width, height) = track.kalman.velocity, track.kalman.size
     return (0.0, 0.0) if track.is_slow else (x * width, y * height)
 

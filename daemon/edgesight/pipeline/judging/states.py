@@ -30,23 +30,23 @@ class StateParameters:
     min_changed_level: float = 5  # of 255; above the noise of a dark picture
     changed_share: float = 0.02  # since the model last saw it
     moving_share: float = 0.06  # since it came to rest
-    settle_seconds: float = 0.8  # and as long again until the look that confirms a change
-    restless_seconds: float = 10.0  # of motion, as of a bush in the wind; then it is looked at anyway
+    settle_seconds: float = 0.8  # at rest before it is classified; a change is confirmed as much later
+    restless_seconds: float = 10.0  # of motion, as of a bush in the wind; then it is classified anyway
     restless_interval: float = 2.0
-    restless_votes: int = 3  # that must agree
+    restless_votes: int = 3  # results in a row that must agree, while it moves
     periodic_seconds: float = 60.0
     sure_score: float = 0.7
-    unsure_seconds: float = 5.0  # for which a label outlasts the first look that can't confirm it
+    unsure_seconds: float = 5.0  # for which a label is kept while results are unsure
     min_total_score: float = 0.5  # of the top scores; a taught model's add up to 0 for what is unfamiliar
 
 
 class State:
-    """One box, and its steady label."""
+    """One box of the picture: when to classify it, and its debounced label."""
 
     def __init__(self, config: StateConfig, label: str) -> None:
         self.config, self.label, self._parameters = config, label, StateParameters()
         self._resting: Array | None = None  # the cells when they last moved
-        self._seen: Array | None = None  # and when the model last saw them at rest
+        self._seen: Array | None = None  # the cells when they were last classified
         self._moved_at = self._restless_since = self._classified_at = -math.inf
         self._candidate: str | None = None
         self._unsure_since: float | None = None
@@ -55,7 +55,7 @@ class State:
 
     @property
     def is_idle(self) -> bool:
-        """Its box is at rest, and its label is not in doubt."""
+        """Whether the box is at rest, and its label is not in doubt."""
         return self._is_settled and not self._is_in_doubt
 
     @property
@@ -63,11 +63,11 @@ class State:
         return self._candidate is not None or self._unsure_since is not None
 
     def is_unchanged(self, picture: Picture) -> bool:
-        """Since the model last saw its box."""
+        """Whether the box looks as it did when it was last classified."""
         return self._share_changed(self._cells_of(picture), self._seen) < self._parameters.changed_share
 
     def is_due(self, frame: Frame) -> bool:
-        """Call on every frame. Whether the model should see the box now."""
+        """Take each frame, and return whether to classify the box now."""
         p, now = self._parameters, frame.position
         self._cells = cells = self._cells_of(frame.picture)
         is_first = self._resting is None
@@ -88,7 +88,7 @@ class State:
         is_first = self._classified_at < 0 and self.label == UNKNOWN
         self._classified_at, self._seen = now, self._cells
         if total < p.min_total_score:
-            # What moves through the box is often unfamiliar, and hides the answer but doesn't change it.
+            # Keep the label while the box moves, since a passing object only hides the answer.
             label, score = UNKNOWN if self._is_settled or at_once else self.label, 1 - total
         elif classes[0].score >= p.sure_score * total:
             label, score = classes[0].label, classes[0].score
@@ -181,7 +181,7 @@ class StatesPipeline(Pipeline):
             self._inner.close()
 
     def _running_parts(self) -> list[State | Pipeline]:
-        """A state with no model only keeps its label, for when it has one again."""
+        """The inner pipeline, and the states that have a model. The others only keep their labels."""
         states = [state for name, state in self._states.items() if name in self._models]
         return [*states, self._inner] if self._inner else [*states]
 
@@ -196,12 +196,12 @@ class StatesPipeline(Pipeline):
         self._states, self._models = states, own
 
     def _classify_if_due(self, name: str, state: State, frame: Frame) -> bool:
-        """Whether the model ran."""
+        """Update one state, and return whether its model ran."""
         if frame.origin and frame.origin.kind == "preview":
             return False
         model, previous = self._models[name], state.label
         stands_alone = frame.origin.is_last if frame.origin else self._config.watch
-        # Its last answer could be stale for ever. But a model that a reload has closed is being replaced.
+        # Give up the label of a failed model, as it could stay stale. A closed one is only being replaced.
         if model.problem and not model.is_closed:
             self._states[name] = State(state.config, UNKNOWN)
             self._report_change(name, previous, 0.0, frame)

@@ -23,7 +23,7 @@ SAME_VIEW_SHARE = 0.25  # of the detailed cells; a visitor at the lens leaves ab
 BLURRED_SHARPNESS = 0.45  # times the reference's
 MIN_SHIFT = 0.04  # of the frame; a mast in the wind moves it by less
 REFERENCE_SECONDS = 1.0  # the reference is about this old, so a dusk or a fog is followed
-SUDDEN_CHANGE = 24.0  # levels; the last of a dusk takes a picture's edges with less
+SUDDEN_CHANGE = 24.0  # levels; nightfall removes a picture's edges with a smaller change
 ROUNDING_CHANGE, CLEAR_CHANGE = 1.5, 12.0  # levels; an encoder's noise lies between these
 KNOWN_VIEW_SECONDS, MAX_KNOWN_VIEWS = 60.0, 30  # one view a minute is kept, for a lamp that goes on and off
 
@@ -88,7 +88,7 @@ class View:
         return int(same.sum()) / max(int(self.detailed.sum()), 1)
 
     def is_unmoved(self, later: "View") -> bool:
-        """Whether most of its edges have the same levels. This quick test settles nearly every frame."""
+        """Whether most edge pixels have the same levels. This quick test settles nearly every frame."""
         changes = cv2.absdiff(self.luma, later.luma).take(self.outlines)
         unchanged = int(np.count_nonzero(changes < 0.3 * self.edges.take(self.outlines) + 1))
         return unchanged > 0.6 * len(changes)
@@ -108,7 +108,7 @@ class View:
         (x, y), _ = cv2.phaseCorrelate(self.pattern, later.pattern)
         back = np.array([[1, 0, -x], [0, 1, -y]], np.float32)
         aligned = View(cv2.warpAffine(later.luma, back, SIZE, borderMode=cv2.BORDER_REPLICATE), 0.0)
-        # It must be clearly better, since tiles or a fence also fit when they are moved by one.
+        # Require a clearly better match, since tiles or a fence also match when shifted by one period.
         if self.agreement(aligned) >= max(1.5 * self.agreement(later), SAME_VIEW_SHARE):
             return x / SIZE[0], y / SIZE[1]
         return (0.0, 0.0) if self.agreement(later) >= SAME_VIEW_SHARE else None
@@ -125,13 +125,13 @@ def _cell_means(values: Array) -> Array:
 class TamperDetector:
     """Compares each picture with the scene of a second before, so only a sudden loss of it counts.
 
-    `frozen_seconds` is how long a working camera may send nothing new. Unless it `is_fixed`, it may turn.
-    Unless its scene `is_steady`, most of that may change at once, as when a garage door opens.
+    `frozen_seconds` is how long a working camera may send nothing new. `is_fixed` is False for a camera that
+    may turn, and `is_steady` for a scene that may mostly change at once, as when a garage door opens.
     """
 
     def __init__(self, frozen_seconds: float, *, is_fixed: bool = True, is_steady: bool = True) -> None:
         self.tampering: Tampering | None = None
-        self.since = 0.0  # the position at which that began
+        self.since = 0.0  # the stream time at which `tampering` began
         self.offset: Point = (0.0, 0.0)  # of the scene in the latest picture, as far as it is known
         self.is_shifted = False  # the scene is known to be in the picture, but in another place
         self._frozen_seconds, self._is_fixed, self._is_steady = frozen_seconds, is_fixed, is_steady
@@ -175,9 +175,10 @@ class TamperDetector:
         return None if any(View(*known).is_like(view) for known in self._known_views if found) else found
 
     def _update_reference(self, view: View) -> None:
+        """Advance the reference, once in `REFERENCE_SECONDS`."""
         if self._next and view.position - self._next.position < REFERENCE_SECONDS:
             return
-        # A view that didn't last is no scene, as in a folder of unrelated pictures.
+        # Use only a view that lasted, or a folder of unrelated pictures would count as tampering.
         was_compared = self._reference and not self._reference.is_plain
         self._reference = self._next if was_compared or (self._next and self._next.is_like(view)) else None
         self._next = view
