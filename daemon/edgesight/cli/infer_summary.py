@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from pathlib import Path
 
-from edgesight.values.results import Classification, Detection, Finding, Pose, Result, Segment
+from edgesight.values.results import Finding, Pose, Result
 
 MAX_SCORES = 5  # shown for one label
 CHANGE_SECONDS = 1.0  # between a stream's lines
@@ -32,11 +32,7 @@ def counts_of(result: Result) -> Counter[str]:
 
 
 def _label_of(found: Finding) -> str:
-    match found:
-        case Detection() | Classification() | Segment():
-            return found.label
-        case Pose():
-            return "pose"
+    return "pose" if isinstance(found, Pose) else found.label
 
 
 class Changes:

@@ -26,19 +26,7 @@ from edgesight.plumbing.files import make_private
 from edgesight.plumbing.redaction import redact
 from edgesight.service.camera import CameraLoop
 from edgesight.service.models import ModelRegistry
-from edgesight.values.stats import (
-    WORKING,
-    AlertStats,
-    CameraStats,
-    Health,
-    ModelStats,
-    MqttStats,
-    OutboxStats,
-    PageStats,
-    PictureStats,
-    Stats,
-    assess,
-)
+from edgesight.values.stats import WORKING, Health, ModelStats, Stats, assess
 
 if TYPE_CHECKING:
     from edgesight.alerts.notifier import Notifier
@@ -224,7 +212,6 @@ class Daemon:
 
     def stats(self) -> Stats:
         """The payload of the `stats` topic."""
-        cameras, models, mqtt, outbox, pictures = self._part_stats()
         workers = {pid for model in self.models.by_name.values() for pid in model.worker_pids()}
         return Stats(
             device=self.config.device.name,
@@ -232,45 +219,29 @@ class Daemon:
             uptime=round(time.monotonic() - self._began, 1),
             memory_mb=system.memory_mb([os.getpid(), *workers]),
             temperatures=system.temperatures(),
-            cameras=cameras,
-            models=models,
-            mqtt=mqtt,
-            outbox=outbox,
-            pictures=pictures,
-            page=self._page_stats(),
-            alerts=self._alert_stats(),
-            refused_reload=self._config_problem,
+            **self._part_stats(),
         )
 
     def health(self) -> Health:
         """The `health` of `stats` alone, which costs far less."""
-        health = assess(*self._part_stats(), self._config_problem, self._page_stats(), self._alert_stats())
+        health = assess(**self._part_stats())
         keys = (f"{part.kind}/{part.name or ''}" for part in health.parts if part.cause)
         self.troubled_since = {key: self.troubled_since.get(key, time.monotonic()) for key in keys}
         return health
 
-    @property
-    def _config_problem(self) -> str | None:
+    def _part_stats(self) -> dict[str, Any]:
+        """What each part reports, by the names that `Stats` and `assess` share."""
         file, trainer = self.config.file, self.trainer
-        problems = [
-            self.refused_reload,
-            *(file.problems if file else ()),
-            *(trainer.problems if trainer else ()),
-        ]
-        return redact("; ".join(filter(None, problems))) or None
-
-    def _part_stats(
-        self,
-    ) -> tuple[dict[str, CameraStats], dict[str, ModelStats], MqttStats, OutboxStats, PictureStats | None]:
-        cameras = {name: loop.stats() for name, loop in self.cameras.items()}
-        pictures = archive.stats() if (archive := self.pictures) else None
-        return cameras, self.model_stats(), self.publisher.stats(), self.state.stats(), pictures
-
-    def _alert_stats(self) -> AlertStats | None:
-        return notifier.stats() if (notifier := self.notifier) else None
-
-    def _page_stats(self) -> PageStats | None:
-        return web.stats() if (web := self._web) else None
+        problems = [*(file.problems if file else ()), *(trainer.problems if trainer else ())]
+        optional: dict[str, Any] = {"pictures": self.pictures, "page": self._web, "alerts": self.notifier}
+        return {
+            "cameras": {name: loop.stats() for name, loop in self.cameras.items()},
+            "models": self.model_stats(),
+            "mqtt": self.publisher.stats(),
+            "outbox": self.state.stats(),
+            "refused_reload": redact("; ".join(filter(None, [self.refused_reload, *problems]))) or None,
+            **{name: part.stats() for name, part in optional.items() if part},
+        }
 
     def model_stats(self) -> dict[str, ModelStats]:
         """Each running model's part of `stats`."""

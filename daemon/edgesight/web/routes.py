@@ -57,7 +57,7 @@ def make_app(
     app.add_route("/api/live", pictures, suffix="live")
     app.add_route("/api/preview", pictures, suffix="preview")
     app.add_route("/api/snapshot/{serial:int}", pictures, suffix="snapshot")
-    app.add_route("/pictures/{name:path}", _SavedPictures(daemon))
+    app.add_route("/pictures/{name:path}", pictures, suffix="saved")
     app.add_route("/api/outline", _Outlines(daemon, views, shown))
     app.add_route("/api/edits", edits := _Edits(daemon, status))
     app.add_route("/api/commands", edits, suffix="command")
@@ -145,7 +145,7 @@ class _Status:
 
 
 class _Pictures:
-    """The live pictures and thumbnails. These come and go between requests, so a missing one is no error."""
+    """The pictures. Live ones and thumbnails come and go between requests, so a missing one is no error."""
 
     def __init__(
         self,
@@ -175,12 +175,7 @@ class _Pictures:
         thumbnail = self._events.thumbnail(serial)
         _answer(resp, falcon.MEDIA_JPEG, thumbnail.jpeg if thumbnail else None)
 
-
-class _SavedPictures:
-    def __init__(self, daemon: DaemonView) -> None:
-        self._daemon = daemon
-
-    def on_get(self, req: Request, resp: Response, name: str) -> None:
+    def on_get_saved(self, req: Request, resp: Response, name: str) -> None:
         archive = self._daemon.pictures
         cameras = [(old, camera) for old, _, camera in _by_every_name(self._daemon)]
         try:
