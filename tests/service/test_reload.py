@@ -7,7 +7,7 @@ import pytest
 from edgesight.cameras.frame import Capture, RgbPicture
 from edgesight.cameras.sources import v4l2
 from edgesight.config.loading import config_from_table
-from edgesight.service.daemon import Daemon
+from edgesight.service.daemon import OUTPUTS, Daemon
 from tests.mqtt.device import retained
 from tests.support.broker import Broker, Subscriber
 from tests.support.daemon import BASE
@@ -128,6 +128,27 @@ def test_a_move_to_another_broker_keeps_the_worker(daemon, subscriber, tables):
         there.wait_latest(f"{BASE}/kept/count/red", "1")
     assert subscriber.latest(f"{BASE}/status") == "offline"
     assert daemon.children() == workers
+
+
+class Siren:
+    def __init__(self, state):
+        self.is_closed = False
+
+    def close(self):
+        self.is_closed = True
+
+
+def test_an_output_is_one_line_and_starts_once_a_config_needs_it(tmp_path, monkeypatch):
+    monkeypatch.setitem(OUTPUTS, f"{__name__}:Siren", lambda config: config.history.days == 1)
+    tables = {"device": {"state_dir": "state"}, "mqtt": {"enabled": False}}
+    with closing(Daemon(config_from_table(tables, tmp_path))) as daemon:
+        daemon.start()
+        assert daemon.sinks[-1] is daemon.state
+        daemon.retire(config := config_from_table(tables | {"history": {"days": 1}}, tmp_path))
+        daemon.adopt(config)
+        siren = daemon.sinks[-1]
+        assert not siren.is_closed
+    assert siren.is_closed
 
 
 def test_a_local_camera_is_closed_before_it_is_opened_again(broker, colour_model, tmp_path, monkeypatch):
