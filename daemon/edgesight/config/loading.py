@@ -61,7 +61,8 @@ def load_config(path: Path, check: Check | None = None) -> Config:
 
 def _check_only_labels(config: Config, errors: ConfigErrors) -> Config:
     """Set aside the same old edits as the daemon does. A model's own faults are left to whoever runs it."""
-    return check_labels(config, read_summaries(config, ConfigErrors()), errors)
+    check_labels(config, read_summaries(config, ConfigErrors()), errors)
+    return config  # with its labels as written, like one that had no edits
 
 
 def read_outline(path: Path, text: str | None = None) -> Config:
