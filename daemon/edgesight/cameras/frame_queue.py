@@ -2,10 +2,9 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from edgesight.cameras.frame import Frame
+from edgesight.cameras.frame import Frame, Picture
 from edgesight.errors import EdgesightError
 
 # A waiting sender is woken for a batch of frames: each waking costs a good part of decoding a small one.
@@ -37,9 +36,11 @@ Item = Frame | Online | Offline | Ended
 
 
 @dataclass
-class _Question:
-    function: Callable[[], bool]
-    answer: bool | None = None
+class QuietCheck:
+    """Asks whether the scene is idle, and unchanged in `picture` if there is one."""
+
+    picture: Picture | None
+    is_quiet: bool | None = None  # the answer
 
 
 class FrameQueue:
@@ -53,12 +54,12 @@ class FrameQueue:
         self.keeps_every_frame = keeps_every_frame
         self.is_awaited = False  # the taker has nothing to do
         self._items: deque[Item] = deque()
-        self._question: _Question | None = None
+        self._check: QuietCheck | None = None
         self._changed = threading.Condition()
         self._closed = False
 
     def put(self, item: Item, timeout: float = 0.0) -> None:
-        """Unless it is lossless, the frame before has `timeout` seconds to be taken, and is then dropped."""
+        """Add an item. Where frames may be dropped, the one before has `timeout` seconds to be taken."""
         with self._changed:
             if self.keeps_every_frame:
                 if self._is_full():
@@ -74,33 +75,33 @@ class FrameQueue:
                 self._items.append(item)
                 self._changed.notify_all()
 
-    def ask(self, function: Callable[[], bool], timeout: float | None) -> bool:
-        """What `function` returns on the taker's thread, after all earlier items. False on a timeout."""
+    def ask(self, check: QuietCheck, timeout: float | None) -> bool:
+        """Send a check after all earlier items, and wait for its answer. False on a timeout."""
         with self._changed:
-            self._question = question = _Question(function)
+            self._check = check
             self._changed.notify_all()
-            self._changed.wait_for(lambda: self._closed or question.answer is not None, timeout)
-            self._question = None
-        return bool(question.answer)
+            self._changed.wait_for(lambda: self._closed or check.is_quiet is not None, timeout)
+            self._check = None
+        return bool(check.is_quiet)
 
-    def take(self, timeout: float | None) -> Item | None:
-        """None after `timeout` seconds, once closed, or when it has answered a question instead."""
+    def answer(self, check: QuietCheck, is_quiet: bool) -> None:
+        """Answer a check that `take` gave."""
+        with self._changed:
+            check.is_quiet = is_quiet
+            self._changed.notify_all()
+
+    def take(self, timeout: float | None) -> Item | QuietCheck | None:
+        """Return the next item or check. None after `timeout` seconds, or once closed."""
         with self._changed:
             self.is_awaited = True
-            self._changed.wait_for(lambda: self._closed or self._items or self._question, timeout)
+            self._changed.wait_for(lambda: self._closed or self._items or self._check, timeout)
             self.is_awaited = False
-            if self._items:
-                item = self._items.popleft()
-                if len(self._items) <= _RUNNING_LOW:
-                    self._changed.notify_all()
-                return item
-            question, self._question = self._question, None
-        if question:
-            answer = question.function()
-            with self._changed:
-                question.answer = answer
+            if not self._items:
+                check, self._check = self._check, None
+                return check
+            if len(self._items) <= _RUNNING_LOW + 1:
                 self._changed.notify_all()
-        return None
+            return self._items.popleft()
 
     def close(self) -> None:
         """Drop what waits, and let both threads go."""
@@ -110,9 +111,8 @@ class FrameQueue:
             self._changed.notify_all()
 
     def _is_full(self) -> bool:
-        pixels = sum(
-            each.picture.width * each.picture.height for each in self._items if isinstance(each, Frame)
-        )
+        pictures = (item.picture for item in self._items if isinstance(item, Frame))
+        pixels = sum(picture.width * picture.height for picture in pictures)
         return len(self._items) >= _READ_AHEAD_FRAMES or pixels >= _READ_AHEAD_PIXELS
 
     def _drop_frame(self) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from edgesight.cameras.doze import Dozer, Scene
 from edgesight.cameras.frame import BrokenFrame, Capture, Frame, Picture, in_true_shape, scaled, turned
-from edgesight.cameras.frame_queue import Ended, FrameQueue, Item, Offline, Online
+from edgesight.cameras.frame_queue import Ended, FrameQueue, Item, Offline, Online, QuietCheck
 from edgesight.cameras.network import LoginRefused, parse_address
 from edgesight.cameras.privacy import Gate, Masks, Orientation
 from edgesight.cameras.sources import Source, open_source
@@ -42,8 +42,7 @@ _MAX_GAP, _GAP_PAUSE = 10.0, 1.0  # a longer gap in a recording is played as a s
 # A reader is opened anew when one of these changes.
 SOURCE_KEYS = (
     "source", "username", "password", "fps", "width", "height", "rotate", "flip", "realtime", "loop",
-    "watch", "timeout", "transport", "ca_file", "verify", "pixel_format",
-    "hardware_decoder", "doze",
+    "watch", "timeout", "transport", "ca_file", "verify", "pixel_format", "hardware_decoder", "doze",
 )  # fmt: skip
 
 
@@ -71,14 +70,14 @@ class CameraReader:
     ) -> None:
         """`analysed` has a watched folder's earlier receipts. Without it, the folder is read just once.
 
-        Without a `scene` it never dozes or hurries. Without a `gate`, the config's privacy masks hold
+        Without a `scene` it keeps to `fps` and never dozes. Without a `gate`, the config's privacy masks hold
         throughout. A camera's first certificate is remembered under `state_dir`.
         """
         source = Source(config)
         self.folder = WatchedFolder(config, analysed) if config.watch else None
         self.is_finite = self.folder.is_one_pass if self.folder else source.is_finite
         self.decode_seconds = 0.0  # the CPU time of this camera's thread
-        self.login_refused = False  # it is waiting for minutes, so as not to be locked out
+        self.login_refused = False  # the next try is minutes away, to avoid a lock-out
         self._name = name
         self._config = config
         self._gate = gate or Gate(Masks.of(config))
@@ -87,15 +86,15 @@ class CameraReader:
         self._queue = FrameQueue(keeps_every_frame=source.keeps_every_frame)
         self._timeline = LiveTimeline() if kind.is_live else FileTimeline(picture_interval(config))
         self._sampler = Sampler(0 if kind.stands_alone else config.usual_fps)
-        self._pace = scene if config.fps is None and not kind.stands_alone else None
+        self._pacing_scene = scene if config.fps is None and not kind.stands_alone else None
         self._fast_sampler = Sampler(FAST_FPS)
-        self._patience = _TIMEOUTS_TO_RECONNECT
+        self._timeouts_to_reconnect = _TIMEOUTS_TO_RECONNECT
         # A file that waits for its reader is always read fast, so that its events don't depend on timing.
-        self._is_fast = bool(self._pace and source.keeps_every_frame)
+        self._is_fast = bool(self._pacing_scene and source.keeps_every_frame)
         self._monitor = StreamMonitor()
         self._scene = scene if source.may_doze else None
         self._dozer = Dozer(self._is_quiet, is_enabled=config.doze)
-        self._is_frame_owed = False  # one that `fps` would have kept was dozed through
+        self._emit_next_keyframe = False  # in place of a frame that `fps` would have kept during a doze
         self._backoff = Backoff(_FIRST_RETRY, _MAX_RETRY)
         self._login_backoff = Backoff(_FIRST_LOGIN_RETRY, _MAX_LOGIN_RETRY)
         self._refusals = 0
@@ -112,15 +111,15 @@ class CameraReader:
         self._thread = threading.Thread(target=self._run, name=f"camera {name}", daemon=True)
 
     def start(self) -> None:
-        """Returns at once. Frames are numbered on from the earlier reader's."""
+        """Start the thread. Frames are numbered on from the earlier reader's."""
         if (last := self._progress).at is not None:
             self._index, self._first_position = last.index, last.position + time.monotonic() - last.at
         self._thread.start()
 
     def stop(self, timeout: float = 0.0) -> None:
-        """The thread closes the source when its read in progress ends. This waits `timeout` for that."""
+        """Ask the thread to close the source after its current read, and wait up to `timeout` for that."""
         self._stopping.set()
-        self._dozer.is_idle = False  # or it would hold on to the camera until the next key frame
+        self._dozer.is_idle = False  # a doze would hold the camera until the next key frame
         self._queue.close()
         if timeout and self._thread.is_alive():
             self._thread.join(timeout)
@@ -131,7 +130,7 @@ class CameraReader:
         return self._kind.is_live and self._dozer.is_open and (self._config.doze or self._dozer.is_dozing)
 
     def drain(self) -> Iterator[Frame]:
-        """The frames that a dozing live camera still holds. The consumer takes them just before `stop`."""
+        """Yield the frames that a dozing live camera still holds. Call it just before `stop`."""
         if not self.may_hold_frames:
             return
         self._dozer.is_ending = True
@@ -152,12 +151,17 @@ class CameraReader:
         """The next frame or change of status. None after `timeout` seconds at most, or once stopped."""
         if self._scene and self._dozer.is_possible:
             self._dozer.is_idle = self._scene.is_idle
-        wants_extras = bool(self._pace and self._pace.needs_more_frames)
+        wants_extras = bool(self._pacing_scene and self._pacing_scene.needs_more_frames)
         if not self._queue.keeps_every_frame:
             self._is_fast = wants_extras
         item = self._queue.take(timeout)
         while isinstance(item, Frame) and item.is_extra and not wants_extras:
             item = self._queue.take(timeout)
+        if isinstance(item, QuietCheck):
+            assert self._scene
+            is_quiet = self._scene.is_idle and (not item.picture or self._scene.is_unchanged(item.picture))
+            self._queue.answer(item, is_quiet)
+            return None
         if isinstance(item, Frame):
             last = self._progress
             last.index, last.position, last.at = item.index, item.position, time.monotonic()
@@ -204,7 +208,7 @@ class CameraReader:
 
     @property
     def stalled(self) -> bool:
-        """The thread has been in one read for longer than its timeouts can explain."""
+        """Whether the thread has been in one read for longer than its timeouts can explain."""
         since = self._busy_since
         return since is not None and time.monotonic() - since > _STALL_MARGIN + 6 * self._config.timeout
 
@@ -229,7 +233,7 @@ class CameraReader:
         self._busy_since = None
 
     def _back_off_login(self, refusal: LoginRefused) -> None:
-        """Each reading of the password is tried once, and then none for minutes."""
+        """Pause for minutes, once each reading of the password has been tried."""
         self._refusals += 1
         if self._refusals % len(parse_address(self._config).passwords):
             return
@@ -241,7 +245,7 @@ class CameraReader:
         self.login_refused = False
 
     def _attempt(self) -> EdgesightError | None:
-        """One connection, or one pass through a file, and what went wrong with it."""
+        """Read one connection, or one pass through a file, and return what went wrong."""
         self._busy_since, self._worked_seconds = time.monotonic(), 0.0
         self._broken_since = None
         self._timeline.restart()
@@ -285,9 +289,8 @@ class CameraReader:
             raise InputError(f"{self._config.source}: {damage or 'it has no frames'}")
 
     def _slot_of(self, timestamp: float) -> int:
-        return (self._fast_sampler if self._is_fast else self._sampler).slot_of(
-            self._timeline.estimate(timestamp)
-        )
+        sampler = self._fast_sampler if self._is_fast else self._sampler
+        return sampler.slot_of(self._timeline.estimate(timestamp))
 
     def _handle(self, capture: Capture) -> None:
         if self.folder and capture.load is None:  # an empty folder works too
@@ -296,38 +299,33 @@ class CameraReader:
         self._index += 1
         position, is_late = self._advance(capture), bool(capture.arrival and capture.arrival.is_late)
         is_dozing, is_due = self._dozer.is_dozing, self._sampler.is_due(position)
-        self._monitor.record(is_late=is_late, is_spared=is_dozing and not self._config.doze)
+        self._monitor.record(is_late=is_late, is_catching_up=is_dozing and not self._config.doze)
         self._monitor.lag = time.monotonic() - capture.arrival.at if capture.arrival else 0.0
         if self._config.doze and self._dozer.has_rare_keys and not self._has_said_rare_keys:
             self._has_said_rare_keys = True
             log.warning("camera %s doesn't doze: %s", self._name, _RARE_KEYS)
         if is_dozing and is_due:  # so that `fps` keeps the same frames after it as if it hadn't dozed
             self._sampler.keep(position)
-            self._is_frame_owed = True
+            self._emit_next_keyframe = True
         is_extra = not (is_due or is_dozing) and self._is_fast and self._fast_sampler.is_due(position)
-        if capture.load is None or is_late or not (self._is_frame_owed if is_dozing else is_due or is_extra):
+        is_wanted = self._emit_next_keyframe if is_dozing else is_due or is_extra
+        if (
+            capture.load is None
+            or is_late
+            or not is_wanted
+            or (is_extra and not self._has_time_for(position))
+        ):
             return
-        if is_extra and not self._has_time_for(position):
-            return
-        picture, self._is_frame_owed = self._arrange(capture.load()), False
+        picture, self._emit_next_keyframe = self._arrange(capture.load()), False
         self._broken_since, self._is_damaged = None, capture.is_damaged
         if not (is_dozing or is_extra):
             self._sampler.keep(position)
         self._fast_sampler.keep(position)
-        self._patience = _TIMEOUTS_TO_RECONNECT
+        self._timeouts_to_reconnect = _TIMEOUTS_TO_RECONNECT
         taken = capture.origin.taken if capture.origin else self._capture_time(position)
         self._go_online(f"{picture.width}x{picture.height}")
-        self._send(
-            Frame(
-                picture,
-                self._index,
-                taken,
-                self._first_position + position,
-                capture.origin,
-                is_dozing,
-                is_extra,
-            )
-        )
+        position += self._first_position
+        self._send(Frame(picture, self._index, taken, position, capture.origin, is_dozing, is_extra))
 
     def _has_time_for(self, position: float) -> bool:
         """Whether the analysis is waiting for a frame when this one's moment comes."""
@@ -335,15 +333,12 @@ class CameraReader:
         return self._queue.keeps_every_frame or self._queue.is_awaited
 
     def _is_quiet(self, picture: Picture | None) -> bool:
-        """A file always asks, so that its events don't depend on how far ahead it has been read."""
-        scene, always_asks = self._scene, self._queue.keeps_every_frame
-        if scene is None or not (always_asks or (picture and self._dozer.is_idle)):
+        """Ask the analysing thread. A file always does, so that reading ahead can't change its events."""
+        waits = self._queue.keeps_every_frame
+        if not (waits or (picture and self._dozer.is_idle)):
             return self._dozer.is_idle
-        arranged, self._busy_since = picture and self._arrange(picture), None
-        is_quiet = self._queue.ask(
-            lambda: scene.is_idle and (arranged is None or scene.is_unchanged(arranged)),
-            None if always_asks else _ANSWER_TIMEOUT,
-        )
+        check, self._busy_since = QuietCheck(picture and self._arrange(picture)), None
+        is_quiet = self._queue.ask(check, None if waits else _ANSWER_TIMEOUT)
         self._busy_since = time.monotonic()
         return is_quiet
 
@@ -373,12 +368,12 @@ class CameraReader:
         return self._gate.admit(picture, orientation, picture.native)
 
     def _capture_time(self, position: float) -> float:
-        """A file that plays in real time waits here for its frame's moment."""
+        """Return a frame's Unix time. A file that plays in real time waits here for that moment."""
         if isinstance(self._timeline, LiveTimeline):
             return time.time() - max(self._timeline.now() - position, 0.0)
         if self._config.realtime:
             now = time.monotonic()
-            # After a hold-up it goes on from where it was, and doesn't race to catch up.
+            # After a hold-up, go on from here instead of racing to catch up.
             if self._playback_began + position < now - 1 or not self._online:
                 self._playback_began = now - position
             self._pause(self._playback_began + position - now)
@@ -389,8 +384,10 @@ class CameraReader:
         seconds = time.monotonic() - self._broken_since
         if self._kind.is_live and seconds > self._config.timeout:
             self._go_offline(f"no whole frame for {self._config.timeout:g} s: {damage}")
-            if seconds > self._patience * self._config.timeout:
-                self._patience *= 2  # or each new connection could end just before the next key frame
+            if seconds > self._timeouts_to_reconnect * self._config.timeout:
+                self._timeouts_to_reconnect *= (
+                    2  # with equal waits, every connection could miss the key frames
+                )
                 raise damage
 
     def _go_offline(self, reason: str) -> None:

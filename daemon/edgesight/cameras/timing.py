@@ -18,8 +18,8 @@ _MAX_LAG = 10.0  # seconds that a packet waits to be decoded; more than waking f
 class LiveTimeline:
     """Seconds since a live camera started, spaced as the camera took the frames, not as they arrived.
 
-    The camera's clock is tied to ours by the recent frame that was delayed least. So a clock that drifts, or
-    runs at quite another rate than it declares, is followed.
+    The camera's clock is tied to ours by the recent frame that was delayed least. That follows a clock that
+    drifts, or runs at quite another rate than it declares.
     """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
@@ -34,7 +34,7 @@ class LiveTimeline:
         return self._clock() - self._began
 
     def restart(self) -> None:
-        """The next timestamps have nothing to do with the last."""
+        """Forget the camera's clock, as a new connection starts its own."""
         self._offsets.clear()
 
     def estimate(self, timestamp: float) -> float:
@@ -72,7 +72,7 @@ class FileTimeline:
         self._offset: float | None = None
 
     def restart(self) -> None:
-        """The file is about to be read from its start again."""
+        """Prepare for the file to be read from its start again."""
         self._offset = None
 
     def estimate(self, timestamp: float) -> float:
@@ -102,11 +102,11 @@ class Sampler:
         return self._due is None or not self._interval or self.slot_of(position) >= 0
 
     def slot_of(self, position: float) -> int:
-        """0 for the next slot, 1 for the one after; negative if its slot is filled."""
+        """Return 0 for the next slot, 1 for the one after; negative if its slot is filled."""
         return math.floor((position + _ROUNDING - (self._due or 0.0)) / self._interval)
 
     def keep(self, position: float) -> None:
-        """The frame at `position` has taken its slot."""
+        """Give the frame at `position` its slot."""
         due = position if self._due is None else self._due
         # After a gap the slots move, so that a camera which itself runs at `fps` sits in the middle of them.
         late = position - due >= 0.9 * self._interval
@@ -125,13 +125,13 @@ class StreamMonitor:
 
     @property
     def is_behind(self) -> bool:
-        """It skips again and again, or lags far. One skip is no fault: a model's benchmark can cause that."""
+        """Whether the stream skips repeatedly, or lags far. A model's benchmark can cause a single skip."""
         before, last = (self._clock() - at for at in self._skips)
         return (last < BEHIND_SECONDS and before < 2 * BEHIND_SECONDS) or self.lag > _MAX_LAG
 
-    def record(self, *, is_late: bool, is_spared: bool = False) -> None:
-        """Call for each frame. `is_spared`: dozed through to catch up."""
-        now, is_behind = self._clock(), is_late or is_spared
+    def record(self, *, is_late: bool, is_catching_up: bool = False) -> None:
+        """Note a frame. `is_catching_up`: it isn't lost, but its decoding is put off to catch up."""
+        now, is_behind = self._clock(), is_late or is_catching_up
         self.skipped += is_late
         if is_behind:
             self._skips = self._skips[0 if self._is_skipping else 1], now

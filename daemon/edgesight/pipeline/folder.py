@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from edgesight.cameras.frame import Frame, Picture
+from edgesight.cameras.frame import Frame
 from edgesight.cameras.origin import Origin
 from edgesight.config.schema import CameraConfig
 from edgesight.inference.predictor import Predictor
@@ -16,7 +16,7 @@ Factory = Callable[[CameraConfig, Mapping[str, Predictor], Parameters], Pipeline
 
 
 class FolderPipeline(Pipeline):
-    """Counts stay at 0, since a file doesn't tell what is there now."""
+    """Passes pictures and videos to a pipeline each. Counts stay at 0, as a file doesn't show the present."""
 
     def __init__(
         self,
@@ -66,13 +66,6 @@ class FolderPipeline(Pipeline):
         report = _joined(self._pictures.finish(reason), self._unreported)
         self._unreported = Report()
         return _joined(report, self._end_video(reason))
-
-    @property
-    def is_idle(self) -> bool:
-        return False
-
-    def is_unchanged(self, picture: Picture) -> bool:
-        return False
 
     def close(self) -> None:
         for pipeline in filter(None, (self._pictures, self._videos)):

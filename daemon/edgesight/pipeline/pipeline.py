@@ -34,14 +34,13 @@ class Parameters:
 
 
 DEFAULTS = Parameters()
-GAP_SECONDS = 15.0  # without its source, for which a camera keeps the tracks that stand still
 
 # Gives the label that each state last had, by its present name.
 StoredLabels = Callable[[], Mapping[str, str]]
 
 
 class Pipeline(ABC):
-    """One thread drives it. Any thread may read `stage_seconds`, the wall time spent so far in each stage."""
+    """Turns frames into reports, on one thread. Any may read `stage_seconds`, each stage's wall time."""
 
     def __init__(
         self, config: CameraConfig, predictor: Predictor, parameters: Parameters, *stages: str
@@ -61,28 +60,28 @@ class Pipeline(ABC):
 
     @abstractmethod
     def process(self, frame: Frame) -> Report:
-        """Raises Unavailable while the model can't run. The next frame takes up what was left undone."""
+        """Analyse a frame. Raises Unavailable while the model can't run; the next frame makes up for that."""
 
     @abstractmethod
     def finish(self, reason: EndReason) -> Report:
         """End every track and zero the counts. The next frame starts a new scene."""
 
     def interrupt(self) -> Report:
-        """The camera has dropped out, perhaps briefly. End what can't be followed across the gap."""
+        """End what can't be followed across an outage, which may be brief."""
         return self.finish("offline")
 
     @property
-    @abstractmethod
     def is_idle(self) -> bool:
-        """Nothing needs the next frames, unless they show a change."""
+        """Whether nothing needs the next frames, unless they show a change."""
+        return False
 
-    @abstractmethod
     def is_unchanged(self, picture: Picture) -> bool:
-        """Whether a later picture shows nothing that would be looked at. It changes nothing itself."""
+        """Whether a later picture shows nothing that would be looked at. This changes no state."""
+        return False
 
     @property
     def needs_more_frames(self) -> bool:
-        """Something moves too fast to be followed at the usual rate."""
+        """Whether something moves too fast to be followed at the usual rate."""
         return False
 
     @property

@@ -1,10 +1,8 @@
 """One camera's pipeline with no broker and no saved state: live, or on a recording at full speed."""
 
-import math
 import os
 import re
-import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -23,83 +21,81 @@ from edgesight.config.schema import CameraConfig, Config
 from edgesight.errors import InputError, Unavailable
 from edgesight.inference.predictor import Predictor
 from edgesight.pipeline.factory import make_pipeline
-from edgesight.pipeline.pipeline import (
-    DEFAULTS,
-    GAP_SECONDS,
-    Parameters,
-    Pipeline,
-    with_origin,
-)
+from edgesight.pipeline.loop import POLL_SECONDS, FrameLoop
+from edgesight.pipeline.pipeline import DEFAULTS, Parameters, with_origin
 from edgesight.plumbing.redaction import is_address
 from edgesight.values.results import Report
 
 STOP_SECONDS = 5.0
-POLL_SECONDS = 0.2
 
 Step = tuple[Frame | None, Report]
 
 
-class CameraRun:
+class CameraRun(FrameLoop):
     """The only camera of a config, analysed on the caller's thread."""
 
     def __init__(self, config: Config, parameters: Parameters = DEFAULTS, *, is_live: bool = True) -> None:
         """A live run outlasts a failure of its source or its model. Any other ends at the first."""
+        super().__init__()
+        self._steps: list[Step] = []  # not yielded yet
+        self._is_finite = False  # as its reader will say
         self._config, self._parameters, self._is_live = config, parameters, is_live
         ((self.name, self.camera),) = config.cameras.items()
         self.device = config.device.name
         check_source(self.camera)
 
     def reports(self) -> Generator[Step, None, None]:
-        """Each analysed frame and its report. One with no frame ends tracks, at an outage or the end.
+        """Yield each analysed frame and its report. One with no frame ends tracks, at an outage or the end.
 
         A clip that is cut short gives what it has, and then raises InputError.
         """
         with ExitStack() as stack:
-            pipeline = stack.enter_context(
-                closing(make_pipeline(*self._start_models(stack), self._parameters))
-            )
+            pipeline = make_pipeline(*self._start_models(stack), self._parameters)
+            self._pipeline = stack.enter_context(closing(pipeline))
             analysed = () if self._is_live else None  # None: a watched folder is read just once
             reader = CameraReader(self.name, self.camera, analysed=analysed, scene=pipeline)
+            self._is_finite = reader.is_finite
             reader.start()
             # A silent camera holds its thread until the read times out.
-            stack.callback(reader.stop, STOP_SECONDS + self.camera.timeout * self._is_live)
-            yield from self._analyse(reader, pipeline)
+            stack.callback(reader.stop, STOP_SECONDS + (self.camera.timeout if self._is_live else 0))
+            while not isinstance(item := reader.take(POLL_SECONDS), Ended):
+                self._handle(item)
+                yield from self._take_steps()
+                if isinstance(item, Offline) and reader.is_finite:
+                    raise InputError(item.reason)
+            self._finish("finished")
+            yield from self._take_steps()
 
-    def _analyse(self, reader: CameraReader, pipeline: Pipeline) -> Iterator[Step]:
-        is_analysing, gap_ends = False, math.inf
-        while True:
-            item = reader.take(None if gap_ends == math.inf else POLL_SECONDS)
-            if time.monotonic() >= gap_ends:
-                gap_ends = math.inf
-                yield None, pipeline.finish("offline")
-            match item:
-                case Frame() as frame if report := self._process(pipeline, frame):
-                    is_analysing, gap_ends = True, math.inf
-                    yield frame, report
-                case Offline(reason) if reader.is_finite:
-                    yield None, pipeline.finish("offline")
-                    raise InputError(reason)
-                case Frame() | Offline() if is_analysing:  # as in the daemon, what stands still is kept
-                    is_analysing, gap_ends = False, time.monotonic() + GAP_SECONDS
-                    yield None, pipeline.interrupt()
-                case Ended():
-                    yield None, pipeline.finish("finished")
-                    return
+    def _take_steps(self) -> list[Step]:
+        steps, self._steps = self._steps, []
+        return steps
 
-    def _process(self, pipeline: Pipeline, frame: Frame) -> Report | None:
-        """None while a live run's model can't run. The model logs why, and is tried again."""
+    def _on_frame(self, frame: Frame) -> None:
+        assert self._pipeline
         try:
-            report = pipeline.process(frame)
-        except Unavailable:
-            if self._is_live:
-                return None
-            raise
-        if frame.origin and self._is_live:
-            frame.origin.on_done(True)
-        return with_origin(report, frame, self.device, self.name)
+            report = self._pipeline.process(frame)
+        except Unavailable:  # the model logs why, and is tried again
+            if not self._is_live:
+                raise
+            if self._is_analysing:
+                self._interrupt()
+        else:
+            self._is_analysing = True
+            self._steps.append((frame, with_origin(report, frame, self.device, self.name)))
+            self._resume(frame)
+
+    def _on_outage(self, reason: str) -> None:
+        if self._is_finite:
+            self._finish("offline")
+        elif self._is_analysing:
+            self._interrupt()
+
+    def _go_offline(self, report: Report) -> None:
+        self._is_analysing = False
+        self._steps.append((None, report))
 
     def _start_models(self, stack: ExitStack) -> tuple[CameraConfig, dict[str, Predictor]]:
-        """Also checks the camera's labels against its model's, as `run` does."""
+        """Start the camera's models, and check its labels against theirs, as `run` does."""
         config, tpus = self._config, TpuAllocator(self._config)
         models = {
             name: stack.enter_context(Predictor(name, config.models[name], config, tpus))
@@ -128,7 +124,7 @@ class Replay(CameraRun):
     ) -> None:
         """`keys` replace the camera's own."""
         path, keys = Path(clip).absolute(), keys or {}
-        # Not quoted, as a URL can hold a password.
+        # The error doesn't quote the clip, as a URL can hold a password.
         is_url = is_address(os.fspath(clip)) or (re.match(r"\w+:", os.fspath(clip)) and not path.exists())
         if is_url or kind_of(str(path)).is_live:
             raise InputError("replay takes a video file or a folder of pictures, not a live camera")
@@ -140,7 +136,7 @@ class Replay(CameraRun):
         super().__init__(replace(config, cameras={name: own}), replace(parameters, seed=seed), is_live=False)
 
     def duration(self) -> float | None:
-        """In seconds, if the file tells."""
+        """The clip's length in seconds, if that is known."""
         path = Path(self.camera.source)
         if self.camera.watch:
             return None

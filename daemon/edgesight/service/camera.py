@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from typing import Protocol
 
 from edgesight.cameras.frame import Frame, Picture
-from edgesight.cameras.frame_queue import Ended, Offline, Online
+from edgesight.cameras.frame_queue import Ended, Online
 from edgesight.cameras.privacy import Gate
 from edgesight.cameras.reader import DRAIN_SECONDS, SOURCE_KEYS, CameraReader, Progress
 from edgesight.cameras.sources import Source, kind_of
@@ -22,14 +22,14 @@ from edgesight.errors import DecoderFault, EdgesightError, Unavailable
 from edgesight.inference.predictor import Predictor
 from edgesight.mqtt.publisher import Publisher
 from edgesight.pipeline.factory import make_pipeline
-from edgesight.pipeline.pipeline import GAP_SECONDS, Pipeline, with_origin
+from edgesight.pipeline.loop import POLL_SECONDS, FrameLoop
+from edgesight.pipeline.pipeline import with_origin
 from edgesight.plumbing.redaction import redact
 from edgesight.values.results import EndReason, Report
 from edgesight.values.stats import CameraStats, RateMeter, Totals
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.2
 BROKER_GRACE_SECONDS = 5.0
 ANALYSIS_TIMEOUT = 5.0  # without an analysed frame for this long, nobody can still be said to be in view
 SETTLE_SECONDS = 2.0  # after a gap, for what was in view before it to be found again
@@ -42,7 +42,7 @@ SCENE_KEYS = ("source", "width", "height", "rotate", "flip", "model", "main_mode
 
 
 class Host(Protocol):
-    """What a camera needs of the daemon. It is stopped before the first two are replaced."""
+    """What a camera needs of the daemon. Cameras are stopped before `state` or `publisher` is replaced."""
 
     state: DeviceState
     publisher: Publisher
@@ -54,7 +54,7 @@ class Host(Protocol):
         """Whether someone has its live picture open."""
 
 
-class CameraLoop:
+class CameraLoop(FrameLoop):
     """One camera in the daemon. It is online only while its frames are being analysed.
 
     Other threads only start it, stop it, hand it a new config and read its figures.
@@ -63,6 +63,7 @@ class CameraLoop:
     def __init__(
         self, name: str, host: Host, models: Mapping[str, Predictor], progress: Progress, gate: Gate
     ) -> None:
+        super().__init__()
         self._state, self._publisher = host.state, host.publisher
         self.config = camera = self._state.config.cameras[name]
         self.ended: Ended | None = None  # set once a file or folder without `loop` is done
@@ -74,12 +75,9 @@ class CameraLoop:
         self._in_force = camera  # `config`, once the thread has taken that on
         self._feed = self._feed_under(camera)
         self._reader = self._new_reader()
-        self._must_reopen = self._has_source = False
-        self._pipeline: Pipeline | None = None  # until the model has been read
-        self._is_analysing = self._said_online = False
+        self._must_reopen = self._has_source = self._said_online = False
         self._is_occupied = False  # by the latest counts of a frame
         self._settled_at: float | None = None  # a position, from the first frame after a gap
-        self._gap_ends = math.inf  # while its standing tracks are kept
         self._status_lock = threading.Lock()
         self._source_problem: str | None = None
         self._fault, self._fault_at = "", -math.inf  # the latest exception from the pipeline
@@ -94,11 +92,11 @@ class CameraLoop:
         self._thread = threading.Thread(target=self._run, name=f"analyse {name}", daemon=True)
 
     def start(self) -> None:
-        """Returns at once."""
+        """Start the thread."""
         self._thread.start()
 
     def stop(self, reason: EndReason) -> None:
-        """Returns at once. The thread ends its tracks when the frames in hand are done."""
+        """Ask the thread to stop. It ends its tracks when the frames in hand are done."""
         self._end_reason = reason
         self._stopping.set()
         if self._reader.may_hold_frames:
@@ -107,17 +105,17 @@ class CameraLoop:
             self._reader.stop()
 
     def wait_drained(self) -> None:
-        """After `stop`, and before its models close: a dozing camera's held frames need them."""
+        """Wait until held frames are analysed. Call it after `stop`, and before the models close."""
         self.join(self._drained_by - time.monotonic())
 
     def join(self, timeout: float) -> bool:
-        """True once the thread has ended."""
+        """Wait for the thread to end, and return whether it has."""
         self._thread.join(max(timeout, 0))
         return not self._thread.is_alive()
 
     @property
     def stalled(self) -> bool:
-        """The thread has died, or spent longer on one frame than the model's timeouts can explain."""
+        """Whether the thread has died, or spent longer on a frame than the model's timeouts explain."""
         died = not (self._thread.is_alive() or self.ended or self._stopping.is_set())
         inference = max(self._predictor.settings.deadline or 0, self._predictor.stats().latency_ms / 1000)
         busy = time.monotonic() - since if (since := self._busy_since) is not None else 0
@@ -132,7 +130,7 @@ class CameraLoop:
         return not _differ(self.config, config, SCENE_KEYS)
 
     def adopt(self, config: CameraConfig, models: Mapping[str, Predictor]) -> None:
-        """Returns at once. The thread takes it on before its next frame."""
+        """Hand the thread a new config, which it takes on before its next frame."""
         self.config = config
         if not self.ended:
             self._adopted.put((config, models, self._feed_under(config)))
@@ -169,21 +167,21 @@ class CameraLoop:
 
     @property
     def is_idle(self) -> bool:
-        """For its reader: nothing needs the next frames, unless they show a change."""
+        """Whether nothing needs the next frames, unless they show a change."""
         is_working = self._is_analysing and self._failing_since is None
         is_idle = bool(is_working and self._pipeline and self._pipeline.is_idle)
         return is_idle and not self._host.is_watched(self._name)
 
     @property
     def needs_more_frames(self) -> bool:
-        """For its reader: something moves too fast to be followed at the usual rate."""
+        """Whether something moves too fast to be followed at the usual rate."""
         return bool(self._pipeline and self._pipeline.needs_more_frames)
 
     def is_unchanged(self, picture: Picture) -> bool:
-        """For its reader: whether a key frame shows nothing that would be looked at."""
+        """Whether a key frame shows nothing that would be looked at."""
         try:
             return bool(self._pipeline and self._pipeline.is_unchanged(picture))
-        except Exception:  # it is reported when the frame is analysed
+        except Exception:  # reported when the frame is analysed
             return False
 
     @property
@@ -238,7 +236,7 @@ class CameraLoop:
                     self._prepare()
                     self._stopping.wait(POLL_SECONDS)
         finally:
-            self._go_offline(self._end_reason)
+            self._finish(self._end_reason)
             if self._pipeline:
                 self._pipeline.close()
         if self._end_reason == "reloaded":
@@ -247,7 +245,7 @@ class CameraLoop:
         self.ended = ended
 
     def _wait_for_model_and_broker(self) -> None:
-        """Unlike a live camera, a file loses nothing by waiting for its model, and briefly for the broker."""
+        """Wait for the model, and briefly for the broker. Unlike a live camera, a file loses nothing."""
         while not self._is_model_ready() and not self._stopping.wait(0.01):
             self._prepare()
         deadline = time.monotonic() + BROKER_GRACE_SECONDS
@@ -286,7 +284,7 @@ class CameraLoop:
             )
 
     def _read(self) -> Ended | None:
-        """Until the source ends, or is closed: by a stop, by the switch, or to be opened with other keys."""
+        """Read until the source ends, or is closed: by a stop, by the switch, or to take on other keys."""
         self._earlier_drops += self._reader.drops
         self._earlier_skips += self._reader.skipped
         self._earlier_dozed += self._reader.dozed
@@ -304,42 +302,40 @@ class CameraLoop:
         if not self._stopping.is_set():
             if not self._is_wanted:
                 self._source_problem = None
-                self._go_offline("disabled")
+                self._finish("disabled")
             self._reader.stop(self._reader.close_timeout)
         return None
 
     def _take_next(self) -> Ended | None:
         item = self._reader.take(POLL_SECONDS)
         self._prepare()
-        if time.monotonic() >= self._gap_ends:
-            self._go_offline("offline")
+        self._handle(item)
         match item:
-            case Frame() as frame if self._is_enabled:
-                while (
-                    not self._process(frame)
-                    and self._feed.is_lossless
-                    and not self._stopping.wait(POLL_SECONDS)
-                ):
-                    self._prepare()
-            case Frame():  # a file that is switched off plays on unseen, so that its run still ends
-                self._go_offline("disabled")
             case Online():
                 self._source_problem, self._has_source = None, True
-            case Offline(reason):
-                self._source_problem, self._has_source = reason, False
-                self._go_offline("offline", may_resume=True)
             case Ended() as ended:
                 return ended
             case None if self._predictor.problem:  # frames may be minutes apart
                 self._record_failure()
             case None if self._in_force.watch and self._has_source and self._predictor.can_predict:
-                self._is_analysing, self._failing_since = True, None  # no news is no fault there
+                self._is_analysing, self._failing_since = True, None  # a folder may stay empty for days
                 self.update_status()
         return None
 
+    def _on_frame(self, frame: Frame) -> None:
+        if not self._is_enabled:  # a file that is switched off plays on unseen, so that its run still ends
+            self._finish("disabled")
+            return
+        while not self._process(frame) and self._feed.is_lossless and not self._stopping.wait(POLL_SECONDS):
+            self._prepare()
+
+    def _on_outage(self, reason: str) -> None:
+        self._source_problem, self._has_source = reason, False
+        self._interrupt()
+
     def _process(self, frame: Frame) -> bool:
-        """False if no backend could take the frame."""
-        # A still frame needs no inference, but nobody could be found in the next either.
+        """Analyse a frame and send its report. Returns False if no backend could take it."""
+        # Even a frame that needs no inference fails without a model, or a blind camera would be online.
         if not (self._pipeline and self._predictor.can_predict):
             self._record_failure()
             return False
@@ -353,10 +349,8 @@ class CameraLoop:
             if not (self._predictor.problem or self._stopping.is_set()):
                 is_worded = isinstance(error, Unavailable | DecoderFault)
                 cause = str(error) if is_worded else f"{type(error).__name__}; see the log"
-                self._fault, self._fault_at = (
-                    redact(f"a frame could not be analysed: {cause}"),
-                    time.monotonic(),
-                )
+                self._fault = redact(f"a frame could not be analysed: {cause}")
+                self._fault_at = time.monotonic()
             self._record_failure()
             return not is_unavailable
         finally:
@@ -364,7 +358,7 @@ class CameraLoop:
         if frame.origin and frame.origin.kind == "preview":
             self._send(frame, report)
             return True
-        self._frames, self._gap_ends = self._frames + 1, math.inf
+        self._frames += 1
         for key, label, *_ in report.dropped:
             counts = self._filtered.get(key, {})
             self._filtered = self._filtered | {key: counts | {label: counts.get(label, 0) + 1}}
@@ -374,12 +368,11 @@ class CameraLoop:
         self._go_online(frame, report)
         self._send(frame, report)
         self._publish_seconds += time.monotonic() - began
-        if frame.origin:
-            frame.origin.on_done(True)
+        self._resume(frame)
         return True
 
     def _pass_over(self, frame: Frame, error: Exception) -> None:
-        """A decoder file may fail on every frame, so its fault is logged only as it becomes a problem."""
+        """Log a frame's failure. A decoder file may fail on every frame, so only its first is logged."""
         if not isinstance(error, DecoderFault):
             log.error("camera %s: passing over frame %d", self._name, frame.index, exc_info=error)
         elif time.monotonic() - self._fault_at >= FAULT_SECONDS:
@@ -390,11 +383,13 @@ class CameraLoop:
     def _record_failure(self) -> None:
         self._failing_since = self._failing_since or time.monotonic()
         if self._is_analysing and time.monotonic() - self._failing_since > ANALYSIS_TIMEOUT:
-            # A file waits, and misses nothing.
-            self._go_offline(None if self._feed.is_lossless else "offline")
+            if self._feed.is_lossless:  # a file waits and misses nothing, so its tracks live on
+                self._go_offline(Report())
+            else:
+                self._finish("offline")
 
     def _go_online(self, frame: Frame, report: Report) -> None:
-        """A camera that had something in view is online again only once its counts are right."""
+        """Go online, but if something was in view before the gap, only once the counts are right."""
         if not self._is_analysing and self._is_occupied:
             self._settled_at = self._settled_at or frame.position + SETTLE_SECONDS
             if not (report.counts or report.events) and frame.position < self._settled_at:
@@ -406,16 +401,8 @@ class CameraLoop:
         self._is_analysing = True
         self.update_status()
 
-    def _go_offline(self, reason: EndReason | None, *, may_resume: bool = False) -> None:
-        """The counts fall only once it is offline, or an occupied place would read as empty for a moment."""
-        report = Report()
-        if self._pipeline and may_resume and (self._is_analysing or self._gap_ends < math.inf):
-            report, self._gap_ends = (
-                self._pipeline.interrupt(),
-                min(self._gap_ends, time.monotonic() + GAP_SECONDS),
-            )
-        elif self._pipeline and reason:
-            report, self._gap_ends = self._pipeline.finish(reason), math.inf
+    def _go_offline(self, report: Report) -> None:
+        """Go offline before the counts fall, or an occupied place would read as empty for a moment."""
         self._send(None, replace(report, counts=None, moving=None))
         self._is_analysing, self._settled_at = False, None
         self.update_status()
