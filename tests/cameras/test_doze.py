@@ -113,7 +113,7 @@ def test_it_goes_back_to_the_very_frames_that_it_would_have_had(tmp_path, name):
     (awake, _), (dozing, reader) = read(clip), read(clip, doze=True)
     assert [frame.index for frame in awake.with_square] == list(MOVING)
     assert_same_frames(dozing, awake)
-    assert reader.dozed >= 30
+    assert reader.dozer.dozed >= 30
     assert dozing.frames[-1].index == 99  # no key frame vouches for the last packets
 
 
@@ -123,7 +123,7 @@ def test_fps_keeps_the_same_frames_and_no_more(tmp_path, name, fps):
     clip = encode(tmp_path / name, ENCODINGS[name])
     (awake, _), (dozing, reader) = read(clip, fps=fps), read(clip, fps=fps, doze=True)
     assert [frame.index for frame in dozing.with_square] == [frame.index for frame in awake.with_square]
-    assert reader.dozed and len(dozing.frames) <= len(awake.frames)
+    assert reader.dozer.dozed and len(dozing.frames) <= len(awake.frames)
 
 
 def test_a_turned_recording_stays_upright_and_keeps_its_colours(plain, tmp_path):
@@ -142,7 +142,7 @@ def test_a_turned_recording_stays_upright_and_keeps_its_colours(plain, tmp_path)
     )
     (awake, _), (dozing, reader) = read(tmp_path / "a.mp4"), read(tmp_path / "a.mp4", doze=True)
     assert_same_frames(dozing, awake)
-    assert reader.dozed
+    assert reader.dozer.dozed
 
 
 def test_key_frames_that_cant_stand_alone_lose_no_frame(tmp_path):
@@ -181,7 +181,7 @@ def test_it_dozes_only_where_no_visit_of_two_seconds_can_hide(tmp_path, caplog, 
     keys = ["-preset", "ultrafast", *X264, f"keyint={seconds * RATE}:scenecut=0:bframes=0"]
     watcher, reader = read(encode(tmp_path / "a.mp4", keys, range(121, 141), seconds=31), doze=True)
     assert [frame.index for frame in watcher.with_square] == list(range(121, 141))
-    assert bool(reader.dozed) == (seconds == 2)
+    assert bool(reader.dozer.dozed) == (seconds == 2)
     assert caplog.text.count("doesn't doze: its key frames are over 2 s apart") == (seconds > 2)
 
 
@@ -207,31 +207,31 @@ def test_frames_go_on_when_the_clock_steps_back_just_after_a_key_frame(tmp_path,
 
     monkeypatch.setattr(video, "_file_packets", stepping_back)
     dozing, reader = read(clip, doze=True)
-    assert reader.dozed
+    assert reader.dozer.dozed
     for ours, theirs in zip(dozing.with_square, awake.with_square, strict=True):
         assert np.array_equal(ours.picture.rgb(), theirs.picture.rgb())
 
 
 def test_other_video_says_that_it_cant_doze(tmp_path, caplog):
     watcher, reader = read(encode(tmp_path / "old.avi", ["-c:v", "mpeg4", "-g", "10"]), doze=True)
-    assert (len(watcher.frames), reader.dozed) == (100, 0)
+    assert (len(watcher.frames), reader.dozer.dozed) == (100, 0)
     assert "can't doze: that needs H.264 or H.265" in caplog.text
 
 
 def test_a_live_camera_catches_up_with_every_frame_at_its_true_time(plain):
     watcher = Watcher()
     with RtspCamera(plain.parent, plain) as camera, watching(camera.url, watcher, doze=True) as reader:
-        watcher.take_until(reader, lambda: reader.is_dozing)
+        watcher.take_until(reader, lambda: reader.dozer.is_dozing)
         watcher.frames[:-1] = []
-        watcher.take_until(reader, lambda: watcher.with_square and reader.is_dozing, pause=0.02)
+        watcher.take_until(reader, lambda: watcher.with_square and reader.dozer.is_dozing, pause=0.02)
         frames = watcher.with_square
         assert frames[0].index - watcher.frames[0].index > 5
         assert [frame.index - frames[0].index for frame in frames[:6]] == list(range(6))
         assert frames[5].time - frames[0].time == pytest.approx(0.5, abs=0.3)
-        assert reader.skipped == 0
+        assert reader.monitor.skipped == 0
 
         watcher.is_needed = True
-        watcher.take_until(reader, lambda: not reader.is_dozing)
+        watcher.take_until(reader, lambda: not reader.dozer.is_dozing)
 
 
 def test_what_is_held_is_analysed_when_the_camera_dies(plain, monkeypatch):
@@ -242,7 +242,7 @@ def test_what_is_held_is_analysed_when_the_camera_dies(plain, monkeypatch):
         watcher.take_until(reader, lambda: len(held) >= 2)
         camera.stop()
         watcher.take_until(reader, lambda: isinstance(watcher.last, Offline))
-    assert len(held) > reader.dozed
+    assert len(held) > reader.dozer.dozed
     assert not watcher.frames[-1].is_dozing
 
 
@@ -255,7 +255,7 @@ def test_what_is_held_is_given_before_a_stop(tmp_path, monkeypatch, caplog, is_s
         RtspCamera(tmp_path, clip) as camera,
         watching(camera.url, watcher, doze=True, timeout=60) as reader,
     ):
-        watcher.take_until(reader, lambda: reader.is_dozing and 3 <= len(reader._dozer._held) < 10)
+        watcher.take_until(reader, lambda: reader.dozer.is_dozing and 3 <= len(reader.dozer._held) < 10)
         if is_silent:
             camera.freeze()
         assert list(reader.drain())[-1].index >= watcher.frames[-1].index + 3
@@ -268,6 +268,6 @@ def test_an_overloaded_camera_dozes_before_it_skips(tmp_path, monkeypatch, doze)
     slow_down(monkeypatch, VideoDecoder, "_decode", 3 / RATE)
     watcher = Watcher()
     with RtspCamera(tmp_path, clip) as camera, watching(camera.url, watcher, doze=doze) as reader:
-        watcher.take_until(reader, lambda: reader.dozed > 30 if doze else reader.problem)
-        assert reader.dozed and not reader.skipped
+        watcher.take_until(reader, lambda: reader.dozer.dozed > 30 if doze else reader.problem)
+        assert reader.dozer.dozed and not reader.monitor.skipped
         assert not reader.problem if doze else "or set doze" in reader.problem

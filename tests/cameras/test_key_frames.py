@@ -53,10 +53,10 @@ def test_after_a_stall_it_decodes_on(smart, monkeypatch):
     done, watcher = after_the_last_key(monkeypatch, lambda _: time.sleep(1.5)), Watcher()
     with RtspCamera(smart.parent, smart) as camera, watching(camera.url, watcher) as reader:
         watcher.take_until(reader, lambda: done and watcher.frames)
-        before, skipped = watcher.frames[-1].index, reader.skipped
+        before, skipped = watcher.frames[-1].index, reader.monitor.skipped
         watcher.take_until(reader, lambda: watcher.frames[-1].index > before + 2 * RATE)
         assert watcher.frames[-1].index < before + 10 * RATE
-        assert (reader.skipped, reader.dozed, reader.problem) == (skipped, 0, None)
+        assert (reader.monitor.skipped, reader.dozer.dozed, reader.problem) == (skipped, 0, None)
 
 
 def test_a_board_that_lags_with_no_key_frame_to_skip_to_says_so(smart, monkeypatch):

@@ -38,7 +38,7 @@ def test_a_decoder_at_half_speed_skips_to_key_frames_and_says_so(clip, monkeypat
         wait_for(lambda: frames.append(next_of(reader, Frame)) or reader.problem, 60)
         frames.append(next_of(reader, Frame))
         assert "sub-stream" in reader.problem
-        assert reader.skipped > 0
+        assert reader.monitor.skipped > 0
     assert all(is_colour(frame.picture, RED) for frame in frames)
     assert max(b.index - a.index for a, b in pairwise(frames)) > 10
     # `time` is spaced as the camera took the frames, however long they waited.

@@ -45,14 +45,14 @@ class PinnedCertificate(NamedTuple):
 
 
 def must_verify(address: Address, config: CameraConfig) -> bool:
-    """Cameras nearly all sign their own certificates, so only HTTP needs a CA unasked."""
+    """Whether the certificate needs a CA. By default only HTTP's does, as most cameras sign their own."""
     if config.verify is None:
         return config.ca_file is not None or address.scheme.startswith("http")
     return config.verify
 
 
 def check_certificate(address: Address, config: CameraConfig) -> PinnedCertificate | None:
-    """Shakes hands and hangs up. Gives the certificate if it passed only by being pinned. Raises OSError."""
+    """Check a certificate by a handshake, and return it if only pinning let it pass. Raises OSError."""
     context = client_context(config.ca_file)
     try:
         _shake_hands(address, context, config.timeout)
@@ -60,16 +60,18 @@ def check_certificate(address: Address, config: CameraConfig) -> PinnedCertifica
         if config.ca_file and error.verify_code in _NAME_MISMATCHES:  # few name the address that they are at
             context.check_hostname = False
             content, fields = _shake_hands(address, context, config.timeout)
-            if _squeezed(ssl.DER_cert_to_PEM_cert(content).encode()) in _squeezed(
-                config.ca_file.read_bytes()
-            ):
+            shown = ssl.DER_cert_to_PEM_cert(content).encode()
+            if _squeezed(shown) in _squeezed(config.ca_file.read_bytes()):
                 return PinnedCertificate(_fingerprint(content), _first_name(fields))
         raise CertificateRefused(address, error) from None
     return None
 
 
 def ffmpeg_tls_options(address: Address, config: CameraConfig, state_dir: Path | None) -> dict[str, str]:
-    """The certificate is checked here first: FFmpeg gives no reason, and before 8 ignores these for RTSP."""
+    """Check the certificate, and return FFmpeg's TLS options.
+
+    FFmpeg's own check gives no reason, and before version 8 it ignores these options for RTSP.
+    """
     is_tls = address.scheme in TLS_PORTS  # if not, a redirect or a playlist may yet lead there
     if not (must_verify(address, config) if is_tls else config.verify or config.ca_file):
         if is_tls and config.verify is None:
@@ -109,7 +111,7 @@ def _trust_on_first_use(address: Address, state_dir: Path, timeout: float) -> di
 
 
 def _lenient_context(trusted: bytes | None) -> ssl.SSLContext:
-    """For a handshake that carries no data. Cameras have old ciphers, small keys and expired certificates."""
+    """A context for a handshake with no data. Cameras have old ciphers, small keys and past dates."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.minimum_version = ssl.TLSVersion.MINIMUM_SUPPORTED

@@ -30,7 +30,7 @@ BRANDS = {
 SMALLEST_USEFUL, LARGEST_SUB_STREAM = 480, 1280  # widths
 # Cameras lock an account after five to seven wrong passwords, for up to half an hour.
 MAX_REFUSALS, REFUSAL_SECONDS = 3, 1800.0
-PICTURE_SECONDS = 25.0
+PICTURE_SECONDS, ONVIF_SECONDS = 25.0, 3 * onvif.ANSWER_SECONDS
 # In FFmpeg's words. For a path that they lack, servers give 400, 404, 451 or 454.
 _NO_SUCH_STREAM = re.compile(r"Server returned (400|404|4XX)")
 
@@ -48,22 +48,20 @@ class NoSuchStream(Unavailable):
 
 
 class CameraConnector:
-    """For one thread at a time. Each method raises InputError or Unavailable, with what to do about it."""
+    """Tries cameras, one at a time. Each method raises InputError or Unavailable, with the remedy."""
 
     def __init__(self, state_dir: Callable[[], Path]) -> None:
         self._state_dir = state_dir  # it has the certificates that cameras have shown before
         self._refusals: defaultdict[str, list[float]] = defaultdict(list)  # by host: when it refused a login
 
     def by_onvif(self, address: str, camera: CameraConfig) -> Connected:
-        """`camera` has the login, and the masks."""
+        """Ask the camera for its streams, and try the most suitable. `camera` has the login and masks."""
         if not onvif.is_installed():
             raise InputError("ONVIF isn't installed on this board, so give the camera's brand or its URL")
         self._refuse_lockout(address := _checked(address))
         login = camera.username or "", camera.password.reveal() if camera.password else ""
         try:
-            found = call_isolated(
-                f"{onvif.__name__}:streams", address, *login, timeout=3 * onvif.ANSWER_SECONDS
-            )
+            found = call_isolated(f"{onvif.__name__}:streams", address, *login, timeout=ONVIF_SECONDS)
         except InputError as error:
             if onvif.REFUSED in str(error):
                 self._note_refusal(address)
@@ -74,7 +72,7 @@ class CameraConnector:
         return self._first_of([url for url, _ in found[:2]], camera)
 
     def by_brand(self, brand: str, address: str, camera: CameraConfig) -> Connected:
-        """The address may have a port."""
+        """Try the paths that the brand uses. The address may have a port."""
         if brand not in BRANDS:
             raise InputError(f"choose one of {', '.join(BRANDS)}")
         (port, *paths), address = BRANDS[brand], _checked(address)
@@ -87,11 +85,11 @@ class CameraConnector:
             ) from None
 
     def by_source(self, camera: CameraConfig) -> Connected:
-        """A URL, or a camera that is plugged in."""
+        """Try a URL, or a camera that is plugged in."""
         return self._first_of([camera.source], camera)
 
     def _first_of(self, sources: list[str], camera: CameraConfig) -> Connected:
-        """The next is tried only if the camera answered, and didn't refuse the login."""
+        """Return the first source that works. Only a path that the camera lacks leads on to the next."""
         try:
             picture = self._picture_of(replace(camera, source=sources[0]))
         except NoSuchStream:
@@ -129,11 +127,8 @@ class CameraConnector:
         raise Unavailable(f"it gave no picture in {PICTURE_SECONDS:g} s")
 
     def _refuse_lockout(self, host: str) -> None:
-        recent = [
-            at
-            for at in self._refusals.get(_without_port(host), ())
-            if time.monotonic() - at < REFUSAL_SECONDS
-        ]
+        refusals = self._refusals.get(_without_port(host), ())
+        recent = [at for at in refusals if time.monotonic() - at < REFUSAL_SECONDS]
         if len(recent) >= MAX_REFUSALS:
             minutes = round((recent[0] + REFUSAL_SECONDS - time.monotonic()) / 60) + 1
             raise InputError(

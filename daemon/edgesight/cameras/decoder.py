@@ -9,6 +9,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
@@ -24,12 +25,11 @@ from edgesight.cameras.frame import (
     SlotOf,
     check_frame_size,
 )
-from edgesight.cameras.hardware import has_hardware_decoder, open_hardware_decoder
+from edgesight.cameras.hardware import open_hardware_decoder
 from edgesight.cameras.video_frames import ColourReader, picture_of, rotation_of
 from edgesight.errors import InputError, Unavailable
 
 log = logging.getLogger(__name__)
-
 
 LIVE_OPTIONS = {"analyzeduration": "100000", "fpsprobesize": "0"}  # start at once, not after 5 s of probing
 
@@ -42,12 +42,10 @@ _PROBE_OPTIONS = DECODER_OPTIONS if _PYAV_MAJOR >= 18 else {}
 # Older PyAV raises on a title that isn't UTF-8. PyAV 19 doesn't, and has no such argument.
 _METADATA_ARGUMENTS: dict[str, Any] = {"metadata_errors": "replace"} if _PYAV_MAJOR < 19 else {}
 
-
 _REORDER_DEPTH = 16  # the most frames that H.264 may send out of order
 _MAX_SKIPPABLE = 1000  # only a stream whose clock jumps back leaves any behind
 _MAX_UNANSWERED_PACKETS = 64  # packets that a hardware decoder may swallow without giving a frame
 _KEY_WAIT = 2.0  # seconds of damaged video that are withheld, in the hope of a key frame
-
 
 # PyAV 10 passes FFmpeg's messages to `logging`. They repeat URLs, and come once for each damaged block.
 logging.getLogger("libav").setLevel(logging.CRITICAL + 1)
@@ -82,7 +80,7 @@ def open_container(
 
 
 def video_stream(container: av.container.InputContainer) -> av.VideoStream:
-    """The first video stream. Raises InputError if there is none, or its frames are too large."""
+    """Return the first video stream. Raises InputError if there is none, or its frames are too large."""
     if not container.streams.video:
         raise InputError("it holds no video")
     stream = container.streams.video[0]
@@ -157,14 +155,16 @@ class VideoDecoder:
     @cached_property
     def has_hardware(self) -> bool:
         """Whether the board has a decoder for this stream."""
-        return self._codec is not self._software or has_hardware_decoder(self._stream)
+        with suppress(Unavailable):
+            return self._codec is not self._software or open_hardware_decoder(self._stream) is not None
+        return False
 
     def note_key(self) -> None:
-        """Call it from the receiving thread as a key frame comes: late packets can be skipped up to there."""
+        """Note, on the receiving thread, that a key frame has come. Late packets can be skipped up to it."""
         self._key_arrived = time.monotonic()
 
     def captures(self, packet: av.Packet[Any], arrival: Arrival | None = None) -> Iterable[Capture]:
-        """What `packet` completes, in order of display. An empty packet ends the stream.
+        """Return the captures that `packet` completes, in order of display. An empty packet ends the stream.
 
         Late packets are skipped only up to a key frame that has come, since the next may be a minute away.
         """
@@ -191,7 +191,7 @@ class VideoDecoder:
         return picture_of(frames[0], *self._tags) if len(frames) == 1 and not frames[0].is_corrupt else None
 
     def suspend(self, arrival: Arrival | None) -> Iterator[Capture]:
-        """The frames that the codec still holds. After this only `pass_over` and `resume` may be called."""
+        """Flush the codec, and return its frames. After this only `pass_over` and `resume` may be called."""
         captures = list(self._captures(av.Packet()))
         captures += [Capture(timestamp, None) for timestamp in sorted(self._skippable)]
         self._skippable, self._is_skipping = [], False
@@ -277,13 +277,13 @@ class VideoDecoder:
             yield from self._captures_of(frame)
 
     def _lost_in_codec(self) -> Iterator[Capture]:
-        """Frames that a damaged stream's codec still holds are of no use, but count."""
+        """Yield a broken capture for each frame that a damaged stream's codec holds, so that it counts."""
         if not self._needs_key:
             for frame in self._decode(av.Packet()) or ():
                 yield Capture(self._stamp(frame.pts), _load_broken)
 
     def _is_leading(self, packet: av.Packet[Any]) -> bool:
-        """Whether it is shown before the key frame that the codec began at, and so lacks its references."""
+        """Whether a packet is shown before the key frame that the codec began at, and lacks references."""
         key = self._start
         if key is None or key.pts is None or packet.pts is None or not self._timed:
             return False
@@ -344,7 +344,7 @@ class VideoDecoder:
         return False
 
     def _skipped_before(self, pts: int | None) -> Iterator[Capture]:
-        """Frames that the codec skipped still count."""
+        """Yield an empty capture for each earlier frame that the codec skipped, so that it counts."""
         shown = -math.inf if pts is None else pts * self._tick
         while self._skippable and self._skippable[0] <= shown:
             if (timestamp := heapq.heappop(self._skippable)) < shown:

@@ -47,7 +47,7 @@ def is_busy(reason: str) -> bool:
 
 
 def find_cameras(root: Path = Path("/")) -> list[FoundCamera]:
-    """Pi cameras first, then V4L2 capture devices."""
+    """List Pi cameras first, then V4L2 capture devices."""
     nodes = sorted((root / "sys/class/video4linux").glob("video*"), key=lambda n: (len(n.name), n.name))
     names = {root / "dev" / node.name: (node / "name").read_text(errors="replace").strip() for node in nodes}
     others = [device for device, name in names.items() if not name.startswith(_PI_NODES)]
@@ -61,7 +61,7 @@ def list_local() -> list[dict[str, str | None]]:
 
 
 def _examine(device: Path, name: str) -> FoundCamera | None:
-    """None for a node that is no camera: webcams have a second for metadata, and codecs have several."""
+    """Describe a node, if it is a camera. Webcams have a second for metadata, and codecs have several."""
     try:
         abilities = _query_abilities(device)
     except OSError as error:
@@ -81,7 +81,7 @@ def _query_abilities(device: Path) -> int:
 
 
 def _lasting_name(device: Path) -> str:
-    """A camera's number can change when it is plugged in again; udev's link to it does not."""
+    """Prefer udev's link to a camera, as its number can change when it is plugged in again."""
     links = sorted((device.parent / "v4l/by-id").glob("*"))
     return str(next((link for link in links if link.resolve() == device.resolve()), device))
 

@@ -18,15 +18,15 @@ if TYPE_CHECKING:
 
 
 class Scene(Protocol):
-    """What a reader needs to know of the analysis of its frames. It is asked on the analysing thread."""
+    """What the analysis says counts as quiet, or as fast. A reader asks only on the analysing thread."""
 
     @property
     def is_idle(self) -> bool:
-        """Nothing needs the next frames, unless they show a change."""
+        """Whether nothing needs the next frames, unless they show a change."""
 
     @property
     def needs_more_frames(self) -> bool:
-        """Something moves too fast to be followed at the usual rate."""
+        """Whether something moves too fast to be followed at the usual rate."""
 
     def is_unchanged(self, picture: Picture) -> bool:
         """Whether a later picture shows nothing that would be looked at."""
@@ -60,7 +60,7 @@ class _Group:
 
 
 class Dozer:
-    """Decides for each packet of a video whether it is decoded now, later or never.
+    """The packet stage: holds a group of pictures, and decodes each packet now, later or never.
 
     `is_quiet` says whether the scene is idle, and if it is given a picture, unchanged in that.
     A dozer that isn't enabled still dozes up to the next key frame, in place of skipping to it.
@@ -75,7 +75,7 @@ class Dozer:
     ) -> None:
         self.is_idle = False  # the scene's, as the analysing thread last set it
         self.is_possible = False  # the source has turned out to be a video that can doze
-        self.is_dozing = False
+        self.is_dozing = False  # only key frames are being decoded
         self.is_open = False  # a connection's packets are passing through
         self.is_ending = False  # set by another thread: decode what has come, and end the connection
         self.has_hardware = False  # packets have been late, and the board has a decoder for them
@@ -175,7 +175,7 @@ class Dozer:
         return self._parameters.extra_wait if self._is_enabled else MAX_WAIT
 
     def _must_wake(self, received: Received) -> bool:
-        """Larger packets are an early sign of a change. Smaller ones prove nothing."""
+        """Whether to stop holding packets. A larger packet is an early sign of a change."""
         p = self._parameters
         return (
             not self.is_idle
@@ -186,7 +186,7 @@ class Dozer:
         )
 
     def _pass_over(self, key: Received, picture: Picture) -> Iterator[Capture]:
-        """The key frame shows no change, so what is held is never decoded."""
+        """Discard the held packets undecoded, as the key frame after them shows no change."""
         if self._key is None:
             yield from self._decoder.suspend(self._held[0].arrival if self._held else key.arrival)
         self._begin_dozing()
@@ -226,7 +226,7 @@ class Dozer:
         return arrival is not None and time.monotonic() - arrival.at > self._max_wait
 
     def _is_group_long(self, latest: Received) -> bool:
-        """By the stream's clock, and by arrival too, since a camera's clock can step back or run slow."""
+        """Whether the group is too long to hold, by timestamps or by arrival: a camera's clock can err."""
         p, key = self._parameters, self._group.key
         seconds = self._group.packets * self._decoder.interval
         if key and key.packet.pts is not None and latest.packet.pts is not None:

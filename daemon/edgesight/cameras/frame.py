@@ -34,7 +34,6 @@ _CLOCKWISE = {
     270: (True, False, True),
 }
 
-
 # `fps` cuts time into slots, and keeps the first frame of each. This gives a timestamp's slot.
 SlotOf = Callable[[float], int]
 
@@ -80,7 +79,7 @@ class RgbPicture(Picture):
 
 
 class BgrPicture(RgbPicture):
-    """The same with blue first, as Picamera2 gives it."""
+    """An array with blue first, as Picamera2 gives it."""
 
     def rgb(self, size: Size | None = None, window: Box = WHOLE) -> Array:
         return cv2.cvtColor(super().rgb(size, window), cv2.COLOR_BGR2RGB)
@@ -92,7 +91,7 @@ def cut(plane: Array, window: Box) -> Array:
 
 
 def pixels_under(window: Box, width: int, height: int) -> tuple[slice, slice]:
-    """Rows and columns."""
+    """The rows and columns under `window`, at least one of each."""
     x0, y0, x1, y1 = window
     left, top, right, bottom = round(x0 * width), round(y0 * height), round(x1 * width), round(y1 * height)
     if 0 <= left < right <= width and 0 <= top < bottom <= height:
@@ -114,8 +113,8 @@ class Frame:
     time: float  # of capture, in Unix seconds
     position: float  # stream time in seconds; never goes back
     origin: Origin | None = None  # from a watched folder
-    is_dozing: bool = False  # it is a key frame in which nothing had changed
-    is_extra: bool = False  # it is beyond the usual rate, for following something fast
+    is_dozing: bool = False  # a key frame in which nothing had changed
+    is_extra: bool = False  # beyond the usual rate, for following something fast
     is_turned: bool = False  # the camera is turned away or blocked, so what it misses may still be there
     shift: Point | None = None  # how far a knock has moved the scene since the last frame, while it is moved
 
@@ -141,7 +140,7 @@ def matrix_to_rgb(colours: Colours) -> Array:
 
 
 class YuvPicture(Picture):
-    """`chroma` is the U and V planes, or one plane that holds both, at any subsampling."""
+    """Planes of YUV. `chroma` is the U and V planes, or one plane with both, at any subsampling."""
 
     def __init__(self, luma: Array, chroma: Sequence[Array], colours: Colours) -> None:
         self._luma = luma
@@ -180,7 +179,7 @@ class YuvPicture(Picture):
 
 
 def _fit_chroma(samples: Array, size: Size) -> Array:
-    """With a sample for each pixel, the nearest is as good as a blend, for half of the work."""
+    """Resize chroma. With a sample for each pixel, the nearest is as good as a blend, at half the cost."""
     is_plenty = samples.shape[0] * samples.shape[1] >= size[0] * size[1]
     return cv2.resize(samples, size, interpolation=cv2.INTER_NEAREST_EXACT if is_plenty else cv2.INTER_LINEAR)
 
@@ -196,14 +195,14 @@ def turned(picture: Picture, clockwise: int, flip: Flip = "none") -> Picture:
 
 
 def scaled(picture: Picture, width: int | None, height: int | None) -> Picture:
-    """With only one side given, the picture keeps its shape."""
+    """A view of the picture at another size. With only one side given, it keeps its shape."""
     factor = width / picture.width if width else height / picture.height if height else 1
     size = width or max(round(picture.width * factor), 1), height or max(round(picture.height * factor), 1)
     return picture if size == (picture.width, picture.height) else _ScaledPicture(picture, size)
 
 
 def in_true_shape(picture: Picture, pixel_aspect: float = 1.0) -> Picture:
-    """With square pixels. Recorders send 1080p at half its width, and don't flag that."""
+    """A view with square pixels. Recorders send 1080p at half its width, and don't flag that."""
     if abs(pixel_aspect - 1) < 0.02 and picture.width in (944, 960) and picture.height in (1080, 1088):
         return scaled(picture, 1920, picture.height)
     is_flagged = abs(pixel_aspect - 1) >= 0.02 and 1 / 4 <= pixel_aspect <= 4
@@ -266,7 +265,7 @@ class Arrival(NamedTuple):
     """When a live source's packet was received."""
 
     at: float  # on the monotonic clock
-    is_late: bool  # it is to be skipped, to catch up
+    is_late: bool  # to be skipped, to catch up
 
 
 class Capture(NamedTuple):
@@ -296,6 +295,6 @@ class TooLarge(InputError):
 
 
 def check_frame_size(width: int, height: int) -> None:
-    """Raises TooLarge, so call it before decoding."""
+    """Raise TooLarge for a frame over the limit. Call it before decoding."""
     if width * height > limits.FRAME_PIXELS:
         raise TooLarge(f"{width}x{height}")

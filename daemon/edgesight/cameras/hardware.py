@@ -27,15 +27,6 @@ def open_hardware_decoder(stream: av.VideoStream) -> av.VideoCodecContext:
     return decoder
 
 
-def has_hardware_decoder(stream: av.VideoStream) -> bool:
-    """Whether the board has a decoder that opens for the stream."""
-    try:
-        open_hardware_decoder(stream)
-    except Unavailable:
-        return False
-    return True
-
-
 def _create(codec: str) -> av.VideoCodecContext:
     decoder = av.CodecContext.create(f"{codec}_v4l2m2m", "r")
     assert isinstance(decoder, av.video.codeccontext.VideoCodecContext)

@@ -36,12 +36,12 @@ class Address:
 
     @property
     def url(self) -> str:
-        """Without the login."""
+        """The URL without the login."""
         return f"{self.scheme}://{self.host}{self.path}"
 
     @property
     def password(self) -> Secret:
-        """The reading to try now."""
+        """The reading of the password to try now."""
         return self.passwords[0]
 
     @property
@@ -50,7 +50,7 @@ class Address:
 
     @property
     def url_with_login(self) -> str:
-        """It holds the password, so it must never be logged."""
+        """The URL with the password, which must never be logged."""
         if not self.has_login:
             return self.url
         login = f"{quote(self.username, safe='')}:{quote(self.password.reveal(), safe='')}"

@@ -35,14 +35,12 @@ def search() -> list[dict[str, str]]:
     finally:
         discovery.stop()
     for service in services[:MAX_CAMERAS]:
-        scopes = dict(
-            each.getValue().rsplit("/", 2)[-2:] for each in service.getScopes() if "/" in each.getValue()
-        )
+        urls = (each.getValue() for each in service.getScopes())
+        scopes = dict(url.rsplit("/", 2)[-2:] for url in urls if "/" in url)
         name = " ".join(dict.fromkeys(unquote(scopes[key]) for key in ("name", "hardware") if key in scopes))
-        with suppress(ValueError, IndexError):
-            address = sorted(
-                (urlsplit(each).netloc for each in service.getXAddrs()), key=lambda each: "[" in each
-            )[0]
+        with suppress(ValueError):
+            addresses = (urlsplit(each).netloc for each in service.getXAddrs())
+            address = min(addresses, key=lambda each: "[" in each)  # IPv4 first
             found[address] = {"name": name[:64] or "ONVIF camera", "address": address}
     return list(found.values())
 
@@ -66,7 +64,7 @@ def streams(address: str, username: str, password: str) -> list[tuple[str, int]]
 
 
 def _is_refusal(error: Exception) -> bool:
-    """Cameras say so by the HTTP status, by a fault's code, or only in its words."""
+    """Whether a login was refused. Cameras say so by the HTTP status, a fault's code, or its words."""
     codes = [getattr(error, "code", ""), *(getattr(error, "subcodes", None) or ())]
     said = " ".join(map(str, [error, *codes])).lower()
     return getattr(error, "status_code", None) in (401, 403) or any(word in said for word in _REFUSALS)
@@ -76,16 +74,9 @@ async def _ask(address: str, username: str, password: str) -> list[tuple[str, in
     from onvif import ONVIFCamera
 
     place = urlsplit(f"//{address}")
-    # The last two: its clock may be wrong, and it may name another host, which must not get the login.
-    camera: Any = ONVIFCamera(
-        str(place.hostname),
-        place.port or 80,
-        username,
-        password,
-        no_cache=True,
-        adjust_time=True,
-        nat_override=True,
-    )
+    # The camera's clock may be wrong, and it may name another host, which must not get the login.
+    options = {"no_cache": True, "adjust_time": True, "nat_override": True}
+    camera: Any = ONVIFCamera(str(place.hostname), place.port or 80, username, password, **options)
     try:
         await camera.get_capabilities()  # `update_xaddrs` would try a refused login a second time
         media, found = await camera.create_media_service(), []
@@ -93,9 +84,8 @@ async def _ask(address: str, username: str, password: str) -> list[tuple[str, in
         for profile in (await media.GetProfiles())[:MAX_PROFILES]:
             if video := profile.VideoEncoderConfiguration:
                 setup = {"Stream": "RTP-Unicast", "Transport": {"Protocol": "RTSP"}}
-                url = urlsplit(
-                    (await media.GetStreamUri({"StreamSetup": setup, "ProfileToken": profile.token})).Uri
-                )
+                answer = await media.GetStreamUri({"StreamSetup": setup, "ProfileToken": profile.token})
+                url = urlsplit(answer.Uri)
                 if url.scheme in ("rtsp", "rtsps"):
                     url = url._replace(netloc=f"{host}:{url.port}" if url.port else host)
                     found.append((url.geturl(), int(video.Resolution.Width)))

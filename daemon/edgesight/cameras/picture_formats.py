@@ -45,7 +45,7 @@ warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 def decode_still(content: bytes) -> Picture:
-    """Upright as the EXIF orientation says. One past the limit for a frame comes at a half or a quarter."""
+    """Decode a picture, upright by its EXIF orientation. One over the limit for a frame is shrunk."""
     with _opened(_with_end_marker(content, may_shrink=True), may_shrink=True) as image:
         if _has_deep_colour(image, content):
             return RgbPicture(_decode_deep_colour(content))
@@ -110,7 +110,7 @@ class JpegPicture(Picture):
 
 
 def _with_end_marker(content: bytes, *, may_shrink: bool = False) -> bytes:
-    """Some cameras leave it out. Added to a JPEG that is cut short, it would have the rest painted grey."""
+    """Add the end marker that some cameras omit, unless the JPEG is cut short and would end in grey."""
     if not content.startswith(JPEG_START) or content.rfind(_JPEG_END) > content.rfind(_JPEG_SCAN):
         return content
     decodings = []
@@ -174,7 +174,7 @@ def _has_deep_colour(image: Image.Image, content: bytes) -> bool:
 
 
 def _decode_deep_colour(content: bytes) -> Array:
-    """Pillow would keep only each sample's high byte."""
+    """Decode 16-bit colour with OpenCV, as Pillow would keep only each sample's high byte."""
     samples = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
     if samples is None:
         raise BrokenFrame("the picture is damaged or cut short")
@@ -182,7 +182,7 @@ def _decode_deep_colour(content: bytes) -> Array:
 
 
 def _to_bytes(samples: Array) -> Array:
-    """Thermal and raw sensors use little of their 16 bits, and floats have no scale: those are stretched."""
+    """Scale samples to bytes. Floats are stretched, as is the narrow range of a thermal or raw sensor."""
     low, high = _range_of(samples)
     is_16_bit = samples.dtype.kind != "f" and samples.min() >= 0 and samples.max() < 2**16
     if is_16_bit and not 0 < high - low < 2**15:

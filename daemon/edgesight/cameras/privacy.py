@@ -28,7 +28,7 @@ class Orientation(NamedTuple):
 
     @classmethod
     def of(cls, keys: CameraConfig | TurnConfig) -> "Orientation":
-        """That of a table with `rotate` and `flip`."""
+        """The orientation of a table with `rotate` and `flip`."""
         return cls(keys.rotate, keys.flip)
 
     @property
@@ -42,9 +42,8 @@ class Orientation(NamedTuple):
     def turn(self, picture: Picture, other: "Orientation") -> Picture:
         """A picture that is turned this way, turned the other way."""
         probe = 0.125, 0.25  # each turn takes it to a different place, with no rounding
-        return turned(
-            picture, *next(o for o in ORIENTATIONS if o.from_sensor(probe) == self.to(other, probe))
-        )
+        turn = next(each for each in ORIENTATIONS if each.from_sensor(probe) == self.to(other, probe))
+        return turned(picture, *turn)
 
     def from_sensor(self, point: Point) -> Point:
         """Where a point of the camera's own picture lies on the frame."""
@@ -78,7 +77,7 @@ class Masks(NamedTuple):
 
     @classmethod
     def of(cls, camera: CameraConfig) -> "Masks":
-        """Those of a camera's config. One that is withheld is masked whole."""
+        """The masks of a camera's config. A camera that is withheld is masked whole."""
         return cls((WHOLE_FRAME,) if camera.withheld else camera.privacy_masks or (), Orientation.of(camera))
 
     def on(self, other: Orientation | None) -> tuple[Polygon, ...]:

@@ -91,9 +91,9 @@ class CameraReader:
         self._timeouts_to_reconnect = _TIMEOUTS_TO_RECONNECT
         # A file that waits for its reader is always read fast, so that its events don't depend on timing.
         self._is_fast = bool(self._pacing_scene and source.keeps_every_frame)
-        self._monitor = StreamMonitor()
+        self.monitor = StreamMonitor()
         self._scene = scene if source.may_doze else None
-        self._dozer = Dozer(self._is_quiet, is_enabled=config.doze)
+        self.dozer = Dozer(self._is_quiet, is_enabled=config.doze)
         self._emit_next_keyframe = False  # in place of a frame that `fps` would have kept during a doze
         self._backoff = Backoff(_FIRST_RETRY, _MAX_RETRY)
         self._login_backoff = Backoff(_FIRST_LOGIN_RETRY, _MAX_LOGIN_RETRY)
@@ -119,7 +119,7 @@ class CameraReader:
     def stop(self, timeout: float = 0.0) -> None:
         """Ask the thread to close the source after its current read, and wait up to `timeout` for that."""
         self._stopping.set()
-        self._dozer.is_idle = False  # a doze would hold the camera until the next key frame
+        self.dozer.is_idle = False  # a doze would hold the camera until the next key frame
         self._queue.close()
         if timeout and self._thread.is_alive():
             self._thread.join(timeout)
@@ -127,16 +127,16 @@ class CameraReader:
     @property
     def may_hold_frames(self) -> bool:
         """Whether `drain` can have anything to give."""
-        return self._kind.is_live and self._dozer.is_open and (self._config.doze or self._dozer.is_dozing)
+        return self._kind.is_live and self.dozer.is_open and (self._config.doze or self.dozer.is_dozing)
 
     def drain(self) -> Iterator[Frame]:
         """Yield the frames that a dozing live camera still holds. Call it just before `stop`."""
         if not self.may_hold_frames:
             return
-        self._dozer.is_ending = True
+        self.dozer.is_ending = True
         deadline = time.monotonic() + DRAIN_SECONDS
         while time.monotonic() < deadline:
-            is_open = self._dozer.is_open
+            is_open = self.dozer.is_open
             if isinstance(item := self.take(_DRAIN_POLL if is_open else 0), Frame):
                 yield item
             elif item is None and not is_open:
@@ -149,8 +149,8 @@ class CameraReader:
 
     def take(self, timeout: float | None) -> Item | None:
         """The next frame or change of status. None after `timeout` seconds at most, or once stopped."""
-        if self._scene and self._dozer.is_possible:
-            self._dozer.is_idle = self._scene.is_idle
+        if self._scene and self.dozer.is_possible:
+            self.dozer.is_idle = self._scene.is_idle
         wants_extras = bool(self._pacing_scene and self._pacing_scene.needs_more_frames)
         if not self._queue.keeps_every_frame:
             self._is_fast = wants_extras
@@ -173,27 +173,12 @@ class CameraReader:
         return self._queue.drops
 
     @property
-    def skipped(self) -> int:
-        """Frames that were passed over undecoded, to catch up with the camera."""
-        return self._monitor.skipped
-
-    @property
-    def is_dozing(self) -> bool:
-        """Whether only key frames are being decoded."""
-        return self._dozer.is_dozing
-
-    @property
-    def dozed(self) -> int:
-        """Frames that were never decoded, as the key frames around them showed no change."""
-        return self._dozer.dozed
-
-    @property
     def problem(self) -> str | None:
         """What is wrong, though frames come."""
         if self.folder:
             return self.folder.problem
-        config, dozer = self._config, self._dozer
-        if self._monitor.is_behind:
+        config, dozer = self._config, self.dozer
+        if self.monitor.is_behind:
             advice = "use the camera's sub-stream, or lower its size or frame rate"
             if dozer.has_hardware and config.hardware_decoder == "none":
                 advice += ', or set hardware_decoder = "v4l2m2m"'
@@ -215,7 +200,7 @@ class CameraReader:
     def _run(self) -> None:
         while not self._stopping.is_set():
             error = self._attempt()
-            if self._stopping.is_set() or self._dozer.is_ending:
+            if self._stopping.is_set() or self.dozer.is_ending:
                 break
             if self._worked_seconds > _MAX_RETRY:  # one that fails sooner keeps backing off
                 self._backoff.reset()
@@ -265,7 +250,7 @@ class CameraReader:
         if self.folder:
             source = self.folder.captures(self._pause)
         else:
-            dozer = self._dozer if self._scene else None
+            dozer = self.dozer if self._scene else None
             source = open_source(
                 Opening(self._config, self._pause, slot_of, dozer, self._refusals, self._state_dir)
             )
@@ -298,10 +283,10 @@ class CameraReader:
             return
         self._index += 1
         position, is_late = self._advance(capture), bool(capture.arrival and capture.arrival.is_late)
-        is_dozing, is_due = self._dozer.is_dozing, self._sampler.is_due(position)
-        self._monitor.record(is_late=is_late, is_catching_up=is_dozing and not self._config.doze)
-        self._monitor.lag = time.monotonic() - capture.arrival.at if capture.arrival else 0.0
-        if self._config.doze and self._dozer.has_rare_keys and not self._has_said_rare_keys:
+        is_dozing, is_due = self.dozer.is_dozing, self._sampler.is_due(position)
+        self.monitor.record(is_late=is_late, is_catching_up=is_dozing and not self._config.doze)
+        self.monitor.lag = time.monotonic() - capture.arrival.at if capture.arrival else 0.0
+        if self._config.doze and self.dozer.has_rare_keys and not self._has_said_rare_keys:
             self._has_said_rare_keys = True
             log.warning("camera %s doesn't doze: %s", self._name, _RARE_KEYS)
         if is_dozing and is_due:  # so that `fps` keeps the same frames after it as if it hadn't dozed
@@ -335,8 +320,8 @@ class CameraReader:
     def _is_quiet(self, picture: Picture | None) -> bool:
         """Ask the analysing thread. A file always does, so that reading ahead can't change its events."""
         waits = self._queue.keeps_every_frame
-        if not (waits or (picture and self._dozer.is_idle)):
-            return self._dozer.is_idle
+        if not (waits or (picture and self.dozer.is_idle)):
+            return self.dozer.is_idle
         check, self._busy_since = QuietCheck(picture and self._arrange(picture)), None
         is_quiet = self._queue.ask(check, None if waits else _ANSWER_TIMEOUT)
         self._busy_since = time.monotonic()
@@ -346,7 +331,7 @@ class CameraReader:
         if not self._online:
             self._online = True
             log.info("camera %s is online (%s)", self._name, detail)
-            if self._config.doze and self._scene and not self._dozer.is_possible:
+            if self._config.doze and self._scene and not self.dozer.is_possible:
                 log.warning("camera %s can't doze: that needs H.264 or H.265 video", self._name)
             self._send(Online())
 
@@ -403,7 +388,7 @@ class CameraReader:
 
     def _send(self, item: Item) -> None:
         self._busy_since = None
-        self._queue.put(item, self._dozer.slack)
+        self._queue.put(item, self.dozer.slack)
         self._busy_since = time.monotonic()
 
     def _pause(self, seconds: float) -> bool:

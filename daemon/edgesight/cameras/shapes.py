@@ -27,10 +27,8 @@ class Shape(NamedTuple):
 
         A mirror swaps a line's ends, so that what crossed it from left to right still does.
         """
-        polygons = [
-            tuple(self.orientation.to(orientation, point) for point in each) for each in self.polygons
-        ]
-        polygons = [tuple((round(x, DIGITS), round(y, DIGITS)) for x, y in each) for each in polygons]
+        moved = ([self.orientation.to(orientation, point) for point in each] for each in self.polygons)
+        polygons = [tuple((round(x, DIGITS), round(y, DIGITS)) for x, y in each) for each in moved]
         if self.kind == "lines" and self.orientation.is_mirrored != orientation.is_mirrored:
             polygons = [polygons[0][::-1]]
         elif self.kind == "states":
@@ -45,13 +43,12 @@ class Shape(NamedTuple):
 
     def runs_against(self, other: "Shape") -> bool:
         """For two lines: whether what crosses one from left to right crosses the other from right to left."""
-        ((ax, ay), (bx, by)), ((cx, cy), (dx, dy)) = (
-            s.turned(Orientation()).polygons[0] for s in (self, other)
-        )
+        (ax, ay), (bx, by) = self.turned(Orientation()).polygons[0]
+        (cx, cy), (dx, dy) = other.turned(Orientation()).polygons[0]
         return (bx - ax) * (dx - cx) + (by - ay) * (dy - cy) < 0
 
     def mended(self, earlier: "Shape") -> "Shape":
-        """With each polygon turned that has stayed where `earlier` had it while the picture turned."""
+        """Turn each polygon that was left where `earlier` had it, though the picture has turned since."""
         moved = dict(zip(earlier.polygons, earlier.turned(self.orientation).polygons, strict=True))
         same = tuple if self.kind == "lines" else frozenset
         present = {same(each) for each in self.turned(self.orientation).polygons}
@@ -60,7 +57,7 @@ class Shape(NamedTuple):
 
     @property
     def box(self) -> Box:
-        """For a state."""
+        """A state's box."""
         top_left, bottom_right = self.polygons[0]
         return *top_left, *bottom_right
 
@@ -79,7 +76,7 @@ class Shape(NamedTuple):
 
 
 def shapes_of(camera: CameraConfig) -> Iterator[Shape]:
-    """All that the camera's config gives. A key that is an empty list gives none."""
+    """Yield the shapes in a camera's config. A key that is an empty list gives none."""
     orientation = Orientation.of(camera)
     for kind in get_args(ListKind):
         if polygons := getattr(camera, kind):

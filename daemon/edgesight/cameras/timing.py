@@ -117,7 +117,7 @@ class StreamMonitor:
     """Notices what is wrong with a stream that still gives frames. Any thread may read it."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self.skipped = 0  # frames
+        self.skipped = 0  # frames that were passed over undecoded, to catch up
         self.lag = 0.0  # the seconds that the latest packet waited
         self._clock = clock
         self._skips: tuple[float, float] = (-math.inf, -math.inf)  # when the last two ended

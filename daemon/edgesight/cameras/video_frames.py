@@ -69,28 +69,24 @@ def _plane(frame: av.VideoFrame, index: int, channels: int = 1) -> Array:
 
 
 class ColourReader:
-    """For one stream. Where colours must be measured, that is done once for each layout and size."""
+    """Finds one stream's colours. Any measuring is done once for each layout and size."""
 
     def __init__(self) -> None:
         self._measured: dict[tuple[str, int, int], Colours] = {}
 
     def read(self, frame: av.VideoFrame) -> Colours:
-        """From the frame's tags, or by measuring where PyAV hides those."""
+        """Return the colours in the frame's tags, or measure them where PyAV hides those."""
         if hasattr(frame, "colorspace"):
-            return _tagged_colours(frame)
+            full_range = frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj")
+            return Colours(_SHARES.get(frame.colorspace, BT601), full_range)
         shape = frame.format.name, frame.width, frame.height
         if shape not in self._measured:
             self._measured = {shape: measure_colours(frame)}
         return self._measured[shape]
 
 
-def _tagged_colours(frame: av.VideoFrame) -> Colours:
-    full_range = frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj")
-    return Colours(_SHARES.get(frame.colorspace, BT601), full_range)
-
-
 def measure_colours(frame: av.VideoFrame) -> Colours:
-    """PyAV 10 hides a frame's tags, but FFmpeg's filters obey them: paint a known colour, and look."""
+    """Find a frame's colours by converting a known one. FFmpeg's filters obey the tags that PyAV 10 hides."""
     graph = av.filter.Graph()
     source = graph.add_buffer(
         width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1)

@@ -32,7 +32,7 @@ def anchor_point(box: Box, anchor: str) -> Point:
 
 
 class Filters:
-    """One camera's. `threshold` and `model_labels` are its model's."""
+    """One camera's filters. `threshold` and `model_labels` are its model's."""
 
     def __init__(self, config: CameraConfig, threshold: float, model_labels: Collection[str] = ()) -> None:
         self._knows_coco = has_coco_names(model_labels)
@@ -52,11 +52,11 @@ class Filters:
         return not self._knows_coco or label.casefold() in MOVING_LABELS or label in self._groups.values()
 
     def group_of(self, label: str) -> str:
-        """The label that it is tracked and counted under."""
+        """The name that a label is tracked and counted under."""
         return self._groups.get(label.casefold(), label)
 
     def grouped(self, detections: Sequence[Detection]) -> Sequence[Detection]:
-        """Under their groups' names. An object that had several labels of a group keeps its best box."""
+        """Relabel detections by their groups. An object with several labels of one keeps its best box."""
         if not self._groups:
             return detections
         kept: list[tuple[str, Detection]] = []
@@ -74,7 +74,7 @@ class Filters:
         return "max_area" if area > self._max_area[label] else None
 
     def ignores(self, box: Box) -> bool:
-        """Whether it stands where no track may start."""
+        """Whether a box stands where no track may start."""
         return any(
             cv2.pointPolygonTest(polygon, anchor_point(box, self._anchor), measureDist=False) >= 0
             for polygon in self._ignored

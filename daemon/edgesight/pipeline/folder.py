@@ -55,12 +55,8 @@ class FolderPipeline(Pipeline):
         if origin and origin.kind == "preview":
             report = replace(report, events=(), snapshots=(), steady_class=None)
         self._add_up_stages()
-        earlier, self._unreported = self._unreported, Report()
-        return replace(
-            report,
-            events=(*earlier.events, *report.events),
-            snapshots=(*earlier.snapshots, *report.snapshots),
-        )
+        both, self._unreported = _joined(self._unreported, report), Report()
+        return replace(report, events=both.events, snapshots=both.snapshots)
 
     def finish(self, reason: EndReason) -> Report:
         report = _joined(self._pictures.finish(reason), self._unreported)

@@ -100,10 +100,8 @@ class Pipeline(ABC):
             refiner.close()
 
     def _take_config(self, config: CameraConfig) -> None:
-        self._config, self._filters = (
-            config,
-            Filters(config, self._predictor.settings.threshold, self._model_labels),
-        )
+        self._config = config
+        self._filters = Filters(config, self._predictor.settings.threshold, self._model_labels)
 
     def _configure_motion(self) -> None:
         masks, sensitivity = self._config.motion_masks, self._config.motion_sensitivity

@@ -58,17 +58,15 @@ class CameraRun(FrameLoop):
             reader.start()
             # A silent camera holds its thread until the read times out.
             stack.callback(reader.stop, STOP_SECONDS + (self.camera.timeout if self._is_live else 0))
-            while not isinstance(item := reader.take(POLL_SECONDS), Ended):
-                self._handle(item)
-                yield from self._take_steps()
+            item = None
+            while not isinstance(item, Ended):
+                self._handle(item := reader.take(POLL_SECONDS))
+                if isinstance(item, Ended):
+                    self._finish("finished")
+                yield from self._steps
+                self._steps.clear()
                 if isinstance(item, Offline) and reader.is_finite:
                     raise InputError(item.reason)
-            self._finish("finished")
-            yield from self._take_steps()
-
-    def _take_steps(self) -> list[Step]:
-        steps, self._steps = self._steps, []
-        return steps
 
     def _on_frame(self, frame: Frame) -> None:
         assert self._pipeline

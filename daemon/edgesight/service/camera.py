@@ -147,6 +147,7 @@ class CameraLoop(FrameLoop):
         frames, stages = self._frames, self._pipeline.stage_seconds if self._pipeline else {}
         seconds = {"decode": self._reader.decode_seconds, **stages, "publish": self._publish_seconds}
         rates = self._meter.read(Totals(time.monotonic(), frames, seconds))
+        dozed = self._earlier_dozed + self._reader.dozer.dozed
         return CameraStats(
             online=self._said_online,
             enabled=self._state.is_on(self._name),
@@ -154,9 +155,9 @@ class CameraLoop(FrameLoop):
             fps=rates.fps,
             frames=frames,
             drops=self._earlier_drops + self._reader.drops,
-            skipped=self._earlier_skips + self._reader.skipped,
-            dozing=self._reader.is_dozing if self._may_doze else None,
-            dozed=self._earlier_dozed + self._reader.dozed if self._may_doze else None,
+            skipped=self._earlier_skips + self._reader.monitor.skipped,
+            dozing=self._reader.dozer.is_dozing if self.config.doze or dozed else None,
+            dozed=dozed if self.config.doze or dozed else None,
             lag=self._lag if self._said_online else None,
             stage_ms=rates.stage_ms,
             states=(self._pipeline and self._pipeline.labels) or None,
@@ -183,10 +184,6 @@ class CameraLoop(FrameLoop):
             return bool(self._pipeline and self._pipeline.is_unchanged(picture))
         except Exception:  # reported when the frame is analysed
             return False
-
-    @property
-    def _may_doze(self) -> bool:
-        return bool(self.config.doze or self._earlier_dozed or self._reader.dozed)
 
     @property
     def _problem(self) -> str | None:
@@ -279,15 +276,14 @@ class CameraLoop(FrameLoop):
 
     def _announce_model(self) -> None:
         if self._in_force.has_own_model and (model := self._predictor.model):
-            self._publisher.set_task(
-                self._name, model.task, tracked_labels(self._in_force, model.labels.values())
-            )
+            labels = tracked_labels(self._in_force, model.labels.values())
+            self._publisher.set_task(self._name, model.task, labels)
 
     def _read(self) -> Ended | None:
         """Read until the source ends, or is closed: by a stop, by the switch, or to take on other keys."""
         self._earlier_drops += self._reader.drops
-        self._earlier_skips += self._reader.skipped
-        self._earlier_dozed += self._reader.dozed
+        self._earlier_skips += self._reader.monitor.skipped
+        self._earlier_dozed += self._reader.dozer.dozed
         self._reader, self._must_reopen = self._new_reader(), False
         self._reader.start()
         try:

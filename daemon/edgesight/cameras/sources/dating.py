@@ -28,17 +28,15 @@ class Stamp(NamedTuple):
     duration: float = 0.0
 
 
-class Dated(NamedTuple):
-    """In Unix seconds."""
-
-    began: float
-    fresh_until: float = 0.0
-
-
 def read_stamp(path: Path, *, is_video: bool) -> Stamp:
-    """From the header alone. It is empty if that can't be read."""
+    """Read a file's stamp from its header alone. The stamp is empty if that fails."""
     try:
-        stamp = _video_stamp(path) if is_video else _picture_stamp(path)
+        if is_video:
+            stamp = _video_stamp(path)
+        else:
+            from edgesight.cameras.picture_formats import exif_time
+
+            stamp = Stamp(exif_time(path))
     except Exception:  # libraries raise all kinds on bad metadata, and the pixels may still be whole
         return Stamp()
     return stamp if (stamp.began or 0) > _YEAR_1971 else Stamp(None, stamp.duration)
@@ -65,23 +63,19 @@ class CameraClock:
         return not ZONES_SECONDS < lag < NEVER_SET_SECONDS or now - self._since > 2 * FRESH_SECONDS
 
 
-def date(stamp: Stamp, modified: float, now: float, *, has_arrived: bool, is_misdated: bool) -> Dated:
-    """`has_arrived` is for a file that appeared while the folder was being watched."""
+def date(
+    stamp: Stamp, modified: float, now: float, *, has_arrived: bool, is_misdated: bool
+) -> tuple[float, float]:
+    """Return when a file was taken, and until when it is news. It `has_arrived` if it came while watched."""
     latest = min(modified, now) - stamp.duration  # nothing is recorded after it was written
     is_stamp_recent = stamp.began is not None and latest - FRESH_SECONDS <= stamp.began <= now
     is_upload = is_stamp_recent or stamp.began is None or is_misdated
     if has_arrived and is_upload and modified > now - FRESH_SECONDS:
         began = min(stamp.began, latest) if stamp.began and is_stamp_recent else latest
-        return Dated(began, fresh_until=min(modified, now) + FRESH_SECONDS)
+        return began, min(modified, now) + FRESH_SECONDS
     if (modified if stamp.began is None else stamp.began) > now:
-        return Dated(min(latest, now - stamp.duration - UNKNOWN_AGE))
-    return Dated(latest if stamp.began is None else min(stamp.began, latest))
-
-
-def _picture_stamp(path: Path) -> Stamp:
-    from edgesight.cameras.picture_formats import exif_time
-
-    return Stamp(exif_time(path))
+        return min(latest, now - stamp.duration - UNKNOWN_AGE), 0.0
+    return (latest if stamp.began is None else min(stamp.began, latest)), 0.0
 
 
 def _video_stamp(path: Path) -> Stamp:

@@ -94,19 +94,19 @@ def read_frames(path: Path) -> Iterator[tuple[Path, Frame]]:
         yield path, Frame(read_picture(path), 0, time.time(), 0.0)
     else:
         try:
-            yield from ((path, frame) for frame in _video_frames(path))
+            yield from _video_frames(path)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 
 
-def _video_frames(path: Path) -> Iterator[Frame]:
+def _video_frames(path: Path) -> Iterator[tuple[Path, Frame]]:
     from edgesight.cameras.sources.video import video_pictures
 
     whole = broken = 0
     for index, (position, picture) in enumerate(video_pictures(path)):
         if picture:
             whole += 1
-            yield Frame(picture, index, time.time(), position)
+            yield path, Frame(picture, index, time.time(), position)
         else:
             broken += 1
     if not whole:

@@ -34,16 +34,14 @@ _BETWEEN_CHALLENGES = re.compile(r"(?i),\s*(?=[\w-]+ +[\w-]+=)")
 _ALGORITHM = re.compile(r'(?i)\balgorithm="?([\w-]+)')
 _DIGEST_ALGORITHMS = ("MD5", "MD5-SESS", "SHA-256", "SHA-512", "SHA")  # those that requests knows
 
-
 _HEADER_BYTES = 16 * limits.KIB
 _CHUNK_BYTES = 256 * limits.KIB
 _LENGTH = re.compile(rb"(?im)^content-length:[ \t]*(\d{1,12})")
 _BLANK_LINE = re.compile(rb"\r?\n\r?\n")
 
-
 _MIN_POLL_SECONDS = 1 / 30
 
-# It would come with every picture from a camera that has `verify = false`.
+# This warning would come with every picture from a camera that has `verify = false`.
 warnings.filterwarnings("ignore", category=urllib3.exceptions.InsecureRequestWarning)
 
 
@@ -65,7 +63,7 @@ class HttpClient:
 
     @property
     def digest_algorithm(self) -> str | None:
-        """That of the Digest login, if there was one."""
+        """The algorithm of the Digest login, if there was one."""
         return self._digest.algorithm
 
     def get(self) -> requests.Response:
@@ -93,7 +91,7 @@ class HttpClient:
 
 
 def explain_error(error: BaseException, address: Address, timeout: float) -> Unavailable:
-    """One of `HTTP_ERRORS`, by its first cause. Their own texts repeat the URL."""
+    """Word one of `HTTP_ERRORS` by its first cause, as their own texts repeat the URL."""
     text = f"its answer was cut short or is not HTTP ({type(error).__name__})"
     if isinstance(error, requests.TooManyRedirects):
         text = "it redirects without end"
@@ -111,7 +109,7 @@ def explain_error(error: BaseException, address: Address, timeout: float) -> Una
 
 
 class _DigestAuth(HTTPDigestAuth):
-    """requests would answer any host that it is redirected to, and merge several challenges into one."""
+    """Answers one Digest challenge, from the camera's host only. requests would merge all, from any host."""
 
     def __init__(self, address: Address, session: requests.Session) -> None:
         super().__init__(address.username, address.password.reveal())
@@ -123,7 +121,7 @@ class _DigestAuth(HTTPDigestAuth):
         digests = {each: _algorithm_of(each) for each in self._challenges(r, "digest")}
         if not digests:
             return r
-        r.close()  # or its body would be read, however long
+        r.close()  # so that its body isn't read, however long
         known = [each for each, algorithm in digests.items() if algorithm in _DIGEST_ALGORITHMS]
         if not known:
             if self._challenges(r, "basic"):
@@ -136,7 +134,7 @@ class _DigestAuth(HTTPDigestAuth):
         return answer
 
     def asks_for_basic(self, response: requests.Response) -> bool:
-        """Not once a Digest login has been tried: that would be a second failed login."""
+        """Whether to try Basic. After a Digest login, that would be a second failed login."""
         return self.algorithm is None and bool(self._challenges(response, "basic"))
 
     def _challenges(self, response: requests.Response, scheme: str) -> list[str]:
@@ -190,14 +188,14 @@ class BodyReader:
         self._buffer = bytearray()
 
     def starts_with(self, start: bytes) -> bool:
-        """Takes nothing from the body."""
+        """Whether the body begins with `start`. Nothing is taken from it."""
         self._deadline = time.monotonic() + self._timeout
         while len(self._buffer) < len(start) and self._fill(_HEADER_BYTES):
             pass
         return self._buffer.startswith(start)
 
     def read(self, size: int) -> bytes:
-        """As a file's `read` does."""
+        """Return up to `size` bytes, as a file does."""
         return self._take(size) if self._buffer else self._receive(size)
 
     def read_to(self, boundary: str) -> bytes:
@@ -211,7 +209,7 @@ class BodyReader:
         return self._take(len(self._buffer))
 
     def next_part(self, boundary: str) -> bytes:
-        """Raises EOFError when the stream ends, however much of a part has come."""
+        """Return the next part's content. Raises EOFError when the stream ends, even within a part."""
         self._deadline = time.monotonic() + self._timeout
         self._take(self._find(re.compile(rb"\S"), _HEADER_BYTES).start())
         headers = self._take(self._find(_BLANK_LINE, _HEADER_BYTES).end())
@@ -249,7 +247,7 @@ class BodyReader:
 
 
 def _delimiter(boundary: str) -> re.Pattern[bytes]:
-    """Cameras disagree on whether the declared boundary includes its dashes, and some declare none."""
+    """A pattern for the boundary. Cameras declare it with its dashes, without them, or not at all."""
     name = re.escape(boundary.strip("-").encode())
     return re.compile(rb"(?:\r?\n)?--" + (name or rb"[\w-]+\r?\n"))
 

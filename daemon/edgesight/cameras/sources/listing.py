@@ -27,6 +27,7 @@ _SYSTEM_FOLDERS = {
     "@eadir", "@recycle", "@recently-snapshot", "#recycle", "#snapshot", "$recycle.bin", "lost+found",
     "system volume information",
 }  # fmt: skip
+_LINK_ADVICE = "a link to a folder isn't followed; mount that folder here, or give it its own camera"
 
 
 class Found(NamedTuple):
@@ -38,7 +39,7 @@ class Found(NamedTuple):
 
     @property
     def is_video(self) -> bool:
-        """By the suffix alone."""
+        """Whether the file is a video, by its suffix alone."""
         return Path(self.path).suffix.lower() in VIDEO_SUFFIXES
 
 
@@ -63,17 +64,17 @@ class Listing:
 
 
 def printable(text: str) -> str:
-    r"""With each byte of a file's name that isn't UTF-8 as an escape, such as \xe9."""
+    r"""Escape each byte of a file's name that isn't UTF-8, as in \xe9."""
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def key_of(path: str, status: os.stat_result) -> str:
-    """Changes when the file does. Saved receipts hold these, so it must stay the same between releases."""
+    """A key that changes when the file does. Receipts store these, so no release may change the formula."""
     return hashlib.sha256(os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns}")).hexdigest()[:16]
 
 
 def scan(folder: Path, *, is_bounded: bool = True) -> Listing:
-    """Raises Unavailable if the folder itself can't be read, or `is_bounded` and holds too many files."""
+    """List a folder. Raises Unavailable if it can't be read, or `is_bounded` and has too many files."""
     if not os.access(folder, os.R_OK | os.X_OK) or not folder.is_dir():
         raise Unavailable(f"{folder}: no such folder, or no permission to read it")
     listing, subfolders = Listing(), [""]
@@ -109,10 +110,7 @@ def _scan_one(folder: Path, prefix: str, listing: Listing, is_bounded: bool) -> 
                 unsupported.append((stem, path))
             elif entry.is_symlink() and _leads_out(Path(entry.path), folder):
                 # Not followed: it could lead to the saved pictures, and each would then make another.
-                advice = (
-                    "a link to a folder isn't followed; mount that folder here, or give it its own camera"
-                )
-                listing.faults.append(Fault(path, "linked", advice))
+                listing.faults.append(Fault(path, "linked", _LINK_ADVICE))
             else:
                 listing.ignored += 1
             if is_bounded and len(listing.files) + len(unsupported) > limits.WATCHED_FILES:

@@ -25,7 +25,7 @@ _FRAMES_IN_TIMEOUT = 20  # libcamera holds back its first frames while the expos
 
 def import_picamera2() -> Any:
     """The Picamera2 class."""
-    # Or each prints at every attempt. What they raise is reported once.
+    # Silence both libraries, which would print at every attempt. What they raise is reported once.
     os.environ.setdefault("LIBCAMERA_LOG_LEVELS", "*:ERROR")
     logging.getLogger("picamera2").setLevel(logging.CRITICAL)
     try:
@@ -82,14 +82,15 @@ def _opened(number: int) -> Iterator[Any]:
     try:
         yield camera
     finally:
-        camera.cancel_all_and_flush()  # or stopping would queue for ever behind a capture that timed out
+        camera.cancel_all_and_flush()  # stopping would queue for ever behind a capture that timed out
         camera.close()
 
 
 def _close_half_made(camera: Any) -> None:
+    """Free what a failed constructor leaks at each retry. Picamera2 has no public way to do that."""
     with suppress(AttributeError, KeyError):  # it releases the camera, then trips on what was never made
         camera.close()
-    camera.is_open = False  # or its finaliser would try again
+    camera.is_open = False  # keeps its finaliser from trying again
     if (reader := getattr(camera, "notifymeread", None)) and not reader.closed:
         reader.close()
         os.close(camera.notifyme_w)
@@ -112,7 +113,7 @@ def _configure(camera: Any, size: Size, config: CameraConfig) -> None:
 
 
 def _full_view_mode(modes: Sequence[SensorMode], size: Size) -> SensorMode | None:
-    """The smallest that sees the whole sensor and fills `size`. Left alone, Picamera2 often takes a crop."""
+    """The smallest mode that sees the whole sensor and fills `size`. Picamera2 often picks a crop."""
     views = [(math.prod(mode["crop_limits"][2:]), mode) for mode in modes if "crop_limits" in mode]
     if not views:  # a webcam
         return None

@@ -20,17 +20,11 @@ from edgesight.cameras.decoder import (
     video_stream,
 )
 from edgesight.cameras.frame import Captures
-from edgesight.cameras.network import Address, LoginRefused
+from edgesight.cameras.network import LoginRefused
 from edgesight.cameras.receiver import receive
 from edgesight.cameras.sources.opening import Opening
 from edgesight.cameras.sources.video import decode_packets
-from edgesight.config.schema import CameraConfig
 from edgesight.errors import Unavailable
-
-
-class _Silent(Unavailable):
-    def __init__(self, address: Address, config: CameraConfig) -> None:
-        super().__init__(f"{address.host} sent no video for {config.timeout:g} s")
 
 
 def captures(opening: Opening, body: Readable | None = None) -> Captures:
@@ -44,7 +38,7 @@ def captures(opening: Opening, body: Readable | None = None) -> Captures:
             with receive(video, attrgetter("size"), lambda: bool(dozer and dozer.is_ending)) as packets:
                 yield from decode_packets(decoder, starmap(Received, packets), dozer)
     except (av.error.ExitError, av.error.TimeoutError, TimeoutError):
-        raise _Silent(address, config) from None
+        raise Unavailable(f"{address.host} sent no video for {config.timeout:g} s") from None
     except av.FFmpegError as error:  # its full text repeats the URL
         raise Unavailable(f"{address.host}: {error.strerror}") from None
 
@@ -92,4 +86,4 @@ def _connect(opening: Opening) -> av.container.InputContainer:
     except av.error.InvalidDataError:  # also what RTSP makes of a server that never answers
         if time.monotonic() < deadline:
             raise
-        raise _Silent(address, config) from None
+        raise TimeoutError from None

@@ -50,7 +50,7 @@ class _Pending:
     fault: Fault | None = None
 
     def finish(self, is_analysed: bool) -> None:
-        """Called by the analysing thread."""
+        """Record the outcome. The analysing thread calls this."""
         self.is_analysed = is_analysed
         self.fault = None if is_analysed else Fault(self.file.path, "failed", "its analysis failed")
 
@@ -81,7 +81,7 @@ class WatchedFolder:
         self._needs_preview = True
 
     def captures(self, pause: Pause) -> Captures:
-        """Raises Unavailable when the folder can't be read."""
+        """Yield the files' frames as they come. Raises Unavailable when the folder can't be read."""
         self.counts = self.problem = None
         self._needs_preview, scan_at = True, 0.0
         scan_seconds = deque([0.0], maxlen=3)
@@ -127,7 +127,7 @@ class WatchedFolder:
         return pending
 
     def _mark_backlogs(self, now: float) -> None:
-        """Compare the stamps of files that came together. A camera stamps videos in another zone."""
+        """Mark files that came together but were taken far apart. Videos have a time zone of their own."""
         self._arrivals = [each for each in self._arrivals if now - each.seen_at <= TOGETHER_SECONDS]
         groups = defaultdict(list)
         for each in self._arrivals:
@@ -160,7 +160,7 @@ class WatchedFolder:
         self.problem = problem
 
     def _due(self) -> list[_Pending]:
-        """New uploads first."""
+        """List the files that are due, new uploads first."""
         now, recent = time.monotonic(), time.time() - dating.FRESH_SECONDS
 
         def rank(each: _Pending) -> tuple[bool, str]:
@@ -196,7 +196,7 @@ class WatchedFolder:
                 self._put_off(pending, "damaged", str(error) or type(error).__name__)
 
     def _is_unchanged(self, pending: _Pending) -> bool:
-        """Raises OSError if it can't be read."""
+        """Whether the file is as the scan saw it. Raises OSError if it can't be read."""
         with (self._folder / pending.file.path).open("rb") as content:
             content.seek(max(pending.file.size - 1, 0))
             content.read(1)
@@ -210,7 +210,7 @@ class WatchedFolder:
         pending.fault, pending.due_at = fault, time.monotonic() + wait
 
     def _hand_over(self, pending: _Pending) -> Iterator[Capture]:
-        """A video's frames are given one behind the decoder, so that the last is known as such."""
+        """Yield a file's frames, one behind the decoder, so that the last is known as such."""
         file = pending.file
         origin = self._origin(file, "video" if file.is_video else "picture", pending)
         start = self._position = max(self._position + SCAN_SECONDS, time.monotonic() - self._began)
@@ -239,14 +239,14 @@ class WatchedFolder:
         yield _as_last(held, receipt, pending)
 
     def _is_still_there(self, pending: _Pending) -> bool:
-        """To FFmpeg, a disk that has gone looks like a video that is cut short."""
+        """Whether the file can still be read. To FFmpeg, a lost disk looks like a video cut short."""
         with suppress(OSError):
             return self._is_unchanged(pending)
         return False
 
     def _preview(self) -> Iterator[Capture]:
         if file := self._latest:
-            # It has been analysed, so nothing is lost if it can't be read now.
+            # Nothing is lost if the file can't be read now, as it has been analysed.
             with suppress(Exception), closing(self._frames(file)) as frames:
                 picture = next(picture for _, picture in frames if picture)
                 yield _capture(self._position, picture, self._origin(file, "preview"))
