@@ -15,8 +15,7 @@ import pytest
 
 from edgesight.config.schema import MqttConfig
 from edgesight.mqtt import events
-from edgesight.mqtt.home_assistant import FRESH_SECONDS
-from edgesight.values.results import Classification, Place, Snapshot
+from edgesight.values.results import FRESH_SECONDS, Classification, Place, Snapshot
 from edgesight.values.stats import CameraStats, ModelStats, Stats
 from tests.mqtt.device import CAMERA, crossing, event
 from tests.support.daemon import Daemon

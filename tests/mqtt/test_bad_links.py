@@ -8,9 +8,8 @@ import pytest
 
 from edgesight.config.schema import MqttConfig
 from edgesight.mqtt import client, connection
-from edgesight.mqtt.home_assistant import FRESH_SECONDS
 from edgesight.store.state import MIN_AGE_AFTER_REBOOT
-from edgesight.values.results import Place, Report, Snapshot
+from edgesight.values.results import FRESH_SECONDS, Place, Report, Snapshot
 from tests.mqtt.device import EVENTS, PORCH, RESULT, SHED, crossing, event, retained
 from tests.support.broker import Broker, Subscriber
 from tests.support.relay import DISCONNECT, PUBACK, SUBACK, Cut

@@ -6,6 +6,7 @@ import pytest
 from edgesight import limits
 from edgesight.device.state import DeviceState
 from edgesight.mqtt import client, connection
+from edgesight.store.state import now
 from tests.mqtt.device import EVENTS, PORCH, crossing, event, retained
 from tests.support.broker import Broker, Subscriber
 from tests.support.relay import PUBACK, Cut
@@ -16,7 +17,8 @@ TOTALS = f"{PORCH}/line/gate/count"
 
 
 @pytest.mark.parametrize("embedded", [False, True])
-def test_the_switch_zeroes_counts_and_outlasts_a_restart(start_device, embedded):
+def test_the_switch_zeroes_counts_and_outlasts_a_restart(start_device, monkeypatch, embedded):
+    monkeypatch.setattr(client, "FIRST_LOGIN_SECONDS", 0.3)  # the embedded broker ignores MQTT 5
     with Broker(embedded=embedded) as broker, Subscriber(broker.port) as subscriber:
         with start_device(broker).settle() as device:
             device.count(1)
@@ -142,18 +144,21 @@ def test_a_redelivered_command_is_not_obeyed_again(subscriber, relay, start_devi
 
 
 @pytest.mark.parametrize("protocol", ["5", "3.1.1"])
-def test_a_stale_command_is_not_obeyed(subscriber, relay, start_device, monkeypatch, protocol):
+def test_a_stale_command_is_not_obeyed(subscriber, relay, start_device, short_waits, monkeypatch, protocol):
     def cut(*_):
         raise Cut
 
-    for module in (client, connection):
-        monkeypatch.setattr(module, "SESSION_SECONDS", 1)
+    monkeypatch.setattr(connection, "SESSION_SECONDS", 1)
     device = start_device(relay, protocol=protocol).settle()
     passing, relay.upward = relay.upward, cut
     device.tell(event())
     wait_for(lambda: device.mqtt_stats().problem)
     subscriber.publish(SWITCH, "OFF")
-    time.sleep(3.5)  # Mosquitto looks for expired sessions each second
+    if protocol == "5":
+        time.sleep(3.5)  # the clock is Mosquitto's, which looks for expired sessions each second
+    else:
+        later = now()._replace(uptime=now().uptime + client.SESSION_SECONDS + 1)
+        monkeypatch.setattr(client, "now", lambda: later)
     relay.upward = passing
     assert device.settle().is_enabled("porch")
     subscriber.publish(SWITCH, "OFF")

@@ -5,6 +5,8 @@ from contextlib import closing
 
 import pytest
 
+from edgesight.mqtt import client
+from edgesight.store import writer
 from edgesight.values.results import Snapshot
 from tests.mqtt.device import EVENTS, crossing, event
 from tests.support.broker import Broker, Subscriber
@@ -14,9 +16,15 @@ from tests.support.system import wait_for
 ANYONE = "allow_anonymous true\n"
 
 
+@pytest.fixture(autouse=True)
+def short_timers(monkeypatch):
+    monkeypatch.setattr(client, "FIRST_LOGIN_SECONDS", 0.6)
+    monkeypatch.setattr(writer, "SCAN_SECONDS", 0.1)
+
+
 @pytest.mark.parametrize("protocol", ["5", "3.1.1"])
 @pytest.mark.parametrize("limit", ["message_size_limit", "max_packet_size"])
-def test_discovery_that_is_too_large_blocks_no_event(start_device, limit, protocol):
+def test_discovery_that_is_too_large_blocks_no_event(start_device, short_waits, limit, protocol):
     with Broker(f"{ANYONE}{limit} 4096") as broker, Subscriber(broker.port) as listener:
         device = start_device(broker, protocol=protocol)
         device.tell(event(), snapshots=(Snapshot("a", "person", b"picture"),))
@@ -25,10 +33,10 @@ def test_discovery_that_is_too_large_blocks_no_event(start_device, limit, protoc
         assert [got.json["seq"] for got in listener.wait_count(EVENTS, 2)] == [1, 2]
         assert device.settle().outbox_stats().dropped == 0
         if (limit, protocol) != ("message_size_limit", "3.1.1"):  # there Mosquitto drops it, and says nothing
-            assert "homeassistant/device/" in device.mqtt_stats().problem
+            wait_for(lambda: "homeassistant/device/" in (device.mqtt_stats().problem or ""))
 
 
-@pytest.mark.parametrize("seconds", [1.2, 3.0])
+@pytest.mark.parametrize("seconds", [0.3, 0.75])
 def test_a_slow_login_keeps_mqtt_5(broker, start_device, seconds, caplog):
     with closing(Relay(broker.port, first_answer_delay=seconds)) as slow:
         assert start_device(slow).settle().mqtt_stats().protocol == "5"

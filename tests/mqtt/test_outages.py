@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import time
 import tracemalloc
 
 import pytest
@@ -170,9 +169,13 @@ def test_namesakes_both_stay_and_report_the_clash(broker, subscriber, start_devi
             device.settle()
         subscriber.catch_up()
         statuses = len(subscriber.received(f"{SHED}/status"))
-        time.sleep(1)
+        for device in devices * 3:  # round trips, in which either would answer the other
+            device.tell(event())
+            device.settle()
+        subscriber.catch_up()
         assert len(subscriber.received(f"{SHED}/status")) == statuses
-        assert len({got.json["id"] for got in subscriber.received(EVENTS)}) == 2
+        assert len({got.json["id"] for got in subscriber.received(EVENTS)}) == 8
+        assert first._session._identity.client_id != second._session._identity.client_id
     wait_for(lambda: first.mqtt_stats().problem is None)
     first.settle()
     assert retained(broker)[f"{SHED}/status"].text == "online"

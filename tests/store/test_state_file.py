@@ -66,7 +66,9 @@ def test_an_idle_device_writes_nothing_but_how_long_it_has_watched(broker, start
             device.tell(result=RESULT, snapshots=(Snapshot("a", "person", b"picture"),))
             parts = {"mqtt": device.mqtt_stats(), "outbox": device.outbox_stats()}
             device.publish_stats(Stats(device="shed", version="1", uptime=people, memory_mb=1, **parts))
-            time.sleep(0.5)
+            with device.lock:  # a save would come by itself within a second, if anything had changed
+                request = device.writer.request_save()
+            wait_for(lambda request=request: device.writer.has_saved(request))
         assert retained(broker)[f"{SHED}/stats"].json["outbox"] == {"depth": 0, "dropped": 0}
         broker.stop()
         broker.start()
