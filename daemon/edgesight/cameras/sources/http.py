@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from email.message import Message
-from functools import partial
+from functools import cached_property, partial
 from http.client import HTTPException
 from itertools import repeat
 from typing import Any
@@ -151,18 +151,20 @@ class _TlsAdapter(HTTPAdapter):
         super().__init__()
         self._address, self._config = address, config
 
-    def send(self, *args: Any, **kwargs: Any) -> requests.Response:
-        if "ssl_context" not in self.poolmanager.connection_pool_kw:  # plain HTTP never pays for the CAs
-            address, config = self._address, self._config
-            pinned = config.ca_file and address.scheme == "https" and check_certificate(address, config)
-            context = client_context(config.ca_file)
-            context.check_hostname = not pinned
-            fingerprint = pinned.fingerprint if pinned else None
-            self.init_poolmanager(1, 1, ssl_context=context, assert_fingerprint=fingerprint)
-        return super().send(*args, **kwargs)
+    def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        return super().build_connection_pool_key_attributes(*args, **kwargs)[0], self._trust
+
+    @cached_property
+    def _trust(self) -> dict[str, Any]:
+        """The pool's TLS settings, made on first use so that plain HTTP never loads the CAs."""
+        address, config = self._address, self._config
+        pinned = config.ca_file and address.scheme == "https" and check_certificate(address, config)
+        context = client_context(config.ca_file)
+        context.check_hostname = not pinned
+        return {"ssl_context": context, "assert_fingerprint": pinned.fingerprint if pinned else None}
 
     def cert_verify(self, conn: Any, url: str, verify: object, cert: object) -> None:
-        """This is where requests would add its bundle."""
+        """Do nothing, where requests would add its bundle."""
 
 
 def _algorithm_of(challenge: str) -> str:
