@@ -165,7 +165,7 @@ def test_a_driver_that_never_returns_shows_as_stalled(plug_in, monkeypatch):
 
 def test_an_absent_library_says_what_to_do(monkeypatch):
     monkeypatch.setitem(sys.modules, "picamera2", None)
-    with pytest.raises(Unavailable, match="sudo scripts/install --picamera2"):
+    with pytest.raises(Unavailable, match=r"apt install python3-picamera2.*scripts/install --picamera2"):
         first_picture()
 
 

@@ -32,7 +32,8 @@ def import_picamera2() -> Any:
         from picamera2 import Picamera2
     except (ImportError, ValueError) as error:  # ValueError: built for another numpy
         raise Unavailable(
-            f"Picamera2 can't be imported ({error}); run `sudo scripts/install --picamera2`"
+            f"Picamera2 can't be imported ({error}); run `sudo apt install python3-picamera2` if edgesight "
+            "came as a package, or else `sudo scripts/install --picamera2`"
         ) from None
     return Picamera2
 
