@@ -55,9 +55,8 @@ def _check_broker(mqtt: MqttConfig) -> Iterator[Check]:
     if not mqtt.enabled:
         return
     if problem := check_broker(mqtt):
-        yield Check(
-            address(mqtt), "failed", problem, "check [mqtt] in the config, and that the broker is running"
-        )
+        fix = "check [mqtt] in the config, and that the broker is running"
+        yield Check(address(mqtt), "failed", problem, fix)
     else:
         yield Check(address(mqtt), "ok", "it accepted the connection")
 
@@ -81,17 +80,15 @@ def _check_each(request: ModelRequest) -> Iterator[Check]:
 
 def _check_onnx(config: Config, path: Path) -> Iterator[Check]:
     if not has_onnx_runtime():
-        yield Check(
-            "onnx", "unavailable", "ONNX Runtime is not installed; only .onnx files need it", onnx_advice()
-        )
+        detail = "ONNX Runtime is not installed; only .onnx files need it"
+        yield Check("onnx", "unavailable", detail, onnx_advice())
         return
     try:
         call_isolated(f"{probe.__name__}:write_onnx_probe", path, timeout=TIMEOUT)
         request = _request_for_probe(config, path)
     except EdgesightError as error:
-        yield numpy_mismatch("onnx", "ONNX Runtime", error) or Check(
-            "onnx", "failed", str(error), onnx_advice()
-        )
+        mismatch = numpy_mismatch("onnx", "ONNX Runtime", error)
+        yield mismatch or Check("onnx", "failed", str(error), onnx_advice())
         return
     yield from _check_each(request)
 
@@ -155,9 +152,8 @@ def _describe(backend: str, placement: Placement) -> Check:
         return _gpu_permission() or Check(backend, "software", detail, _VULKAN_FIX if gpu_nodes() else None)
     if placement.ops_claimed == 0:
         detail = "it loads, but claimed no op of the probe model"
-        return Check(
-            backend, "claims_nothing", detail, "`edgesight bench --model M` tries it on your own model"
-        )
+        fix = "`edgesight bench --model M` tries it on your own model"
+        return Check(backend, "claims_nothing", detail, fix)
     where = "" if placement.device == "cpu" else f" on {placement.device}"
     return Check(backend, "ok", f"{placement.runtime} gave the right answer{where}")
 

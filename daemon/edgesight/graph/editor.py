@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edgesight.graph.objects import builtin_code, load_schema, opcode_index
+from edgesight.graph.objects import load_schema
 from edgesight.values.tensors import Array
 
 OMITTED = -1  # in place of an optional input
@@ -43,6 +43,16 @@ def set_options(operator: Any, **values: object) -> None:
         setattr(operator.builtinOptions, name, value)
 
 
+def producers_of(operators: Sequence[Any]) -> dict[int, Any]:
+    """The operator that writes each tensor."""
+    return {int(output): operator for operator in operators for output in operator.outputs}
+
+
+def _builtin_code(code: Any) -> int:
+    """An op's number, which older files keep in another field."""
+    return int(max(code.builtinCode, code.deprecatedBuiltinCode))
+
+
 class Editor:
     """Reads and changes one subgraph of a model object. Tensors are given by their index."""
 
@@ -61,7 +71,7 @@ class Editor:
     def op_name(self, operator: Any) -> str:
         """A built-in op's name in the schema, or a custom op's own."""
         code = self._model.operatorCodes[operator.opcodeIndex]
-        return str(code.customCode.decode() if code.customCode else self._op_names.get(builtin_code(code)))
+        return str(code.customCode.decode() if code.customCode else self._op_names.get(_builtin_code(code)))
 
     def is_quantised_uint8(self, index: int) -> bool:
         """False too for an input that is omitted."""
@@ -162,7 +172,7 @@ class Editor:
         value: Array | None = None,
         axis: int = 0,
     ) -> int:
-        """A tensor with the shape of another. Several `scales` are one for each place along `axis`."""
+        """A tensor with the shape of `value`, or else of `like`. Several `scales` go along `axis`."""
         schema, original = self._schema, self.tensors[like]
         tensor = schema.TensorT(
             name=b"%b/%b/%d" % (original.name or b"", dtype.encode(), len(self.tensors)),  # unique
@@ -177,6 +187,7 @@ class Editor:
                 quantizedDimension=axis,
             )
         if value is not None:
+            tensor.shape, tensor.shapeSignature = list(value.shape), None
             tensor.buffer = len(self._model.buffers)
             self._model.buffers.append(schema.BufferT(data=value.astype(dtype).ravel().view(np.uint8)))
         self.tensors.append(tensor)
@@ -185,9 +196,21 @@ class Editor:
     def new_operator(self, op: str, source: int, result: int, *settings: Sequence[int]) -> Any:
         """One with a single output, and a single input but for `settings`. It isn't yet in the graph."""
         inputs = [source, *(self.add_constant(np.array(one, np.int32)) for one in settings)]
-        return self._schema.OperatorT(
-            opcodeIndex=opcode_index(self._model, op), inputs=inputs, outputs=[result]
-        )
+        return self._schema.OperatorT(opcodeIndex=self._opcode_index(op), inputs=inputs, outputs=[result])
+
+    def give_options(self, operator: Any, table: str, **values: object) -> None:
+        """Give an operator a new table of options, named as in the schema."""
+        operator.builtinOptionsType = getattr(self._schema.BuiltinOptions, table)
+        operator.builtinOptions = getattr(self._schema, f"{table}T")(**values)
+
+    def _opcode_index(self, op: str) -> int:
+        """Where a builtin op is in the model's table of codes. Adds it if need be."""
+        known, codes = self._schema.BuiltinOperator, self._model.operatorCodes
+        builtin = getattr(known, op)
+        if builtin not in map(_builtin_code, codes):
+            short = min(builtin, known.PLACEHOLDER_FOR_GREATER_OP_CODES)
+            codes.append(self._schema.OperatorCodeT(deprecatedBuiltinCode=short, builtinCode=builtin))
+        return list(map(_builtin_code, codes)).index(builtin)
 
     def replace_end(self, old: int, new: int) -> None:
         """Makes another tensor the subgraph's input or output."""
@@ -240,5 +263,5 @@ class Editor:
             bounds = [[one.start for one in slices], [len(one) for one in slices]]
         else:
             bounds = [[getattr(one, part) for one in slices] for part in ("start", "stop", "step")]
-            operator.builtinOptions = self._schema.StridedSliceOptionsT()
+            self.give_options(operator, "StridedSliceOptions")
         operator.inputs = [operator.inputs[0], *(self.add_constant(np.array(row, "int32")) for row in bounds)]

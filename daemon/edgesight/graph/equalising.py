@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from edgesight.graph.editor import CONVOLUTIONS, OMITTED, Editor
+from edgesight.graph.editor import CONVOLUTIONS, OMITTED, Editor, producers_of
 from edgesight.graph.objects import load_schema
 from edgesight.graph.observing import STEPS, Statistics
 from edgesight.graph.rewrites import CHANNEL_AXES
@@ -93,7 +93,7 @@ class _Channels:
         self._roles: list[tuple[int, str, Any]] = []
         self._fixed = list(editor.outputs)
         self._count = 0
-        self._producers = {int(index): each for each in editor.operators for index in each.outputs}
+        self._producers = producers_of(editor.operators)
         self._readers = defaultdict(list)
         for operator in editor.operators:
             for index in operator.inputs:
@@ -150,10 +150,8 @@ class _Channels:
             self._count += count
             self._roles.append((result, "writers", operator))
         # Grouped convolutions, and depthwise ones that multiply their channels, have other filters.
-        if (
-            source in self._numbers
-            and self._numbers[source].shape[-1] == tensors[operator.inputs[1]].shape[-1]
-        ):
+        filters = tensors[operator.inputs[1]]
+        if source in self._numbers and self._numbers[source].shape[-1] == filters.shape[-1]:
             self._roles.append((source, "readers", operator))
             return True
         return False
@@ -193,9 +191,8 @@ def _inverse_gains(
     for layer in region.writers:
         seen = statistics[int(layer.outputs[0])]
         reaches = np.maximum(seen.highest, -seen.lowest.clip(floor, None))
-        for number, reach in zip(
-            channels.of(layer.outputs[0]).ravel().tolist(), reaches.tolist(), strict=True
-        ):
+        numbers = channels.of(layer.outputs[0]).ravel()
+        for number, reach in zip(numbers.tolist(), reaches.tolist(), strict=True):
             peaks[number] = max(peaks[number], reach)
     if not (widest := max(peaks.values())):
         return {}
@@ -229,14 +226,13 @@ def _floor(
 
 
 def _apply(channels: _Channels, region: _Region, inverses: Mapping[int, float]) -> None:
-    editor, schema = channels.editor, load_schema()
+    editor = channels.editor
 
     def scale(layer: Any, position: int, factors: Array) -> None:
         layer.inputs = list(map(int, layer.inputs))
         if position < len(layer.inputs) and (old := layer.inputs[position]) != OMITTED:
-            layer.inputs[position] = editor.add_tensor(
-                old, "float32", value=editor.value(old, "float32") * factors
-            )
+            scaled = editor.value(old, "float32") * factors
+            layer.inputs[position] = editor.add_tensor(old, "float32", value=scaled)
 
     for layer in region.readers:
         scale(layer, 1, _look_up(inverses, channels.of(layer.inputs[0])))
@@ -246,14 +242,9 @@ def _apply(channels: _Channels, region: _Region, inverses: Mapping[int, float]) 
         scale(layer, 2, gains.ravel())
     for sigmoid in region.sigmoids:
         x = int(sigmoid.inputs[0])
-        factors = _look_up(inverses, channels.of(x))
-        constant = editor.add_tensor(x, "float32", value=factors)
-        editor.tensors[constant].shape, editor.tensors[constant].shapeSignature = list(factors.shape), None
+        constant = editor.add_tensor(x, "float32", value=_look_up(inverses, channels.of(x)))
         product = editor.new_operator("MUL", x, editor.add_tensor(x, "float32"))
         product.inputs.append(constant)
-        product.builtinOptionsType, product.builtinOptions = (
-            schema.BuiltinOptions.MulOptions,
-            schema.MulOptionsT(),
-        )
+        editor.give_options(product, "MulOptions")
         editor.operators.insert(editor.operators.index(sigmoid), product)
         sigmoid.inputs = list(product.outputs)

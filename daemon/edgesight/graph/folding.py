@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from edgesight.graph.editor import CONVOLUTIONS, SLICES, Editor, set_options
-from edgesight.graph.objects import load_schema
+from edgesight.graph.editor import CONVOLUTIONS, SLICES, Editor, producers_of, set_options
+from edgesight.graph.layers import PADDINGS
 
+SAME, VALID = PADDINGS["same"], PADDINGS["valid"]
 CHANNELS_LAST, CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 MAX_FOCUS_CHANNELS = 4  # a picture's: with more, the convolution would cost more than the slices
 
@@ -16,9 +17,9 @@ def fold_pads(editor: Editor, operators: list[Any]) -> list[Any]:
 
     With a stride of 2 it usually doesn't: SAME then pads an even side only at its end.
     """
-    producers, padding = _producers(operators), load_schema().Padding
+    producers = producers_of(operators)
     for operator in operators:
-        if editor.op_name(operator) not in CONVOLUTIONS or operator.builtinOptions.padding != padding.VALID:
+        if editor.op_name(operator) not in CONVOLUTIONS or operator.builtinOptions.padding != VALID:
             continue
         pad, options = producers.get(operator.inputs[0]), operator.builtinOptions
         if not pad or editor.op_name(pad) != "PAD" or not editor.is_constant(pad.inputs[1]):
@@ -30,7 +31,7 @@ def fold_pads(editor: Editor, operators: list[Any]) -> list[Any]:
         ]
         if editor.value(pad.inputs[1]).tolist() == [[0, 0], *same, [0, 0]]:
             operator.inputs[0] = pad.inputs[0]
-            set_options(operator, padding=padding.SAME)
+            set_options(operator, padding=SAME)
     return editor.needed(operators)
 
 
@@ -45,7 +46,7 @@ def fold_focus(editor: Editor, operators: list[Any]) -> list[Any]:
     XNNPACK has no slice with a step. One larger convolution could also replace the layer that follows,
     but XNNPACK keeps a pointer for each tap of each output, and those would take three times the memory.
     """
-    producers, result = _producers(operators), []
+    producers, result = producers_of(operators), []
     for operator in operators:
         is_stack = editor.op_name(operator) == "CONCATENATION"
         result += (is_stack and _focus_as_convolution(editor, producers, operator)) or [operator]
@@ -75,10 +76,9 @@ def _focus_as_convolution(editor: Editor, producers: dict[int, Any], stack: Any)
     filters = filters.reshape(-1, step, step, channels)
     source = editor.add_like(picture, (batch, height, width, channels))
     picked = editor.add_like(output, (batch, height // step, width // step, len(filters)))
-    convolution, schema = editor.new_operator("CONV_2D", source, picked), load_schema()
+    convolution = editor.new_operator("CONV_2D", source, picked)
     convolution.inputs += [editor.add_constant(one) for one in (filters, np.zeros(len(filters), np.float32))]
-    convolution.builtinOptionsType = schema.BuiltinOptions.Conv2DOptions
-    convolution.builtinOptions = schema.Conv2DOptionsT(schema.Padding.VALID, strideW=step, strideH=step)
+    editor.give_options(convolution, "Conv2DOptions", padding=VALID, strideW=step, strideH=step)
     back = CHANNELS_FIRST if order == CHANNELS_LAST else order
     return [
         editor.new_operator("TRANSPOSE", picture, source, order),
@@ -112,7 +112,3 @@ def fold_half_floats(editor: Editor, operators: list[Any]) -> list[Any]:
             if editor.is_constant(source) and not editor.tensors[source].sparsity:
                 unpacked[result] = editor.add_constant(editor.value(source), result)
     return editor.needed(operators)
-
-
-def _producers(operators: list[Any]) -> dict[int, Any]:
-    return {output: operator for operator in operators for output in operator.outputs}

@@ -177,9 +177,8 @@ class Grids:
             places = cells[:, direction] - mean(cells[:, direction])[entries]
             found = mean(places * values) / np.maximum(mean(places * places), 1e-9)
             stride = strides[:, direction]
-            usual = np.stack(
-                [0 * stride, 1 + 0 * stride, stride, stride / side]
-            )  # none, cells, pixels, fractions
+            # The slope of no grid, and of one in cells, in pixels and in fractions.
+            usual = np.stack([0 * stride, 1 + 0 * stride, stride, stride / side])
             nearest = abs(usual - found).argmin(0)
             slope[:, direction], normalised[:, direction] = nearest.choose(usual), nearest == 3
         rest = values - (slope[entries] * cells).sum(-1)

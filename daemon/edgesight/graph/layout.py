@@ -132,9 +132,8 @@ class _Deferral:
         if any(len(editor.shape(output)) != len(order) for output in operator.outputs):
             return False
         if name in ELEMENTWISE or name == "CONCATENATION":
-            if not all(self._can_follow(index, len(order)) for index in inputs) or self._has_channels(
-                operator
-            ):
+            can_follow = all(self._can_follow(index, len(order)) for index in inputs)
+            if not can_follow or self._has_channels(operator):
                 return False
             if name == "CONCATENATION":
                 set_options(operator, axis=order[operator.builtinOptions.axis])

@@ -28,20 +28,3 @@ def pack(model: Any) -> bytes:
     """A model object as a flatbuffer."""
     builder = AligningBuilder(sum(len(buffer.data) for buffer in model.buffers if buffer.data is not None))
     return builder.to_bytes(model.Pack(builder))
-
-
-def opcode_index(model: Any, op: str) -> int:
-    """Where a builtin op is in the model's table of codes. Adds it if need be."""
-    schema = load_schema()
-    builtin = getattr(schema.BuiltinOperator, op)
-    codes = [builtin_code(code) for code in model.operatorCodes]
-    if builtin in codes:
-        return codes.index(builtin)
-    short = min(builtin, schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES)
-    model.operatorCodes.append(schema.OperatorCodeT(deprecatedBuiltinCode=short, builtinCode=builtin))
-    return len(codes)
-
-
-def builtin_code(code: Any) -> int:
-    """An op's number, which older files keep in another field."""
-    return int(max(code.builtinCode, code.deprecatedBuiltinCode))

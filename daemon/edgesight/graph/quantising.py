@@ -14,7 +14,7 @@ import numpy as np
 
 from edgesight import limits
 from edgesight.errors import InputError
-from edgesight.graph.editor import OMITTED, Editor
+from edgesight.graph.editor import OMITTED, Editor, producers_of
 from edgesight.graph.equalising import SIGMOID_REACH, Partition, equalise, silu_input, sum_by_channel
 from edgesight.graph.objects import load_schema, pack, unpack
 from edgesight.graph.observing import STEPS, Statistics, best_range, observe
@@ -116,11 +116,8 @@ def _widen_constants(editor: Editor) -> None:
     widened: dict[int, int] = {}
     kept = []
     for operator in editor.operators:
-        name, inputs = (
-            editor.op_name(operator),
-            [widened.get(index, index) for index in map(int, operator.inputs)],
-        )
-        if name == "DEQUANTIZE" and editor.is_constant(inputs[0]):
+        inputs = [widened.get(index, index) for index in map(int, operator.inputs)]
+        if editor.op_name(operator) == "DEQUANTIZE" and editor.is_constant(inputs[0]):
             widened[int(operator.outputs[0])] = _widened(editor, inputs[0])
             continue
         if _has_filters(editor, operator) and editor.tensors[inputs[1]].type != kinds.FLOAT32:
@@ -159,7 +156,7 @@ class _Plan:
 
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
-        self._producers = {int(index): each for each in editor.operators for index in each.outputs}
+        self._producers = producers_of(editor.operators)
         self._last_layers: list[Any] = []
         self._spared: list[Any] = []
         self.int8: list[Any] = []
@@ -169,8 +166,10 @@ class _Plan:
             if is_ending and not is_layer:
                 ending.update(map(int, operator.inputs))
             elif is_layer or (editor.op_name(operator) in INT8_OPS - CHANNEL_AXES.keys()):
-                self.int8 += [operator] if _floats(editor, operator.outputs) else []
-                self._last_layers += [operator] if is_ending else []
+                if _floats(editor, operator.outputs):
+                    self.int8.append(operator)
+                if is_ending:
+                    self._last_layers.append(operator)
             elif _floats(editor, operator.outputs):
                 self._spared.append(operator)
 
@@ -260,12 +259,9 @@ class _Plan:
         needs = defaultdict(list, {groups.find(output): [UNBOUNDED] for output in editor.outputs})
         for operator in editor.operators:
             x = silu_input(editor, operator, self._producers)
+            usual = REACHES.get(editor.op_name(operator), UNBOUNDED)
             for tensor in () if self._moves(operator) else _floats(editor, operator.inputs):
-                reach = (
-                    (-SIGMOID_REACH, math.inf)
-                    if tensor == x
-                    else REACHES.get(editor.op_name(operator), UNBOUNDED)
-                )
+                reach = (-SIGMOID_REACH, math.inf) if tensor == x else usual
                 needs[groups.find(tensor)].append((floors[tensor], math.inf) if tensor in floors else reach)
         bounds = {
             group: (min(low for low, _ in each), max(high for _, high in each))
@@ -325,19 +321,15 @@ class _Conversion:
         real = editor.value(filters, "float32").astype(np.float64)
         offsets = np.zeros(real.shape[axis]) if bias == OMITTED else editor.value(bias, "float32").ravel()
         peaks = np.abs(np.moveaxis(real, axis, 0)).reshape(len(offsets), -1).max(axis=1)
-        scales = np.maximum(peaks / MAX_WEIGHT, np.abs(offsets) / source_scale / MAX_BIAS).clip(
-            MIN_SCALE, None
-        )
+        scales = np.maximum(peaks / MAX_WEIGHT, np.abs(offsets) / source_scale / MAX_BIAS)
+        scales = scales.clip(MIN_SCALE, None)
         steps = scales.reshape([-1 if other == axis else 1 for other in range(real.ndim)])
         stored = (real / steps).round()
         if len(mean := self._statistics[source].mean) == real.shape[-1]:
             offsets = offsets - sum_by_channel((stored * steps - real) * mean, op)
         new_filters = editor.add_tensor(filters, "int8", scales, value=stored, axis=axis)
-        new_bias = editor.add_tensor(
-            filters, "int32", scales * source_scale, value=(offsets / scales / source_scale).round()
-        )
-        editor.tensors[new_bias].shape, editor.tensors[new_bias].shapeSignature = [len(offsets)], None
-        return [new_filters, new_bias]
+        stored_bias = (offsets / scales / source_scale).round()
+        return [new_filters, editor.add_tensor(filters, "int32", scales * source_scale, value=stored_bias)]
 
     def _twin(self, index: int) -> int:
         editor = self._editor

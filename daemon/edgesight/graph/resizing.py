@@ -182,7 +182,7 @@ class Resizer:
 
 def _as_depth_to_space(editor: Editor, resize: Any) -> list[Any] | None:
     """Enlarging by a whole factor is the same as stacking copies, and dealing them out."""
-    source, result, schema = resize.inputs[0], resize.outputs[0], load_schema()
+    source, result = resize.inputs[0], resize.outputs[0]
     (batch, height, width, channels), after = editor.shape(source), editor.shape(result)
     factor = after[1] // height
     if factor < 2 or after[1:3] != (factor * height, factor * width) or resize.builtinOptions.alignCorners:
@@ -190,11 +190,9 @@ def _as_depth_to_space(editor: Editor, resize: Any) -> list[Any] | None:
     stacked = editor.add_like(source, (batch, height, width, factor**2 * channels))
     stack = editor.new_operator("CONCATENATION", source, stacked)
     stack.inputs *= factor**2
-    stack.builtinOptionsType = schema.BuiltinOptions.ConcatenationOptions
-    stack.builtinOptions = schema.ConcatenationOptionsT(axis=3)
+    editor.give_options(stack, "ConcatenationOptions", axis=3)
     deal = editor.new_operator("DEPTH_TO_SPACE", stacked, result)
-    deal.builtinOptionsType = schema.BuiltinOptions.DepthToSpaceOptions
-    deal.builtinOptions = schema.DepthToSpaceOptionsT(blockSize=factor)
+    editor.give_options(deal, "DepthToSpaceOptions", blockSize=factor)
     return [stack, deal]
 
 

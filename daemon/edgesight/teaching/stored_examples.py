@@ -44,10 +44,8 @@ class Examples:
     def __init__(self, config: Config, camera: str, name: str) -> None:
         if (state := config.taught_states.get((camera, name))) is None:
             raise InputError(f"{name} is not a state that is taught on this page")
-        self.classes, self.folder = (
-            state.classes or (),
-            config.device.state_dir / FOLDER / str(state.examples),
-        )
+        self.classes = state.classes or ()
+        self.folder = config.device.state_dir / FOLDER / str(state.examples)
         keys = config.cameras[camera]
         # Whichever way the camera is turned by now, the model learns and sees as it did at first.
         self._masks, self._orientation = Masks.of(keys), taught_orientation(state, keys)
@@ -109,10 +107,8 @@ class Examples:
             raise InputError("the state's box or the camera's masks have changed since that picture")
         crop = decode_still(jpeg)
         size = shrunk((round(crop.width / (x1 - x0)), round(crop.height / (y1 - y0))), FRAME_SIDE)
-        frame, (rows, columns) = (
-            np.zeros((size[1], size[0], 3), np.uint8),
-            pixels_under(self._present_box, *size),
-        )
+        frame = np.zeros((size[1], size[0], 3), np.uint8)
+        rows, columns = pixels_under(self._present_box, *size)
         frame[rows, columns] = crop.rgb((columns.stop - columns.start, rows.stop - rows.start))
         self.add(label, MaskedPicture(RgbPicture(frame), self._masks, size))
 
@@ -121,9 +117,8 @@ class Examples:
         if label not in self.classes:
             raise InputError(f'"{label}" is not one of {", ".join(self.classes)}')
         classes, examples = self._read_index()
-        self._write_index(
-            classes or self.classes, [Example(file, label) if e.file == file else e for e in examples]
-        )
+        examples = [Example(file, label) if each.file == file else each for each in examples]
+        self._write_index(classes or self.classes, examples)
 
     def time_of(self, file: str) -> float | None:
         """When an example was taken."""

@@ -46,13 +46,11 @@ class Trainer:
             examples = Examples(config, camera, name)
             entry: dict[str, Any] = {"camera": camera, "name": name, "examples": []}
             try:
-                in_use, entry["examples"] = (
-                    examples.in_use(),
-                    [each._asdict() | {"time": examples.time_of(each.file)} for each in examples.all()],
-                )
+                in_use, listed = examples.in_use(), examples.all()
             except InputError as error:
                 entry["problem"] = str(error)
             else:
+                entry["examples"] = [one._asdict() | {"time": examples.time_of(one.file)} for one in listed]
                 path = examples.model_path(in_use)
                 entry |= self._outcomes.get(path, {})
                 is_ready = path == _running_model(config, camera, name)
@@ -74,9 +72,8 @@ class Trainer:
                 except Exception as error:  # whatever it was, the other states still need this thread
                     problems.append(f"the state {name} of {camera} can't be trained: {error}")
                     if problems[-1] not in self.problems:
-                        log.error(
-                            "%s", problems[-1], exc_info=not isinstance(error, EdgesightError | OSError)
-                        )
+                        is_bug = not isinstance(error, EdgesightError | OSError)
+                        log.error("%s", problems[-1], exc_info=is_bug)
             self.problems = problems
 
     def _update(self, examples: Examples, running: Path | None) -> None:

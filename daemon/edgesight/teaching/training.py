@@ -63,9 +63,8 @@ def teach(
     regression, folds = Regression(features, classes.repeat(VARIANTS)), assign_folds(classes, groups)
     scores = np.zeros((len(paths), len(labels)))
     for fold in np.unique(folds[folds >= 0]):
-        scores[folds == fold] = regression.fit((folds != fold).repeat(VARIANTS)).predict(
-            originals[folds == fold]
-        )
+        held_out = folds == fold
+        scores[held_out] = regression.fit(~held_out.repeat(VARIANTS)).predict(originals[held_out])
     head = regression.fit(np.ones(len(features), bool))
     network.write_classifier(output, labels, head, prototypes, _min_cosine(originals, groups))
 
@@ -125,11 +124,7 @@ def _min_cosine(originals: Array, groups: Array) -> float:
 def _warnings(labels: Sequence[str], classes: Array, groups: Array, at_night: Array) -> Iterator[str]:
     for number, label in enumerate(labels):
         if (count := len(np.unique(groups[classes == number]))) < ENOUGH_PICTURES:
-            found = (
-                f"only {count} different pictures"
-                if count > 1
-                else "only one picture, so it can't be validated"
-            )
-            yield f"{label} has {found}; give it {ENOUGH_PICTURES} or more, in different light"
+            found = f"{count} different pictures" if count > 1 else "one picture, so it can't be validated"
+            yield f"{label} has only {found}; give it {ENOUGH_PICTURES} or more, in different light"
     if by_day := [label for number, label in enumerate(labels) if not at_night[classes == number].any()]:
         yield f"no picture of {', '.join(by_day)} was taken at night; add two of each, if that matters"

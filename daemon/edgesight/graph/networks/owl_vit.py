@@ -16,6 +16,7 @@ import numpy as np
 from edgesight import graph as g
 from edgesight import limits
 from edgesight.errors import InputError, Unavailable
+from edgesight.graph.networks.sam import HIDDEN, linear
 from edgesight.graph.program import save_content
 from edgesight.graph.splice import extend, output_shapes
 from edgesight.graph.weights import EXTRA_NEEDED
@@ -28,7 +29,6 @@ NORM_EPSILON = 1e-5
 LENGTH_EPSILON = 1e-6
 LOGIT_MARGIN = 1e-4  # keeps the logit of 1 finite
 QUICK_GELU_GAIN = 1.702
-HIDDEN = -1e4  # added to attention's scores
 
 MAX_TOKENS = 16
 START, END = "<|startoftext|>", "<|endoftext|>"
@@ -87,19 +87,19 @@ def picture_tower(weights: g.Weights) -> g.Graph:
 
 def _boxes(x: g.Tensor, weights: g.Weights, cells: int) -> g.Tensor:
     """Each is an offset, in logits, from a box of one cell's size at that cell's far corner."""
-    x = g.gelu(_linear(g.gelu(_linear(x, weights / "dense0")), weights / "dense1"))
+    x = g.gelu(linear(g.gelu(linear(x, weights / "dense0")), weights / "dense1"))
     rows, columns = np.indices((cells, cells)).reshape(2, 1, -1) + 1
     priors = np.stack(np.broadcast_arrays(columns, rows, 1, 1), -1) / cells
     logits = np.log((priors + LOGIT_MARGIN) / (1 - priors + LOGIT_MARGIN))
-    return g.sigmoid(_linear(x, weights / "dense2") + logits)
+    return g.sigmoid(linear(x, weights / "dense2") + logits)
 
 
 def _features(x: g.Tensor, weights: g.Weights) -> g.Tensor:
     """A logit is (cosine + shift) * scale, of which all but the query is known here."""
-    embedding = _linear(x, weights / "dense0")
+    embedding = linear(x, weights / "dense0")
     direction = embedding * g.rsqrt(g.square(embedding).sum(-1, keepdims=True) + LENGTH_EPSILON**2)
-    scale = g.elu(_linear(x, weights / "logit_scale")) + 1
-    return g.concatenate([direction * scale, _linear(x, weights / "logit_shift") * scale], -1)
+    scale = g.elu(linear(x, weights / "logit_scale")) + 1
+    return g.concatenate([direction * scale, linear(x, weights / "logit_shift") * scale], -1)
 
 
 def tokenise(words: Sequence[str], vocabulary: Path, merges: Path) -> list[list[int]]:
@@ -165,15 +165,11 @@ def _blocks(tower: g.Weights) -> Iterator[g.Weights]:
 
 def _block(x: g.Tensor, weights: g.Weights, *, mask: Array | None = None, int8: bool = False) -> g.Tensor:
     normalised = _norm(x, weights / "layer_norm1")
-    query, key, value = (_linear(normalised, weights / f"self_attn.{part}_proj", int8) for part in "qkv")
+    query, key, value = (linear(normalised, weights / f"self_attn.{part}_proj", int8) for part in "qkv")
     mixed = g.attention(query, key, value, heads=x.shape[-1] // HEAD_CHANNELS, mask=mask)
-    x += _linear(mixed, weights / "self_attn.out_proj", int8)
-    inner = _linear(_norm(x, weights / "layer_norm2"), weights / "mlp.fc1", int8)
-    return x + _linear(inner * g.sigmoid(inner * QUICK_GELU_GAIN), weights / "mlp.fc2", int8)
-
-
-def _linear(x: g.Tensor, weights: g.Weights, int8: bool = False) -> g.Tensor:
-    return g.fully_connected(x, weights["weight"], weights["bias"], int8=int8)
+    x += linear(mixed, weights / "self_attn.out_proj", int8)
+    inner = linear(_norm(x, weights / "layer_norm2"), weights / "mlp.fc1", int8)
+    return x + linear(inner * g.sigmoid(inner * QUICK_GELU_GAIN), weights / "mlp.fc2", int8)
 
 
 def _norm(x: g.Tensor, weights: g.Weights) -> g.Tensor:

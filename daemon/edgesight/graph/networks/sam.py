@@ -32,9 +32,9 @@ def write(weights: g.Weights, path: Path, side: int) -> None:
     g.save(path, {"encode_image": encoder, "decode_mask": decode_mask(weights, encoder.outputs, side)})
 
 
-def linear(x: g.Tensor, weights: g.Weights) -> g.Tensor:
+def linear(x: g.Tensor, weights: g.Weights, int8: bool = False) -> g.Tensor:
     """PyTorch's Linear."""
-    return g.fully_connected(x, weights["weight"], weights["bias"])
+    return g.fully_connected(x, weights["weight"], weights["bias"], int8=int8)
 
 
 def norm(x: g.Tensor, weights: g.Weights, epsilon: float = 1e-6) -> g.Tensor:

@@ -16,7 +16,7 @@ import numpy as np
 from edgesight.errors import InputError, Unavailable
 from edgesight.values.tensors import Array
 from edgesight.worker.runtimes import Placement, Session, WorkerSpec
-from edgesight.worker.runtimes.interpreter import XNNPACK_QUANTISED, load_plugin
+from edgesight.worker.runtimes.interpreter import create_xnnpack, load_plugin
 
 Reporter = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_void_p)  # user data, format, va_list
 FUNCTIONS: dict[str, tuple[Any, ...]] = {  # the result's type, then the arguments'
@@ -91,12 +91,8 @@ class CSession:
         self._check(self._interpreter and not library.TfLiteInterpreterAllocateTensors(self._interpreter))
         ops = self._before.nodes
         runtime = f"libtensorflowlite_c {library.TfLiteVersion().decode()}"
-        if plugin:
-            self.placement = Placement(
-                runtime, len(ops - self._after.nodes), len(ops), Path(plugin.path).name
-            )
-        else:
-            self.placement = Placement(runtime, len(ops), len(ops))
+        claimed, device = (ops - self._after.nodes, Path(plugin.path).name) if plugin else (ops, "cpu")
+        self.placement = Placement(runtime, len(claimed), len(ops), device)
 
     def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:
         c, interpreter = self._c, self._interpreter
@@ -120,7 +116,8 @@ class CSession:
         c.TfLiteInterpreterOptionsSetNumThreads(options, spec.threads)
         c.TfLiteInterpreterOptionsSetErrorReporter(options, self._reporter, None)
         plugin = self._plugin.address if self._plugin else None
-        xnnpack = create_xnnpack(c, spec.threads)
+        # Unasked, these releases give XNNPACK float ops alone. Later ones lay out its options differently.
+        xnnpack = create_xnnpack(c, spec.threads) if re.match(rb"2\.1[3-7]\.", c.TfLiteVersion()) else None
         for delegate in filter(None, (self._before.address, plugin, self._after.address, xnnpack)):
             c.TfLiteInterpreterOptionsAddDelegate(options, delegate)
         return int(c.TfLiteInterpreterCreate(model, options) or 0)
@@ -154,15 +151,6 @@ def _load_library(path: str) -> ctypes.CDLL:
             raise Unavailable(f"{path} is not TFLite's C library: it lacks {name}")
         function.restype, function.argtypes = result, arguments
     return library
-
-
-def create_xnnpack(library: ctypes.CDLL, threads: int) -> int | None:
-    """Unasked, these releases give it float ops alone. Later ones lay out their options differently."""
-    create = getattr(library, "TfLiteXNNPackDelegateCreate", None)
-    if create is None or not re.match(rb"2\.1[3-7]\.", library.TfLiteVersion()):
-        return None
-    create.restype = c_void_p
-    return int(create((ctypes.c_uint32 * 32)(threads, XNNPACK_QUANTISED)) or 0)
 
 
 class _Context(ctypes.Structure):

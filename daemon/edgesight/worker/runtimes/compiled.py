@@ -127,21 +127,12 @@ class Signature:
         """A buffer for each output."""
         return [self.compiled.create_output_buffer_by_name(self._key, name) for name in self.outputs]
 
-    def reads_on_gpu(self, at: int) -> bool:
-        """Whether this input's buffer must be in the GPU's memory."""
-        place = self._signature["inputs"].index(list(self.inputs)[at])
-        return (
-            HOST_MEMORY
-            not in self.compiled.get_input_buffer_requirements(place, self._index)["supported_types"]
-        )
-
-    def writes_on_gpu(self, at: int) -> bool:
-        """Whether this output's buffer must be in the GPU's memory."""
-        place = self._signature["outputs"].index(list(self.outputs)[at])
-        return (
-            HOST_MEMORY
-            not in self.compiled.get_output_buffer_requirements(place, self._index)["supported_types"]
-        )
+    def is_on_gpu(self, side: str, at: int) -> bool:
+        """Whether the buffer of an "input" or an "output" must be in the GPU's memory."""
+        names = list(self.inputs if side == "input" else self.outputs)
+        requirements = getattr(self.compiled, f"get_{side}_buffer_requirements")
+        place = self._signature[f"{side}s"].index(names[at])
+        return HOST_MEMORY not in requirements(place, self._index)["supported_types"]
 
     def run(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         """One inference, from buffers to buffers."""
@@ -232,7 +223,7 @@ class BufferChain:
         """Whether all that passes between the stages is written and read in the GPU's own memory."""
         links = zip(self._stages, self._stages[1:], strict=False)
         return all(
-            giver.writes_on_gpu(at) and taker.reads_on_gpu(at)
+            giver.is_on_gpu("output", at) and taker.is_on_gpu("input", at)
             for (giver, taker), handed in zip(links, self._outputs, strict=False)
             for at in range(len(handed))
         )

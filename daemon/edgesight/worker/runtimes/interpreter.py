@@ -24,6 +24,7 @@ from edgesight.worker.runtimes import Placement, Session, WorkerSpec
 RUNTIMES = ("ai_edge_litert", "tflite_runtime")  # the first that is installed is used
 NO_RUNTIME = "neither ai-edge-litert nor tflite-runtime is installed"
 PLAIN_KERNELS = {"kernels": "builtin"}  # the options that decline XNNPACK
+XNNPACK_FACTORY = "TfLiteXNNPackDelegateCreate"
 XNNPACK_QUANTISED = 3  # its flags for signed and unsigned 8-bit ops
 
 
@@ -49,7 +50,7 @@ def describe_runtime(runtime: ModuleType) -> str:
 
 def has_xnnpack(runtime: ModuleType) -> bool:
     """Some builds of tflite-runtime lack it."""
-    return runtime.__name__.startswith("ai_edge_litert") or _xnnpack_factory(runtime) is not None
+    return runtime.__name__.startswith("ai_edge_litert") or _library_with_xnnpack(runtime) is not None
 
 
 @functools.cache
@@ -59,9 +60,9 @@ def may_have_xnnpack() -> bool:
     if spec is None or spec.name != "tflite_runtime":
         return spec is not None
     try:
-        (library,) = Path(spec.origin or "").parent.glob("_pywrap_tensorflow_interpreter_wrapper*.so")
+        library = _native_module(Path(spec.origin or "").parent)
         with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            return content.find(b"\0TfLiteXNNPackDelegateCreate\0") >= 0
+            return content.find(f"\0{XNNPACK_FACTORY}\0".encode()) >= 0
     except (OSError, ValueError):
         return True  # a worker will say what is wrong with it
 
@@ -165,25 +166,32 @@ def _count_ops(interpreter: Any) -> tuple[int, int]:
     return len(claimed), len(nodes) - len(parts)
 
 
-class _XnnpackOptions(ctypes.Structure):
-    _fields_ = (("threads", ctypes.c_int32), ("flags", ctypes.c_uint32), ("unused", ctypes.c_char * 120))
-
-
 def _give_quantised_ops_to_xnnpack(runtime: ModuleType, interpreter: Any, threads: int) -> None:
-    """LiteRT does so itself. tflite-runtime hands over only float ops, and is many times slower for it."""
-    if create := _xnnpack_factory(runtime):
-        options = _XnnpackOptions(threads, XNNPACK_QUANTISED)
-        if delegate := create(ctypes.byref(options)):
-            interpreter._interpreter.ModifyGraphWithDelegate(delegate)
+    """Do as LiteRT does itself. tflite-runtime hands over only float ops, which is many times slower."""
+    if (library := _library_with_xnnpack(runtime)) and (delegate := create_xnnpack(library, threads)):
+        interpreter._interpreter.ModifyGraphWithDelegate(delegate)
 
 
-def _xnnpack_factory(runtime: ModuleType) -> Any:
+def _library_with_xnnpack(runtime: ModuleType) -> ctypes.CDLL | None:
     if not re.match(r"tflite-runtime 2\.1[3-9]", describe_runtime(runtime)):
-        return None  # the options' layout is known for these alone
-    library = ctypes.CDLL(runtime._interpreter_wrapper.__file__)
-    if create := getattr(library, "TfLiteXNNPackDelegateCreate", None):
-        create.restype = ctypes.c_void_p
-    return create
+        return None  # the layout of XNNPACK's options is known for these alone
+    library = ctypes.CDLL(str(_native_module(Path(runtime.__file__ or "").parent)))
+    return library if hasattr(library, XNNPACK_FACTORY) else None
+
+
+def _native_module(package_folder: Path) -> Path:
+    """The file of tflite-runtime's extension module. Raises ValueError unless there is just one."""
+    (library,) = package_folder.glob("_pywrap_tensorflow_interpreter_wrapper*.so")
+    return library
+
+
+def create_xnnpack(library: ctypes.CDLL, threads: int) -> int | None:
+    """The address of a new XNNPACK delegate that takes quantised ops too. None if the library has none."""
+    if (create := getattr(library, XNNPACK_FACTORY, None)) is None:
+        return None
+    create.restype = ctypes.c_void_p
+    address: int | None = create((ctypes.c_uint32 * 32)(threads, XNNPACK_QUANTISED))
+    return address
 
 
 def prepare(spec: WorkerSpec) -> None:

@@ -378,11 +378,5 @@ _IMAGE_KERNELS: dict[str, Kernel] = {
     "RESIZE_NEAREST_NEIGHBOR": resize_nearest,
     "TRANSPOSE_CONV": convolve_transposed,
 }
-
-
-def detect(op: Op, offsets: Array, scores: Array, anchors: Array) -> list[Array]:
-    """SSD's post-process op."""
-    return post_process(op.options.custom, offsets, scores, anchors)
-
-
-KERNELS: dict[str, Kernel] = _ARITHMETIC_KERNELS | _SHAPE_KERNELS | _IMAGE_KERNELS | {SSD_OP: detect}
+KERNELS: dict[str, Kernel] = _ARITHMETIC_KERNELS | _SHAPE_KERNELS | _IMAGE_KERNELS
+KERNELS[SSD_OP] = lambda op, *operands: post_process(op.options.custom, *operands)

@@ -151,7 +151,8 @@ class Subgraph:
         else:
             raise Unsupported(f"a tensor holds {kind}")
         data = None if tensor.constant is None else self._keep(tensor.constant)
-        flags = EXTERNAL_INPUT * (tensor in self.inputs) | EXTERNAL_OUTPUT * (tensor in self.outputs)
+        flags = EXTERNAL_INPUT if tensor in self.inputs else 0
+        flags |= EXTERNAL_OUTPUT if tensor in self.outputs else 0
         number = c_uint32()
         tail = (c_size_t * rank)(*tensor.shape), data, self._external_ids.get(tensor, NO_VALUE), flags
         self.library.call(f"define_{function}_value", self.handle, *head, *tail, byref(number))

@@ -173,7 +173,7 @@ def _binary(graph: Subgraph, op: Op, left: Tensor, right: Tensor) -> None:
 def _reduce(graph: Subgraph, op: Op, source: Tensor, axes: Tensor) -> None:
     distinct = sorted({axis % len(source.shape) for axis in _integers(axes)})
     _require(distinct)
-    flags = KEEP_DIMS * op.options.keep_dims
+    flags = KEEP_DIMS if op.options.keep_dims else 0
     graph.add("static_reduce", REDUCTIONS[op.name], len(distinct), distinct, source, *op.outputs, flags=flags)
 
 
@@ -185,7 +185,8 @@ def _softmax(graph: Subgraph, op: Op, source: Tensor) -> None:
 def _multiply_matrices(graph: Subgraph, op: Op, left: Tensor, right: Tensor) -> None:
     _require(not op.options.adj_x and len(left.shape) == len(right.shape) > 2)
     _require(left.constant is None and right.constant is None and left.shape[:-2] == right.shape[:-2])
-    graph.add("batch_matrix_multiply", left, right, *op.outputs, flags=TRANSPOSE_B * op.options.adj_y)
+    flags = TRANSPOSE_B if op.options.adj_y else 0
+    graph.add("batch_matrix_multiply", left, right, *op.outputs, flags=flags)
 
 
 def _weights(op: Op, filters: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -206,10 +207,8 @@ def _weights(op: Op, filters: Tensor, bias: Tensor | None) -> tuple[Tensor, Tens
 def _window(op: Op, source: Tensor, filters: Tensor) -> tuple[int, ...]:
     """Padding (top, right, bottom, left), and then size, stride and dilation, each down and across."""
     options, size = op.options, filters.shape[1:3]
-    strides, gaps = (
-        (options.stride_h, options.stride_w),
-        (options.dilation_h_factor, options.dilation_w_factor),
-    )
+    strides = options.stride_h, options.stride_w
+    gaps = options.dilation_h_factor, options.dilation_w_factor
     _require(len(source.shape) == len(filters.shape) == 4 and min(*strides, *gaps) > 0)
     (top, bottom), (left, right) = (
         same_margins(side, (length - 1) * gap + 1, stride) if options.padding == SAME_PADDING else (0, 0)
@@ -271,7 +270,8 @@ def _pool(graph: Subgraph, op: Op, source: Tensor) -> None:
     _require(len(source.shape) == 4 and min(window) > 0 and window[:2] != (1, 1))
     node, dilation = ("max", (1, 1)) if op.name == "MAX_POOL_2D" else ("average", ())
     arguments = 0, 0, 0, 0, *window, *dilation, *options.bounds, source, *op.outputs
-    graph.add(f"{node}_pooling_2d", *arguments, flags=PAD_AS_TENSORFLOW * (options.padding == SAME_PADDING))
+    flags = PAD_AS_TENSORFLOW if options.padding == SAME_PADDING else 0
+    graph.add(f"{node}_pooling_2d", *arguments, flags=flags)
 
 
 def _resize_bilinear(graph: Subgraph, op: Op, source: Tensor, size: Tensor) -> None:
@@ -356,9 +356,9 @@ def _strided_slice(graph: Subgraph, op: Op, source: Tensor, *limits: Tensor) -> 
     for axis, (begin, end, step) in enumerate(zip(*map(_integers, limits), strict=True)):
         start = 0 if options.begin_mask >> axis & 1 else begin
         stop = None if options.end_mask >> axis & 1 else end
-        spans.append(
-            slice(start, (start + 1 or None) if options.shrink_axis_mask >> axis & 1 else stop, step)
-        )
+        if options.shrink_axis_mask >> axis & 1:
+            stop = start + 1 or None
+        spans.append(slice(start, stop, step))
     _cut(graph, source, spans, *op.outputs)
 
 
