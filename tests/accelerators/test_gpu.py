@@ -11,7 +11,7 @@ from edgesight.inference.pool import WorkerProcess
 from edgesight.inference.probing import make_request, probe_backend
 from edgesight.models.preprocess import preprocess
 from edgesight.values.results import RESULT_FIELD, Result
-from edgesight.worker.runtimes.compiled import capture_gpu_log
+from edgesight.worker.runtimes.compiled import capture_native_log
 from tests.support.answers import ANSWERS, cats_and_a_dog
 from tests.support.samples import SSD, sample, sample_rgb
 from tests.support.system import edgesight
@@ -70,5 +70,5 @@ def test_with_no_gpu_an_explicit_list_fails_and_says_why():
 
 
 def test_a_refusal_that_litert_only_prints_becomes_an_error():
-    with pytest.raises(Unavailable, match="too large"), capture_gpu_log():
+    with pytest.raises(Unavailable, match="too large"), capture_native_log():
         os.write(2, b"Validation error: the texture is too large\n")

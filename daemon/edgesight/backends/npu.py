@@ -177,12 +177,12 @@ def open_session(spec: WorkerSpec) -> Session:
 
 def _compile(spec: WorkerSpec, target: Path) -> None:
     """LiteRT's own cache is the only way to get at the file. Ours is also checked against damage."""
-    from edgesight.worker.runtimes.compiled import capture_gpu_log, import_litert
+    from edgesight.worker.runtimes.compiled import capture_native_log, import_litert
 
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            with capture_gpu_log("NPU") as log:
+            with capture_native_log("NPU") as log:
                 create = import_litert().CompiledModel.from_file
                 create(spec.model, environment=_environment(scratch), options=_options(spec)).close()
             # When the plugin fails or takes no op, LiteRT goes on with the CPU alone, and writes no file.

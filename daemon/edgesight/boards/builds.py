@@ -21,7 +21,6 @@ _SYSTEM_PICAMERA2 = Path("/usr/lib/python3/dist-packages/picamera2")
 PI_CAMERA_RECEIVERS = ("unicam", "rp1-cfe")  # these give raw sensor data, which only libcamera can develop
 _DEVICE_TREE_MODEL = Path("/sys/firmware/devicetree/base/model")
 
-
 WHEEL_ARCHITECTURES = ("x86_64", "aarch64")  # PyPI has the libraries below for these
 WHEEL_GLIBC = (2, 27)
 LIBRARY_WHEELS = (
@@ -81,13 +80,13 @@ def this_board() -> Board:
 
 
 def has_pi_camera(root: Path = Path("/")) -> bool:
-    """The firmware enables a receiver only when it finds a sensor."""
+    """Whether a Pi camera is connected. The firmware enables a receiver only when it finds a sensor."""
     names = root.glob("sys/class/video4linux/video*/name")
     return any(name.read_text(errors="replace").startswith(PI_CAMERA_RECEIVERS) for name in names)
 
 
 def interpreter_architecture(kernel_architecture: str, bits: int) -> str:
-    """32-bit Raspberry Pi OS runs a 64-bit kernel on a Pi 4 or 5, so `uname` alone would mislead."""
+    """Python's architecture, which `uname` doesn't give: 32-bit Raspberry Pi OS may run a 64-bit kernel."""
     return _AS_32_BIT.get(kernel_architecture, kernel_architecture) if bits == 32 else kernel_architecture
 
 
@@ -144,7 +143,7 @@ class Runtime:
 
     @property
     def requirement(self) -> str:
-        """As pip takes it."""
+        """The name and versions, as pip takes them."""
         return self.name + self.versions
 
     def obstacle(self, board: Board) -> str | None:

@@ -31,9 +31,7 @@ USB3_MBPS = 5000
 # "usb", "pci", the Nth of all (":0") or of one bus ("usb:0"), or whatever is in a USB port ("usb:2-1.3").
 SELECTOR = re.compile(r"usb|pci|(usb|pci)?:[0-9]+|usb:[0-9]+-[0-9]+(\.[0-9]+)*")
 
-
 _RETRY_SECONDS = 0.1
-
 
 RULES = "65-edgesight-coral.rules"
 PCIE_STEPS = "docs/hardware.md#pcie-and-m2-cards"
@@ -90,12 +88,12 @@ class Coral:
 
 
 def find_corals(selectors: Sequence[str] = ()) -> list[Coral]:
-    """Those that any of `selectors` names, or all of them. Cards come first, being faster."""
+    """The Corals that any of `selectors` names, or all of them. Cards come first, being faster."""
     return select([*_cards(), *_usb_corals()], selectors)
 
 
 def select(corals: Sequence[Coral], selectors: Sequence[str]) -> list[Coral]:
-    """Those that any of `selectors` names, or with no selectors, all."""
+    """The Corals that any of `selectors` names, or with no selectors, all."""
     return [
         coral
         for index, coral in enumerate(corals)
@@ -104,7 +102,7 @@ def select(corals: Sequence[Coral], selectors: Sequence[str]) -> list[Coral]:
 
 
 def tpu_temperatures() -> dict[str, float]:
-    """In °C, by name. Only cards have a sensor."""
+    """The Corals' temperatures in °C, by name. Only cards have a sensor."""
     return {card.name: celsius for card in _driven_cards() if (celsius := card.temperature()) is not None}
 
 
@@ -222,7 +220,7 @@ def setup_fault(coral: Coral) -> Fault | None:
 
 
 def owner_fault(coral: Coral) -> Fault | None:
-    """Opening a USB Coral resets it, which would crash whoever has it."""
+    """The fault of a Coral that is in use. Opening a USB one resets it, which would crash its user."""
     if is_claimed(coral):
         return held_by_edgesight(coral)
     if coral.is_open():

@@ -17,12 +17,10 @@ SYSFS = Path("/sys")
 MAX_THREADS = 4  # small models gain little from more
 _CPU_SENSORS = ("cpu", "soc", "x86_pkg_temp", "coretemp", "k10temp")
 
-
 # Mesa's drivers, NVIDIA's on a PC and on a Jetson, Arm's own for Mali, Qualcomm's, and WSL's.
 _NODES = ("dri/renderD*", "nvidia[0-9]*", "nvhost-gpu", "mali[0-9]*", "kgsl-3d0", "dxg")
 _DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES")
 _DRIVER_FOLDERS = ("/etc/vulkan/icd.d", "/usr/local/share/vulkan/icd.d", "/usr/share/vulkan/icd.d")
-
 
 LIBRARY_FOLDERS = (
     Path("/usr/lib"),
@@ -41,17 +39,16 @@ KNOWN_PLUGINS: dict[str, tuple[str, Options]] = {
     "gpu_delegate": ("libtensorflowlite_gpu_delegate.so", {}),
 }
 
-
 C_LIBRARY = "libtensorflowlite_c.so"
 
 
 def default_threads() -> int:
-    """For a camera's model. More threads cost CPU time, and an x86 core keeps up on its own."""
+    """The threads for a camera's model. More cost CPU time, and one x86 core keeps up on its own."""
     return 1 if platform.machine() == "x86_64" else spare_cores()
 
 
 def spare_cores() -> int:
-    """Half of them, so that the rest can decode video."""
+    """Half of the cores, so that the rest can decode video."""
     return max(1, min(len(os.sched_getaffinity(0)) // 2, MAX_THREADS))
 
 
@@ -109,7 +106,7 @@ def _memory_files(pid: int) -> Iterator[tuple[int, int]]:
 
 
 def temperatures(sysfs: Path = SYSFS) -> dict[str, float]:
-    """In °C, by "cpu" or a TPU's name."""
+    """The temperatures in °C, by "cpu" or a TPU's name."""
     cpu = cpu_temperature(sysfs)
     return tpu_temperatures() | ({} if cpu is None else {"cpu": cpu})
 
@@ -120,7 +117,7 @@ def gpu_nodes() -> list[Path]:
 
 
 def named_vulkan_drivers() -> list[Path]:
-    """Those that the environment asks for. They may be software, and need no node."""
+    """The Vulkan drivers that the environment names. They may be software, and need no node."""
     return [Path(file) for name in _DRIVER_VARIABLES for file in os.environ.get(name, "").split(":") if file]
 
 
@@ -141,7 +138,7 @@ def find_library(pattern: str) -> Path | None:
 
 
 def find_plugins(config: Config) -> dict[str, PluginConfig]:
-    """A configured plugin takes the place of a known one with the same name or library."""
+    """The configured plugins, and the known ones that are installed, unless a name or library is taken."""
     found = dict(config.plugins)
     configured = {plugin.library for plugin in config.plugins.values()}
     for name, (file, options) in KNOWN_PLUGINS.items():
@@ -152,7 +149,7 @@ def find_plugins(config: Config) -> dict[str, PluginConfig]:
 
 
 def options_as_text(plugin: PluginConfig) -> dict[str, str]:
-    """Options cross the plugin interface as strings, with booleans spelt as in TOML."""
+    """A plugin's options as the strings that its interface takes, with booleans spelt as in TOML."""
     return {
         key: str(value).lower() if isinstance(value, bool) else str(value)
         for key, value in plugin.options.items()

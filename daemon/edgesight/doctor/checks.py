@@ -23,7 +23,6 @@ VERDICTS = {
 }  # fmt: skip
 STATUS = {verdict: status for status, verdicts in VERDICTS.items() for verdict in verdicts}
 
-
 TIMEOUT = 40.0  # libedgetpu gives up on a device after 25 s
 _BUILT_FOR_NUMPY_1 = re.compile(r"compiled using NumPy 1|_ARRAY_API not found|numpy\.core\.multiarray failed")
 _BUILT_FOR_NEWER_NUMPY = re.compile(r"compiled against (API|ABI) version|numpy\._core\.multiarray failed")
@@ -43,7 +42,7 @@ class Check:
         return STATUS[self.verdict]
 
     def shown(self) -> dict[str, str | None]:
-        """With no secret left in it."""
+        """The check's fields, with secrets redacted."""
         return {
             "name": redact(self.name),
             "status": self.status,
@@ -54,7 +53,7 @@ class Check:
 
 
 def numpy_mismatch(name: str, part: str, failure: Exception, python: Path | None = None) -> Check | None:
-    """The exception seldom names numpy; what the extension printed before it does."""
+    """A check that blames numpy's version, if the error or what was printed before it shows that."""
     evidence = str(failure) + (failure.output if isinstance(failure, WorkerFailed) else "")
     if _BUILT_FOR_NUMPY_1.search(evidence):
         # Newer OpenCV wheels would bring numpy 2 back.

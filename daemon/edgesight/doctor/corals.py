@@ -86,7 +86,7 @@ def _find_runtime(settings: EdgeTpuConfig) -> str | Check:
 
 
 def _try_coral(coral: Coral, settings: EdgeTpuConfig, runtime: str, model: Model) -> Check:
-    """A mismatched library crashes as it is attached to any model, so even the probe shows that."""
+    """Run a model on a Coral. A mismatched library crashes with any model, even the probe."""
     blank = np.zeros(model.input.shape, model.input.dtype)
     try:
         spec = edgetpu_spec(coral, model.path, settings)
@@ -110,7 +110,7 @@ def _explain(failure: WorkerFailed, coral: Coral, runtime: str, python: Path | N
 
 
 def _install_library(runtime: str) -> str:
-    """`runtime` begins with a package's name, and may go on with its version."""
+    """How to install the libedgetpu for `runtime`, which begins with a package's name."""
     known = next((each for each in RUNTIMES if runtime.startswith(each.name)), None)
     if known is None or "pycoral" in runtime:
         return f"install the libedgetpu1-std for this runtime's TensorFlow release from {LIBEDGETPU_RELEASES}"
@@ -136,7 +136,7 @@ def _check_conditions(coral: Coral) -> Iterator[Check]:
 
 
 def _check_libusb(corals: list[Coral]) -> Iterator[Check]:
-    """Before any is opened, as that gives it a new node."""
+    """Check that libusb sees each USB Coral. Call it before any is opened, which gives it a new node."""
     if not (on_usb := [coral for coral in corals if coral.bus == "usb"]):
         return
     try:
@@ -150,7 +150,7 @@ def _check_libusb(corals: list[Coral]) -> Iterator[Check]:
 
 
 def _local_variants(models: dict[str, ModelConfig]) -> dict[str, ModelVariants]:
-    """Those that are here and sound. `check` reports on the others."""
+    """The models whose files are here and sound. `check` reports on the others."""
     found = {}
     for name, settings in models.items():
         with suppress(EdgesightError):
@@ -159,7 +159,7 @@ def _local_variants(models: dict[str, ModelConfig]) -> dict[str, ModelVariants]:
 
 
 def _compiled_model(configured: dict[str, ModelVariants]) -> Model | None:
-    """The config's own, or else any that has been downloaded."""
+    """A model compiled for a Coral: the config's own, or else any that has been downloaded."""
     listed = {name: ModelConfig(name=name) for name, entry in CATALOGUE.items() if entry.edgetpu}
     pairs = [*configured.values(), *_local_variants(listed).values()]
     return next(filter(None, (pair.in_format(NAME) for pair in pairs)), None)

@@ -37,7 +37,7 @@ _REMOTE = Check("remote", "on_request", "used where `backends` names it and anot
 
 
 def diagnose(config: Config, config_file: Path | None) -> dict[str, Iterator[Check]]:
-    """With no config file, nothing touches the network."""
+    """The checks of each section, by its name. With no config file, nothing touches the network."""
     sections = {
         "board": check_board(config),
         "runtime": check_libraries(),
@@ -108,8 +108,8 @@ def _request_for_probe(config: Config, path: Path) -> ModelRequest:
     )
 
 
-def _check(traits: Backend, request: ModelRequest) -> Check:
-    backend, probed = traits.name, probe_backend(traits, request)
+def _check(record: Backend, request: ModelRequest) -> Check:
+    backend, probed = record.name, probe_backend(record, request)
     if isinstance(probed, Absent):
         return _explain_absence(backend, probed)
     try:
@@ -118,7 +118,7 @@ def _check(traits: Backend, request: ModelRequest) -> Check:
     except WorkerFailed as failure:
         if probed.is_translated:
             return Check(backend, "failed", str(failure), f"run `sudo apt reinstall {XNNPACK_PACKAGE}`")
-        return _explain_failure(backend, failure, on_cpu=traits.on_cpu)
+        return _explain_failure(backend, failure, on_cpu=record.on_cpu)
     if not probe.is_right(outputs):
         fix = "update its library or driver; until then, keep it out of `backends`"
         return Check(backend, "wrong_answers", "it ran the probe model, and got it wrong", fix)

@@ -22,7 +22,6 @@ _LIBRARIES = {  # by module: the name, PyPI's package and Debian's
     "av": ("PyAV", "av", "python3-av"),
 }
 
-
 _AT_ONCE = 4
 _FIX = "check its `source` and login; if the service has the camera open, stop that first"
 _IN_USE_FIX = "if that is the service, all is well; to try the camera, run `sudo systemctl stop edgesight`"

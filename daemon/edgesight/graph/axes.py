@@ -76,7 +76,7 @@ class Shapes:
         self.sides = {one for axes in self.varying.values() for one in axes if isinstance(one, Side)}
 
     def axes(self, index: int) -> Axes:
-        """Those of a tensor."""
+        """The axes of a tensor."""
         return self.varying.get(index) or self._editor.shape(index)
 
     def _follow(self, operator: Any) -> None:

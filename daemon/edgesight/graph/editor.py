@@ -27,7 +27,7 @@ CONVOLUTIONS = {"CONV_2D", "DEPTHWISE_CONV_2D"}
 
 
 def copy_subgraph(subgraph: Any) -> Any:
-    """One with operators of its own. It shares the tensors and options, so replace those to change them."""
+    """A copy with operators of its own. Tensors and options are shared, so replace them to change them."""
     subgraph = copy.copy(subgraph)
     subgraph.tensors = list(subgraph.tensors)
     subgraph.operators = [copy.copy(operator) for operator in subgraph.operators or ()]
@@ -37,7 +37,7 @@ def copy_subgraph(subgraph: Any) -> Any:
 
 
 def set_options(operator: Any, **values: object) -> None:
-    """Changes a copy of its options, as another operator may share the original."""
+    """Change a copy of an operator's options, as another operator may share the original."""
     operator.builtinOptions = copy.copy(operator.builtinOptions)
     for name, value in values.items():
         setattr(operator.builtinOptions, name, value)
@@ -74,7 +74,7 @@ class Editor:
         return str(code.customCode.decode() if code.customCode else self._op_names.get(_builtin_code(code)))
 
     def is_quantised_uint8(self, index: int) -> bool:
-        """False too for an input that is omitted."""
+        """Whether a tensor is uint8 with one scale. False for an input that is omitted."""
         is_uint8 = index != OMITTED and self.tensors[index].type == self._schema.TensorType.UINT8
         return is_uint8 and self.is_quantised(index)
 
@@ -95,7 +95,7 @@ class Editor:
         return data is not None and len(data) > 0
 
     def shape(self, index: int) -> tuple[int, ...]:
-        """As the file states it."""
+        """A tensor's shape, as the file states it."""
         shape = self.tensors[index].shape
         return () if shape is None else tuple(map(int, shape))
 
@@ -119,7 +119,7 @@ class Editor:
         return np.asarray((self.value(index).astype(np.float64) - zero_point) * scale)
 
     def step(self, index: int) -> float:
-        """Between the numbers that a quantised constant can hold, even behind a DEQUANTIZE; otherwise 0."""
+        """The scale of a quantised constant, even behind a DEQUANTIZE. 0 for any other tensor."""
         index = self._dequantised.get(index, index)
         return self.quantisation(index)[0] if self.is_quantised(index) else 0.0
 
@@ -149,12 +149,12 @@ class Editor:
         return len(self.tensors) - 1
 
     def set_quantisation(self, index: int, scale: float, zero_point: int) -> None:
-        """Changes a copy of the tensor, as another subgraph may share the original."""
+        """Set a scale and a zero point on a copy of the tensor, as another subgraph may share it."""
         tensor = self.tensors[index] = copy.copy(self.tensors[index])
         tensor.quantization = self._schema.QuantizationParametersT(scale=[scale], zeroPoint=[zero_point])
 
     def needed(self, operators: list[Any]) -> list[Any]:
-        """Those that an output depends on, in their order."""
+        """The operators that an output depends on, in their order."""
         wanted, kept = set(map(int, self._subgraph.outputs)), []
         for operator in reversed(operators):
             if len(operator.outputs) == 0 or not wanted.isdisjoint(operator.outputs):
@@ -194,7 +194,7 @@ class Editor:
         return len(self.tensors) - 1
 
     def new_operator(self, op: str, source: int, result: int, *settings: Sequence[int]) -> Any:
-        """One with a single output, and a single input but for `settings`. It isn't yet in the graph."""
+        """An operator from one tensor to another, with `settings` as int32 inputs. Not yet in the graph."""
         inputs = [source, *(self.add_constant(np.array(one, np.int32)) for one in settings)]
         return self._schema.OperatorT(opcodeIndex=self._opcode_index(op), inputs=inputs, outputs=[result])
 
@@ -222,7 +222,7 @@ class Editor:
                 end.tensorIndex = new if end.tensorIndex == old else end.tensorIndex
 
     def replace_operators(self, operators: list[Any]) -> None:
-        """Also drops the tensors, and the weights, that nothing uses any more."""
+        """Give the subgraph these operators, and drop the tensors and weights that nothing uses any more."""
         lists = [(self._subgraph, "inputs"), (self._subgraph, "outputs")]
         for operator in operators:
             kinds = ("inputs", "outputs", "intermediates")

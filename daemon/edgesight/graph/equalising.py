@@ -68,7 +68,7 @@ def silu_input(editor: Editor, operator: Any, producers: Mapping[int, Any]) -> i
 
 
 def equalise(editor: Editor, statistics: Mapping[int, Statistics]) -> dict[int, float]:
-    """Changes a float graph, given the statistics of its layers' outputs. Tensors keep their numbers.
+    """Equalise a float graph, given the statistics of its layers' outputs. Tensors keep their numbers.
 
     Returns, for each SiLU's input that now has gains, the value below which the SiLU gives 0.
     """
@@ -108,7 +108,7 @@ class _Channels:
         return numbers
 
     def regions(self) -> list[_Region]:
-        """Those whose gains are free."""
+        """The regions whose gains are free to change."""
         found: dict[int, _Region] = defaultdict(_Region)
         for tensor, role, operator in self._roles:
             getattr(found[self._same_region.find(tensor)], role).append(operator)
@@ -117,7 +117,7 @@ class _Channels:
         return [region for region in found.values() if region.readers and not region.is_fixed]
 
     def _follow(self, operator: Any) -> bool:
-        """False if it needs the real values of its inputs."""
+        """Carry the channels' numbers through an op. False if it needs the real values of its inputs."""
         editor, name = self.editor, self.editor.op_name(operator)
         sources = [
             int(index) for index in operator.inputs if index != OMITTED and not editor.is_constant(index)
@@ -185,7 +185,7 @@ def _keeps_gains(operator: Any) -> bool:
 def _inverse_gains(
     channels: _Channels, region: _Region, statistics: Mapping[int, Statistics]
 ) -> dict[int, float]:
-    """By the channels' numbers. Empty if they aren't worth their ops."""
+    """The inverse of each channel's gain, by its number. Empty if they aren't worth their ops."""
     peaks: dict[int, float] = defaultdict(float)
     floor = -SIGMOID_REACH if region.sigmoids else -np.inf
     for layer in region.writers:

@@ -28,7 +28,7 @@ TRACED = 5
 
 @dataclass
 class _Constant:
-    """One that is `offset + slope · (x, y)` over the cells of each level."""
+    """A constant that is `offset + slope · (x, y)` over the cells of each level."""
 
     axes: Axes
     offset: Array
@@ -64,7 +64,7 @@ class Grids:
 
     @property
     def exist(self) -> bool:
-        """False for a model that leaves its grids to the decoder."""
+        """Whether the model holds grids, and doesn't leave them to the decoder."""
         return bool(self._constants)
 
     def regenerate(self, editor: Editor, growth: Growth) -> None:

@@ -41,8 +41,10 @@ def conv2d(
     groups: int = 1,
     int8: bool = False,
 ) -> Tensor:
-    """`filters` is outputs x height x width x a group's inputs. A number as `padding` adds zeros, as
-    PyTorch does. `int8` is as for `fully_connected`."""
+    """Convolve with `filters` of outputs x height x width x a group's inputs.
+
+    A number as `padding` adds zeros, as PyTorch does. `int8` is as for `fully_connected`.
+    """
     x, filters = typed("conv2d", x, rank=4), typed("conv2d", filters, rank=4)
     channels = "the channels" if groups == 1 else f"1/{groups} of the channels"
     fits = filters.shape[3] * groups == x.shape[3]
@@ -69,7 +71,7 @@ def depthwise_conv2d(
     padding: Padding | int = "same",
     int8: bool = False,
 ) -> Tensor:
-    """`filters` is 1 x height x width x outputs, with a whole number of outputs for each input channel."""
+    """Convolve each channel alone. `filters` is 1 x height x width x a multiple of the channels."""
     name = "depthwise_conv2d"
     x, filters = typed(name, x, rank=4), typed(name, filters, rank=4)
     multiplier, left_over = divmod(filters.shape[3], x.shape[3])
@@ -84,7 +86,7 @@ def depthwise_conv2d(
 def transposed_conv2d(
     x: Operand, filters: Operand, bias: Operand | None = None, *, stride: Pair = 1, padding: Padding = "valid"
 ) -> Tensor:
-    """`filters` is outputs x height x width x inputs. With "same", the picture grows by just `stride`."""
+    """Enlarge with `filters` of outputs x height x width x inputs: with "same", by just `stride` times."""
     name = "transposed_conv2d"
     x, filters = typed(name, x, rank=4), typed(name, filters, rank=4)
     require(filters.shape[3] == x.shape[3], f"{name}: filters {filters} don't end in the channels of {x}")
@@ -104,12 +106,12 @@ def max_pool(x: Operand, size: Pair, *, stride: Pair | None = None, padding: Pad
 
 
 def average_pool(x: Operand, size: Pair, *, stride: Pair | None = None, padding: Padding = "valid") -> Tensor:
-    """Padding doesn't count towards an average."""
+    """The mean of each window, not counting padding. `stride` defaults to `size`."""
     return _pool("AVERAGE_POOL_2D", typed("average_pool", x, rank=4), size, stride or size, padding)
 
 
 def resize(x: Operand, height: int, width: int, method: Literal["linear", "nearest"] = "linear") -> Tensor:
-    """Samples at pixel centres, as OpenCV's INTER_LINEAR and INTER_NEAREST_EXACT do."""
+    """Resize by sampling at pixel centres, as OpenCV's INTER_LINEAR and INTER_NEAREST_EXACT do."""
     x = typed("resize", x, rank=4)
     ops = {
         "linear": ("RESIZE_BILINEAR", "ResizeBilinearOptions"),
@@ -130,7 +132,7 @@ def bias_for(name: str, bias: Operand | None, outputs: int) -> Tensor:
 
 
 def _as_int8(name: str, weights: Tensor, axis: int = 0) -> Tensor:
-    """Symmetric, with a scale for each output, which `axis` counts."""
+    """Weights as symmetric int8, with a scale for each output, which `axis` counts."""
     values = weights.value
     if values is None or not np.isfinite(values).all():
         raise GraphError(f"{name}: int8 weights must be constant and finite")
@@ -200,7 +202,7 @@ def _pair(value: Pair) -> tuple[int, int]:
 def fully_connected(
     x: Operand, weight: Operand, bias: Operand | None = None, *, int8: bool = False
 ) -> Tensor:
-    """Acts on the last axis. `weight` is outputs x inputs, as in PyTorch.
+    """A dense layer on the last axis. `weight` is outputs x inputs, as in PyTorch.
 
     `int8` stores the weights in a byte each. A CPU then rounds the input to bytes too, as it runs.
     """
@@ -214,7 +216,7 @@ def fully_connected(
 
 
 def rms_norm(x: Operand, weight: Operand | None = None, *, epsilon: float = 1e-6) -> Tensor:
-    """Over the last axis."""
+    """Divide by the root mean square of the last axis."""
     x = typed("rms_norm", x)
     normalised = x * rsqrt(reduce_mean(x * x, -1, keepdims=True) + epsilon)
     return normalised if weight is None else normalised * weight
@@ -223,7 +225,7 @@ def rms_norm(x: Operand, weight: Operand | None = None, *, epsilon: float = 1e-6
 def layer_norm(
     x: Operand, weight: Operand | None = None, bias: Operand | None = None, *, epsilon: float = 1e-5
 ) -> Tensor:
-    """Over the last axis."""
+    """Give the last axis a mean of 0 and a variance of 1, then scale and shift it."""
     x = typed("layer_norm", x)
     normalised = rms_norm(x - reduce_mean(x, -1, keepdims=True), weight, epsilon=epsilon)
     return normalised if bias is None else normalised + bias
@@ -238,7 +240,7 @@ def batch_norm(
     *,
     epsilon: float = 1e-5,
 ) -> Tensor:
-    """With the statistics of training: each has one number for each channel, which is the last axis."""
+    """Normalise by the statistics of training, which have a number for each channel of the last axis."""
     name, x = "batch_norm", typed("batch_norm", x)
     ones = np.ones(x.shape[-1:])
     given = (mean, variance, ones if weight is None else weight, 0 * ones if bias is None else bias)

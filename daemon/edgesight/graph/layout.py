@@ -23,7 +23,7 @@ class _View(NamedTuple):
 def cancel_transposes(editor: Editor, operators: list[Any]) -> list[Any]:
     """The operators, with each transpose put off until an op needs it. Most then cancel.
 
-    It changes those that it is given, and adds tensors.
+    The operators are changed in place, and tensors are added.
     """
     return _Deferral(editor).run(operators)
 
@@ -57,7 +57,7 @@ class _Deferral:
         return editor.needed(self._operators)
 
     def _finish(self, output: int) -> None:
-        """An output keeps its own tensor, for its name and its place in the signature."""
+        """Write an output to its own tensor, which has its name and its place in the signature."""
         editor, made = self._editor, self._plain(output)
         if made in (*editor.inputs, *editor.outputs) or editor.is_constant(made):
             self._operators.append(editor.new_operator("RESHAPE", made, output, editor.shape(output)))
@@ -70,7 +70,7 @@ class _Deferral:
             self._views[index] = view._replace(stored=output) if view.stored == made else view
 
     def _as_transpose(self, operator: Any) -> Order | None:
-        """Converters write a transpose that moves only axes of length 1 as a reshape."""
+        """The op's order of axes if it is a transpose, or a reshape that moves only axes of length 1."""
         editor, name = self._editor, self._editor.op_name(operator)
         if name != "TRANSPOSE" and name not in RESHAPES:
             return None
@@ -157,7 +157,7 @@ class _Deferral:
         return any(one and one.scale is not None and len(one.scale) > 1 for one in found)
 
     def _with_moved_settings(self, operator: Any, order: Order) -> bool:
-        """For ops whose other inputs say something of each axis, or name one."""
+        """Defer past an op whose other inputs describe each axis, or name one, by reordering those."""
         editor, name, inputs = self._editor, self._editor.op_name(operator), operator.inputs
         source = int(name == "SPLIT")
         if not all(editor.is_constant(index) for at, index in enumerate(inputs) if at != source):
@@ -177,7 +177,7 @@ class _Deferral:
         return True
 
     def _deferred_reshape(self, operator: Any) -> bool:
-        """For one that merges axes which are also neighbours as they are stored, like height and width."""
+        """Defer past a reshape that merges axes which are stored side by side, like height and width."""
         editor, (source, *_), (output,) = self._editor, operator.inputs, operator.outputs
         if editor.op_name(operator) != "RESHAPE" or source not in self._views:
             return False

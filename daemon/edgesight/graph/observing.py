@@ -23,7 +23,7 @@ ERROR_POWER = 2.0
 
 @dataclass(frozen=True)
 class Statistics:
-    """Of one tensor. All but the histogram have a value for each channel, which is the last axis."""
+    """A summary of one tensor. All but the histogram have a value for each channel of the last axis."""
 
     lowest: Array
     highest: Array
@@ -34,7 +34,7 @@ class Statistics:
 
     @classmethod
     def of(cls, values: Array) -> Self:
-        """Of its values for one input."""
+        """Summarise a tensor's values for one input."""
         rows = values.reshape(-1, values.shape[-1] if values.ndim else 1)
         stride = values.size // MAX_COUNTED | 1
         bins = np.ascontiguousarray(rows[::stride]).view(np.uint32).ravel() >> DROPPED_BITS
@@ -72,11 +72,11 @@ def observe(model: Any, tensors: Iterable[int], inputs: Iterable[Array]) -> dict
 
 
 def _run(model: Any, tensors: list[int], inputs: Iterable[Array]) -> Iterator[tuple[int, Array]]:
-    probe, graph = copy.copy(model), copy.copy(model.subgraphs[0])
-    probe.subgraphs, probe.signatureDefs = [graph], None
+    exposed, graph = copy.copy(model), copy.copy(model.subgraphs[0])
+    exposed.subgraphs, exposed.signatureDefs = [graph], None
     (source,) = map(int, graph.inputs)
     graph.outputs = sorted({*tensors, *map(int, graph.outputs)} - {source})
-    interpreter = load_runtime().Interpreter(model_content=pack(probe), num_threads=1)
+    interpreter = load_runtime().Interpreter(model_content=pack(exposed), num_threads=1)
     interpreter.allocate_tensors()
     dtype = interpreter.get_input_details()[0]["dtype"]
     for values in inputs:
@@ -90,7 +90,7 @@ def _run(model: Any, tensors: list[int], inputs: Iterable[Array]) -> Iterator[tu
 def best_range(tensors: Sequence[Statistics], floor: float, ceiling: float) -> tuple[float, float]:
     """The range whose 256 levels give these tensors the least error, from rounding and clipping together.
 
-    It includes 0. Values beyond `floor` and `ceiling` are as good as those.
+    The range includes 0. Values beyond `floor` and `ceiling` are as good as those.
     """
     lowest = min(max(min(float(each.lowest.min()) for each in tensors), floor), 0)
     highest = max(min(max(float(each.highest.max()) for each in tensors), ceiling), 0)

@@ -63,7 +63,7 @@ class Graph:
         return f"Graph({' -> '.join(ends)}; {len(self.nodes)} ops, {size:,} bytes of constants)"
 
     def __call__(self, *arrays: ArrayLike | Tensor, **named: ArrayLike | Tensor) -> Any:
-        """On arrays, run on XNNPACK, in this process. On any tensor, add these ops to that tensor's graph.
+        """Given arrays, run on XNNPACK in this process. Given a tensor, add these ops to its graph.
 
         The answer has the form that `outputs` had.
         """
@@ -240,7 +240,7 @@ class Chain:
         return self._chain.stays_on_gpu
 
     def __call__(self, *arrays: ArrayLike) -> Any:
-        """Runs in this process. The answer is the last stage's one output, or a list of them."""
+        """Run in this process. The answer is the last stage's one output, or a list of them."""
         names = [str(tensor.name) for tensor in self.inputs]
         require(len(arrays) == len(names), f"this chain takes one array for each of {names}")
         outputs = self._chain.run(list(map(fitted, names, arrays, self.inputs)))

@@ -77,7 +77,7 @@ def quantise_file(
 
 
 def quantise(model: Any, inputs: Callable[[], Iterable[Array]], input_range: tuple[float, float]) -> Outcome:
-    """Changes a model object. Raises InputError if it isn't a float model with layers.
+    """Quantise a model object in place. Raises InputError if it isn't a float model with layers.
 
     `inputs` gives the samples, each time that it is called. Any input within `input_range` will be held.
     """
@@ -199,7 +199,7 @@ class _Plan:
         floors: Mapping[int, float],
         input_range: tuple[float, float],
     ) -> dict[int, Scale]:
-        """For each tensor of the int8 ops that isn't a constant."""
+        """The scale of each tensor of the int8 ops that isn't a constant."""
         editor, groups = self._editor, self._groups()
         reaches, found = self._reaches(groups, floors), {}
         for group, sources in self._sources(groups).items():
@@ -213,7 +213,7 @@ class _Plan:
         return {tensor: found[groups.find(tensor)] for tensor in self._activations()}
 
     def _is_layer(self, operator: Any) -> bool:
-        """Filters that follow a softmax only take its mean, as in decoding a box's side from its bins."""
+        """Whether an op has learnt filters. Those after a softmax only decode a box's side from its bins."""
         editor = self._editor
         if not _has_filters(editor, operator):
             return False
@@ -238,7 +238,7 @@ class _Plan:
         return self._editor.op_name(operator) in MOVING_OPS and operator in self.int8
 
     def _groups(self) -> Partition:
-        """Of the tensors that must have one scale."""
+        """The sets of tensors that must share a scale."""
         groups = Partition()
         for operator in filter(self._moves, self.int8):
             for tensor in _floats(self._editor, [*operator.inputs, *operator.outputs]):
@@ -271,7 +271,7 @@ class _Plan:
 
 
 def scale_for(lowest: float, highest: float) -> Scale:
-    """That of int8 for a range, widened to hold 0 exactly."""
+    """The int8 scale and zero point for a range, widened to hold 0 exactly."""
     lowest, highest = min(lowest, 0), max(highest, 0)
     scale = max((highest - lowest) / STEPS, MIN_SCALE)
     return scale, round(-lowest / scale) - SHIFT
@@ -316,7 +316,7 @@ class _Conversion:
             )
 
     def _weights(self, op: str, source: int, filters: int, bias: int = OMITTED) -> list[int]:
-        """The bias takes back the mean error of the rounded filters."""
+        """Quantise a layer's filters and bias. The bias corrects the mean error of the rounded filters."""
         editor, axis, source_scale = self._editor, CHANNEL_AXES[op], self._scales[source][0]
         real = editor.value(filters, "float32").astype(np.float64)
         offsets = np.zeros(real.shape[axis]) if bias == OMITTED else editor.value(bias, "float32").ravel()
@@ -353,7 +353,7 @@ class _Conversion:
 
 
 def _constant_scale(values: Array) -> Scale:
-    """A power of two, if that holds the values exactly."""
+    """A constant's scale: a power of two, if that holds the values exactly."""
     lowest = min(float(values.min()), 0)
     scale, zero_point = scale_for(lowest, float(values.max()))
     power = 2.0 ** math.ceil(math.log2(scale))

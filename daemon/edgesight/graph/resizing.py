@@ -92,7 +92,7 @@ class Resizer:
         vars(self._model).update(vars(self._with_size(size)))
 
     def shapes_of_ends(self, size: Sequence[int]) -> list[list[int]]:
-        """Those of the input and then of each output, at that size."""
+        """The shapes of the input and then of each output, at that size."""
         editor, growth = Editor(self._model, 0), self._growth(size)
         ends = map(self._shapes.axes, (*editor.inputs, *editor.outputs))
         return [[length(axis, growth) for axis in axes] for axes in ends]
@@ -131,7 +131,7 @@ class Resizer:
         return model
 
     def _growth(self, size: Sequence[int]) -> Growth:
-        """Each side must keep its remainder by every stride, or SAME padding would shift the cells."""
+        """The pixels that each side gains: multiples of every stride, or SAME padding would shift cells."""
         if not all(0 < side <= MAX_SIDE for side in size):
             raise InputError(f"sides must be from 1 to {MAX_SIDE}")
         growth, sides = (size[0] - self.size[0], size[1] - self.size[1]), self._shapes.sides
@@ -181,7 +181,7 @@ class Resizer:
 
 
 def _as_depth_to_space(editor: Editor, resize: Any) -> list[Any] | None:
-    """Enlarging by a whole factor is the same as stacking copies, and dealing them out."""
+    """Ops that enlarge by a whole factor and state no size: they stack copies, and deal them out."""
     source, result = resize.inputs[0], resize.outputs[0]
     (batch, height, width, channels), after = editor.shape(source), editor.shape(result)
     factor = after[1] // height
@@ -199,7 +199,7 @@ def _as_depth_to_space(editor: Editor, resize: Any) -> list[Any] | None:
 def _update_index_arithmetic(
     editor: Editor, operator: Any, shapes: dict[int, list[int]], choices: dict[int, int]
 ) -> None:
-    """Exports wrap the indices of the best cells as (index + cells) % cells.
+    """Update the number of cells in (index + cells) % cells, with which exports wrap the best indices.
 
     `choices` gathers the old and new number of cells at each choice of the best.
     """
@@ -226,7 +226,7 @@ def _key(size: Sequence[int]) -> bytes:
 
 
 def _signature(model: Any, index: int, size: Sequence[int]) -> Any:
-    """For a subgraph that still has the first one's tensors. Its ends are named as the first one's are."""
+    """A signature for a subgraph that still has the first one's tensors, with the same names of ends."""
     schema, subgraph = load_schema(), model.subgraphs[index]
     own = next((one for one in model.signatureDefs or () if one.subgraphIndex == 0), None)
     signature = schema.SignatureDefT(signatureKey=_key(size), subgraphIndex=index)

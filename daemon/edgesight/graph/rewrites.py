@@ -37,7 +37,7 @@ SIGNED_OPS = {
 
 
 def uint8_to_int8(model: Any) -> bool:
-    """From the legacy uint8 scheme to per-channel int8, which XNNPACK runs on dot-product instructions.
+    """Convert the legacy uint8 scheme to per-channel int8, which XNNPACK runs on dot-product instructions.
 
     Activations move down by 128, which changes no value. Filters must lose their zero point, and a channel
     that then overflows is rounded again on a coarser scale: that is where answers can change.
@@ -131,7 +131,7 @@ class _Conversion:
         return index
 
     def _rescaled(self, index: int, to_match: int) -> int:
-        """Only uint8 concatenation can join tensors of different scales."""
+        """A tensor's int8 twin at another's scale, as int8 concatenation can't join different scales."""
         editor = self._editor
         if not editor.is_quantised_uint8(index):
             return index
@@ -180,11 +180,11 @@ def simplify_layout(model: Any) -> bool:
     """Removes the transposes, pads and slices that a conversion from channels-first left behind."""
     applied = False
     for index in range(len(model.subgraphs)):
-        trial = copy.copy(model)
+        draft = copy.copy(model)
         for kind in ("subgraphs", "buffers", "operatorCodes"):
-            setattr(trial, kind, list(getattr(model, kind) or ()))
-        trial.subgraphs[index] = copy_subgraph(model.subgraphs[index])
-        editor = Editor(trial, index)
+            setattr(draft, kind, list(getattr(model, kind) or ()))
+        draft.subgraphs[index] = copy_subgraph(model.subgraphs[index])
+        editor = Editor(draft, index)
         if any(tensor.isVariable or _is_dynamic(tensor) for tensor in editor.tensors):
             continue
         before = editor.needed(editor.operators)
@@ -194,7 +194,7 @@ def simplify_layout(model: Any) -> bool:
         is_shorter = len(operators) < len(before) * (1 - MIN_SAVED_OPS)
         if is_shorter and transposed_values(editor, operators) <= transposed:
             editor.replace_operators(operators)
-            vars(model).update(vars(trial))
+            vars(model).update(vars(draft))
             applied = True
     return applied
 

@@ -46,7 +46,7 @@ def expand_dims(x: Operand, axis: int) -> Tensor:
 
 
 def split(x: Operand, count: int, axis: int = 0) -> list[Tensor]:
-    """`count` equal parts."""
+    """Cut an axis into `count` equal parts."""
     x = as_tensor(x)
     axis = axis_of("split", x, axis)
     require(count > 0 and x.shape[axis] % count == 0, f"split: axis {axis} of {x} isn't {count} equal parts")
@@ -55,7 +55,7 @@ def split(x: Operand, count: int, axis: int = 0) -> list[Tensor]:
 
 
 def pad(x: Operand, widths: Sequence[tuple[int, int]]) -> Tensor:
-    """Zeros before and after, a pair of counts for each axis."""
+    """Add zeros before and after, given a pair of counts for each axis."""
     x = as_tensor(x)
     require(len(widths) == x.rank <= 5, f"pad takes a pair for each of up to 5 axes, not {widths} for {x}")
     require(all(min(pair) >= 0 for pair in widths), f"pad can't take away: {widths}")

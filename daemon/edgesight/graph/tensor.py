@@ -228,7 +228,7 @@ def argmax(x: Operand, axis: int | None = None) -> Tensor:
 
 
 def reshape(x: Operand, shape: Sequence[int]) -> Tensor:
-    """One side may be -1: whatever is left."""
+    """As numpy's `reshape`: one side may be -1, for whatever is left."""
     x, shape = as_tensor(x), fixed_shape("reshape", shape)
     known = math.prod(side for side in shape if side != -1)
     sides = tuple(x.size // max(known, 1) if side == -1 else side for side in shape)
@@ -240,7 +240,7 @@ def reshape(x: Operand, shape: Sequence[int]) -> Tensor:
 
 
 def copy_as(x: Tensor, shape: Sequence[int]) -> Tensor:
-    """Always a new tensor, where `reshape` may give back the old one."""
+    """Reshape into a new tensor, where `reshape` may give back the old one."""
     if not shape:
         return apply("RESHAPE", [x], shape, "ReshapeOptions", newShape=[])
     return apply("RESHAPE", [x, integers(shape)], shape)

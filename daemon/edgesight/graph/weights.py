@@ -43,7 +43,7 @@ class Weights:
         return self._prefix + name in self._names
 
     def __getitem__(self, name: str) -> Array:
-        """Floats of any width come as float32."""
+        """Read an array. Floats of any width come as float32."""
         full_name = self._prefix + name
         if name not in self:
             nearest = difflib.get_close_matches(full_name, self._names, 1)

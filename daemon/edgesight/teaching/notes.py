@@ -12,7 +12,7 @@ FORMAT = 1  # the value of "taught" in the notes
 
 
 def is_taught_file(path: Path) -> bool:
-    """Reads only the file's end. A damaged file is not one; reading it as a model tells why."""
+    """Whether teaching wrote a file, read from its end alone. False if it is damaged."""
     try:
         if not path.is_file():
             return False

@@ -23,7 +23,7 @@ class Linear(NamedTuple):
 
 
 class Regression:
-    """Fits to any part of the rows. It centres and scales `features` in place, as a copy would be large."""
+    """Fits to any part of the rows. `features` are centred and scaled in place, as a copy would be large."""
 
     def __init__(self, features: Array, classes: Array) -> None:
         self._mean = features.mean(axis=0)
@@ -33,7 +33,7 @@ class Regression:
         self._features, self._targets = features, np.eye(classes.max() + 1, dtype=np.float32)[classes]
 
     def fit(self, rows: Array) -> Linear:
-        """To those that a mask picks, with each class weighing the same. The result takes plain features."""
+        """Fit to the rows that a mask picks, each class weighing the same. The result takes raw features."""
         features, targets = self._features, self._targets
         totals = targets[rows].sum(axis=0)
         shares = (rows * (targets @ (1 / np.maximum(totals, 1))) / np.count_nonzero(totals))[:, None]
@@ -66,7 +66,7 @@ def _softmax(logits: Array) -> Array:
 
 
 def assign_folds(classes: Array, groups: Array) -> Array:
-    """A fold for each picture, the same within a group. It is -1 where its class has no other group."""
+    """A fold for each picture, the same within a group. The fold is -1 where its class has no other group."""
     folds = np.full(len(classes), -1)
     for number in np.unique(classes):
         own = np.unique(groups[classes == number])

@@ -32,7 +32,7 @@ class RunningBase:
         self.supervisor.start()
 
     def leave(self, user: Predictor) -> None:
-        """A model has closed."""
+        """Remove a model that has closed. The base stops with the last one."""
         with self._leaving:
             self.users.discard(user)
             if not self.users:
@@ -52,7 +52,7 @@ class HeadPredictor(Predictor):
 
     @property
     def model(self) -> Model:
-        """As the whole file describes it."""
+        """The model as its whole file describes it."""
         return self._model
 
     @property
@@ -60,11 +60,11 @@ class HeadPredictor(Predictor):
         return not self.is_closed and super().can_predict
 
     def start(self) -> None:
-        """The base is started already."""
+        """Only log, as the base is started already."""
         log.info("model %s uses the worker of model %s", self.name, self._base.name)
 
     def close(self) -> None:
-        """The workers stop with the base's last model."""
+        """Leave the base, whose workers stop with its last model."""
         self.is_closed = True
         self._base.leave(self)
 
@@ -86,7 +86,7 @@ class SharedBases:
         self._running: dict[str, RunningBase] = {}
 
     def open(self, name: str, config: Config, tpus: TpuAllocator) -> Predictor | None:
-        """None if the model must run whole. A plain Predictor then also reports any fault of its file."""
+        """A predictor on a shared base. None if the model must run whole, or if its file has a fault."""
         settings = config.models[name]
         if settings.serve or "remote" in settings.backends:  # devices exchange the whole file's tensors
             return None

@@ -106,7 +106,7 @@ def _is_plain(values: Array) -> bool:
 
 
 def _strongest(model: Model, outputs: Sequence[Array], window: Box, threshold: float) -> list[Classification]:
-    """Backends are compared by classes. A base has none, so its strongest features stand in for them."""
+    """A base's strongest features, which stand in for the classes by which backends are compared."""
     energies = np.nan_to_num(np.square(outputs[0].ravel()))
     shares = energies / (energies.max() or 1)
     best = np.argsort(-shares, kind="stable")[:MAX_CLASSES].tolist()

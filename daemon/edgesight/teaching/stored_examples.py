@@ -37,7 +37,7 @@ class Example(NamedTuple):
 
 
 class Examples:
-    """Those of a state of a config. Each method raises InputError if their list is damaged or missing."""
+    """The examples of one taught state. Each method raises InputError if their list is damaged or missing."""
 
     changing = threading.Lock()  # for whoever changes any
 
@@ -54,18 +54,18 @@ class Examples:
             self._box = box_of(state, Orientation.of(keys)).turned(self._orientation).box
 
     def all(self) -> list[Example]:
-        """Oldest first, under the present names of their classes."""
+        """Every example, oldest first, under the present names of their classes."""
         classes, listed = self._read_index()
         renamed = renamed_classes(classes, self.classes)
         return [Example(file, renamed.get(label, label)) for file, label in listed]
 
     def in_use(self) -> list[Example]:
-        """Those of the state's present classes. None, until two classes have some."""
+        """The examples of the state's present classes. Empty until two classes have some."""
         examples = [each for each in self.all() if each.label in self.classes]
         return examples if len({each.label for each in examples}) > 1 else []
 
     def model_path(self, examples: list[Example]) -> Path:
-        """Its name tells what it was trained on, so an outdated model is known after a restart too."""
+        """The file of a model of these examples. Its name hashes them, so an outdated one can be told."""
         inputs: list[object] = [self._box, examples]
         if self._masks.polygons:
             inputs.append(self._masks)
@@ -73,13 +73,13 @@ class Examples:
         return self.folder / f"model-{digest[:12]}.tflite"
 
     def record_classes(self) -> None:
-        """The model now has the state's classes. A later rename is known by comparing with these."""
+        """Store the state's present classes, so that a later rename can be told by comparing with them."""
         with self.changing:
             if (self.folder / INDEX).exists() and self._read_index()[0] != self.classes:
                 self._write_index(self.classes, self.all())
 
     def add(self, label: str, picture: Picture) -> None:
-        """Raises Unavailable if the disk refuses."""
+        """Store a frame as an example. Raises Unavailable if the disk refuses."""
         classes, examples = self._read_index()
         if label not in self.classes:
             raise InputError(f'"{label}" is not one of {", ".join(self.classes)}')
@@ -96,7 +96,7 @@ class Examples:
             raise
 
     def add_crop(self, label: str, jpeg: bytes) -> None:
-        """From the crop of a state's event. It is put back on a frame, of which the rest is black."""
+        """Store the crop of a state's event as an example, put back in its place on a black frame."""
         from edgesight.cameras.picture_formats import decode_still
 
         stamp, (x0, y0, x1, y1) = stamp_of(jpeg), self._present_box
@@ -127,7 +127,7 @@ class Examples:
         return None
 
     def remove(self, file: str) -> None:
-        """The picture goes first, which works on a full disk too. The list is tidied by the next `add`."""
+        """Delete an example's picture, which works on a full disk too. The next `add` tidies the list."""
         if any(each.file == file for each in self.all()):
             (self.folder / file).unlink(missing_ok=True)
 

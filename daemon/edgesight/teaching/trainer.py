@@ -21,7 +21,7 @@ CROP_SIDE = 640
 
 
 class Trainer:
-    """For any thread. It trains on its own."""
+    """Trains on a thread of its own. Any thread may call its methods."""
 
     def __init__(self, commands: Commands) -> None:
         self.problems: list[str] = []  # of the latest round
@@ -31,11 +31,11 @@ class Trainer:
         threading.Thread(target=self._run, name="teaching", daemon=True).start()
 
     def wake(self) -> None:
-        """Examples, a box, the classes or a privacy mask may have changed."""
+        """Look for models to train, as examples, a box, the classes or a mask may have changed."""
         self._due.set()
 
     def close(self) -> None:
-        """It doesn't wait for a training in progress."""
+        """Stop, without waiting for a training in progress."""
         self._closing.set()
         self._due.set()
 

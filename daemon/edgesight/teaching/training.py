@@ -51,7 +51,7 @@ class Evaluation:
 def teach(
     folder: Path, output: Path, base: ModelConfig = DEFAULT_BASE, config: Config | None = None
 ) -> Evaluation:
-    """`folder` has a folder of pictures for each class. `output` is replaced whole. Raises InputError."""
+    """Train on a folder of pictures for each class, and write the model to `output`. Raises InputError."""
     pictures = list_classes(folder)
     labels, paths = list(pictures), [path for paths in pictures.values() for path in paths]
     classes = np.repeat(np.arange(len(labels)), [len(paths) for paths in pictures.values()])

@@ -1,7 +1,7 @@
 """A child process from start to end: `python main.py SOCKET serve|call`.
 
-It is run by path, because the Python may be another environment's, which must see this package but none of
-its neighbours. So edgesight's modules can be imported only after `import_own_package`.
+The file is run by path, because the Python may be another environment's, which must see this package but
+none of its neighbours. edgesight's modules can be imported only after `import_own_package`.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ def call(channel: Channel) -> None:
 
 
 def serve(channel: Channel) -> None:
-    """Load one model on one backend, then answer requests one at a time."""
+    """Load one model in one runtime, then answer requests one at a time."""
     from edgesight.plumbing.memory import freezing_imports, release_free_memory
 
     with freezing_imports():
@@ -71,12 +71,12 @@ def serve(channel: Channel) -> None:
 
     order = channel.receive()
     spec = WorkerSpec(**order["spec"])
-    backend = importlib.import_module(spec.module)
-    if hasattr(backend, "prepare"):
-        backend.prepare(spec)
+    runtime = importlib.import_module(spec.module)
+    if hasattr(runtime, "prepare"):
+        runtime.prepare(spec)
     channel.send(None)  # so that the daemon can tell a broken runtime from a model that breaks it
 
-    session = backend.open_session(spec)
+    session = runtime.open_session(spec)
     release_free_memory()
     channel.send(vars(session.placement))
 

@@ -13,13 +13,12 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 from edgesight.errors import InputError, Unavailable
-from edgesight.worker.runtimes.compiled import GPU_LIBRARY, GpuLog, capture_gpu_log
+from edgesight.worker.runtimes.compiled import GPU_LIBRARY, NativeLog, capture_native_log
 
 CPU, GPU = 1, 2  # bits of a set of accelerators
 _ABI_MAJOR = "1"  # the layouts below hold within it
 _SIGNATURE = c_size_t(0)
 _KEEP = ctypes.CFUNCTYPE(None, c_void_p)(lambda payload: None)  # a deleter for memory that Python owns
-
 
 BACKENDS = ("xnnpack", "builtin", "gpu")
 ENOUGH_SECONDS = 10  # no further run starts after this long
@@ -59,7 +58,7 @@ class _TensorType(ctypes.Structure):
 
 
 class ProfiledModel:
-    """A model compiled with the profiler on. It frees nothing, so it belongs in a temporary process."""
+    """A model compiled with the profiler on. Nothing is freed, so use it in a temporary process."""
 
     def __init__(self, path: str, accelerators: int, settings: Mapping[str, str]) -> None:
         """`settings` holds a TOML text for each of LiteRT's groups of options, such as "cpu_options"."""
@@ -184,7 +183,7 @@ def profile(path: str, backend: str, threads: int, precision: str, runs: int) ->
         "gpu_options": f"precision = {_GPU_PRECISION[precision]}",
     }
     try:
-        with capture_gpu_log() if on_gpu else nullcontext(GpuLog()) as log:
+        with capture_native_log() if on_gpu else nullcontext(NativeLog()) as log:
             model = ProfiledModel(path, CPU | (GPU if on_gpu else 0), settings)
         timings = _time(model, runs)
     except RuntimeError as error:
@@ -206,8 +205,9 @@ def _time(model: ProfiledModel, runs: int) -> list[list[Step]]:
 
 
 def steps_of(events: Iterable[Event]) -> list[Step]:
-    """Counts no time twice: the GPU's part is an operator, which its kernels replace if it reports them.
+    """Turn events into steps, and count no time twice.
 
+    The GPU's part of the graph is an operator, which its kernels replace if it reports them.
     XNNPACK's parts have no such operator. Each one begins where the kernels' positions start again.
     """
     steps: list[Step] = []

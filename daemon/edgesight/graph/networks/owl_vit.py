@@ -86,7 +86,7 @@ def picture_tower(weights: g.Weights) -> g.Graph:
 
 
 def _boxes(x: g.Tensor, weights: g.Weights, cells: int) -> g.Tensor:
-    """Each is an offset, in logits, from a box of one cell's size at that cell's far corner."""
+    """Predict each box as an offset, in logits, from a box of one cell's size at that cell's far corner."""
     x = g.gelu(linear(g.gelu(linear(x, weights / "dense0")), weights / "dense1"))
     rows, columns = np.indices((cells, cells)).reshape(2, 1, -1) + 1
     priors = np.stack(np.broadcast_arrays(columns, rows, 1, 1), -1) / cells
@@ -118,7 +118,7 @@ def tokenise(words: Sequence[str], vocabulary: Path, merges: Path) -> list[list[
 
 
 def _tokenizer(vocabulary: Path, merges: Path) -> Any:
-    """Described in the library's file format, which stayed the same when version 1.0 changed its classes."""
+    """CLIP's tokenizer, described in the library's file format, which version 1.0 left unchanged."""
     try:
         from tokenizers import Tokenizer
     except ImportError:
@@ -139,7 +139,7 @@ def _tokenizer(vocabulary: Path, merges: Path) -> Any:
 
 
 def encode_words(weights: g.Weights, prompts: Sequence[Sequence[int]]) -> Array:
-    """A row of length 1 for each prompt. It runs a block at a time, to need little memory."""
+    """A row of length 1 for each prompt. Runs a block at a time, to need little memory."""
     text = weights / "owlvit.text_model"
     length = max(map(len, prompts))
     tokens = np.array([[*prompt, *[0] * (length - len(prompt))] for prompt in prompts])

@@ -18,7 +18,6 @@ GLOBAL_BLOCKS = (5, 7, 9)
 TEXTURE_VALUES = 4 * 8192  # down one side of the largest texture that WebGPU promises
 BICUBIC_SHARPNESS = -0.75  # PyTorch's
 
-
 HEADS = 8
 LAYERS = 2
 MASKS = 4
@@ -69,7 +68,7 @@ STAGES = (
 
 
 def encode_image(weights: g.Weights, side: int) -> g.Graph:
-    """Takes RGB from 0 to 255."""
+    """The image encoder, which takes RGB from 0 to 255."""
     image = g.placeholder("image", (1, side, side, 3))
     # Not a division: a GPU pads three channels to four, and 0 / 0 there would spread through the convolution.
     normalised = (image - MEAN) * np.reciprocal(STD)
@@ -146,7 +145,7 @@ def _block(x: g.Tensor, weights: g.Weights, heads: int, window: int) -> g.Tensor
 
 
 def _attend_within_windows(query: g.Tensor, key: g.Tensor, value: g.Tensor, heads: int) -> g.Tensor:
-    """In batches that fit a texture. A GPU takes a larger one too, and then answers with zeros."""
+    """Attend in batches that fit a texture. A GPU accepts a larger one, and then answers with zeros."""
     _, height, side, channels = query.shape
     batch = TEXTURE_VALUES // max(channels, heads * key.shape[2] ** 2)
 
@@ -195,12 +194,12 @@ def decode_mask(weights: g.Weights, features: Mapping[str, g.Tensor], side: int)
 
 
 def prompt_placeholders() -> tuple[g.Tensor, g.Tensor]:
-    """For what `encode_prompt` gives."""
+    """The placeholders for the points and roles that `encode_prompt` gives."""
     return g.placeholder("points", (1, SLOTS, 2)), g.placeholder("roles", (1, SLOTS, 1))
 
 
 def output_tokens(weights: g.Weights) -> Array:
-    """Those from which the decoder reads its answers. They come before the prompt's."""
+    """The tokens from which the decoder reads its answers. They come before the prompt's."""
     names = ("obj_score_token", "iou_token", "mask_tokens")
     return np.concatenate([weights[f"mask_decoder.{name}.weight"] for name in names])
 

@@ -35,7 +35,7 @@ def write(weights: g.Weights, path: Path, side: int) -> None:
 
 
 def start_track(weights: g.Weights, features: list[g.Tensor], side: int) -> g.Graph:
-    """From a prompt. `ambiguous` is 1 for a lone point, and else 0."""
+    """The graph for the prompted frame. `ambiguous` is 1 for a lone point, and else 0."""
     points, roles = sam.prompt_placeholders()
     ambiguous = g.placeholder("ambiguous", (1, 1, 1, 1))
     decoded = sam.decode_prompt(weights, features, points, roles, side)
@@ -56,7 +56,7 @@ def start_track(weights: g.Weights, features: list[g.Tensor], side: int) -> g.Gr
 
 
 def follow_track(weights: g.Weights, features: list[g.Tensor]) -> g.Graph:
-    """From what a `MemoryBank` holds. `age` counts the frames since the prompted one."""
+    """The graph for later frames, given a `MemoryBank`'s arrays. `age` counts frames since the prompt."""
     coarse, medium, fine = features
     _, cells, _, channels = coarse.shape
     memories = g.placeholder(
@@ -81,7 +81,7 @@ def follow_track(weights: g.Weights, features: list[g.Tensor]) -> g.Graph:
 
 
 def _is_positive(x: g.Tensor) -> g.Tensor:
-    """Exactly 1 or 0."""
+    """Exactly 1 where x is positive, and 0 elsewhere."""
     return -g.floor(g.clip(-x, -1, 0))
 
 

@@ -28,7 +28,7 @@ def write_detector(path: Path) -> Path:
 
 
 def detector() -> g.Graph:
-    """Its outputs are an SSD's: boxes as top, left, bottom, right, then classes, scores and their count."""
+    """A graph with an SSD's outputs: boxes (top, left, bottom, right), classes, scores and a count."""
     image = g.placeholder("image", (1, SIDE, SIDE, 3), "uint8", scale=1.0)
     masks = _colour_masks(g.dequantise(image))
     top, bottom = _extent(g.reduce_max(masks, 2))

@@ -1,6 +1,6 @@
-"""The interface of a backend: a module with `open_session(spec) -> Session`, called in a worker.
+"""The runtimes that a worker can load. Each is a module with `open_session(spec) -> Session`.
 
-A module may also have `prepare(spec)`, which loads its runtime first, and a session may have `close()`.
+A module may also have `prepare(spec)`, which imports its libraries first, and a session may have `close()`.
 They raise `InputError` when the model is at fault, and `Unavailable` when anything else is.
 """
 
@@ -20,14 +20,14 @@ CAPI, COMPILED, GPU_STAGES, LIBXNNPACK, NUMPY = (
 
 @dataclass(frozen=True)
 class WorkerSpec:
-    """All that a worker needs to load a model. It travels as JSON over a private pipe."""
+    """All that a worker needs to load a model. Sent as JSON over a private pipe."""
 
     module: str  # the one that has `open_session`
     model: str
     threads: int = 1
     library: str | None = None
     options: dict[str, str] = field(default_factory=dict, repr=False)
-    is_resized: bool = False  # it is given smaller inputs too
+    is_resized: bool = False  # the model was rewritten to take several sizes of input
 
 
 @dataclass(frozen=True)
@@ -35,16 +35,16 @@ class Placement:
     """Where a loaded model runs."""
 
     runtime: str  # such as "ai-edge-litert 2.4.1"
-    ops_claimed: int  # by this backend itself, not by a CPU fallback behind it
+    ops_claimed: int  # by the chosen device itself, not by a CPU fallback behind it
     ops_total: int
     device: str = "cpu"
     emulated: bool = False  # the device is software on the CPU
 
 
 class Session(Protocol):
-    """A model that is loaded on one backend."""
+    """A model that is loaded in one runtime."""
 
     placement: Placement
 
     def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        """Tensors in the model's own order and types. The outputs are valid until the next call."""
+        """Run on tensors in the model's own order and types. The outputs are valid until the next call."""

@@ -42,7 +42,6 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {  # the result's type, then the argumen
 DTYPES = {1: "float32", 2: "int32", 3: "uint8", 4: "int64", 6: "bool", 7: "int16", 9: "int8", 10: "float16"}
 MESSAGE_BYTES = 512
 
-
 Report = ctypes.CFUNCTYPE(None, c_char_p)
 Prepare = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
 GetPlan = ctypes.CFUNCTYPE(c_int, c_void_p, POINTER(POINTER(c_int)))
@@ -71,7 +70,7 @@ class Plugin:
 
 
 def open_session(spec: WorkerSpec) -> Session:
-    """On the C library at `spec.library`, with a plugin if the options name one."""
+    """Load a model on the C library at `spec.library`, with a plugin if the options name one."""
     assert spec.library is not None
     library, path = _load_library(spec.library), spec.options.get("plugin")
     plugin = load_plugin(path, json.loads(spec.options["plugin_options"]), Plugin) if path else None
@@ -168,7 +167,7 @@ class _Delegate(ctypes.Structure):
 
 
 class PlanReader:
-    """Claims nothing, and notes the nodes still to run. The C API can't otherwise say what a plugin took."""
+    """A delegate that only notes the nodes still to run: the C API can't say what a plugin took."""
 
     def __init__(self) -> None:
         self.nodes: set[int] = set()

@@ -1,4 +1,4 @@
-"""LiteRT's compiled model, for the gpu, sam and npu backends. Buffers stay on the device between models."""
+"""LiteRT's compiled-model API, for a GPU, an NPU and SAM. Buffers stay on the device between models."""
 
 from __future__ import annotations
 
@@ -31,14 +31,13 @@ Source = str | bytes  # a model's path, or its content
 MAX_WAITS = 100
 HOST_MEMORY = 1  # among LiteRT's kinds of buffer
 
-
 GPU_LIBRARY = "libLiteRtWebGpuAccelerator.so"
 NO_ADAPTER = "no GPU has a Vulkan driver that LiteRT can use"
 _STDERR = 2
 
 
 class Device:
-    """Models compiled for the same device can hand buffers to each other."""
+    """Compiles models for one accelerator. Those of the same device can hand buffers to each other."""
 
     def __init__(self, options: Any, environment: Any = None, *, name: str = "GPU") -> None:
         self._options = options
@@ -50,11 +49,11 @@ class Device:
         return self.compile_signatures(source)[0]
 
     def compile_signatures(self, source: Source) -> list[Signature]:
-        """Each has the placement of the whole file."""
+        """All of a model's signatures, ready to run. Each has the placement of the whole file."""
         litert = import_litert()
         factory = litert.CompiledModel
         create = factory.from_file if isinstance(source, str) else factory.from_buffer
-        with capture_gpu_log(self._name) as log:
+        with capture_native_log(self._name) as log:
             if self._environment is None and why_no_gpu_accelerator():  # the default one loads it by its path
                 self._environment = litert.Environment.create(runtime_path=os.devnull)
             compiled = create(source, environment=self._environment, options=self._options)
@@ -63,7 +62,7 @@ class Device:
         placement = self._placement(log, sum(subgraph.OperatorsLength() for subgraph in subgraphs))
         return [Signature(compiled, at, each, placement, self._name) for at, each in enumerate(subgraphs)]
 
-    def _placement(self, log: GpuLog, ops: int) -> Placement:
+    def _placement(self, log: NativeLog, ops: int) -> Placement:
         return Placement(describe_runtime(load_runtime()), ops, ops)
 
 
@@ -97,9 +96,9 @@ class Gpu(Device):
             gpu_options=litert.GpuOptions(enforce_f32=precision == "fp32"),
         )
         super().__init__(options)
-        self._first_log: GpuLog | None = None
+        self._first_log: NativeLog | None = None
 
-    def _placement(self, log: GpuLog, ops: int) -> Placement:
+    def _placement(self, log: NativeLog, ops: int) -> Placement:
         self._first_log = first = self._first_log or log  # the adapter is chosen, and named, only once
         runtime = describe_runtime(load_runtime())
         return Placement(runtime, log.ops_on_gpu(ops), ops, first.adapter(), first.is_software())
@@ -137,13 +136,16 @@ class Signature:
     def run(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         """One inference, from buffers to buffers."""
         given = dict(zip(self.inputs, inputs, strict=True))
-        with nullcontext() if self._has_run else capture_gpu_log(self._device):  # it may object only now
+        with nullcontext() if self._has_run else capture_native_log(self._device):  # it may object only now
             self.compiled.run_by_name(self._key, given, dict(zip(self.outputs, outputs, strict=True)))
         self._has_run = True
 
     def fetch(self, outputs: Sequence[Buffer]) -> list[Array]:
-        """LiteRT waits only seconds for a GPU, and a read that gives up spoils its buffer. A software GPU
-        can take minutes, so spare buffers do the waiting."""
+        """Copy the output buffers to arrays.
+
+        LiteRT waits only seconds for a GPU, and a read that gives up spoils its buffer. A software GPU
+        can take minutes, so spare buffers do the waiting.
+        """
         for _ in range(MAX_WAITS if self.placement.emulated else 0):
             with suppress(RuntimeError):
                 read(self.new_outputs()[-1])
@@ -171,7 +173,7 @@ def _flatbuffer(source: Source) -> Any:
 
 
 def _subgraphs(source: Source) -> list[Any]:
-    """One for each signature. A file that names none has one, for its first subgraph."""
+    """The subgraph of each signature. A file that names none has one, for its first subgraph."""
     model = _flatbuffer(source)
     places = [model.SignatureDefs(at).SubgraphIndex() for at in range(model.SignatureDefsLength())]
     return [model.Subgraphs(place) for place in places or [0]]
@@ -199,7 +201,7 @@ class BufferChain:
     """A stage's first inputs are the outputs of the stage before. Its other inputs come from the caller."""
 
     def __init__(self, stages: Sequence[Signature], after: BufferChain | None = None) -> None:
-        """It begins with the stages of `after`, and shares their buffers."""
+        """With `after`, begin with that chain's stages, and share their buffers."""
         self._stages: list[Signature] = [*after._stages, *stages] if after else [*stages]
         self._inputs: list[list[Buffer]] = [*after._inputs] if after else []
         self._outputs: list[list[Buffer]] = [*after._outputs] if after else []
@@ -211,7 +213,7 @@ class BufferChain:
             self._outputs.append(handed := stage.new_outputs())
 
     def input_shapes(self, first: int = 0) -> list[tuple[int, ...]]:
-        """Of what `run` takes."""
+        """The shapes of the arrays that `run` takes."""
         return [
             tuple(details["shape"])
             for stage, given in zip(self._stages[first:], self._open[first:], strict=True)
@@ -239,8 +241,8 @@ class BufferChain:
 
 
 @dataclass
-class GpuLog:
-    """What LiteRT printed while it compiled, which is its only account of the GPU."""
+class NativeLog:
+    """What LiteRT's native code printed, which is its only account of how it used a GPU or an NPU."""
 
     text: str = ""
 
@@ -270,9 +272,9 @@ class GpuLog:
 
 
 @contextmanager
-def capture_gpu_log(device: str = "GPU") -> Iterator[GpuLog]:
+def capture_native_log(device: str = "GPU") -> Iterator[NativeLog]:
     """Collects what native code prints in the block. A RuntimeError from it becomes the reason it gave."""
-    log = GpuLog()
+    log = NativeLog()
     try:
         with _standard_error_into(log):
             yield log
@@ -284,12 +286,12 @@ def capture_gpu_log(device: str = "GPU") -> Iterator[GpuLog]:
 
 def quietly() -> AbstractContextManager[None]:
     """Drops what native code prints in the block."""
-    return _standard_error_into(GpuLog())
+    return _standard_error_into(NativeLog())
 
 
 @functools.cache
 def silence_buffers() -> None:
-    """The first use of a buffer starts a runtime of LiteRT's own, which logs then, and as the process exits.
+    """Silence the runtime that LiteRT starts at the first use of a buffer, which logs then and at exit.
 
     LiteRT has no setting for that. C's exit handlers run last first, and after Python has finished, so one
     that is added now closes standard error just before that runtime ends.
@@ -302,7 +304,7 @@ def silence_buffers() -> None:
 
 
 @contextmanager
-def _standard_error_into(log: GpuLog) -> Iterator[None]:
+def _standard_error_into(log: NativeLog) -> Iterator[None]:
     sys.stderr.flush()
     original = os.dup(_STDERR)
     with tempfile.TemporaryFile("w+", errors="replace") as file:
@@ -319,8 +321,8 @@ def _standard_error_into(log: GpuLog) -> Iterator[None]:
 class CompiledSession:
     """A model's first signature, and any others, each of which goes on from the first one's outputs.
 
-    The shapes of a request's tensors choose among those. So SAM takes a picture and a prompt, or a prompt
-    alone for the picture that it has just encoded.
+    The shapes of a request's tensors choose among those. SAM thus takes a picture and a prompt, or a
+    prompt alone for the picture that it has just encoded.
     """
 
     def __init__(self, programs: Sequence[Signature]) -> None:
@@ -344,7 +346,7 @@ def prepare(spec: WorkerSpec) -> None:
 
 
 def open_session(spec: WorkerSpec) -> Session:
-    """On the GPU at the option `precision`, fp32 or fp16. SAM without that option runs on XNNPACK."""
+    """Load a model on the GPU at the option `precision`, fp32 or fp16. SAM without it runs on XNNPACK."""
     precision, threads = spec.options.get("precision"), spec.threads
     if "signatures" not in spec.options:
         return CompiledSession([Gpu(precision=precision or "fp32", threads=threads).compile(spec.model)])

@@ -89,7 +89,7 @@ def _claim(coral: Coral) -> socket.socket:
 
 
 def _listed_name(coral: Coral, devices: list[tuple[str, str]]) -> str:
-    """libedgetpu counts cold Corals before warm ones, so its number for one is not ours, and doesn't last."""
+    """libedgetpu's name for a Coral. It lists those with no firmware first, so its numbers change."""
     paths = [path for bus, path in devices if bus == coral.bus]
     if coral.path in paths:
         return f"{coral.bus}:{paths.index(coral.path)}"
@@ -99,7 +99,7 @@ def _listed_name(coral: Coral, devices: list[tuple[str, str]]) -> str:
 
 
 def _note_for_crash(text: str) -> None:
-    """If a worker dies, the user is shown the last line that it printed."""
+    """Print a line that explains a crash: if a worker dies, the user is shown its last line."""
     print(text, file=sys.stderr, flush=True)
 
 
@@ -149,7 +149,7 @@ class PycoralDriver:
 
 
 def open_driver(library: str) -> DirectDriver | PycoralDriver:
-    """Through Google's pycoral if that is installed, and otherwise directly."""
+    """Open libedgetpu through Google's pycoral if that is installed, and otherwise directly."""
     _load_library(library)  # first, so that pycoral gets this one and not the system's
     if pycoral_kind() == "real":
         try:
@@ -160,7 +160,7 @@ def open_driver(library: str) -> DirectDriver | PycoralDriver:
 
 
 def describe(library: str) -> str:
-    """The runtime that a worker would pair with the library. It opens no device."""
+    """The runtime that a worker would pair with the library. No device is opened."""
     driver = open_driver(library)
     return describe_runtime(driver.runtime) + (" with pycoral" if isinstance(driver, PycoralDriver) else "")
 
@@ -176,7 +176,7 @@ def _load_library(library: str) -> ctypes.CDLL:
 
 
 def pycoral_kind() -> str | None:
-    """Google's is "real". PyPI's package of that name is "unrelated", and is never imported."""
+    """Which pycoral is installed: "real" for Google's, or "unrelated" for PyPI's, which is never used."""
     package = importlib.util.find_spec("pycoral")
     if package is None:
         return None

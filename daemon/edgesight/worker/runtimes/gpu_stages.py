@@ -24,7 +24,6 @@ from edgesight.worker.runtimes.compiled import BufferChain, Gpu, import_litert
 
 FRAME_SIZES = 4  # whose chains are kept; the one unused for longest is dropped
 
-
 LUMA = (0.299, 0.587, 0.114)
 
 
@@ -60,7 +59,7 @@ def prepare(spec: WorkerSpec) -> None:
 
 
 def open_session(spec: WorkerSpec) -> Session:
-    """On the GPU, with the stages that the options describe."""
+    """Load a model on the GPU, with the stages that the options describe."""
     return StagedSession(spec)
 
 

@@ -1,6 +1,7 @@
-"""The xnnpack, builtin and plugin backends, on the interpreter of LiteRT or tflite-runtime.
+"""The interpreter of LiteRT or tflite-runtime, with XNNPACK, its plain kernels or a delegate plugin.
 
-Every use of those packages' private attributes is here.
+Every use of those packages' private attributes is here. They have no public way to list a loaded model's
+ops, or to add a delegate that isn't a plugin.
 """
 
 from __future__ import annotations
@@ -27,7 +28,6 @@ PLAIN_KERNELS = {"kernels": "builtin"}  # the options that decline XNNPACK
 XNNPACK_FACTORY = "TfLiteXNNPackDelegateCreate"
 XNNPACK_QUANTISED = 3  # its flags for signed and unsigned 8-bit ops
 
-
 ENTRY_POINTS = ("tflite_plugin_create_delegate", "tflite_plugin_destroy_delegate")
 
 
@@ -49,7 +49,7 @@ def describe_runtime(runtime: ModuleType) -> str:
 
 
 def has_xnnpack(runtime: ModuleType) -> bool:
-    """Some builds of tflite-runtime lack it."""
+    """Whether a runtime has XNNPACK, which some builds of tflite-runtime lack."""
     return runtime.__name__.startswith("ai_edge_litert") or _library_with_xnnpack(runtime) is not None
 
 
@@ -202,7 +202,7 @@ def prepare(spec: WorkerSpec) -> None:
 
 
 def open_session(spec: WorkerSpec) -> Session:
-    """On a delegate plugin, on XNNPACK, or for `builtin` on the runtime's own kernels alone."""
+    """Load a model on a delegate plugin, on XNNPACK, or on the runtime's plain kernels alone."""
     if spec.library is None:
         return InterpreterSession(spec, xnnpack=spec.options != PLAIN_KERNELS)
     delegate = load_plugin(spec.library, spec.options, load_runtime().load_delegate)

@@ -1,4 +1,4 @@
-"""The xnnpack backend where no runtime has XNNPACK: the system's library, with numpy for what it lacks."""
+"""The system's XNNPACK library, with numpy for what it lacks: for boards whose interpreter has none."""
 
 import ctypes
 import os
@@ -24,14 +24,14 @@ def prepare(spec: WorkerSpec) -> None:
 
 
 def open_session(spec: WorkerSpec) -> Session:
-    """Raises InputError if the model has an op that neither XNNPACK nor numpy runs."""
+    """Load a model. Raises InputError if it has an op that neither XNNPACK nor numpy runs."""
     unthreaded, library = Library(str(spec.library)), Library(str(spec.library), spec.threads)
     choose, build = partial(_working_ops, unthreaded), partial(_build, library)
     return PartitionedSession(load_program(spec.model), library.name, choose, build)
 
 
 def _working_ops(library: Library, ops: Sequence[Op]) -> set[Op]:
-    """Those that the library runs, each alone, in a child process.
+    """The ops that the library can run, found by trying each alone in a child process.
 
     Where it has no kernel for this CPU it may crash and not refuse: for floats on RISC-V without vectors, and
     for some depthwise convolutions on ARM without NEON.
@@ -66,7 +66,7 @@ def _runs(library: Library, op: Op) -> bool:
         runtime = _build(library, Program(inputs, op.outputs, (op,)))
         runtime.invoke([np.zeros(tensor.shape, tensor.dtype) for tensor in inputs])
     except (Unsupported, ArithmeticError, LookupError, TypeError, ValueError):
-        return False  # if the op is malformed, the numpy backend says so
+        return False  # if the op is malformed, the numpy runtime says so
     return True
 
 

@@ -30,7 +30,7 @@ OPTION_GETTERS = {option.name: option.name.title().replace("_", "") for option i
 
 
 def open_session(spec: WorkerSpec) -> Session:
-    """Raises InputError if the model has an op with no kernel."""
+    """Load a model. Raises InputError if it has an op with no kernel."""
     return NumpySession(load_program(spec.model))
 
 
@@ -66,7 +66,7 @@ class NumpySession:
 
 
 def _read(tensor: Tensor, values: dict[Tensor, Array]) -> Array:
-    """Weights stay in the mapped file, and are made real for one op at a time: a quarter of the memory."""
+    """A tensor's real values. Weights are dequantised for one op at a time, to save memory."""
     return values[tensor] if tensor.constant is None else tensor.real(tensor.constant)
 
 

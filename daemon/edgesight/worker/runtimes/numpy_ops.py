@@ -1,4 +1,4 @@
-"""The numpy backend's ops and tensors, and a kernel for each op."""
+"""The numpy runtime's ops and tensors, and a kernel for each op."""
 
 import functools
 import math
@@ -15,10 +15,8 @@ from edgesight.worker.runtimes.numpy_ssd import post_process
 UNBOUNDED = (-math.inf, math.inf)
 ACTIVATION_BOUNDS = {0: UNBOUNDED, 1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}  # none, RELU, RELU_N1_TO_1, RELU6
 
-
 # Takes the op and its inputs, which it must not change. Gives an array, or a list of one for each output.
 Kernel = Callable[..., Any]
-
 
 ELEMENTWISE: dict[str, Kernel] = {
     "ABS": np.abs,
@@ -47,10 +45,8 @@ ELEMENTWISE: dict[str, Kernel] = {
 }
 REDUCTIONS: dict[str, Kernel] = {"MEAN": np.mean, "REDUCE_MAX": np.max, "REDUCE_MIN": np.min, "SUM": np.sum}
 
-
 SAME_PADDING = 0
 PATCH_VALUES = 1 << 18  # unfolded at a time: 1 MiB
-
 
 SSD_OP = "TFLite_Detection_PostProcess"
 
@@ -161,20 +157,20 @@ def reduce(op: Op, values: Array, axes: Array) -> Array:
 
 
 def cast(op: Op, values: Array) -> Array:
-    """The one op that converts what is stored, not what that stands for."""
+    """Convert the stored levels, where every other op works on the values that they stand for."""
     (source,), (target,) = op.inputs, op.outputs
     assert source is not None
     return target.real(source.stored(values).astype(target.dtype))
 
 
 def softmax(op: Op, logits: Array) -> Array:
-    """Along the last axis."""
+    """Softmax along the last axis."""
     powers = np.exp((logits - logits.max(axis=-1, keepdims=True)) * op.options.beta)
     return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
 
 
 def fully_connected(op: Op, values: Array, weights: Array, bias: Array | None = None) -> Array:
-    """`weights` is outputs x inputs."""
+    """A dense layer, whose `weights` are outputs x inputs."""
     if op.options.weights_format:
         raise ValueError("its weights are shuffled")
     result = values.reshape(-1, weights.shape[1]) @ weights.T + (0 if bias is None else bias)
@@ -182,7 +178,7 @@ def fully_connected(op: Op, values: Array, weights: Array, bias: Array | None = 
 
 
 def multiply_matrices(op: Op, left: Array, right: Array) -> Array:
-    """Over the last two axes, either of which the options may swap."""
+    """Multiply over the last two axes, either of which the options may swap."""
     left = left.swapaxes(-1, -2) if op.options.adj_x else left
     return np.asarray(left @ (right.swapaxes(-1, -2) if op.options.adj_y else right))
 
@@ -207,12 +203,12 @@ _ARITHMETIC_KERNELS: dict[str, Kernel] = {
 
 
 def reshape(op: Op, values: Array, *_how: Array) -> Array:
-    """Shapes are fixed, so the file has the outcome, whichever way the op was told."""
+    """Reshape to the output's stated shape. Shapes are fixed, so the op's settings aren't needed."""
     return values.reshape(op.outputs[0].shape)
 
 
 def plain_slice(op: Op, values: Array, begin: Array, size: Array) -> Array:
-    """A size of -1 runs to the end."""
+    """Slice by a start and a size for each axis. A size of -1 runs to the end."""
     spans = zip(begin.tolist(), size.tolist(), strict=True)
     return values[tuple(slice(start, None if length < 0 else start + length) for start, length in spans)]
 
@@ -266,7 +262,7 @@ _SHAPE_KERNELS: dict[str, Kernel] = {
 
 
 def convolve(op: Op, images: Array, filters: Array, bias: Array | None = None) -> Array:
-    """As matrix products over a few rows at a time, to bound the memory."""
+    """Convolve by matrix products over a few rows at a time, to bound the memory."""
     count, height, width, channels = filters.shape
     if (groups := images.shape[-1] // channels) > 1:
         pairs = zip(np.split(images, groups, -1), np.split(filters, groups), strict=True)
@@ -283,7 +279,7 @@ def convolve(op: Op, images: Array, filters: Array, bias: Array | None = None) -
 
 
 def convolve_depthwise(op: Op, images: Array, filters: Array, bias: Array | None = None) -> Array:
-    """Each channel with its own filters."""
+    """Convolve each channel with its own filters."""
     if (multiplier := filters.shape[-1] // images.shape[-1]) > 1:
         images = images.repeat(multiplier, axis=-1)
     windows = _windows(images, filters.shape[1:3], op.options)
@@ -305,14 +301,14 @@ def convolve_transposed(
 
 
 def max_pool(op: Op, images: Array) -> Array:
-    """Padding never wins."""
+    """The largest value in each window, not counting padding."""
     size = op.options.filter_height, op.options.filter_width
     windows = _windows(images, size, op.options, beyond=-math.inf)
     return functools.reduce(np.maximum, (windows[:, :, :, y, x] for y, x in np.ndindex(size)))
 
 
 def average_pool(op: Op, images: Array) -> Array:
-    """Padding doesn't count."""
+    """The mean of each window, not counting padding."""
     size = op.options.filter_height, op.options.filter_width
     inside = np.ones_like(images[:1, :, :, :1])
     total, count = (_windows(each, size, op.options).sum(axis=(3, 4)) for each in (images, inside))
@@ -320,14 +316,14 @@ def average_pool(op: Op, images: Array) -> Array:
 
 
 def resize_bilinear(op: Op, images: Array, size: Array) -> Array:
-    """As two matrix products, which need no copy as large as the result."""
+    """Resize by two matrix products, which need no copy as large as the result."""
     (batch, height, width, _), (new_height, new_width) = images.shape, size.tolist()
     rows = (_blends(width, new_width, op.options) @ images).reshape(batch, height, -1)
     return np.reshape(_blends(height, new_height, op.options) @ rows, (batch, new_height, new_width, -1))
 
 
 def resize_nearest(op: Op, images: Array, size: Array) -> Array:
-    """`size` is the new height and width."""
+    """Resize to the height and width in `size`, by the nearest pixel."""
     for axis, length in enumerate(size.tolist(), start=1):
         places = _source_places(images.shape[axis], length, op.options) + 0.5 * op.options.align_corners
         images = images.take(places.astype(np.intp), axis, mode="clip")

@@ -1,4 +1,4 @@
-"""The numpy backend's kernel for TFLite's detection post-process op."""
+"""The numpy runtime's kernel for TFLite's detection post-process op."""
 
 from collections.abc import Mapping
 from typing import Any

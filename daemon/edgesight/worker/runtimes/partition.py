@@ -1,4 +1,4 @@
-"""Dividing a program between a native library and the numpy backend, and running the parts in turn."""
+"""Dividing a program between a native library and the numpy runtime, and running the parts in turn."""
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence

@@ -103,7 +103,7 @@ class Library:
         self.pool = create_pool(threads) if threads > 1 else None
 
     def call(self, name: str, *arguments: Any) -> None:
-        """Raises Unsupported unless it succeeds."""
+        """Call one of FUNCTIONS. Raises Unsupported unless it succeeds."""
         if status := self._functions[name](*arguments):
             raise Unsupported(f"xnn_{name} failed: {dict(enumerate(STATUSES)).get(status, status)}")
 
@@ -159,7 +159,7 @@ class Subgraph:
         return number.value
 
     def _keep(self, values: Array) -> int:
-        """Weights stay in the mapped file, unless reading past their end would leave its page."""
+        """The address of some weights, which are copied only if reading past their end would leave a page."""
         to_end_of_page = -(values.ctypes.data + values.nbytes) % mmap.PAGESIZE
         if to_end_of_page < EXTRA_BYTES or not (values.flags.aligned and values.flags.c_contiguous):
             original, values = values, _padded(values.shape, values.dtype)
@@ -193,7 +193,7 @@ class Runtime:
         self._outputs = [buffers[tensor] for tensor in subgraph.outputs]
 
     def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        """The outputs are valid until the next call."""
+        """Run once. The outputs are valid until the next call."""
         for buffer, given in zip(self._inputs, inputs, strict=True):
             if buffer is None:
                 continue

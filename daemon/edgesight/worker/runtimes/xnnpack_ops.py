@@ -62,7 +62,7 @@ def _require(condition: object) -> None:
 
 
 def _runs_quantised(op: Op) -> bool:
-    """The limits on scales are those of XNNPACK's kernels, which abort the process beyond them."""
+    """Whether an op can stay quantised. Beyond these limits on scales, XNNPACK aborts the process."""
     result = op.outputs[0]
     operands = [each for each in op.inputs if each and (each.scale is not None or each.dtype.kind == "f")]
     if not (operands and _is_8_bit(result)):
@@ -190,7 +190,7 @@ def _multiply_matrices(graph: Subgraph, op: Op, left: Tensor, right: Tensor) -> 
 
 
 def _weights(op: Op, filters: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
-    """In the forms that XNNPACK takes: always a bias, and for int8 a scale for each output."""
+    """Filters and a bias as XNNPACK takes them: always a bias, and for int8 a scale for each output."""
     axis = FILTER_AXES[op.name]
     count, scale = filters.shape[axis], filters.scale
     kind = np.dtype(np.float32 if scale is None else np.int32)
@@ -283,7 +283,7 @@ def _resize_bilinear(graph: Subgraph, op: Op, source: Tensor, size: Tensor) -> N
 
 
 def _resize_nearest(graph: Subgraph, op: Op, source: Tensor, size: Tensor) -> None:
-    """XNNPACK has no such node. Where it only repeats each pixel and each row, concatenation does it."""
+    """Resize by concatenation, as XNNPACK has no such node. The op must only repeat pixels and rows."""
     (result,), (batch, height, width, channels) = op.outputs, source.shape
     new_height, new_width = _integers(size)
     down, across = new_height // height, new_width // width
