@@ -88,6 +88,7 @@ def test_no_library_and_a_card_with_no_driver(doctor, machine):
     found = verdicts(doctor('[edgetpu]\nlibrary = "absent/libedgetpu.so.1"'))
     assert found.keys() == {"no_library", "no_driver"}
     assert "libedgetpu1-std 16.0tf2.19.1" in found["no_library"]
+    assert "unless edgesight came as a .deb" in found["no_library"]
     assert "gasket" in found["no_driver"]
     assert "docs/hardware.md#pcie-and-m2-cards" in found["no_driver"]
     assert "\n### PCIe and M.2 cards\n" in (ROOT / "docs/hardware.md").read_text()

@@ -115,11 +115,9 @@ def _install_library(runtime: str) -> str:
     if known is None or "pycoral" in runtime:
         return f"install the libedgetpu1-std for this runtime's TensorFlow release from {LIBEDGETPU_RELEASES}"
     by_hand = f"install libedgetpu1-std {known.libedgetpu} from {LIBEDGETPU_RELEASES}"
-    return (
-        f"run `sudo scripts/install --libedgetpu`, or {by_hand}"
-        if known.libedgetpu_release
-        else f"{by_hand} (untried)"
-    )
+    if not known.libedgetpu_release:
+        return f"{by_hand} (untried)"
+    return f"{by_hand}; unless edgesight came as a .deb, `sudo scripts/install --libedgetpu` does that"
 
 
 def _check_conditions(coral: Coral) -> Iterator[Check]:
