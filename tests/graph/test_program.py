@@ -113,6 +113,15 @@ def test_the_daemon_does_not_import_the_graph_api():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+def test_a_graph_is_written_with_no_runtime():
+    code = (
+        "import sys; sys.modules['ai_edge_litert'] = None; from edgesight import graph as g;"
+        "x = g.placeholder('x', (2, 3)); sys.stdout.buffer.write(g.Graph(x, x + 1).to_bytes())"
+    )
+    written = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+    assert written == g.Graph(X, X + 1).to_bytes()
+
+
 def test_labels_must_be_as_many_as_the_classes(tmp_path):
     image = g.placeholder("image", (1, 8, 8, 3))
     light = g.reduce_mean(image).reshape(1, 1)
