@@ -14,6 +14,7 @@ from edgesight.inference.optimising import faster_form
 from edgesight.inference.probing import backends_for, missing_cpu_twin, probe
 from edgesight.inference.ranking import Evidence, Ranking, is_required, objection_to, rank
 from edgesight.inference.shadowing import ShadowChecker, is_settled
+from edgesight.models.reading import TWIN_FORMATS
 from edgesight.models.structure import SSD_OP
 from edgesight.worker.runtimes import Placement
 
@@ -112,7 +113,9 @@ class BackendSelector:
         """Why no backend works. It is an InputError if the model is at fault, so that no wait can help."""
         request, model = self._request, self._request.variants.primary
         named = [each for each in self._backends.values() if request.auto or each.name in self._listed]
-        if not any(request.variants.in_format(*each.formats) for each in named):
+        # A missing twin may yet be downloaded, so it leaves the model unavailable and not refused.
+        awaits_twin = model.format in TWIN_FORMATS and any(each.without_twin for each in named)
+        if not (awaits_twin or any(request.variants.in_format(*each.formats) for each in named)):
             return InputError(self.absent[named[0].name].reason)
         on_cpu = [self._launcher.failure(each) for each in self.present if each.is_plain]
         if on_cpu and all(each and each.bad_input for each in on_cpu) and not self._plugin_may_help():
