@@ -134,7 +134,8 @@ def test_a_street_that_falls_still_gives_the_same_crossings(tmp_path):
     # The background is learnt from other frames, and so the crops and the model's answers differ a little.
     usual, found = ([event[2:] for event in events if event[0] == "cross"] for events in (awake, dozing))
     is_found = [any(way == other and abs(at - then) < 1 for other, then in found) for way, at in usual]
-    assert len(usual) >= 4 and is_found.count(False) <= 1
+    differing = is_found.count(False) + len(found) - is_found.count(True)
+    assert max(len(usual), len(found)) >= 4 and differing <= 1
     assert keys > 3
 
 
