@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from edgesight import graph as g
 from edgesight.graph.objects import load_schema, pack
 from edgesight.graph.tensor import Node, apply, integers, result_of
+from edgesight.values.opcodes import SSD_OP
 from edgesight.worker.runtimes import WorkerSpec, interpreter, numpy_ssd
 from edgesight.worker.runtimes import numpy as backend
-from edgesight.worker.runtimes.numpy_ops import SSD_OP
 from tests.worker.graphs import FUNCTIONS, model_of, noise, pairs, sliding_windows
 
 

@@ -19,9 +19,10 @@ from edgesight.inference.pool import MODEL_SIGNALS
 from edgesight.models.catalogue import catalogue_files
 from edgesight.models.onnx_file import is_onnx
 from edgesight.models.reading import open_variants, twin_path
-from edgesight.models.structure import EDGETPU_OP, SSD_OP, UnreadableModel, read_structure
+from edgesight.models.structure import EDGETPU_OP, UnreadableModel, read_structure
 from edgesight.plumbing.files import read_limited
 from edgesight.plumbing.isolation import WorkerFailed, call_isolated
+from edgesight.values.opcodes import SSD_OP
 from edgesight.worker import profiler
 from edgesight.worker.profiler import BACKENDS, ENOUGH_SECONDS
 

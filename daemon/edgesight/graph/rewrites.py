@@ -20,13 +20,13 @@ from edgesight.graph.objects import pack, unpack
 from edgesight.graph.resizing import add_sizes, resize
 from edgesight.graph.writer import write_model
 from edgesight.plumbing.files import read_limited
+from edgesight.values.opcodes import SSD_OP
 from edgesight.values.tensors import SIZES_FILE, Array
 
 SHIFT = 128
 MAX_WEIGHT = 127
 MIN_SAVED_OPS = 0.05  # as a share: for less, checking a copy on each board isn't worth the time
 IMAGE_SIZE = re.compile(rb"""(["']imgsz["']\s*:\s*)(\[[^]]*]|\([^)]*\)|\d+)""")  # in JSON or a Python dict
-SSD_OP = "TFLite_Detection_PostProcess"
 CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0}
 SIGNED_OPS = {
     "ADD", "ARG_MAX", "AVERAGE_POOL_2D", "CONCATENATION", "DEQUANTIZE", "HARD_SWISH", "LEAKY_RELU",

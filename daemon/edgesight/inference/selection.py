@@ -15,7 +15,7 @@ from edgesight.inference.probing import backends_for, missing_cpu_twin, probe
 from edgesight.inference.ranking import Evidence, Ranking, is_required, objection_to, rank
 from edgesight.inference.shadowing import ShadowChecker, is_settled
 from edgesight.models.reading import TWIN_FORMATS
-from edgesight.models.structure import SSD_OP
+from edgesight.values.opcodes import SSD_OP
 from edgesight.worker.runtimes import Placement
 
 CLOSE_COST_RATIO = 2.0  # a CPU that loses by less is timed again

@@ -37,12 +37,12 @@ from edgesight.models.operators import Origin
 from edgesight.models.preprocess import describe_scaling, picture_layout, pixel_format
 from edgesight.models.structure import (
     EDGETPU_OP,
-    SSD_OP,
     Structure,
     UnreadableModel,
     read_structure,
 )
 from edgesight.plumbing.files import read_limited, read_text
+from edgesight.values.opcodes import SSD_OP
 from edgesight.values.tensors import TensorSpec
 
 log = logging.getLogger(__name__)

@@ -9,11 +9,11 @@ from tflite.Model import Model
 from tflite.TensorType import TensorType
 
 from edgesight import limits
+from edgesight.values.opcodes import SSD_OP
 from edgesight.values.tensors import TensorSpec
 
 EDGETPU_OP = "edgetpu-custom-op"
 ETHOS_U_OP = "ethos-u"
-SSD_OP = "TFLite_Detection_PostProcess"
 DTYPES = {
     TensorType.FLOAT32: "float32",
     TensorType.FLOAT16: "float16",

@@ -5,6 +5,7 @@ from typing import Any
 from flatbuffers.number_types import Int32Flags
 from tflite.utils import BUILTIN_OPCODE2NAME
 
+SSD_OP = "TFLite_Detection_PostProcess"
 _BUILTIN_CODE_SLOT = 10
 
 

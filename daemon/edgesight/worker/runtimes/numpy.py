@@ -18,10 +18,10 @@ from flatbuffers import flexbuffers
 
 from edgesight import limits
 from edgesight.errors import InputError
-from edgesight.values.opcodes import op_name
+from edgesight.values.opcodes import SSD_OP, op_name
 from edgesight.values.tensors import Array
 from edgesight.worker.runtimes import Placement, Session, WorkerSpec
-from edgesight.worker.runtimes.numpy_ops import KERNELS, SSD_OP, Op, Options, Program, Tensor
+from edgesight.worker.runtimes.numpy_ops import KERNELS, Op, Options, Program, Tensor
 
 NUMBER_TYPES = ("BOOL", "FLOAT16", "FLOAT32", "INT8", "INT16", "INT32", "INT64", "UINT8")
 DTYPES = {getattr(tflite.TensorType, name): np.dtype(name.lower()) for name in NUMBER_TYPES}

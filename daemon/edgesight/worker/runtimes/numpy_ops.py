@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from edgesight.values.opcodes import SSD_OP
 from edgesight.values.tensors import Array
 from edgesight.worker.runtimes.numpy_ssd import post_process
 
@@ -47,8 +48,6 @@ REDUCTIONS: dict[str, Kernel] = {"MEAN": np.mean, "REDUCE_MAX": np.max, "REDUCE_
 
 SAME_PADDING = 0
 PATCH_VALUES = 1 << 18  # unfolded at a time: 1 MiB
-
-SSD_OP = "TFLite_Detection_PostProcess"
 
 
 @dataclass(frozen=True, eq=False)
