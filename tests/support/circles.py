@@ -7,11 +7,8 @@ class NoCircles(Contract):
     """No module imports itself by way of others, at its top or in a function."""
 
     def check(self, graph, verbose):
-        imports = (
-            (module, other)
-            for module in graph.modules
-            for other in graph.find_modules_directly_imported_by(module)
-        )
+        imported_by = graph.find_modules_directly_imported_by
+        imports = ((module, other) for module in graph.modules for other in imported_by(module))
         chains = (graph.find_shortest_chain(other, module) for module, other in imports if other != module)
         circles = {frozenset(chain): chain for chain in chains if chain}
         return ContractCheck(kept=not circles, metadata={"circles": sorted(circles.values())})
