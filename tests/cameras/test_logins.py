@@ -1,6 +1,5 @@
 """Logging in to cameras, without being locked out."""
 
-import time
 from urllib.parse import quote
 
 import pytest
@@ -13,6 +12,7 @@ from tests.cameras.http_camera import MJPEG, Login, once, part, serving
 from tests.cameras.watching import RED, encoded, is_colour, next_of, watching
 from tests.support.daemon import BASE
 from tests.support.rtsp import RtspCamera, encode_clip
+from tests.support.system import wait_for
 
 PASSWORD = "p@ss/w?r#dé%41"
 ADMIN = {"username": "admin", "password": Secret(PASSWORD)}
@@ -59,23 +59,35 @@ def test_a_redirect_does_not_carry_the_password_to_another_server(challenge):
     assert elsewhere.failures == 0
 
 
+@pytest.fixture
+def pauses(monkeypatch):
+    """The seconds of each pause that a reader has begun."""
+    begun, pause = [], reader_module.CameraReader._pause
+    monkeypatch.setattr(
+        reader_module.CameraReader,
+        "_pause",
+        lambda self, seconds: begun.append(seconds) or pause(self, seconds),
+    )
+    return begun
+
+
 @pytest.mark.parametrize("challenges", ["Basic", "MD5", "SHA-256 MD5 Basic"])
 @pytest.mark.parametrize(("password", "readings"), [("mistyped", 1), ("mis%74yped", 2)])
-def test_a_wrong_password_is_tried_once_for_each_reading(quick_retries, challenges, password, readings):
+def test_a_wrong_password_is_tried_once_for_each_reading(pauses, challenges, password, readings):
     login = Login(PASSWORD, *challenges.split())
     with serving(login) as url, watching(url, username="admin", password=Secret(password)) as reader:
         assert "the next try is in 10 minutes, or at a reload" in reader.take(30).reason
-        time.sleep(0.3)
+        assert wait_for(lambda: pauses) == [600]
         assert (login.failures, reader.stalled) == (readings, False)
 
 
 @pytest.mark.parametrize("auth", ["basic", "digest"])
-def test_so_is_one_over_rtsp(quick_retries, tmp_path, auth):
+def test_so_is_one_over_rtsp(pauses, tmp_path, auth):
     with RtspCamera(tmp_path, encode_clip(tmp_path / "a.mp4"), login=("admin", "right"), auth=auth) as camera:
         before = camera.log.count("opened")
         with watching(camera.url, username="admin", password=Secret("wr%6Fng")) as reader:
             assert "10 minutes" in next_of(reader, Offline).reason
-            time.sleep(0.3)
+            assert wait_for(lambda: pauses) == [600]
         assert camera.log.count("opened") == before + 2
 
 
