@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Protocol
 from edgesight import limits
 from edgesight.cameras.frame import Arrival, Capture, Picture
 from edgesight.cameras.receiver import MAX_WAIT
+from edgesight.cameras.sources.opening import PacketStage
 
 if TYPE_CHECKING:
     from edgesight.cameras.decoder import Received, VideoDecoder
@@ -59,8 +60,8 @@ class _Group:
     largest: int = 0  # in bytes, the key frame aside
 
 
-class Dozer:
-    """The packet stage: holds a group of pictures, and decodes each packet now, later or never.
+class Dozer(PacketStage):
+    """Holds a group of pictures, and decodes each packet now, later or never.
 
     `is_quiet` says whether the scene is idle, and if it is given a picture, unchanged in that.
     A dozer that isn't enabled still dozes up to the next key frame, in place of skipping to it.
@@ -77,10 +78,10 @@ class Dozer:
         self.is_possible = False  # the source has turned out to be a video that can doze
         self.is_dozing = False  # only key frames are being decoded
         self.is_open = False  # a connection's packets are passing through
-        self.is_ending = False  # set by another thread: decode what has come, and end the connection
         self.has_hardware = False  # packets have been late, and the board has a decoder for them
         self.dozed = 0  # frames that were never decoded
         self._is_quiet, self._is_enabled, self._parameters = is_quiet, is_enabled, parameters
+        self._extra_wait = parameters.extra_wait if is_enabled else MAX_WAIT
         self._reset()
 
     @property
@@ -95,6 +96,9 @@ class Dozer:
 
     def captures(self, decoder: VideoDecoder, packets: Iterable[Received]) -> Iterator[Capture]:
         """One connection's captures. What is held when it ends or fails is decoded first."""
+        if not decoder.can_suspend:
+            yield from super().captures(decoder, packets)
+            return
         self._decoder, self.is_possible, self.is_open = decoder, True, True
         try:
             try:
@@ -169,10 +173,6 @@ class Dozer:
     def _begin_dozing(self) -> None:
         self.is_dozing, self._max_wait = True, MAX_WAIT + self._extra_wait
         self._catch_up, self._due = None, -math.inf
-
-    @property
-    def _extra_wait(self) -> float:
-        return self._parameters.extra_wait if self._is_enabled else MAX_WAIT
 
     def _must_wake(self, received: Received) -> bool:
         """Whether to stop holding packets. A larger packet is an early sign of a change."""

@@ -15,7 +15,7 @@ from edgesight.cameras.network import LoginRefused, parse_address
 from edgesight.cameras.privacy import Gate, Masks, Orientation
 from edgesight.cameras.sources import Source, open_source
 from edgesight.cameras.sources.files import picture_interval
-from edgesight.cameras.sources.opening import Opening
+from edgesight.cameras.sources.opening import PLAIN_STAGE, Opening
 from edgesight.cameras.sources.watch import WatchedFolder
 from edgesight.cameras.timing import FileTimeline, LiveTimeline, Sampler, StreamMonitor
 from edgesight.config.schema import FAST_FPS, CameraConfig
@@ -247,14 +247,9 @@ class CameraReader:
         slot_of = self._slot_of if self._config.usual_fps else None
         began = last_whole = time.monotonic()
         damage: BrokenFrame | None = None
-        if self.folder:
-            source = self.folder.captures(self._pause)
-        else:
-            dozer = self.dozer if self._scene else None
-            source = open_source(
-                Opening(self._config, self._pause, slot_of, dozer, self._refusals, self._state_dir)
-            )
-        with closing(source) as captures:
+        stage = self.dozer if self._scene else PLAIN_STAGE
+        opening = Opening(self._config, self._pause, slot_of, stage, self._refusals, self._state_dir)
+        with closing(self.folder.captures(self._pause) if self.folder else open_source(opening)) as captures:
             for capture in captures:
                 if self._stopping.is_set():
                     return

@@ -28,15 +28,10 @@ _TEST_YUV = (60, 140, 170)  # comes out clearly different under each range and m
 
 
 def picture_of(
-    frame: av.VideoFrame,
-    colours: Colours,
-    clockwise: int = 0,
-    pixel_aspect: float = 1.0,
-    *,
-    copy: bool = False,
+    frame: av.VideoFrame, colours: Colours, clockwise: int = 0, aspect: float = 1.0, *, copy: bool = False
 ) -> Picture:
-    """A decoded frame as a picture. Unless `copy` is set, it shares the frame's memory where it can."""
-    return turned(in_true_shape(_as_stored(frame, colours, copy), pixel_aspect), clockwise)
+    """A frame as a picture; `aspect` is its pixels'. Without `copy`, it may share the frame's memory."""
+    return turned(in_true_shape(_as_stored(frame, colours, copy), aspect), clockwise)
 
 
 def rotation_of(frame: av.VideoFrame) -> int:

@@ -1,13 +1,30 @@
 """What every kind of source is given when it is opened."""
 
+from collections.abc import Iterable, Iterator
+from itertools import chain, starmap
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from edgesight.cameras.doze import Dozer
-from edgesight.cameras.frame import Pause, SlotOf
+from edgesight.cameras.frame import Capture, Pause, SlotOf
 from edgesight.cameras.network import Address, parse_address
 from edgesight.config.schema import CameraConfig
 from edgesight.values.geometry import Size
+
+if TYPE_CHECKING:
+    from edgesight.cameras.decoder import Received, VideoDecoder
+
+
+class PacketStage:
+    """Lies between a video's packets and its decoder. This plain one decodes each as it comes."""
+
+    is_ending = False  # set by another thread: decode what has come, and end the connection
+
+    def captures(self, decoder: "VideoDecoder", packets: Iterable["Received"]) -> Iterator[Capture]:
+        """Turn one connection's packets into captures."""
+        return chain.from_iterable(starmap(decoder.captures, packets))
+
+
+PLAIN_STAGE = PacketStage()
 
 
 class Opening(NamedTuple):
@@ -16,7 +33,7 @@ class Opening(NamedTuple):
     config: CameraConfig
     pause: Pause
     slot_of: SlotOf | None = None  # None: every frame is wanted
-    dozer: Dozer | None = None
+    stage: PacketStage = PLAIN_STAGE
     refusals: int = 0  # failed logins so far
     state_dir: Path | None = None  # where certificates are remembered
 

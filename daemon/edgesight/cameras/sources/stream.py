@@ -23,20 +23,19 @@ from edgesight.cameras.frame import Captures
 from edgesight.cameras.network import LoginRefused
 from edgesight.cameras.receiver import receive
 from edgesight.cameras.sources.opening import Opening
-from edgesight.cameras.sources.video import decode_packets
 from edgesight.errors import Unavailable
 
 
 def captures(opening: Opening, body: Readable | None = None) -> Captures:
     """Yield a stream's captures, from `body` if the camera has answered already."""
-    address, config, dozer = opening.address, opening.config, opening.dozer
+    address, config, stage = opening.address, opening.config, opening.stage
     try:
         with open_container(body, LIVE_OPTIONS) if body else _connect(opening) as container:
             stream, has_tags = video_stream(container), container.format.name != "rtsp"
             decoder = VideoDecoder(stream, opening.slot_of, config.hardware_decoder, has_tags=has_tags)
             video = _packets(container, stream.index, config.timeout, decoder.note_key)
-            with receive(video, attrgetter("size"), lambda: bool(dozer and dozer.is_ending)) as packets:
-                yield from decode_packets(decoder, starmap(Received, packets), dozer)
+            with receive(video, attrgetter("size"), lambda: stage.is_ending) as packets:
+                yield from stage.captures(decoder, starmap(Received, packets))
     except (av.error.ExitError, av.error.TimeoutError, TimeoutError):
         raise Unavailable(f"{address.host} sent no video for {config.timeout:g} s") from None
     except av.FFmpegError as error:  # its full text repeats the URL

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, starmap
 from pathlib import Path
 
 import av
 
 from edgesight.cameras.decoder import Received, VideoDecoder, open_container, video_stream
-from edgesight.cameras.doze import Dozer
-from edgesight.cameras.frame import BrokenFrame, Capture, Captures, Picture, SlotOf
-from edgesight.cameras.sources.opening import Opening
+from edgesight.cameras.frame import BrokenFrame, Captures, Picture, SlotOf
+from edgesight.cameras.sources.opening import PLAIN_STAGE, Opening, PacketStage
 from edgesight.cameras.timing import FileTimeline, Sampler
 from edgesight.errors import InputError
 
@@ -49,19 +47,20 @@ def captures(opening: Opening) -> Captures:
     """Yield a video file's captures. Raises InputError with its path."""
     path = Path(opening.config.source)
     try:
-        yield from video_captures(path, opening.slot_of, opening.config.hardware_decoder, opening.dozer)
+        yield from video_captures(path, opening.slot_of, opening.config.hardware_decoder, opening.stage)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
 def video_captures(
-    path: Path, slot_of: SlotOf | None = None, hardware: str = "none", dozer: Dozer | None = None
+    path: Path, slot_of: SlotOf | None = None, hardware: str = "none", stage: PacketStage = PLAIN_STAGE
 ) -> Captures:
     """Yield a file's captures. One that is cut short gives those that it has, and then an InputError."""
     with open_video(path) as container:
         stream = video_stream(container)
-        decoder = VideoDecoder(stream, slot_of, hardware)
-        yield from decode_packets(decoder, _file_packets(container, stream.index), dozer)
+        yield from stage.captures(
+            VideoDecoder(stream, slot_of, hardware), _file_packets(container, stream.index)
+        )
 
 
 def video_pictures(
@@ -80,15 +79,6 @@ def video_pictures(
                 picture = capture.load()
                 sampler.keep(position)
         yield position, picture
-
-
-def decode_packets(
-    decoder: VideoDecoder, packets: Iterable[Received], dozer: Dozer | None
-) -> Iterator[Capture]:
-    """Turn packets into captures, through the dozer if there is one and the codec suits it."""
-    if dozer and decoder.can_suspend:
-        return dozer.captures(decoder, packets)
-    return chain.from_iterable(starmap(decoder.captures, packets))
 
 
 def _file_packets(container: av.container.InputContainer, video: int) -> Iterator[Received]:
