@@ -157,7 +157,7 @@ def test_a_restart_leaves_no_second_decoder_open(tmp_path):
     ):
         stream = video.streams.video[0]
         keys = (packet for packet in video.demux(stream) if packet.is_keyframe)
-        decoding = VideoDecoder(stream)
+        decoding = VideoDecoder(stream, has_tags=False)
         assert all(capture.load() for capture in decoding.captures(next(keys)))
         decoding.resume(next(keys))
         assert [capture.load().width for capture in decoding.captures(next(keys))] == [stream.width]

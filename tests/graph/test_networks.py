@@ -14,6 +14,7 @@ from safetensors.numpy import save_file
 
 from edgesight import graph as g
 from edgesight import load
+from edgesight.backends import gpu
 from edgesight.cameras.frame import RgbPicture
 from edgesight.cli.segment import segment
 from edgesight.config.schema import Config, ModelConfig
@@ -104,7 +105,7 @@ def test_only_a_worker_that_outlines_a_disc_is_trusted(build, monkeypatch):
     build(SAM)
     request = make_request("sam", ModelConfig(name=SAM, backends=("edgetpu", "xnnpack")), Config())
     on_cpu = probe_backend("xnnpack", request)
-    as_gpu = replace(on_cpu, backend="gpu")  # only a real GPU gets this check, so the CPU poses as one
+    as_gpu = replace(on_cpu, traits=gpu.BACKENDS[0])  # only a GPU gets this check, so the CPU poses as one
     worker, first_seconds = warm_up(as_gpu, on_cpu.specs[0], 120)
     worker.close()
     assert first_seconds > 0

@@ -112,11 +112,11 @@ def test_a_python_that_is_not_there_is_named(tmp_path):
     "module",
     [
         "main",
-        "../tensors",
+        "../values/tensors",
         "../boards/coral",
-        "backends/__init__",
-        "backends/interpreter",
-        "backends/edgetpu",
+        "runtimes/__init__",
+        "runtimes/interpreter",
+        "runtimes/edgetpu",
     ],
 )
 def test_workers_are_written_for_pycorals_python(module):
