@@ -7,6 +7,9 @@ from tests.support.daemon import BASE
 from tests.support.samples import sample
 from tests.support.system import wait_for
 
+pytestmark = pytest.mark.slow
+
+
 SECONDS = 90
 
 

@@ -111,6 +111,7 @@ def test_a_fetched_mobiledet_is_no_sign_of_a_coral(keep, tmp_path, monkeypatch):
     assert chosen(tmp_path) == "yolox-nano"
 
 
+@pytest.mark.slow
 def test_check_says_why_and_what_would_be_better(keep, tmp_path):
     keep(SSD)
     (config := tmp_path / "edgesight.toml").write_text(CAMERA)
@@ -119,6 +120,7 @@ def test_check_says_why_and_what_would_be_better(keep, tmp_path):
     assert "needs no download. yolox-nano would be better, as this board has LiteRT's XNNPACK" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_coral_that_comes_late_finds_its_model_running(machine, keep, run_daemon, subscriber):
     keep(YOLOX, CPU_MODEL, TPU_MODEL)
     program = [sys.executable, "-c", WITH_STAND_IN]
@@ -137,6 +139,7 @@ def test_a_coral_that_comes_late_finds_its_model_running(machine, keep, run_daem
     assert model_on("edgetpu") == "mobiledet"
 
 
+@pytest.mark.slow
 def test_a_coral_gets_mobiledet_downloaded(machine, keep, tmp_path):
     machine.plug_usb()
     (config := tmp_path / "edgesight.toml").write_text(CAMERA)

@@ -17,6 +17,8 @@ from tests.support.samples import sample
 from tests.support.system import EDGESIGHT, ROOT, edgesight, free_port, tool
 from tests.support.vulkan import NO_VULKAN, software_vulkan
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def doctor(tmp_path):

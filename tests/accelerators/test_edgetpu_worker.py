@@ -50,6 +50,7 @@ def test_each_worker_gets_its_own_coral_though_opening_one_renumbers_them(machin
     assert machine.calls("open") == ports
 
 
+@pytest.mark.slow
 def test_a_coral_has_one_owner_until_that_dies(machine, tpu_model):
     port = machine.plug_usb()
     with worker_on(port, tpu_model) as owner:

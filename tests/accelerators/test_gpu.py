@@ -17,6 +17,9 @@ from tests.support.samples import SSD, sample, sample_rgb
 from tests.support.system import edgesight
 from tests.support.vulkan import NO_VULKAN, software_vulkan
 
+pytestmark = pytest.mark.slow
+
+
 DEADLINE = 170
 BURGER = next(answer for answer in ANSWERS if answer.picture == "burger.jpg")
 

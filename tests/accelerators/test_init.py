@@ -47,6 +47,7 @@ def test_every_suggested_line_is_valid(tmp_path):
     assert config.web
 
 
+@pytest.mark.slow
 def test_with_nothing_plugged_in_the_file_still_passes_check(machine, tmp_path):
     path = tmp_path / "new folder/edgesight.toml"
     assert edgesight("init", "-o", path).returncode == 0
@@ -83,6 +84,7 @@ def test_a_kit_that_holds_only_ssd_gets_ssd(tmp_path, monkeypatch):
     assert loaded(tmp_path, first_config([WEBCAM])).models["detector"].name == "ssd-mobilenet-v1"
 
 
+@pytest.mark.slow
 def test_with_a_coral_it_names_mobiledet(machine, tmp_path):
     port = machine.plug_usb()
     text = edgesight("init").stdout
@@ -91,6 +93,7 @@ def test_with_a_coral_it_names_mobiledet(machine, tmp_path):
     assert edgesight("check", "-c", tmp_path / "config.toml").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_file_is_replaced_only_when_asked_and_keeps_its_mode(tmp_path):
     path = tmp_path / "mine.toml"
     path.write_text("mine")
@@ -104,6 +107,7 @@ def test_a_file_is_replaced_only_when_asked_and_keeps_its_mode(tmp_path):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.slow
 def test_a_path_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "file").touch()
     done = edgesight("init", "-o", tmp_path / "file/config.toml")
@@ -111,6 +115,7 @@ def test_a_path_that_cannot_be_written_is_named(tmp_path):
     assert done.stderr == f"edgesight: {tmp_path}/file/config.toml: can't write it: Not a directory\n"
 
 
+@pytest.mark.slow
 def test_for_the_page_it_needs_no_camera_and_keeps_its_new_password_private(machine, tmp_path):
     paths = [tmp_path / "one.toml", tmp_path / "two.toml"]
     assert [edgesight("init", "--page", "-o", path).returncode for path in paths] == [0, 0]

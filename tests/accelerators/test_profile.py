@@ -8,6 +8,8 @@ from tests.support.samples import SSD, sample
 from tests.support.system import edgesight
 from tests.support.vulkan import software_vulkan
 
+pytestmark = pytest.mark.slow
+
 
 def profile(model, *options, env=None):
     done = edgesight("profile", "--model", model, "--runs", 1, "--json", *options, env=env)

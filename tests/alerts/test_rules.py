@@ -178,6 +178,7 @@ def test_an_alert_follows_a_rename_from_outside_and_can_name_no_file():
         )
 
 
+@pytest.mark.slow
 def test_a_notification_outlasts_an_outage_and_a_restart_and_holds_up_no_other(tmp_path, caplog, monkeypatch):
     with Phone() as phone, Phone() as other:
         phone.is_down, urls = True, [phone.url, other.url]

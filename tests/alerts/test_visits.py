@@ -18,6 +18,9 @@ from tests.support.samples import SSD, sample
 from tests.support.scene import still_life
 from tests.support.system import edgesight, free_port, wait_for
 
+pytestmark = pytest.mark.slow
+
+
 PLAYS = """async (url) => {
   const video = Object.assign(document.createElement("video"), { src: url, muted: true, playbackRate: 8 });
   document.body.append(video);

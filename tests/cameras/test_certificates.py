@@ -18,6 +18,8 @@ from tests.support.certificates import expired, self_signed, signed_by
 from tests.support.daemon import BASE
 from tests.support.rtsp import RtspCamera, encode_clip
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def keys(tmp_path_factory):

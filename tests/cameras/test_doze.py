@@ -19,6 +19,9 @@ from tests.cameras.watching import watching
 from tests.support.rtsp import RtspCamera
 from tests.support.system import tool
 
+pytestmark = pytest.mark.slow
+
+
 RATE, SIZE = 10, (160, 120)
 MOVING = range(45, 65)  # the frames in which a square crosses
 X264, X265 = ["-c:v", "libx264", "-x264-params"], ["-c:v", "libx265", "-x265-params"]

@@ -140,6 +140,7 @@ def test_sound_that_outlasts_the_video_is_not_taken_for_a_cut(tmp_path, clip):
     assert len(list(read_frames(path))) == 30
 
 
+@pytest.mark.slow
 def test_oversized_frames_are_refused_under_a_memory_cap(tmp_path):
     paths = [encode_clip(tmp_path / name, size="4160x4096", rate=1, seconds=1) for name in ("a.mp4", "a.ts")]
     paths.append(written(tmp_path / "a.png", encoded(0, (13000, 13000), "PNG", "1")))  # 484 MiB as RGB
@@ -168,6 +169,7 @@ def test_a_video_recorded_sideways_is_upright(tmp_path, clip):
     assert np.array_equal(shown.picture.rgb(), np.rot90(stored.picture.rgb(), -1))
 
 
+@pytest.mark.slow
 def test_a_real_clip_gives_every_frame_in_order():
     items = play(sample("pets09_s2l1.avi"))
     assert (items[0], items[-1]) == (Online(), Ended())
@@ -188,6 +190,7 @@ def test_fps_goes_by_stream_time(clip, fps, count):
     assert len(frames_in(play(clip, fps=fps))) == count
 
 
+@pytest.mark.slow
 def test_realtime_paces_the_file_and_keeps_only_the_newest_frame(tmp_path):
     path = encode_clip(tmp_path / "a.mp4", rate=30, seconds=1)
     with watching(path) as reader:
@@ -230,6 +233,7 @@ def test_an_empty_folder_or_a_bad_picture_ends_with_its_error(tmp_path):
     assert "not a JPEG" in str(play(written(tmp_path / "a.jpg", b"junk"))[-1].error)
 
 
+@pytest.mark.slow
 def test_a_missing_file_is_waited_for(tmp_path):
     with watching(tmp_path / "late.jpg") as reader:
         assert "no such file" in next_of(reader, Offline).reason

@@ -66,6 +66,7 @@ def test_other_video_goes_to_ffmpeg(tmp_path):
         assert is_colour(next_of(reader, Frame).picture, RED)
 
 
+@pytest.mark.slow
 def test_stills_are_fetched_no_faster_than_fps():
     with serving(once("image/jpeg", encoded())) as url, watching(url, fps=10) as reader:
         last = [next_of(reader, Frame) for _ in range(8)][-1]
@@ -112,6 +113,7 @@ def test_a_fault_is_named_without_secrets(answer, cause, caplog):
     assert "hunter" not in reason + caplog.text
 
 
+@pytest.mark.slow
 def test_a_stream_that_ends_within_a_frame_comes_back_at_its_new_size():
     cut = once(MJPEG, part(encoded()) + part(encoded(BLUE))[:-30])
     with serving(cut, stream(part(encoded(BLUE, (32, 24))))) as url, watching(url) as reader:

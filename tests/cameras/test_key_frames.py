@@ -18,6 +18,9 @@ from tests.cameras.test_lag import slow_down
 from tests.cameras.watching import next_of, watching
 from tests.support.rtsp import RtspCamera, encode_clip
 
+pytestmark = pytest.mark.slow
+
+
 REFRESH = "keyint=10:scenecut=0:bframes=0:intra-refresh=1"
 
 

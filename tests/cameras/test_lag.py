@@ -20,6 +20,8 @@ from tests.cameras.watching import BLUE, RED, encoded, frames_in, is_colour, nex
 from tests.support.rtsp import RtspCamera, encode_clip
 from tests.support.system import free_port, tool, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def clip(tmp_path_factory):

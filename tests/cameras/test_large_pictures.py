@@ -31,6 +31,7 @@ def test_a_large_jpeg_with_a_preview_or_no_end_marker():
         assert is_colour(picture := decode_still(each), BLUE) and picture.width == 2592
 
 
+@pytest.mark.slow
 def test_108_megapixels_need_little_memory(tmp_path):
     (path := tmp_path / "a.jpg").write_bytes(encoded(90, (12000, 9000), mode="L"))  # 432 MB as Pillow's RGB
     script = """

@@ -26,6 +26,7 @@ def quick_retries(monkeypatch):
     monkeypatch.setattr(reader_module, "_MAX_RETRY", 0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("challenges", CHALLENGES)
 @pytest.mark.parametrize("password", [PASSWORD, quote(PASSWORD, safe="")], ids=["raw", "escaped"])
 def test_an_awkward_password_connects(challenges, password):
@@ -81,6 +82,7 @@ def test_a_wrong_password_is_tried_once_for_each_reading(pauses, challenges, pas
         assert (login.failures, reader.stalled) == (readings, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("auth", ["basic", "digest"])
 def test_so_is_one_over_rtsp(pauses, tmp_path, auth):
     with RtspCamera(tmp_path, encode_clip(tmp_path / "a.mp4"), login=("admin", "right"), auth=auth) as camera:
@@ -114,6 +116,7 @@ def test_the_login_is_tried_again_after_the_wait(monkeypatch):
         assert is_colour(next_of(reader, Frame).picture, RED)
 
 
+@pytest.mark.slow
 def test_a_reload_tries_again_though_the_config_is_the_same(run_daemon, subscriber, colour_model):
     login = Login("other", "MD5")
     with serving(login) as url:

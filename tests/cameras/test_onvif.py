@@ -73,6 +73,7 @@ def board(tmp_path_factory, colour_model):
         yield board
 
 
+@pytest.mark.slow
 def test_a_camera_is_found_only_when_asked_for_and_is_saved_with_its_sub_stream(board):
     assert (board.ask("api/state")["cameras"], board.ask("api/setup")["has_onvif"]) == ([], True)
     assert board.ask("api/visits")["visits"] == []
@@ -102,6 +103,7 @@ def test_a_camera_is_found_only_when_asked_for_and_is_saved_with_its_sub_stream(
     assert PASSWORD not in board.daemon.log
 
 
+@pytest.mark.slow
 def test_a_camera_with_no_sub_stream_works_and_says_so(board):
     tried = board.trial("onvif", NO_SUB_STREAM)
     assert (tuple(tried["size"]), "No sub-stream" in tried["note"]) == (MAIN, True)
@@ -121,6 +123,7 @@ def test_a_failure_names_its_cause(board, address, password, words):
     assert words in board.trial("onvif", address, password)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("brand", "size"), [("TP-Link Tapo", SUB), ("Reolink", MAIN), ("Uniview", MAIN)])
 def test_a_brand_gives_the_sub_stream_or_else_the_main_one(board, brand, size):
     tried = board.trial("brand", NO_ONVIF, brand=brand)
@@ -131,6 +134,7 @@ def test_the_wrong_brand_says_that_there_is_no_such_stream(board):
     assert "no stream at the paths that Axis uses" in board.trial("brand", NO_ONVIF, brand="Axis")
 
 
+@pytest.mark.slow
 def test_wrong_passwords_stop_before_a_camera_would_lock_its_account(board):
     def wrong_logins():
         return board.count("wrong ONVIF login") + board.count("wrong RTSP login")

@@ -69,6 +69,7 @@ def first_picture(size=None, **keys):
         captures.close()
 
 
+@pytest.mark.slow
 def test_red_is_red_and_every_buffer_goes_back(plug_in):
     camera = plug_in()
     with watching("libcamera:0", width=640, height=360) as reader:
@@ -103,6 +104,7 @@ def test_focus_is_continuous_where_it_is_offered(plug_in, model, focus):
     assert getattr(camera.settings.get("AfMode"), "name", None) == focus
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fps", "microseconds"), [(5, 200_000), (0, 33_333), (500, 23_895), (0.1, 500_000)])
 def test_frame_durations_follow_fps(plug_in, fps, microseconds):
     camera = plug_in()
@@ -143,6 +145,7 @@ def test_doctor_tells_a_busy_camera_from_a_faulty_one(plug_in, monkeypatch, tmp_
     assert [check.verdict for check in checks] == [verdict, "failed"]
 
 
+@pytest.mark.slow
 def test_a_loose_cable_is_offline_until_it_is_mended(plug_in):
     camera = plug_in()
     with watching("libcamera:0", timeout=1) as reader:
@@ -153,6 +156,7 @@ def test_a_loose_cable_is_offline_until_it_is_mended(plug_in):
         assert is_colour(next_of(reader, Frame).picture, RED)
 
 
+@pytest.mark.slow
 def test_a_driver_that_never_returns_shows_as_stalled(plug_in, monkeypatch):
     camera, driver_returns = plug_in(), threading.Event()
     monkeypatch.setattr(reader_module, "_STALL_MARGIN", 0)

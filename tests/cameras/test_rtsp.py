@@ -54,6 +54,7 @@ def test_red_is_red(camera, transport):
     assert began <= frame.time <= time.time()
 
 
+@pytest.mark.slow
 def test_a_slow_consumer_gets_the_newest_frame(camera):
     with watching(camera.url) as reader:
         previous = next_of(reader, Frame)
@@ -65,6 +66,7 @@ def test_a_slow_consumer_gets_the_newest_frame(camera):
             previous = frame
 
 
+@pytest.mark.slow
 def test_fps_thins_a_live_stream(camera):
     with watching(camera.url, fps=5) as reader:
         frames = [next_of(reader, Frame) for _ in range(6)]
@@ -72,6 +74,7 @@ def test_fps_thins_a_live_stream(camera):
     assert frames[-1].index - frames[0].index > 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("escaped", [False, True], ids=["raw", "escaped"])
 @pytest.mark.parametrize("in_url", [False, True], ids=["key", "url"])
 def test_an_awkward_password_connects(locked, escaped, in_url):
@@ -82,6 +85,7 @@ def test_an_awkward_password_connects(locked, escaped, in_url):
         assert reader.take(30) == Online()
 
 
+@pytest.mark.slow
 def test_a_wrong_password_is_named_as_the_cause_and_never_shown(locked, caplog, capfd):
     caplog.set_level(logging.DEBUG)
     with watching(locked[0].replace("://", "://admin:wr@ng/hunter2@")) as reader:
@@ -90,6 +94,7 @@ def test_a_wrong_password_is_named_as_the_cause_and_never_shown(locked, caplog, 
     assert "hunter2" not in reason + caplog.text + capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_restarted_camera_comes_back_at_its_new_size_and_is_logged_once(tmp_path, clip, caplog):
     caplog.set_level(logging.DEBUG, "edgesight")
     with RtspCamera(tmp_path, clip) as camera, watching(camera.url) as reader:
@@ -107,6 +112,7 @@ def test_a_restarted_camera_comes_back_at_its_new_size_and_is_logged_once(tmp_pa
     assert sum(record.levelno == logging.WARNING for record in caplog.records) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("path", "cause"), [("camera", "(401)"), ("absent", "404")])
 def test_a_camera_that_comes_back_with_another_fault_gives_the_present_cause(tmp_path, clip, path, cause):
     camera = RtspCamera(tmp_path, clip, login=("admin", "secret") if path == "camera" else None)
@@ -117,6 +123,7 @@ def test_a_camera_that_comes_back_with_another_fault_gives_the_present_cause(tmp
                 pass
 
 
+@pytest.mark.slow
 def test_a_silent_camera_goes_offline_and_comes_back(tmp_path, clip):
     with RtspCamera(tmp_path, clip) as camera, watching(camera.url, timeout=1.5) as reader:
         next_of(reader, Frame)

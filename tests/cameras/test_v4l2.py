@@ -49,6 +49,7 @@ def run(driver, tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offered", RED_FRAMES)
 def test_red_is_red_and_a_silent_webcam_is_opened_again(run, offered):
     script = """

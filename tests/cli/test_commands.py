@@ -12,6 +12,8 @@ from tests.support.samples import SSD, YOLOX, sample
 from tests.support.scene import still_life
 from tests.support.system import EDGESIGHT, ROOT, edgesight
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def infer(colour_model):

@@ -5,8 +5,12 @@ import subprocess
 import termios
 from contextlib import contextmanager, suppress
 
+import pytest
+
 from tests.support.samples import YOLOX, sample
 from tests.support.system import EDGESIGHT, edgesight, free_port
+
+pytestmark = pytest.mark.slow
 
 
 @contextmanager

@@ -18,6 +18,9 @@ from tests.support.rtsp import RtspCamera, encode_clip
 from tests.support.scene import still_life
 from tests.support.system import EDGESIGHT, edgesight
 
+pytestmark = pytest.mark.slow
+
+
 SQUARE = ["-vf", "drawbox=80:60:80:120:red:fill"]
 
 

@@ -51,6 +51,7 @@ def folder(tmp_path_factory, colour_model):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "message"),
     [

@@ -27,6 +27,9 @@ from tests.support.samples import BIRDS, SSD, YOLOX, sample
 from tests.support.scene import still_life
 from tests.support.system import EDGESIGHT, edgesight
 
+pytestmark = pytest.mark.slow
+
+
 PLACES = {
     "zones": {"right": {"polygon": [[0.6, 0.1], [0.9, 0.1], [0.9, 0.95], [0.6, 0.95]]}},
     "lines": {"middle": {"start": [0.5, 1], "end": [0.5, 0]}},

@@ -29,6 +29,7 @@ def clip(tmp_path_factory):
     return encode_clip(tmp_path_factory.mktemp("watch") / "red.mp4", "color=gray", options=["-vf", SQUARE])
 
 
+@pytest.mark.slow
 def test_the_documented_relay_closes_when_something_appears(clip, config, tmp_path, monkeypatch):
     page = (system.ROOT / "docs/commands.md").read_text()
     example = re.search(r"(?s)```python\n(import edgesight, gpiozero\n.*?)```", page)[1]
@@ -44,6 +45,7 @@ def test_the_documented_relay_closes_when_something_appears(clip, config, tmp_pa
         exec(example.replace("rtsp://camera.example/stream", camera.url), {"config": config})
 
 
+@pytest.mark.slow
 def test_it_outlasts_an_outage_tells_no_password_and_leaves_nothing(clip, config, tmp_path, caplog):
     caplog.set_level(logging.DEBUG)
     threads, children = set(threading.enumerate()), set(psutil.Process().children())
@@ -92,6 +94,7 @@ def test_replay_takes_a_model_and_a_cameras_keys(clip, config):
     assert reports[0].result.to_dict()["model"] == "colours"
 
 
+@pytest.mark.slow
 def test_the_replay_command_needs_no_config_for_a_model_and_a_label(colour_model, tmp_path):
     done = system.edgesight(
         "replay", still_life(tmp_path / "a.jpg"), "-m", colour_model["path"], "--label", "blue"

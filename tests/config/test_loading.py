@@ -126,6 +126,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", CameraConfig.__dataclass_fields__)
 @given(value=VALUES)
 def test_any_value_is_taken_or_refused_by_its_key(key, value):

@@ -86,6 +86,7 @@ def test_examples_of_format_1_are_read_and_a_damaged_model_is_passed_over(config
     assert (len(examples.all()), config.cameras["porch"].states["garage"].model) == (3, None)
 
 
+@pytest.mark.slow
 def test_replay_and_check_see_the_edits_and_name_one_that_no_longer_fits(config_with, tmp_path):
     clip = tmp_path / "clip"
     clip.mkdir()
@@ -170,6 +171,7 @@ def test_the_page_takes_the_class_names_that_teach_takes(tmp_path, name, is_take
     assert takes(list_classes, tmp_path) == takes(config_from_table, tables, tmp_path) == is_taken
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_point_loses_nothing(config_with, tmp_path):
     wanted = load_config(config_with())
     for sync in range(1, 20):

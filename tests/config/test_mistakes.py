@@ -161,6 +161,7 @@ def test_each_key_is_found_on_its_line_whatever_the_values_hold(keys, multiline)
 SLIPS = st.tuples(st.integers(0, len(MANY)), st.integers(0, 3), st.text("\n\"'[]{}=.,#“ aZ1", max_size=2))
 
 
+@pytest.mark.slow
 @given(st.lists(SLIPS, max_size=4))
 def test_any_slips_of_the_hand_end_in_a_refusal(tmp_path_factory, slips):
     text = MANY

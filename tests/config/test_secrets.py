@@ -89,6 +89,7 @@ def test_no_command_repeats_a_url(arguments):
     assert PASSWORD not in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_a_refused_reload_publishes_and_logs_no_password(run_daemon, broker, colour_model, tmp_path):
     camera = {"source": still_life(tmp_path / "porch.jpg"), "loop": True}
     with Subscriber(broker.port) as subscriber:

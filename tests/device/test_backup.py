@@ -13,6 +13,7 @@ from tests.teaching.doors import door
 PLAIN = {"backup.json": '{"format": 1, "time": 0}', "config.toml": '[device]\nstate_dir = "state"\n'}
 
 
+@pytest.mark.slow
 def test_a_running_device_is_restored_elsewhere_and_over_itself(tmp_path, colour_model, base_model):
     (old := tmp_path / "old").mkdir()
     (old / "colours.tflite").symlink_to(colour_model["path"])
@@ -55,6 +56,7 @@ def test_a_running_device_is_restored_elsewhere_and_over_itself(tmp_path, colour
         assert all(numbers.get(event["seq"], event["id"]) == event["id"] for event in shed.events())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("members", "words"),
     [

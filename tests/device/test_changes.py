@@ -20,6 +20,9 @@ from tests.support.scene import still_life
 from tests.support.system import wait_for
 from tests.teaching.doors import door
 
+pytestmark = pytest.mark.slow
+
+
 TRIANGLE = [[0.1, 0.1], [0.4, 0.1], [0.4, 0.4]]
 GARAGE = {"box": list(DOOR), "classes": ["open", "closed"], "examples": "00c0ffee"}
 LOGS_READS = """

@@ -14,6 +14,7 @@ PAGE = Path(__file__).parents[2] / "docs/mqtt.md"
 NAMES = [f"shop{number}" for number in range(int(os.environ.get("EDGESIGHT_FLEET", "3")))]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_each_takes_a_new_line_and_answers(run_daemon, broker, subscriber, colour_model, tmp_path):
     cameras = {"door": {"source": still_life(tmp_path / "a.jpg"), "loop": True, "fps": 1}}

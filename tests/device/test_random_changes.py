@@ -132,6 +132,7 @@ class Owner:
         assert not shed.shows_secret()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_total_falls_no_switch_changes_no_example_is_lost_and_no_mask_lifts(tmp_path, colour_model, seed):
     garage = {"box": list(DOOR), "classes": ["open", "closed"], "examples": "00c0ffee"}

@@ -15,6 +15,9 @@ from tests.device.shed import DOOR, MASK, SECRET, Shed
 from tests.support.marker import shows_marker
 from tests.teaching.doors import door
 
+pytestmark = pytest.mark.slow
+
+
 FROZEN = Path(__file__).with_name("df5f378")
 KEYS = tomllib.loads((FROZEN / "edgesight.toml").read_text())["cameras"]["yard"]
 

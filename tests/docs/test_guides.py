@@ -19,6 +19,9 @@ from tests.support.samples import BIRDS, YOLOX, sample
 from tests.support.scoring import PETS_CROSSINGS, VISITS
 from tests.support.system import ROOT, edgesight, tool, wait_for
 
+pytestmark = pytest.mark.slow
+
+
 PETS = "pets09_s2l1.avi"
 MACAW = "Ara macao (Scarlet Macaw)"
 

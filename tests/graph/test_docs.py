@@ -1,6 +1,8 @@
 import re
 import tomllib
 
+import pytest
+
 from edgesight import graph as g
 from tests.support.daemon import BASE
 from tests.support.scene import still_life
@@ -13,6 +15,7 @@ def examples(language):
     return re.findall(rf"^```{language}\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_examples_end_in_a_model_that_the_daemon_runs(run_daemon, subscriber, tmp_path, monkeypatch):
     (folder := tmp_path / "reader").mkdir()
     monkeypatch.chdir(folder)

@@ -65,6 +65,7 @@ def run_segment(*arguments):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
+@pytest.mark.slow
 def test_each_object_keeps_its_track_and_has_no_mask_while_hidden(small_model, tmp_path):
     for index in range(4):
         cv2.imwrite(str(tmp_path / f"{index}.png"), draw(index)[..., ::-1])
@@ -82,6 +83,7 @@ def test_each_object_keeps_its_track_and_has_no_mask_while_hidden(small_model, t
         assert len(list(video.decode())) == 4
 
 
+@pytest.mark.slow
 def test_a_worker_can_die_between_frames(small_model):
     settings = ModelConfig(name=catalogue.FOLLOWER, backends=("xnnpack",))
     with Predictor("sam", settings, Config()) as predictor:
@@ -96,6 +98,7 @@ def test_a_worker_can_die_between_frames(small_model):
     np.testing.assert_allclose(expected[1][0].box, boxes_on(1)[0], atol=0.05)
 
 
+@pytest.mark.slow
 def test_every_op_of_the_step_is_on_the_gpu(small_file, on_gpu):
     placed = on_gpu("place_sam", small_file)
     assert placed["ops_claimed"] == placed["ops_total"] > 0

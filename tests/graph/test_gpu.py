@@ -8,6 +8,8 @@ from tests.support.samples import sample, sample_rgb
 from tests.support.scene import still_life
 from tests.support.vulkan import software_vulkan
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_chain_hands_its_buffers_on(on_gpu):
     assert on_gpu("chain_two_graphs", [1, 2, 3]) == [[5, 18, 39], True]

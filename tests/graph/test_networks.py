@@ -32,6 +32,9 @@ from tests.support.samples import sample, sample_rgb
 from tests.support.scene import still_life
 from tests.support.system import edgesight, wait_for
 
+pytestmark = pytest.mark.slow
+
+
 SAM = "sam2.1-tiny"
 CORGI, POODLE = (0.51, 0.26, 0.76, 1.0), (0.33, 0.37, 0.53, 1.0)  # in cats_and_dogs.jpg
 

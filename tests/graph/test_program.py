@@ -108,6 +108,7 @@ def test_unreadable_weights_are_refused_by_name(tmp_path, content):
         g.Weights(tmp_path / "bad.safetensors")
 
 
+@pytest.mark.slow
 def test_the_daemon_does_not_import_the_graph_api():
     code = "import sys, edgesight.service.daemon; sys.exit('edgesight.graph' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
@@ -187,6 +188,7 @@ def test_a_repr_says_what_it_is():
     assert repr(g.Chain(graph, graph)) == "Chain([float32[1, 2]] -> [float32[1, 2]]; 2 stages)"
 
 
+@pytest.mark.slow
 def test_graphs_and_chains_print_nothing():
     code = (
         "from edgesight import graph as g; x = g.placeholder('x', (1, 2)); one = g.Graph(x, x + 1);"

@@ -45,6 +45,7 @@ def test_boxes_in_pixels_and_scores_never_share_a_scale(seed):
     assert errors[..., :4].mean() < 0.03 * expected[..., :4].std()
 
 
+@pytest.mark.slow
 def test_int8_yolox_keeps_its_ap50_on_pictures_that_it_was_not_calibrated_on(tmp_path):
     pictures, output = sorted(coco64().glob("*.jpg")), tmp_path / "int8.tflite"
     taught, others = folder_of(tmp_path / "taught", pictures[:12]), pictures[12:]

@@ -88,6 +88,7 @@ def test_one_worker_takes_the_sizes_in_any_order(method, graphs, tmp_path):
         assert got == pytest.approx(run(pyramid((width, height), 0, method).to_bytes(), pixels), abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [YOLOX, YOLOV8])
 def test_a_detector_agrees_with_its_original_on_crops_at_each_size(name, tmp_path):
     original, target = read_model(sample(name)), tmp_path / name
@@ -109,6 +110,7 @@ def test_a_detector_agrees_with_its_original_on_crops_at_each_size(name, tmp_pat
     assert [each.difference for each in comparisons if each.difference] == []
 
 
+@pytest.mark.slow
 def test_cancelling_transposes_changes_no_answer():
     content = sample(YOLOX).read_bytes()
     model = unpack(content)
@@ -136,6 +138,7 @@ def test_a_model_that_is_tied_to_its_size_is_refused(name, size, cause, tmp_path
     assert not (tmp_path / "out.tflite").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [YOLOX, YOLOV8])
 def test_optimize_writes_one_size_that_reads_like_the_original(name, tmp_path):
     output = tmp_path / "out.tflite"

@@ -68,6 +68,7 @@ def test_a_rewritten_model_looks_and_answers_like_the_original(name, picture, tm
     assert rewrite(after.path, tmp_path / "again.tflite") == []
 
 
+@pytest.mark.slow
 def test_the_rewritten_ssd_keeps_its_ap50(tmp_path):
     def score(model):
         done = edgesight(
@@ -96,11 +97,13 @@ def test_float_ends_keep_the_values_and_the_signature(tmp_path):
     assert g.Chain(tmp_path / "float.tflite")([0, 0.5, 7, 100]).tolist() == [0, 1, 14, 63]
 
 
+@pytest.mark.slow
 def test_optimize_keeps_labels_that_only_the_catalogue_knew(tmp_path):
     CliRunner().invoke(optimize.optimize, [str(sample(DEEPLAB)), "-o", str(tmp_path / "out.tflite")])
     assert read_model(tmp_path / "out.tflite", ModelConfig()).labels[3] == "bird"
 
 
+@pytest.mark.slow
 def test_optimize_writes_a_model_with_the_originals_labels(tmp_path):
     original = shutil.copy(sample(SSD), tmp_path)
     done = edgesight(
@@ -112,6 +115,7 @@ def test_optimize_writes_a_model_with_the_originals_labels(tmp_path):
     assert (tmp_path / SSD).read_bytes() == sample(SSD).read_bytes()
 
 
+@pytest.mark.slow
 def test_optimize_copies_what_it_cannot_improve(tmp_path):
     done = CliRunner().invoke(optimize.optimize, [str(sample(FLOAT)), "-o", str(tmp_path / "out.tflite")])
     assert "no rewrite applies" in done.output
@@ -125,6 +129,7 @@ def test_optimize_never_overwrites_the_original(tmp_path):
     assert "this is the original" in str(done.exception)
 
 
+@pytest.mark.slow
 def test_optimize_rejects_a_rewrite_that_disagrees(tmp_path, monkeypatch):
     def botch(_, source, target, labels, timeout):
         model = load_schema().ModelT.InitFromPackedBuf(source.read_bytes(), 0)

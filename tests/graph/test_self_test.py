@@ -1,10 +1,12 @@
 import numpy as np
+import pytest
 
 import edgesight
 from edgesight.graph.networks import self_test
 from edgesight.values.geometry import clip_box
 
 
+@pytest.mark.slow
 def test_the_detector_follows_the_scenes_shapes(colour_model):
     seen = set()
     with edgesight.load(colour_model["path"], backend="xnnpack") as model:

@@ -1,10 +1,13 @@
 import numpy as np
+import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from edgesight import graph as g
 from tests.graph.strategies import assert_agrees, seeds, shapes
+
+pytestmark = pytest.mark.slow
 
 
 @st.composite

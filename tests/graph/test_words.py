@@ -67,6 +67,7 @@ def tokenise(checkpoint, *words):
     return owl_vit.tokenise(words, checkpoint / "vocab.json", checkpoint / "merges.txt")
 
 
+@pytest.mark.slow
 def test_infer_labels_what_it_finds_with_the_words(checkpoint, tmp_path):
     config = tmp_path / "edgesight.toml"
     config.write_text(f'[models.things]\nname = "owl-vit"\ncheckpoint = "{checkpoint}"\nfind = ["ox"]')
@@ -78,6 +79,7 @@ def test_infer_labels_what_it_finds_with_the_words(checkpoint, tmp_path):
     assert 0.15 <= min(each["score"] for each in found) < 0.5
 
 
+@pytest.mark.slow
 def test_new_words_reuse_the_tower_and_a_file_stands_alone(checkpoint, tmp_path, monkeypatch):
     tower = catalogue.build_from_checkpoint("owl-vit", checkpoint)
     before = tower.stat().st_mtime_ns
@@ -106,6 +108,7 @@ def test_a_phrase_means_the_same_beside_a_longer_one(checkpoint):
     assert np.abs(longer - alone).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_a_camera_looks_sparingly_at_motion_with_nothing_to_find(checkpoint, tmp_path):
     with closing(VideoFile(clip := tmp_path / "busy.mp4", 10)) as video:
         for index, rgb in enumerate(scene_frames(50)):
@@ -150,6 +153,7 @@ def test_bad_words_are_refused(keys, message, tmp_path):
         config_from_table({"models": {"things": {"name": "owl-vit", "find": ["ox"]} | keys}}, tmp_path)
 
 
+@pytest.mark.slow
 def test_with_no_words_it_is_no_cameras_model_and_check_names_each_cameras(tmp_path):
     text = '[models.owl-vit]\n[cameras.door]\nsource = "a.mp4"\nlabels = ["person"]\n'
     (config := tmp_path / "edgesight.toml").write_text(text)
@@ -162,6 +166,7 @@ def test_with_no_words_it_is_no_cameras_model_and_check_names_each_cameras(tmp_p
         load_checked(config)
 
 
+@pytest.mark.slow
 def test_the_hubs_client_finds_a_file_in_its_cache(tmp_path):
     revision = "a" * 40
     (path := tmp_path / f"models--us--tiny/snapshots/{revision}/model.safetensors").parent.mkdir(parents=True)

@@ -33,6 +33,7 @@ sys.stdin.read()
 """
 
 
+@pytest.mark.slow
 def test_a_child_that_outlives_the_command_is_counted():
     measured = Measured([sys.executable, "-c", LEAVE_A_BUSY_ORPHAN])
     assert measured.wait() == 0
@@ -52,6 +53,7 @@ def test_several_runs_give_their_median_and_spread():
     assert not middle([Figure("found", value, least=True) for value in (True, False, True)]).holds
 
 
+@pytest.mark.slow
 def test_the_daemon_and_both_baselines_run(tmp_path):
     rig, clip = Rig(tmp_path), clips.visits_1080p(tmp_path, 1)
     run = rig.play(clip, False, fps=0, motion=False)
@@ -61,6 +63,7 @@ def test_the_daemon_and_both_baselines_run(tmp_path):
     assert rig.baseline("decode_only.py", clip) > 0
 
 
+@pytest.mark.slow
 def test_skips_are_summed_up_by_kind(tmp_path):
     (tmp_path / "test_skips.py").write_text(SKIPPING_TESTS)
     options = ["-c", ROOT / "pyproject.toml", "-p", "tests.conftest"]

@@ -89,6 +89,7 @@ def clock(monkeypatch):
     return set_to
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_point_leaves_the_totals_equal_to_the_events(tmp_path):
     library = compile_c(ROOT / "tests/store/kill.c", tmp_path / "libkill.so")
     command = [sys.executable, "-c", KILLED_AT_EACH_CHANGE, tmp_path]
@@ -226,6 +227,7 @@ def test_net_is_zeroed_each_night_even_after_being_down_and_the_totals_stay(tmp_
     assert (nets, line.left_to_right) == ([1, 2, 3, 4, 1, 2], 6)
 
 
+@pytest.mark.slow
 def test_a_full_disk_delays_it_and_damage_stops_nothing(tmp_path):
     with running(tmp_path) as state:
         with full_disk():

@@ -8,6 +8,8 @@ from edgesight.errors import InputError, Unavailable
 from tests.inference.parts import CLASSIFIER, COMPILED_CLASSIFIER, picture, sees_the_cat
 from tests.support.samples import sample
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_restart_tries_nothing_again(start, npu, children, caplog):
     config = npu(mode="segfault")

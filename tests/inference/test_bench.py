@@ -9,6 +9,8 @@ from tests.inference.parts import CLASSIFIER, COMPILED_CLASSIFIER
 from tests.support.samples import sample
 from tests.support.system import edgesight
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def config(plugin, tmp_path):

@@ -14,6 +14,8 @@ from edgesight.inference import launcher, supervisor
 from tests.inference.parts import picture, sees_the_cat
 from tests.support.system import free_port, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def short_waits(monkeypatch):

@@ -7,6 +7,8 @@ from tests.support.daemon import BASE
 from tests.support.samples import sample
 from tests.support.system import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def daemon_on(run_daemon, plugin):

@@ -22,6 +22,7 @@ def move_over(path):
     shutil.copyfile(sample(BIRDS), path.with_suffix(".new")).replace(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["xnnpack", "builtin", "numpy"])
 @pytest.mark.parametrize("change", [copy_over, move_over, os.unlink])
 def test_a_model_runs_on_as_it_was_loaded(start, tmp_path, backend, change):

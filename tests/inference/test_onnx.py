@@ -24,6 +24,9 @@ from tests.inference.parts import CLASSIFIER, picture
 from tests.support.samples import sample
 from tests.support.system import tool
 
+pytestmark = pytest.mark.slow
+
+
 BIRDS, FACES, MACAW = "mobilenet_v2_quant.onnx", "yunet_dynamic.onnx", 88
 RIDERS = "segmentation_input_rotation0.jpg"
 

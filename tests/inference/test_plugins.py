@@ -35,6 +35,7 @@ def test_a_plugin_gets_its_options_as_text(start, npu, tmp_path):
     assert record.read_text() == f"record={record}\tdevice_id=0\tfast=true\tname=a b\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", FAULTS)
 def test_a_list_falls_on_from_a_faulty_plugin_and_says_why(start, npu, caplog, mode):
     predictor = start("npu", "xnnpack", config=npu(mode=mode), deadline=2)
@@ -43,6 +44,7 @@ def test_a_list_falls_on_from_a_faulty_plugin_and_says_why(start, npu, caplog, m
     assert FAULTS[mode] in warnings(caplog)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "cause"), [("segfault", "SIGSEGV"), ("nothing", "claims none"), ("greedy", "disagree")]
 )
@@ -52,6 +54,7 @@ def test_auto_passes_over_a_faulty_plugin_however_fast(start, npu, caplog, mode,
     assert cause in warnings(caplog)
 
 
+@pytest.mark.slow
 def test_wrong_answers_never_reach_the_caller_and_end_a_plugins_turn(start, npu):
     predictor = start("npu", "builtin", config=npu(mode="wrong"))
     while predictor.stats().backend != "builtin":
@@ -73,6 +76,7 @@ def test_nor_does_one_that_is_being_checked_as_the_next_backend_takes_over(start
     assert sees_the_cat(predictor) == "builtin"
 
 
+@pytest.mark.slow
 def test_a_plugin_that_fills_a_detectors_outputs_with_nan_is_caught(start, npu):
     predictor = start("npu", "xnnpack", config=npu(mode="greedy"), path=sample(SSD), threshold=0.6)
     for _ in range(4):
@@ -114,6 +118,7 @@ def test_a_file_that_is_no_plugin_is_named(start, tmp_path, kind, cause):
     assert str(library) in str(raised.value)
 
 
+@pytest.mark.slow
 def test_a_known_plugin_is_found_with_no_config(start, plugin, tmp_path, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
     library = shutil.copy(plugin, tmp_path / "libvx_delegate.so")

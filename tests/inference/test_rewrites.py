@@ -20,6 +20,8 @@ from tests.inference.parts import CLASSIFIER, sees_the_cat
 from tests.support.samples import YOLOX, sample, sample_rgb
 from tests.support.system import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def rewrite_takes(monkeypatch):

@@ -35,6 +35,7 @@ WorkerProcess(spec).start(600)
 """
 
 
+@pytest.mark.slow
 def test_a_worker_that_hangs_in_native_code_dies_with_its_daemon(plugin, tmp_path):
     loading = tmp_path / "loading"
     command = [sys.executable, "-c", PARENT_OF_A_HUNG_WORKER, sample(CLASSIFIER), plugin, loading]
@@ -56,6 +57,7 @@ def test_a_worker_outlives_the_thread_that_asked_for_it():
         assert worker.start(60).ops_claimed
 
 
+@pytest.mark.slow
 def test_four_cameras_never_get_each_others_answers(start):
     predictor = start("xnnpack", threshold=0.01)
     pictures = [picture(name) for name in ("cat.bmp", "parrot.jpg", "burger.jpg", "squat.bmp")]
@@ -70,6 +72,7 @@ def test_four_cameras_never_get_each_others_answers(start):
     assert predictor.stats().inferences == 2004
 
 
+@pytest.mark.slow
 def test_replaced_workers_leave_nothing_behind(start):
     def held():
         me = psutil.Process()
@@ -128,6 +131,7 @@ TENSORS = arrays(
 )
 
 
+@pytest.mark.slow
 @given(st.lists(st.lists(TENSORS, max_size=4), max_size=4))
 def test_tensors_of_any_shape_cross_shared_memory(messages):
     writer = SharedTensors()

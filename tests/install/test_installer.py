@@ -37,6 +37,7 @@ def dry_run(*arguments):
     return subprocess.run(command, env=env, capture_output=True, text=True, cwd="/")
 
 
+@pytest.mark.slow
 def test_a_dry_run_shows_the_plan_and_changes_nothing():
     watched = [places.HOME, places.UNIT, places.SYSUSERS, places.CONFIG.parent]
     before = [path.exists() for path in watched]
@@ -47,6 +48,7 @@ def test_a_dry_run_shows_the_plan_and_changes_nothing():
     assert [path.exists() for path in watched] == before
 
 
+@pytest.mark.slow
 def test_only_a_purge_removes_config_and_state():
     for path in [places.CONFIG.parent, places.STATE]:
         assert str(path) not in dry_run("--uninstall").stdout.split()
@@ -178,6 +180,7 @@ def test_the_tested_versions_are_taken_as_far_as_the_board_allows(tmp_path):
     assert environment.Recipe(build_for(PC), wheels=tmp_path).pins == [paho]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [

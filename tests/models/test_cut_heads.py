@@ -51,6 +51,7 @@ def assert_alike(found, expected):
         assert wanted in [(each.label, each.score, each.box) for each in found]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CUTS)
 def test_a_cut_head_finds_what_the_whole_one_does(tmp_path, expected, name):
     assert_alike(found_by(cut(tmp_path / "m.tflite", CUTS[name])), expected)

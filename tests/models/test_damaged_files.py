@@ -43,11 +43,13 @@ def test_a_truncated_model_is_refused(tmp_path, name):
     assert refusals(tmp_path / "m.tflite", (content[:cut] for cut in cuts)) == len(cuts)
 
 
+@pytest.mark.slow
 def test_damage_to_the_structure(tmp_path):
     content = fixed_answers(tmp_path / "m.tflite", [[[0.2, 0.8]]], labels=["a", "b"], mean=[0]).read_bytes()
     assert refusals(tmp_path / "m.tflite", mutations(content, 8, len(content), 1500))
 
 
+@pytest.mark.slow
 def test_damage_to_tflite_metadata(tmp_path):
     content = sample(SMALL_WITH_METADATA).read_bytes()
     metadata = read_structure(content).metadata

@@ -48,6 +48,7 @@ def model(request, tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @given(st.data(), WINDOWS, st.floats(0, 1))
 def test_findings_are_sound(model, data, window, threshold):

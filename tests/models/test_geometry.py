@@ -34,6 +34,7 @@ def centre_of_light(plane):
     ]
 
 
+@pytest.mark.slow
 @given(SIDES, SIDES, st.sampled_from(["stretch", "letterbox", "crop"]))
 @example(3775, 1571, "letterbox")
 def test_a_point_maps_back_to_within_a_pixel(model, width, height, resize):

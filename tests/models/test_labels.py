@@ -149,6 +149,7 @@ PIECES = [
 PIECES += ["item {", " id: ", " name: ", "'", "-1", "!!int ", "\\U", "\0", '"0":', "null"]
 
 
+@pytest.mark.slow
 @settings(max_examples=500)
 @given(
     st.lists(st.sampled_from(PIECES)),
@@ -165,6 +166,7 @@ def test_any_syntax_gives_sound_labels_or_a_refusal(pieces, origin, class_count)
 LINES = st.lists(st.text("0123 :,?ab\t") | st.sampled_from(["", "background", "???"]) | st.text(), max_size=8)
 
 
+@pytest.mark.slow
 @given(LINES, st.none() | st.integers(1, 8))
 def test_any_text_gives_sound_labels_or_a_refusal(lines, class_count):
     with suppress(InputError):

@@ -48,6 +48,7 @@ def run(name, picture, labels=None):
         return model(sample_rgb(picture))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ON_RIDERS)
 def test_the_riders(name):
     detections = run(name, RIDERS, "coco80.txt" if name in UNLABELLED else None).detections
@@ -61,6 +62,7 @@ def test_the_riders(name):
         assert right_eye.x < left_eye.x and right_eye.y < nose.y < right_mouth.y
 
 
+@pytest.mark.slow
 def test_a_classifier_s_logits():
     best = run("mobilenet_v2_quant", "parrot.jpg", "imagenet_labels.txt").classes[0]
     assert (best.class_id, best.label) == (88, "macaw")

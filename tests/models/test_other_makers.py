@@ -15,6 +15,9 @@ from tests.support import system
 from tests.support.answers import SCORE_TOLERANCE
 from tests.support.samples import coco64, sample, sample_rgb
 
+pytestmark = pytest.mark.slow
+
+
 RIDERS = "segmentation_input_rotation0.jpg"
 POSE, MASKS = "yolov8n_pose_256_bare.tflite", "yolov8n_seg_256.tflite"
 SPLIT, FOMO = "yolov8n_192_split_outputs.tflite", "fomo_face_96.tflite"

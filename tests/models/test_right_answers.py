@@ -7,6 +7,9 @@ from tests.support.answers import ANSWERS
 from tests.support.samples import SSD, coco64, sample
 from tests.support.system import edgesight
 
+pytestmark = pytest.mark.slow
+
+
 # Of a plain decoder, at threshold 0.05.
 REFERENCE_AP50 = {
     SSD: 0.378,

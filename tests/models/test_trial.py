@@ -26,6 +26,9 @@ from tests.support import system
 from tests.support.networks import fixed_answers
 from tests.support.samples import SSD, sample
 
+pytestmark = pytest.mark.slow
+
+
 DETECTORS = [name for name, family in FAMILIES.items() if family.task == "detection"]
 CELLS = 8 * 8 + 4 * 4 + 2 * 2
 # Mostly the sides that some family goes by, since others are refused at once.

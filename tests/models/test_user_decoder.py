@@ -65,6 +65,7 @@ def found_by(folder, source):
     return read_with(folder, source).decode(OUTPUTS, threshold=0.5)
 
 
+@pytest.mark.slow
 def test_the_docs_example_runs_and_its_prints_leave_the_json_whole(folder):
     (folder / "Mine.py").write_text(EXAMPLE.replace("    return", "    print('hello')\n    return"))
     flags = "--decoder", "Mine.py", "--labels", "labels.txt", "--backend", "xnnpack", "--no-optimize"
@@ -129,6 +130,7 @@ def test_a_fault_is_named_with_its_line(folder, source, message):
     assert str(caught.value).startswith(f"{folder / 'Mine.py'}{message}")
 
 
+@pytest.mark.slow
 def test_check_names_a_fault_that_shows_only_when_it_runs(folder):
     (folder / "Mine.py").write_text(returning("outputs[2]"))
     done = system.edgesight("check", "-c", folder / "edgesight.toml")
@@ -206,6 +208,7 @@ def test_the_page_can_not_undo_its_way_to_an_earlier_one(folder):
         commit(Undo(2), SimpleNamespace(config=config))
 
 
+@pytest.mark.slow
 def test_the_command_restores_one_and_the_page_does_not(folder, tmp_path_factory):
     backup.back_up(folder / "edgesight.toml", saved := io.BytesIO())
     elsewhere = tmp_path_factory.mktemp("restored")
@@ -225,6 +228,7 @@ def test_the_command_restores_one_and_the_page_does_not(folder, tmp_path_factory
         page_backup.restore(commands, other)
 
 
+@pytest.mark.slow
 def test_the_daemon_outlives_a_later_fault_and_reloads_the_mended_file(folder, run_daemon, subscriber):
     def wait_health(where):
         subscriber.messages.clear()

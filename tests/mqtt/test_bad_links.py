@@ -15,6 +15,9 @@ from tests.support.broker import Broker, Subscriber
 from tests.support.relay import DISCONNECT, PUBACK, SUBACK, Cut
 from tests.support.system import tool, wait_for
 
+pytestmark = pytest.mark.slow
+
+
 COUNT, STATUS, PICTURE = f"{PORCH}/count/person", f"{PORCH}/status", f"{PORCH}/snapshot/person"
 QUOTA_EXCEEDED = 0x97
 PROTOCOLS = ["5", "3.1.1"]

@@ -16,6 +16,7 @@ SWITCH = f"{PORCH}/enabled/set"
 TOTALS = f"{PORCH}/line/gate/count"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("embedded", [False, True])
 def test_the_switch_zeroes_counts_and_outlasts_a_restart(start_device, monkeypatch, embedded):
     monkeypatch.setattr(client, "FIRST_LOGIN_SECONDS", 0.3)  # the embedded broker ignores MQTT 5
@@ -32,6 +33,7 @@ def test_the_switch_zeroes_counts_and_outlasts_a_restart(start_device, monkeypat
             subscriber.wait_latest(f"{PORCH}/enabled", "ON")
 
 
+@pytest.mark.slow
 def test_the_last_of_many_switches_stands(broker, subscriber, start_device):
     device = start_device(broker).settle()
     for word in ["OFF", "ON"] * 100 + ["OFF"]:
@@ -76,6 +78,7 @@ def test_a_bad_command_is_logged_once_and_publishing_goes_on(
     assert device.is_enabled("porch")
 
 
+@pytest.mark.slow
 def test_a_huge_command_is_never_held_in_memory(broker, start_device, caplog):
     with Subscriber(broker.port, "nothing") as sender:
         sender.publish(SWITCH, bytes(32 * limits.MIB), retain=True)
@@ -123,6 +126,7 @@ def test_a_command_for_a_stopped_device_is_obeyed_once(broker, subscriber, start
     assert device.line_totals("porch")["gate"]["left_to_right"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["5", "3.1.1"])
 def test_a_redelivered_command_is_not_obeyed_again(subscriber, relay, start_device, protocol):
     def lose_the_acknowledgement(packet, _link):
@@ -143,6 +147,7 @@ def test_a_redelivered_command_is_not_obeyed_again(subscriber, relay, start_devi
     assert device.line_totals("porch")["gate"]["left_to_right"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["5", "3.1.1"])
 def test_a_stale_command_is_not_obeyed(subscriber, relay, start_device, short_waits, monkeypatch, protocol):
     def cut(*_):
@@ -165,6 +170,7 @@ def test_a_stale_command_is_not_obeyed(subscriber, relay, start_device, short_wa
     wait_for(lambda: not device.is_enabled("porch"))
 
 
+@pytest.mark.slow
 def test_a_daemon_that_overlaps_takes_no_command_from_the_other(broker, subscriber, start_device):
     first = start_device(broker).settle()
     with start_device(broker).settle():

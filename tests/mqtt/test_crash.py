@@ -11,6 +11,8 @@ from tests.support.scene import still_life
 from tests.support.state_file import query
 from tests.support.system import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def clip(tmp_path_factory):

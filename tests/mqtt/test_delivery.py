@@ -13,6 +13,9 @@ from tests.support.broker import Broker, Subscriber
 from tests.support.relay import Relay
 from tests.support.system import wait_for
 
+pytestmark = pytest.mark.slow
+
+
 ANYONE = "allow_anonymous true\n"
 
 

@@ -3,6 +3,8 @@
 import re
 import shutil
 
+import pytest
+
 from edgesight.mqtt import session
 from edgesight.values.results import Place
 from tests.device.test_released_folder import FROZEN
@@ -68,6 +70,7 @@ def test_what_a_reload_removes_is_cleared(broker, start_device, tmp_path):
     assert retained(broker).keys() == smaller
 
 
+@pytest.mark.slow
 def test_a_removal_is_remembered_until_the_broker_has_it(broker, start_device):
     with start_device(broker) as device:
         device.settle()
@@ -106,6 +109,7 @@ def components(broker):
     return dict(found)
 
 
+@pytest.mark.slow
 def test_many_entities_come_in_parts_and_stay_in_them(broker, start_device, tmp_path):
     device = start_device(broker, cameras=MANY_CAMERAS).settle()
     before = components(broker)
@@ -117,6 +121,7 @@ def test_many_entities_come_in_parts_and_stay_in_them(broker, start_device, tmp_
     assert components(broker).items() > before.items()
 
 
+@pytest.mark.slow
 def test_entities_of_an_earlier_release_move_to_their_camera_and_stay_enabled(
     broker, subscriber, start_device, tmp_path, monkeypatch
 ):

@@ -70,6 +70,7 @@ def test_a_wrong_password_is_named_as_the_cause(password_broker, start_device, t
     assert "not-this-one" not in problem + caplog.text
 
 
+@pytest.mark.slow
 def test_a_file_run_that_is_refused_exits_1_and_keeps_its_events(
     password_broker, broker, subscriber, tmp_path, colour_model
 ):

@@ -1,11 +1,14 @@
 """A camera's entities follow its model's labels."""
 
+import pytest
+
 from tests.support.daemon import BASE
 from tests.support.networks import fixed_answers, ssd_rows
 from tests.support.scene import still_life
 from tests.support.system import wait_for
 
 
+@pytest.mark.slow
 def test_entities_go_with_the_labels_that_a_camera_loses(run_daemon, subscriber, colour_model, tmp_path):
     def discovery():
         return "".join({got.topic: got.text for got in subscriber.received("homeassistant/#")}.values())

@@ -19,6 +19,7 @@ def stop(broker, device):
     wait_for(lambda: device.mqtt_stats().problem)
 
 
+@pytest.mark.slow
 def test_a_broker_that_is_down_at_start_holds_nothing_up(broker, start_device):
     broker.stop()
     device = start_device(broker)
@@ -48,6 +49,7 @@ def test_a_broker_that_forgot_everything_is_told_the_present_state(broker, subsc
     subscriber.wait_latest(f"{PORCH}/enabled", "OFF")
 
 
+@pytest.mark.slow
 def test_the_backlog_waits_for_subscribers_and_nothing_overtakes_it(broker, start_device):
     device = start_device(broker, backlog_delay=3).settle()
     stop(broker, device)
@@ -68,6 +70,7 @@ def test_a_first_connection_has_no_delay_and_says_online_first(broker, subscribe
     assert topics.index(f"{SHED}/status") < topics.index(EVENTS)
 
 
+@pytest.mark.slow
 def test_a_persistent_subscription_misses_nothing(start_device):
     with Broker(persistent=True) as broker:
         Subscriber(broker.port, EVENTS, client_id="logger").close()
@@ -81,6 +84,7 @@ def test_a_persistent_subscription_misses_nothing(start_device):
             assert [got.json["seq"] for got in logger.wait_count(EVENTS, 2)] == [1, 2]
 
 
+@pytest.mark.slow
 def test_an_event_stays_until_it_is_acknowledged(broker, start_device):
     device = start_device(broker, keepalive=2).settle()
     broker.freeze()
@@ -91,6 +95,7 @@ def test_an_event_stays_until_it_is_acknowledged(broker, start_device):
     assert device.settle().outbox_stats().dropped == 0
 
 
+@pytest.mark.slow
 def test_memory_is_bounded_while_the_broker_does_not_read(broker, start_device):
     device = start_device(broker).settle()
     broker.freeze()
@@ -109,6 +114,7 @@ def test_memory_is_bounded_while_the_broker_does_not_read(broker, start_device):
     wait_for(lambda: retained(broker)[f"{PORCH}/snapshot/person"].payload == picture)
 
 
+@pytest.mark.slow
 def test_the_will_speaks_for_a_device_that_stops_on_a_blocked_connection(broker, subscriber, start_device):
     with start_device(broker).settle() as device:
         broker.freeze()
@@ -156,6 +162,7 @@ def test_an_event_that_the_broker_forbids_is_counted_and_reported(start_device, 
         assert f"{EVENTS} (Not authorized)" in device.mqtt_stats().problem
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["own", "shared", "cloned"])
 def test_namesakes_both_stay_and_report_the_clash(broker, subscriber, start_device, tmp_path, folder):
     first = start_device(broker, folder=tmp_path / "shared").settle()

@@ -39,6 +39,7 @@ def assert_never_sent_again(broker, device):
         assert SECRET not in [got.payload for got in watcher.messages]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["reload", "reload with other mqtt keys", "restart"])
 @pytest.mark.parametrize(
     "after",
@@ -84,6 +85,7 @@ def test_a_snapshot_from_before_the_mask_is_dropped_and_its_event_is_not(broker,
     assert pictures(broker) == [b"masked"] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restarts", [False, True])
 def test_a_mask_that_is_added_while_the_broker_is_away(start_device, tmp_path, restarts):
     with Broker(persistent=True) as broker:
@@ -121,6 +123,7 @@ def test_a_picture_that_waits_for_the_disk_is_dropped(
     assert SECRET not in [got.payload for got in subscriber.messages]
 
 
+@pytest.mark.slow
 def test_a_picture_that_waits_for_the_socket_is_dropped(broker, subscriber, start_device, tmp_path):
     device = start_device(broker).settle()
     broker.freeze()

@@ -44,6 +44,7 @@ def test_state_at_start(broker, start_device):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("embedded", [False, True])
 def test_a_visit_from_start_to_stop(start_device, embedded):
     with Broker(embedded=embedded) as broker, Subscriber(broker.port) as subscriber:

@@ -29,6 +29,7 @@ def websockets(request, tmp_path):
         yield SimpleNamespace(broker=broker, subscriber=subscriber, port=port, keys=keys)
 
 
+@pytest.mark.slow
 def test_events_go_out_and_commands_come_in(websockets, start_device, tmp_path):
     assert check_broker(make_config(websockets.port, tmp_path, **websockets.keys).mqtt) is None
     device = start_device(websockets, **websockets.keys)
@@ -39,6 +40,7 @@ def test_events_go_out_and_commands_come_in(websockets, start_device, tmp_path):
     wait_for(lambda: not device.is_enabled("porch"))
 
 
+@pytest.mark.slow
 def test_messages_that_fill_the_socket_arrive_whole(websockets, tmp_path):
     mqtt = make_config(websockets.port, tmp_path, **websockets.keys).mqtt
     connection = Connection(mqtt, "sender", MQTT_3)

@@ -28,6 +28,7 @@ def from_git(folder):
     return f"git+{ROOT.as_uri()}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", [from_wheel, from_git])
 def test_an_installed_copy_runs(origin, tmp_path, monkeypatch, broker, subscriber, colour_model):
     monkeypatch.chdir(tmp_path)

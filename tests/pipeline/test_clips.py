@@ -21,7 +21,7 @@ from tests.support.samples import SSD, sample
 from tests.support.scene import still_life
 from tests.support.scoring import PETS_CROSSINGS, VISITS, finds_the_visits, mot_scores
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 ROOM = [[0, 0], [1, 0], [1, 1], [0, 1]]
 
 

@@ -86,6 +86,7 @@ def park(colours):
     return Stage(colours, rate=5, zones=FLOOR).hold(draw(), 2).play(walk(0, 0.5, 10)).hold(draw(PARKED), 15)
 
 
+@pytest.mark.slow
 def test_what_stands_is_one_track_through_cover_and_dusk_and_ends_when_it_goes(colours):
     stage = park(colours).hold(draw(PARKED, (GREY, (0.2, 0.2, 0.8, 1.0))), 12).hold(draw(PARKED), 5)
     gains = np.linspace(1, 0.15, 100)

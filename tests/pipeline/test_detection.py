@@ -42,6 +42,7 @@ def test_prediction_carries_a_walker_between_looks(colours):
         assert found.predicted == (result.inference_ms == 0)
 
 
+@pytest.mark.slow
 def test_what_is_there_from_the_start_is_found_and_stays_for_next_to_nothing(colours):
     stage = Stage(colours, rate=5).hold(PARKED, 200)
     assert stage.story == ["start"]
@@ -49,6 +50,7 @@ def test_what_is_there_from_the_start_is_found_and_stays_for_next_to_nothing(col
     assert len(stage.results) < 25
 
 
+@pytest.mark.slow
 def test_a_small_thing_that_never_moves_is_found(ssd):
     pixels = np.full((720, 1280, 3), 120, np.uint8)
     pixels[520:630, 150:240] = cv2.resize(sample_rgb("squat.bmp"), (90, 110), interpolation=cv2.INTER_AREA)
@@ -56,6 +58,7 @@ def test_a_small_thing_that_never_moves_is_found(ssd):
     assert Stage(ssd, labels=("person",)).hold(pixels, 2).story == ["start"]
 
 
+@pytest.mark.slow
 def test_a_clock_overlay_is_soon_ignored_and_hides_nobody(colours):
     stage = Stage(colours, rate=5)
     for second in range(300):
@@ -72,6 +75,7 @@ def test_motion_under_a_mask_costs_nothing(colours):
     assert stage.play(walk(0.1, 0.9, 30)).inferences == looks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("screen", [(0.3, 0.3, 0.7, 0.9), (0, 0, 1, 1)], ids=["van", "whole view"])
 def test_a_parked_car_hidden_for_a_few_seconds_starts_once(colours, screen):
     stage = Stage(colours, **PLACES).hold(PARKED, 3).hold(draw((GREY, screen)), 5).hold(PARKED, 10)

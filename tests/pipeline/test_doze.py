@@ -110,6 +110,7 @@ def replayed(clip, folder, **keys):
     return events, sum(bool(is_dozing) for is_dozing, _ in reports)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_the_visits_give_the_same_events(tmp_path):
     (awake, _), (dozing, keys) = (
@@ -121,6 +122,7 @@ def test_the_visits_give_the_same_events(tmp_path):
     assert keys > 10
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_street_that_falls_still_gives_the_same_crossings(tmp_path):
     """The first 20 s of PETS, frozen for 12 s at its start and again in its middle."""
@@ -139,6 +141,7 @@ def test_a_street_that_falls_still_gives_the_same_crossings(tmp_path):
     assert keys > 3
 
 
+@pytest.mark.slow
 def test_the_daemon_dozes_until_its_page_is_watched(run_daemon, subscriber, colour_model, tmp_path):
     clip, port = encode(tmp_path / "still.mp4", ENCODINGS["plain.mp4"], range(0), seconds=4), free_port()
 

@@ -72,6 +72,7 @@ def test_motion_shows_in_the_dark(scene):
     assert len(after(exposed(scene, 0.2), exposed(with_spot(scene), 0.2)).blobs()) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("effect", ["rain", "snow", "shaken"])
 def test_weather_leaves_only_specks_and_hides_no_motion(scene, effect):
     frames = [alter(scene, Copy(effect), frame) for frame in range(50)]

@@ -47,6 +47,7 @@ def test_a_better_crop_has_more_say_and_a_blank_has_none():
     assert tally([(1, answer())]) == (None, {})
 
 
+@pytest.mark.slow
 def test_which_bird_is_it(ssd, birds):
     before = birds.stats().inferences
     with closing(Refiner(birds)) as refiner:
@@ -57,6 +58,7 @@ def test_which_bird_is_it(ssd, birds):
     assert birds.stats().inferences - before == 3
 
 
+@pytest.mark.slow
 def test_outlines_are_placed_on_the_frame(ssd, open_model):
     pixels = draw(size=(1280, 720))
     pixels[200:700, 700:1200] = cv2.resize(sample_rgb("squat.bmp"), (500, 500))
@@ -85,6 +87,7 @@ def test_requests_past_the_backlog_are_refused_and_closing_answers_the_rest(colo
     assert answers[BACKLOG - 1].result(30) is None
 
 
+@pytest.mark.slow
 def test_a_pose_or_mask_detector_adds_its_shapes_to_the_event(ssd, open_model):
     pixels = draw(size=(1280, 720))
     pixels[200:700, 700:1200] = cv2.resize(sample_rgb("squat.bmp"), (500, 500))

@@ -79,6 +79,7 @@ def watched_room(ssd, open_model, tmp_path, room):
     return stage
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("spoil", "tampering"), FAULTS.values(), ids=FAULTS)
 def test_it_says_so_and_changes_nothing(watched_room, room, spoil, tampering):
     watched_room.play(noisy(spoil(room[-1]), 30))
@@ -87,18 +88,21 @@ def test_it_says_so_and_changes_nothing(watched_room, room, spoil, tampering):
     assert (watched_room.pipeline.problem, watched_room.story) == (None, [])
 
 
+@pytest.mark.slow
 def test_who_left_under_the_cover_ends_once_it_is_lifted(watched_room, room):
     empty = next(pictures_of(sample("one_by_one.mp4"), 2))
     assert watched_room.play(noisy(np.zeros_like(empty), 30)).story == []
     assert watched_room.play(noisy(empty, 20)).story == ["leave", "end"]
 
 
+@pytest.mark.slow
 def test_a_reload_accepts_a_new_aim(watched_room, room):
     aside = noisy(knocked(room[-1], -0.1, 0), 12)
     assert watched_room.play(aside).pipeline.problem == Tampering.MOVED.value
     assert watched_room.reload().play(aside).pipeline.problem is None
 
 
+@pytest.mark.slow
 def test_a_turned_camera_lets_go_in_the_end_and_stays_a_problem(watched_room, room):
     elsewhere = noisy(FAULTS["turned"][0](room[-1]), 1)
     watched_room.play(elsewhere * 2).skip(HOLD_SECONDS).play(elsewhere * 200)
@@ -115,6 +119,7 @@ def verdicts(pictures, frozen_seconds=FROZEN_SECONDS):
         yield detector.tampering if now - detector.since >= PROBLEM_SECONDS else None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clip", CLIPS)
 def test_real_footage_raises_nothing(clip):
     assert not any(verdicts(pictures_of(sample(clip), end=75), frozen_seconds=10))
@@ -131,6 +136,7 @@ def test_a_floodlight_that_goes_off_again_is_no_fault(room):
     assert not any(verdicts([*dark, *room, *dark]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", ["-crf 23", "-crf 32", "-b:v 500k -maxrate 500k -bufsize 500k"])
 def test_a_frozen_picture_is_noticed_through_an_encoder(tmp_path, rate):
     scene = ["-ss", "10", "-t", "4", "-i", sample("one_by_one.mp4"), "-vf", "tpad=stop=600:stop_mode=clone"]

@@ -20,6 +20,9 @@ from tests.support.samples import sample
 from tests.support.scene import still_life
 from tests.support.system import wait_for
 
+pytestmark = pytest.mark.slow
+
+
 SERVING = "is served to other devices"
 FRAME = np.full((240, 320, 3), 110, np.uint8)
 FRAME[60:180, 80:160] = self_test.COLOURS[0]

@@ -85,6 +85,7 @@ def hold(predictor, caller, monkeypatch):
     released.set()
 
 
+@pytest.mark.slow
 def test_a_request_is_answered_and_counted(caller, server, predictor):
     caller.send(caller.picture, b"mine")
     reply = caller.reply()
@@ -127,6 +128,7 @@ def test_a_request_that_expires_while_waiting_is_not_run(caller, hold, monkeypat
     assert [protocol.correlation_of(caller.reply()) for _ in range(2)] == [b"held", b"fresh"]
 
 
+@pytest.mark.slow
 def test_a_failing_model_is_a_refusal_that_gives_no_details(caller, predictor, monkeypatch):
     def fail(_tensor):
         raise Unavailable("/private/model.tflite")
@@ -136,12 +138,14 @@ def test_a_failing_model_is_a_refusal_that_gives_no_details(caller, predictor, m
     assert protocol.refusal_of(caller.reply()) == "its model is not working"
 
 
+@pytest.mark.slow
 def test_a_property_that_paho_rejects_costs_only_a_reconnection(caller, caplog):
     caller.send(b"", reply_to="\ufeff")
     wait_for(lambda: "can't be served for now" in caplog.text)
     wait_for(caller.is_answered)
 
 
+@pytest.mark.slow
 def test_serving_resumes_after_the_broker_restarts(mosquitto, caller, predictor):
     mosquitto.stop()
     mosquitto.start()

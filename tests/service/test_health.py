@@ -17,6 +17,9 @@ from tests.support.daemon import BASE
 from tests.support.rtsp import RtspCamera, encode_clip
 from tests.support.system import wait_for
 
+pytestmark = pytest.mark.slow
+
+
 STATS, STATUS = f"{BASE}/stats", f"{BASE}/porch/status"
 
 

@@ -15,6 +15,7 @@ CONSTANT = ["-x264-params", "nal-hrd=cbr:scenecut=0", "-b:v", "800k", "-maxrate"
 VISITOR = "drawbox=80:60:80:120:red:fill:enable='gt(n,20)'"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["stop", "reload", "reload of the model"])
 def test_a_visitor_after_the_last_key_frame_is_reported(
     run_daemon, subscriber, colour_model, tmp_path, ending

@@ -129,6 +129,7 @@ def test_pictures_of_format_1_open_and_fail_closed(archive, tmp_path, saved_as):
     assert {each: (tmp_path / "saved" / each).read_bytes() for each in files} == files
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_format_1", [False, True])
 def test_examples_are_shown_and_trained_on_masked_and_a_new_mask_outdates_the_model(
     gate, tmp_path, is_format_1

@@ -115,6 +115,7 @@ def story(request, tmp_path_factory, colour_model):
     return seen
 
 
+@pytest.mark.slow
 def test_the_marker_is_in_every_kind_of_picture_until_it_is_masked(story):
     shown = [path for path, jpeg in story.served_before.items() if shows_marker(jpeg)]
     for kind in ("-crop.jpg", "pictures/", "api/snapshot", "api/examples", "api/preview"):

@@ -48,6 +48,7 @@ def shows_marker(picture):
     return (np.abs(pixels.astype(int) - MARKER).max(axis=2) < 25).sum() > 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_masked", [True, False])
 def test_each_event_has_its_picture_and_none_shows_what_is_masked(
     run_daemon, subscriber, colour_model, walk, tmp_path, is_masked
@@ -89,6 +90,7 @@ def test_each_event_has_its_picture_and_none_shows_what_is_masked(
     subscriber.wait(f"{BASE}/c/zone/right/moving/red", lambda got: got.text == "1")
 
 
+@pytest.mark.slow
 def test_replay_masks_its_video_and_saves_its_pictures_apart(colour_model, walk, tmp_path):
     camera = CAMERA | {"source": "/dev/video0", "privacy_masks": [MASK]}
     tables = {"models": {"m": colour_model}, "cameras": {"c": camera}, "pictures": {"folder": "saved"}}
@@ -160,6 +162,7 @@ def test_the_outbox_keeps_its_room(tmp_path):
             save(PictureFolder(disk.outside / "empty", 10**9, reserve=1_900_000), 0)
 
 
+@pytest.mark.slow
 def test_a_folder_that_cannot_be_written_is_a_problem_and_stops_no_event(
     run_daemon, subscriber, colour_model, walk, tmp_path
 ):

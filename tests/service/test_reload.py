@@ -15,6 +15,9 @@ from tests.support.rtsp import RtspCamera, encode_clip
 from tests.support.samples import sample
 from tests.support.system import wait_for
 
+pytestmark = pytest.mark.slow
+
+
 EVERYWHERE = {"all": {"polygon": [[0, 0], [1, 0], [1, 1], [0, 1]]}}
 
 

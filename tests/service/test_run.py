@@ -14,6 +14,8 @@ from tests.support.samples import SSD, sample
 from tests.support.scene import still_life
 from tests.support.system import free_port, tool, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_frame_of_a_clip_reaches_mosquitto_sub_in_order(broker, subscriber, run_daemon, tmp_path):
     clip = {"source": sample("pets09_s2l1.avi"), "realtime": False, "fps": 0, "motion": False}

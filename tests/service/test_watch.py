@@ -16,6 +16,9 @@ from tests.support.system import edgesight, free_port, tool, wait_for
 from tests.support.trail import DAY, film, photo, put
 from tests.web.site import unpack
 
+pytestmark = pytest.mark.slow
+
+
 ANIMAL = draw((RED, standing(0.5)))
 ONE = encode_jpeg(ANIMAL)
 TWO = encode_jpeg(draw((RED, standing(0.25)), (BLUE, standing(0.75))))

@@ -20,6 +20,9 @@ from tests.support.scene import still_life
 from tests.support.system import wait_for
 from tests.web.yard import Yard
 
+pytestmark = pytest.mark.slow
+
+
 EVENTS = f"{BASE}/+/event"
 BUILTIN_CODE_FIELD = 10
 

@@ -6,6 +6,8 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from edgesight.config.schema import DeviceConfig
 from edgesight.store.database import FORMAT
 from edgesight.store.outbox import Outbox
@@ -35,6 +37,7 @@ def contents(folder):
         return outbox.state, outbox.events_after(0, 100), outbox.stats()
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_point_loses_nothing(tmp_path):
     (original := tmp_path / "original").mkdir()
     write_format_1(original / "shed.sqlite3")

@@ -100,6 +100,7 @@ def test_a_full_disk_at_start_still_gives_up_its_events(path):
         assert deliver(outbox) == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_a_read_only_disk_at_start_still_gives_up_its_events(path):
     with opened(path) as outbox:
         add(outbox, 2)
@@ -189,6 +190,7 @@ def test_a_newer_format_is_left_alone(path):
     assert path.read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["shed", "barn"])
 def test_two_daemons_on_one_folder_keep_their_own_events(path, name):
     with opened(path) as first, opened(path, name=name) as second:

@@ -5,6 +5,8 @@ import shutil
 import threading
 import time
 
+import pytest
+
 from edgesight.store import state, writer
 from edgesight.store.database import Database
 from edgesight.values.results import Report, Snapshot
@@ -31,6 +33,7 @@ def test_format_1_opens(broker, subscriber, start_device, tmp_path):
     assert f"{SHED}/garage/status" not in held
 
 
+@pytest.mark.slow
 def test_tracks_that_a_crash_left_open_end_once(broker, subscriber, start_device, tmp_path):
     broker.stop()
     with start_device(broker, folder=tmp_path / "live") as device:
@@ -51,6 +54,7 @@ def test_tracks_that_a_crash_left_open_end_once(broker, subscriber, start_device
     ]
 
 
+@pytest.mark.slow
 def test_an_idle_device_writes_nothing_but_how_long_it_has_watched(broker, start_device, tmp_path):
     def written():
         return {path: path.stat().st_mtime_ns for path in tmp_path.iterdir() if "history" not in path.name}
@@ -76,6 +80,7 @@ def test_an_idle_device_writes_nothing_but_how_long_it_has_watched(broker, start
     assert written() == before
 
 
+@pytest.mark.slow
 def test_events_and_switches_go_on_with_a_full_disk(broker, subscriber, start_device):
     with start_device(broker).settle() as device:
         with full_disk():
@@ -89,6 +94,7 @@ def test_events_and_switches_go_on_with_a_full_disk(broker, subscriber, start_de
     assert retained(broker)[f"{PORCH}/line/gate/count"].json["left_to_right"] == 1
 
 
+@pytest.mark.slow
 def test_order_ids_and_ages_ignore_the_wall_clock(broker, subscriber, start_device, monkeypatch):
     broker.stop()
     for wall in (2e9, 0.0, 0.0, 1e9):
@@ -140,6 +146,7 @@ def test_a_slow_disk_holds_up_no_other_message_and_nothing_unsaved_is_sent(
     subscriber.wait(f"{PORCH}/line/gate/count", lambda got: got.json["left_to_right"] == 1)
 
 
+@pytest.mark.slow
 def test_a_disk_that_hangs_is_reported_and_events_go_on(broker, subscriber, start_device, monkeypatch):
     device, may_finish, save = start_device(broker).settle(), threading.Event(), Database.save
     monkeypatch.setattr(writer, "DISK_TIMEOUT", 0.2)

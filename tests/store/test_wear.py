@@ -8,6 +8,9 @@ import pytest
 from tests.mqtt.device import CAMERA, Device, crossing, event
 from tests.support.system import wait_for
 
+pytestmark = pytest.mark.slow
+
+
 ZONE = CAMERA["zones"]["steps"]
 BUSY = CAMERA | {"labels": ["person", "car", "cat", "dog"], "zones": dict.fromkeys(["steps", "a", "b"], ZONE)}
 VISITS = 30

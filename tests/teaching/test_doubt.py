@@ -63,6 +63,7 @@ def test_a_watched_picture_in_doubt_is_unknown_at_once(predictor):
     assert labels(stage_of(predictor, watch=True).play([FREE, BETWEEN])) == ["free", "unknown"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["removed", "damaged"])
 def test_a_taught_state_outlasts_its_model(
     loss, run_daemon, subscriber, colour_model, by_brightness, tmp_path

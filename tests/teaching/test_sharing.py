@@ -29,6 +29,9 @@ from tests.support.samples import SSD, sample, sample_rgb
 from tests.support.system import wait_for
 from tests.teaching.doors import door
 
+pytestmark = pytest.mark.slow
+
+
 OPEN = RgbPicture(door("open", 30))
 FLOAT_BASE = "mobilenet_v1_0.25_224_float_metadata.tflite"
 

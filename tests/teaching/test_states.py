@@ -58,6 +58,7 @@ def test_it_holds_while_a_reload_replaces_its_model(door_model):
     assert changes(stage.hold(OPEN, 2)) == [("unknown", "open")]
 
 
+@pytest.mark.slow
 def test_a_still_noisy_picture_gets_only_the_periodic_look(stage):
     noise = np.random.default_rng(0).normal(0, 4, (13, *CLOSED.shape))
     frames = list(np.clip(CLOSED + noise, 0, 255).astype(np.uint8))
@@ -88,6 +89,7 @@ def street(path, opened):
     return path
 
 
+@pytest.mark.slow
 def test_twenty_states_in_the_daemon_and_a_restart_that_sends_no_change(
     run_daemon, subscriber, door_model, tmp_path
 ):
@@ -124,6 +126,7 @@ def test_twenty_states_in_the_daemon_and_a_restart_that_sends_no_change(
     assert "unknown" not in {got.text for got in subscriber.received(f"{BASE}/street/state/+")}
 
 
+@pytest.mark.slow
 def test_a_reload_adds_a_state_beside_a_detector_and_ends_no_track(
     run_daemon, subscriber, door_model, colour_model, tmp_path
 ):
@@ -143,6 +146,7 @@ def test_a_reload_adds_a_state_beside_a_detector_and_ends_no_track(
     assert cv2.imread(str(crop)).shape == CLOSED.shape
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_room_taught_from_two_visits_changes_twice_for_each_later_one(door_model, tmp_path):
     clip = sample("one_by_one.mp4")

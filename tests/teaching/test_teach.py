@@ -38,6 +38,7 @@ def answers(path, pictures, **keys):
         return [next((each.label for each in model(rgb).classes), None) for rgb in pictures]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys", [{}, {"backend": "builtin"}, {"backend": "numpy"}, {"backend": "auto", "optimize": True}]
 )
@@ -48,6 +49,7 @@ def test_new_pictures_get_their_class_and_unrelated_ones_none(door_model, keys):
     assert answers(door_model, pictures, **keys) == ["open", "closed", "open", None, None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "base", [BIRDS, "mobilenet_v1_0.25_224_float_metadata.tflite", "tf2_mobilenet_v2_1.0_224_ptq.tflite"]
 )
@@ -56,6 +58,7 @@ def test_another_base(doors, tmp_path, base):
     assert answers(tmp_path / "out.tflite", [door("open", 20), door("closed", 21)]) == ["open", "closed"]
 
 
+@pytest.mark.slow
 def test_it_teaches_with_no_runtime(doors, door_model, tmp_path):
     (tmp_path / "ai_edge_litert.py").write_text(NO_LITERT)
     command = [sys.executable, "-m", "edgesight", "teach", doors, "-o", tmp_path / "out.tflite"]
@@ -67,6 +70,7 @@ def test_it_teaches_with_no_runtime(doors, door_model, tmp_path):
     assert answers(tmp_path / "out.tflite", [door("open", 20), door("closed", 21)]) == ["open", "closed"]
 
 
+@pytest.mark.slow
 def test_folders_as_people_make_them_and_what_is_said_of_them(door_model, tmp_path):
     folder = write_doors(tmp_path / "in", 6)
     opened = (folder / "open").rename(folder / unicodedata.normalize("NFD", "Tür offen"))
@@ -86,6 +90,7 @@ def test_folders_as_people_make_them_and_what_is_said_of_them(door_model, tmp_pa
     assert answers(tmp_path / "out.tflite", [door("open", 20)]) == ["Tür offen"]
 
 
+@pytest.mark.slow
 def test_copies_are_one_picture_to_the_validation(door_model, tmp_path):
     folder = write_doors(tmp_path, 1)
     for label in ("open", "closed"):
@@ -137,6 +142,7 @@ def test_a_detector_is_no_base(doors, tmp_path, base, words):
         teach(doors, tmp_path / "out.tflite", ModelConfig(path=sample(base)))
 
 
+@pytest.mark.slow
 def test_an_existing_file_is_replaced_only_by_force(doors, tmp_path):
     (output := tmp_path / "out.tflite").write_bytes(b"precious")
     done = run("teach", doors, "-o", output)

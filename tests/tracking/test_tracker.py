@@ -246,6 +246,7 @@ def test_no_match_changes_a_tracks_size_several_times_over():
     assert first.box == pytest.approx(small.detection.box, abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_labelled_people_of_a_street_keep_their_tracks_through_lost_detections():
     """The MOTChallenge's boxes as recorded detections, with a fifth of them left out."""
     pytest.importorskip("motmetrics")

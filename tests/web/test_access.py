@@ -137,6 +137,7 @@ def test_loopback_needs_no_password(listen, tmp_path):
     assert config_from_table(table, tmp_path).web.password is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["check", "run"])
 def test_commands_refuse_an_open_page_in_one_message(command, tmp_path):
     config = tmp_path / "open.toml"

@@ -3,6 +3,7 @@
 import csv
 import io
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.alerts.phone import TOKEN, Phone
@@ -13,6 +14,9 @@ from tests.support.samples import SSD, sample
 from tests.support.system import free_port, is_listening, wait_for
 from tests.web.hands import DEVICES, Hand, button, drag, field, log_in, swipe, wait_live
 from tests.web.yard import PASSWORD, Camera, Yard
+
+pytestmark = pytest.mark.slow
+
 
 NAME = "<i>gate é"
 EXPECTED = ("net::ERR_", "400", "503")

@@ -2,6 +2,7 @@
 
 import socket
 
+import pytest
 import requests
 
 from tests.support.daemon import BASE
@@ -9,6 +10,7 @@ from tests.support.scene import still_life
 from tests.support.system import wait_for
 
 
+@pytest.mark.slow
 def test_a_busy_port_degrades_health_until_it_is_free_at_a_start_and_at_a_reload(
     run_daemon, subscriber, colour_model, tmp_path
 ):

@@ -39,6 +39,7 @@ def routes_of(site):
     ]
 
 
+@pytest.mark.slow
 def test_without_a_login_only_the_form_and_the_health_check_answer(site):
     ended = log_in(site).cookies
     site.ask("api/logout", "POST", cookies=ended)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from edgesight.cameras.frame import RgbPicture
 from edgesight.cameras.privacy import Gate, Masks, Orientation
@@ -38,6 +39,7 @@ def test_the_last_frame_its_thumbnail_and_its_outline_follow_a_new_mask(site):
     assert first is second is not masked  # the model keeps the features of the same picture
 
 
+@pytest.mark.slow
 def test_a_camera_that_is_switched_off_has_no_last_frame(site):
     site.show()
     site.enabled = False
@@ -52,6 +54,7 @@ def test_a_removed_camera_has_no_thumbnails(site):
     assert site.ask(path).status_code == 204
 
 
+@pytest.mark.slow
 def test_a_new_mask_trains_a_taught_state_again(tmp_path, colour_model, base_model):
     state = {"box": list(DOOR), "classes": ["open", "closed"], "examples": "00c0ffee"}
     tables = {"device": {"state_dir": "state"}, "cameras": {"c": {"source": "a.jpg", "states": {"s": state}}}}

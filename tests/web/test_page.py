@@ -29,6 +29,9 @@ from tests.web.hands import (
 )
 from tests.web.site import BOX, CAMERA, event, result
 
+pytestmark = pytest.mark.slow
+
+
 MARKUP = "<script>alert(1)</script><img src=x>"
 CAMERA_NAME = 'front "door" \\ é.1'
 SQUARE = ((0.2, 0.2), (0.6, 0.2), (0.6, 0.6), (0.2, 0.6))

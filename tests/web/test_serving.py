@@ -134,6 +134,7 @@ def test_bad_requests_are_refused(site):
     assert site.ask("", headers={"Cookie": "x" * limits.WEB_HEADER_BYTES}).status_code == 431
 
 
+@pytest.mark.slow
 def test_a_request_that_trickles_in_is_cut_off(make_site, monkeypatch):
     monkeypatch.setattr(limits, "WEB_TIMEOUT_SECONDS", 1)
     with connect(make_site()) as client:
@@ -146,6 +147,7 @@ def test_a_request_that_trickles_in_is_cut_off(make_site, monkeypatch):
         assert wait_for(is_cut_off)
 
 
+@pytest.mark.slow
 def test_a_viewer_that_stops_reading_holds_up_nobody_and_is_dropped(make_site, monkeypatch):
     monkeypatch.setattr(limits, "WEB_TIMEOUT_SECONDS", 1)
     site = make_site()

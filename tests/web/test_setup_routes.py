@@ -126,6 +126,7 @@ def board(tmp_path_factory, colour_model, camera, locked_broker, phone):
         yield board
 
 
+@pytest.mark.slow
 def test_the_settings_tell_that_there_are_secrets_and_not_what_they_are(board):
     setup = board.get("api/setup")
     assert (setup["cameras"][0]["place"], setup["alerts"][0]["notify"]) == ("127.0.0.1", ["json"])
@@ -137,6 +138,7 @@ def test_the_settings_tell_that_there_are_secrets_and_not_what_they_are(board):
     assert all(board.ask(path).ok for path in ("api/state", "api/edits", "api/events", "metrics"))
 
 
+@pytest.mark.slow
 def test_a_trial_by_url_gives_a_picture_under_the_cameras_masks(board, camera):
     for keys in (
         {"address": camera.with_login},
@@ -170,6 +172,7 @@ def test_a_trial_says_why_there_is_no_picture(board, camera):
     assert camera.login.failures == 0
 
 
+@pytest.mark.slow
 def test_a_camera_is_added_renamed_and_moved_and_its_password_stays_with_its_host(board, camera):
     trial = {"way": "url", "address": camera.url, "username": "admin", "password": CAMERA}
     token = board.get("api/setup/trial", trial)["token"]
@@ -187,6 +190,7 @@ def test_a_camera_is_added_renamed_and_moved_and_its_password_stays_with_its_hos
         board.get("api/setup", {"cameras": {"drive": None}, "alerts": {"any": None}})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "patch",
     [
@@ -245,6 +249,7 @@ def test_a_phone_is_tried_by_its_url_or_by_its_alert(board, phone):
         assert words in board.ask("api/setup/phone", {"url": wrong}).text
 
 
+@pytest.mark.slow
 def test_labels_are_those_of_the_cameras_model(board):
     every = ["red", "green", "blue"]
     assert board.get("api/labels?camera=yard") == {"all": every, "tracked": every}
@@ -268,6 +273,7 @@ def test_a_camera_is_switched_and_a_mode_is_set(board):
         assert board.ask("api/commands", wrong).status_code == 400
 
 
+@pytest.mark.slow
 def test_a_visit_is_listed_and_counted(board, camera):
     def frames():
         return board.get("api/state")["stats"]["cameras"]["yard"]["frames"]
@@ -291,6 +297,7 @@ def test_a_visit_is_listed_and_counted(board, camera):
         assert board.ask(f"api/visits?{query}").status_code == 400, query
 
 
+@pytest.mark.slow
 def test_a_backup_holds_no_secret_and_restores_here_and_on_a_new_board(board, colour_model, tmp_path):
     board.get("api/commands", {"mode": "away"})
     visits = wait_for(lambda: board.get("api/visits?label=red&camera=yard")["visits"], 60)
@@ -318,6 +325,7 @@ def test_a_backup_holds_no_secret_and_restores_here_and_on_a_new_board(board, co
     board.get("api/commands", {"mode": "home"})
 
 
+@pytest.mark.slow
 def test_a_backup_can_bring_no_more_than_the_page_may_set(board):
     before, members = board.tables, members_of(board.ask("api/setup/backup").content)
     config = members["config.toml"].decode()
@@ -334,6 +342,7 @@ def test_a_backup_can_bring_no_more_than_the_page_may_set(board):
     assert board.tables == before
 
 
+@pytest.mark.slow
 def test_an_example_is_taken_from_an_event_and_given_another_class(board, camera, base_model):
     def examples(**body):
         state = board.get("api/examples", {"camera": "yard", "name": "garage", **body}, params=query)
@@ -374,6 +383,7 @@ def test_an_example_is_taken_from_an_event_and_given_another_class(board, camera
         assert board.ask("api/examples", body).status_code == 400, wrong
 
 
+@pytest.mark.slow
 def test_a_new_password_ends_the_old_logins_however_it_is_set(colour_model, tmp_path):
     def log_in():
         return board.ask("", data={"password": board.password}, auth=None, allow_redirects=False).cookies

@@ -104,6 +104,7 @@ def test_plain_http_leads_there_and_gives_nothing_else(make_site):
     assert answer.headers["Location"] == f"{site.url}api/state?a=1"
 
 
+@pytest.mark.slow
 def test_clients_that_give_up_at_any_point_leave_room_for_the_next(make_site):
     site = make_site(tls=True, max_viewers=1)
     address, context = ("127.0.0.1", site.port), ssl.create_default_context(cafile=own_certificate(site))

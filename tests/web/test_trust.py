@@ -17,6 +17,9 @@ from tests.web.flows import DOOR, give_example
 from tests.web.hands import Hand, button, copy_toml, field, log_in, wait_live
 from tests.web.yard import PASSWORD, Yard
 
+pytestmark = pytest.mark.slow
+
+
 TRIANGLE = ((0.5, 0.2), (0.9, 0.2), (0.9, 0.6), (0.5, 0.2))
 # By the page's own clock: from the last new picture until the page has marked it, and claims nothing is live.
 SECONDS_TO_MARK = """() => {

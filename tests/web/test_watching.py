@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from edgesight.cameras.frame import RgbPicture
@@ -12,6 +13,8 @@ from edgesight.values.stats import ModelStats
 from tests.support.system import wait_for
 from tests.web.hands import DEVICES, button, click, wait_live
 from tests.web.site import BOX, CAMERA, CAT, SquareOutliner, event, result
+
+pytestmark = pytest.mark.slow
 
 
 def with_cameras(site, *names):

@@ -46,6 +46,7 @@ def test_right_answers(answer, config):
     assert answer.check(backend="capi", config=config, optimize=False).backend == "capi"
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_python_runtime")
 def test_auto_prefers_an_installed_library_to_numpy(c_library, monkeypatch):
     assert PETS.check().backend == "numpy"

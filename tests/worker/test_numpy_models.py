@@ -24,6 +24,7 @@ def test_right_answers(answer):
     assert answer.check(backend="numpy").backend == "numpy"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["yolov8n_416_int8", "yolov8n_224_float_io", "yolov5n_640_uint8"])
 def test_yolo_finds_what_the_runtime_finds(name):
     def detect(backend, threshold):
@@ -49,6 +50,7 @@ def test_the_self_test_detector(colour_model, tmp_path):
     assert found.box == pytest.approx((0.25, 0.25, 0.5, 0.75), abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_model_rewritten_to_int8(tmp_path):
     assert rewrite(sample(SSD), tmp_path / "int8.tflite")
     with edgesight.load(tmp_path / "int8.tflite", backend="numpy", threshold=0.4) as model:

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from edgesight.config.schema import Config, ModelConfig
 from edgesight.inference import probing
 from tests.support.networks import fixed_answers
@@ -20,6 +22,7 @@ assert "ai_edge_litert/libLiteRtWebGpuAccelerator" not in open("/proc/self/maps"
 """
 
 
+@pytest.mark.slow
 def test_the_compiled_model_runs_without_loading_the_gpu_library():
     subprocess.run([sys.executable, "-c", RUN_A_CHAIN], check=True)
 

@@ -62,6 +62,7 @@ def on_both(path, library, rgb, threads=1):
     return ours.placement.ops_claimed / ours.placement.ops_total
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "least_share"),
     [
@@ -83,6 +84,7 @@ def test_outputs_are_the_runtime_s(xnnpack_library, name, least_share):
     assert on_both(sample(name), xnnpack_library, rgb) >= least_share
 
 
+@pytest.mark.slow
 def test_a_model_rewritten_to_int8_on_two_threads(xnnpack_library, tmp_path):
     assert rewrite(sample(SSD), tmp_path / "int8.tflite")
     assert (
@@ -90,10 +92,12 @@ def test_a_model_rewritten_to_int8_on_two_threads(xnnpack_library, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_taught_model(xnnpack_library, door_model):
     assert on_both(door_model, xnnpack_library, door("open", 20)) > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("installed")
 def test_auto_gives_the_right_answer_on_it():
     with edgesight.load(sample(SSD), threshold=0.4) as model:
@@ -102,6 +106,7 @@ def test_auto_gives_the_right_answer_on_it():
     assert result.backend == "xnnpack"
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("installed")
 def test_it_is_timed_against_numpy_and_checked_by_it():
     request = probing.make_request("pets", ModelConfig(path=sample(CLASSIFIER)), Config())
@@ -112,6 +117,7 @@ def test_it_is_timed_against_numpy_and_checked_by_it():
     assert selector.checker_for(usable["xnnpack"], lambda: None)._reference == usable["numpy"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("installed")
 def test_auto_leaves_it_when_real_frames_disagree():
     request = probing.make_request("pets", ModelConfig(path=sample(CLASSIFIER), optimize=False), Config())
@@ -123,6 +129,7 @@ def test_auto_leaves_it_when_real_frames_disagree():
     assert [each.backend for each in selector.rank()] == ["numpy"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("installed")
 def test_doctor_and_bench_name_the_library():
     [check] = (each for each in check_backends(Config()) if each.name == "xnnpack")
@@ -178,6 +185,7 @@ def test_another_version_is_refused_unloaded(tmp_path, monkeypatch, link):
         libxnnpack.prepare(WorkerSpec("", "", library=str(other)))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_python_runtime")
 def test_a_missing_or_damaged_library_is_explained(tmp_path, monkeypatch):
     monkeypatch.setattr("edgesight.boards.system.LIBRARY_FOLDERS", [tmp_path])

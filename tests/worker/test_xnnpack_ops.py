@@ -67,6 +67,7 @@ def test_float_ops_run_in_the_library(compare, name):
     assert compare(model_of(NATIVE[name], SHAPE), noise(*SHAPE)) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", STORED)
 @pytest.mark.parametrize("steps", [lambda _: 0.05, many_scales], ids=["one scale", "many scales"])
 @pytest.mark.parametrize("name", NATIVE)
@@ -97,6 +98,7 @@ def test_int8_weights_with_float_activations(compare):
     assert compare(model_of(layers, SHAPE), noise(*SHAPE), numpy_backend) == 0
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(pairs(9, 14), pairs(1, 4), pairs(1, 3), pairs(1, 2), st.sampled_from(["same", "valid"]))
 def test_sliding_windows(compare, sides, size, stride, dilation, padding):
@@ -104,6 +106,7 @@ def test_sliding_windows(compare, sides, size, stride, dilation, padding):
     assert compare(model_of(layers, (2, *sides, 3)), noise(2, *sides, 3)) <= 3  # never a convolution
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(pairs(1, 6), pairs(1, 18), st.sampled_from([{}, {"alignCorners": True}, {"halfPixelCenters": True}]))
 def test_resizes(compare, sides, target, options):
