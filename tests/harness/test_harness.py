@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from benchmarks import clips
 from benchmarks.figure import Figure, middle
 from benchmarks.rig import Rig
