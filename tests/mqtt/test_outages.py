@@ -9,7 +9,7 @@ import pytest
 from edgesight import limits
 from edgesight.values.results import Report, Snapshot
 from edgesight.values.stats import Stats
-from tests.mqtt.device import EVENTS, PORCH, RESULT, SHED, crossing, event, retained
+from tests.mqtt.device import CAMERA, EVENTS, PORCH, RESULT, SHED, crossing, event, make_config, retained
 from tests.support.broker import Broker, Subscriber
 from tests.support.system import wait_for
 
@@ -47,6 +47,26 @@ def test_a_broker_that_forgot_everything_is_told_the_present_state(broker, subsc
     subscriber.wait_subscribed()
     subscriber.publish(f"{PORCH}/enabled/set", "OFF")
     subscriber.wait_latest(f"{PORCH}/enabled", "OFF")
+
+
+@pytest.mark.slow
+def test_what_a_crashed_broker_restores_is_cleared_again(start_device, tmp_path):
+    stale = {f"{PORCH}/zone/steps/count/person", f"{PORCH}/snapshot/person"}
+    with Broker(persistent=True) as broker:
+        device = start_device(broker)
+        device.count(1, "steps")
+        device.tell(event(), snapshots=(Snapshot("a", "person", b"picture"),))
+        device.settle()
+        stop(broker, device)  # which saves
+        broker.start()
+        assert stale <= (device.settle() and retained(broker).keys())
+        masked = CAMERA | {"zones": {}, "privacy_masks": [[[0, 0], [1, 0], [1, 1]]]}
+        device.configure(make_config(broker.port, tmp_path, cameras={"porch": masked}))
+        assert stale.isdisjoint(device.settle() and retained(broker))
+        broker.kill()
+        wait_for(lambda: device.mqtt_stats().problem)
+        broker.start()
+        assert stale.isdisjoint(device.settle() and retained(broker))
 
 
 @pytest.mark.slow
