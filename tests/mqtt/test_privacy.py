@@ -68,6 +68,7 @@ def test_a_change_under_the_masks_clears_the_pictures(broker, start_device, tmp_
 
 def test_pictures_stay_while_the_masks_do(broker, start_device, tmp_path):
     with start_device(broker, cameras=masked(MASK)) as device:
+        device.settle()  # a reload drops the pictures of topics that the broker has yet to clear
         device.report("porch", visit(b"masked", (MASK,)))
         device.configure(make_config(broker.port, tmp_path, cameras=masked(MASK, fps=2)))
         device.settle()
