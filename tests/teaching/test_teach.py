@@ -143,6 +143,7 @@ def test_a_detector_is_no_base(doors, tmp_path, base, words):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("base_model")
 def test_an_existing_file_is_replaced_only_by_force(doors, tmp_path):
     (output := tmp_path / "out.tflite").write_bytes(b"precious")
     done = run("teach", doors, "-o", output)
