@@ -163,6 +163,8 @@ class Launcher:
     def __init__(self, request: ModelRequest) -> None:
         self.scope = CancelScope()
         self._request = request
+        cpu_formats = (name for each in fixed_backends() if each.on_cpu for name in each.formats)
+        self._lacks_cpu_file = request.variants.in_format(*cpu_formats) is None  # to tell whose a fault is
         self._urgent = False
         self._breakers: defaultdict[str, CircuitBreaker] = defaultdict(CircuitBreaker)
         self._start_seconds: dict[str, float] = {}  # of each candidate's last start, by label
@@ -205,10 +207,8 @@ class Launcher:
         self._start_seconds[candidate.label] = time.monotonic() - began
         try:
             each_timeout = inference_timeout(self._request.settings, warm.first_seconds)
-            formats = (name for each in fixed_backends() if each.on_cpu for name in each.formats)
-            is_only = self._request.variants.in_format(*formats) is None
             with self.blaming_backend(candidate):
-                require_trial(candidate, warm.worker, each_timeout, is_only=is_only)
+                require_trial(candidate, warm.worker, each_timeout, is_only=self._lacks_cpu_file)
         except BaseException:
             warm.worker.close()
             raise
@@ -220,7 +220,7 @@ class Launcher:
         try:
             yield
         except DecoderFault as fault:
-            if candidate.is_plain or self._request.variants.primary.needs_edgetpu:
+            if candidate.is_plain or self._lacks_cpu_file:
                 raise
             raise WorkerFailed(str(fault)) from None
 

@@ -37,10 +37,12 @@ class BackendSelector:
 
     def rank(self) -> list[Candidate]:
         """The usable candidates, best first. With no benchmark to run, it is cheap."""
-        self._backends, self.absent = all_backends(self._request), {}
+        self.absent = {}
         if self._request.auto:
+            self._backends = {each.name: each for each in backends_for(self._request)}
             self.present = self._gather_for_auto()
         else:
+            self._backends = all_backends(self._request)
             listed = self._probe(self._backends[name] for name in self._listed)
             self.present = listed + self._faster_form(listed)
         self._time_again([each for each in self.present if self._request.auto and self._is_sound(each)])
@@ -129,7 +131,7 @@ class BackendSelector:
 
     def _gather_for_auto(self) -> list[Candidate]:
         """Every candidate that `auto` considers, each benchmarked if that can change the outcome."""
-        backends = backends_for(self._request)
+        backends = self._backends.values()
         runtimes = self._probe(each for each in backends if each.role is Role.CPU)
         is_slow = self._request.variants.primary.family.is_slow
         passed: list[Candidate] = []

@@ -24,7 +24,7 @@ class ModelFile:
         self.path, self.digest = path, hashlib.sha256(content).hexdigest()
         self._fetch = fetch
         self._closing = threading.Lock()  # a worker may be starting on another thread
-        self._copy = None if fetch else _in_memory(content)
+        self._copy = None if fetch else in_memory(content)
         if self._copy:
             weakref.finalize(self, self._copy.close)
 
@@ -34,7 +34,7 @@ class ModelFile:
             if self._copy and not self._copy.closed:
                 return os.fdopen(os.dup(self._copy.fileno()), "rb")
         if content := self._read(self.path) or self._read(self._fetch() if self._fetch else None):
-            return _in_memory(content)
+            return in_memory(content)
         raise Unavailable(f"{self.path} has changed since it was checked")
 
     def close(self) -> None:
@@ -56,7 +56,8 @@ def inherited_path(file: BinaryIO) -> str:
     return f"/proc/self/fd/{file.fileno()}"
 
 
-def _in_memory(content: bytes) -> BinaryIO:
+def in_memory(content: bytes) -> BinaryIO:
+    """A file in memory with this content, for a child process to inherit."""
     file = os.fdopen(memory_file("edgesight-model"), "w+b")
     file.write(content)
     file.flush()

@@ -3,7 +3,6 @@
 import hashlib
 import importlib.util
 import json
-import os
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -15,13 +14,13 @@ import numpy as np
 from edgesight import __version__
 from edgesight.boards.builds import onnx_advice
 from edgesight.errors import InputError
-from edgesight.models.file import inherited_path
+from edgesight.models.file import in_memory, inherited_path
 from edgesight.models.metadata import metadata_from_properties
 from edgesight.models.model import Description, Normalisation
 from edgesight.models.structure import Structure, UnreadableModel
 from edgesight.plumbing.files import cache_folder, write_atomically
 from edgesight.plumbing.isolation import WorkerFailed, call_isolated
-from edgesight.values.tensors import TensorSpec, memory_file
+from edgesight.values.tensors import TensorSpec
 
 PACKAGES = ("onnxruntime", "onnx")
 SURVEYOR = "edgesight.models.onnx_survey:survey"
@@ -55,9 +54,7 @@ def describe_onnx(content: bytes, path: Path) -> Description:
 
 def _survey(content: bytes, path: Path) -> tuple[dict[str, Any], bytes]:
     """What `onnx_survey` finds, and the model joined with its weights if those are separate."""
-    with os.fdopen(memory_file("edgesight-onnx"), "w+b") as file:
-        file.write(content)
-        file.flush()
+    with in_memory(content) as file:
         try:
             found = call_isolated(
                 SURVEYOR, inherited_path(file), path, timeout=SURVEY_SECONDS, descriptors=[file.fileno()]
