@@ -50,7 +50,8 @@ def test_a_broker_that_forgot_everything_is_told_the_present_state(broker, subsc
 
 
 @pytest.mark.slow
-def test_what_a_crashed_broker_restores_is_cleared_again(start_device, tmp_path):
+@pytest.mark.parametrize("restarts", [False, True])
+def test_what_a_crashed_broker_restores_is_cleared_again(start_device, tmp_path, restarts):
     stale = {f"{PORCH}/zone/steps/count/person", f"{PORCH}/snapshot/person"}
     with Broker(persistent=True) as broker:
         device = start_device(broker)
@@ -63,10 +64,28 @@ def test_what_a_crashed_broker_restores_is_cleared_again(start_device, tmp_path)
         masked = CAMERA | {"zones": {}, "privacy_masks": [[[0, 0], [1, 0], [1, 1]]]}
         device.configure(make_config(broker.port, tmp_path, cameras={"porch": masked}))
         assert stale.isdisjoint(device.settle() and retained(broker))
+        if restarts:  # the daemon that starts next has no picture to send in place of the stale one
+            newer = Snapshot("a", "person", b"masked", masks=(((0, 0), (1, 0), (1, 1)),))
+            device.tell(event(), snapshots=(newer,))
+            assert retained(device.settle() and broker)[f"{PORCH}/snapshot/person"].payload == b"masked"
         broker.kill()
         wait_for(lambda: device.mqtt_stats().problem)
+        if restarts:
+            device.close()
+            device = start_device(broker, cameras={"porch": masked})
         broker.start()
         assert stale.isdisjoint(device.settle() and retained(broker))
+
+
+def test_a_former_name_is_left_to_the_device_that_takes_it(broker, start_device, tmp_path):
+    start_device(broker).settle().close()
+    (tmp_path / "shed.sqlite3").rename(tmp_path / "barn.sqlite3")
+    start_device(broker, name="barn").settle().close()
+    assert f"{SHED}/status" not in retained(broker)
+    start_device(broker, folder=tmp_path / "other").settle()
+    before = retained(broker).keys()
+    start_device(broker, name="barn").settle()
+    assert f"{SHED}/status" in before <= retained(broker).keys()
 
 
 @pytest.mark.slow

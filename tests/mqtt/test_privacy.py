@@ -1,10 +1,12 @@
 """A picture that a mask or the switch should hide is cleared on the broker, and is never sent again."""
 
+import shutil
 import threading
 
 import pytest
 
 from edgesight.store.database import Database
+from edgesight.store.outbox import Outbox
 from edgesight.values.results import Report, Snapshot
 from tests.mqtt.device import CAMERA, EVENTS, PORCH, event, make_config, retained
 from tests.support.broker import Broker, Subscriber
@@ -66,7 +68,8 @@ def test_a_change_under_the_masks_clears_the_pictures(broker, start_device, tmp_
     assert pictures(broker) == []
 
 
-def test_pictures_stay_while_the_masks_do(broker, start_device, tmp_path):
+def test_pictures_stay_while_the_masks_do(broker, start_device, tmp_path, monkeypatch):
+    monkeypatch.setattr("edgesight.mqtt.session.BROKER_SAVE_SECONDS", 0.0)
     with start_device(broker, cameras=masked(MASK)) as device:
         device.settle()  # a reload drops the pictures of topics that the broker has yet to clear
         device.report("porch", visit(b"masked", (MASK,)))
@@ -74,6 +77,18 @@ def test_pictures_stay_while_the_masks_do(broker, start_device, tmp_path):
         device.settle()
     start_device(broker, cameras=masked(MASK)).settle()
     assert pictures(broker) == [b"masked"] * 3
+
+
+def test_a_restore_clears_the_pictures_made_since_the_backup(broker, start_device, tmp_path, monkeypatch):
+    monkeypatch.setattr("edgesight.mqtt.session.BROKER_SAVE_SECONDS", 0.0)
+    start_device(broker, cameras=masked(MASK)).settle().close()
+    backup = shutil.copy(tmp_path / "shed.sqlite3", tmp_path / "backup.db")
+    with start_device(broker, cameras=masked()).settle() as device:
+        device.report("porch", visit())
+        assert pictures(device.settle() and broker) == [SECRET] * 3
+    Outbox(make_config(broker.port, tmp_path).device, 100, restored=backup).close()
+    start_device(broker, cameras=masked(MASK)).settle()
+    assert pictures(broker) == []
 
 
 def test_a_snapshot_from_before_the_mask_is_dropped_and_its_event_is_not(broker, subscriber, start_device):

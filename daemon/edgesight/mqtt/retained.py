@@ -11,8 +11,6 @@ from edgesight.mqtt.connection import Connection, Outcome
 from edgesight.mqtt.topics import OFFLINE, ONLINE, Message
 
 PICTURE_BYTES = 4 * limits.MIB  # past this the oldest snapshots are forgotten, and not sent again
-# A broker that crashes comes back with what it last saved, which for Mosquitto can be half an hour old.
-CLEAR_AGAIN_SECONDS = 3600.0
 FAILURES_TO_POSTPONE = 5  # in a row, of one topic
 FIRST_POSTPONEMENT, LONGEST_POSTPONEMENT = 2.0, 900.0
 
@@ -41,7 +39,6 @@ class Retained:
         self._failures: Counter[str] = Counter()
         self._postponed: dict[str, float] = {}  # until when
         self._picture_sizes: dict[str, int] = {}
-        self._cleared_at: dict[str, float] = {}  # the topics that are empty since a recent clearing
         self._after_clearing: dict[str, bytes] = {}  # pictures that wait for their topic to be cleared
 
     def __contains__(self, topic: str) -> bool:
@@ -80,9 +77,6 @@ class Retained:
         """Queue a topic's value, if it has changed. An empty payload clears the topic."""
         message = Message(topic, payload, qos, retain=True)
         self._after_clearing.pop(topic, None)
-        self._cleared_at.pop(topic, None)
-        if not payload:
-            self._cleared_at[topic] = time.monotonic()
         if self._messages.get(topic) == message:
             return
         if not payload:
@@ -92,7 +86,6 @@ class Retained:
 
     def set_picture(self, topic: str, jpeg: bytes) -> None:
         """Queue a picture, changed or not. It waits for any clearing, since it could itself be refused."""
-        self._cleared_at.pop(topic, None)
         if topic in self._messages and not self._messages[topic].payload:
             self._after_clearing[topic] = jpeg
         else:
@@ -118,17 +111,10 @@ class Retained:
         self._unsent = OrderedDict.fromkeys(m.topic for m in messages if m.topic not in self._postponed)
 
     def disconnected(self) -> None:
-        """Count a failure for each message in flight, as an MQTT 3.1.1 broker refuses by hanging up.
-
-        Topics that were cleared lately are cleared again, in case the broker has crashed and restores them.
-        """
+        """Count a failure for each message in flight, as an MQTT 3.1.1 broker refuses by hanging up."""
         for message in list(self._in_flight.values()):
             self._on_ack(message, Outcome.RETRY)
         self._accepted.clear()
-        since = time.monotonic() - CLEAR_AGAIN_SECONDS
-        self._cleared_at = {topic: at for topic, at in self._cleared_at.items() if at > since}
-        for topic in self._cleared_at:
-            self._messages.setdefault(topic, Message(topic, b"", qos=1, retain=True))
 
     def send_due(self, connection: Connection, *, pictures: bool) -> None:
         """Send as many as there is room for, in order. Without `pictures`, those stay queued."""

@@ -28,6 +28,8 @@ FLUSH_SECONDS = 1.0
 DISCONNECT_SECONDS = 0.25
 KEEPALIVE_POLL_SECONDS = 1.0
 MIGRATION_SECONDS = 10.0  # for Home Assistant to unload a few thousand entities
+# A broker that crashes comes back with what it last saved, and Mosquitto saves every half hour.
+BROKER_SAVE_SECONDS = 3600.0
 
 
 class _Pending(NamedTuple):
@@ -45,12 +47,13 @@ class BrokerSession:
         self.outbox, self.writer, self.lock = state.outbox, state.writer, state.lock
         self.connection: Connection | None = None
         self.view = DeviceView(config, self.outbox, state.history)
-        self.retained = Retained(self.view.forget)
+        self.retained = Retained(self._note_cleared)
         self._events = EventSender(self.outbox, self.writer, self.retained, self.view.event_topic)
         self._commands = CommandTopics(commands, self.send_due)
         self._pending: deque[_Pending] = deque()
         self._pending_by_camera: Counter[str | None] = Counter()
         self._migration_ends = 0.0
+        self._broker_saves_by = 0.0  # all that it has cleared, if this connection lasts
         self._refusals = Refusals()
         self._hold_left = 0.0  # of `backlog_delay`, when the last connection ended
         self._has_caught_up = False  # this connection has had no event waiting, at some moment
@@ -172,7 +175,7 @@ class BrokerSession:
     # The client's thread calls the next four.
 
     def connected(self, connection: Connection, *, after_outage: bool) -> None:
-        """Subscribe, and queue all that is retained."""
+        """Subscribe, queue all that is retained, and clear what the broker may have restored."""
         with self.lock:
             device = self.view.device
             own_topics = dict.fromkeys([device.status, device.instance, *self._birth_topics], 0)
@@ -183,6 +186,10 @@ class BrokerSession:
             delay = self._backlog_delay if after_outage or self._found_backlog else 0.0
             self._events.hold(min(self._hold_left or delay, delay))
             self._migration_ends, self._has_caught_up = 0.0, False
+            self._broker_saves_by = time.monotonic() + BROKER_SAVE_SECONDS
+            for topic in self.view.to_clear_again:
+                if topic not in self.retained:
+                    self.retained.set(topic, b"")
             self._announce()
             self.connection = connection
 
@@ -228,6 +235,8 @@ class BrokerSession:
                 self.outbox.limit_unsaved()
             if self.view.is_migrating and self.is_announced:
                 self._follow_migration()
+            if self.connection and time.monotonic() >= self._broker_saves_by:
+                self.view.forget_cleared()
             if self.is_announced and not self.outbox.depth:
                 self._has_caught_up, self._unfinished_connections = True, 0
             self.send_due()
@@ -247,6 +256,10 @@ class BrokerSession:
         self.connection = None
         self.retained.disconnected()
         self._events.disconnected()
+
+    def _note_cleared(self, topic: str) -> None:
+        self.view.note_cleared(topic)
+        self._broker_saves_by = time.monotonic() + BROKER_SAVE_SECONDS
 
     def _apply(self, update: Update) -> None:
         for topic, payload in update.payloads.items():

@@ -94,11 +94,28 @@ class DeviceView:
         for camera in self.cameras:
             self._show(camera)
 
-    def forget(self, topic: str) -> None:
-        """Stop remembering a topic, now that the broker has cleared it."""
+    def note_cleared(self, topic: str) -> None:
+        """Record that the broker has cleared a topic, though it may not have saved that yet."""
+        self._state.cleared[topic] = True
+        self._state.touch("cleared", topic)
         if topic not in self._wanted and self._state.retained.pop(topic, False):
             self._state.touch("retained", topic)
         self._note_pictured(topic, self._pictured.get(topic, UNMASKED))
+
+    @property
+    def to_clear_again(self) -> list[str]:
+        """The topics on which a broker that has crashed may have restored a stale value or picture.
+
+        Those of a former name are left out, since another device may have taken it.
+        """
+        own = [topic for topic in self._state.cleared if topic.startswith(f"{self.device.base}/")]
+        return [topic for topic in own if topic in self._pictured or topic not in self._wanted]
+
+    def forget_cleared(self) -> None:
+        """Stop remembering the cleared topics, now that the broker must have saved them as empty."""
+        while self._state.cleared:
+            self._state.touch("cleared", self._state.cleared.popitem()[0])
+            self._outbox.needs_saving = True
 
     @property
     def is_migrating(self) -> bool:

@@ -283,6 +283,8 @@ class Outbox:
             replace_history(restored, database.path)
             state.last_seq, state.owner = max(state.last_seq, present.last_seq + SEQ_GAP), present.owner
             state.retained |= present.retained
+            state.cleared |= present.cleared
+            state.pictured.clear()  # the broker's pictures may be newer, and made under other masks
             self._unsaved.clear()
             self._cached, self._last_on_disk, self._cached_from, self.depth = [], 0, 0, 0
             self._continue_from(state, events)

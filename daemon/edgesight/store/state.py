@@ -17,7 +17,7 @@ MIN_AGE_AFTER_REBOOT = 60.0
 
 Key = tuple[str, ...]  # a value's path through the fields and dicts of `PersistentState`
 Rows = dict[Key, Any]
-Table = Literal["cameras", "entities", "retained", "pictured", "analysed", "obeyed", "raised"]
+Table = Literal["cameras", "entities", "retained", "cleared", "pictured", "analysed", "obeyed", "raised"]
 COUNTERS: Key = ()  # the group of rows that is compared at every save
 
 
@@ -201,6 +201,7 @@ class PersistentState:
     cameras: dict[str, CameraState] = field(default_factory=dict)
     entities: dict[str, AnnouncedEntity] = field(default_factory=dict)
     retained: dict[str, bool] = field(default_factory=dict)  # topics on which the broker may hold something
+    cleared: dict[str, bool] = field(default_factory=dict)  # topics that a broker's crash could bring back
     pictured: dict[str, str] = field(default_factory=dict)  # the masks of each topic's retained picture
     analysed: dict[str, bool] = field(default_factory=dict)  # watched files, as "<camera>/<key>"
     obeyed: dict[str, bool] = field(default_factory=dict)  # digests of requests on config/set
