@@ -14,7 +14,7 @@ from edgesight.plumbing.redaction import Secret
 from edgesight.remote import protocol
 from edgesight.remote.connection import RpcConnection
 from tests.support.answers import ANSWERS
-from tests.support.broker import broker_with_login
+from tests.support.broker import Broker, broker_with_login
 from tests.support.daemon import BASE, Daemon
 from tests.support.samples import sample
 from tests.support.scene import still_life
@@ -145,6 +145,20 @@ def test_both_ends_log_in(load_remote, colour_model, tmp_path):
             assert model(FRAME).detections
         with pytest.raises(Unavailable, match="refused the connection"):
             load_remote(broker.config(username="shed", password=Secret("mistaken")))
+
+
+def test_a_request_that_the_acl_forbids_is_named(load_remote, tmp_path):
+    (acl := tmp_path / "acl").write_text("topic read #\n")
+    with (
+        Broker(f"allow_anonymous true\nacl_file {acl}") as broker,
+        pytest.raises(Unavailable, match=r"the broker refused the request \(Not authorized\)"),
+    ):
+        load_remote(broker.config())
+
+
+def test_a_broker_without_mqtt_5_is_named(load_remote):
+    with Broker(embedded=True) as broker, pytest.raises(Unavailable, match="remote inference needs MQTT 5"):
+        load_remote(broker.config())
 
 
 def test_a_served_model_never_calls_itself(load_remote):

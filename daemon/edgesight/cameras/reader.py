@@ -365,9 +365,8 @@ class CameraReader:
         if self._kind.is_live and seconds > self._config.timeout:
             self._go_offline(f"no whole frame for {self._config.timeout:g} s: {damage}")
             if seconds > self._timeouts_to_reconnect * self._config.timeout:
-                self._timeouts_to_reconnect *= (
-                    2  # with equal waits, every connection could miss the key frames
-                )
+                # With equal waits, every connection could miss the key frames.
+                self._timeouts_to_reconnect *= 2
                 raise damage
 
     def _go_offline(self, reason: str) -> None:

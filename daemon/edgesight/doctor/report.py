@@ -22,9 +22,8 @@ from edgesight.doctor.system import (
     check_local_cameras,
 )
 from edgesight.errors import EdgesightError
+from edgesight.inference import probing
 from edgesight.inference.pool import start_worker
-from edgesight.inference.probing import backends_for
-from edgesight.inference.probing import probe as probe_backend
 from edgesight.models.onnx_file import has_onnx_runtime
 from edgesight.models.reading import open_variants
 from edgesight.mqtt.connection import address, check_broker
@@ -73,7 +72,7 @@ def check_backends(config: Config) -> Iterator[Check]:
 
 def _check_each(request: ModelRequest) -> Iterator[Check]:
     """The local backends that take the probe model as it is, with the accelerators first."""
-    for backend in sorted(backends_for(request), key=lambda each: each.on_cpu):
+    for backend in sorted(probing.backends_for(request), key=lambda each: each.on_cpu):
         if request.variants.in_format(*backend.formats) and backend.role is not Role.ON_REQUEST:
             yield _check(backend, request)
 
@@ -109,7 +108,7 @@ def _request_for_probe(config: Config, path: Path) -> ModelRequest:
 
 
 def _check(record: Backend, request: ModelRequest) -> Check:
-    backend, probed = record.name, probe_backend(record, request)
+    backend, probed = record.name, probing.probe(record, request)
     if isinstance(probed, Absent):
         return _explain_absence(backend, probed)
     try:
