@@ -157,13 +157,15 @@ def test_a_stale_command_is_not_obeyed(subscriber, relay, start_device, short_wa
     device = start_device(relay, protocol=protocol).settle()
     passing, relay.upward = relay.upward, cut
     device.tell(event())
-    wait_for(lambda: device.mqtt_stats().problem)
+    wait_for(lambda: not device.mqtt_stats().connected)
     subscriber.publish(SWITCH, "OFF")
     if protocol == "5":
         time.sleep(3.5)  # the clock is Mosquitto's, which looks for expired sessions each second
     else:
         later = now()._replace(uptime=now().uptime + client.SESSION_SECONDS + 1)
         monkeypatch.setattr(client, "now", lambda: later)
+        tries = relay.connections
+        wait_for(lambda: relay.connections > tries + 1)  # a login from before the clock's jump has failed
     relay.upward = passing
     assert device.settle().is_enabled("porch")
     subscriber.publish(SWITCH, "OFF")
