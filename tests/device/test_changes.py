@@ -17,7 +17,7 @@ from tests.soak.parts import SmallDisk
 from tests.support.broker import Broker, Subscriber
 from tests.support.networks import fixed_answers
 from tests.support.scene import still_life
-from tests.support.system import wait_for
+from tests.support.system import edgesight, wait_for
 from tests.teaching.doors import door
 
 pytestmark = pytest.mark.slow
@@ -316,6 +316,19 @@ def test_a_retained_request_is_obeyed_once(shed):
     shed.restart()
     assert shed.patch({})["ok"]
     assert shed.daemon.tables["cameras"]["yard"]["fps"] == 4
+
+
+def test_a_retained_request_does_not_undo_a_restore(shed, tmp_path):
+    config, backup = shed.daemon.config_path, tmp_path / "shed.zip"
+    assert edgesight("backup", "-c", config, "-o", backup).returncode == 0
+    before = shed.daemon.tables
+    shed.send({"cameras": {"yard": {"privacy_masks": []}}}, retain=True)
+    assert shed.subscriber.wait("+/+/config/response").json["ok"]
+    assert edgesight("restore", backup, "-c", config, "--force").returncode == 0
+    shed.daemon.wait_log("the config is reloaded")
+    shed.restart()
+    assert shed.patch({})["ok"]
+    assert shed.daemon.tables == before
 
 
 def test_a_move_to_another_broker_is_answered_on_the_old_one_and_takes_no_password(shed):

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from edgesight.mqtt import session
+from edgesight.store.outbox import Outbox
 from edgesight.values.results import Place
 from tests.device.test_released_folder import FROZEN
 from tests.mqtt.device import CAMERA, MANY_CAMERAS, make_config, retained
@@ -81,6 +82,16 @@ def test_a_removal_is_remembered_until_the_broker_has_it(broker, start_device):
     start_device(broker, cameras=smaller).settle()
     assert "porch person count" in entities(broker)
     assert not [topic for topic in retained(broker) if re.search("steps|gate", topic)]
+    assert {key.split("_")[1] for key in removals(broker)} == {"steps", "gate"}
+
+
+def test_a_restore_removes_the_entities_added_since_the_backup(broker, start_device, tmp_path):
+    smaller = {"porch": {"source": "clip.mp4", "labels": ["person"]}}
+    start_device(broker, cameras=smaller).settle().close()
+    backup = shutil.copy(tmp_path / "shed.sqlite3", tmp_path / "backup.db")
+    start_device(broker).settle().close()
+    Outbox(make_config(broker.port, tmp_path).device, 100, restored=backup).close()
+    start_device(broker, cameras=smaller).settle()
     assert {key.split("_")[1] for key in removals(broker)} == {"steps", "gate"}
 
 

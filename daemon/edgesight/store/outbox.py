@@ -274,7 +274,7 @@ class Outbox:
             self.adopt(event.made, event.payload)
 
     def _replace_by(self, restored: Path, database: Database) -> None:
-        """Put the file aside, and go on from a backup's. `seq` never goes back, and no topic is forgotten."""
+        """Put the file aside, and go on from a backup's. `seq` never goes back."""
         present, (state, events) = self.state, salvage(restored)
         if state:
             if present.last_seq or present.cameras:
@@ -282,9 +282,7 @@ class Outbox:
                 log.info("The state is restored; the one before is kept as %s", aside)
             replace_history(restored, database.path)
             state.last_seq, state.owner = max(state.last_seq, present.last_seq + SEQ_GAP), present.owner
-            state.retained |= present.retained
-            state.cleared |= present.cleared
-            state.pictured.clear()  # the broker's pictures may be newer, and made under other masks
+            state.catch_up_with_broker(present)
             self._unsaved.clear()
             self._cached, self._last_on_disk, self._cached_from, self.depth = [], 0, 0, 0
             self._continue_from(state, events)

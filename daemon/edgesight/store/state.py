@@ -226,6 +226,15 @@ class PersistentState:
             return {(*group, *key): value for key, value in item.rows().items()}
         return {} if item is None else {group: item}
 
+    def catch_up_with_broker(self, present: "PersistentState") -> None:
+        """For a backup's state: take on what `present` knows of the broker, which no restore sets back."""
+        self.retained |= present.retained
+        self.cleared |= present.cleared
+        self.obeyed |= present.obeyed  # or a retained request would undo the restore
+        if self.name == present.name:  # another name is another device in Home Assistant
+            self.entities |= present.entities
+        self.pictured.clear()  # its pictures may be newer, and made under other masks
+
     def keep_receipt(self, camera: str, receipt: Receipt) -> None:
         """Remember that a watched folder's file has been analysed."""
         for key in (*receipt.forgotten, receipt.key):
