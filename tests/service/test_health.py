@@ -87,7 +87,7 @@ def test_a_camera_goes_offline_with_its_model_though_nothing_moves(
     )
     server.start()
     subscriber.wait_latest(f"{BASE}/porch/count/red", "1", seconds=90)
-    assert subscriber.latest(STATUS) == "online"
+    subscriber.wait_latest(STATUS, "online")  # it follows the counts
 
 
 def test_a_camera_that_waits_for_a_hung_worker_is_offline_meanwhile(daemon, subscriber, monkeypatch):
