@@ -62,7 +62,7 @@ def test_each_picture_is_analysed_once_when_whole_also_across_restarts(run_daemo
 
     daemon = run_daemon(**tables)
     subscriber.wait(f"{BASE}/stats", lambda got: got.json["health"]["state"] == "ok", seconds=90)
-    assert subscriber.latest(f"{BASE}/trail/status") == "online"
+    subscriber.wait_latest(f"{BASE}/trail/status", "online")
     put(inbox / "slow.jpg", ONE[: len(ONE) // 2])
     put(inbox / "2026/May/two.JPG", TWO)
     put(inbox / "nothing.jpg", encode_jpeg(draw()))
